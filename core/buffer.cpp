@@ -1,0 +1,106 @@
+#include "core/buffer.hpp"
+
+#include <cstdlib>
+#include <new>
+
+#include "core/error.hpp"
+#include "ferry/try.hpp"
+
+namespace ferry {
+namespace detail {
+namespace {
+
+/// A header with the bytes behind it, in one cached block.
+class alignas(std::max_align_t) SmallStorage final : public Storage {
+ public:
+  static Slice make(std::size_t size) {
+    const std::size_t block_size = sizeof(SmallStorage) + size;
+    auto* storage = ::new (block_cache.allocate(block_size)) SmallStorage(block_size);
+    return {Ref<Storage>::adopt(storage), {reinterpret_cast<std::byte*>(storage + 1), size}};
+  }
+
+ private:
+  explicit SmallStorage(std::size_t block_size) noexcept
+      : block_size_(static_cast<std::uint32_t>(block_size)) {}
+
+  void destroy() noexcept override {
+    const std::size_t block_size = block_size_;
+    this->~SmallStorage();
+    block_cache.deallocate(this, block_size);
+  }
+
+  std::uint32_t block_size_;
+};
+
+struct HeapStorage final : Storage, Pooled {
+  explicit HeapStorage(void* block) noexcept : memory(block) {}
+  ~HeapStorage() override { std::free(memory); }
+  void* memory;
+};
+
+constexpr std::size_t largest_small = BlockCache::largest_block - sizeof(SmallStorage);
+
+Result<Buffer> own(void* block, std::size_t size) {
+  if (block == nullptr) return make_error(Errc::out_of_memory, "cannot allocate {} bytes", size);
+  return Access::make<Buffer>(
+      Slice(Ref<Storage>::adopt(new HeapStorage(block)), {static_cast<std::byte*>(block), size}));
+}
+
+Error out_of_range(std::size_t offset, std::size_t length, std::size_t size) {
+  return make_error(Errc::invalid_argument, "{} bytes at offset {} are not within {} bytes", length,
+                    offset, size);
+}
+
+}  // namespace
+
+Result<Buffer> allocate_for_overwrite(std::size_t size) {
+  if (size == 0) return Buffer();
+  if (size <= largest_small) return Access::make<Buffer>(SmallStorage::make(size));
+  return own(std::malloc(size), size);
+}
+
+Result<Buffer> try_copy_of(std::span<const std::byte> bytes) {
+  auto copy = allocate_for_overwrite(bytes.size());
+  if (copy) copy_bytes(copy->bytes().data(), bytes);
+  return copy;
+}
+
+Error wrong_size(std::size_t actual, std::size_t expected) {
+  return make_error(actual > expected ? Errc::truncated : Errc::too_short,
+                    "expected {} bytes, but the message has {}", expected, actual);
+}
+
+}  // namespace detail
+
+Result<Buffer> Buffer::allocate(std::size_t size) {
+  if (size > detail::largest_small) return detail::own(std::calloc(size, 1), size);
+  FERRY_TRY(Buffer buffer, detail::allocate_for_overwrite(size));
+  if (size > 0) std::memset(buffer.bytes().data(), 0, size);
+  return buffer;
+}
+
+Buffer Buffer::copy_of(std::span<const std::byte> bytes) {
+  return detail::try_copy_of(bytes).expect("copy into a buffer");
+}
+
+Buffer Buffer::copy_of(std::string_view text) { return copy_of(std::as_bytes(std::span(text))); }
+
+Result<Buffer> Buffer::split(std::size_t offset) {
+  if (offset > size()) return detail::out_of_range(offset, 0, size());
+  Buffer rest({state_.storage, state_.bytes.subspan(offset)});
+  state_.bytes = state_.bytes.first(offset);
+  return rest;
+}
+
+Bytes Bytes::copy_of(std::span<const std::byte> bytes) { return Buffer::copy_of(bytes).freeze(); }
+
+Bytes Bytes::copy_of(std::string_view text) { return Buffer::copy_of(text).freeze(); }
+
+Result<Bytes> Bytes::slice(std::size_t offset, std::size_t length) const {
+  if (offset > size() || length > size() - offset) {
+    return detail::out_of_range(offset, length, size());
+  }
+  return Bytes({state_.storage, state_.bytes.subspan(offset, length)});
+}
+
+}  // namespace ferry

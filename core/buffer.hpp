@@ -1,0 +1,35 @@
+#pragma once
+
+#include <cstddef>
+#include <cstring>
+#include <span>
+
+#include "ferry/buffer.hpp"
+
+namespace ferry::detail {
+
+/// A buffer whose every byte the caller will write before anyone else sees it.
+Result<Buffer> allocate_for_overwrite(std::size_t size);
+
+/// `Buffer::copy_of`, with running out of memory as an error.
+Result<Buffer> try_copy_of(std::span<const std::byte> bytes);
+
+/// The first `size` bytes of `buffer`, which has at least that many.
+inline Buffer shrink(Buffer buffer, std::size_t size) noexcept {
+  Slice& slice = Access::state(buffer);
+  slice.bytes = slice.bytes.first(size);
+  return buffer;
+}
+
+/// `memcpy` that accepts an empty span with a null pointer, and is quick for a word or two.
+inline void copy_bytes(std::byte* target, std::span<const std::byte> source) noexcept {
+  const std::size_t size = source.size();
+  if (size >= 8 && size <= 16) {
+    std::memcpy(target, source.data(), 8);
+    std::memcpy(target + size - 8, source.data() + size - 8, 8);
+  } else if (size > 0) {
+    std::memcpy(target, source.data(), size);
+  }
+}
+
+}  // namespace ferry::detail

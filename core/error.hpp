@@ -1,0 +1,21 @@
+#pragma once
+
+#include <fmt/core.h>
+
+#include <cerrno>
+#include <string_view>
+#include <utility>
+
+#include "ferry/error.hpp"
+
+namespace ferry::detail {
+
+template <class... Args>
+Error make_error(Errc code, fmt::format_string<Args...> sentence, Args&&... args) {
+  return {code, fmt::format(sentence, std::forward<Args>(args)...)};
+}
+
+/// "`action`: what the system says". Pass `number` if building `action` could change `errno`.
+Error os_error(std::string_view action, int number = errno, Errc code = Errc::system);
+
+}  // namespace ferry::detail

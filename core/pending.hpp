@@ -1,0 +1,63 @@
+#pragma once
+
+#include <string_view>
+#include <utility>
+
+#include "ferry/future.hpp"
+
+namespace ferry::detail {
+
+/// An operation that waits in a list until the list's owner finishes it. Cancelling it or dropping
+/// its future takes it out. `what` names it in errors, and must be a literal.
+template <class T>
+class Pending : public Operation<T>, public ListNode<Pending<T>> {
+ public:
+  Pending(Executor& executor, std::string_view what) noexcept
+      : Operation<T>(executor), what_(what) {}
+
+  void finish(Result<T> outcome) noexcept {
+    this->unlink();
+    this->store(std::move(outcome));
+    this->mark_done(!std::is_void_v<T>);
+  }
+
+ protected:
+  void on_cancel() noexcept override { finish(this->cancel_error(what_)); }
+  void on_abandon() noexcept override { finish(this->cancel_error(what_)); }
+
+ private:
+  std::string_view what_;
+};
+
+template <class T>
+void finish_all(List<Pending<T>>& waiting, const Result<T>& outcome) noexcept {
+  while (Pending<T>* operation = waiting.pop_front()) operation->finish(outcome);
+}
+
+/// Any thread. Creates an `Op`, passes it to `begin` on the executor's thread, and returns its
+/// future. The future does not exist before `begin` is queued, so no request can overtake it.
+template <class Op, class Begin, class... Args>
+auto launch(Executor& executor, Begin begin, Args&&... args) {
+  auto* operation = new Op(executor, std::forward<Args>(args)...);
+  executor.submit([operation, begin = std::move(begin)]() mutable { begin(*operation); });
+  return future_of(*operation);
+}
+
+/// Any thread. The future of what `function()` returns on the executor's thread.
+template <class F>
+auto call_on(Executor& executor, F function) {
+  using Op = OperationOf<decltype(function())>;
+  return launch<Op>(executor, [function = std::move(function)](Op& operation) mutable {
+    operation.complete(function());
+  });
+}
+
+/// Any thread. A future that is ready.
+template <class T, class E = Error, class... Args>
+Future<T, E> ready_future(Executor& executor, Args&&... args) {
+  auto* operation = new Operation<T, E>(executor);
+  operation->complete(std::forward<Args>(args)...);
+  return future_of(*operation);
+}
+
+}  // namespace ferry::detail

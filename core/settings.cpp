@@ -1,0 +1,198 @@
+#include "core/settings.hpp"
+
+#include <unistd.h>
+
+#include <algorithm>
+#include <bit>
+#include <functional>
+#include <utility>
+
+#include "core/error.hpp"
+#include "core/text.hpp"
+#include "core/units.hpp"
+#include "ferry/try.hpp"
+
+namespace ferry::detail {
+namespace {
+
+using namespace std::chrono_literals;
+
+/// Stores a value in the settings, and returns its usual spelling.
+using Reader = std::function<Result<std::string>(std::string_view, Settings&)>;
+
+struct Option {
+  std::string_view name;
+  std::string_view default_value;
+  Reader read;
+  std::string_view description;
+};
+
+template <class T, class Parse, class Format>
+Reader bounded(T Settings::* field, T least, T most, Parse parse, Format format) {
+  return [=](std::string_view text, Settings& settings) -> Result<std::string> {
+    FERRY_TRY(const T value, parse(text));
+    if (value < least || value > most) {
+      return make_error(Errc::invalid_argument, "{} is not between {} and {}", in_quotes(text),
+                        format(least), format(most));
+    }
+    settings.*field = value;
+    return format(value);
+  };
+}
+
+Reader duration(Nanoseconds Settings::* field, Nanoseconds least) {
+  return bounded<Nanoseconds>(field, least, 24h, parse_duration, format_duration);
+}
+
+Reader size(std::uint64_t Settings::* field, std::uint64_t least) {
+  return bounded(field, least, std::uint64_t{1} << 40, parse_size, format_size);
+}
+
+Reader count(std::uint64_t Settings::* field) {
+  return bounded<std::uint64_t>(field, 1, std::uint64_t{1} << 30, parse_size,
+                                [](std::uint64_t value) { return std::to_string(value); });
+}
+
+Reader ring_size() {
+  const auto parse = [](std::string_view text) -> Result<std::uint64_t> {
+    FERRY_TRY(const std::uint64_t bytes, parse_size(text));
+    if (std::has_single_bit(bytes)) return bytes;
+    return make_error(Errc::invalid_argument, "{} is not a power of two", in_quotes(text));
+  };
+  return bounded<std::uint64_t>(&Settings::shm_ring_size, 16 << 10, 16 << 20, parse, format_size);
+}
+
+/// Each choice lists its spellings, the usual one first.
+template <class T>
+Reader choice(T Settings::* field, std::vector<std::pair<std::string_view, T>> choices) {
+  return [=](std::string_view text, Settings& settings) -> Result<std::string> {
+    std::vector<std::string> usual;
+    for (const auto& [list, value] : choices) {
+      const auto spellings = words(list);
+      usual.push_back(spellings.front());
+      if (std::ranges::count(spellings, normalized(text)) > 0) {
+        settings.*field = value;
+        return usual.back();
+      }
+    }
+    return make_error(Errc::invalid_argument, "{} is not one of {}", in_quotes(text),
+                      joined(usual, ", "));
+  };
+}
+
+Result<std::string> read_transports(std::string_view text, Settings& settings) {
+  settings.transports = words(normalized(text));
+  if (settings.transports.empty()) return Error(Errc::invalid_argument, "the list is empty");
+  const std::string list = joined(settings.transports, ", ");
+  if (list != "auto" && list != "all") return list;
+  settings.transports.clear();
+  return "auto";
+}
+
+std::vector<Option> options() {
+  using S = Settings;
+  return {
+      {"transports", "auto", read_transports, "the links that may be used: auto, or a list"},
+      {"progress", "adaptive",
+       choice(&S::progress, {{"adaptive", IdleMode::adaptive},
+                             {"polling", IdleMode::polling},
+                             {"blocking", IdleMode::blocking}}),
+       "how a worker idles"},
+      {"spin_time", "250us", duration(&S::spin_time, 0s),
+       "how long an adaptive worker spins before it sleeps"},
+      {"connect_timeout", "10s", duration(&S::connect_timeout, 1ms),
+       "the time allowed for connecting, on either side"},
+      {"close_timeout", "5s", duration(&S::close_timeout, 1ms),
+       "the time that a close may take to deliver"},
+      {"heartbeat_timeout", "10s", duration(&S::heartbeat_timeout, 50ms),
+       "the silence after which a peer is lost"},
+      {"fetch_grace", "2ms", duration(&S::fetch_grace, 0s),
+       "how long a large message waits for a receive before it is fetched anyway"},
+      {"receive_budget", "64MiB", size(&S::receive_budget, 256 << 10),
+       "memory for one endpoint's unclaimed messages"},
+      {"worker_receive_budget", "256MiB", size(&S::worker_receive_budget, 256 << 10),
+       "memory for the unclaimed messages of all of a worker's endpoints"},
+      {"send_queue_length", "65536", count(&S::send_queue_length),
+       "the most unfinished sends on one endpoint"},
+      {"send_queue_bytes", "64MiB", size(&S::send_queue_bytes, 1),
+       "the most bytes that send_copy holds for one endpoint"},
+      {"shm_ring_size", "128KiB", ring_size(),
+       "each direction of a shared-memory link that this side dials"},
+      {"cross_memory_attach", "on",
+       choice(&S::cross_memory_attach, {{"on true yes y 1", true}, {"off false no n 0", false}}),
+       "whether large payloads are read straight from the sender's memory"},
+      {"log_level", "warn",
+       choice(&S::log_level, {{"debug trace", LogLevel::debug},
+                              {"info", LogLevel::info},
+                              {"warn warning", LogLevel::warn},
+                              {"error", LogLevel::error},
+                              {"off none", LogLevel::off}}),
+       "the least severe entries that are logged"},
+  };
+}
+
+struct Assignment {
+  std::string name;
+  std::string value;
+  std::string origin;
+};
+
+std::vector<Assignment> environment() {
+  std::vector<Assignment> variables;
+  for (char** entry = environ; entry != nullptr && *entry != nullptr; ++entry) {
+    const std::string_view line = *entry;
+    const std::size_t equals = line.find('=');
+    if (!line.starts_with("FERRY_") || equals == std::string_view::npos) continue;
+    const std::string_view value = line.substr(equals + 1);
+    // In a shell, assigning nothing is the usual way to leave a variable out.
+    if (trimmed(value).empty()) continue;
+    variables.push_back({std::string(line.substr(0, equals)), std::string(value), "environment"});
+  }
+  return variables;
+}
+
+Result<void> assign(const std::vector<Option>& known, const Assignment& assignment,
+                    Settings& settings) {
+  std::string name = normalized(assignment.name);
+  if (name.starts_with("ferry_")) name.erase(0, std::string_view("ferry_").size());
+  const auto option = std::ranges::find(known, name, &Option::name);
+  const std::string subject =
+      fmt::format("{} {}", assignment.origin == "environment" ? "variable" : "option",
+                  in_quotes(assignment.name));
+  if (option == known.end()) {
+    std::vector<std::string> names;
+    names.reserve(known.size());
+    for (const Option& each : known) names.emplace_back(each.name);
+    return make_error(Errc::invalid_argument, "unknown {}; the options are {}", subject,
+                      joined(names, ", "));
+  }
+  auto spelling = option->read(assignment.value, settings);
+  if (!spelling) return spelling.error().within(subject);
+  settings.listing[static_cast<std::size_t>(option - known.begin())] = {
+      name, *spelling, assignment.origin, std::string(option->description)};
+  return {};
+}
+
+}  // namespace
+
+Result<Settings> Settings::from(const Config& config) {
+  const auto known = options();
+  const auto& given = Access::state(config);
+  std::vector<Assignment> assignments;
+  assignments.reserve(known.size());
+  for (const Option& option : known) {
+    assignments.push_back({std::string(option.name), std::string(option.default_value), "default"});
+  }
+  for (const auto& [name, value] : given.options) assignments.push_back({name, value, "explicit"});
+  const auto variables = environment();
+  assignments.insert(
+      given.prefer_environment ? assignments.end() : assignments.begin() + std::ssize(known),
+      variables.begin(), variables.end());
+
+  Settings settings;
+  settings.listing.resize(known.size());
+  for (const Assignment& assignment : assignments) FERRY_TRY(assign(known, assignment, settings));
+  return settings;
+}
+
+}  // namespace ferry::detail

@@ -1,0 +1,36 @@
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <vector>
+
+#include "core/log.hpp"
+#include "ferry/config.hpp"
+#include "ferry/duration.hpp"
+
+namespace ferry::detail {
+
+/// A `Config` that has been read and checked. The defaults and limits are in settings.cpp.
+struct Settings {
+  static Result<Settings> from(const Config& config);
+
+  /// Empty for "auto". The context checks the names, because only it knows the transports.
+  std::vector<std::string> transports;
+  IdleMode progress{};
+  Nanoseconds spin_time{};
+  Nanoseconds connect_timeout{};
+  Nanoseconds close_timeout{};
+  Nanoseconds heartbeat_timeout{};
+  Nanoseconds fetch_grace{};
+  std::uint64_t receive_budget{};
+  std::uint64_t worker_receive_budget{};
+  std::uint64_t send_queue_length{};
+  std::uint64_t send_queue_bytes{};
+  std::uint64_t shm_ring_size{};
+  bool cross_memory_attach{};
+  LogLevel log_level{};
+
+  std::vector<Setting> listing;
+};
+
+}  // namespace ferry::detail

@@ -1,0 +1,53 @@
+#include "ferry/detail/watch.hpp"
+
+namespace ferry::detail {
+
+/// Stands in for a watch on another executor, where it may have to stay after the watch has ended.
+class Watch::Bridge final : public Waiter, public Pooled {
+ public:
+  Bridge(Watch& watch, Executor& home) noexcept : watch_(&watch), home_(home) {}
+
+  void retain() noexcept { references_.add(); }
+  void release() noexcept {
+    if (references_.drop()) delete this;
+  }
+
+  /// On the home executor.
+  void disconnect() noexcept {
+    std::exchange(watch_, nullptr)->bridge_ = nullptr;
+    release();
+  }
+
+  void notify() noexcept override {
+    const Ref<Executor> home = home_;
+    home->post([self = Ref<Bridge>::adopt(this)] {
+      if (Watch* watch = self->watch_) {
+        self->disconnect();
+        watch->notify();
+      }
+    });
+  }
+
+  void dismiss() noexcept override { release(); }
+
+ private:
+  Watch* watch_;
+  Ref<Executor> home_;
+  RefCount references_;
+};
+
+void Watch::watch_across(OperationBase& operation) {
+  if (operation.done()) return notify();
+  bridge_ = new Bridge(*this, *home_);
+  bridge_->retain();
+  operation.executor().post(
+      [watched = Ref<OperationBase>(operation), bridge = bridge_] { watched->set_waiter(bridge); });
+}
+
+void Watch::unwatch() noexcept {
+  unlink();
+  if (watched_ != nullptr) std::exchange(watched_, nullptr)->set_waiter(nullptr);
+  if (bridge_ != nullptr) bridge_->disconnect();
+}
+
+}  // namespace ferry::detail

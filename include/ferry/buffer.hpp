@@ -1,0 +1,125 @@
+#pragma once
+
+#include <array>
+#include <bit>
+#include <concepts>
+#include <cstddef>
+#include <cstring>
+#include <span>
+#include <string>
+#include <string_view>
+#include <utility>
+#include <vector>
+
+#include "ferry/bytes.hpp"
+#include "ferry/detail/storage.hpp"
+#include "ferry/result.hpp"
+#include "ferry/wire_safe.hpp"
+
+namespace ferry {
+
+/// Specialize with `static std::span<std::byte> bytes(Owner&)` to let `Buffer` adopt a type that
+/// owns its memory. Views must not specialize it: they are for `unsafe::borrow`.
+template <class Owner>
+struct OwnerTraits;
+
+template <WireSafe T, class Allocator>
+struct OwnerTraits<std::vector<T, Allocator>> {
+  static std::span<std::byte> bytes(std::vector<T, Allocator>& owner) noexcept {
+    return std::as_writable_bytes(std::span(owner));
+  }
+};
+
+template <>
+struct OwnerTraits<std::string> {
+  static std::span<std::byte> bytes(std::string& owner) noexcept {
+    return std::as_writable_bytes(std::span(owner));
+  }
+};
+
+template <class Owner>
+concept Adoptable = std::move_constructible<Owner> && requires(Owner& owner) {
+  { OwnerTraits<Owner>::bytes(owner) } -> std::same_as<std::span<std::byte>>;
+};
+
+namespace detail {
+/// `truncated` or `too_short`, naming both lengths.
+Error wrong_size(std::size_t actual, std::size_t expected);
+}  // namespace detail
+
+/// Memory with one owner. It may outlive its context and be dropped on any thread. Moving it leaves
+/// the bytes where they are, and the source empty.
+class Buffer {
+ public:
+  Buffer() = default;
+  Buffer(Buffer&&) noexcept = default;
+  Buffer& operator=(Buffer&&) noexcept = default;
+  Buffer(const Buffer&) = delete;
+  Buffer& operator=(const Buffer&) = delete;
+
+  /// `size` zero bytes, or `out_of_memory`.
+  static Result<Buffer> allocate(std::size_t size);
+
+  /// These abort if memory runs out.
+  static Buffer copy_of(std::span<const std::byte> bytes);
+  static Buffer copy_of(std::string_view text);
+
+  /// Takes over `owner` without copying its bytes. Pass it with `std::move`.
+  template <Adoptable Owner>
+    requires(!std::is_reference_v<Owner>)
+  static Buffer adopt(Owner&& owner) {
+    auto* storage = new detail::OwnerStorage<Owner>(std::forward<Owner>(owner));
+    return Buffer(
+        {detail::Ref<detail::Storage>::adopt(storage), OwnerTraits<Owner>::bytes(storage->owner)});
+  }
+
+  /// Gives back what was adopted, and leaves the buffer empty. If it holds another type, or only a
+  /// part of the owner, that is `invalid_argument` and nothing changes.
+  template <Adoptable Owner>
+  Result<Owner> release() {
+    auto* storage = dynamic_cast<detail::OwnerStorage<Owner>*>(state_.storage.get());
+    if (storage == nullptr) {
+      return Error(Errc::invalid_argument, "the buffer did not adopt an owner of that type");
+    }
+    if (!storage->unique() || OwnerTraits<Owner>::bytes(storage->owner).size() != size()) {
+      return Error(Errc::invalid_argument, "the buffer was split, and holds part of its owner");
+    }
+    const detail::Slice emptied = std::move(state_);
+    return std::move(storage->owner);
+  }
+
+  [[nodiscard]] std::size_t size() const noexcept { return state_.bytes.size(); }
+  [[nodiscard]] bool empty() const noexcept { return state_.bytes.empty(); }
+
+  /// Views are valid while this object owns the memory, so a temporary gives none.
+  [[nodiscard]] std::span<std::byte> bytes() & noexcept { return state_.bytes; }
+  [[nodiscard]] std::span<const std::byte> bytes() const& noexcept { return state_.bytes; }
+  [[nodiscard]] std::string_view text() const& noexcept { return state_.text(); }
+  void bytes() const&& = delete;
+  void text() const&& = delete;
+
+  /// A copy of the contents as a `T`, which must have the same size.
+  template <WireSafe T>
+  [[nodiscard]] Result<T> as() const {
+    if (size() != sizeof(T)) return detail::wrong_size(size(), sizeof(T));
+    std::array<std::byte, sizeof(T)> raw;
+    std::memcpy(raw.data(), state_.bytes.data(), sizeof(T));
+    return std::bit_cast<T>(raw);
+  }
+
+  /// Keeps the first `offset` bytes and returns the rest. The two share one allocation.
+  Result<Buffer> split(std::size_t offset);
+
+  /// Makes the memory read-only and shareable, without a copy.
+  [[nodiscard]] Bytes freeze() && noexcept {
+    return detail::Access::make<Bytes>(std::move(state_));
+  }
+
+ private:
+  friend detail::Access;
+  explicit Buffer(detail::Slice slice) noexcept : state_(std::move(slice)) {}
+
+  detail::Slice state_;
+};
+
+}  // namespace ferry

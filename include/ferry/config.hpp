@@ -1,0 +1,61 @@
+#pragma once
+
+#include <chrono>
+#include <cstdint>
+#include <string>
+#include <string_view>
+#include <utility>
+#include <vector>
+
+#include "ferry/detail/storage.hpp"
+#include "ferry/result.hpp"
+
+namespace ferry {
+
+/// What a worker does when it has nothing to do.
+enum class IdleMode : std::uint8_t {
+  adaptive,  ///< Spins for `spin_time`, then sleeps.
+  polling,   ///< Never sleeps.
+  blocking,  ///< Sleeps at once.
+};
+
+/// One option as it is in effect.
+struct Setting {
+  std::string name;
+  std::string value;
+  std::string origin;  ///< "default", "environment" or "explicit".
+  std::string description;
+};
+
+/// Options for a context: defaults, then `FERRY_*` variables, then what is set here.
+/// docs/configuration.md lists them.
+class Config {
+ public:
+  /// Names and values are checked by `Context::create`. The last value for a name holds.
+  Config& set(std::string name, std::string value) {
+    state_.options.emplace_back(std::move(name), std::move(value));
+    return *this;
+  }
+
+  /// Lets variables override what is set here.
+  Config& prefer_environment(bool prefer = true) noexcept {
+    state_.prefer_environment = prefer;
+    return *this;
+  }
+
+ private:
+  friend detail::Access;
+
+  struct State {
+    std::vector<std::pair<std::string, std::string>> options;
+    bool prefer_environment = false;
+  } state_;
+};
+
+/// Reads "4096", "64k", "2M", "2MiB" or "1.5 gb". Every unit is a power of 1,024.
+Result<std::uint64_t> parse_size(std::string_view text);
+
+/// Reads "500ms", "1.5 s" or "2 min". Only zero may go without a unit.
+Result<std::chrono::nanoseconds> parse_duration(std::string_view text);
+
+}  // namespace ferry

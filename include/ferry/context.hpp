@@ -1,0 +1,62 @@
+#pragma once
+
+#include <memory>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "ferry/config.hpp"
+#include "ferry/result.hpp"
+#include "ferry/worker.hpp"
+
+namespace ferry {
+
+namespace detail {
+class ContextState;
+}
+
+struct TransportInfo {
+  std::string name;
+  std::vector<std::string> devices;
+  std::optional<std::string> unusable;  ///< Why not, if this context cannot use it.
+};
+
+/// The root of everything else. Contexts share no state. Calls work from any thread.
+class Context {
+ public:
+  static Result<Context> create(const Config& config = {});
+
+  Context(Context&&) noexcept = default;
+  Context& operator=(Context other) noexcept {
+    state_.swap(other.state_);
+    return *this;
+  }
+
+  /// Calls `shutdown`, and logs its failure.
+  ~Context();
+
+  /// A worker on a thread of its own.
+  Result<Worker> spawn_worker() const;
+
+  /// A worker on the calling thread. It runs only inside `wait`, `block_on` and `progress`.
+  Result<Worker> local_worker() const;
+
+  /// Closes every worker as `Worker::close` does, and waits for that. It gives up with `timed_out`
+  /// two seconds after `close_timeout`, as when user code holds a worker's thread. From code that a
+  /// worker is running it does not wait. Handles and buffers may outlive this.
+  Result<void> shutdown() &&;
+
+  [[nodiscard]] std::vector<Setting> settings() const;
+
+  /// Every transport of this build, the preferred one first.
+  [[nodiscard]] std::vector<TransportInfo> transports() const;
+
+ private:
+  friend detail::Access;
+  explicit Context(std::shared_ptr<detail::ContextState> state) noexcept
+      : state_(std::move(state)) {}
+
+  std::shared_ptr<detail::ContextState> state_;
+};
+
+}  // namespace ferry

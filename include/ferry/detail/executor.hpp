@@ -1,0 +1,173 @@
+#pragma once
+
+#include <atomic>
+#include <cstddef>
+#include <cstdint>
+#include <mutex>
+#include <string_view>
+#include <utility>
+
+#include "ferry/detail/list.hpp"
+#include "ferry/detail/pool.hpp"
+#include "ferry/detail/timer.hpp"
+
+namespace ferry::detail {
+
+/// Something to run later. Destroying a job takes it out of its queue.
+class Job : public ListNode<Job> {
+ public:
+  virtual ~Job() = default;
+  virtual void run() noexcept = 0;
+};
+
+/// Work that only its executor can finish, and so must end when the executor closes.
+class Resident : public ListNode<Resident> {
+ public:
+  virtual ~Resident() = default;
+  virtual void evict() noexcept = 0;
+};
+
+/// One thread's queues: the part of the event loop that futures and tasks need.
+///
+/// The inbox carries calls from other threads and CAF messages, in one order. Its jobs touch
+/// mailboxes but run no user code. The ready queue runs user code, between mailbox operations.
+/// Once closed, an executor has no thread: whoever submits to it runs it, one caller at a time.
+class Executor : Immovable {
+ public:
+  [[nodiscard]] bool is_current() const noexcept {
+    return owner_.load(std::memory_order_relaxed) == this_thread();
+  }
+
+  /// Whether the caller may make a direct call. If so, whatever was submitted earlier has run.
+  [[nodiscard]] bool enter() noexcept {
+    if (!is_current()) return false;
+    if (has_mail_.load(std::memory_order_relaxed)) [[unlikely]] {
+      drain_inbox();
+    }
+    return true;
+  }
+
+  /// Any thread. Runs `call` on the executor's thread: at once if this is it.
+  template <class F>
+  void submit(F call) {
+    if (enter()) {
+      call();
+    } else {
+      post(std::move(call));
+    }
+  }
+
+  /// Any thread. Appends `call` to the inbox. The caller holds a reference that `call` cannot free.
+  template <class F>
+  void post(F call) {
+    push_inbox(*new Call<F>(std::move(call)));
+  }
+
+  /// Any thread. References made on the executor's own thread cost no locked instruction.
+  void retain() noexcept {
+    if (counts_locally()) {
+      ++local_references_;
+    } else {
+      shared_references_.fetch_add(1, std::memory_order_relaxed);
+    }
+  }
+  void release() noexcept {
+    if (counts_locally()) {
+      --local_references_;
+    } else if (shared_references_.fetch_sub(1, std::memory_order_acq_rel) == 1) {
+      delete this;
+    }
+  }
+
+  /// Any thread. Logs a failure that has no caller to go to.
+  virtual void warn(std::string_view text) noexcept = 0;
+
+  // The rest is for the executor's thread.
+
+  /// Appends `job` to the ready queue, unless it is there already.
+  void schedule(Job& job) noexcept {
+    if (job.linked()) return;
+    ready_.push_back(job);
+    if (!in_turn_) wake();
+  }
+
+  template <class F>
+  void defer(F call) {
+    schedule(*new Call<F>(std::move(call)));
+  }
+
+  void start(Timer& timer, TimePoint when) {
+    timers_.start(timer, when);
+    if (!in_turn_) wake();
+  }
+
+  /// On closing, waits are evicted first, and tasks once they have had the chance to notice.
+  void host_wait(Resident& wait) noexcept { waits_.push_back(wait); }
+  void host_task(Resident& task) noexcept { tasks_.push_back(task); }
+
+  [[nodiscard]] bool closed() const noexcept { return closed_; }
+  [[nodiscard]] bool in_turn() const noexcept { return in_turn_; }
+
+  /// Whether some executor is running on this thread, further up the stack.
+  static bool inside_any() noexcept { return nesting > 0; }
+
+ protected:
+  Executor() = default;
+  virtual ~Executor() = default;
+
+  /// Marks this thread as running an executor for a scope.
+  struct Inside : Immovable {
+    Inside() noexcept { ++nesting; }
+    ~Inside() { --nesting; }
+  };
+
+  /// Any thread. Interrupts the executor's sleep, if it sleeps.
+  virtual void wake() noexcept = 0;
+
+  void bind_to_this_thread() noexcept { owner_.store(this_thread(), std::memory_order_relaxed); }
+
+  /// Ends all work and gives up the thread. Until then the executor keeps itself alive.
+  void close() noexcept;
+
+  /// These return the number of jobs run. Jobs that become ready meanwhile wait for the next call.
+  std::size_t drain_inbox() noexcept;
+  std::size_t run_ready() noexcept;
+
+  List<Job> ready_;
+  TimerQueue timers_;
+  std::atomic<bool> has_mail_{false};
+  bool in_turn_ = false;
+
+ private:
+  template <class F>
+  struct Call final : Job, Pooled {
+    explicit Call(F held) : call(std::move(held)) {}
+    void run() noexcept override {
+      call();
+      delete this;
+    }
+    F call;
+  };
+
+  static constexpr std::int64_t open_bias = std::int64_t{1} << 62;
+  static inline constinit thread_local int nesting = 0;
+
+  static const void* this_thread() noexcept { return &nesting; }
+  [[nodiscard]] bool counts_locally() const noexcept { return is_current() && !closed_; }
+  void push_inbox(Job& job) noexcept;
+  void run_until_empty() noexcept;
+
+  std::atomic<const void*> owner_{nullptr};
+  std::int64_t local_references_ = 0;
+  bool draining_ = false;
+  bool closed_ = false;
+  List<Resident> waits_;
+  List<Resident> tasks_;
+
+  std::mutex inbox_mutex_;
+  List<Job> inbox_;
+  bool ownerless_ = false;
+  std::atomic<std::int64_t> shared_references_{open_bias};
+};
+
+}  // namespace ferry::detail

@@ -1,0 +1,15 @@
+#pragma once
+
+#include <string_view>
+
+#include "ferry/error.hpp"
+
+namespace ferry::detail {
+
+/// The exception in flight as an `Errc::exception`. Call it from a handler.
+Error current_exception_error(std::string_view thrower);
+
+Error worker_stopped_error();
+Error would_deadlock_error();
+
+}  // namespace ferry::detail

@@ -1,0 +1,161 @@
+#pragma once
+
+#include <atomic>
+#include <memory>
+#include <optional>
+#include <utility>
+
+#include "ferry/detail/executor.hpp"
+#include "ferry/detail/future_errors.hpp"
+#include "ferry/detail/ref.hpp"
+#include "ferry/result.hpp"
+
+namespace ferry::detail {
+
+/// Told once that an operation is done, possibly from inside a mailbox: it only signals.
+class Waiter {
+ public:
+  virtual void notify() noexcept = 0;
+
+  /// Called in place of `notify` when another waiter takes over.
+  virtual void dismiss() noexcept {}
+
+ protected:
+  ~Waiter() = default;
+};
+
+/// The state behind a future. Until it is done, only its executor's thread touches it, and the
+/// future's owner submits requests there. Afterwards it belongs to the owner alone. So completing
+/// one on its own thread takes no lock and no locked instruction.
+class OperationBase : public Pooled {
+ public:
+  explicit OperationBase(Executor& executor) noexcept : executor_(executor) {}
+  OperationBase(const OperationBase&) = delete;
+  OperationBase& operator=(const OperationBase&) = delete;
+
+  [[nodiscard]] bool done() const noexcept { return done_.load(std::memory_order_acquire); }
+  [[nodiscard]] Executor& executor() const noexcept { return *executor_; }
+
+  void retain() noexcept { references_.add(); }
+  void release() noexcept {
+    if (references_.drop()) delete this;
+  }
+
+  // For the future's owner, on any thread.
+
+  /// `reason` is `cancelled` or `timed_out`.
+  void request_cancel(Errc reason);
+  void set_deadline(TimePoint when);
+
+  /// Gives up the owner's reference without taking the result.
+  void abandon() noexcept {
+    if (done() && !outcome_matters_) {
+      release();
+    } else {
+      abandon_on_executor();
+    }
+  }
+
+  /// Returns when the operation is done, driving this thread's local workers meanwhile. Returns
+  /// false at once if the caller is code that an executor is running.
+  [[nodiscard]] bool block();
+
+  /// On the executor's thread. Notifies `waiter` at once if the operation is done.
+  void set_waiter(Waiter* waiter) noexcept {
+    if (waiter_ != nullptr) std::exchange(waiter_, nullptr)->dismiss();
+    if (!done()) {
+      waiter_ = waiter;
+    } else if (waiter != nullptr) {
+      waiter->notify();
+    }
+  }
+
+ protected:
+  virtual ~OperationBase() = default;
+
+  /// A request to cancel, which the operation may ignore.
+  virtual void on_cancel() noexcept {}
+
+  /// The future was dropped while the operation was pending.
+  virtual void on_abandon() noexcept {}
+
+  /// Nobody will take the result. Called only if it is a failure, or was marked as mattering.
+  virtual void on_unobserved() noexcept {}
+
+  /// Why cancelling was first requested, if it was.
+  [[nodiscard]] std::optional<Errc> cancel_reason() const noexcept { return cancel_reason_; }
+
+  /// The error for a request to cancel that won.
+  [[nodiscard]] Error cancel_error(std::string_view what) const;
+
+  /// After this the operation may be freed by another thread, so it must be in no list.
+  void mark_done(bool outcome_matters) noexcept {
+    outcome_matters_ = outcome_matters;
+    deadline_.reset();
+    Waiter* waiter = std::exchange(waiter_, nullptr);
+    if (abandoned_) [[unlikely]] {
+      dispose_later();
+    }
+    done_.store(true, std::memory_order_release);
+    if (waiter != nullptr) waiter->notify();
+  }
+
+ private:
+  void cancel(Errc reason) noexcept;
+  void abandon_on_executor() noexcept;
+  void dispose() noexcept;
+  void dispose_later() noexcept;
+
+  Ref<Executor> executor_;
+  Waiter* waiter_ = nullptr;
+  std::unique_ptr<Timer> deadline_;
+  RefCount references_;
+  std::atomic<bool> done_{false};
+  bool abandoned_ = false;
+  bool outcome_matters_ = false;
+  std::optional<Errc> cancel_reason_;
+};
+
+template <class T, class E = Error>
+class Operation : public OperationBase {
+ public:
+  using Outcome = Result<T, E>;
+  using OperationBase::OperationBase;
+
+  /// On the executor's thread, once. The arguments construct the result.
+  template <class... Args>
+  void complete(Args&&... args) noexcept {
+    mark_done(!store(std::forward<Args>(args)...).ok());
+  }
+
+  /// Valid once the operation is done.
+  // NOLINTNEXTLINE(bugprone-unchecked-optional-access)
+  Outcome& outcome() noexcept { return *outcome_; }
+
+ protected:
+  template <class... Args>
+  Outcome& store(Args&&... args) noexcept {
+    return outcome_.emplace(std::forward<Args>(args)...);
+  }
+
+ private:
+  std::optional<Outcome> outcome_;
+};
+
+/// Calls `function`, turning what it returns or throws into a `Result`.
+template <class F>
+auto guarded(std::string_view thrower, F function) noexcept -> AsResult<decltype(function())> {
+  using Outcome = AsResult<decltype(function())>;
+  try {
+    if constexpr (std::is_void_v<decltype(function())>) {
+      function();
+      return {};
+    } else {
+      return function();
+    }
+  } catch (...) {
+    return typename Outcome::ErrorType(current_exception_error(thrower));
+  }
+}
+
+}  // namespace ferry::detail

@@ -1,0 +1,65 @@
+#pragma once
+
+#include <array>
+#include <cstddef>
+#include <new>
+
+namespace ferry::detail {
+
+/// A thread's cache of freed small blocks, which keeps the message path off the heap. A block may
+/// be freed on any thread: it joins that thread's cache.
+class BlockCache {
+ public:
+  static constexpr std::size_t granule = 64;
+  static constexpr std::size_t largest_block = (std::size_t{16} << 10) + granule;
+
+  void* allocate(std::size_t size) {
+    if (size > largest_block) return ::operator new(size);
+    const std::size_t granules = granules_for(size);
+    FreeBlock* block = free_[granules];
+    if (block == nullptr) return ::operator new(granules * granule);
+    free_[granules] = block->next;
+    room_ += granules;
+    return block;
+  }
+
+  void deallocate(void* block, std::size_t size) noexcept {
+    const std::size_t granules = granules_for(size);
+    if (size > largest_block || (room_ < granules && !make_room())) [[unlikely]] {
+      ::operator delete(block);
+      return;
+    }
+    room_ -= granules;
+    free_[granules] = ::new (block) FreeBlock{free_[granules]};
+  }
+
+ private:
+  struct FreeBlock {
+    FreeBlock* next;
+  };
+
+  static constexpr std::size_t granules_for(std::size_t size) noexcept {
+    return (size + granule - 1) / granule;
+  }
+
+  bool make_room() noexcept;
+  void clear() noexcept;
+
+  std::array<FreeBlock*, largest_block / granule + 1> free_{};
+  std::size_t room_ = 0;
+  bool thread_ended_ = false;
+};
+
+extern constinit thread_local BlockCache block_cache;
+
+/// Derive from this to allocate from the block cache. A polymorphic class needs a virtual
+/// destructor, which supplies the size.
+struct Pooled {
+  // NOLINTNEXTLINE(misc-new-delete-overloads): only the sized form of delete can find the class.
+  static void* operator new(std::size_t size) { return block_cache.allocate(size); }
+  static void operator delete(void* block, std::size_t size) noexcept {
+    block_cache.deallocate(block, size);
+  }
+};
+
+}  // namespace ferry::detail

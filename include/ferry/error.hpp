@@ -1,0 +1,72 @@
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <string>
+#include <string_view>
+#include <system_error>
+
+namespace ferry {
+
+/// Why an operation failed. Later versions may add codes; the numbers never change.
+enum class Errc : std::uint8_t {
+  cancelled = 1,
+  timed_out,
+  closed,            ///< This side closed or aborted the endpoint, listener or worker.
+  peer_closed,       ///< The peer closed cleanly.
+  peer_lost,         ///< The peer died, froze or aborted.
+  refused,           ///< Nothing at that address accepted the connection.
+  unauthorized,      ///< The peer may not use this side, or the other way round.
+  protocol_error,    ///< The peer's bytes are not Ferry's, or not a version that this side speaks.
+  truncated,         ///< The message is longer than the buffer.
+  too_short,         ///< The message is shorter than an exact receive asked for.
+  queue_full,        ///< The endpoint's send queue is at its limit.
+  invalid_argument,  ///< A bad address, option or value.
+  unsupported,       ///< No usable transport, or not possible on this kind of worker.
+  out_of_memory,
+  would_deadlock,  ///< A blocking call from code that a worker is running.
+  exception,       ///< An exception escaped a task or a continuation.
+  system,          ///< A system call or an actor failed; see `Error::error_code`.
+};
+
+/// The code's name as it is spelled above.
+std::string_view to_string(Errc code) noexcept;
+std::error_code make_error_code(Errc code) noexcept;
+
+/// A code for programs and a sentence for people. Cheap to copy, and safe to share between threads.
+class Error {
+ public:
+  Error(Errc code, std::string message, std::error_code cause = {});
+
+  // A move copies, so that an error is never left without its sentence.
+  Error(const Error&) = default;
+  Error& operator=(const Error&) = default;
+
+  [[nodiscard]] Errc code() const noexcept { return details_->code; }
+
+  /// The operating system's error if one was the cause, and otherwise `code()`.
+  [[nodiscard]] std::error_code error_code() const noexcept;
+
+  /// Names the cause and, where there is one, the peer.
+  [[nodiscard]] const std::string& message() const noexcept { return details_->message; }
+
+  /// The same error, with its sentence preceded by `context` and a colon.
+  [[nodiscard]] Error within(std::string_view context) const;
+
+ private:
+  struct Details {
+    Errc code;
+    std::error_code cause;
+    std::string message;
+  };
+
+  std::shared_ptr<const Details> details_;
+};
+
+/// "code: sentence".
+std::string to_string(const Error& error);
+
+}  // namespace ferry
+
+template <>
+struct std::is_error_code_enum<ferry::Errc> : std::true_type {};

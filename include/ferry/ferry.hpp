@@ -1,0 +1,25 @@
+#pragma once
+
+// Everything but the CAF interface, which is in ferry/actor.hpp.
+
+#include "ferry/buffer.hpp"
+#include "ferry/bytes.hpp"
+#include "ferry/callback.hpp"
+#include "ferry/config.hpp"
+#include "ferry/context.hpp"
+#include "ferry/duration.hpp"
+#include "ferry/endpoint.hpp"
+#include "ferry/error.hpp"
+#include "ferry/future.hpp"
+#include "ferry/listener.hpp"
+#include "ferry/message.hpp"
+#include "ferry/probed.hpp"
+#include "ferry/result.hpp"
+#include "ferry/tag.hpp"
+#include "ferry/task.hpp"
+#include "ferry/try.hpp"
+#include "ferry/unsafe.hpp"
+#include "ferry/version.hpp"
+#include "ferry/when.hpp"
+#include "ferry/wire_safe.hpp"
+#include "ferry/worker.hpp"

@@ -1,0 +1,47 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <utility>
+
+#include "ferry/endpoint.hpp"
+
+namespace ferry {
+
+/// A reserved message, which no other receive can match. Dropping this puts it back in its place.
+///
+/// A payload that is still with its sender can be withdrawn there, or lost with the connection.
+/// Receiving it then fails, with `cancelled` or with the connection's ending.
+class Probed {
+ public:
+  Probed(Probed&&) noexcept = default;
+  Probed& operator=(Probed other) noexcept {
+    std::swap(state_, other.state_);
+    return *this;
+  }
+  ~Probed();
+
+  [[nodiscard]] Tag tag() const noexcept { return state_.tag; }
+  [[nodiscard]] std::size_t size() const noexcept { return state_.size; }
+  [[nodiscard]] Endpoint sender() const { return state_.sender.clone(); }
+
+  Future<Message> recv() &&;
+  Future<Filled, RecvError> recv_into(Buffer buffer) &&;
+
+ private:
+  friend detail::Access;
+
+  struct State {
+    Endpoint sender;
+    std::uint64_t ticket;
+    Tag tag;
+    std::size_t size;
+  };
+
+  Probed(Endpoint sender, std::uint64_t ticket, Tag tag, std::size_t size) noexcept
+      : state_{std::move(sender), ticket, tag, size} {}
+
+  State state_;
+};
+
+}  // namespace ferry

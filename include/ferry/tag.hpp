@@ -1,0 +1,115 @@
+#pragma once
+
+#include <concepts>
+#include <cstdint>
+#include <string_view>
+#include <type_traits>
+
+#include "ferry/detail/storage.hpp"
+
+namespace ferry {
+namespace detail {
+
+/// FNV-1a. Part of the wire format: peers must hash a name alike.
+constexpr std::uint64_t hash_name(std::string_view name) noexcept {
+  std::uint64_t hash = 0xcbf29ce484222325;
+  for (const char letter : name) hash = (hash ^ static_cast<unsigned char>(letter)) * 0x100000001b3;
+  return hash;
+}
+
+template <class T>
+concept Number = std::integral<T> || std::is_enum_v<T>;
+
+template <class T>
+concept Name = std::convertible_to<const T&, std::string_view> && !std::is_null_pointer_v<T>;
+
+}  // namespace detail
+
+/// A separate set of tags, so that libraries can share an endpoint. The default is channel 0.
+class Channel {
+ public:
+  constexpr Channel() = default;
+  constexpr explicit Channel(std::uint32_t number) noexcept : number_(number) {}
+
+  /// A name stands for a number of 2^31 or more.
+  template <detail::Name T>
+  constexpr explicit Channel(const T& name) noexcept
+      : number_(static_cast<std::uint32_t>(detail::hash_name(name)) | 0x8000'0000U) {}
+
+  [[nodiscard]] constexpr std::uint32_t number() const noexcept { return number_; }
+  friend constexpr bool operator==(Channel, Channel) = default;
+
+ private:
+  std::uint32_t number_ = 0;
+};
+
+/// What a message is sent under: a 64-bit number or a name. A name never equals a number.
+class Tag {
+ public:
+  constexpr Tag() = default;
+
+  template <detail::Number T>
+  constexpr Tag(T number) noexcept : value_(static_cast<std::uint64_t>(number)) {}
+
+  template <detail::Name T>
+  constexpr Tag(const T& name) noexcept : value_(detail::hash_name(name)), named_(1) {}
+
+  /// The same tag in another channel.
+  [[nodiscard]] constexpr Tag in(Channel channel) const noexcept {
+    return {value_, channel, named()};
+  }
+
+  /// The number, or the hash of the name.
+  [[nodiscard]] constexpr std::uint64_t value() const noexcept { return value_; }
+  [[nodiscard]] constexpr bool named() const noexcept { return named_ != 0; }
+  [[nodiscard]] constexpr Channel channel() const noexcept { return channel_; }
+  friend constexpr bool operator==(Tag, Tag) = default;
+
+ private:
+  friend detail::Access;
+  constexpr Tag(std::uint64_t value, Channel channel, bool named) noexcept
+      : value_(value), channel_(channel), named_(named ? 1 : 0) {}
+
+  std::uint64_t value_ = 0;
+  Channel channel_;
+  std::uint32_t named_ = 0;
+};
+
+/// The tags that a receive accepts, all in one channel. The default is `any_tag`.
+class TagPattern {
+ public:
+  constexpr TagPattern() = default;
+
+  /// Exactly this tag.
+  template <class T>
+    requires std::convertible_to<const T&, Tag>
+  constexpr TagPattern(const T& tag) noexcept : tag_(tag), mask_(~std::uint64_t{0}), any_(false) {}
+
+  /// Numbered tags that agree with `value` in the bits of `mask`. It never matches a name.
+  static constexpr TagPattern masked(std::uint64_t value, std::uint64_t mask) noexcept {
+    TagPattern pattern(value & mask);
+    pattern.mask_ = mask;
+    return pattern;
+  }
+
+  /// The same pattern in another channel.
+  [[nodiscard]] constexpr TagPattern in(Channel channel) const noexcept {
+    TagPattern pattern = *this;
+    pattern.tag_ = tag_.in(channel);
+    return pattern;
+  }
+
+  [[nodiscard]] constexpr Tag tag() const noexcept { return tag_; }
+  [[nodiscard]] constexpr std::uint64_t mask() const noexcept { return mask_; }
+  [[nodiscard]] constexpr bool matches_any() const noexcept { return any_; }
+
+ private:
+  Tag tag_;
+  std::uint64_t mask_ = 0;
+  bool any_ = true;
+};
+
+/// Every number and every name in channel 0, or in another with `any_tag.in(channel)`.
+inline constexpr TagPattern any_tag;
+
+}  // namespace ferry

@@ -1,0 +1,124 @@
+#pragma once
+
+#include <coroutine>
+#include <exception>
+#include <optional>
+#include <utility>
+
+#include "ferry/detail/fiber.hpp"
+#include "ferry/future.hpp"
+
+namespace ferry {
+
+template <class T = void>
+class Task;
+
+namespace detail {
+
+template <class T, class E>
+struct FutureAwaiter {
+  bool await_ready() noexcept { return future->ready() && fiber->spend_budget(); }
+  void await_suspend(std::coroutine_handle<> frame) { fiber->await(operation_of(*future), frame); }
+  Result<T, E> await_resume() { return future->wait(); }
+
+  Future<T, E>* future;
+  Fiber* fiber;
+};
+
+template <class T>
+struct TaskAwaiter {
+  bool await_ready() noexcept { return false; }
+  void await_suspend(std::coroutine_handle<> frame) noexcept { begin(*task, *fiber, frame); }
+  T await_resume() { return finish(std::move(*task)); }
+
+  Task<T>* task;
+  Fiber* fiber;
+};
+
+class PromiseBase : public Pooled {
+ public:
+  std::suspend_always initial_suspend() noexcept { return {}; }
+  std::suspend_always final_suspend() noexcept {
+    fiber->continue_with(caller);
+    return {};
+  }
+  void unhandled_exception() noexcept { exception = std::current_exception(); }
+
+  // Only futures and tasks can be awaited: anything else could resume the task on another thread.
+  template <class T, class E>
+  FutureAwaiter<T, E> await_transform(Future<T, E>& future) noexcept {
+    return {&future, fiber};
+  }
+  template <class T, class E>
+  FutureAwaiter<T, E> await_transform(Future<T, E>&& future) noexcept {
+    return {&future, fiber};
+  }
+  template <class T>
+  TaskAwaiter<T> await_transform(Task<T>&& task) noexcept {
+    return {&task, fiber};
+  }
+
+  Fiber* fiber = nullptr;
+  std::coroutine_handle<> caller;
+  std::exception_ptr exception;
+};
+
+template <class T>
+struct Returns {
+  void return_value(T returned) { value.emplace(std::move(returned)); }
+  // NOLINTNEXTLINE(bugprone-unchecked-optional-access): a frame that ends has returned or thrown.
+  T take() { return std::move(*value); }
+  std::optional<T> value;
+};
+
+template <>
+struct Returns<void> {
+  void return_void() noexcept {}
+  void take() noexcept {}
+};
+
+}  // namespace detail
+
+/// A coroutine that starts when it is awaited or given to `Worker::spawn`, and always runs on that
+/// worker. It can await futures, of any worker, and other tasks.
+template <class T>
+class [[nodiscard]] Task {
+ public:
+  using ValueType = T;
+
+  // NOLINTNEXTLINE(readability-identifier-naming): the language fixes this name.
+  struct promise_type : detail::PromiseBase, detail::Returns<T> {
+    promise_type() = default;
+    Task get_return_object() noexcept { return Task(Frame::from_promise(*this)); }
+  };
+
+  Task(Task&& other) noexcept : frame_(std::exchange(other.frame_, {})) {}
+  Task& operator=(Task other) noexcept {
+    std::swap(frame_, other.frame_);
+    return *this;
+  }
+  ~Task() {
+    if (frame_) frame_.destroy();
+  }
+
+ private:
+  using Frame = std::coroutine_handle<promise_type>;
+  explicit Task(Frame frame) noexcept : frame_(frame) {}
+
+  friend void begin(Task& task, detail::Fiber& fiber, std::coroutine_handle<> caller) noexcept {
+    if (!task.frame_) detail::panic("use of a moved-from or consumed handle", "Task");
+    task.frame_.promise().fiber = &fiber;
+    task.frame_.promise().caller = caller;
+    fiber.continue_with(task.frame_);
+  }
+
+  friend T finish(Task task) {
+    promise_type& promise = task.frame_.promise();
+    if (promise.exception) std::rethrow_exception(promise.exception);
+    return promise.take();
+  }
+
+  Frame frame_;
+};
+
+}  // namespace ferry

@@ -1,0 +1,33 @@
+#pragma once
+
+#include <utility>
+
+#include "ferry/result.hpp"
+
+// These are statements, not expressions: GCC 12 crashes on co_await in a statement expression.
+
+/// `FERRY_TRY(result)` returns the error, if `result` holds one.
+/// `FERRY_TRY(auto name, result)` also moves the value into a declaration or an lvalue.
+/// An argument with a comma outside parentheses needs parentheses of its own.
+#define FERRY_TRY(...) FERRY_DETAIL_TRY(return, __VA_ARGS__)
+
+/// `FERRY_TRY` for coroutines.
+#define FERRY_CO_TRY(...) FERRY_DETAIL_TRY(co_return, __VA_ARGS__)
+
+// NOLINTBEGIN(bugprone-macro-parentheses): the arguments are keywords and declarations.
+#define FERRY_DETAIL_JOIN_TOKENS(a, b) a##b
+#define FERRY_DETAIL_JOIN(a, b) FERRY_DETAIL_JOIN_TOKENS(a, b)
+#define FERRY_DETAIL_THIRD(first, second, third, ...) third
+#define FERRY_DETAIL_TRY(leave, ...)                                       \
+  FERRY_DETAIL_THIRD(__VA_ARGS__, FERRY_DETAIL_BIND, FERRY_DETAIL_CHECK, ) \
+  (leave, FERRY_DETAIL_JOIN(ferry_tried_, __COUNTER__), __VA_ARGS__)
+#define FERRY_DETAIL_CHECK(leave, tried, result) \
+  do {                                           \
+    auto tried = (result);                       \
+    if (!tried) leave std::move(tried).error();  \
+  } while (false)
+#define FERRY_DETAIL_BIND(leave, tried, target, result) \
+  auto tried = (result);                                \
+  if (!tried) leave std::move(tried).error();           \
+  target = std::move(*tried)
+// NOLINTEND(bugprone-macro-parentheses)

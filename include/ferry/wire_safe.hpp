@@ -1,0 +1,23 @@
+#pragma once
+
+#include <array>
+#include <cstddef>
+#include <type_traits>
+
+namespace ferry {
+
+/// Specialize as true for a struct whose bytes mean the same in another process: it holds no
+/// pointer, and every bit pattern is a valid value. Padding travels as it is.
+template <class T>
+inline constexpr bool enable_wire_safe =
+    (std::is_arithmetic_v<T> && !std::is_same_v<T, bool>) || std::is_same_v<T, std::byte>;
+
+template <class T, std::size_t N>
+inline constexpr bool enable_wire_safe<std::array<T, N>> = enable_wire_safe<T>;
+
+/// Types that may be sent as their raw bytes. A pointer cannot opt in.
+template <class T>
+concept WireSafe = enable_wire_safe<std::remove_cv_t<T>> && std::is_trivially_copyable_v<T> &&
+                   !std::is_pointer_v<T> && !std::is_member_pointer_v<T>;
+
+}  // namespace ferry
