@@ -1,0 +1,62 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <span>
+
+#include "ferry/error.hpp"
+
+namespace ferry::detail {
+
+/// The start of every frame. A link reads only `size`, the length of the body behind it, and keeps
+/// kind 0 for itself.
+struct FrameHead {
+  std::uint32_t size : 24;
+  std::uint32_t kind : 8;
+  std::uint32_t channel;
+  std::uint64_t word;
+};
+static_assert(sizeof(FrameHead) == 16);
+
+/// The largest body that a link must be able to deliver without a landing place.
+inline constexpr std::size_t largest_inline_body = std::size_t{64} << 10;
+
+/// Where the protocol's frames go.
+class FrameWriter {
+ public:
+  /// Takes the whole frame, keeping no pointer to it, or none of it. After a refusal the sink gets
+  /// `on_writable` or `on_broken`. It never calls the sink from here.
+  virtual bool send(FrameHead head, std::span<const std::byte> body) noexcept = 0;
+
+  /// The largest payload worth sending without asking, and the best size for a piece of a larger.
+  [[nodiscard]] virtual std::size_t eager_limit() const noexcept = 0;
+  [[nodiscard]] virtual std::size_t chunk_size() const noexcept = 0;
+
+  /// Whether every frame that it took would survive the link being closed now.
+  [[nodiscard]] virtual bool all_written() noexcept = 0;
+
+ protected:
+  ~FrameWriter() = default;
+};
+
+/// Where a link's frames and news go. It may close the link from any of these, but not destroy it.
+class FrameSink {
+ public:
+  /// `body` is valid during the call, and a peer may still be able to change it: read it once.
+  /// Returning false asks the link to keep further frames for the next turn.
+  virtual bool on_frame(const FrameHead& head, std::span<const std::byte> body) noexcept = 0;
+
+  /// Where the body of a frame that has begun to arrive belongs, or null. A link that uses the
+  /// place passes it to `on_frame` next, unless it is closed first.
+  virtual std::byte* landing_place(const FrameHead& head) noexcept = 0;
+
+  virtual void on_writable() noexcept = 0;
+
+  /// Called once, after every frame that did arrive.
+  virtual void on_broken(const Error& cause) noexcept = 0;
+
+ protected:
+  ~FrameSink() = default;
+};
+
+}  // namespace ferry::detail

@@ -1,0 +1,38 @@
+#pragma once
+
+#include "core/fd.hpp"
+#include "ferry/detail/list.hpp"
+#include "transports/frame.hpp"
+#include "transports/mover.hpp"
+
+namespace ferry::detail {
+
+/// Which directions of a link are switched on.
+struct Progress {
+  bool send = true;
+  bool receive = true;
+};
+
+/// Ordered, reliable frames to one peer, on one loop's thread.
+class Link : public FrameWriter, Immovable {
+ public:
+  virtual ~Link() = default;
+
+  /// Takes the socket that was dialled. It stays open under every kind of link, so that the kernel
+  /// reports the peer's death.
+  virtual Result<void> start(Fd socket, FrameSink& sink) = 0;
+
+  /// Null if payloads can only go in chunks.
+  virtual Mover* mover() noexcept { return nullptr; }
+
+  /// A broken connection is reported whatever is switched off.
+  virtual void set_progress(Progress progress) noexcept = 0;
+
+  /// Delivers every frame that has arrived, now, also if receiving is switched off.
+  virtual void drain() noexcept = 0;
+
+  /// Afterwards the sink hears nothing more, and no memory of this side is read or written.
+  virtual void close() noexcept = 0;
+};
+
+}  // namespace ferry::detail

@@ -1,0 +1,156 @@
+#include "transports/shm/link.hpp"
+
+#include <algorithm>
+
+#include "core/socket.hpp"
+
+namespace ferry::detail::shm {
+namespace {
+
+/// Above this, one copy by the kernel beats two through the ring.
+constexpr std::size_t largest_eager = std::size_t{16} << 10;
+
+constexpr std::size_t frames_per_turn = 256;
+
+}  // namespace
+
+RingLink::RingLink(Loop& loop, Segment segment, const Nonce& secret, bool cross_memory) noexcept
+    : loop_(loop),
+      segment_(std::move(segment)),
+      own_(*segment_.own().board),
+      peer_(*segment_.peer().board),
+      writer_(segment_.own().ring, peer_.consumed),
+      reader_(segment_.peer().ring, own_.consumed),
+      mover_(segment_, secret, cross_memory) {}
+
+Result<void> RingLink::start(Fd socket, FrameSink& sink) {
+  socket_ = std::move(socket);
+  sink_ = &sink;
+  loop_.activate(*this);
+  return watch(loop_, socket_.get(), EPOLLIN);
+}
+
+std::size_t RingLink::eager_limit() const noexcept {
+  return std::min(largest_eager, writer_.largest_body());
+}
+
+bool RingLink::send(FrameHead head, std::span<const std::byte> body) noexcept {
+  if (!progress_.send || !writer_.write(head, body)) [[unlikely]] {
+    sink_waits_ = true;
+    if (sink_ != nullptr) loop_.activate(*this);
+    return false;
+  }
+  if (Job::linked()) {
+    unannounced_ = true;
+    return true;
+  }
+  ring_if(peer_.wants_data);
+  if (loop_.in_turn()) {
+    loop_.at_turn_end(*this);
+    // An answer is likely, and polling for it is quicker than being woken.
+    if (!Poller::linked()) loop_.activate(*this);
+  }
+  return true;
+}
+
+void RingLink::run() noexcept {
+  if (std::exchange(unannounced_, false)) ring_if(peer_.wants_data);
+}
+
+void RingLink::ring_if(std::atomic<std::uint32_t>& wanted) noexcept {
+  std::atomic_thread_fence(std::memory_order_seq_cst);
+  if (wanted.load(std::memory_order_relaxed) == 0 || wanted.exchange(0) == 0) return;
+  // A full socket has woken the peer already, and a broken one shows when it is read.
+  const char bell = 0;
+  ::send(socket_.get(), &bell, 1, MSG_NOSIGNAL);
+}
+
+bool RingLink::can_resume_writing() noexcept {
+  return sink_waits_ && progress_.send && writer_.has_room();
+}
+
+std::size_t RingLink::poll() noexcept {
+  if (std::exchange(parked_, false)) [[unlikely]] {
+    own_.wants_data.store(0, std::memory_order_relaxed);
+    own_.wants_room.store(0, std::memory_order_relaxed);
+  }
+  std::size_t work = 0;
+  if (can_resume_writing()) {
+    sink_waits_ = false;
+    sink_->on_writable();
+    ++work;
+  }
+  return progress_.receive && reader_.has_record() ? work + deliver_frames() : work;
+}
+
+std::size_t RingLink::deliver_frames() noexcept {
+  std::size_t frames = 0;
+  bool wanted = true;
+  while (wanted && sink_ != nullptr && frames < frames_per_turn) {
+    FrameHead head;
+    std::span<const std::byte> body;
+    const auto next = reader_.read(head, body);
+    if (next == RingReader::Next::nothing) break;
+    if (next == RingReader::Next::corrupt) [[unlikely]] {
+      fail({Errc::protocol_error, "it wrote a record that does not fit its ring"});
+      break;
+    }
+    wanted = sink_->on_frame(head, body);
+    ++frames;
+    if (reader_.release()) ring_if(peer_.wants_room);
+  }
+  return frames;
+}
+
+bool RingLink::park() noexcept {
+  parked_ = true;
+  own_.wants_data.store(progress_.receive ? 1 : 0, std::memory_order_relaxed);
+  own_.wants_room.store(sink_waits_ ? 1 : 0, std::memory_order_relaxed);
+  std::atomic_thread_fence(std::memory_order_seq_cst);
+  return !(progress_.receive && reader_.has_record()) && !can_resume_writing();
+}
+
+std::size_t RingLink::on_events(std::uint32_t /*events*/) noexcept {
+  std::array<char, 256> bells;
+  const ssize_t received = ::recv(socket_.get(), bells.data(), bells.size(), 0);
+  if (received > 0 || (received < 0 && would_block())) {
+    loop_.activate(*this);
+    return 0;
+  }
+  drain();
+  if (sink_ != nullptr) fail({Errc::peer_lost, "its socket closed"});
+  return 1;
+}
+
+void RingLink::set_progress(Progress progress) noexcept {
+  progress_ = progress;
+  loop_.activate(*this);
+}
+
+// Bounded by what the ring can hold, because the peer may still be writing.
+void RingLink::drain() noexcept {
+  for (std::size_t frames = 0; frames < reader_.most_frames();) {
+    const std::size_t delivered = deliver_frames();
+    if (delivered == 0) break;
+    frames += delivered;
+  }
+}
+
+void RingLink::fail(const Error& cause) noexcept {
+  FrameSink* sink = sink_;
+  close();
+  sink->on_broken(cause);
+}
+
+void RingLink::close() noexcept {
+  if (std::exchange(sink_, nullptr) == nullptr) return;
+  progress_ = {false, false};
+  own_.closed.store(1, std::memory_order_relaxed);
+  std::atomic_thread_fence(std::memory_order_seq_cst);
+  Poller::unlink();
+  Job::unlink();
+  unwatch();
+  socket_ = {};
+}
+
+}  // namespace ferry::detail::shm

@@ -1,0 +1,57 @@
+#pragma once
+
+#include "core/loop.hpp"
+#include "transports/link.hpp"
+#include "transports/shm/mover.hpp"
+#include "transports/shm/ring.hpp"
+#include "transports/shm/segment.hpp"
+
+namespace ferry::detail::shm {
+
+/// Frames in two rings. An active link polls them; a parked one is woken by a byte on the socket.
+///
+/// No wake-up is lost, because each side writes first and then looks, with a fence between: the
+/// sleeper its flag and then the ring, the other the ring and then the flag. The fence is paid for
+/// the first frame of a turn and once at its end, not for every frame.
+class RingLink final : public Link, Poller, FdWatch, Job {
+ public:
+  RingLink(Loop& loop, Segment segment, const Nonce& secret, bool cross_memory) noexcept;
+  ~RingLink() override { close(); }
+
+  Result<void> start(Fd socket, FrameSink& sink) override;
+  bool send(FrameHead head, std::span<const std::byte> body) noexcept override;
+  [[nodiscard]] std::size_t eager_limit() const noexcept override;
+  [[nodiscard]] std::size_t chunk_size() const noexcept override { return writer_.largest_body(); }
+  [[nodiscard]] bool all_written() noexcept override { return true; }
+  CrossMemoryMover* mover() noexcept override { return &mover_; }
+  void set_progress(Progress progress) noexcept override;
+  void drain() noexcept override;
+  void close() noexcept override;
+
+ private:
+  std::size_t poll() noexcept override;
+  bool park() noexcept override;
+  std::size_t on_events(std::uint32_t events) noexcept override;
+  void run() noexcept override;
+
+  std::size_t deliver_frames() noexcept;
+  [[nodiscard]] bool can_resume_writing() noexcept;
+  void ring_if(std::atomic<std::uint32_t>& wanted) noexcept;
+  void fail(const Error& cause) noexcept;
+
+  Loop& loop_;
+  Segment segment_;
+  Board& own_;
+  Board& peer_;
+  RingWriter writer_;
+  RingReader reader_;
+  CrossMemoryMover mover_;
+  Fd socket_;
+  FrameSink* sink_ = nullptr;
+  Progress progress_;
+  bool sink_waits_ = false;
+  bool unannounced_ = false;
+  bool parked_ = false;
+};
+
+}  // namespace ferry::detail::shm

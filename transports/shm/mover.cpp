@@ -1,0 +1,97 @@
+#include "transports/shm/mover.hpp"
+
+#include <sys/uio.h>
+
+#include <algorithm>
+#include <bit>
+
+// An offer has a slot on its sender's board, which holds the offer's even ticket while it stands.
+// The receiver swaps in ticket + 1 before it reads, and the sender 0 to withdraw. Only one of them
+// can win, and neither waits for the other.
+
+namespace ferry::detail::shm {
+namespace {
+
+struct Terms {
+  std::uint64_t address;
+  std::uint32_t slot;
+  std::uint32_t ticket;
+};
+
+constexpr std::size_t bytes_per_turn = std::size_t{2} << 20;
+
+/// A system call costs more than copying this much twice.
+constexpr std::size_t smallest_payload = std::size_t{4} << 10;
+
+iovec remote_range(std::uint64_t address, std::size_t size) noexcept {
+  return {std::bit_cast<void*>(static_cast<std::uintptr_t>(address)), size};
+}
+
+}  // namespace
+
+Cookie CrossMemoryMover::cookie() const noexcept {
+  return enabled_ ? Cookie{reinterpret_cast<std::uintptr_t>(&secret_), secret_} : Cookie{};
+}
+
+void CrossMemoryMover::attach(pid_t process, const Cookie& cookie) noexcept {
+  attached_ = enabled_ = enabled_ && cookie.address != 0;
+  process_ = process;
+  peer_cookie_ = cookie;
+}
+
+std::optional<Offer> CrossMemoryMover::offer(std::span<const std::byte> payload) noexcept {
+  if (!enabled_ || payload.size() < smallest_payload) return std::nullopt;
+  if (free_slots_.empty()) {
+    if (slots_used_ == own_.offers.size()) return std::nullopt;
+    free_slots_.push_back(slots_used_++);
+  }
+  last_ticket_ = std::max(last_ticket_ + 2, 2U);
+  const Terms terms{reinterpret_cast<std::uintptr_t>(payload.data()), free_slots_.back(),
+                    last_ticket_};
+  free_slots_.pop_back();
+  own_.offers[terms.slot].store(terms.ticket, std::memory_order_release);
+  return std::bit_cast<Offer>(terms);
+}
+
+bool CrossMemoryMover::withdraw(const Offer& offer) noexcept {
+  auto terms = std::bit_cast<Terms>(offer);
+  return own_.offers[terms.slot].compare_exchange_strong(terms.ticket, 0);
+}
+
+void CrossMemoryMover::release(const Offer& offer) noexcept {
+  free_slots_.push_back(std::bit_cast<Terms>(offer).slot);
+}
+
+Mover::Progress CrossMemoryMover::pull(const Offer& offer, std::span<std::byte> target,
+                                       std::size_t offset) noexcept {
+  auto terms = std::bit_cast<Terms>(offer);
+  if (!attached_ || terms.slot >= peer_.offers.size()) return {Status::declined, 0};
+  if (offset == 0 &&
+      !peer_.offers[terms.slot].compare_exchange_strong(terms.ticket, terms.ticket + 1)) {
+    return {Status::withdrawn, 0};
+  }
+  const auto part = target.subspan(offset, std::min(target.size() - offset, bytes_per_turn));
+  if (!read(terms.address + offset, part)) {
+    // Memory that the kernel cannot pin fails alone; a refusal will come again.
+    attached_ = errno == EFAULT;
+    return {Status::declined, 0};
+  }
+  // A sender that has closed may have reused the memory while it was being read.
+  std::atomic_thread_fence(std::memory_order_seq_cst);
+  if (peer_.closed.load(std::memory_order_relaxed) != 0) return {Status::declined, 0};
+  return {Status::moving, part.size()};
+}
+
+bool CrossMemoryMover::read(std::uint64_t address, std::span<std::byte> target) const noexcept {
+  Nonce found{};
+  const std::array local{iovec{target.data(), target.size()}, iovec{&found, sizeof found}};
+  const std::array remote{remote_range(address, target.size()),
+                          remote_range(peer_cookie_.address, sizeof found)};
+  errno = EFAULT;
+  const ssize_t count =
+      ::process_vm_readv(process_, local.data(), local.size(), remote.data(), remote.size(), 0);
+  return static_cast<std::size_t>(count) == target.size() + sizeof found &&
+         found == peer_cookie_.value;
+}
+
+}  // namespace ferry::detail::shm

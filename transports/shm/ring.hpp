@@ -1,0 +1,145 @@
+#pragma once
+
+#include <array>
+#include <atomic>
+#include <bit>
+#include <cstdint>
+#include <span>
+
+#include "core/buffer.hpp"
+#include "transports/frame.hpp"
+
+// A ring of records, for one writer and one reader. A record starts on a cache line with a stamp,
+// then the frame's head and body. The stamp is written last, and is the record's position in the
+// stream plus one. The reader polls the stamp itself, so a small frame costs one cache line. A
+// record of kind 0 pads to the end of the ring.
+
+namespace ferry::detail::shm {
+
+class RingView {
+ public:
+  explicit RingView(std::span<std::byte> memory) noexcept : memory_(memory) {}
+
+  /// Small enough that a writer always finds room once the reader has caught up.
+  [[nodiscard]] std::size_t largest_body() const noexcept { return memory_.size() / 4; }
+
+ protected:
+  static constexpr std::size_t line = 64;
+  static constexpr std::size_t body_offset = sizeof(std::uint64_t) + sizeof(FrameHead);
+  using HeadWords = std::array<std::uint64_t, 2>;
+
+  static constexpr std::size_t record_size(std::size_t body) noexcept {
+    return (body_offset + body + line - 1) & ~(line - 1);
+  }
+
+  [[nodiscard]] std::size_t capacity() const noexcept { return memory_.size(); }
+  [[nodiscard]] std::size_t to_end() const noexcept {
+    return capacity() - (position_ & (capacity() - 1));
+  }
+  [[nodiscard]] std::byte* at(std::uint64_t position) const noexcept {
+    return memory_.data() + (position & (capacity() - 1));
+  }
+
+  /// Word 0 of a record is its stamp; 1 and 2 are its head.
+  static std::atomic_ref<std::uint64_t> word(std::byte* record, std::size_t index) noexcept {
+    return std::atomic_ref(reinterpret_cast<std::uint64_t*>(record)[index]);
+  }
+
+  std::uint64_t position_ = 0;
+
+ private:
+  std::span<std::byte> memory_;
+};
+
+class RingWriter : public RingView {
+ public:
+  RingWriter(std::span<std::byte> memory, const std::atomic<std::uint64_t>& consumed) noexcept
+      : RingView(memory), consumed_(consumed), limit_(capacity()) {}
+
+  /// False if there is no room.
+  bool write(FrameHead head, std::span<const std::byte> body) noexcept {
+    const std::size_t size = record_size(body.size());
+    const std::size_t padding = size > to_end() ? to_end() : 0;
+    // One line stays free, for `publish` to clear.
+    needed_ = position_ + padding + size + line;
+    if (needed_ > limit_ && !has_room()) return false;
+    if (padding > 0) publish({}, padding);
+    copy_bytes(at(position_) + body_offset, body);
+    publish(head, size);
+    return true;
+  }
+
+  /// Whether the last frame that was refused would fit now. A reader that lies about its position
+  /// only spoils what it reads itself.
+  bool has_room() noexcept {
+    limit_ = consumed_.load(std::memory_order_acquire) + capacity();
+    return needed_ <= limit_;
+  }
+
+ private:
+  void publish(FrameHead head, std::size_t size) noexcept {
+    std::byte* record = at(position_);
+    const std::uint64_t next = position_ + size;
+    // Where the last lap left a payload, its bytes could pass for the next stamp.
+    if (next < payloads_until_) word(at(next), 0).store(0, std::memory_order_relaxed);
+    if (size > line || head.kind == 0) payloads_until_ = next + capacity();
+    const auto words = std::bit_cast<HeadWords>(head);
+    word(record, 1).store(words[0], std::memory_order_relaxed);
+    word(record, 2).store(words[1], std::memory_order_relaxed);
+    word(record, 0).store(position_ + 1, std::memory_order_release);
+    position_ = next;
+  }
+
+  const std::atomic<std::uint64_t>& consumed_;
+  std::uint64_t limit_;
+  std::uint64_t needed_ = 0;
+  std::uint64_t payloads_until_ = 0;
+};
+
+class RingReader : public RingView {
+ public:
+  enum class Next : std::uint8_t { nothing, frame, corrupt };
+
+  RingReader(std::span<std::byte> memory, std::atomic<std::uint64_t>& consumed) noexcept
+      : RingView(memory), consumed_(consumed) {}
+
+  [[nodiscard]] bool has_record() const noexcept {
+    return word(at(position_), 0).load(std::memory_order_acquire) == position_ + 1;
+  }
+
+  /// Takes the next frame. Its body stays in the ring until `release` is called.
+  Next read(FrameHead& head, std::span<const std::byte>& body) noexcept {
+    while (has_record()) {
+      std::byte* record = at(position_);
+      head = std::bit_cast<FrameHead>(HeadWords{word(record, 1).load(std::memory_order_relaxed),
+                                                word(record, 2).load(std::memory_order_relaxed)});
+      if (head.kind == 0) {
+        if (to_end() == capacity()) return Next::corrupt;
+        position_ += to_end();
+        continue;
+      }
+      if (record_size(head.size) > to_end()) return Next::corrupt;
+      body = {record + body_offset, head.size};
+      position_ += record_size(head.size);
+      return Next::frame;
+    }
+    return Next::nothing;
+  }
+
+  /// Gives room back, an eighth of the ring at a time. True if it did.
+  bool release() noexcept {
+    if (position_ - released_ < capacity() / 8) return false;
+    released_ = position_;
+    consumed_.store(released_, std::memory_order_release);
+    return true;
+  }
+
+  /// The most frames that the ring can hold.
+  [[nodiscard]] std::size_t most_frames() const noexcept { return capacity() / line; }
+
+ private:
+  std::atomic<std::uint64_t>& consumed_;
+  std::uint64_t released_ = 0;
+};
+
+}  // namespace ferry::detail::shm

@@ -1,0 +1,62 @@
+#pragma once
+
+#include <array>
+#include <atomic>
+#include <cstdint>
+#include <span>
+
+#include "core/fd.hpp"
+
+namespace ferry::detail::shm {
+
+/// What one side of a link shows the other. Words that change at different times are 128 bytes
+/// apart, because processors fetch cache lines in pairs.
+struct Board {
+  /// Set by a side that has parked the link. The other clears it and rings the socket.
+  alignas(128) std::atomic<std::uint32_t> wants_data;
+  std::atomic<std::uint32_t> wants_room;
+
+  /// Set before a side takes back the memory that it had offered.
+  std::atomic<std::uint32_t> closed;
+
+  /// How far this side has read the ring that leads to it.
+  alignas(128) std::atomic<std::uint64_t> consumed;
+
+  /// The states of this side's offers; see mover.cpp.
+  alignas(128) std::array<std::atomic<std::uint32_t>, 448> offers;
+};
+static_assert(sizeof(Board) == 2048);
+
+/// One side's board, and the ring that it writes.
+struct Half {
+  Board* board;
+  std::span<std::byte> ring;
+};
+
+/// A mapping of a sealed memfd: the dialler's board, the acceptor's, then their rings.
+class Segment {
+ public:
+  /// A descriptor for `map`, whose size nobody can change.
+  static Result<Fd> create(std::size_t ring_size);
+
+  /// Checks the seals and the size first: a file that can shrink would let a peer crash this side.
+  static Result<Segment> map(const Fd& file, bool dialler);
+
+  Segment(Segment&& other) noexcept
+      : memory_(std::exchange(other.memory_, {})), dialler_(other.dialler_) {}
+  Segment& operator=(Segment&&) = delete;
+  ~Segment();
+
+  [[nodiscard]] Half own() const noexcept { return half(dialler_ ? 0 : 1); }
+  [[nodiscard]] Half peer() const noexcept { return half(dialler_ ? 1 : 0); }
+
+ private:
+  Segment(std::span<std::byte> memory, bool dialler) noexcept
+      : memory_(memory), dialler_(dialler) {}
+  [[nodiscard]] Half half(std::size_t index) const noexcept;
+
+  std::span<std::byte> memory_;
+  bool dialler_;
+};
+
+}  // namespace ferry::detail::shm

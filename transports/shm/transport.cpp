@@ -1,0 +1,124 @@
+#include "transports/shm/transport.hpp"
+
+#include <optional>
+
+#include "core/fields.hpp"
+#include "core/text.hpp"
+#include "ferry/try.hpp"
+#include "transports/shm/handover.hpp"
+#include "transports/shm/link.hpp"
+
+// Three messages set a link up: the acceptor's invitation, the dialler's cookie with the segment,
+// and the acceptor's cookie. Each starts with a reason, which is empty unless its sender declines;
+// one that declines is the last.
+
+namespace ferry::detail::shm {
+namespace {
+
+template <class T>
+Task<Result<void>> tell(SetupChannel& channel, Result<T> step, int descriptor = -1) {
+  const std::string message = step ? pack(std::string_view(), *step) : pack(step.error().message());
+  FERRY_CO_TRY(co_await channel.send(message, descriptor));
+  if (!step) co_return Error(Errc::unsupported, step.error().message());
+  co_return {};
+}
+
+template <class T>
+Task<Result<T>> hear(SetupChannel& channel) {
+  FERRY_CO_TRY(const std::string message, co_await channel.receive());
+  std::string reason;
+  T step;
+  const bool whole = unpack(message, reason, step);
+  if (!reason.empty()) co_return Error(Errc::unsupported, printable(reason));
+  if (!whole) co_return malformed_setup_message();
+  co_return step;
+}
+
+/// One side's link before the cookies have been exchanged.
+struct Draft {
+  std::unique_ptr<RingLink> link;
+  pid_t peer = 0;
+};
+
+class RingTransport final : public Transport {
+ public:
+  RingTransport(Loop& loop, const Settings& settings) noexcept
+      : loop_(loop),
+        ring_size_(settings.shm_ring_size),
+        cross_memory_(settings.cross_memory_attach) {}
+
+  Task<LinkResult> dial(SetupChannel& channel) override {
+    FERRY_CO_TRY(const Invitation invitation, co_await hear<Invitation>(channel));
+    Draft draft;
+    Fd file;
+    const Result<Cookie> offered = offer_segment(channel, invitation, file, draft);
+    FERRY_CO_TRY(co_await tell(channel, offered, file.get()));
+    FERRY_CO_TRY(const Cookie cookie, co_await hear<Cookie>(channel));
+    draft.link->mover()->attach(draft.peer, cookie);
+    co_return std::move(draft.link);
+  }
+
+  Task<LinkResult> accept(SetupChannel& channel) override {
+    std::optional<Doorway> doorway;
+    const Result<Invitation> invitation = invite(channel, doorway);
+    FERRY_CO_TRY(co_await tell(channel, invitation));
+    FERRY_CO_TRY(const Cookie cookie, co_await hear<Cookie>(channel));
+    Draft draft;
+    const Result<Cookie> taken = take_segment(channel, doorway, draft);
+    FERRY_CO_TRY(co_await tell(channel, taken));
+    draft.link->mover()->attach(draft.peer, cookie);
+    co_return std::move(draft.link);
+  }
+
+ private:
+  static Result<Invitation> invite(const SetupChannel& channel, std::optional<Doorway>& doorway) {
+    if (is_unix_socket(channel.socket())) return Invitation{};
+    FERRY_TRY(Doorway opened, Doorway::open());
+    return doorway.emplace(std::move(opened)).invitation();
+  }
+
+  /// Sets `file` if the channel itself is to carry it.
+  Result<Cookie> offer_segment(const SetupChannel& channel, const Invitation& invitation, Fd& file,
+                               Draft& draft) const {
+    FERRY_TRY(Fd created, Segment::create(ring_size_));
+    const bool direct = is_unix_socket(channel.socket());
+    FERRY_TRY(draft.peer,
+              direct ? same_user_process(channel.socket()) : leave_at_doorway(invitation, created));
+    FERRY_TRY(draft.link, make_link(created, true));
+    if (direct) file = std::move(created);
+    return draft.link->mover()->cookie();
+  }
+
+  Result<Cookie> take_segment(SetupChannel& channel, const std::optional<Doorway>& doorway,
+                              Draft& draft) const {
+    Fd file = channel.take_descriptor();
+    FERRY_TRY(draft.peer, doorway ? doorway->collect(file) : same_user_process(channel.socket()));
+    FERRY_TRY(draft.link, make_link(file, false));
+    return draft.link->mover()->cookie();
+  }
+
+  [[nodiscard]] Result<std::unique_ptr<RingLink>> make_link(const Fd& file, bool dialler) const {
+    FERRY_TRY(Segment segment, Segment::map(file, dialler));
+    FERRY_TRY(const Nonce secret, make_nonce());
+    return std::make_unique<RingLink>(loop_, std::move(segment), secret, cross_memory_);
+  }
+
+  Loop& loop_;
+  std::size_t ring_size_;
+  bool cross_memory_;
+};
+
+Result<std::vector<std::string>> probe() {
+  FERRY_TRY(Segment::create(0));
+  return std::vector<std::string>{"memfd"};
+}
+
+std::shared_ptr<Transport> create(Loop& loop, const Settings& settings) {
+  return std::make_shared<RingTransport>(loop, settings);
+}
+
+}  // namespace
+
+Backend backend() { return {"shm", probe, create}; }
+
+}  // namespace ferry::detail::shm

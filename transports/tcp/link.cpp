@@ -1,0 +1,258 @@
+#include "transports/tcp/link.hpp"
+
+#include <sys/uio.h>
+
+#include <algorithm>
+
+#include "core/fields.hpp"
+#include "core/socket.hpp"
+
+namespace ferry::detail::tcp {
+namespace {
+
+/// Small frames are gathered up to this size before they are written.
+constexpr std::size_t gather_limit = std::size_t{64} << 10;
+
+/// From this size on, a system call of its own costs less than copying the body.
+constexpr std::size_t large_body = std::size_t{16} << 10;
+
+constexpr std::size_t chunk_bytes = std::size_t{512} << 10;
+static_assert(gather_limit + large_body + sizeof(FrameHead) + chunk_bytes <= ByteQueue::capacity);
+
+/// Behind a body that lands in place there is likely another, so little is read ahead of it.
+constexpr std::size_t read_ahead = std::size_t{64} << 10;
+constexpr std::size_t read_ahead_of_landing = 512;
+
+constexpr int reads_per_turn = 8;
+
+iovec range_of(std::span<const std::byte> bytes) noexcept {
+  return {const_cast<std::byte*>(bytes.data()), bytes.size()};
+}
+
+}  // namespace
+
+SocketLink::SocketLink(Loop& loop, std::shared_ptr<Commons> commons) noexcept
+    : loop_(loop),
+      commons_(std::move(commons)),
+      output_(commons_->stock),
+      input_(commons_->stock) {}
+
+Result<void> SocketLink::start(Fd socket, FrameSink& sink) {
+  socket_ = std::move(socket);
+  sink_ = &sink;
+  return watch(loop_, socket_.get(), EPOLLIN | EPOLLRDHUP);
+}
+
+std::size_t SocketLink::eager_limit() const noexcept { return largest_inline_body; }
+
+std::size_t SocketLink::chunk_size() const noexcept { return chunk_bytes; }
+
+bool SocketLink::send(FrameHead head, std::span<const std::byte> body) noexcept {
+  if (socket_full_ || write_failed_ || !progress_.send) [[unlikely]] {
+    sink_waits_ = true;
+    return false;
+  }
+  if (Job::linked() && body.size() < large_body && output_.size() < gather_limit) {
+    std::byte* room = output_.reserve(sizeof head + body.size()).data();
+    std::memcpy(room, &head, sizeof head);
+    copy_bytes(room + sizeof head, body);
+    output_.commit(sizeof head + body.size());
+    return true;
+  }
+  write_out(bytes_of(head), body);
+  if (loop_.in_turn()) loop_.at_turn_end(*this);
+  return !write_failed_;
+}
+
+void SocketLink::run() noexcept {
+  if (!output_.empty() && !socket_full_) write_out();
+}
+
+bool SocketLink::all_written() noexcept {
+  run();
+  sink_waits_ |= !output_.empty();
+  return output_.empty();
+}
+
+// Writes what is queued and then the frame, and queues what the socket does not take.
+void SocketLink::write_out(std::span<const std::byte> head,
+                           std::span<const std::byte> body) noexcept {
+  if (body.size() < large_body) {
+    output_.append(std::exchange(head, {}));
+    output_.append(std::exchange(body, {}));
+  }
+  std::array ranges{range_of(output_.contents()), range_of(head), range_of(body)};
+  msghdr message{};
+  message.msg_iov = ranges.data();
+  message.msg_iovlen = ranges.size();
+  const ssize_t result =
+      body.empty() ? ::send(socket_.get(), ranges[0].iov_base, ranges[0].iov_len, MSG_NOSIGNAL)
+                   : ::sendmsg(socket_.get(), &message, MSG_NOSIGNAL);
+  if (result < 0 && !would_block()) {
+    // The reading side reports the failure, once it has delivered what arrived before it.
+    write_failed_ = true;
+    ::shutdown(socket_.get(), SHUT_RDWR);
+    return;
+  }
+  auto written = static_cast<std::size_t>(std::max<ssize_t>(result, 0));
+  const auto take = [&written](std::size_t size) {
+    const std::size_t taken = std::min(size, written);
+    written -= taken;
+    return taken;
+  };
+  output_.consume(take(output_.size()));
+  for (const auto part : {head, body}) {
+    if (const auto rest = part.subspan(take(part.size())); !rest.empty()) output_.append(rest);
+  }
+  output_.release_if_empty();
+  if (socket_full_ == output_.empty()) {
+    socket_full_ = !output_.empty();
+    update_interest();
+  }
+  if (socket_full_) loop_.expect_socket_traffic();
+}
+
+void SocketLink::resume_writing() noexcept {
+  if (socket_full_ && !write_failed_) write_out();
+  if (!socket_full_ && progress_.send && std::exchange(sink_waits_, false)) sink_->on_writable();
+}
+
+void SocketLink::update_interest() noexcept {
+  const std::uint32_t events =
+      EPOLLRDHUP | (progress_.receive ? EPOLLIN : 0U) | (socket_full_ ? EPOLLOUT : 0U);
+  // Changing an existing interest allocates nothing, and so cannot fail.
+  static_cast<void>(watch(loop_, socket_.get(), events));
+}
+
+void SocketLink::set_progress(Progress progress) noexcept {
+  progress_ = progress;
+  update_interest();
+  resume_writing();
+  if (frames_kept_) loop_.activate(*this);
+}
+
+std::size_t SocketLink::on_events(std::uint32_t events) noexcept {
+  if ((events & (EPOLLRDHUP | EPOLLHUP | EPOLLERR)) != 0) {
+    drain();
+    return 1;
+  }
+  std::size_t work = 0;
+  if ((events & EPOLLOUT) != 0) {
+    resume_writing();
+    ++work;
+  }
+  if ((events & EPOLLIN) == 0 || !progress_.receive) return work;
+  if (std::exchange(commons_->last_reader, this) == this) {
+    loop_.activate(*this);
+    return work;
+  }
+  loop_.expect_socket_traffic();
+  return Poller::linked() ? work : work + receive();
+}
+
+std::size_t SocketLink::poll() noexcept {
+  if (progress_.receive && (frames_kept_ || commons_->last_reader == this)) return receive();
+  Poller::unlink();
+  return 0;
+}
+
+void SocketLink::drain() noexcept {
+  do {
+    receive();
+  } while (sink_ != nullptr && (frames_kept_ || !socket_emptied_));
+}
+
+std::size_t SocketLink::receive() noexcept {
+  socket_emptied_ = false;
+  std::size_t work = frames_kept_ ? deliver_frames() : 0;
+  for (int reads = 0; reads < reads_per_turn; ++reads) {
+    if (sink_ == nullptr || frames_kept_ || (work > 0 && landing_.empty()) || !read_socket()) break;
+    work += 1 + deliver_frames();
+  }
+  input_.release_if_empty();
+  if (frames_kept_ && sink_ != nullptr) loop_.activate(*this);
+  return work;
+}
+
+bool SocketLink::read_socket() noexcept {
+  const auto direct = landing_.subspan(landed_);
+  const auto room = input_.reserve(direct.empty() ? read_ahead : read_ahead_of_landing);
+  std::array ranges{range_of(direct), range_of(room)};
+  const ssize_t result = direct.empty() ? ::recv(socket_.get(), room.data(), room.size(), 0)
+                                        : ::readv(socket_.get(), ranges.data(), ranges.size());
+  if (result > 0) {
+    const auto count = static_cast<std::size_t>(result);
+    landed_ += std::min(count, direct.size());
+    input_.commit(count - std::min(count, direct.size()));
+    return true;
+  }
+  socket_emptied_ = true;
+  if (result == 0) {
+    fail({Errc::peer_lost, "its socket closed"});
+  } else if (!would_block()) {
+    fail(os_error("its socket failed", errno, Errc::peer_lost));
+  }
+  return false;
+}
+
+std::size_t SocketLink::deliver_frames() noexcept {
+  std::size_t frames = 0;
+  bool wanted = true;
+  if (!landing_.empty()) {
+    if (landed_ < landing_.size()) return 0;
+    landed_ = 0;
+    wanted = sink_->on_frame(landing_head_, std::exchange(landing_, {}));
+    ++frames;
+  }
+  frames_kept_ = false;
+  while (sink_ != nullptr && input_.size() >= sizeof(FrameHead)) {
+    const auto bytes = input_.contents();
+    FrameHead head;
+    std::memcpy(&head, bytes.data(), sizeof head);
+    if (bytes.size() - sizeof head < head.size) {
+      begin_landing(head);
+      break;
+    }
+    frames_kept_ = !wanted;
+    if (frames_kept_) break;
+    input_.consume(sizeof head + head.size);
+    wanted = sink_->on_frame(head, bytes.subspan(sizeof head, head.size));
+    ++frames;
+  }
+  return frames;
+}
+
+void SocketLink::begin_landing(const FrameHead& head) noexcept {
+  std::byte* place = sink_->landing_place(head);
+  if (place == nullptr) {
+    if (head.size <= largest_inline_body) return;
+    return fail(make_error(Errc::protocol_error,
+                           "it sent a frame of {} bytes that was not asked for",
+                           std::size_t{head.size}));
+  }
+  const auto arrived = input_.contents().subspan(sizeof head);
+  copy_bytes(place, arrived);
+  input_.consume(input_.size());
+  landing_head_ = head;
+  landing_ = {place, head.size};
+  landed_ = arrived.size();
+}
+
+void SocketLink::fail(const Error& cause) noexcept {
+  FrameSink* sink = sink_;
+  write_failed_ = true;
+  close();
+  sink->on_broken(cause);
+}
+
+void SocketLink::close() noexcept {
+  if (std::exchange(sink_, nullptr) == nullptr) return;
+  if (!output_.empty() && !write_failed_) write_out();
+  write_failed_ = true;
+  Poller::unlink();
+  Job::unlink();
+  unwatch();
+  socket_ = {};
+}
+
+}  // namespace ferry::detail::tcp

@@ -1,0 +1,71 @@
+#pragma once
+
+#include <memory>
+
+#include "core/loop.hpp"
+#include "transports/link.hpp"
+#include "transports/tcp/byte_queue.hpp"
+
+namespace ferry::detail::tcp {
+
+/// What the links of one worker share.
+struct Commons {
+  ByteQueue::Stock stock;
+
+  /// The link that read last. If it reads twice in a row, it polls its socket and skips epoll.
+  const void* last_reader = nullptr;
+};
+
+/// Frames on the dialled socket itself, TCP or Unix. The first frame of a turn is written at once
+/// and later small ones together; large bodies go from and to their own memory.
+class SocketLink final : public Link, Poller, FdWatch, Job {
+ public:
+  SocketLink(Loop& loop, std::shared_ptr<Commons> commons) noexcept;
+  ~SocketLink() override { close(); }
+
+  Result<void> start(Fd socket, FrameSink& sink) override;
+  bool send(FrameHead head, std::span<const std::byte> body) noexcept override;
+  [[nodiscard]] std::size_t eager_limit() const noexcept override;
+  [[nodiscard]] std::size_t chunk_size() const noexcept override;
+  [[nodiscard]] bool all_written() noexcept override;
+  void set_progress(Progress progress) noexcept override;
+  void drain() noexcept override;
+  void close() noexcept override;
+
+ private:
+  std::size_t poll() noexcept override;
+  bool park() noexcept override { return !frames_kept_ || !progress_.receive; }
+  std::size_t on_events(std::uint32_t events) noexcept override;
+  void run() noexcept override;
+
+  void write_out(std::span<const std::byte> head = {},
+                 std::span<const std::byte> body = {}) noexcept;
+  void resume_writing() noexcept;
+  void update_interest() noexcept;
+
+  std::size_t receive() noexcept;
+  bool read_socket() noexcept;
+  std::size_t deliver_frames() noexcept;
+  void begin_landing(const FrameHead& head) noexcept;
+  void fail(const Error& cause) noexcept;
+
+  Loop& loop_;
+  std::shared_ptr<Commons> commons_;
+  Fd socket_;
+  FrameSink* sink_ = nullptr;
+  Progress progress_;
+
+  ByteQueue output_;
+  bool socket_full_ = false;
+  bool write_failed_ = false;
+  bool sink_waits_ = false;
+
+  ByteQueue input_;
+  bool frames_kept_ = false;
+  bool socket_emptied_ = false;
+  FrameHead landing_head_{};
+  std::span<std::byte> landing_;
+  std::size_t landed_ = 0;
+};
+
+}  // namespace ferry::detail::tcp

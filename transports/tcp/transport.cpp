@@ -1,0 +1,62 @@
+#include "transports/tcp/transport.hpp"
+
+#include <ifaddrs.h>
+#include <net/if.h>
+
+#include <algorithm>
+
+#include "ferry/try.hpp"
+#include "transports/tcp/link.hpp"
+
+namespace ferry::detail::tcp {
+namespace {
+
+/// The socket is the link, so each side only says that it is ready, with an empty message.
+class SocketTransport final : public Transport {
+ public:
+  explicit SocketTransport(Loop& loop) noexcept : loop_(loop) {}
+
+  Task<LinkResult> dial(SetupChannel& channel) override {
+    const std::string ready;
+    FERRY_CO_TRY(co_await channel.send(ready));
+    FERRY_CO_TRY(co_await channel.receive());
+    co_return std::make_unique<SocketLink>(loop_, commons_);
+  }
+
+  Task<LinkResult> accept(SetupChannel& channel) override {
+    const std::string ready;
+    FERRY_CO_TRY(co_await channel.receive());
+    FERRY_CO_TRY(co_await channel.send(ready));
+    co_return std::make_unique<SocketLink>(loop_, commons_);
+  }
+
+ private:
+  Loop& loop_;
+  std::shared_ptr<Commons> commons_ = std::make_shared<Commons>();
+};
+
+// The list only informs: sockets can work where interfaces cannot be listed.
+Result<std::vector<std::string>> interfaces() {
+  std::vector<std::string> names;
+  ifaddrs* list = nullptr;
+  if (::getifaddrs(&list) != 0) return names;
+  for (const ifaddrs* entry = list; entry != nullptr; entry = entry->ifa_next) {
+    const int family = entry->ifa_addr != nullptr ? entry->ifa_addr->sa_family : AF_UNSPEC;
+    const bool usable =
+        (entry->ifa_flags & IFF_UP) != 0 && (family == AF_INET || family == AF_INET6);
+    if (usable && std::ranges::count(names, entry->ifa_name) == 0)
+      names.emplace_back(entry->ifa_name);
+  }
+  ::freeifaddrs(list);
+  return names;
+}
+
+std::shared_ptr<Transport> create(Loop& loop, const Settings& /*settings*/) {
+  return std::make_shared<SocketTransport>(loop);
+}
+
+}  // namespace
+
+Backend backend() { return {"tcp", interfaces, create}; }
+
+}  // namespace ferry::detail::tcp
