@@ -1,0 +1,136 @@
+#include "actors/connecting.hpp"
+
+#include "actors/endpoint_state.hpp"
+#include "core/fields.hpp"
+#include "core/socket.hpp"
+#include "core/text.hpp"
+#include "ferry/try.hpp"
+
+namespace ferry::detail {
+namespace {
+
+enum class Role : std::uint8_t { dialler, acceptor };
+
+Hello own_hello(const WorkerState& worker, Hello::Purpose purpose) {
+  Hello hello{purpose, worker.context->id, worker.context->settings.heartbeat_timeout, {}};
+  for (const TransportSlot& slot : worker.transports)
+    hello.transports.emplace_back(slot.backend.name);
+  return hello;
+}
+
+Task<Result<void>> greet(SetupChannel& channel, const Hello& hello) {
+  return channel.write(encode_preamble() + SetupChannel::framed(encode(hello)));
+}
+
+Task<Result<Hello>> hear_greeting(SetupChannel& channel, std::string preamble) {
+  FERRY_CO_TRY(check_preamble(preamble));
+  while (preamble.size() < preamble_size) {
+    FERRY_CO_TRY(const std::string part,
+                 co_await channel.read_some(preamble_size - preamble.size()));
+    preamble += part;
+    FERRY_CO_TRY(check_preamble(preamble));
+  }
+  FERRY_CO_TRY(const std::string message, co_await channel.receive());
+  co_return decode_hello(message);
+}
+
+Task<Result<Hello>> exchange_greetings(SetupChannel& channel, const Hello& own) {
+  const std::string nothing_yet;
+  FERRY_CO_TRY(co_await greet(channel, own));
+  co_return co_await hear_greeting(channel, nothing_yet);
+}
+
+std::unique_ptr<Heartbeats::Lease> lease_for(const ContextState& context, const Hello& peer) {
+  if (peer.context == context.id) return nullptr;
+  return std::make_unique<Heartbeats::Lease>(context.heartbeats, peer.context);
+}
+
+/// Done before the link is set up, while the other side's worker is sure to be accepting.
+Task<Result<void>> ensure_heartbeat_line(WorkerState& worker, const SocketAddress& address,
+                                         const Hello& peer) {
+  Heartbeats& heartbeats = *worker.context->heartbeats;
+  FERRY_CO_TRY(const bool present, co_await heartbeats.has_dialled(peer.context));
+  if (present) co_return {};
+  FERRY_CO_TRY(Fd socket, co_await connect_socket(*worker.loop, address));
+  SetupChannel channel(*worker.loop, std::move(socket));
+  const Hello own = own_hello(worker, Hello::Purpose::heartbeats);
+  FERRY_CO_TRY(const Hello answer, co_await exchange_greetings(channel, own));
+  if (answer.context != peer.context) {
+    co_return Error(Errc::refused,
+                    "a second connection to that address, for heartbeats, reached another process");
+  }
+  heartbeats.add_line(answer, channel.take_socket(), true);
+  co_return {};
+}
+
+/// Tries each transport that both sides have, until one gives a link.
+Task<Result<Endpoint>> establish(WorkerState& worker, SetupChannel& channel, Role role,
+                                 const Hello& own, const Hello& peer, Connection& connection) {
+  FERRY_CO_TRY(const auto names,
+               role == Role::dialler ? common_transports(own, peer) : common_transports(peer, own));
+  std::vector<std::string> reasons;
+  for (const std::string& name : names) {
+    const auto transport = worker.find_transport(name)->instance;
+    if (!transport) co_return make_error(Errc::closed, "the {} transport has stopped", name);
+    auto setup = role == Role::dialler ? transport->dial(channel) : transport->accept(channel);
+    auto link = co_await std::move(setup);
+    if (link) {
+      connection.transport = name;
+      connection.link = std::move(*link);
+      connection.socket = channel.take_socket();
+      co_return EndpointState::open_on(worker, std::move(connection));
+    }
+    if (link.error().code() != Errc::unsupported) co_return link.error();
+    reasons.push_back(fmt::format("{}: {}", name, link.error().message()));
+    worker.context->log.info("{} cannot use {}", connection.peer_address, reasons.back());
+  }
+  co_return make_error(Errc::unsupported, "no transport works ({})", joined(reasons, "; "));
+}
+
+Task<Result<Endpoint>> introduce(WorkerState& worker, Fd& socket, const SocketAddress& address) {
+  SetupChannel channel(*worker.loop, std::move(socket));
+  const Hello own = own_hello(worker, Hello::Purpose::messages);
+  FERRY_CO_TRY(const Hello peer, co_await exchange_greetings(channel, own));
+  FERRY_CO_TRY(common_transports(own, peer));
+  Connection connection;
+  connection.peer_address = address.to_string();
+  connection.heartbeat = lease_for(*worker.context, peer);
+  if (connection.heartbeat) FERRY_CO_TRY(co_await ensure_heartbeat_line(worker, address, peer));
+  co_return co_await establish(worker, channel, Role::dialler, own, peer, connection);
+}
+
+}  // namespace
+
+Task<Result<Endpoint>> dial(std::shared_ptr<WorkerState> worker, std::string address) {
+  FERRY_CO_TRY(const auto candidates, co_await resolve(*worker->loop, address));
+  for (std::size_t index = 0;; ++index) {
+    auto socket = co_await connect_socket(*worker->loop, candidates[index]);
+    if (socket) co_return co_await introduce(*worker, *socket, candidates[index]);
+    if (index + 1 == candidates.size()) co_return socket.error();
+  }
+}
+
+Task<Result<std::optional<Endpoint>>> admit(std::shared_ptr<WorkerState> worker, Fd socket,
+                                            std::string peer_address) {
+  SetupChannel channel(*worker->loop, std::move(socket));
+  const auto first_bytes = co_await channel.read_some(preamble_size);
+  if (!first_bytes) co_return std::nullopt;
+  const auto peer = co_await hear_greeting(channel, *first_bytes);
+  // A dialler that is turned away gets the greeting too: it shows the versions spoken here.
+  const Hello own = own_hello(*worker, peer ? peer->purpose : Hello::Purpose::messages);
+  const auto greeted = co_await greet(channel, own);
+  if (!peer) co_return peer.error();
+  if (!greeted) co_return greeted.error();
+  if (peer->purpose == Hello::Purpose::heartbeats) {
+    worker->context->heartbeats->add_line(*peer, channel.take_socket(), false);
+    co_return std::nullopt;
+  }
+  Connection connection;
+  connection.peer_address = peer_address;
+  connection.heartbeat = lease_for(*worker->context, *peer);
+  FERRY_CO_TRY(Endpoint endpoint,
+               co_await establish(*worker, channel, Role::acceptor, own, *peer, connection));
+  co_return std::move(endpoint);
+}
+
+}  // namespace ferry::detail

@@ -1,0 +1,67 @@
+#pragma once
+
+#include <future>
+#include <map>
+#include <memory>
+#include <thread>
+#include <vector>
+
+#include "actors/heartbeats.hpp"
+#include "actors/tree.hpp"
+#include "core/pending.hpp"
+#include "core/settings.hpp"
+#include "ferry/context.hpp"
+#include "transports/transport.hpp"
+
+namespace ferry::detail {
+
+/// A context: its settings, its CAF system, and a loop that runs the root supervisor and the
+/// heartbeats. Its thread outlives the workers, and last of all destroys the CAF system. So a
+/// shutdown that gives up on a stuck worker leaves everything that the worker uses in place.
+class ContextState : public std::enable_shared_from_this<ContextState> {
+ public:
+  static Result<std::shared_ptr<ContextState>> create(const Config& config);
+  explicit ContextState(Settings its_settings)
+      : settings(std::move(its_settings)), log(settings.log_level) {}
+
+  // Any thread.
+  Result<Worker> add_worker(bool local);
+  Result<void> shutdown();
+
+  /// Called by a worker whose loop has closed, with what it failed to deliver.
+  void on_worker_finished(const WorkerState& worker, const Result<void>& outcome);
+
+  /// On the context's loop.
+  void on_actor_exit();
+
+  // Fixed once `create` has returned.
+  const Settings settings;
+  const Log log;
+  ContextId id{};
+  std::vector<TransportInfo> transports;
+  std::vector<Backend> usable_backends;
+  Ref<Loop> loop;
+  std::shared_ptr<Heartbeats> heartbeats;
+  std::shared_ptr<ActorRuntime> runtime;
+  ActorRef actor;
+
+ private:
+  Result<void> select_transports();
+  Result<void> start();
+  void stop_if_done();
+
+  std::thread thread_;
+  std::promise<void> thread_done_;
+  std::atomic<bool> stopping_{false};
+
+  /// Local workers have no thread here.
+  std::mutex workers_mutex_;
+  std::map<const WorkerState*, std::thread> workers_;
+
+  List<Pending<void>> shutdowns_;
+  Result<void> outcome_;
+  bool shutdown_requested_ = false;
+  bool actor_exited_ = false;
+};
+
+}  // namespace ferry::detail

@@ -1,0 +1,173 @@
+#include "ferry/endpoint.hpp"
+
+#include "actors/receive_operation.hpp"
+#include "actors/send_operation.hpp"
+
+namespace ferry {
+namespace {
+
+using namespace detail;
+using Form = Receive::Form;
+using Kind = Outgoing::Kind;
+using State = std::shared_ptr<EndpointState>;
+
+EndpointState& of(const State& state) noexcept { return live(state, "Endpoint"); }
+
+const State& checked(const State& state) noexcept {
+  of(state);
+  return state;
+}
+
+bool send_now(EndpointState& endpoint, Tag tag, std::span<const std::byte> payload) noexcept {
+  return endpoint.loop.enter() && endpoint.session.try_send(tag, payload);
+}
+
+template <class Payload>
+auto queue_send(const State& state, Kind kind, Tag tag, Payload payload) {
+  return SendOperation<Payload, SendError<Payload>>::start(checked(state), kind, tag,
+                                                           std::move(payload));
+}
+
+template <class Payload>
+auto send_payload(const State& state, Tag tag, Payload payload) {
+  EndpointState& endpoint = of(state);
+  if (send_now(endpoint, tag, payload.bytes())) [[likely]] {
+    return ready_future<void, SendError<Payload>>(endpoint.loop);
+  }
+  return queue_send(state, Kind::message, tag, std::move(payload));
+}
+
+template <class T>
+auto receive(const State& state, Form form, const TagPattern& pattern, Buffer buffer = {}) {
+  EndpointState& endpoint = of(state);
+  return post_receive<T>(state, *endpoint.worker, &endpoint.source, form, pattern,
+                         std::move(buffer));
+}
+
+template <class T>
+auto receive_reserved(Endpoint sender, std::uint64_t ticket, Form form, Buffer buffer = {}) {
+  const State& state = Access::state(sender);
+  EndpointState& endpoint = live(state, "Probed");
+  auto* operation =
+      new ReceiveOperation<T>(*endpoint.worker, &endpoint.source, form, any_tag, std::move(buffer));
+  endpoint.loop.submit([state, operation, ticket] {
+    state->worker->mailbox.post_reserved(*operation, state->source, ticket);
+  });
+  return future_of(*operation);
+}
+
+class CloseOperation final : public Operation<void> {
+ public:
+  CloseOperation(Executor& executor, State endpoint) noexcept
+      : Operation(executor), endpoint_(std::move(endpoint)) {}
+
+ private:
+  void on_cancel() noexcept override { endpoint_->session.abort(cancel_error("the close")); }
+  void on_unobserved() noexcept override { executor().warn(outcome().error().message()); }
+
+  State endpoint_;
+};
+
+}  // namespace
+
+Endpoint::Endpoint(State state) noexcept : state_(std::move(state)) { state_->add_handle(); }
+
+void Endpoint::let_go() noexcept { state_->drop_handle(); }
+
+Endpoint Endpoint::clone() const { return of(state_).handle(); }
+
+Future<void, SendError<Buffer>> Endpoint::send(Tag tag, Buffer data) const {
+  return send_payload(state_, tag, std::move(data));
+}
+
+Future<void, SendError<Bytes>> Endpoint::send(Tag tag, Bytes data) const {
+  return send_payload(state_, tag, std::move(data));
+}
+
+Future<void, SendError<Buffer>> Endpoint::send_sync(Tag tag, Buffer data) const {
+  return queue_send(state_, Kind::synchronous, tag, std::move(data));
+}
+
+Future<void, SendError<Bytes>> Endpoint::send_sync(Tag tag, Bytes data) const {
+  return queue_send(state_, Kind::synchronous, tag, std::move(data));
+}
+
+Future<void> Endpoint::send_copy(Tag tag, std::span<const std::byte> data) const {
+  EndpointState& endpoint = of(state_);
+  if (send_now(endpoint, tag, data)) [[likely]] {
+    return ready_future<void>(endpoint.loop);
+  }
+  auto copy = try_copy_of(data);
+  if (!copy) return ready_future<void>(endpoint.loop, copy.error());
+  return SendOperation<Buffer, Error>::start(state_, Kind::message, tag, std::move(*copy),
+                                             data.size());
+}
+
+Future<Message> Endpoint::recv(TagPattern pattern) const {
+  return receive<Message>(state_, Form::allocate, pattern);
+}
+
+Future<Filled, RecvError> Endpoint::recv_into(TagPattern pattern, Buffer buffer) const {
+  return receive<Filled>(state_, Form::into, pattern, std::move(buffer));
+}
+
+Future<Filled, RecvError> Endpoint::recv_exact(TagPattern pattern, Buffer buffer) const {
+  return receive<Filled>(state_, Form::exact, pattern, std::move(buffer));
+}
+
+Future<Probed> Endpoint::probe(TagPattern pattern) const {
+  return receive<Probed>(state_, Form::probe, pattern);
+}
+
+Future<void> Endpoint::flush() const {
+  return SendOperation<Buffer, Error>::start(checked(state_), Kind::flush, {}, {});
+}
+
+Future<void> Endpoint::writable() const {
+  const auto wait = [state = state_](Pending<void>& done) { state->wait_for_room(done); };
+  return launch<Pending<void>>(of(state_).loop, wait, "the wait for room in the send queue");
+}
+
+Future<void> Endpoint::close() && {
+  const Endpoint consumed = std::move(*this);
+  const State& state = consumed.state_;
+  return launch<CloseOperation>(
+      of(state).loop, [state](CloseOperation& done) { state->close(done); }, state);
+}
+
+void Endpoint::abort() && {
+  const Endpoint consumed = std::move(*this);
+  of(consumed.state_).loop.submit([state = consumed.state_] { state->abort(); });
+}
+
+void Endpoint::on_close(Function<void(const Error&)> callback) const {
+  of(state_).loop.submit([state = state_, callback = std::move(callback)]() mutable {
+    state->on_close(std::move(callback));
+  });
+}
+
+bool Endpoint::is_open() const noexcept { return of(state_).open; }
+
+std::string Endpoint::transport() const { return of(state_).transport; }
+
+std::string Endpoint::peer_address() const { return of(state_).peer_address; }
+
+Worker Endpoint::worker() const { return Access::make<Worker>(of(state_).worker); }
+
+Probed::~Probed() {
+  const auto& endpoint = Access::state(state_.sender);
+  if (!endpoint) return;
+  endpoint->loop.submit(
+      [endpoint, ticket = state_.ticket] { endpoint->worker->mailbox.unreserve(ticket); });
+}
+
+Future<Message> Probed::recv() && {
+  return receive_reserved<Message>(std::move(state_.sender), state_.ticket, Form::allocate);
+}
+
+Future<Filled, RecvError> Probed::recv_into(Buffer buffer) && {
+  return receive_reserved<Filled>(std::move(state_.sender), state_.ticket, Form::into,
+                                  std::move(buffer));
+}
+
+}  // namespace ferry

@@ -1,0 +1,184 @@
+#include "actors/endpoint_state.hpp"
+
+#include "core/units.hpp"
+
+namespace ferry::detail {
+
+EndpointState::EndpointState(WorkerState& its_worker, Connection& connection)
+    : worker(its_worker.shared_from_this()),
+      loop(*its_worker.loop),
+      peer_address(connection.peer_address),
+      transport(connection.transport),
+      source(its_worker.next_source_id()),
+      session(peer_address, *connection.link, connection.link->mover(), *this,
+              {its_worker.mailbox, source, its_worker.budgets,
+               its_worker.context->settings.fetch_grace}),
+      quota(its_worker.context->settings),
+      link_(std::move(connection.link)),
+      heartbeat_(std::move(connection.heartbeat)),
+      alarm_([this] { request_turn(); }) {}
+
+Result<Endpoint> EndpointState::open_on(WorkerState& worker, Connection connection) {
+  const auto self = std::make_shared<EndpointState>(worker, connection);
+  auto started = self->link_->start(std::move(connection.socket), self->session).and_then([&] {
+    return spawn_supervised(*self);
+  });
+  if (!started) {
+    self->session.abort(started.error());
+    return started.error();
+  }
+  worker.add_endpoint(self);
+  self->set_progress(worker.find_transport(self->transport)->progress);
+  if (self->heartbeat_) {
+    self->heartbeat_->watch([weak = self->weak_from_this(), loop = worker.loop] {
+      loop->post([weak] {
+        if (const auto endpoint = weak.lock()) endpoint->on_silence();
+      });
+    });
+  }
+  self->run();
+  self->loop.log().debug("connected to {} over {}", self->peer_address, self->transport);
+  return self->handle();
+}
+
+void EndpointState::run() noexcept {
+  session.advance(Clock::now());
+  if (session.refusal()) on_room();
+  const TimePoint deadline = session.deadline();
+  if (deadline != TimePoint::max() && (!alarm_.running() || deadline < alarm_.when())) {
+    loop.start(alarm_, deadline);
+  }
+}
+
+void EndpointState::set_progress(Progress progress) noexcept {
+  if (!session.ending()) link_->set_progress(progress);
+}
+
+void EndpointState::on_silence() {
+  // An undriven worker may not yet have read the peer's goodbye.
+  if (!session.ending()) link_->drain();
+  session.on_broken(make_error(Errc::peer_lost, "it has sent no heartbeat for {}",
+                               format_duration(worker->context->settings.heartbeat_timeout)));
+}
+
+void EndpointState::wait_for_room(Pending<void>& done) {
+  room_waiters_.push_back(done);
+  on_room();
+}
+
+void EndpointState::on_room() noexcept {
+  if (room_waiters_.empty()) return;
+  if (const auto& refusal = session.refusal()) {
+    finish_all<void>(room_waiters_, *refusal);
+  } else if (quota.has_room()) {
+    finish_all<void>(room_waiters_, {});
+  }
+}
+
+void EndpointState::on_dropped_send_failed(const Error& error, bool counted) {
+  if (!counted) ++dropped_failures_;
+  if (std::exchange(dropped_failure_logged_, true)) {
+    loop.log().debug("a send that nobody awaits failed: {}", to_string(error));
+  } else {
+    loop.log().warn("a send that nobody awaits failed, and more may follow: {}", to_string(error));
+  }
+}
+
+void EndpointState::start_closing() {
+  session.close(Clock::now() + worker->context->settings.close_timeout);
+}
+
+void EndpointState::close(Operation<void>& done) {
+  close_outcome_wanted_ = false;
+  if (ending_reported_) return done.complete(close_outcome());
+  closers_.push_back(&done);
+  start_closing();
+}
+
+void EndpointState::close_in_background() {
+  closing_in_background_ = true;
+  start_closing();
+  if (!ending_reported_) return;
+  if (std::exchange(close_outcome_wanted_, false)) {
+    if (const auto outcome = close_outcome(); !outcome) {
+      loop.warn(outcome.error().message());
+      worker->on_close_failed(outcome.error());
+    }
+  }
+  if (!has_handles()) worker->retire(*this);
+}
+
+void EndpointState::abort() {
+  close_outcome_wanted_ = false;
+  session.abort(session.closed_here("aborted"));
+}
+
+void EndpointState::drop_handle() noexcept {
+  if (--handles_ > 0) return;
+  loop.submit([self = shared_from_this()] { self->close_in_background(); });
+}
+
+Result<void> EndpointState::close_outcome() const {
+  const std::uint64_t count = session.unconfirmed() + dropped_failures_;
+  const auto& ending = session.ending();
+  if (count == 0 || !ending) return {};
+  const std::string summary =
+      fmt::format("{} message{} to {} not confirmed", count, count == 1 ? "" : "s", peer_address);
+  if (session.close_timed_out()) {
+    return make_error(Errc::timed_out, "{} within the close_timeout of {}", summary,
+                      format_duration(worker->context->settings.close_timeout));
+  }
+  if (session.unconfirmed() == 0) {
+    return make_error(Errc::closed, "{}: sends failed whose futures were dropped", summary);
+  }
+  return ending->within(summary);
+}
+
+void EndpointState::on_close(Function<void(const Error&)> callback) {
+  if (ending_reported_) {
+    tell(std::move(callback));
+  } else {
+    close_callbacks_.push_back(std::move(callback));
+  }
+}
+
+void EndpointState::tell(Function<void(const Error&)> callback) {
+  // NOLINTNEXTLINE(bugprone-unchecked-optional-access): only an endpoint that has ended tells.
+  loop.defer([&its_loop = loop, ending = *session.ending(), callback = std::move(callback)] {
+    const auto outcome = guarded("a close callback", [&] { callback(ending); });
+    if (!outcome) its_loop.warn(outcome.error().message());
+  });
+}
+
+void EndpointState::disconnect() noexcept {
+  open = false;
+  link_->close();
+  heartbeat_.reset();
+}
+
+void EndpointState::on_ended(const Error& ending) noexcept {
+  Job::unlink();
+  alarm_.stop();
+  on_room();
+  if (ending.code() == Errc::protocol_error) {
+    loop.warn(ending.message());
+  } else {
+    loop.log().debug("{}", ending.message());
+  }
+  // The link may be further up the stack, and the sends that just failed report first.
+  loop.defer([self = shared_from_this()] { self->report_ending(); });
+  actor.exit(ending);
+}
+
+void EndpointState::report_ending() {
+  link_.reset();
+  ending_reported_ = true;
+  for (auto& callback : std::exchange(close_callbacks_, {})) tell(std::move(callback));
+  const auto closers = std::exchange(closers_, {});
+  const auto outcome = close_outcome();
+  if (!outcome && !closers.empty()) worker->on_close_failed(outcome.error());
+  for (Operation<void>* closer : closers) closer->complete(outcome);
+  if (closing_in_background_) close_in_background();
+}
+
+}  // namespace ferry::detail

@@ -1,0 +1,52 @@
+#include "ferry/listener.hpp"
+
+#include "actors/listener_state.hpp"
+
+namespace ferry {
+namespace {
+
+using namespace detail;
+using State = std::shared_ptr<ListenerState>;
+
+ListenerState& of(const State& state) noexcept { return live(state, "Listener"); }
+
+class AcceptOperation final : public Pending<Endpoint> {
+ public:
+  AcceptOperation(Executor& executor, State listener) noexcept
+      : Pending(executor, "the accept"), listener_(std::move(listener)) {}
+
+ private:
+  void on_unobserved() noexcept override {
+    if (outcome()) listener_->put_back(std::move(*outcome()));
+  }
+
+  State listener_;
+};
+
+}  // namespace
+
+Listener::Listener(State state) noexcept : state_(std::move(state)) { state_->add_handle(); }
+
+Listener::~Listener() {
+  if (state_) state_->drop_handle();
+}
+
+Listener Listener::clone() const { return of(state_).handle(); }
+
+std::string Listener::address() const { return of(state_).address_text; }
+
+Future<Endpoint> Listener::accept() const {
+  const auto begin = [state = state_](AcceptOperation& done) { state->accept(done); };
+  return launch<AcceptOperation>(of(state_).loop, begin, state_);
+}
+
+Future<void> Listener::close() && {
+  const Listener consumed = std::move(*this);
+  const auto begin = [state = consumed.state_](Pending<void>& done) { state->close(done); };
+  return launch<Pending<void>>(of(consumed.state_).loop, begin,
+                               "the wait for the listener to close");
+}
+
+bool Listener::is_open() const noexcept { return of(state_).open; }
+
+}  // namespace ferry

@@ -1,0 +1,220 @@
+#include "actors/mailbox/mailbox.hpp"
+
+#include "core/buffer.hpp"
+
+namespace ferry::detail {
+namespace {
+
+using Form = Receive::Form;
+using Stage = Arrival::Stage;
+
+Error withdrawn_error() { return {Errc::cancelled, "the sender withdrew the probed message"}; }
+
+}  // namespace
+
+void Mailbox::post(Receive& receive, Source* from) noexcept {
+  receive.from_ = from != nullptr ? from : &anyone_;
+  posted_.number(receive);
+  seek(receive);
+}
+
+void Mailbox::seek(Receive& receive) noexcept {
+  Source& from = *receive.from_;
+  if (!unclaimed_.empty()) {
+    if (auto* found = unclaimed_.find(from.id(), receive.pattern_)) {
+      auto& arrival = static_cast<Arrival&>(*found);
+      unclaimed_.remove(arrival);
+      if (!claim(receive, arrival)) unclaimed_.add(arrival);
+      return;
+    }
+  }
+  if (from.ending_) return receive.fail(*from.ending_);
+  posted_.add(receive, from.id(), receive.pattern_);
+  from.receives_.push_back(receive);
+}
+
+void Mailbox::offer(Arrival& arrival) noexcept {
+  while (auto* found = posted_.find(arrival.envelope.source, arrival.envelope.tag)) {
+    auto& receive = static_cast<Receive&>(*found);
+    unpost(receive);
+    if (claim(receive, arrival)) return;
+  }
+  unclaimed_.add(arrival);
+}
+
+// False if the receive failed, which leaves the message as it was.
+bool Mailbox::claim(Receive& receive, Arrival& arrival) noexcept {
+  if (receive.form_ == Form::probe) {
+    arrival.reserved_ = true;
+    reserved_.emplace(arrival.envelope.order, &arrival);
+    receive.finish(arrival.envelope, {});
+    return true;
+  }
+  if (arrival.stage_ == Stage::complete) {
+    hand_over(receive, arrival);
+    return true;
+  }
+  if (arrival.stage_ == Stage::announced && !start_fetch(receive, arrival)) return false;
+  receive.claim_ = &arrival;
+  arrival.claimant_ = &receive;
+  return true;
+}
+
+bool Mailbox::start_fetch(Receive& receive, Arrival& arrival) const noexcept {
+  const std::uint64_t size = arrival.envelope.size;
+  if (receive.fits(size)) {
+    arrival.in_place_ = true;
+    arrival.target_ = receive.buffer_.bytes().first(size);
+  } else if (receive.form_ == Form::allocate || size <= largest_kept_) {
+    auto memory = allocate_for_overwrite(size);
+    if (memory) {
+      arrival.data_ = std::move(*memory);
+      arrival.target_ = arrival.data_.bytes();
+    } else if (receive.form_ == Form::allocate) {
+      receive.fail(memory.error());
+      return false;
+    }
+  }
+  arrival.stage_ = Stage::moving;
+  arrival.fetch();
+  return true;
+}
+
+bool Mailbox::prefetch(Arrival& arrival) noexcept {
+  auto memory = allocate_for_overwrite(arrival.envelope.size);
+  if (!memory) return false;
+  arrival.data_ = std::move(*memory);
+  arrival.target_ = arrival.data_.bytes();
+  arrival.stage_ = Stage::moving;
+  return true;
+}
+
+void Mailbox::hand_over(Receive& receive, Arrival& arrival) noexcept {
+  const Envelope envelope = arrival.envelope;
+  Buffer data = std::move(arrival.data_);
+  delete &arrival;
+  receive.claim_ = nullptr;
+  if (!receive.fits(envelope.size)) return receive.finish(envelope, std::move(data));
+  copy_bytes(receive.buffer_.bytes().data(), data.bytes());
+  receive.finish(envelope, {});
+}
+
+void Mailbox::unpost(Receive& receive) noexcept {
+  posted_.remove(receive);
+  List<Receive, Source>::remove(receive);
+}
+
+void Mailbox::post_reserved(Receive& receive, Source& from, std::uint64_t ticket) noexcept {
+  const auto node = reserved_.extract(ticket);
+  if (node.empty()) return receive.fail(from.ending_.value_or(withdrawn_error()));
+  Arrival& arrival = *node.mapped();
+  arrival.reserved_ = false;
+  if (!claim(receive, arrival)) offer(arrival);
+}
+
+void Mailbox::unreserve(std::uint64_t ticket) noexcept {
+  const auto node = reserved_.extract(ticket);
+  if (node.empty()) return;
+  node.mapped()->reserved_ = false;
+  offer(*node.mapped());
+}
+
+void Mailbox::cancel(Receive& receive, const Error& reason) noexcept {
+  if (receive.posted()) {
+    unpost(receive);
+    receive.fail(reason);
+  } else {
+    receive.cancellation_ = reason;
+  }
+}
+
+void Mailbox::abandon(Receive& receive, const Error& reason) noexcept {
+  Arrival* arrival = receive.claim_;
+  if (arrival == nullptr || arrival->target_.size() != arrival->envelope.size) {
+    return cancel(receive, reason);
+  }
+  // The payload goes on arriving where it was going, so the message keeps that memory.
+  if (std::exchange(arrival->in_place_, false)) {
+    arrival->data_ = shrink(std::move(receive.buffer_), arrival->envelope.size);
+  }
+  arrival->claimant_ = nullptr;
+  receive.claim_ = nullptr;
+  receive.fail(reason);
+  offer(*arrival);
+}
+
+void Mailbox::put_back(Source& source, const Envelope& envelope, Buffer data) noexcept {
+  auto* arrival = new Arrival(std::move(data));
+  arrival->envelope = envelope;
+  source.messages_.push_back(*arrival);
+  offer(*arrival);
+}
+
+bool Mailbox::try_deliver(const Source& source, Tag tag,
+                          std::span<const std::byte> payload) noexcept {
+  auto* receive = static_cast<Receive*>(posted_.find(source.id(), tag));
+  if (receive == nullptr || receive->form_ == Form::probe) return false;
+  Buffer data;
+  if (receive->fits(payload.size())) {
+    copy_bytes(receive->buffer_.bytes().data(), payload);
+  } else if (auto copy = try_copy_of(payload)) {
+    data = std::move(*copy);
+  } else {
+    return false;
+  }
+  unpost(*receive);
+  receive->finish({source.id(), tag, ++last_arrival_, payload.size()}, std::move(data));
+  return true;
+}
+
+void Mailbox::arrive(Source& source, Tag tag, std::uint64_t size,
+                     std::unique_ptr<Arrival> arrival) noexcept {
+  arrival->envelope = {source.id(), tag, ++last_arrival_, size};
+  source.messages_.push_back(*arrival);
+  offer(*arrival.release());
+}
+
+void Mailbox::landed(Arrival& arrival) noexcept {
+  arrival.stage_ = Stage::complete;
+  if (arrival.claimant_ != nullptr) hand_over(*arrival.claimant_, arrival);
+}
+
+// Returns the receive that had matched the message, if any.
+Receive* Mailbox::destroy(Arrival& arrival) noexcept {
+  Receive* claimant = arrival.claimant_;
+  if (claimant != nullptr) {
+    claimant->claim_ = nullptr;
+  } else if (arrival.reserved_) {
+    reserved_.erase(arrival.envelope.order);
+  } else {
+    unclaimed_.remove(arrival);
+  }
+  delete &arrival;
+  return claimant;
+}
+
+void Mailbox::withdraw(Arrival& arrival) noexcept {
+  Receive* claimant = destroy(arrival);
+  if (claimant == nullptr) return;
+  if (claimant->cancellation_) return claimant->fail(Error(*claimant->cancellation_));
+  if (claimant->from_ == nullptr) return claimant->fail(withdrawn_error());
+  seek(*claimant);
+}
+
+void Mailbox::end(Source& source, const Error& ending) noexcept {
+  source.ending_ = ending;
+  for (Arrival* arrival = source.messages_.front(); arrival != nullptr;) {
+    Arrival* next = source.messages_.after(*arrival);
+    if (arrival->stage_ != Stage::complete) {
+      if (Receive* claimant = destroy(*arrival)) claimant->fail(ending);
+    }
+    arrival = next;
+  }
+  while (Receive* receive = source.receives_.front()) cancel(*receive, ending);
+}
+
+void Mailbox::discard(Source& source) noexcept {
+  while (Arrival* arrival = source.messages_.front()) destroy(*arrival);
+}
+
+}  // namespace ferry::detail

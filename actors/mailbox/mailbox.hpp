@@ -1,0 +1,82 @@
+#pragma once
+
+#include <memory>
+#include <unordered_map>
+
+#include "actors/mailbox/parties.hpp"
+
+namespace ferry::detail {
+
+/// Matches one worker's messages with its receives: the earliest receive takes the earliest
+/// message. It does no I/O and reads no clock.
+class Mailbox : Immovable {
+ public:
+  /// A message that has the wrong size for its receive is kept up to `largest_kept`, so that it can
+  /// be put back if nobody looks at the error.
+  explicit Mailbox(std::uint64_t largest_kept) noexcept : largest_kept_(largest_kept) {}
+
+  // For the application's side.
+
+  /// `from` is null for any source.
+  void post(Receive& receive, Source* from) noexcept;
+
+  /// Receives the message that a probe reserved. Its ticket is its envelope's order.
+  void post_reserved(Receive& receive, Source& from, std::uint64_t ticket) noexcept;
+  void unreserve(std::uint64_t ticket) noexcept;
+
+  /// Fails `receive` with `reason`, unless it has matched.
+  void cancel(Receive& receive, const Error& reason) noexcept;
+
+  /// The same for a receive whose result nobody wants; what it has matched goes back to its place.
+  void abandon(Receive& receive, const Error& reason) noexcept;
+
+  /// Returns a message that was received but never seen to its place.
+  void put_back(Source& source, const Envelope& envelope, Buffer data) noexcept;
+
+  [[nodiscard]] bool has_receives() const noexcept { return !posted_.empty(); }
+
+  // For a peer's side.
+
+  /// Gives a whole message straight to a posted receive. If false, nothing has changed.
+  bool try_deliver(const Source& source, Tag tag, std::span<const std::byte> payload) noexcept;
+
+  void arrive(Source& source, Tag tag, std::uint64_t size,
+              std::unique_ptr<Arrival> arrival) noexcept;
+
+  /// Starts fetching an announced message that no receive has asked for. False without memory.
+  static bool prefetch(Arrival& arrival) noexcept;
+
+  /// The payload is in its target. This may destroy `arrival`.
+  static void landed(Arrival& arrival) noexcept;
+
+  /// Destroys a message whose payload will not come. A receive that had matched it waits again.
+  void withdraw(Arrival& arrival) noexcept;
+
+  /// Fails the receives that wait for `source`, and later ones that find nothing. Its complete
+  /// messages stay receivable.
+  void end(Source& source, const Error& ending) noexcept;
+
+  /// Destroys every message of a source that has ended.
+  void discard(Source& source) noexcept;
+
+  /// The same as `end`, for any-source receives.
+  void end_any_source(const Error& ending) noexcept { end(anyone_, ending); }
+
+ private:
+  void seek(Receive& receive) noexcept;
+  void offer(Arrival& arrival) noexcept;
+  bool claim(Receive& receive, Arrival& arrival) noexcept;
+  bool start_fetch(Receive& receive, Arrival& arrival) const noexcept;
+  static void hand_over(Receive& receive, Arrival& arrival) noexcept;
+  void unpost(Receive& receive) noexcept;
+  Receive* destroy(Arrival& arrival) noexcept;
+
+  std::uint64_t largest_kept_;
+  PostedReceives posted_;
+  UnclaimedMessages unclaimed_;
+  std::unordered_map<std::uint64_t, Arrival*> reserved_;
+  Source anyone_{any_source};
+  std::uint64_t last_arrival_ = 0;
+};
+
+}  // namespace ferry::detail

@@ -1,0 +1,48 @@
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "core/random.hpp"
+#include "ferry/duration.hpp"
+#include "ferry/result.hpp"
+
+// The first bytes of a connection. Each side sends a preamble, whose form never changes, and then a
+// hello in the version that they agree on. The dialler's hello is in its oldest version, so that it
+// need not wait for the acceptor's preamble.
+
+namespace ferry::detail {
+
+inline constexpr std::uint16_t oldest_wire_version = 1;
+inline constexpr std::uint16_t newest_wire_version = 1;
+inline constexpr std::size_t preamble_size = 12;
+
+/// Names a context for as long as it lives.
+using ContextId = Nonce;
+
+std::string encode_preamble();
+
+/// Checks as much of a preamble as has arrived, so that a stranger is turned away at its first
+/// wrong byte. A whole one must also share a version with this side.
+Result<void> check_preamble(std::string_view arrived);
+
+struct Hello {
+  enum class Purpose : std::uint8_t { messages = 1, heartbeats = 2 };
+
+  Purpose purpose = Purpose::messages;
+  ContextId context{};
+  Nanoseconds heartbeat_timeout{};
+
+  /// The transports that the sender can use, the preferred one first.
+  std::vector<std::string> transports;
+};
+
+std::string encode(const Hello& hello);
+Result<Hello> decode_hello(std::string_view message);
+
+/// The transports to try, in the dialler's order; `unsupported` if there is none.
+Result<std::vector<std::string>> common_transports(const Hello& dialler, const Hello& acceptor);
+
+}  // namespace ferry::detail

@@ -1,0 +1,272 @@
+#include "actors/protocol/receiver.hpp"
+
+#include <algorithm>
+
+namespace ferry::detail {
+namespace {
+
+/// How many messages that do not fit are looked past, in one turn, for a later one that does.
+constexpr int most_passed_over = 64;
+
+constexpr std::size_t pulled_per_turn = std::size_t{1} << 20;
+
+}  // namespace
+
+/// A message that counts against an account for as long as the mailbox holds it.
+class Receiver::Kept : public Arrival {
+ public:
+  Kept(Buffer payload, Account& account, std::uint64_t cost) noexcept
+      : Arrival(std::move(payload)) {
+    charge(account, cost);
+  }
+  ~Kept() override { account_->release(cost_); }
+
+  /// Replaces the charge.
+  void charge(Account& account, std::uint64_t cost) noexcept {
+    account.hold(cost);
+    if (account_ != nullptr) account_->release(cost_);
+    account_ = &account;
+    cost_ = cost;
+  }
+
+ protected:
+  Kept() = default;
+
+ private:
+  Account* account_ = nullptr;
+  std::uint64_t cost_ = 0;
+};
+
+class Receiver::Announced final : public Kept, public ListNode<Announced> {
+ public:
+  Announced(Receiver& receiver, std::uint64_t its_number) noexcept
+      : number(its_number), receiver_(receiver) {
+    charge(receiver.grants_.announcements, 1);
+  }
+  ~Announced() override { receiver_.note_taken(number); }
+
+  std::uint64_t number;
+  std::optional<Offer> offer;
+  std::size_t moved = 0;
+  bool in_chunks = false;
+  TimePoint since;
+
+ private:
+  void fetch() noexcept override {
+    receiver_.note_taken(number);
+    receiver_.fetch(*this);
+  }
+
+  Receiver& receiver_;
+};
+
+Receiver::Receiver(Wire& wire, Mover* mover, SessionHost& host, const Setting& setting) noexcept
+    : wire_(wire),
+      mover_(mover),
+      host_(host),
+      mailbox_(setting.mailbox),
+      source_(setting.source),
+      fetch_grace_(setting.fetch_grace),
+      grants_(setting.budgets, host) {}
+
+bool Receiver::keep(Tag tag, std::span<const std::byte> payload) noexcept {
+  auto copy = try_copy_of(payload);
+  if (!copy) return false;
+  mailbox_.arrive(source_, tag, payload.size(),
+                  std::make_unique<Kept>(std::move(*copy), grants_.bytes, cost_of(payload.size())));
+  return true;
+}
+
+bool Receiver::on_announce(const FrameHead& head, const Announcement& announcement) noexcept {
+  if (peer_closed_ || !grants_.announcements.spend(1)) return false;
+  auto message = std::make_unique<Announced>(*this, next_number_++);
+  if ((announcement.flags & Announcement::offered) != 0 && mover_ != nullptr) {
+    message->offer = announcement.offer;
+  }
+  const bool could_keep = (announcement.flags & Announcement::synchronous) == 0 &&
+                          announcement.size <= grants_.bytes.capacity() - message_overhead;
+  (could_keep ? fresh_ : on_demand_).push_back(*message);
+  unsettled_.emplace_hint(unsettled_.end(), message->number, message.get());
+  host_.request_turn();
+  const Tag tag = tag_of(head, (announcement.flags & Announcement::named) != 0);
+  mailbox_.arrive(source_, tag, announcement.size, std::move(message));
+  return true;
+}
+
+// While receives work their way towards the waiting messages, fetching ahead of them would only add
+// a copy. Taking later messages does not count, or a busy tag could starve a quiet one.
+void Receiver::note_taken(std::uint64_t number) noexcept {
+  const Announced* oldest = waiting_.front();
+  if (oldest != nullptr && number <= oldest->number) receives_keep_up_ = true;
+}
+
+void Receiver::fetch(Announced& message) noexcept {
+  List<Announced>::remove(message);
+  if (!message.offer || message.target().empty()) return request_chunks(message);
+  pulling_.push_back(message);
+  host_.request_turn();
+}
+
+// Even a payload that is empty or unwanted is asked for. The chunk that answers settles whether the
+// sender cancelled first.
+void Receiver::request_chunks(Announced& message) noexcept {
+  List<Announced>::remove(message);
+  message.in_chunks = true;
+  message.moved = 0;
+  const std::uint64_t length = message.target().size();
+  wire_.send_control(FrameKind::fetch, message.number, bytes_of(length));
+}
+
+Receiver::Announced* Receiver::expecting(const FrameHead& chunk) const noexcept {
+  const auto found = unsettled_.find(chunk.word);
+  if (found == unsettled_.end()) return nullptr;
+  Announced* message = found->second;
+  return message->in_chunks && chunk.size <= message->target().size() - message->moved ? message
+                                                                                       : nullptr;
+}
+
+std::byte* Receiver::landing_place(const FrameHead& head) const noexcept {
+  const Announced* message = expecting(head);
+  return message != nullptr ? message->target().subspan(message->moved).data() : nullptr;
+}
+
+bool Receiver::on_chunk(const FrameHead& head, std::span<const std::byte> body) noexcept {
+  Announced* message = expecting(head);
+  if (message == nullptr) return false;
+  std::byte* place = message->target().subspan(message->moved).data();
+  if (place != body.data()) copy_bytes(place, body);
+  message->moved += body.size();
+  if (message->moved == message->target().size()) land(*message);
+  return true;
+}
+
+bool Receiver::on_revoke(std::uint64_t number) noexcept {
+  if (const auto found = unsettled_.find(number); found != unsettled_.end())
+    withdraw(*found->second);
+  return number < next_number_;
+}
+
+void Receiver::on_flush(std::uint64_t count) noexcept {
+  flush_count_ = count;
+  flush_covers_ = next_number_;
+  host_.request_turn();
+}
+
+void Receiver::on_close() noexcept {
+  peer_closed_ = true;
+  on_flush(flush_count_);
+}
+
+void Receiver::close() noexcept {
+  closing_ = true;
+  host_.request_turn();
+}
+
+void Receiver::settle(Announced& message) noexcept {
+  List<Announced>::remove(message);
+  unsettled_.erase(message.number);
+  if (message.number < flush_covers_) host_.request_turn();
+}
+
+void Receiver::land(Announced& message) noexcept {
+  settle(message);
+  ++arrived_;
+  Mailbox::landed(message);
+}
+
+void Receiver::withdraw(Announced& message) noexcept {
+  settle(message);
+  mailbox_.withdraw(message);
+}
+
+void Receiver::advance(TimePoint now) noexcept {
+  fetch_unclaimed(now);
+  pull();
+  // These two say how things stand, so they wait for room instead of piling up.
+  if (!peer_closed_ && wire_.clear()) grants_.top_up(wire_);
+  if (ack_due() && wire_.clear()) {
+    acked_ = {settled(), arrived_};
+    acked_flush_count_ = flush_count_;
+    wire_.send_control(FrameKind::ack, flush_count_, bytes_of(acked_));
+  }
+}
+
+void Receiver::fetch_unclaimed(TimePoint now) noexcept {
+  if (std::exchange(receives_keep_up_, false)) kept_up_at_ = now;
+  while (Announced* message = fresh_.front()) {
+    message->since = now;
+    waiting_.push_back(*message);
+  }
+  deadline_ = TimePoint::max();
+  while (Announced* message = waiting_.front()) {
+    const TimePoint due = std::max(message->since, kept_up_at_) + fetch_grace_;
+    if (due > now && !closing_ && message->number >= flush_covers_) {
+      deadline_ = due;
+      break;
+    }
+    overdue_.push_back(*message);
+  }
+  int passed_over = 0;
+  for (Announced* message = overdue_.front(); message != nullptr;) {
+    Announced* next = overdue_.after(*message);
+    if (!prefetch(*message) && !closing_ && ++passed_over == most_passed_over) break;
+    message = next;
+  }
+  if (closing_) {
+    on_demand_.append(overdue_);
+    while (Announced* message = on_demand_.front()) {
+      wire_.send_control(FrameKind::decline, message->number);
+      withdraw(*message);
+    }
+  }
+  if (!overdue_.empty()) grants_.bytes.wait_for_room();
+}
+
+bool Receiver::prefetch(Announced& message) noexcept {
+  const std::uint64_t cost = cost_of(message.envelope.size);
+  if (cost > grants_.bytes.room() || !Mailbox::prefetch(message)) return false;
+  message.charge(grants_.bytes, cost);
+  fetch(message);
+  return true;
+}
+
+void Receiver::pull() noexcept {
+  std::size_t pulled = 0;
+  while (Announced* message = pulling_.front()) {
+    if (pulled >= pulled_per_turn) return host_.request_turn();
+    // NOLINTNEXTLINE(bugprone-unchecked-optional-access): only offered messages are pulled.
+    const auto progress = mover_->pull(*message->offer, message->target(), message->moved);
+    message->moved += progress.bytes;
+    pulled += progress.bytes;
+    if (progress.status == Mover::Status::declined) {
+      request_chunks(*message);
+    } else if (progress.status == Mover::Status::withdrawn) {
+      withdraw(*message);
+    } else if (message->moved == message->target().size()) {
+      wire_.send_control(FrameKind::taken, message->number);
+      land(*message);
+    } else {
+      pulling_.push_back(*message);
+      return host_.request_turn();
+    }
+  }
+}
+
+std::uint64_t Receiver::settled() const noexcept {
+  return unsettled_.empty() ? next_number_ : unsettled_.begin()->first;
+}
+
+bool Receiver::ack_due() const noexcept {
+  if (flush_count_ != acked_flush_count_) return true;
+  return acked_.settled < flush_covers_ &&
+         (acked_.settled < settled() || acked_.arrived < arrived_);
+}
+
+void Receiver::end(const Error& ending) noexcept {
+  unsettled_.clear();
+  deadline_ = TimePoint::max();
+  grants_.close();
+  mailbox_.end(source_, ending);
+}
+
+}  // namespace ferry::detail

@@ -1,0 +1,114 @@
+#pragma once
+
+#include <map>
+#include <optional>
+
+#include "actors/mailbox/mailbox.hpp"
+#include "actors/protocol/grants.hpp"
+#include "ferry/duration.hpp"
+
+namespace ferry::detail {
+
+/// The receiving half of a session: puts a peer's messages in the mailbox, fetches announced
+/// payloads, and acknowledges. It must outlive those messages.
+class Receiver : Immovable {
+ public:
+  struct Setting {
+    Mailbox& mailbox;
+    Source& source;
+    WorkerBudgets& budgets;
+    Nanoseconds fetch_grace;
+  };
+
+  Receiver(Wire& wire, Mover* mover, SessionHost& host, const Setting& setting) noexcept;
+
+  enum class Verdict : std::uint8_t { go_on, yield, broken, out_of_memory };
+
+  /// `yield`: the last posted receive has its message, and the application should get to post the
+  /// next before more frames are read.
+  Verdict on_eager(Tag tag, std::span<const std::byte> payload) noexcept {
+    if (!grants_.bytes.spend(cost_of(payload.size())) || peer_closed_) [[unlikely]] {
+      return Verdict::broken;
+    }
+    if (grants_.bytes.running_low()) host_.request_turn();
+    const bool delivered = mailbox_.try_deliver(source_, tag, payload);
+    if (!delivered && !keep(tag, payload)) return Verdict::out_of_memory;
+    ++next_number_;
+    ++arrived_;
+    return delivered && !mailbox_.has_receives() ? Verdict::yield : Verdict::go_on;
+  }
+
+  // False means that the frame breaks the protocol.
+  [[nodiscard]] bool on_announce(const FrameHead& head, const Announcement& announcement) noexcept;
+  [[nodiscard]] bool on_chunk(const FrameHead& head, std::span<const std::byte> body) noexcept;
+  [[nodiscard]] bool on_revoke(std::uint64_t number) noexcept;
+  void on_flush(std::uint64_t count) noexcept;
+  void on_close() noexcept;
+
+  /// Where a chunk belongs, or null if it was not asked for.
+  [[nodiscard]] std::byte* landing_place(const FrameHead& head) const noexcept;
+
+  /// From now on, what cannot be fetched at once is declined.
+  void close() noexcept;
+
+  void advance(TimePoint now) noexcept;
+  [[nodiscard]] TimePoint deadline() const noexcept { return deadline_; }
+  void end(const Error& ending) noexcept;
+
+  /// Whether the peer has closed, and all that it sent has been dealt with.
+  [[nodiscard]] bool drained() const noexcept { return peer_closed_ && unsettled_.empty(); }
+
+  /// Whether the peer has also been told so.
+  [[nodiscard]] bool finished() const noexcept { return drained() && !ack_due(); }
+
+  [[nodiscard]] std::uint64_t bytes_held() const noexcept { return grants_.bytes.held(); }
+
+ private:
+  class Kept;
+  class Announced;
+
+  bool keep(Tag tag, std::span<const std::byte> payload) noexcept;
+  void fetch(Announced& message) noexcept;
+  void note_taken(std::uint64_t number) noexcept;
+  void request_chunks(Announced& message) noexcept;
+  void fetch_unclaimed(TimePoint now) noexcept;
+  bool prefetch(Announced& message) noexcept;
+  void pull() noexcept;
+  void land(Announced& message) noexcept;
+  void withdraw(Announced& message) noexcept;
+  void settle(Announced& message) noexcept;
+  [[nodiscard]] Announced* expecting(const FrameHead& chunk) const noexcept;
+  [[nodiscard]] std::uint64_t settled() const noexcept;
+  [[nodiscard]] bool ack_due() const noexcept;
+
+  Wire& wire_;
+  Mover* mover_;
+  SessionHost& host_;
+  Mailbox& mailbox_;
+  Source& source_;
+  Nanoseconds fetch_grace_;
+  Grants grants_;
+
+  std::uint64_t next_number_ = 0;
+  std::uint64_t arrived_ = 0;
+  std::map<std::uint64_t, Announced*> unsettled_;
+
+  /// An announced message is in at most one of these.
+  List<Announced> fresh_;      ///< Its grace starts in the next turn.
+  List<Announced> waiting_;    ///< For a receive, or the end of its grace.
+  List<Announced> overdue_;    ///< For a receive, or room in the budget.
+  List<Announced> on_demand_;  ///< For a receive alone.
+  List<Announced> pulling_;
+  bool receives_keep_up_ = false;
+  TimePoint kept_up_at_;
+  TimePoint deadline_ = TimePoint::max();
+
+  std::uint64_t flush_count_ = 0;
+  std::uint64_t flush_covers_ = 0;
+  std::uint64_t acked_flush_count_ = 0;
+  Ack acked_{};
+  bool closing_ = false;
+  bool peer_closed_ = false;
+};
+
+}  // namespace ferry::detail

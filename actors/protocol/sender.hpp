@@ -1,0 +1,130 @@
+#pragma once
+
+#include <optional>
+#include <unordered_map>
+
+#include "actors/protocol/wire.hpp"
+#include "ferry/result.hpp"
+
+namespace ferry::detail {
+
+class Sender;
+
+/// A message or a flush that could not finish at once. The sender ends it exactly once, by
+/// `finish`, and then touches neither it nor its payload. `finish` must not call the sender.
+class Outgoing : public ListNode<Outgoing> {
+ public:
+  enum class Kind : std::uint8_t { message, synchronous, flush };
+
+  Outgoing(Kind kind, Tag tag, std::span<const std::byte> payload) noexcept
+      : tag_(tag), payload_(payload), kind_(kind) {}
+
+ protected:
+  ~Outgoing() = default;
+  virtual void finish(const Result<void>& outcome) noexcept = 0;
+
+ private:
+  friend Sender;
+  enum class Stage : std::uint8_t { queued, waiting, streaming };
+
+  Tag tag_;
+  std::span<const std::byte> payload_;  ///< While streaming: what is left to send.
+  std::optional<Offer> offer_;
+  std::uint64_t number_ = 0;  ///< For a flush: how many messages it covers.
+  std::uint64_t flush_count_ = 0;
+  Kind kind_;
+  Stage stage_ = Stage::queued;
+};
+
+/// The sending half of a session. A small message goes at once if there is credit. Any other is
+/// announced, and its payload waits here until the receiver asks for it.
+class Sender : Immovable {
+ public:
+  Sender(Wire& wire, Mover* mover, SessionHost& host) noexcept
+      : wire_(wire), mover_(mover), host_(host), eager_limit_(wire.link().eager_limit()) {}
+
+  /// Sends a message whole and now, or does nothing. Only while the session is open.
+  bool try_send(Tag tag, std::span<const std::byte> payload) noexcept {
+    if (!queue_.empty() || !can_be_eager(payload.size()) || !write_eager(tag, payload))
+      return false;
+    ++owed_;
+    return true;
+  }
+
+  void submit(Outgoing& outgoing) noexcept;
+
+  /// Ends `outgoing` with `reason`, unless its payload has begun to move. It does not wait for the
+  /// peer, so it also wins against a receiver that is busy or frozen.
+  void cancel(Outgoing& outgoing, const Error& reason) noexcept;
+
+  /// Sends the close frame behind everything that was submitted.
+  void close() noexcept;
+
+  void advance() noexcept;
+  void end(const Error& ending) noexcept;
+
+  /// Whether the close frame is out and the peer has settled every message.
+  [[nodiscard]] bool finished() const noexcept {
+    return close_sent_ && ack_.settled == next_number_;
+  }
+
+  /// How many messages, of those not cancelled, the peer has not acknowledged.
+  [[nodiscard]] std::uint64_t unconfirmed() const noexcept {
+    return owed_ - std::min(owed_, ack_.arrived);
+  }
+
+  // Frames from the receiver. False means that the frame breaks the protocol.
+  [[nodiscard]] bool on_fetch(std::uint64_t number, std::uint64_t length) noexcept;
+  [[nodiscard]] bool on_taken(std::uint64_t number) noexcept;
+  [[nodiscard]] bool on_decline(std::uint64_t number, const Error& refusal) noexcept;
+  [[nodiscard]] bool on_ack(std::uint64_t flush_count, const Ack& ack) noexcept;
+  void on_credit(const Credit& credit) noexcept;
+
+ private:
+  [[nodiscard]] bool can_be_eager(std::size_t size) const noexcept {
+    return size <= eager_limit_ && cost_of(size) <= credit_;
+  }
+
+  bool write_eager(Tag tag, std::span<const std::byte> payload) noexcept {
+    const auto kind = tag.named() ? FrameKind::eager_name : FrameKind::eager_number;
+    if (!wire_.try_send(make_head(kind, tag.value(), payload.size(), tag.channel()), payload))
+      return false;
+    credit_ -= cost_of(payload.size());
+    ++next_number_;
+    return true;
+  }
+
+  void send_queue() noexcept;
+  bool start(Outgoing& outgoing) noexcept;
+  bool announce(Outgoing& message) noexcept;
+  void send_chunks() noexcept;
+  Outgoing* take_announced(std::uint64_t number) noexcept;
+  static void finish(Outgoing& outgoing, const Result<void>& outcome) noexcept;
+
+  Wire& wire_;
+  Mover* mover_;
+  SessionHost& host_;
+  std::size_t eager_limit_;
+
+  std::uint64_t credit_ = initial_credit;
+  std::uint64_t announcements_ = initial_announcements;
+  bool peer_budget_full_ = false;
+
+  List<Outgoing> queue_;
+  List<Outgoing> announced_;
+  List<Outgoing> streaming_;
+  List<Outgoing> flushes_;
+  std::unordered_map<std::uint64_t, Outgoing*> announced_by_number_;
+  std::size_t streamed_in_slice_ = 0;
+
+  std::uint64_t next_number_ = 0;
+  std::uint64_t owed_ = 0;
+  std::uint64_t flush_count_ = 0;
+  Ack ack_{};
+  std::uint64_t first_declined_ = ~std::uint64_t{0};
+  std::optional<Error> refusal_;
+  bool closing_ = false;
+  bool close_sent_ = false;
+};
+
+}  // namespace ferry::detail

@@ -1,0 +1,136 @@
+#include "actors/protocol/session.hpp"
+
+#include <algorithm>
+
+#include "core/error.hpp"
+
+namespace ferry::detail {
+
+Session::Session(std::string peer, FrameWriter& link, Mover* mover, SessionHost& host,
+                 const Receiver::Setting& setting) noexcept
+    : peer_(std::move(peer)),
+      host_(host),
+      wire_(link),
+      sender_(wire_, mover, host),
+      receiver_(wire_, mover, host, setting) {}
+
+Error Session::closed_here(std::string_view how) const {
+  return make_error(Errc::closed, "the connection to {} was {} on this side", peer_, how);
+}
+
+void Session::close(TimePoint deadline) noexcept {
+  if (ending_) return;
+  if (!refusal_) refusal_ = closed_here();
+  close_deadline_ = std::min(close_deadline_, deadline);
+  receiver_.close();
+  sender_.close();
+}
+
+void Session::on_peer_close() noexcept {
+  if (!refusal_) refusal_ = make_error(Errc::peer_closed, "{} closed the connection", peer_);
+  receiver_.on_close();
+  sender_.close();
+}
+
+void Session::abort(const Error& ending) noexcept {
+  if (ending_) return;
+  wire_.try_send(make_head(FrameKind::abort, 0));
+  end(ending);
+}
+
+void Session::end(const Error& ending) noexcept {
+  const Error& stored = ending_.emplace(ending);
+  refusal_ = stored;
+  host_.disconnect();
+  sender_.end(stored);
+  receiver_.end(stored);
+  host_.on_ended(stored);
+}
+
+void Session::advance(TimePoint now) noexcept {
+  if (ending_) return;
+  wire_.send_backlog();
+  receiver_.advance(now);
+  sender_.advance();
+  if (!refusal_) return;
+  if (sender_.finished() && receiver_.finished() && wire_.clear() && wire_.link().all_written()) {
+    end(*refusal_);
+  } else if (now >= close_deadline_) {
+    close_timed_out_ = true;
+    abort(*refusal_);
+  }
+}
+
+TimePoint Session::deadline() const noexcept {
+  return ending_ ? TimePoint::max() : std::min(close_deadline_, receiver_.deadline());
+}
+
+bool Session::on_frame(const FrameHead& head, std::span<const std::byte> body) noexcept {
+  const auto kind = static_cast<FrameKind>(head.kind);
+  if (kind != FrameKind::eager_number && kind != FrameKind::eager_name) {
+    if (!on_control(head, body)) reject(head);
+    return !ending_;
+  }
+  const auto verdict = receiver_.on_eager(tag_of(head, kind == FrameKind::eager_name), body);
+  if (verdict == Receiver::Verdict::broken) [[unlikely]] {
+    reject(head);
+  } else if (verdict == Receiver::Verdict::out_of_memory) [[unlikely]] {
+    abort(make_error(Errc::out_of_memory, "no memory for a message of {} bytes from {}",
+                     body.size(), peer_));
+  }
+  return verdict == Receiver::Verdict::go_on;
+}
+
+// False if the frame breaks the protocol.
+bool Session::on_control(const FrameHead& head, std::span<const std::byte> body) noexcept {
+  switch (static_cast<FrameKind>(head.kind)) {
+    case FrameKind::announce: {
+      Announcement announcement{};
+      return read_body(body, announcement) && receiver_.on_announce(head, announcement);
+    }
+    case FrameKind::chunk: return receiver_.on_chunk(head, body);
+    case FrameKind::revoke: return receiver_.on_revoke(head.word);
+    case FrameKind::flush: receiver_.on_flush(head.word); return true;
+    case FrameKind::close: on_peer_close(); return true;
+    case FrameKind::abort: on_broken({Errc::peer_lost, "it aborted the connection"}); return true;
+    case FrameKind::fetch: {
+      std::uint64_t length = 0;
+      return read_body(body, length) && sender_.on_fetch(head.word, length);
+    }
+    case FrameKind::taken: return sender_.on_taken(head.word);
+    case FrameKind::decline:
+      return sender_.on_decline(
+          head.word, make_error(Errc::peer_closed, "{} is closing, and declined a message", peer_));
+    case FrameKind::credit: {
+      Credit credit{};
+      if (!read_body(body, credit)) return false;
+      sender_.on_credit(credit);
+      return true;
+    }
+    case FrameKind::ack: {
+      Ack ack{};
+      return read_body(body, ack) && sender_.on_ack(head.word, ack);
+    }
+    default: return false;
+  }
+}
+
+void Session::reject(const FrameHead& head) noexcept {
+  abort(make_error(Errc::protocol_error,
+                   "{} sent a frame that breaks the protocol (kind {}, {} bytes)", peer_,
+                   unsigned{head.kind}, std::size_t{head.size}));
+}
+
+std::byte* Session::landing_place(const FrameHead& head) noexcept {
+  return static_cast<FrameKind>(head.kind) == FrameKind::chunk ? receiver_.landing_place(head)
+                                                               : nullptr;
+}
+
+void Session::on_broken(const Error& cause) noexcept {
+  if (ending_) return;
+  // A peer that has closed and delivered everything owes nothing more, however it goes away.
+  if (refusal_ && receiver_.drained() && cause.code() == Errc::peer_lost) return end(*refusal_);
+  end(cause.within(fmt::format("lost {}", peer_)));
+}
+
+}  // namespace ferry::detail

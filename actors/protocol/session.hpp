@@ -1,0 +1,76 @@
+#pragma once
+
+#include <optional>
+#include <string>
+
+#include "actors/protocol/receiver.hpp"
+#include "actors/protocol/sender.hpp"
+
+namespace ferry::detail {
+
+/// The protocol of one connection, after the handshake: frames and time go in, frames and
+/// completions come out. It does no I/O and reads no clock.
+///
+/// To close, a side sends a close frame behind its last message, and the other answers in kind.
+/// The session ends when each side has acknowledged everything that the other sent.
+class Session final : public FrameSink, Immovable {
+ public:
+  /// `peer` names the other side in errors. The host calls `advance` once to begin.
+  Session(std::string peer, FrameWriter& link, Mover* mover, SessionHost& host,
+          const Receiver::Setting& setting) noexcept;
+
+  /// Sends a message whole and now, or does nothing.
+  bool try_send(Tag tag, std::span<const std::byte> payload) noexcept {
+    return !refusal_ && sender_.try_send(tag, payload);
+  }
+
+  /// Why nothing more can be sent, once that is so.
+  [[nodiscard]] const std::optional<Error>& refusal() const noexcept { return refusal_; }
+
+  /// Only while there is no refusal.
+  void submit(Outgoing& outgoing) noexcept { sender_.submit(outgoing); }
+  void cancel(Outgoing& outgoing, const Error& reason) noexcept {
+    sender_.cancel(outgoing, reason);
+  }
+
+  /// Delivers what was sent, and aborts if that has not happened by `deadline`.
+  void close(TimePoint deadline) noexcept;
+
+  /// Ends at once, and tells the peer if the link has room.
+  void abort(const Error& ending) noexcept;
+
+  /// Does what was put off. Call it when the host is asked to, and at `deadline()`.
+  void advance(TimePoint now) noexcept;
+  [[nodiscard]] TimePoint deadline() const noexcept;
+
+  bool on_frame(const FrameHead& head, std::span<const std::byte> body) noexcept override;
+  std::byte* landing_place(const FrameHead& head) noexcept override;
+  void on_writable() noexcept override { host_.request_turn(); }
+  void on_broken(const Error& cause) noexcept override;
+
+  [[nodiscard]] const std::optional<Error>& ending() const noexcept { return ending_; }
+  [[nodiscard]] bool close_timed_out() const noexcept { return close_timed_out_; }
+  [[nodiscard]] std::uint64_t unconfirmed() const noexcept { return sender_.unconfirmed(); }
+  [[nodiscard]] std::uint64_t bytes_held() const noexcept { return receiver_.bytes_held(); }
+
+  /// The error for what a close or an abort on this side has ended.
+  [[nodiscard]] Error closed_here(std::string_view how = "closed") const;
+
+ private:
+  bool on_control(const FrameHead& head, std::span<const std::byte> body) noexcept;
+  void on_peer_close() noexcept;
+  void reject(const FrameHead& head) noexcept;
+  void end(const Error& ending) noexcept;
+
+  std::string peer_;
+  SessionHost& host_;
+  Wire wire_;
+  Sender sender_;
+  Receiver receiver_;
+  std::optional<Error> refusal_;
+  std::optional<Error> ending_;
+  TimePoint close_deadline_ = TimePoint::max();
+  bool close_timed_out_ = false;
+};
+
+}  // namespace ferry::detail

@@ -1,0 +1,66 @@
+#pragma once
+
+#include <array>
+#include <deque>
+
+#include "actors/protocol/frames.hpp"
+#include "core/buffer.hpp"
+#include "core/fields.hpp"
+
+namespace ferry::detail {
+
+/// What the two halves of a session need from whoever runs them.
+class SessionHost {
+ public:
+  /// Asks for a call of `Session::advance` soon. It must not call the session from here.
+  virtual void request_turn() noexcept = 0;
+
+  /// Called once, when no more frames are wanted and before any memory is given back: it must
+  /// close the link.
+  virtual void disconnect() noexcept = 0;
+
+  /// Called once, after every operation has ended.
+  virtual void on_ended(const Error& ending) noexcept = 0;
+
+ protected:
+  ~SessionHost() = default;
+};
+
+/// A session's way out. Control frames need no credit and are never refused: they wait here for
+/// room on the link, ahead of all others. Each answers something that credit has bounded.
+class Wire {
+ public:
+  explicit Wire(FrameWriter& link) noexcept : link_(link) {}
+
+  [[nodiscard]] FrameWriter& link() const noexcept { return link_; }
+  [[nodiscard]] bool clear() const noexcept { return backlog_.empty(); }
+
+  bool try_send(FrameHead head, std::span<const std::byte> body = {}) noexcept {
+    return clear() && link_.send(head, body);
+  }
+
+  void send_control(FrameKind kind, std::uint64_t word, std::span<const std::byte> body = {}) {
+    const FrameHead head = make_head(kind, word, body.size());
+    if (try_send(head, body)) return;
+    copy_bytes(backlog_.emplace_back(Control{head, {}}).body.data(), body);
+  }
+
+  void send_backlog() noexcept {
+    while (!clear()) {
+      const Control& next = backlog_.front();
+      if (!link_.send(next.head, std::span(next.body).first(next.head.size))) return;
+      backlog_.pop_front();
+    }
+  }
+
+ private:
+  struct Control {
+    FrameHead head;
+    std::array<std::byte, 16> body;
+  };
+
+  FrameWriter& link_;
+  std::deque<Control> backlog_;
+};
+
+}  // namespace ferry::detail

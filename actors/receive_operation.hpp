@@ -1,0 +1,127 @@
+#pragma once
+
+#include <concepts>
+#include <memory>
+
+#include "actors/endpoint_state.hpp"
+#include "core/buffer.hpp"
+#include "ferry/probed.hpp"
+
+namespace ferry::detail {
+
+/// Any receive or probe. `T` is `Message` or `Filled`, alone or in `From`, or `Probed`.
+template <class T>
+class ReceiveOperation final
+    : public Operation<T, std::conditional_t<std::derived_from<T, Filled>, RecvError, Error>>,
+      public Receive {
+  static constexpr bool fills = std::derived_from<T, Filled>;
+  static constexpr bool probes = std::same_as<T, Probed>;
+  using Base = Operation<T, std::conditional_t<fills, RecvError, Error>>;
+
+ public:
+  /// `from` is null for any source.
+  ReceiveOperation(WorkerState& worker, const Source* from, Form form, const TagPattern& pattern,
+                   Buffer buffer) noexcept
+      : Base(*worker.loop), Receive(form, pattern, std::move(buffer)), worker_(worker) {
+    envelope_.source = from != nullptr ? from->id() : any_source;
+  }
+
+ private:
+  void finish(const Envelope& envelope, Buffer data) noexcept override {
+    envelope_ = envelope;
+    if constexpr (probes) {
+      this->store(Access::make<Probed>(sender(), envelope.order, envelope.tag, envelope.size));
+    } else if constexpr (!fills) {
+      store_received(Message(envelope.tag, std::move(data)));
+    } else if (fits(envelope.size)) {
+      store_received(Filled(envelope.tag, envelope.size, std::move(buffer_)));
+    } else {
+      refuse(std::move(data));
+    }
+    this->mark_done(true);
+  }
+
+  template <class Received>
+  void store_received(Received received) noexcept {
+    if constexpr (std::same_as<T, Received>) {
+      this->store(std::move(received));
+    } else {
+      this->store(T(std::move(received), sender()));
+    }
+  }
+
+  void refuse(Buffer data) noexcept {
+    const Error error = wrong_size(envelope_.size, buffer_.size()).within(subject());
+    this->store(RecvError(error, std::move(buffer_), envelope_.size));
+    buffer_ = std::move(data);
+  }
+
+  void fail(const Error& error) noexcept override {
+    if constexpr (fills) {
+      this->store(RecvError(error, std::move(buffer_)));
+    } else {
+      this->store(error);
+    }
+    this->mark_done(false);
+  }
+
+  void on_cancel() noexcept override {
+    worker_.mailbox.cancel(*this, this->cancel_error(subject()));
+  }
+
+  void on_abandon() noexcept override {
+    static const Error unread(Errc::cancelled, "the receive was dropped");
+    worker_.mailbox.abandon(*this, unread);
+  }
+
+  // A `Probed` puts its message back by itself.
+  void on_unobserved() noexcept override {
+    // Once its loop has closed, the worker may be gone.
+    if (probes || this->executor().closed()) return;
+    EndpointState* endpoint = worker_.find_endpoint(envelope_.source);
+    if (endpoint == nullptr) return;
+    Buffer data = take_payload();
+    if (data.size() == envelope_.size) {
+      worker_.mailbox.put_back(endpoint->source, envelope_, std::move(data));
+    } else {
+      report_unobserved(this->executor(), this->outcome().error(), "a receive");
+    }
+  }
+
+  Buffer take_payload() noexcept {
+    auto& outcome = this->outcome();
+    if constexpr (fills) {
+      if (outcome) return shrink(std::move(outcome->buffer), outcome->size);
+    } else if constexpr (!probes) {
+      return std::move(outcome->data);
+    }
+    return std::move(buffer_);
+  }
+
+  [[nodiscard]] Endpoint sender() const {
+    return worker_.find_endpoint(envelope_.source)->handle();
+  }
+
+  [[nodiscard]] std::string subject() const {
+    const EndpointState* endpoint = worker_.find_endpoint(envelope_.source);
+    return "the receive from " + (endpoint != nullptr ? endpoint->peer_address : "any peer");
+  }
+
+  WorkerState& worker_;
+  Envelope envelope_;
+};
+
+/// Any thread. `owner` is the handle's state, which keeps `worker` and `from` alive.
+template <class T, class Owner>
+auto post_receive(const std::shared_ptr<Owner>& owner, WorkerState& worker, Source* from,
+                  Receive::Form form, const TagPattern& pattern, Buffer buffer = {}) {
+  auto* operation = new ReceiveOperation<T>(worker, from, form, pattern, std::move(buffer));
+  if (worker.loop->enter()) [[likely]] {
+    worker.mailbox.post(*operation, from);
+  } else {
+    worker.loop->post([owner, &worker, from, operation] { worker.mailbox.post(*operation, from); });
+  }
+  return future_of(*operation);
+}
+
+}  // namespace ferry::detail

@@ -1,0 +1,126 @@
+#include "actors/requests.hpp"
+
+#include "actors/endpoint_state.hpp"
+#include "actors/listener_state.hpp"
+#include "ferry/actor.hpp"
+
+namespace ferry::detail {
+namespace {
+
+/// Answers the current message with the outcome of `future`. A value stays in its future until the
+/// requester takes it from the cell, so a message that nobody takes goes back to its place. A
+/// buffer that a failure gives back returns to `origin`.
+template <class T, class E>
+void answer(caf::event_based_actor& self, Future<T, E> future, const BufferCell& origin = {}) {
+  auto reply = [promise = self.make_response_promise(), origin](Future<T, E>& finished) mutable {
+    if (!operation_of(finished).outcome()) {
+      auto error = finished.wait().error();
+      if constexpr (requires { origin.put(std::move(error.buffer)); })
+        origin.put(std::move(error.buffer));
+      promise.deliver(to_caf_error(error));
+    } else if constexpr (std::is_void_v<T>) {
+      acknowledge(promise);
+    } else {
+      auto give = [held = std::move(finished)]() mutable { return *held.wait(); };
+      promise.deliver(Access::make<Cell<T>>(std::in_place, std::move(give)));
+    }
+  };
+  when_done(std::move(future), std::move(reply)).detach();
+}
+
+template <class Start>
+void answer_with_buffer(caf::event_based_actor& self, const BufferCell& cell, Start start) {
+  if (auto buffer = cell.take()) return answer(self, start(std::move(*buffer)), cell);
+  self.make_response_promise().deliver(
+      to_caf_error({Errc::invalid_argument, "the BufferCell is empty"}));
+}
+
+template <class F>
+F within(F future) {
+  return future;
+}
+
+template <class F>
+F within(F future, caf::timespan limit) {
+  return std::move(future).timeout(limit);
+}
+
+/// `handle()` gives an `Endpoint` or a `Worker`. `Limit` is a `caf::timespan`, or nothing.
+template <class Pattern, class... Limit, class GetHandle>
+caf::message_handler receives_by(caf::event_based_actor& self, GetHandle handle) {
+  return {
+      [&self, handle](recv_atom, Pattern pattern, Limit... limit) {
+        answer(self, within(handle().recv(pattern), limit...));
+      },
+      [&self, handle](probe_atom, Pattern pattern, Limit... limit) {
+        answer(self, within(handle().probe(pattern), limit...));
+      },
+      [&self, handle](recv_into_atom, Pattern pattern, const BufferCell& cell, Limit... limit) {
+        answer_with_buffer(self, cell, [&](Buffer buffer) {
+          return within(handle().recv_into(pattern, std::move(buffer)), limit...);
+        });
+      },
+      [&self, handle](recv_exact_atom, Pattern pattern, const BufferCell& cell, Limit... limit) {
+        answer_with_buffer(self, cell, [&](Buffer buffer) {
+          return within(handle().recv_exact(pattern, std::move(buffer)), limit...);
+        });
+      },
+  };
+}
+
+template <class GetHandle>
+caf::message_handler receives(caf::event_based_actor& self, GetHandle handle) {
+  return receives_by<Tag>(self, handle)
+      .or_else(receives_by<TagPattern>(self, handle))
+      .or_else(receives_by<Tag, caf::timespan>(self, handle))
+      .or_else(receives_by<TagPattern, caf::timespan>(self, handle));
+}
+
+}  // namespace
+
+caf::message_handler requests_for(caf::event_based_actor& self, WorkerState& worker) {
+  const auto handle = [&worker] { return Access::make<Worker>(worker.shared_from_this()); };
+  const caf::message_handler own{
+      [&self, handle](connect_atom, const std::string& address) {
+        answer(self, handle().connect(address));
+      },
+      [&self, handle](listen_atom, const std::string& address) {
+        answer(self, handle().listen(address));
+      },
+  };
+  return own.or_else(receives(self, handle));
+}
+
+caf::message_handler requests_for(caf::event_based_actor& self, ListenerState& listener) {
+  return {
+      [&](accept_atom) { answer(self, listener.handle().accept()); },
+      [&](close_atom) { answer(self, listener.handle().close()); },
+  };
+}
+
+caf::message_handler requests_for(caf::event_based_actor& self, EndpointState& endpoint) {
+  const auto handle = [&endpoint] { return endpoint.handle(); };
+  const caf::message_handler own{
+      [&self, handle](send_atom, Tag tag, const Bytes& data) {
+        answer(self, handle().send(tag, data));
+      },
+      [&self, handle](send_atom, Tag tag, const BufferCell& cell) {
+        answer_with_buffer(self, cell,
+                           [&](Buffer data) { return handle().send(tag, std::move(data)); });
+      },
+      [&self, handle](send_sync_atom, Tag tag, const Bytes& data) {
+        answer(self, handle().send_sync(tag, data));
+      },
+      [&self, handle](send_sync_atom, Tag tag, const BufferCell& cell) {
+        answer_with_buffer(self, cell,
+                           [&](Buffer data) { return handle().send_sync(tag, std::move(data)); });
+      },
+      [&self, handle](flush_atom) { answer(self, handle().flush()); },
+      [&self, handle](writable_atom) { answer(self, handle().writable()); },
+      [&self, handle](close_atom) { answer(self, handle().close()); },
+      [handle](abort_atom) { handle().abort(); },
+  };
+  return own.or_else(receives(self, handle));
+}
+
+}  // namespace ferry::detail
