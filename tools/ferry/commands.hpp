@@ -1,0 +1,34 @@
+#pragma once
+
+#include <optional>
+#include <string>
+
+#include "ferry/result.hpp"
+
+// The subcommands. An `invalid_argument` is bad usage or config; any other error is a failed run.
+
+namespace ferry::tools {
+
+Result<void> show_info(bool json);
+
+/// The options of `ferry perf`, as they were typed.
+struct PerfArguments {
+  std::string test;
+  std::optional<std::string> listen;
+  std::optional<std::string> connect;
+  std::optional<std::string> transport;
+  std::optional<std::string> progress;
+  std::optional<std::string> iters;
+  std::optional<std::string> warmup;
+  std::optional<std::string> cpus;
+  std::string size = "8";
+  std::string window = "32";
+  std::string memory = "heap";
+  bool verify = false;
+  bool json = false;
+};
+
+Result<void> run_perf_client(const PerfArguments& arguments);
+Result<void> run_perf_server(const PerfArguments& arguments);
+
+}  // namespace ferry::tools

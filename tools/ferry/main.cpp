@@ -1,0 +1,86 @@
+#include <CLI/CLI.hpp>
+#include <iostream>
+
+#include "ferry/version.hpp"
+#include "tools/ferry/commands.hpp"
+
+namespace {
+
+using namespace ferry::tools;
+
+constexpr int run_failed = 1;
+constexpr int bad_usage = 2;
+
+int fail(int status, std::string why) {
+  std::ranges::replace_if(why, [](unsigned char letter) { return letter < ' '; }, ' ');
+  std::cerr << "ferry: " << why << '\n';
+  return status;
+}
+
+void describe_perf(CLI::App& perf, PerfArguments& arguments) {
+  const auto option = [&perf](const char* name, auto& value, const char* type, const char* help) {
+    return perf.add_option(name, value, help)->type_name(type)->take_last();
+  };
+  auto* listen = option("--listen", arguments.listen, "ADDRESS", "Serve clients until interrupted");
+  option("--transport", arguments.transport, "NAME", "auto, shm or tcp");
+  option("--progress", arguments.progress, "MODE", "adaptive, polling or blocking");
+  // The client picks these for both ends.
+  for (auto* for_client : {
+           option("TEST", arguments.test, "", "tag-lat or tag-bw"),
+           option("--connect", arguments.connect, "ADDRESS",
+                  "Use that server instead of starting one"),
+           option("--size", arguments.size, "N", "Bytes in a message, such as 8 or 1M (default 8)"),
+           option("--iters", arguments.iters, "N", "Timed messages (default: by size)"),
+           option("--warmup", arguments.warmup, "N", "Messages before those (default: a tenth)"),
+           option("--window", arguments.window, "N", "Unfinished sends in tag-bw (default 32)"),
+           option("--memory", arguments.memory, "KIND", "heap"),
+           option("--cpus", arguments.cpus, "A,B", "Cores for the client and the server"),
+           perf.add_flag("--verify", arguments.verify, "Write and check every byte"),
+           perf.add_flag("--json", arguments.json, "Print JSON"),
+       }) {
+    listen->excludes(for_client);
+  }
+}
+
+int run(int argc, char** argv) {
+  CLI::App app("Ferry moves messages between processes and machines.", "ferry");
+  app.set_version_flag("--version", std::string(ferry::version()));
+  app.require_subcommand(0, 1);
+  app.ignore_case();
+
+  bool json = false;
+  auto* info = app.add_subcommand("info", "Show the version, the config and the transports");
+  info->add_flag("--json", json, "Print JSON");
+
+  PerfArguments arguments;
+  auto* perf = app.add_subcommand("perf", "Measure latency or bandwidth between two processes");
+  describe_perf(*perf, arguments);
+
+  try {
+    app.parse(argc, argv);
+  } catch (const CLI::Success& request) {
+    return app.exit(request);
+  } catch (const CLI::ParseError& mistake) {
+    return fail(bad_usage, std::string(mistake.what()) + " (see --help)");
+  }
+  if (!*info && !*perf) return fail(bad_usage, "name a command: info or perf (see --help)");
+
+  const auto outcome = *info              ? show_info(json)
+                       : arguments.listen ? run_perf_server(arguments)
+                                          : run_perf_client(arguments);
+  if (!outcome) {
+    const bool usage = outcome.error().code() == ferry::Errc::invalid_argument;
+    return fail(usage ? bad_usage : run_failed, outcome.error().message());
+  }
+  return std::cout.flush() ? 0 : fail(run_failed, "cannot write the output");
+}
+
+}  // namespace
+
+int main(int argc, char** argv) {
+  try {
+    return run(argc, argv);
+  } catch (const std::exception& failure) {
+    return fail(run_failed, failure.what());
+  }
+}

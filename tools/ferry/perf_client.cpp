@@ -1,0 +1,100 @@
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <csignal>
+#include <iostream>
+#include <nlohmann/json.hpp>
+
+#include "tools/ferry/perf_tests.hpp"
+#include "tools/process/process.hpp"
+
+namespace ferry::tools {
+namespace {
+
+Result<void> judge(const Result<Message>& verdict) {
+  if (!verdict) return verdict.error();
+  if (verdict->data.empty()) return {};
+  const bool usage = verdict->data.text().starts_with(to_string(Errc::invalid_argument));
+  return Error(usage ? Errc::invalid_argument : Errc::refused,
+               fmt::format("the server reports {}", verdict->data.text()));
+}
+
+Task<Result<Timing>> measure(const Endpoint& server, const Plan& plan) {
+  FERRY_CO_TRY(co_await server.send_value(plan_tag, plan));
+  FERRY_CO_TRY(judge(co_await server.recv(verdict_tag)));
+  auto timing = co_await drive(server, plan);
+  if (!timing && timing.error().code() != Errc::peer_closed) co_return timing.error();
+  FERRY_CO_TRY(judge(co_await server.recv(verdict_tag)));
+  co_return std::move(timing);
+}
+
+Result<std::string> start_server(const PerfArguments& arguments, std::optional<Process>& server) {
+  std::vector<std::string> command{own_program(), "perf", "--listen", "127.0.0.1:0"};
+  if (arguments.transport) command.insert(command.end(), {"--transport", *arguments.transport});
+  constexpr std::string_view ready = "listening on ";
+  const std::string line = server.emplace(command).read_line().value_or("");
+  if (!line.starts_with(ready)) return Error(Errc::system, "the second process did not start");
+  return line.substr(ready.size());
+}
+
+void report(const Plan& plan, const std::string& transport, Timing timing, bool json) {
+  std::ranges::sort(timing.samples);
+  const auto percentile = [&timing](std::size_t rank) {
+    return static_cast<double>(timing.samples.at(timing.samples.size() * rank / 100));
+  };
+  const double messages =
+      static_cast<double>(plan.iters) * (plan.test == PerfTest::tag_lat ? 2 : 1);
+  const double rate = messages / timing.seconds;
+  const double bandwidth = rate * static_cast<double>(plan.size) / (1 << 20);
+  if (json) {
+    std::cout << nlohmann::ordered_json{
+        {"test", name_of(plan.test)},
+        {"transport", transport},
+        {"size", plan.size},
+        {"iters", plan.iters},
+        {"verified", plan.verify != 0},
+        {"latency_us", {{"mean", 1e6 / rate}, {"p50", percentile(50)}, {"p99", percentile(99)}}},
+        {"msgs_per_s", rate},
+        {"mib_per_s", bandwidth},
+    } << '\n';
+    return;
+  }
+  std::cout << fmt::format(
+      "{} over {}: {} x {} B{}\n  {:<12} mean {:.3f} us, p50 {:.3f} us, p99 {:.3f} us\n"
+      "  {:<12} {:.0f} messages/s, {:.1f} MiB/s\n",
+      name_of(plan.test), transport, plan.iters, plan.size, plan.verify != 0 ? ", verified" : "",
+      plan.test == PerfTest::tag_lat ? "latency" : "per message", 1e6 / rate, percentile(50),
+      percentile(99), "rate", rate, bandwidth);
+}
+
+}  // namespace
+
+Result<void> run_perf_client(const PerfArguments& arguments) {
+  FERRY_TRY(Plan plan, make_plan(arguments));
+  std::optional<Process> own_server;
+  FERRY_TRY(const Context context, Context::create(config_from(arguments)));
+  plan.progress = idle_mode_of(context);
+  FERRY_TRY(const std::string address, arguments.connect ? Result<std::string>(*arguments.connect)
+                                                         : start_server(arguments, own_server));
+  if (plan.client_core != Plan::any_core && !pin_to_core(plan.client_core)) {
+    return Error(Errc::invalid_argument,
+                 fmt::format("--cpus: there is no core {} to use", plan.client_core));
+  }
+  FERRY_TRY(const Worker worker, context.local_worker());
+  FERRY_TRY(Endpoint server, worker.connect(address).wait());
+  const std::string transport = server.transport();
+  auto timing = worker.block_on([&] { return measure(server, plan); });
+  if (!timing) {
+    std::move(server).abort();
+    return timing.error();
+  }
+  FERRY_TRY(std::move(server).close().wait());
+  report(plan, transport, std::move(*timing), arguments.json);
+  if (own_server) {
+    own_server->signal(SIGTERM);
+    own_server->wait();
+  }
+  return {};
+}
+
+}  // namespace ferry::tools

@@ -1,0 +1,42 @@
+#pragma once
+
+#include <cstdint>
+#include <string_view>
+
+#include "ferry/ferry.hpp"
+#include "tools/ferry/commands.hpp"
+
+namespace ferry::tools {
+
+enum class PerfTest : std::uint8_t { tag_lat, tag_bw };
+
+std::string_view name_of(PerfTest test);
+
+/// A run, as the client sends it to the server.
+struct Plan {
+  static constexpr std::int16_t any_core = -1;
+
+  std::uint64_t size = 0;
+  std::uint64_t iters = 0;
+  std::uint64_t warmup = 0;
+  std::uint64_t window = 0;
+  std::int16_t client_core = any_core;
+  std::int16_t server_core = any_core;
+  std::uint16_t verify = 0;
+  PerfTest test{};
+  IdleMode progress{};
+};
+
+/// Everything but `progress`, which comes from the config.
+Result<Plan> make_plan(const PerfArguments& arguments);
+
+/// Checks the limits, on both ends.
+Result<void> check(const Plan& plan);
+
+Config config_from(const PerfArguments& arguments);
+IdleMode idle_mode_of(const Context& context);
+
+}  // namespace ferry::tools
+
+template <>
+inline constexpr bool ferry::enable_wire_safe<ferry::tools::Plan> = true;

@@ -1,0 +1,63 @@
+#include <fmt/core.h>
+#include <sched.h>
+
+#include <csignal>
+#include <iostream>
+
+#include "tools/ferry/perf_tests.hpp"
+#include "tools/process/process.hpp"
+
+namespace ferry::tools {
+namespace {
+
+/// How the worker runs between clients.
+struct Rest {
+  IdleMode mode;
+  cpu_set_t cores;
+};
+
+Task<Result<void>> run_plan(const Endpoint& client) {
+  FERRY_CO_TRY(const Message message, co_await client.recv(plan_tag));
+  FERRY_CO_TRY(const Plan plan, message.data.as<Plan>());
+  FERRY_CO_TRY(check(plan));
+  if (plan.server_core != Plan::any_core && !pin_to_core(plan.server_core)) {
+    co_return Error(Errc::invalid_argument,
+                    fmt::format("--cpus: there is no core {} to use", plan.server_core));
+  }
+  client.worker().set_idle_mode(plan.progress);
+  co_return co_await follow(client, plan);
+}
+
+Task<void> serve(Endpoint client, Rest rest) {
+  const auto outcome = co_await run_plan(client);
+  client.worker().set_idle_mode(rest.mode);
+  ::sched_setaffinity(0, sizeof rest.cores, &rest.cores);
+  // If these fail, the client is gone, and there is nobody to tell.
+  const std::string verdict = outcome ? "" : to_string(outcome.error());
+  static_cast<void>(co_await client.send_copy(verdict_tag, verdict));
+  static_cast<void>(co_await std::move(client).close());
+}
+
+}  // namespace
+
+Result<void> run_perf_server(const PerfArguments& arguments) {
+  sigset_t interruptions;
+  ::sigemptyset(&interruptions);
+  ::sigaddset(&interruptions, SIGINT);
+  ::sigaddset(&interruptions, SIGTERM);
+  ::pthread_sigmask(SIG_BLOCK, &interruptions, nullptr);
+
+  FERRY_TRY(const Context context, Context::create(config_from(arguments)));
+  FERRY_TRY(const Worker worker, context.spawn_worker());
+  Rest rest{idle_mode_of(context), {}};
+  ::sched_getaffinity(0, sizeof rest.cores, &rest.cores);
+  const auto handler = [rest](Endpoint client) { return serve(std::move(client), rest); };
+  FERRY_TRY(const Listener listener, worker.listen(arguments.listen.value_or(""), handler).wait());
+  std::cout << "listening on " << listener.address() << '\n' << std::flush;
+
+  int received = 0;
+  ::sigwait(&interruptions, &received);
+  return {};
+}
+
+}  // namespace ferry::tools
