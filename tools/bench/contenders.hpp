@@ -1,0 +1,43 @@
+#pragma once
+
+#include <cstdint>
+#include <string>
+
+// Each contender runs one case between two processes on loopback, and returns the seconds that one
+// message took: half a round trip, or its share of a stream. They throw when they fail.
+
+namespace ferry::bench {
+
+enum class Link : std::uint8_t { shm, tcp };
+enum class Pattern : std::uint8_t { ping_pong, stream };
+
+inline constexpr int client_core = 0;
+inline constexpr int server_core = 1;
+
+struct Case {
+  Link link;
+  Pattern pattern;
+  std::uint64_t size;
+  std::uint64_t iters;
+
+  [[nodiscard]] std::uint64_t warmup() const noexcept { return iters / 10; }
+};
+
+double run_ferry(const Case& test);
+
+/// Empty if there is no `ucx_perftest` on PATH.
+std::string ucx_version();
+
+/// What UCX says that it uses for tags on that link.
+std::string ucx_transport(Link link);
+double run_ucx(const Case& test);
+
+std::string zeromq_version();
+double run_zeromq(const Case& test);
+
+/// A counter in a shared cache line each way, one core's cross-memory copy, and a bare socket.
+double run_cache_line(const Case& test);
+double run_cross_memory_copy(const Case& test);
+double run_bare_socket(const Case& test);
+
+}  // namespace ferry::bench

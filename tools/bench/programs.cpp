@@ -1,0 +1,87 @@
+// The contenders that are programs of their own.
+
+#include <fmt/core.h>
+
+#include <chrono>
+#include <filesystem>
+#include <nlohmann/json.hpp>
+#include <stdexcept>
+#include <thread>
+
+#include "tools/bench/contenders.hpp"
+#include "tools/bench/pair.hpp"
+#include "tools/process/process.hpp"
+
+namespace ferry::bench {
+namespace {
+
+using tools::Process;
+
+/// The text from behind `start` up to the next of `ends`.
+std::string between(const std::string& text, std::string_view start, std::string_view ends) {
+  const std::size_t found = text.find(start);
+  if (found == std::string::npos) return "unknown";
+  const std::size_t first = found + start.size();
+  return text.substr(first, text.find_first_of(ends, first) - first);
+}
+
+std::string ucx_output(const Case& test, const std::string& log_level) {
+  // On shared memory UCX chooses freely; the variables only keep it on loopback.
+  Process::Options options{{"UCX_NET_DEVICES=lo", "UCX_LOG_LEVEL=" + log_level}, true};
+  if (test.link == Link::tcp) options.environment.emplace_back("UCX_TLS=tcp");
+  const std::string port = std::to_string(LoopbackListener().port());
+  Process server({"ucx_perftest", "-p", port, "-c", std::to_string(server_core)}, options);
+  std::string output;
+  // The server does not flush the line that says it is ready, so the client tries until it is.
+  for (int attempt = 0; attempt < 100; ++attempt) {
+    std::this_thread::sleep_for(std::chrono::milliseconds(50));
+    Process client({"ucx_perftest", "127.0.0.1", "-p", port, "-c", std::to_string(client_core),
+                    "-f", "-v", "-t", test.pattern == Pattern::ping_pong ? "tag_lat" : "tag_bw",
+                    "-s", std::to_string(test.size), "-n", std::to_string(test.iters), "-w",
+                    std::to_string(test.warmup())},
+                   options);
+    output = client.read_rest();
+    if (client.wait() == 0) {
+      server.wait();
+      return output;
+    }
+    if (output.find("refused") == std::string::npos) break;
+  }
+  throw std::runtime_error("ucx_perftest failed: " + output);
+}
+
+}  // namespace
+
+double run_ferry(const Case& test) {
+  Process run({std::filesystem::path(tools::own_program()).replace_filename("ferry"), "perf",
+               test.pattern == Pattern::ping_pong ? "tag-lat" : "tag-bw", "--json", "--transport",
+               test.link == Link::shm ? "shm" : "tcp", "--size", std::to_string(test.size),
+               "--iters", std::to_string(test.iters), "--warmup", std::to_string(test.warmup()),
+               "--cpus", fmt::format("{},{}", client_core, server_core)});
+  const std::string output = run.read_rest();
+  if (run.wait() != 0) throw std::runtime_error("ferry perf failed");
+  return 1 / nlohmann::json::parse(output).at("msgs_per_s").get<double>();
+}
+
+std::string ucx_version() {
+  Process help({"ucx_perftest", "-h"}, {{}, true});
+  help.read_rest();
+  if (help.wait() == 127) return "";
+  // The program's own log is the surest source; versions that do not log it have ucx_info.
+  const auto logged =
+      between(ucx_output({Link::shm, Pattern::ping_pong, 8, 100}, "info"), "Version ", " \n");
+  if (logged != "unknown") return logged;
+  return between(Process({"ucx_info", "-v"}).read_rest(), "ersion ", " \n");
+}
+
+std::string ucx_transport(Link link) {
+  return between(ucx_output({link, Pattern::ping_pong, 8, 100}, "info"), " tag(", ")");
+}
+
+// The last field is the overall message rate. For ping-pong it is per half round trip too.
+double run_ucx(const Case& test) {
+  const std::string output = ucx_output(test, "error");
+  return 1 / std::stod(output.substr(output.rfind(',') + 1));
+}
+
+}  // namespace ferry::bench
