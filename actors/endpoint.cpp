@@ -38,7 +38,7 @@ auto send_payload(const State& state, Tag tag, Payload payload) {
 }
 
 template <class T>
-auto receive(const State& state, Form form, const TagPattern& pattern, Buffer buffer = {}) {
+auto receive(const State& state, Form form, const TagPattern& pattern, Buffer&& buffer = {}) {
   EndpointState& endpoint = of(state);
   return post_receive<T>(state, *endpoint.worker, &endpoint.source, form, pattern,
                          std::move(buffer));
@@ -103,19 +103,19 @@ Future<void> Endpoint::send_copy(Tag tag, std::span<const std::byte> data) const
                                              data.size());
 }
 
-Future<Message> Endpoint::recv(TagPattern pattern) const {
+Future<Message> Endpoint::recv(const TagPattern& pattern) const {
   return receive<Message>(state_, Form::allocate, pattern);
 }
 
-Future<Filled, RecvError> Endpoint::recv_into(TagPattern pattern, Buffer buffer) const {
+Future<Filled, RecvError> Endpoint::recv_into(const TagPattern& pattern, Buffer buffer) const {
   return receive<Filled>(state_, Form::into, pattern, std::move(buffer));
 }
 
-Future<Filled, RecvError> Endpoint::recv_exact(TagPattern pattern, Buffer buffer) const {
+Future<Filled, RecvError> Endpoint::recv_exact(const TagPattern& pattern, Buffer buffer) const {
   return receive<Filled>(state_, Form::exact, pattern, std::move(buffer));
 }
 
-Future<Probed> Endpoint::probe(TagPattern pattern) const {
+Future<Probed> Endpoint::probe(const TagPattern& pattern) const {
   return receive<Probed>(state_, Form::probe, pattern);
 }
 

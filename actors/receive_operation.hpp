@@ -21,36 +21,35 @@ class ReceiveOperation final
  public:
   /// `from` is null for any source.
   ReceiveOperation(WorkerState& worker, const Source* from, Form form, const TagPattern& pattern,
-                   Buffer buffer) noexcept
+                   Buffer&& buffer) noexcept
       : Base(*worker.loop), Receive(form, pattern, std::move(buffer)), worker_(worker) {
     envelope_.source = from != nullptr ? from->id() : any_source;
   }
 
  private:
-  void finish(const Envelope& envelope, Buffer data) noexcept override {
-    envelope_ = envelope;
+  void finish(Tag tag, Buffer& data) noexcept override {
     if constexpr (probes) {
-      this->store(Access::make<Probed>(sender(), envelope.order, envelope.tag, envelope.size));
+      this->store(Access::make<Probed>(sender(), envelope_.order, tag, envelope_.size));
     } else if constexpr (!fills) {
-      store_received(Message(envelope.tag, std::move(data)));
-    } else if (fits(envelope.size)) {
-      store_received(Filled(envelope.tag, envelope.size, std::move(buffer_)));
+      store_as<Message>(tag, std::move(data));
+    } else if (fits(envelope_.size)) {
+      store_as<Filled>(tag, envelope_.size, std::move(buffer_));
     } else {
       refuse(std::move(data));
     }
     this->mark_done(true);
   }
 
-  template <class Received>
-  void store_received(Received received) noexcept {
+  template <class Received, class... Fields>
+  void store_as(Fields&&... fields) noexcept {
     if constexpr (std::same_as<T, Received>) {
-      this->store(std::move(received));
+      this->store(std::in_place, std::forward<Fields>(fields)...);
     } else {
-      this->store(T(std::move(received), sender()));
+      this->store(std::in_place, Received(std::forward<Fields>(fields)...), sender());
     }
   }
 
-  void refuse(Buffer data) noexcept {
+  [[gnu::noinline]] void refuse(Buffer data) noexcept {
     const Error error = wrong_size(envelope_.size, buffer_.size()).within(subject());
     this->store(RecvError(error, std::move(buffer_), envelope_.size));
     buffer_ = std::move(data);
@@ -108,18 +107,23 @@ class ReceiveOperation final
   }
 
   WorkerState& worker_;
-  Envelope envelope_;
 };
+
+inline void post_from_afar(std::shared_ptr<void> owner, WorkerState& worker, Source* from,
+                           Receive& receive) {
+  worker.loop->post(
+      [owner = std::move(owner), &worker, from, &receive] { worker.mailbox.post(receive, from); });
+}
 
 /// Any thread. `owner` is the handle's state, which keeps `worker` and `from` alive.
 template <class T, class Owner>
 auto post_receive(const std::shared_ptr<Owner>& owner, WorkerState& worker, Source* from,
-                  Receive::Form form, const TagPattern& pattern, Buffer buffer = {}) {
+                  Receive::Form form, const TagPattern& pattern, Buffer&& buffer = {}) {
   auto* operation = new ReceiveOperation<T>(worker, from, form, pattern, std::move(buffer));
   if (worker.loop->enter()) [[likely]] {
     worker.mailbox.post(*operation, from);
   } else {
-    worker.loop->post([owner, &worker, from, operation] { worker.mailbox.post(*operation, from); });
+    post_from_afar(owner, worker, from, *operation);
   }
   return future_of(*operation);
 }

@@ -55,21 +55,21 @@ Future<Endpoint> Worker::connect(std::string_view address) const {
   return spawn(dial, state_, std::string(address)).timeout(limit).then(std::move(explain));
 }
 
-Future<From<Message>> Worker::recv(TagPattern pattern) const {
+Future<From<Message>> Worker::recv(const TagPattern& pattern) const {
   return post_receive<From<Message>>(state_, of(state_), nullptr, Form::allocate, pattern);
 }
 
-Future<From<Filled>, RecvError> Worker::recv_into(TagPattern pattern, Buffer buffer) const {
+Future<From<Filled>, RecvError> Worker::recv_into(const TagPattern& pattern, Buffer buffer) const {
   return post_receive<From<Filled>>(state_, of(state_), nullptr, Form::into, pattern,
                                     std::move(buffer));
 }
 
-Future<From<Filled>, RecvError> Worker::recv_exact(TagPattern pattern, Buffer buffer) const {
+Future<From<Filled>, RecvError> Worker::recv_exact(const TagPattern& pattern, Buffer buffer) const {
   return post_receive<From<Filled>>(state_, of(state_), nullptr, Form::exact, pattern,
                                     std::move(buffer));
 }
 
-Future<Probed> Worker::probe(TagPattern pattern) const {
+Future<Probed> Worker::probe(const TagPattern& pattern) const {
   return post_receive<Probed>(state_, of(state_), nullptr, Form::probe, pattern);
 }
 

@@ -71,6 +71,8 @@ void panic(std::string_view what, std::string_view cause) noexcept {
   std::abort();
 }
 
+void panic(std::string_view what, const Error& cause) noexcept { panic(what, to_string(cause)); }
+
 Error os_error(std::string_view action, int number, Errc code) {
   const std::error_code cause(number, std::generic_category());
   return {code, fmt::format("{}: {}", action, cause.message()), cause};

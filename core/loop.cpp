@@ -22,6 +22,13 @@ constexpr int idle_polls = 64;
 /// After this long without work, a spinning loop offers its core: the peer may be waiting for it.
 constexpr auto yield_after = 20us;
 
+/// Leaves the core to its other hardware thread, which may be the peer.
+void relax() noexcept {
+#if defined(__x86_64__)
+  __builtin_ia32_pause();
+#endif
+}
+
 }  // namespace
 
 Result<void> FdWatch::watch(Loop& loop, int fd, std::uint32_t events) {
@@ -192,7 +199,7 @@ std::size_t Loop::poll_descriptors(bool block) noexcept {
 
 std::size_t Loop::poll_active(int rounds) noexcept {
   std::size_t work = 0;
-  do {
+  while (true) {
     for (Poller* poller = active_.front(); poller != nullptr;) {
       Poller* next = active_.after(*poller);
       if (const std::size_t done = poller->poll(); done > 0) {
@@ -201,9 +208,10 @@ std::size_t Loop::poll_active(int rounds) noexcept {
       }
       poller = next;
     }
-  } while (work == 0 && --rounds > 0 && ready_.empty() &&
-           !has_mail_.load(std::memory_order_relaxed));
-  return work;
+    if (work > 0 || --rounds == 0 || !ready_.empty() || has_mail_.load(std::memory_order_relaxed))
+      return work;
+    relax();
+  }
 }
 
 std::size_t Loop::run_user_code() noexcept {

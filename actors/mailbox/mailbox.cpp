@@ -1,7 +1,5 @@
 #include "actors/mailbox/mailbox.hpp"
 
-#include "core/buffer.hpp"
-
 namespace ferry::detail {
 namespace {
 
@@ -11,12 +9,6 @@ using Stage = Arrival::Stage;
 Error withdrawn_error() { return {Errc::cancelled, "the sender withdrew the probed message"}; }
 
 }  // namespace
-
-void Mailbox::post(Receive& receive, Source* from) noexcept {
-  receive.from_ = from != nullptr ? from : &anyone_;
-  posted_.number(receive);
-  seek(receive);
-}
 
 void Mailbox::seek(Receive& receive) noexcept {
   Source& from = *receive.from_;
@@ -29,8 +21,7 @@ void Mailbox::seek(Receive& receive) noexcept {
     }
   }
   if (from.ending_) return receive.fail(*from.ending_);
-  posted_.add(receive, from.id(), receive.pattern_);
-  from.receives_.push_back(receive);
+  wait(receive);
 }
 
 void Mailbox::offer(Arrival& arrival) noexcept {
@@ -47,7 +38,9 @@ bool Mailbox::claim(Receive& receive, Arrival& arrival) noexcept {
   if (receive.form_ == Form::probe) {
     arrival.reserved_ = true;
     reserved_.emplace(arrival.envelope.order, &arrival);
-    receive.finish(arrival.envelope, {});
+    receive.envelope_ = arrival.envelope;
+    Buffer nothing;
+    receive.finish(receive.envelope_.tag, nothing);
     return true;
   }
   if (arrival.stage_ == Stage::complete) {
@@ -90,18 +83,13 @@ bool Mailbox::prefetch(Arrival& arrival) noexcept {
 }
 
 void Mailbox::hand_over(Receive& receive, Arrival& arrival) noexcept {
-  const Envelope envelope = arrival.envelope;
+  receive.envelope_ = arrival.envelope;
   Buffer data = std::move(arrival.data_);
   delete &arrival;
   receive.claim_ = nullptr;
-  if (!receive.fits(envelope.size)) return receive.finish(envelope, std::move(data));
-  copy_bytes(receive.buffer_.bytes().data(), data.bytes());
-  receive.finish(envelope, {});
-}
-
-void Mailbox::unpost(Receive& receive) noexcept {
-  posted_.remove(receive);
-  List<Receive, Source>::remove(receive);
+  if (receive.fits(receive.envelope_.size))
+    copy_bytes(receive.buffer_.bytes().data(), data.bytes());
+  receive.finish(receive.envelope_.tag, data);
 }
 
 void Mailbox::post_reserved(Receive& receive, Source& from, std::uint64_t ticket) noexcept {
@@ -124,7 +112,7 @@ void Mailbox::cancel(Receive& receive, const Error& reason) noexcept {
     unpost(receive);
     receive.fail(reason);
   } else {
-    receive.cancellation_ = reason;
+    receive.cancellation_ = std::make_unique<Error>(reason);
   }
 }
 
@@ -150,21 +138,10 @@ void Mailbox::put_back(Source& source, const Envelope& envelope, Buffer data) no
   offer(*arrival);
 }
 
-bool Mailbox::try_deliver(const Source& source, Tag tag,
-                          std::span<const std::byte> payload) noexcept {
-  auto* receive = static_cast<Receive*>(posted_.find(source.id(), tag));
-  if (receive == nullptr || receive->form_ == Form::probe) return false;
-  Buffer data;
-  if (receive->fits(payload.size())) {
-    copy_bytes(receive->buffer_.bytes().data(), payload);
-  } else if (auto copy = try_copy_of(payload)) {
-    data = std::move(*copy);
-  } else {
-    return false;
-  }
-  unpost(*receive);
-  receive->finish({source.id(), tag, ++last_arrival_, payload.size()}, std::move(data));
-  return true;
+bool Mailbox::copy_into(Buffer& data, std::span<const std::byte> payload) noexcept {
+  auto copy = try_copy_of(payload);
+  if (copy) data = std::move(*copy);
+  return copy.ok();
 }
 
 void Mailbox::arrive(Source& source, Tag tag, std::uint64_t size,

@@ -4,6 +4,7 @@
 #include <unordered_map>
 
 #include "actors/mailbox/parties.hpp"
+#include "core/buffer.hpp"
 
 namespace ferry::detail {
 
@@ -18,7 +19,12 @@ class Mailbox : Immovable {
   // For the application's side.
 
   /// `from` is null for any source.
-  void post(Receive& receive, Source* from) noexcept;
+  [[gnu::always_inline]] void post(Receive& receive, Source* from) noexcept {
+    receive.from_ = from != nullptr ? from : &anyone_;
+    posted_.number(receive);
+    if (!unclaimed_.empty() || receive.from_->ending_) return seek(receive);
+    wait(receive);
+  }
 
   /// Receives the message that a probe reserved. Its ticket is its envelope's order.
   void post_reserved(Receive& receive, Source& from, std::uint64_t ticket) noexcept;
@@ -38,7 +44,21 @@ class Mailbox : Immovable {
   // For a peer's side.
 
   /// Gives a whole message straight to a posted receive. If false, nothing has changed.
-  bool try_deliver(const Source& source, Tag tag, std::span<const std::byte> payload) noexcept;
+  [[gnu::always_inline]] bool try_deliver(const Source& source, Tag tag,
+                                          std::span<const std::byte> payload) noexcept {
+    auto* receive = static_cast<Receive*>(posted_.find(source.id(), tag));
+    if (receive == nullptr) return false;
+    Buffer data;
+    if (receive->fits(payload.size())) {
+      copy_bytes(receive->buffer_.bytes().data(), payload);
+    } else if (receive->form_ == Receive::Form::probe || !copy_into(data, payload)) {
+      return false;
+    }
+    unpost(*receive);
+    receive->envelope_ = {source.id(), tag, ++last_arrival_, payload.size()};
+    receive->finish(tag, data);
+    return true;
+  }
 
   void arrive(Source& source, Tag tag, std::uint64_t size,
               std::unique_ptr<Arrival> arrival) noexcept;
@@ -63,12 +83,22 @@ class Mailbox : Immovable {
   void end_any_source(const Error& ending) noexcept { end(anyone_, ending); }
 
  private:
+  [[gnu::always_inline]] void wait(Receive& receive) noexcept {
+    posted_.add(receive, receive.from_->id(), receive.pattern_);
+    receive.from_->receives_.push_back(receive);
+  }
+
+  void unpost(Receive& receive) noexcept {
+    posted_.remove(receive);
+    List<Receive, Source>::remove(receive);
+  }
+
   void seek(Receive& receive) noexcept;
   void offer(Arrival& arrival) noexcept;
   bool claim(Receive& receive, Arrival& arrival) noexcept;
   bool start_fetch(Receive& receive, Arrival& arrival) const noexcept;
   static void hand_over(Receive& receive, Arrival& arrival) noexcept;
-  void unpost(Receive& receive) noexcept;
+  static bool copy_into(Buffer& data, std::span<const std::byte> payload) noexcept;
   Receive* destroy(Arrival& arrival) noexcept;
 
   std::uint64_t largest_kept_;

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <memory>
 #include <optional>
 #include <span>
 
@@ -70,7 +71,7 @@ class Receive : public PostedReceives::Entry, public ListNode<Source> {
  public:
   enum class Form : std::uint8_t { allocate, into, exact, probe };
 
-  Receive(Form form, const TagPattern& pattern, Buffer buffer) noexcept
+  Receive(Form form, const TagPattern& pattern, Buffer&& buffer) noexcept
       : buffer_(std::move(buffer)), pattern_(pattern), form_(form) {}
 
   /// Whether a message of this size goes into the receive's own buffer.
@@ -84,10 +85,12 @@ class Receive : public PostedReceives::Entry, public ListNode<Source> {
 
   /// The payload is in `buffer_` if it fits, and otherwise in `data`. `data` is empty for a probe,
   /// and for a message of the wrong size that was too large to keep.
-  virtual void finish(const Envelope& envelope, Buffer data) noexcept = 0;
+  /// `tag` is the envelope's: reading it back from memory so soon would stall the processor.
+  virtual void finish(Tag tag, Buffer& data) noexcept = 0;
   virtual void fail(const Error& error) noexcept = 0;
 
   Buffer buffer_;
+  Envelope envelope_;  ///< Set before `finish`.
 
  private:
   friend Mailbox;
@@ -95,7 +98,7 @@ class Receive : public PostedReceives::Entry, public ListNode<Source> {
   TagPattern pattern_;
   Source* from_ = nullptr;
   Arrival* claim_ = nullptr;
-  std::optional<Error> cancellation_;  ///< Lost to a match, and wins if that is withdrawn.
+  std::unique_ptr<Error> cancellation_;  ///< Lost to a match, and wins if that is withdrawn.
   Form form_;
 };
 

@@ -1,6 +1,5 @@
 #pragma once
 
-#include <algorithm>
 #include <memory>
 #include <vector>
 
@@ -9,12 +8,15 @@
 namespace ferry::detail {
 
 /// Receives that wait for a message. The one with the lowest order wins.
+///
+/// Most programs wait on one pattern at a time, so receives with the same pattern as the first one
+/// form a plain list, the run. All others go in a hash table for their shape.
 class PostedReceives {
  public:
   class Entry : public KeyedQueues<Entry>::Hook {
    public:
     [[nodiscard]] std::uint64_t order() const noexcept { return order_; }
-    [[nodiscard]] bool posted() const noexcept { return queues_ != nullptr; }
+    [[nodiscard]] bool posted() const noexcept { return linked(); }
 
    private:
     friend PostedReceives;
@@ -22,37 +24,32 @@ class PostedReceives {
     KeyedQueues<Entry>* queues_ = nullptr;
   };
 
-  [[nodiscard]] bool empty() const noexcept { return count_ == 0; }
+  [[nodiscard]] bool empty() const noexcept { return run_.empty() && in_tables_ == 0; }
 
   /// Gives `entry` its place in line, which it keeps however often it is added.
   void number(Entry& entry) noexcept { entry.order_ = ++last_order_; }
 
-  void add(Entry& entry, SourceId source, const TagPattern& pattern) {
+  [[gnu::always_inline]] void add(Entry& entry, SourceId source, const TagPattern& pattern) {
     const Shape shape(source, pattern);
-    entry.queues_ = &queues_for(shape);
-    entry.queues_->insert(shape.key(source, pattern.tag()), entry);
-    ++count_;
+    const MatchKey key = shape.key(source, pattern.tag());
+    if (run_.empty()) {
+      run_shape_ = shape;
+      run_key_ = key;
+    } else if (key != run_key_ || shape != run_shape_ || entry.order_ != last_order_) {
+      return add_to_table(entry, source, pattern);
+    }
+    run_.push_back(entry);
   }
 
   void remove(Entry& entry) noexcept {
-    std::exchange(entry.queues_, nullptr)->remove(entry);
-    --count_;
+    if (entry.queues_ == nullptr) return entry.unlink();
+    remove_from_table(entry);
   }
 
   /// The earliest receive that accepts such a message, or null.
   [[nodiscard]] Entry* find(SourceId source, Tag tag) noexcept {
-    if (tables_.size() > shapes_kept) [[unlikely]] {
-      std::erase_if(tables_, [](const auto& table) { return table->queues.empty(); });
-    }
-    Entry* earliest = nullptr;
-    for (const auto& table : tables_) {
-      if (table->queues.empty()) continue;
-      Entry* entry = table->queues.front(table->shape.key(source, tag));
-      if (entry != nullptr && (earliest == nullptr || entry->order_ < earliest->order_)) {
-        earliest = entry;
-      }
-    }
-    return earliest;
+    Entry* in_run = run_shape_.key(source, tag) == run_key_ ? run_.front() : nullptr;
+    return in_tables_ == 0 ? in_run : find_in_tables(source, tag, in_run);
   }
 
  private:
@@ -62,24 +59,16 @@ class PostedReceives {
     KeyedQueues<Entry> queues;
   };
 
-  /// Up to this many shapes keep their table while no receive uses it.
-  static constexpr std::size_t shapes_kept = 8;
+  void add_to_table(Entry& entry, SourceId source, const TagPattern& pattern);
+  void remove_from_table(Entry& entry) noexcept;
+  Entry* find_in_tables(SourceId source, Tag tag, Entry* earliest) noexcept;
+  KeyedQueues<Entry>& queues_for(const Shape& shape);
 
-  KeyedQueues<Entry>& queues_for(const Shape& shape) {
-    Table* unused = nullptr;
-    for (const auto& table : tables_) {
-      if (table->shape == shape) return table->queues;
-      if (table->queues.empty()) unused = table.get();
-    }
-    if (unused == nullptr || tables_.size() < shapes_kept) {
-      return tables_.emplace_back(std::make_unique<Table>(shape))->queues;
-    }
-    unused->shape = shape;
-    return unused->queues;
-  }
-
+  List<Entry, KeyedQueues<Entry>::Hook> run_;
+  Shape run_shape_{any_source, any_tag};
+  MatchKey run_key_;
   std::vector<std::unique_ptr<Table>> tables_;
-  std::size_t count_ = 0;
+  std::size_t in_tables_ = 0;
   std::uint64_t last_order_ = 0;
 };
 

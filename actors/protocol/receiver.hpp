@@ -26,7 +26,7 @@ class Receiver : Immovable {
 
   /// `yield`: the last posted receive has its message, and the application should get to post the
   /// next before more frames are read.
-  Verdict on_eager(Tag tag, std::span<const std::byte> payload) noexcept {
+  [[gnu::always_inline]] Verdict on_eager(Tag tag, std::span<const std::byte> payload) noexcept {
     if (!grants_.bytes.spend(cost_of(payload.size())) || peer_closed_) [[unlikely]] {
       return Verdict::broken;
     }

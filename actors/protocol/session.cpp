@@ -72,12 +72,8 @@ bool Session::on_frame(const FrameHead& head, std::span<const std::byte> body) n
     return !ending_;
   }
   const auto verdict = receiver_.on_eager(tag_of(head, kind == FrameKind::eager_name), body);
-  if (verdict == Receiver::Verdict::broken) [[unlikely]] {
-    reject(head);
-  } else if (verdict == Receiver::Verdict::out_of_memory) [[unlikely]] {
-    abort(make_error(Errc::out_of_memory, "no memory for a message of {} bytes from {}",
-                     body.size(), peer_));
-  }
+  if (verdict == Receiver::Verdict::broken) reject(head);
+  if (verdict == Receiver::Verdict::out_of_memory) run_out_of_memory(head);
   return verdict == Receiver::Verdict::go_on;
 }
 
@@ -115,7 +111,12 @@ bool Session::on_control(const FrameHead& head, std::span<const std::byte> body)
   }
 }
 
-void Session::reject(const FrameHead& head) noexcept {
+[[gnu::cold]] void Session::run_out_of_memory(const FrameHead& head) noexcept {
+  abort(make_error(Errc::out_of_memory, "no memory for a message of {} bytes from {}",
+                   std::size_t{head.size}, peer_));
+}
+
+[[gnu::cold]] void Session::reject(const FrameHead& head) noexcept {
   abort(make_error(Errc::protocol_error,
                    "{} sent a frame that breaks the protocol (kind {}, {} bytes)", peer_,
                    unsigned{head.kind}, std::size_t{head.size}));

@@ -60,6 +60,7 @@ class Session final : public FrameSink, Immovable {
   bool on_control(const FrameHead& head, std::span<const std::byte> body) noexcept;
   void on_peer_close() noexcept;
   void reject(const FrameHead& head) noexcept;
+  void run_out_of_memory(const FrameHead& head) noexcept;
   void end(const Error& ending) noexcept;
 
   std::string peer_;

@@ -60,17 +60,17 @@ class Endpoint {
   }
 
   /// The earliest message from this peer that matches, in a new buffer.
-  Future<Message> recv(TagPattern pattern) const;
+  Future<Message> recv(const TagPattern& pattern) const;
 
   /// The same, into `buffer`. A longer message is consumed and reported as `truncated`.
-  Future<Filled, RecvError> recv_into(TagPattern pattern, Buffer buffer) const;
+  Future<Filled, RecvError> recv_into(const TagPattern& pattern, Buffer buffer) const;
 
   /// Like `recv_into`; a shorter message is also consumed, and reported as `too_short`.
-  Future<Filled, RecvError> recv_exact(TagPattern pattern, Buffer buffer) const;
+  Future<Filled, RecvError> recv_exact(const TagPattern& pattern, Buffer buffer) const;
 
   /// Reserves the earliest message that matches, to learn its size before receiving it.
   /// With `timeout(0s)` it looks only at what has arrived.
-  Future<Probed> probe(TagPattern pattern) const;
+  Future<Probed> probe(const TagPattern& pattern) const;
 
   /// Done when the peer has acknowledged every earlier send. Past the peer's receive budget, and
   /// after `send_sync`, that waits for its application.

@@ -39,6 +39,13 @@ Operation<T, E>& operation_of(const Future<T, E>& future) noexcept {
   return live(Access::state(future), "Future");
 }
 
+/// Consumes a future that is ready.
+template <class T, class E>
+[[gnu::always_inline]] inline Result<T, E> take_result(Future<T, E>& future) noexcept {
+  const auto finished = Ref<Operation<T, E>>::adopt(std::exchange(Access::state(future), nullptr));
+  return std::move(finished->outcome());
+}
+
 template <class T, class E, class F>
 auto when_done(Future<T, E> source, F function);
 
@@ -73,9 +80,7 @@ class [[nodiscard]] Future {
   /// worker is running, a future that is not ready gives `would_deadlock` and stays valid.
   Result<T, E> wait() {
     if (!ready() && !state_->block()) return E(detail::would_deadlock_error());
-    const auto finished = detail::Ref<detail::Operation<T, E>>::adopt(state_);
-    state_ = nullptr;
-    return std::move(finished->outcome());
+    return detail::take_result(*this);
   }
 
   /// Asks the operation to end with `cancelled`. The result tells whether that came in time.

@@ -1,10 +1,10 @@
 #pragma once
 
 #include <concepts>
+#include <memory>
 #include <string_view>
 #include <type_traits>
 #include <utility>
-#include <variant>
 
 #include "ferry/detail/panic.hpp"
 #include "ferry/error.hpp"
@@ -16,32 +16,49 @@ namespace ferry {
 template <class T, class E = Error>
 class [[nodiscard]] Result {
   static constexpr bool has_value = !std::is_void_v<T>;
-  using Stored = std::conditional_t<has_value, T, std::monostate>;
+  struct Nothing {};
+  using Stored = std::conditional_t<has_value, T, Nothing>;
 
  public:
   using ValueType = T;
   using ErrorType = E;
 
-  Result()
+  Result() noexcept
     requires(!has_value)
-  = default;
+      : value_() {}
 
   template <class U = Stored>
-    requires(has_value && std::convertible_to<U, Stored> &&
-             !std::derived_from<std::remove_cvref_t<U>, E> &&
-             !std::same_as<std::remove_cvref_t<U>, Result>)
-  Result(U&& value) : state_(std::in_place_index<0>, std::forward<U>(value)) {}
+    requires(has_value && !std::same_as<std::remove_cvref_t<U>, Result> &&
+             !std::derived_from<std::remove_cvref_t<U>, E> && std::convertible_to<U, Stored>)
+  Result(U&& value) : value_(std::forward<U>(value)) {}
 
-  Result(E error) : state_(std::in_place_index<1>, std::move(error)) {}
+  template <class... Args>
+  explicit Result(std::in_place_t /*value*/, Args&&... args)
+      : value_(std::forward<Args>(args)...) {}
+
+  Result(E error) noexcept : error_(std::move(error)), ok_(false) {}
 
   /// Keeps the error and lets go of whatever it carried.
   template <std::derived_from<E> Richer>
     requires(!std::same_as<Richer, E>)
-  Result(Result<T, Richer>&& other)
-      : state_(other ? State(std::in_place_index<0>, std::move(other.stored()))
-                     : State(std::in_place_index<1>, other.error())) {}
+  Result(Result<T, Richer>&& other) {
+    construct_from(std::move(other));
+  }
 
-  [[nodiscard]] bool ok() const noexcept { return state_.index() == 0; }
+  Result(Result&& other) noexcept { construct_from(std::move(other)); }
+  Result(const Result& other)
+    requires(std::is_copy_constructible_v<Stored> && std::is_copy_constructible_v<E>)
+  {
+    construct_from(other);
+  }
+  Result& operator=(Result other) noexcept {
+    destroy();
+    construct_from(std::move(other));
+    return *this;
+  }
+  ~Result() { destroy(); }
+
+  [[nodiscard]] bool ok() const noexcept { return ok_; }
   explicit operator bool() const noexcept { return ok(); }
 
   Stored& operator*() & noexcept { return stored(); }
@@ -56,7 +73,7 @@ class [[nodiscard]] Result {
 
   /// The value; on an error, aborts with `what` and the error's sentence.
   T expect(std::string_view what) && noexcept {
-    if (!ok()) detail::panic(what, to_string(error()));
+    if (!ok()) detail::panic(what, error_);
     return static_cast<T>(std::move(stored()));
   }
 
@@ -83,20 +100,35 @@ class [[nodiscard]] Result {
  private:
   template <class, class>
   friend class Result;
-  using State = std::variant<Stored, E>;
+
+  template <class Other>
+  void construct_from(Other&& other) {
+    ok_ = other.ok_;
+    if (ok_) [[likely]] {
+      if constexpr (has_value) std::construct_at(&value_, std::forward<Other>(other).value_);
+    } else {
+      std::construct_at(&error_, std::forward<Other>(other).error_);
+    }
+  }
+
+  void destroy() noexcept {
+    if (ok_) [[likely]] {
+      std::destroy_at(&value_);
+    } else {
+      std::destroy_at(&error_);
+    }
+  }
 
   template <class Self>
   static auto& success(Self& self) noexcept {
-    if (!self.ok()) [[unlikely]] {
-      detail::panic("read the value of a failed Result", to_string(self.error()));
-    }
-    return *std::get_if<0>(&self.state_);
+    if (!self.ok()) detail::panic("read the value of a failed Result", self.error_);
+    return self.value_;
   }
 
   template <class Self>
   static auto& failure(Self& self) noexcept {
-    if (self.state_.index() != 1) detail::panic("read the error of a successful Result");
-    return *std::get_if<1>(&self.state_);
+    if (self.ok()) detail::panic("read the error of a successful Result");
+    return self.error_;
   }
 
   Stored& stored() noexcept { return success(*this); }
@@ -111,7 +143,11 @@ class [[nodiscard]] Result {
     }
   }
 
-  State state_;
+  union {
+    Stored value_;
+    E error_;
+  };
+  bool ok_ = true;
 };
 
 namespace detail {

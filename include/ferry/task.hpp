@@ -19,7 +19,7 @@ template <class T, class E>
 struct FutureAwaiter {
   bool await_ready() noexcept { return future->ready() && fiber->spend_budget(); }
   void await_suspend(std::coroutine_handle<> frame) { fiber->await(operation_of(*future), frame); }
-  Result<T, E> await_resume() { return future->wait(); }
+  Result<T, E> await_resume() { return take_result(*future); }
 
   Future<T, E>* future;
   Fiber* fiber;

@@ -60,10 +60,10 @@ class Worker {
 
   /// As on `Endpoint`, from any of this worker's peers. A peer's ending fails one of these only if
   /// it had matched a message of that peer.
-  Future<From<Message>> recv(TagPattern pattern) const;
-  Future<From<Filled>, RecvError> recv_into(TagPattern pattern, Buffer buffer) const;
-  Future<From<Filled>, RecvError> recv_exact(TagPattern pattern, Buffer buffer) const;
-  Future<Probed> probe(TagPattern pattern) const;
+  Future<From<Message>> recv(const TagPattern& pattern) const;
+  Future<From<Filled>, RecvError> recv_into(const TagPattern& pattern, Buffer buffer) const;
+  Future<From<Filled>, RecvError> recv_exact(const TagPattern& pattern, Buffer buffer) const;
+  Future<Probed> probe(const TagPattern& pattern) const;
 
   /// Runs the task `function(args...)` on the worker, and keeps both alive until it ends. A
   /// `Task<T>` or a `Task<Result<T>>` gives a `Future<T>`. Cancelling destroys the task where it

@@ -95,6 +95,7 @@ std::size_t RingLink::deliver_frames() noexcept {
       fail({Errc::protocol_error, "it wrote a record that does not fit its ring"});
       break;
     }
+    if (frames > 0) reader_.prefetch();
     wanted = sink_->on_frame(head, body);
     ++frames;
     if (reader_.release()) ring_if(peer_.wants_room);

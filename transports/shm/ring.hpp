@@ -26,6 +26,7 @@ class RingView {
  protected:
   static constexpr std::size_t line = 64;
   static constexpr std::size_t body_offset = sizeof(std::uint64_t) + sizeof(FrameHead);
+  static constexpr std::size_t look_ahead = 8 * line;
   using HeadWords = std::array<std::uint64_t, 2>;
 
   static constexpr std::size_t record_size(std::size_t body) noexcept {
@@ -77,6 +78,15 @@ class RingWriter : public RingView {
   }
 
  private:
+  static void prefetch_for_writing(const std::byte* address) noexcept {
+#if defined(__x86_64__)
+    // The builtin gives a read prefetch unless the whole build targets newer processors.
+    asm("prefetchw %0" : : "m"(*address));
+#else
+    __builtin_prefetch(address, 1);
+#endif
+  }
+
   void publish(FrameHead head, std::size_t size) noexcept {
     std::byte* record = at(position_);
     const std::uint64_t next = position_ + size;
@@ -88,6 +98,7 @@ class RingWriter : public RingView {
     word(record, 2).store(words[1], std::memory_order_relaxed);
     word(record, 0).store(position_ + 1, std::memory_order_release);
     position_ = next;
+    if (next + look_ahead < limit_) prefetch_for_writing(at(next + look_ahead));
   }
 
   const std::atomic<std::uint64_t>& consumed_;
@@ -125,6 +136,9 @@ class RingReader : public RingView {
     }
     return Next::nothing;
   }
+
+  /// For a reader that is behind: one that is not would take lines from under the writer.
+  void prefetch() const noexcept { __builtin_prefetch(at(position_ + look_ahead / 2)); }
 
   /// Gives room back, an eighth of the ring at a time. True if it did.
   bool release() noexcept {

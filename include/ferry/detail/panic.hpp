@@ -2,10 +2,13 @@
 
 #include <string_view>
 
+#include "ferry/error.hpp"
+
 namespace ferry::detail {
 
 /// Reports a bug in the calling program on standard error and aborts, in every build type.
 [[noreturn]] void panic(std::string_view what, std::string_view cause = {}) noexcept;
+[[noreturn]] void panic(std::string_view what, const Error& cause) noexcept;
 
 /// Dereferences the pointer inside a handle, which is null once the handle was moved from.
 template <class Pointer>
