@@ -1,5 +1,8 @@
 add_executable(hello hello.cpp)
 target_link_libraries(hello PRIVATE ferry::ferry)
 
+add_executable(actor_echo actor_echo.cpp)
+target_link_libraries(actor_echo PRIVATE ferry::ferry)
+
 add_executable(line_count line_count/main.cpp line_count/coordinator.cpp line_count/counter.cpp)
 target_link_libraries(line_count PRIVATE ferry::ferry ferry_process)

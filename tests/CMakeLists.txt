@@ -1,0 +1,34 @@
+find_package(doctest REQUIRED)
+include(doctest)
+
+add_library(test_main STATIC support/main.cpp)
+target_link_libraries(test_main PUBLIC doctest::doctest ferry_base ferry_process)
+target_compile_definitions(test_main PUBLIC DOCTEST_CONFIG_SUPER_FAST_ASSERTS)
+
+add_library(test_peers STATIC support/pair.cpp support/raw_socket.cpp)
+target_link_libraries(test_peers PUBLIC test_main ferry)
+
+# Every file in `folder` becomes part of one program, whose cases get the folder as their label.
+function(add_suite program folder)
+  file(GLOB sources CONFIGURE_DEPENDS ${folder}/*.cpp)
+  add_executable(${program} ${sources})
+  target_link_libraries(${program} PRIVATE ${ARGN})
+  # The library is what needs optimising, and tests compile in half the time without.
+  target_compile_options(${program} PRIVATE $<$<CONFIG:Release>:-O1>)
+  doctest_discover_tests(${program} TEST_PREFIX "${folder}: "
+    PROPERTIES LABELS ${folder} TIMEOUT 120 SKIP_REGULAR_EXPRESSION "SKIPPED:")
+endfunction()
+
+add_suite(layer_tests layers test_main fmt::fmt)
+add_suite(api_tests api test_peers)
+add_suite(conformance_tests conformance test_peers)
+add_suite(reference_tests reference test_peers)
+
+if(FERRY_BUILD_TOOLS)
+  find_package(nlohmann_json REQUIRED)
+  add_suite(command_tests commands test_main nlohmann_json::nlohmann_json)
+  target_compile_definitions(command_tests PRIVATE SOURCE_DIR="${PROJECT_SOURCE_DIR}")
+  add_dependencies(command_tests ferry_command hello actor_echo line_count)
+endif()
+
+add_subdirectory(compile_fail)

@@ -1,0 +1,78 @@
+#include <linux/filter.h>
+#include <linux/seccomp.h>
+#include <sys/prctl.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+
+#include <csignal>
+#include <fstream>
+
+#include "tests/support/pair.hpp"
+
+namespace ferry::testing {
+namespace {
+
+/// Makes one system call fail with EPERM in all threads of this process, as a container would.
+void forbid(std::uint32_t system_call) {
+  std::array<sock_filter, 4> filter{{
+      BPF_STMT(BPF_LD | BPF_W | BPF_ABS, offsetof(seccomp_data, nr)),
+      BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, system_call, 0, 1),
+      BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ERRNO | EPERM),
+      BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ALLOW),
+  }};
+  const sock_fprog program{filter.size(), filter.data()};
+  REQUIRE(::prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0) == 0);
+  REQUIRE(::syscall(SYS_seccomp, SECCOMP_SET_MODE_FILTER, SECCOMP_FILTER_FLAG_TSYNC, &program) ==
+          0);
+}
+
+}  // namespace
+
+TEST_CASE("where cross-memory attach is refused large payloads go in chunks") {
+  Pair pair({{"transports", "shm"}}, [](Side& side) {
+    forbid(SYS_process_vm_readv);
+    side.tell();
+    echo(side);
+  });
+  pair.hear();
+  for (std::uint64_t seed = 0; seed < 3; ++seed)
+    pair.peer().send(1, pattern(3 * mib, seed)).detach();
+  for (std::uint64_t seed = 0; seed < 3; ++seed)
+    CHECK(has_pattern(ok(pair.peer().recv(1)), 3 * mib, seed));
+}
+
+TEST_CASE("with cross-memory attach a payload is read from a sender that is not running") {
+  const Script offer_and_rest = [](Side& side) {
+    side.peer().send(1, pattern(3 * mib)).detach();
+    ::pause();
+  };
+  int scope = 0;
+  std::ifstream("/proc/sys/kernel/yama/ptrace_scope") >> scope;
+  if (scope > 1) return skip("this machine forbids cross-memory attach");
+  const Pair pair({{"transports", "shm"}}, offer_and_rest, Pair::Remote::local);
+  CHECK(has_pattern(ok(pair.peer().recv(1)), 3 * mib));
+  pair.process().signal(SIGKILL);
+}
+
+TEST_CASE("where shared memory cannot be set up the connection uses TCP") {
+  Pair pair({}, [](Side& side) {
+    const Node shm_only({{"transports", "shm"}, {"log_level", "error"}});
+    forbid(SYS_memfd_create);
+    const std::string address = side.peer().peer_address();
+    const Endpoint second = ok(side.worker.connect(address));
+    ok(second.send_copy(1, second.transport()));
+
+    const Listener listener = ok(shm_only.worker.listen("127.0.0.1:0"));
+    check_mentions(fails(side.worker.connect(listener.address()), Errc::unsupported),
+                   "Operation not permitted");
+    const Node later;
+    check_mentions(later.context.transports().front().unusable.value_or(""),
+                   "Operation not permitted");
+    fails(Context::create(Config().set("transports", "shm")), Errc::unsupported);
+  });
+  const Endpoint second = ok(pair.listener.accept());
+  CHECK(text_of(ok(second.recv(1))) == "tcp");
+  pair.finish();
+}
+
+}  // namespace ferry::testing

@@ -1,0 +1,75 @@
+#include <unistd.h>
+
+#include <algorithm>
+#include <fstream>
+#include <sstream>
+
+#include "tests/commands/programs.hpp"
+
+namespace ferry::testing {
+namespace {
+
+std::string contents_of(const std::string& path) {
+  std::ostringstream text;
+  text << std::ifstream(std::filesystem::path(SOURCE_DIR) / path).rdbuf();
+  return text.str();
+}
+
+Outcome count_lines_of(const std::string& text, const std::string& transport) {
+  const auto path =
+      std::filesystem::temp_directory_path() / ("ferry lines " + std::to_string(::getpid()));
+  std::ofstream(path, std::ios::binary) << text;
+  Outcome outcome = run(program("line_count", {path}), {"FERRY_TRANSPORTS=" + transport});
+  std::filesystem::remove(path);
+  CHECK(outcome.status == 0);
+  check_mentions(outcome.output, "lines " + std::to_string(std::ranges::count(text, '\n')) +
+                                     " bytes " + std::to_string(text.size()) + "\ntransport " +
+                                     transport);
+  return outcome;
+}
+
+}  // namespace
+
+TEST_CASE("the programs in the docs are the examples and they run") {
+  check_mentions(contents_of("README.md"), contents_of("examples/hello.cpp"));
+  check_mentions(contents_of("docs/actors.md"), contents_of("examples/actor_echo.cpp"));
+  CHECK(run(program("hello")).output == "hello over shm\n");
+  CHECK(run(program("actor_echo")).output == "hello, actor\n");
+}
+
+TEST_CASE("the docs list every option with its default") {
+  const std::string page = contents_of("docs/configuration.md");
+  const std::string info = run(program("ferry", {"info"})).output;
+  std::istringstream lines(info.substr(info.find("Config")));
+  std::string line;
+  std::getline(lines, line);
+  while (std::getline(lines, line)) {
+    const auto field = [&line](std::size_t start) {
+      return line.substr(start, line.find("  ", start) - start);
+    };
+    check_mentions(page, "| `" + field(2) + "` | " + field(25) + " |");
+  }
+}
+
+TEST_CASE("line_count agrees with a direct count although a worker is killed") {
+  std::string large;
+  for (int line = 0; large.size() < 20 * mib; ++line)
+    large += std::string(static_cast<std::size_t>(line % 97), 'x') + "\r\n";
+  for (const char* transport : {"shm", "tcp"}) {
+    check_mentions(count_lines_of(large, transport).output, "unfinished chunks go to the others");
+    for (const std::string& text : {std::string(), std::string("\n"), std::string("no line end"),
+                                    std::string(999, '\0') + "\n\xff"}) {
+      count_lines_of(text, transport);
+    }
+  }
+}
+
+TEST_CASE("line_count names a file that it cannot read") {
+  for (const std::string path : {"/no/such/file", "/"}) {
+    const Outcome outcome = run(program("line_count", {path}));
+    CHECK(outcome.status == 1);
+    CHECK(outcome.output.starts_with("line_count: cannot read " + path + ": "));
+  }
+}
+
+}  // namespace ferry::testing

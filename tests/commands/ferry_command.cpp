@@ -1,0 +1,128 @@
+#include <algorithm>
+#include <csignal>
+#include <nlohmann/json.hpp>
+
+#include "tests/commands/programs.hpp"
+
+namespace ferry::testing {
+namespace {
+
+using Arguments = std::vector<std::string>;
+
+nlohmann::json json_of(Arguments arguments, Arguments environment = {}) {
+  arguments.emplace_back("--json");
+  const Outcome outcome = run(program("ferry", arguments), std::move(environment));
+  INFO(outcome.output);
+  REQUIRE(outcome.status == 0);
+  return nlohmann::json::parse(outcome.output);
+}
+
+void check_refused(const Outcome& outcome, int status, std::string_view why) {
+  CHECK(outcome.status == status);
+  check_mentions(outcome.output, why);
+  CHECK(std::ranges::count(outcome.output, '\n') == 1);
+}
+
+std::string address_of(Process& server) {
+  const std::string line = server.read_line().value_or("");
+  check_mentions(line, "listening on 127.0.0.1:");
+  return line.substr(line.rfind(' ') + 1);
+}
+
+}  // namespace
+
+TEST_CASE("info shows the version and the config and why a transport is unusable") {
+  check_mentions(run(program("ferry", {"info"})).output, "heartbeat_timeout");
+  const auto info = json_of({"info"}, {"FERRY_TRANSPORTS=TCP", "FERRY_RECEIVE_BUDGET=2 mib"});
+  CHECK(info["wire_version"] == 1);
+  CHECK(info["config"]["receive_budget"]["value"] == "2 MiB");
+  CHECK(info["transports"][0]["usable"] == false);
+  check_mentions(info["transports"][0]["reason"].get<std::string>(), "transports option");
+  CHECK(info["transports"][1]["devices"][0] == "lo");
+}
+
+TEST_CASE("perf verifies every byte and reports consistent figures") {
+  for (const char* test : {"tag-lat", "tag-bw"}) {
+    for (const char* transport : {"shm", "tcp"}) {
+      for (const std::size_t size : {std::size_t{0}, std::size_t{13}, mib + 1}) {
+        const auto report = json_of({"perf", test, "--transport", transport, "--size",
+                                     std::to_string(size), "--iters", "40", "--verify"});
+        CHECK(report["test"] == test);
+        CHECK(report["transport"] == transport);
+        CHECK(report["size"] == size);
+        CHECK(report["iters"] == 40);
+        CHECK(report["verified"] == true);
+        const double rate = report["msgs_per_s"];
+        CHECK(report["latency_us"]["mean"].get<double>() == doctest::Approx(1e6 / rate));
+        CHECK(report["mib_per_s"].get<double>() ==
+              doctest::Approx(rate * static_cast<double>(size) / mib));
+        CHECK(report["latency_us"]["p50"] <= report["latency_us"]["p99"]);
+      }
+    }
+  }
+}
+
+TEST_CASE("perf reads its options as people type them") {
+  const auto report =
+      json_of({"perf", "Tag_BW", "--size", "2 KiB", "--iters", "1k", "--warmup", "0", "--window",
+               "1", "--progress", "Blocking", "--transport", "AUTO", "--memory", "HEAP"});
+  CHECK(report["size"] == 2048);
+  CHECK(report["iters"] == 1000);
+  CHECK(report["transport"] == "shm");
+  CHECK(report["verified"] == false);
+}
+
+TEST_CASE("a perf server serves clients until it is interrupted") {
+  Process server(program("ferry", {"perf", "--listen", "127.0.0.1:0"}));
+  const std::string address = address_of(server);
+  CHECK(json_of({"perf", "tag-lat", "--connect", address, "--iters", "1"})["transport"] == "shm");
+  check_refused(run(program("ferry", {"perf", "tag-bw", "--connect", address, "--cpus", "0,999"})),
+                2, "core 999");
+  CHECK(json_of({"perf", "tag-bw", "--connect", address, "--iters", "10", "--transport",
+                 "tcp"})["transport"] == "tcp");
+  check_refused(run(program("ferry", {"perf", "--listen", address})), 1, "Address already in use");
+  server.signal(SIGINT);
+  CHECK(server.wait() == 0);
+  check_refused(run(program("ferry", {"perf", "tag-lat", "--connect", address})), 1,
+                "Connection refused");
+}
+
+TEST_CASE("perf fails with one line when its server dies") {
+  Process server(program("ferry", {"perf", "--listen", "127.0.0.1:0"}),
+                 {{"FERRY_LOG_LEVEL=debug"}, true});
+  std::string line;
+  while (!line.starts_with("listening on"))
+    line = server.read_line().value_or("listening on nothing");
+  Process client(program("ferry", {"perf", "tag-bw", "--iters", "1e12", "--connect",
+                                   line.substr(line.rfind(' ') + 1)}),
+                 {{}, true});
+  check_mentions(server.read_line().value_or(""), "connected to");
+  server.signal(SIGKILL);
+  const std::string output = client.read_rest();
+  check_refused({client.wait(), output}, 1, "lost 127.0.0.1");
+}
+
+TEST_CASE("bad usage or config exits with 2 and names the cause") {
+  const std::vector<std::pair<Arguments, std::string>> cases{
+      {{}, "name a command"},
+      {{"fly"}, "fly"},
+      {{"perf"}, "name a test"},
+      {{"perf", "tag-speed"}, "tag-speed"},
+      {{"perf", "tag-lat", "--size", "big\n"}, "--size"},
+      {{"perf", "tag-lat", "--size", "1T"}, "at most"},
+      {{"perf", "tag-lat", "--iters", "0"}, "--iters"},
+      {{"perf", "tag-lat", "--iters", "-5"}, "--iters"},
+      {{"perf", "tag-bw", "--window", "0"}, "--window"},
+      {{"perf", "tag-lat", "--cpus", "0"}, "--cpus"},
+      {{"perf", "tag-lat", "--transport", "verbs"}, "verbs"},
+      {{"perf", "tag-lat", "--memory", "cuda"}, "only heap"},
+      {{"perf", "tag-lat", "--progress", "lazy"}, "lazy"},
+      {{"perf", "tag-lat", "--connect", "nowhere"}, "host:port"},
+      {{"perf", "tag-lat", "--listen", "127.0.0.1:0"}, "excludes"},
+  };
+  for (const auto& [arguments, why] : cases)
+    check_refused(run(program("ferry", arguments)), 2, why);
+  check_refused(run(program("ferry", {"info"}), {"FERRY_BUDGET=1"}), 2, "FERRY_BUDGET");
+}
+
+}  // namespace ferry::testing

@@ -1,0 +1,24 @@
+# misuse.cpp compiles as it is. Each of its macros turns one line into a mistake, which the compiler
+# must reject for the reason given here.
+add_library(correct_use OBJECT misuse.cpp)
+target_link_libraries(correct_use PRIVATE ferry_base)
+
+function(must_not_compile name reason)
+  string(TOUPPER ${name} macro)
+  string(REPLACE "-" "_" macro ${macro})
+  add_test(NAME "compile_fail: ${name}"
+    COMMAND ${CMAKE_CXX_COMPILER} -std=c++20 -Werror=unused-result -D${macro}
+      -I${PROJECT_SOURCE_DIR}/include -c ${CMAKE_CURRENT_SOURCE_DIR}/misuse.cpp -o /dev/null)
+  set_tests_properties("compile_fail: ${name}" PROPERTIES
+    LABELS compile_fail TIMEOUT 120 ENVIRONMENT LC_ALL=C PASS_REGULAR_EXPRESSION "error: ${reason}")
+endfunction()
+
+must_not_compile(copy-a-buffer "[^\n]*deleted[^\n]*Buffer")
+must_not_compile(copy-a-handle "[^\n]*deleted[^\n]*Endpoint")
+must_not_compile(drop-a-result "ignoring return[^\n]*nodiscard")
+must_not_compile(drop-a-future "ignoring return[^\n]*nodiscard")
+must_not_compile(view-a-temporary "[^\n]*deleted[^\n]*bytes")
+must_not_compile(send-a-pointer "no matching[^\n]*send_value.*WireSafe")
+must_not_compile(send-a-struct-that-did-not-opt-in "no matching[^\n]*send_value.*WireSafe")
+must_not_compile(adopt-a-view "no matching[^\n]*adopt.*Adoptable")
+must_not_compile(close-without-consuming "[^\n]*(close[^\n]*lvalue|as 'this' argument)")

@@ -1,0 +1,45 @@
+#include <ferry/ferry.hpp>
+
+#ifdef CAF_VERSION
+#error "ferry.hpp must need no CAF header"
+#endif
+
+struct Point {
+  int x;
+  int y;
+};
+
+#ifndef SEND_A_STRUCT_THAT_DID_NOT_OPT_IN
+template <>
+inline constexpr bool ferry::enable_wire_safe<Point> = true;
+#endif
+
+// Opting in must not help a pointer.
+template <>
+inline constexpr bool ferry::enable_wire_safe<const int*> = true;
+
+void use(ferry::Endpoint& peer, ferry::Buffer& buffer, std::vector<char>& text, const int* number) {
+  peer.send_value(1, Point{1, 2}).detach();
+#if defined(COPY_A_BUFFER)
+  peer.send(1, buffer).detach();
+#elif defined(COPY_A_HANDLE)
+  const ferry::Endpoint copy = peer;
+#elif defined(DROP_A_RESULT)
+  peer.flush().wait();
+#elif defined(DROP_A_FUTURE)
+  peer.flush();
+#elif defined(VIEW_A_TEMPORARY)
+  auto view = peer.recv(1).wait().expect("receive").data.bytes();
+#elif defined(SEND_A_POINTER)
+  peer.send_value(1, number).detach();
+#elif defined(ADOPT_A_VIEW)
+  buffer = ferry::Buffer::adopt(std::span(text));
+#elif defined(CLOSE_WITHOUT_CONSUMING)
+  peer.close().detach();
+#else
+  peer.send(1, std::move(buffer)).detach();
+  peer.send(1, ferry::Buffer::adopt(std::move(text))).detach();
+  peer.send_value(1, *number).detach();
+  peer.clone().close().detach();
+#endif
+}

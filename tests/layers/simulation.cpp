@@ -1,0 +1,115 @@
+#include <algorithm>
+#include <map>
+#include <random>
+
+#include "tests/layers/session_pair.hpp"
+
+namespace ferry::testing {
+namespace {
+
+/// Random traffic in both directions, with delays and cancels, and then a close. Each message's tag
+/// is its number on its side, and is also the seed of its bytes.
+class Schedule {
+ public:
+  explicit Schedule(unsigned seed)
+      : random_(seed), pair_(seed % 2 == 0 ? 256 * kib : 4 * mib), cancels_(seed % 3 == 0) {}
+
+  void run() {
+    for (int step = 0; step < 1200; ++step) {
+      below(2) == 0 ? act(pair_.left, pair_.right) : act(pair_.right, pair_.left);
+    }
+    // With a receive for everything, a close must deliver everything.
+    for (auto [station, other] :
+         {std::pair(&pair_.left, &pair_.right), std::pair(&pair_.right, &pair_.left)}) {
+      for (std::size_t count = 0; count < other->sends.size(); ++count) station->receive(any_tag);
+    }
+    pair_.left.session.close(pair_.now + 1h);
+    if (below(2) == 0) pair_.right.session.close(pair_.now + 1h);
+    pair_.settle();
+    check(pair_.left, pair_.right);
+    check(pair_.right, pair_.left);
+  }
+
+ private:
+  std::size_t below(std::size_t limit) { return random_() % limit; }
+
+  void act(Station& station, Station& other) {
+    const Error cancellation(Errc::cancelled, "cancelled");
+    switch (below(16)) {
+      case 0:
+      case 1:
+      case 2: return send(station);
+      case 3: station.receive(any_tag); return;
+      case 4: station.receive(any_tag, Station::Form::into, 40 * kib); return;
+      case 5:
+        if (below(8) == 0) station.flush();
+        if (FakeSend* send = cancels_ ? recent_pending(station.sends) : nullptr)
+          station.session.cancel(*send, cancellation);
+        return;
+      case 6:
+        if (FakeReceive* receive = recent_pending(station.receives))
+          station.mailbox.cancel(*receive, cancellation);
+        return;
+      case 7: pair_.now += below(1000) * 1us; return;
+      case 8:
+      case 9: station.advance(pair_.now); return;
+      default: station.pass_frame_to(other);
+    }
+  }
+
+  void send(Station& station) {
+    const std::array sizes{std::size_t{0}, below(100), below(Station::eager_bytes + 2),
+                           below(40 * kib)};
+    const std::uint64_t number = station.sends.size();
+    const std::size_t size = sizes_[{&station, number}] = sizes.at(below(sizes.size()));
+    station.send(number, size, number,
+                 below(10) == 0 ? Station::Kind::synchronous : Station::Kind::message);
+  }
+
+  template <class Operation>
+  Operation* recent_pending(std::deque<Operation>& all) {
+    if (all.empty()) return nullptr;
+    Operation& picked = all[all.size() - 1 - below(std::min<std::size_t>(all.size(), 8))];
+    return picked.done() ? nullptr : &picked;
+  }
+
+  void check(const Station& from, const Station& to) const {
+    REQUIRE((from.ending() == Errc::closed || from.ending() == Errc::peer_closed));
+    CHECK(from.session.unconfirmed() == 0);
+    CHECK(to.session.bytes_held() == 0);
+    CHECK(std::ranges::all_of(from.sends, [](const FakeSend& send) {
+      return send.sent || send.error == Errc::cancelled;
+    }));
+    CHECK(std::ranges::all_of(to.receives, &FakeReceive::done));
+
+    std::vector<std::uint64_t> sent;
+    for (const auto& [key, size] : sizes_) {
+      if (key.first == &from && from.sends[key.second].sent) sent.push_back(key.second);
+    }
+    std::vector<std::uint64_t> received;
+    for (const FakeReceive& receive : to.receives) {
+      if (!receive.received) continue;
+      const std::uint64_t number = received.emplace_back(receive.envelope().tag.value());
+      REQUIRE(has_pattern(receive.data.bytes(), sizes_.at({&from, number}), number));
+    }
+    // A receive whose message was withdrawn gets a later one than the receives behind it.
+    if (cancels_) std::ranges::sort(received);
+    CHECK(received == sent);
+  }
+
+  std::mt19937_64 random_;
+  SessionPair pair_;
+  bool cancels_;
+  std::map<std::pair<const Station*, std::uint64_t>, std::size_t> sizes_;
+};
+
+}  // namespace
+
+TEST_CASE("random schedules deliver each message once and in order") {
+  for (unsigned seed = 0; seed < 120; ++seed) {
+    CAPTURE(seed);
+    Schedule(seed).run();
+  }
+}
+
+}  // namespace ferry::testing

@@ -1,0 +1,81 @@
+#pragma once
+
+#include <utility>
+
+#include "tests/support/testing.hpp"
+
+namespace ferry::testing {
+
+using Options = std::vector<std::pair<std::string, std::string>>;
+
+/// Runs the rest of the test once for each link: shared memory with and without cross-memory
+/// attach, and TCP. Returns the options that select it, followed by `more`.
+Options each_link(const Options& more = {});
+
+Config config_with(const Options& options);
+
+/// A context with one worker.
+struct Node {
+  explicit Node(const Options& options = {}, bool local = false);
+
+  Context context;
+  Worker worker;
+};
+
+/// One end of a connection.
+struct Side : Node {
+  using Node::Node;
+
+  /// For keeping the two sides in step, in a channel of its own.
+  void tell() const;
+  void hear() const;
+
+  /// Returns once the connection has ended, with the reason.
+  [[nodiscard]] Error await_ending() const;
+
+  [[nodiscard]] const Endpoint& peer() const { return endpoints.front(); }
+
+  /// The handle itself, leaving this side with none.
+  Endpoint take_peer();
+
+  std::vector<Endpoint> endpoints;
+};
+
+/// What the other process does. When it returns, that process shuts its context down and exits.
+using Script = void (*)(Side& side);
+
+/// The test's end of a connection to another process, which has the same options.
+struct Pair : Side {
+  enum class Remote : std::uint8_t { threaded, local };
+
+  Pair(const Options& options, Script script, Remote remote = Remote::threaded);
+
+  /// Connects one more process to the same worker.
+  Process& add(Script script, Remote remote = Remote::threaded);
+
+  /// Waits for the other processes, and checks that their scripts succeeded.
+  void finish();
+
+  [[nodiscard]] Process& process() const { return *processes.front(); }
+
+  Options options;
+  Listener listener;
+  std::vector<std::unique_ptr<Process>> processes;
+};
+
+/// Sends every message back under its tag, until the connection ends.
+void echo(Side& side);
+
+/// Does nothing until the connection ends.
+void idle(Side& side);
+
+/// Two connected endpoints of one worker.
+struct Loopback {
+  explicit Loopback(const Worker& worker, const std::string& address = "127.0.0.1:0");
+
+  Listener listener;
+  Endpoint client;
+  Endpoint server;
+};
+
+}  // namespace ferry::testing
