@@ -24,8 +24,8 @@ bool send_now(EndpointState& endpoint, Tag tag, std::span<const std::byte> paylo
 
 template <class Payload>
 auto queue_send(const State& state, Kind kind, Tag tag, Payload payload) {
-  return SendOperation<Payload, SendError<Payload>>::start(checked(state), kind, tag,
-                                                           std::move(payload));
+  return SendOperation<Payload, SendError<Payload>>::create(checked(state), kind, tag,
+                                                            std::move(payload));
 }
 
 template <class Payload>
@@ -50,7 +50,7 @@ auto receive_reserved(Endpoint sender, std::uint64_t ticket, Form form, Buffer b
   EndpointState& endpoint = live(state, "Probed");
   auto* operation =
       new ReceiveOperation<T>(*endpoint.worker, &endpoint.source, form, any_tag, std::move(buffer));
-  endpoint.loop.submit([state, operation, ticket] {
+  operation->start([state, operation, ticket] {
     state->worker->mailbox.post_reserved(*operation, state->source, ticket);
   });
   return future_of(*operation);
@@ -99,8 +99,8 @@ Future<void> Endpoint::send_copy(Tag tag, std::span<const std::byte> data) const
   }
   auto copy = try_copy_of(data);
   if (!copy) return ready_future<void>(endpoint.loop, copy.error());
-  return SendOperation<Buffer, Error>::start(state_, Kind::message, tag, std::move(*copy),
-                                             data.size());
+  return SendOperation<Buffer, Error>::create(state_, Kind::message, tag, std::move(*copy),
+                                              data.size());
 }
 
 Future<Message> Endpoint::recv(const TagPattern& pattern) const {
@@ -120,7 +120,7 @@ Future<Probed> Endpoint::probe(const TagPattern& pattern) const {
 }
 
 Future<void> Endpoint::flush() const {
-  return SendOperation<Buffer, Error>::start(checked(state_), Kind::flush, {}, {});
+  return SendOperation<Buffer, Error>::create(checked(state_), Kind::flush, {}, {});
 }
 
 Future<void> Endpoint::writable() const {

@@ -70,6 +70,7 @@ void Heartbeats::add_line(const Hello& peer, Fd socket, bool dialled) {
   auto add = [this, id = peer.context, interval = peer.heartbeat_timeout / beats_per_timeout,
               socket = std::move(socket), dialled](Peer& to) mutable {
     if (dialled && to.has_dialled_line()) return;
+    to.silence = {};
     Line& line = to.lines.emplace_back(*this, id, std::move(socket), dialled);
     if (auto watching = line.watch(*loop_, line.socket.get(), EPOLLRDHUP); !watching) {
       loop_->warn(watching.error().message());

@@ -70,6 +70,7 @@ class ReceiveOperation final
 
   void on_abandon() noexcept override {
     static const Error unread(Errc::cancelled, "the receive was dropped");
+    buffer_ = released_later(this->executor(), std::move(buffer_));
     worker_.mailbox.abandon(*this, unread);
   }
 
@@ -90,7 +91,8 @@ class ReceiveOperation final
   Buffer take_payload() noexcept {
     auto& outcome = this->outcome();
     if constexpr (fills) {
-      if (outcome) return shrink(std::move(outcome->buffer), outcome->size);
+      if (outcome)
+        return released_later(this->executor(), shrink(std::move(outcome->buffer), outcome->size));
     } else if constexpr (!probes) {
       return std::move(outcome->data);
     }
@@ -109,9 +111,10 @@ class ReceiveOperation final
   WorkerState& worker_;
 };
 
-inline void post_from_afar(std::shared_ptr<void> owner, WorkerState& worker, Source* from,
-                           Receive& receive) {
-  worker.loop->post(
+[[gnu::noinline]] inline void post_from_afar(std::shared_ptr<void> owner, WorkerState& worker,
+                                             Source* from, OperationBase& operation,
+                                             Receive& receive) {
+  operation.start(
       [owner = std::move(owner), &worker, from, &receive] { worker.mailbox.post(receive, from); });
 }
 
@@ -123,7 +126,7 @@ auto post_receive(const std::shared_ptr<Owner>& owner, WorkerState& worker, Sour
   if (worker.loop->enter()) [[likely]] {
     worker.mailbox.post(*operation, from);
   } else {
-    post_from_afar(owner, worker, from, *operation);
+    post_from_afar(owner, worker, from, *operation, *operation);
   }
   return future_of(*operation);
 }

@@ -14,8 +14,8 @@ template <class Payload, class E>
 class SendOperation final : public Operation<void, E>, Outgoing, Job {
  public:
   /// Any thread. `copied` is how much of the payload Ferry allocated.
-  static Future<void, E> start(std::shared_ptr<EndpointState> endpoint, Kind kind, Tag tag,
-                               Payload payload, std::uint64_t copied = 0) {
+  static Future<void, E> create(std::shared_ptr<EndpointState> endpoint, Kind kind, Tag tag,
+                                Payload payload, std::uint64_t copied = 0) {
     auto admitted = kind == Kind::flush ? Result<void>() : endpoint->quota.take(copied);
     auto* operation = new SendOperation(std::move(endpoint), kind, tag, std::move(payload));
     if (!admitted) {
@@ -23,7 +23,7 @@ class SendOperation final : public Operation<void, E>, Outgoing, Job {
           admitted.error().within("cannot send to " + operation->endpoint_->peer_address));
     } else {
       if (kind != Kind::flush) operation->quota_taken_ = copied;
-      operation->executor().submit([operation] { operation->begin(); });
+      operation->start([operation] { operation->begin(); });
     }
     return future_of(*operation);
   }

@@ -65,6 +65,22 @@ Result<Buffer> try_copy_of(std::span<const std::byte> bytes) {
   return copy;
 }
 
+Buffer released_later(Executor& executor, Buffer buffer) {
+  struct Deferring final : Storage, Pooled {
+    Deferring(Executor& on, Ref<Storage> held) noexcept : executor(on), storage(std::move(held)) {}
+    ~Deferring() override {
+      executor->submit([&on = *executor, held = std::move(storage)]() mutable {
+        on.defer([last = std::move(held)] {});
+      });
+    }
+    Ref<Executor> executor;
+    Ref<Storage> storage;
+  };
+  Ref<Storage>& storage = Access::state(buffer).storage;
+  if (storage) storage = Ref<Storage>::adopt(new Deferring(executor, std::move(storage)));
+  return buffer;
+}
+
 Error wrong_size(std::size_t actual, std::size_t expected) {
   return make_error(actual > expected ? Errc::truncated : Errc::too_short,
                     "expected {} bytes, but the message has {}", expected, actual);

@@ -5,6 +5,7 @@
 #include <span>
 
 #include "ferry/buffer.hpp"
+#include "ferry/detail/executor.hpp"
 
 namespace ferry::detail {
 
@@ -13,6 +14,10 @@ Result<Buffer> allocate_for_overwrite(std::size_t size);
 
 /// `Buffer::copy_of`, with running out of memory as an error.
 Result<Buffer> try_copy_of(std::span<const std::byte> bytes);
+
+/// The same memory, whose owner is then destroyed from `executor`'s ready queue. It is for an
+/// application's buffer that a mailbox keeps, because dropping that can run the application's code.
+Buffer released_later(Executor& executor, Buffer buffer);
 
 /// The first `size` bytes of `buffer`, which has at least that many.
 inline Buffer shrink(Buffer buffer, std::size_t size) noexcept {

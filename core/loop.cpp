@@ -183,10 +183,9 @@ std::size_t Loop::poll_descriptors(bool block) noexcept {
   std::array<epoll_event, 128> events;
   const int count = ::epoll_wait(epoll_.get(), events.data(), events.size(), block ? -1 : 0);
   if (count <= 0) return 0;
-  if (block) {
-    sleeping_.store(false, std::memory_order_relaxed);
-    now_ = Clock::now();
-  }
+  if (block) sleeping_.store(false, std::memory_order_relaxed);
+  // The alarm may be among these, and signals only once: its timer must be seen as due.
+  now_ = Clock::now();
   std::size_t work = 0;
   undispatched_ = std::span(events).first(static_cast<std::size_t>(count));
   while (!undispatched_.empty()) {

@@ -39,9 +39,16 @@ class Sleeper final : public Waiter {
 
 }  // namespace
 
+template <class F>
+void OperationBase::request(F call) {
+  if (executor_->is_current() && !in_transit_) return call();
+  const Ref<Executor> executor = executor_;
+  executor->post(std::move(call));
+}
+
 void OperationBase::request_cancel(Errc reason) {
   if (done()) return;
-  executor_->submit([self = Ref<OperationBase>(*this), reason] { self->cancel(reason); });
+  request([self = Ref<OperationBase>(*this), reason] { self->cancel(reason); });
 }
 
 void OperationBase::cancel(Errc reason) noexcept {
@@ -61,7 +68,7 @@ void OperationBase::set_deadline(TimePoint when) {
     void expire() noexcept override { Ref<OperationBase>(operation)->cancel(Errc::timed_out); }
     OperationBase& operation;
   };
-  executor_->submit([self = Ref<OperationBase>(*this), when] {
+  request([self = Ref<OperationBase>(*this), when] {
     if (self->done() || (self->deadline_ && self->deadline_->when() <= when)) return;
     self->deadline_ = std::make_unique<Deadline>(*self);
     self->executor_->start(*self->deadline_, when);
@@ -69,8 +76,7 @@ void OperationBase::set_deadline(TimePoint when) {
 }
 
 void OperationBase::abandon_on_executor() noexcept {
-  const Ref<Executor> executor = executor_;
-  executor->submit([this] {
+  request([this] {
     if (done()) return dispose();
     abandoned_ = true;
     on_abandon();

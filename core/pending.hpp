@@ -39,7 +39,7 @@ void finish_all(List<Pending<T>>& waiting, const Result<T>& outcome) noexcept {
 template <class Op, class Begin, class... Args>
 auto launch(Executor& executor, Begin begin, Args&&... args) {
   auto* operation = new Op(executor, std::forward<Args>(args)...);
-  executor.submit([operation, begin = std::move(begin)]() mutable { begin(*operation); });
+  operation->start([operation, begin = std::move(begin)]() mutable { begin(*operation); });
   return future_of(*operation);
 }
 

@@ -44,8 +44,9 @@ Future<void> sleep_until(Loop& loop, TimePoint when) {
 }
 
 Future<void> descriptor_ready(Loop& loop, int fd, std::uint32_t events) {
-  return launch<LoopWait>(loop,
-                          [&loop, fd, events](LoopWait& wait) { wait.until(loop, fd, events); });
+  auto* wait = new LoopWait(loop);
+  wait->until(loop, fd, events);
+  return future_of(*wait);
 }
 
 }  // namespace ferry::detail

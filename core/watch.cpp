@@ -14,8 +14,13 @@ class Watch::Bridge final : public Waiter, public Pooled {
 
   /// On the home executor.
   void disconnect() noexcept {
-    std::exchange(watch_, nullptr)->bridge_ = nullptr;
+    watch_.exchange(nullptr)->bridge_ = nullptr;
     release();
+  }
+
+  /// On the operation's executor. A watch that has ended must not displace a later one.
+  void attach_to(OperationBase& operation) noexcept {
+    watch_ != nullptr ? operation.set_waiter(this) : release();
   }
 
   void notify() noexcept override {
@@ -31,7 +36,7 @@ class Watch::Bridge final : public Waiter, public Pooled {
   void dismiss() noexcept override { release(); }
 
  private:
-  Watch* watch_;
+  std::atomic<Watch*> watch_;
   Ref<Executor> home_;
   RefCount references_;
 };
@@ -41,7 +46,7 @@ void Watch::watch_across(OperationBase& operation) {
   bridge_ = new Bridge(*this, *home_);
   bridge_->retain();
   operation.executor().post(
-      [watched = Ref<OperationBase>(operation), bridge = bridge_] { watched->set_waiter(bridge); });
+      [watched = Ref<OperationBase>(operation), bridge = bridge_] { bridge->attach_to(*watched); });
 }
 
 void Watch::unwatch() noexcept {

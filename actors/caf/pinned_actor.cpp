@@ -11,10 +11,9 @@ PinnedActor::PinnedActor(caf::actor_config& config, Loop& loop)
       outbound_(&home_system()),
       inbound_(home_system(), outbound_) {
   set_exit_handler([this](caf::exit_msg& exit) {
-    const bool own = exit.source == address();
-    if (!own && exit.reason == caf::exit_reason::user_shutdown) {
+    if (!finishing_ && exit.reason == caf::exit_reason::user_shutdown) {
       on_stop_request();
-    } else if (own || exit.reason) {
+    } else if (finishing_ || exit.reason) {
       quit(exit.reason);
     }
   });
@@ -59,8 +58,11 @@ void PinnedActor::deliver(caf::mailbox_element_ptr element) {
 }
 
 void PinnedActor::finish(const caf::error& reason) {
-  enqueue(nullptr, caf::make_message_id(), caf::make_message(caf::exit_msg{address(), reason}),
-          nullptr);
+  loop_->post([this, alive = caf::strong_actor_ptr(ctrl()), reason] {
+    finishing_ = true;
+    deliver(
+        caf::make_mailbox_element(nullptr, caf::make_message_id(), {}, caf::exit_msg{{}, reason}));
+  });
 }
 
 void PinnedActor::on_exit() {

@@ -56,6 +56,7 @@ class PinnedActor : public caf::event_based_actor {
   Ref<Loop> loop_;
   Outbound outbound_;
   Inbound inbound_;
+  bool finishing_ = false;
   bool exited_ = false;
 };
 

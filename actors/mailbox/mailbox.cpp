@@ -1,5 +1,7 @@
 #include "actors/mailbox/mailbox.hpp"
 
+#include "ferry/try.hpp"
+
 namespace ferry::detail {
 namespace {
 
@@ -12,65 +14,55 @@ Error withdrawn_error() { return {Errc::cancelled, "the sender withdrew the prob
 
 void Mailbox::seek(Receive& receive) noexcept {
   Source& from = *receive.from_;
-  if (!unclaimed_.empty()) {
-    if (auto* found = unclaimed_.find(from.id(), receive.pattern_)) {
-      auto& arrival = static_cast<Arrival&>(*found);
-      unclaimed_.remove(arrival);
-      if (!claim(receive, arrival)) unclaimed_.add(arrival);
-      return;
-    }
+  if (auto* found = unclaimed_.empty() ? nullptr : unclaimed_.find(from.id(), receive.pattern_)) {
+    unclaimed_.remove(*found);
+    return claim(receive, static_cast<Arrival&>(*found));
   }
   if (from.ending_) return receive.fail(*from.ending_);
   wait(receive);
 }
 
 void Mailbox::offer(Arrival& arrival) noexcept {
-  while (auto* found = posted_.find(arrival.envelope.source, arrival.envelope.tag)) {
-    auto& receive = static_cast<Receive&>(*found);
-    unpost(receive);
-    if (claim(receive, arrival)) return;
-  }
-  unclaimed_.add(arrival);
+  auto* receive =
+      static_cast<Receive*>(posted_.find(arrival.envelope.source, arrival.envelope.tag));
+  if (receive == nullptr) return unclaimed_.add(arrival);
+  unpost(*receive);
+  claim(*receive, arrival);
 }
 
-// False if the receive failed, which leaves the message as it was.
-bool Mailbox::claim(Receive& receive, Arrival& arrival) noexcept {
+void Mailbox::claim(Receive& receive, Arrival& arrival) noexcept {
   if (receive.form_ == Form::probe) {
     arrival.reserved_ = true;
     reserved_.emplace(arrival.envelope.order, &arrival);
     receive.envelope_ = arrival.envelope;
     Buffer nothing;
-    receive.finish(receive.envelope_.tag, nothing);
-    return true;
+    return receive.finish(receive.envelope_.tag, nothing);
   }
-  if (arrival.stage_ == Stage::complete) {
-    hand_over(receive, arrival);
-    return true;
+  if (arrival.stage_ == Stage::complete) return hand_over(receive, arrival);
+  if (arrival.stage_ == Stage::announced) {
+    if (const auto started = start_fetch(receive, arrival); !started) {
+      // Left in its place, the message would fail every later receive too.
+      arrival.refuse();
+      delete &arrival;
+      return receive.fail(started.error().within("a message went back to its sender"));
+    }
   }
-  if (arrival.stage_ == Stage::announced && !start_fetch(receive, arrival)) return false;
   receive.claim_ = &arrival;
   arrival.claimant_ = &receive;
-  return true;
 }
 
-bool Mailbox::start_fetch(Receive& receive, Arrival& arrival) const noexcept {
+Result<void> Mailbox::start_fetch(Receive& receive, Arrival& arrival) const noexcept {
   const std::uint64_t size = arrival.envelope.size;
   if (receive.fits(size)) {
     arrival.in_place_ = true;
     arrival.target_ = receive.buffer_.bytes().first(size);
   } else if (receive.form_ == Form::allocate || size <= largest_kept_) {
-    auto memory = allocate_for_overwrite(size);
-    if (memory) {
-      arrival.data_ = std::move(*memory);
-      arrival.target_ = arrival.data_.bytes();
-    } else if (receive.form_ == Form::allocate) {
-      receive.fail(memory.error());
-      return false;
-    }
+    FERRY_TRY(arrival.data_, allocate_for_overwrite(size));
+    arrival.target_ = arrival.data_.bytes();
   }
   arrival.stage_ = Stage::moving;
   arrival.fetch();
-  return true;
+  return {};
 }
 
 bool Mailbox::prefetch(Arrival& arrival) noexcept {
@@ -97,7 +89,7 @@ void Mailbox::post_reserved(Receive& receive, Source& from, std::uint64_t ticket
   if (node.empty()) return receive.fail(from.ending_.value_or(withdrawn_error()));
   Arrival& arrival = *node.mapped();
   arrival.reserved_ = false;
-  if (!claim(receive, arrival)) offer(arrival);
+  claim(receive, arrival);
 }
 
 void Mailbox::unreserve(std::uint64_t ticket) noexcept {

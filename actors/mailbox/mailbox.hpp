@@ -95,8 +95,8 @@ class Mailbox : Immovable {
 
   void seek(Receive& receive) noexcept;
   void offer(Arrival& arrival) noexcept;
-  bool claim(Receive& receive, Arrival& arrival) noexcept;
-  bool start_fetch(Receive& receive, Arrival& arrival) const noexcept;
+  void claim(Receive& receive, Arrival& arrival) noexcept;
+  Result<void> start_fetch(Receive& receive, Arrival& arrival) const noexcept;
   static void hand_over(Receive& receive, Arrival& arrival) noexcept;
   static bool copy_into(Buffer& data, std::span<const std::byte> payload) noexcept;
   Receive* destroy(Arrival& arrival) noexcept;

@@ -57,6 +57,9 @@ class Arrival : public UnclaimedMessages::Entry, public ListNode<Source>, public
   /// Starts moving the payload to `target()`. It must not call the mailbox.
   virtual void fetch() noexcept {}
 
+  /// Tells the sender that there is no memory for the payload. It must not call the mailbox.
+  virtual void refuse() noexcept {}
+
   Buffer data_;
   std::span<std::byte> target_;
   Receive* claimant_ = nullptr;

@@ -43,11 +43,12 @@ class Account : public ListNode<Account> {
   [[nodiscard]] std::uint64_t held() const noexcept { return held_; }
   [[nodiscard]] bool running_low() const noexcept { return granted_ <= window_ / 2; }
 
-  /// How much more could be held now, and at best.
-  [[nodiscard]] std::uint64_t room() const noexcept {
+  /// How much more could be held now, and at best. Unused credit does not count against that, or a
+  /// large message within the limit might never fit. So the limit can be passed by one window.
+  [[nodiscard]] std::uint64_t room_to_hold() const noexcept {
     const std::uint64_t others = std::min(budget_.drawn_ - drawn_, budget_.total_);
     const std::uint64_t most = std::min(terms_.limit, terms_.share + budget_.total_ - others);
-    return most - std::min(most, held_ + granted_);
+    return most - std::min(most, held_);
   }
   [[nodiscard]] std::uint64_t capacity() const noexcept {
     return std::min(terms_.limit, terms_.share + budget_.total_);
@@ -60,11 +61,12 @@ class Account : public ListNode<Account> {
     return true;
   }
 
-  /// How much could be granted now. Grants to idle peers are kept to a quarter of the budget.
+  /// How much could be granted now. All windows together are a sixteenth of the budget.
   [[nodiscard]] std::uint64_t grantable() noexcept {
-    const std::uint64_t fair = std::min(terms_.limit, budget_.total_ / budget_.accounts_) / 4;
+    const std::uint64_t fair = std::min(terms_.limit, budget_.total_ / budget_.accounts_) / 16;
     window_ = std::clamp(fair, terms_.share, terms_.window);
-    return std::min(room(), window_ - std::min(window_, granted_));
+    const std::uint64_t wanted = std::min(room_to_hold(), window_);
+    return wanted - std::min(wanted, granted_);
   }
 
   void grant(std::uint64_t amount) noexcept {

@@ -26,7 +26,7 @@ enum class FrameKind : std::uint8_t {
   // From its receiver.
   fetch,    ///< word: the message, to be sent in chunks. Body: how many bytes, as 64 bits.
   taken,    ///< word: the message, which a mover has carried.
-  decline,  ///< word: the message, which a closing side will not take.
+  decline,  ///< word: the message, which will not be taken. Body: `Refusal`.
   credit,   ///< Body: `Credit`.
   ack,      ///< word: the last flush seen. Body: `Ack`.
 };
@@ -40,6 +40,11 @@ struct Announcement {
   std::uint64_t flags;
   Offer offer;
 };
+
+enum class Refusal : std::uint64_t {
+  closing = 1,
+  out_of_memory = 2
+};  // NOLINT(performance-enum-size)
 
 struct Credit {
   std::uint64_t bytes;

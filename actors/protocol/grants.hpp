@@ -6,10 +6,10 @@ namespace ferry::detail {
 
 /// A worker's limits on what its peers can make it hold.
 struct WorkerBudgets {
-  /// Announcements get an allowance of their own, a twentieth of the bytes, so that payloads which
+  /// Announcements get an allowance of their own, 1/32 of the bytes, so that payloads which
   /// fill the budget cannot keep out a message that a receive is waiting for.
   static constexpr std::uint64_t announcements_in(std::uint64_t bytes) noexcept {
-    return bytes / 20 / message_overhead;
+    return bytes / 32 / message_overhead;
   }
 
   WorkerBudgets(std::uint64_t for_worker, std::uint64_t for_endpoint) noexcept

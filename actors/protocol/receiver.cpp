@@ -57,6 +57,8 @@ class Receiver::Announced final : public Kept, public ListNode<Announced> {
     receiver_.fetch(*this);
   }
 
+  void refuse() noexcept override { receiver_.decline(*this, Refusal::out_of_memory); }
+
   Receiver& receiver_;
 };
 
@@ -168,6 +170,11 @@ void Receiver::settle(Announced& message) noexcept {
   if (message.number < flush_covers_) host_.request_turn();
 }
 
+void Receiver::decline(Announced& message, Refusal refusal) noexcept {
+  wire_.send_control(FrameKind::decline, message.number, bytes_of(refusal));
+  settle(message);
+}
+
 void Receiver::land(Announced& message) noexcept {
   settle(message);
   ++arrived_;
@@ -215,8 +222,8 @@ void Receiver::fetch_unclaimed(TimePoint now) noexcept {
   if (closing_) {
     on_demand_.append(overdue_);
     while (Announced* message = on_demand_.front()) {
-      wire_.send_control(FrameKind::decline, message->number);
-      withdraw(*message);
+      decline(*message, Refusal::closing);
+      mailbox_.withdraw(*message);
     }
   }
   if (!overdue_.empty()) grants_.bytes.wait_for_room();
@@ -224,7 +231,7 @@ void Receiver::fetch_unclaimed(TimePoint now) noexcept {
 
 bool Receiver::prefetch(Announced& message) noexcept {
   const std::uint64_t cost = cost_of(message.envelope.size);
-  if (cost > grants_.bytes.room() || !Mailbox::prefetch(message)) return false;
+  if (cost > grants_.bytes.room_to_hold() || !Mailbox::prefetch(message)) return false;
   message.charge(grants_.bytes, cost);
   fetch(message);
   return true;

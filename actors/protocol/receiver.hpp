@@ -74,6 +74,7 @@ class Receiver : Immovable {
   void fetch_unclaimed(TimePoint now) noexcept;
   bool prefetch(Announced& message) noexcept;
   void pull() noexcept;
+  void decline(Announced& message, Refusal refusal) noexcept;
   void land(Announced& message) noexcept;
   void withdraw(Announced& message) noexcept;
   void settle(Announced& message) noexcept;

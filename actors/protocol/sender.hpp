@@ -63,9 +63,9 @@ class Sender : Immovable {
   void advance() noexcept;
   void end(const Error& ending) noexcept;
 
-  /// Whether the close frame is out and the peer has settled every message.
+  /// Whether the close frame is out and the peer has answered every message and flush.
   [[nodiscard]] bool finished() const noexcept {
-    return close_sent_ && ack_.settled == next_number_;
+    return close_sent_ && ack_.settled == next_number_ && flushes_.empty();
   }
 
   /// How many messages, of those not cancelled, the peer has not acknowledged.

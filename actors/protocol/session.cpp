@@ -94,9 +94,16 @@ bool Session::on_control(const FrameHead& head, std::span<const std::byte> body)
       return read_body(body, length) && sender_.on_fetch(head.word, length);
     }
     case FrameKind::taken: return sender_.on_taken(head.word);
-    case FrameKind::decline:
-      return sender_.on_decline(
-          head.word, make_error(Errc::peer_closed, "{} is closing, and declined a message", peer_));
+    case FrameKind::decline: {
+      Refusal refusal{};
+      return read_body(body, refusal) &&
+             sender_.on_decline(
+                 head.word,
+                 refusal == Refusal::out_of_memory
+                     ? make_error(Errc::out_of_memory, "{} has no memory for a message", peer_)
+                     : make_error(Errc::peer_closed, "{} is closing, and declined a message",
+                                  peer_));
+    }
     case FrameKind::credit: {
       Credit credit{};
       if (!read_body(body, credit)) return false;

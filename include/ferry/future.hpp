@@ -194,7 +194,7 @@ template <class T, class E, class F>
 auto when_done(Future<T, E> source, F function) {
   auto* continuation = new Continuation<T, E, F>(std::move(source), std::move(function));
   auto future = future_of(*continuation);
-  continuation->executor().submit([continuation] { continuation->begin(); });
+  continuation->start([continuation] { continuation->begin(); });
   return future;
 }
 

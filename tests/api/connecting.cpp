@@ -225,4 +225,22 @@ TEST_CASE("garbage after a good handshake ends that endpoint with protocol_error
   check_talks(ends.client, ends.server);
 }
 
+TEST_CASE("a listener can be dropped while handshakes conclude") {
+  const Node server({{"log_level", "error"}});
+  const Node client({{"log_level", "error"}});
+  for (int round = 0; round < 300; ++round) {
+    std::vector<Future<Endpoint>> connecting;
+    {
+      const Listener listener = ok(server.worker.listen("127.0.0.1:0"));
+      for (int count = 0; count < 4; ++count)
+        connecting.push_back(client.worker.connect(listener.address()));
+      connecting = ok(when_any(std::move(connecting))).futures;
+    }
+    for (auto& each : connecting) {
+      const auto outcome = each.wait();
+      CHECK((outcome || outcome.error().code() == Errc::refused));
+    }
+  }
+}
+
 }  // namespace ferry::testing

@@ -1,4 +1,5 @@
 #include <csignal>
+#include <future>
 #include <random>
 
 #include "tests/support/pair.hpp"
@@ -104,6 +105,29 @@ TEST_CASE("a send that races its cancel is delivered exactly when it says so") {
   for (const std::uint64_t index : delivered)
     REQUIRE(has_pattern(ok(pair.peer().recv(any_tag)), 100 * kib, index));
   CHECK(ok(pair.peer().recv(any_tag)).tag == Tag("end"));
+}
+
+TEST_CASE("the buffer of a dropped receive is released outside the mailbox") {
+  Pair pair(each_link(), echo);
+  std::array<char, 8> memory{};
+  bool receiving = false;
+  std::promise<bool> released_inside;
+  const Buffer target = [&] {
+    auto dropped = pair.peer().recv_into(1, unsafe::borrow(memory.data(), memory.size(), [&] {
+                                           released_inside.set_value(receiving);
+                                         }));
+    ok(pair.peer().send_copy(1, "borrowed"));
+    ok(when_all(std::move(dropped)));
+    const auto receive = [&]() -> Task<Result<Filled>> {
+      receiving = true;
+      auto future = pair.peer().recv_into(1, ok(Buffer::allocate(8)));
+      receiving = false;
+      co_return co_await future;
+    };
+    return ok(pair.worker.block_on(receive)).buffer;
+  }();
+  CHECK(target.text() == "borrowed");
+  CHECK_FALSE(released_inside.get_future().get());
 }
 
 }  // namespace ferry::testing

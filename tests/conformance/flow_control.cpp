@@ -69,7 +69,10 @@ TEST_CASE("one peer that fills the worker's budget leaves the others their share
 }
 
 TEST_CASE("a full send queue returns the buffer and writable waits for room") {
-  Pair pair(each_link({{"send_queue_length", "4"}, {"send_queue_bytes", "1M"}}), echo);
+  Pair pair(each_link({{"send_queue_length", "4"}, {"send_queue_bytes", "1M"}}), [](Side& side) {
+    for (std::uint64_t seed = 0; seed < 5; ++seed)
+      CHECK(has_pattern(ok(side.peer().recv(1)), 2 * mib, seed));
+  });
   const Endpoint& peer = pair.peer();
   ok(peer.writable());
   pair.process().signal(SIGSTOP);
@@ -86,8 +89,7 @@ TEST_CASE("a full send queue returns the buffer and writable waits for room") {
   ok(room.wait());
   ok(peer.send(1, std::move(refused.buffer)));
   ok(copied.wait());
-  for (std::uint64_t seed = 0; seed < 5; ++seed)
-    CHECK(has_pattern(ok(peer.recv(1)), 2 * mib, seed));
+  pair.finish();
 }
 
 TEST_CASE("a flush waits for the peer even when its sends are done") {

@@ -150,4 +150,30 @@ TEST_CASE("requests from many threads race completion and the loop's end safely"
   CHECK(continuations == threads * rounds);
 }
 
+TEST_CASE("no timer is missed by a loop that is busy just as it falls due") {
+  const RunningLoop loop;
+  const auto doze = [&loop]() -> Task<Result<void>> {
+    for (int round = 0; round < 3000; ++round) {
+      // The second timer sets the alarm, and the first wakes the loop just before that.
+      auto later = loop.sleep(40us + round % 100 * 200ns);
+      FERRY_CO_TRY(co_await loop.sleep(30us));
+      FERRY_CO_TRY(co_await later);
+    }
+    co_return {};
+  };
+  ok(loop.spawn(doze));
+}
+
+TEST_CASE("dropping or cancelling a future does not run the inbox") {
+  const RunningLoop loop;
+  bool ran = false;
+  ok(loop.sleep(0s).then([&](const Result<void>&) {
+    auto pending = loop.never();
+    (*loop).post([&ran] { ran = true; });
+    pending.cancel();
+    loop.never().detach();
+    CHECK_FALSE(ran);
+  }));
+}
+
 }  // namespace ferry::testing

@@ -103,7 +103,7 @@ TEST_CASE("past the budget sends are announced and then wait and nothing is drop
     std::uint64_t sent = 0;
     while (left.send(1, size, sent++).sent || (pair.pass(1s), left.sends.back().sent)) {
     }
-    CHECK(right.session.bytes_held() <= budget);
+    CHECK(right.session.bytes_held() <= budget + detail::initial_credit);
     CHECK(right.session.bytes_held() >= budget * 3 / 4);
 
     const auto& urgent = right.receive(2);
@@ -113,7 +113,7 @@ TEST_CASE("past the budget sends are announced and then wait and nothing is drop
 
     while (sent < count) left.send(1, size, sent++);
     pair.pass(1s);
-    CHECK(right.session.bytes_held() <= budget);
+    CHECK(right.session.bytes_held() <= budget + detail::initial_credit);
     CHECK_FALSE(left.sends.back().done());
     for (std::uint64_t index = 0; index < count; ++index) {
       const auto& receive = right.receive(1);
@@ -245,6 +245,25 @@ TEST_CASE("a handshake is checked byte by byte") {
   CHECK(decoded.context == hello.context);
   CHECK(decoded.heartbeat_timeout == 3s);
   CHECK(decoded.transports == hello.transports);
+}
+
+TEST_CASE_FIXTURE(SessionPair,
+                  "a message that nearly fills the budget is fetched without a receive") {
+  const auto& message = left.send(1, 4 * mib - kib);
+  pass(Station::grace);
+  CHECK(message.sent);
+}
+
+TEST_CASE_FIXTURE(SessionPair, "a flush just before a close succeeds") {
+  const auto& flush = left.flush();
+  left.session.close(now + 1h);
+  while (left.pass_frame_to(right)) {
+  }
+  right.pass_frame_to(left);
+  left.session.advance(now);
+  settle();
+  CHECK(flush.sent);
+  CHECK(left.ending() == Errc::closed);
 }
 
 }  // namespace ferry::testing

@@ -15,7 +15,7 @@ class Station final : detail::FrameWriter, detail::SessionHost {
 
   static constexpr std::size_t eager_bytes = 4 * kib;
   static constexpr std::size_t link_capacity = 8;
-  static constexpr auto grace = 2ms;
+  static constexpr auto grace = 2000us;
 
   struct Frame {
     detail::FrameHead head;

@@ -134,4 +134,19 @@ TEST_CASE("stopping fails pending awaits and then destroys the frames") {
   fails(loop.spawn(one), Errc::closed);
 }
 
+TEST_CASE("a task can await the loser of a race that ran on another loop") {
+  const RunningLoop home;
+  const RunningLoop other;
+  const auto race = [&]() -> Task<Result<void>> {
+    auto winner = other.never();
+    auto loser = home.sleep(20ms);
+    auto racing = when_any(std::move(winner).timeout(1ms), std::move(loser));
+    // Holding the loop leaves the other loop's request to watch the loser in the inbox.
+    while (!racing.ready()) std::this_thread::yield();
+    FERRY_CO_TRY(auto raced, co_await racing);
+    co_return co_await std::get<1>(raced.futures);
+  };
+  ok(home.spawn(race));
+}
+
 }  // namespace ferry::testing

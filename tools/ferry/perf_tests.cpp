@@ -87,16 +87,25 @@ Task<Result<void>> stream(const Endpoint& peer, const Plan& plan, Source& source
   const std::uint64_t lap_length = std::max<std::uint64_t>(window.size(), count / 10'000);
   std::uint64_t in_lap = 0;
   std::size_t slot = 0;
+  Result<void> outcome;
   stopwatch.start();
   for (std::uint64_t index = first; index < first + count; ++index) {
     if (in_lap++ == lap_length) stopwatch.lap(std::exchange(in_lap, 1) - 1);
-    if (window[slot].valid()) FERRY_CO_TRY(co_await window[slot]);
+    if (window[slot].valid()) {
+      if (auto sent = co_await window[slot]; !sent) {
+        outcome = sent.error();
+        break;
+      }
+    }
     window[slot] = source.send(peer, index);
     if (++slot == window.size()) slot = 0;
   }
+  // All are awaited, also after a failure: each that was dropped would be logged.
   for (auto& sending : window) {
-    if (sending.valid()) FERRY_CO_TRY(co_await sending);
+    if (!sending.valid()) continue;
+    if (auto sent = co_await sending; !sent) outcome = sent.error();
   }
+  FERRY_CO_TRY(outcome);
   FERRY_CO_TRY(co_await peer.recv(received_tag));
   stopwatch.lap(std::max<std::uint64_t>(in_lap, 1));
   co_return {};

@@ -38,7 +38,13 @@ class Executor : Immovable {
     return owner_.load(std::memory_order_relaxed) == this_thread();
   }
 
-  /// Whether the caller may make a direct call. If so, whatever was submitted earlier has run.
+  /// Whether a call made now would overtake nothing in the inbox.
+  [[nodiscard]] bool can_call() const noexcept {
+    return is_current() && (draining_ || !has_mail_.load(std::memory_order_relaxed));
+  }
+
+  /// Like `can_call`, after running the inbox if that is all it takes. Anything may happen in
+  /// there, so this is for the application's sends and receives alone, and never for a destructor.
   [[nodiscard]] bool enter() noexcept {
     if (!is_current()) return false;
     if (has_mail_.load(std::memory_order_relaxed)) [[unlikely]] {
@@ -47,10 +53,10 @@ class Executor : Immovable {
     return true;
   }
 
-  /// Any thread. Runs `call` on the executor's thread: at once if this is it.
+  /// Any thread. Runs `call` on the executor's thread: at once if `can_call`.
   template <class F>
   void submit(F call) {
-    if (enter()) {
+    if (can_call()) {
       call();
     } else {
       post(std::move(call));

@@ -33,7 +33,7 @@ std::vector<OperationBase*> operations_of(const std::tuple<Futures...>& futures)
 template <class Futures, class Collect, class R = std::invoke_result_t<Collect, Futures>>
 class Join final : public OperationOf<R>, public Resident {
  public:
-  static FutureOf<R> start(Futures futures, std::size_t needed, Collect collect) {
+  static FutureOf<R> create(Futures futures, std::size_t needed, Collect collect) {
     auto operations = operations_of(futures);
     Executor* home = &ownerless_executor();
     for (const OperationBase* operation : operations) {
@@ -42,7 +42,7 @@ class Join final : public OperationOf<R>, public Resident {
     }
     auto* join = new Join(*home, std::move(futures), std::move(operations), needed, collect);
     auto future = future_of(*join);
-    home->submit([join] { join->begin(); });
+    join->start([join] { join->begin(); });
     return future;
   }
 
@@ -107,7 +107,7 @@ class Join final : public OperationOf<R>, public Resident {
 
 template <class Futures, class Collect>
 auto join(Futures futures, std::size_t needed, Collect collect) {
-  return Join<Futures, Collect>::start(std::move(futures), needed, collect);
+  return Join<Futures, Collect>::create(std::move(futures), needed, collect);
 }
 
 }  // namespace ferry::detail

@@ -41,6 +41,17 @@ class OperationBase : public Pooled {
     if (references_.drop()) delete this;
   }
 
+  /// Any thread, before the future exists. Runs `begin` on the executor, ahead of any request.
+  template <class F>
+  void start(F begin) {
+    if (executor_->can_call()) return begin();
+    in_transit_ = true;
+    executor_->post([this, begin = std::move(begin)]() mutable {
+      in_transit_ = false;
+      begin();
+    });
+  }
+
   // For the future's owner, on any thread.
 
   /// `reason` is `cancelled` or `timed_out`.
@@ -101,6 +112,8 @@ class OperationBase : public Pooled {
   }
 
  private:
+  template <class F>
+  void request(F call);
   void cancel(Errc reason) noexcept;
   void abandon_on_executor() noexcept;
   void dispose() noexcept;
@@ -111,6 +124,7 @@ class OperationBase : public Pooled {
   std::unique_ptr<Timer> deadline_;
   RefCount references_;
   std::atomic<bool> done_{false};
+  bool in_transit_ = false;
   bool abandoned_ = false;
   bool outcome_matters_ = false;
   std::optional<Errc> cancel_reason_;

@@ -90,7 +90,7 @@ template <class F, class... Args>
 auto spawn(Executor& executor, F function, Args... args) {
   auto* task = new Spawned<F, Args...>(executor, std::move(function), std::move(args)...);
   auto future = future_of(*task);
-  executor.submit([task] { task->enqueue(); });
+  task->start([task] { task->enqueue(); });
   return future;
 }
 
