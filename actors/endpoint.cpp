@@ -13,18 +13,13 @@ using State = std::shared_ptr<EndpointState>;
 
 EndpointState& of(const State& state) noexcept { return live(state, "Endpoint"); }
 
-const State& checked(const State& state) noexcept {
-  of(state);
-  return state;
-}
-
 bool send_now(EndpointState& endpoint, Tag tag, std::span<const std::byte> payload) noexcept {
   return endpoint.loop.enter() && endpoint.session.try_send(tag, payload);
 }
 
 template <class Payload>
 auto queue_send(const State& state, Kind kind, Tag tag, Payload payload) {
-  return SendOperation<Payload, SendError<Payload>>::create(checked(state), kind, tag,
+  return SendOperation<Payload, SendError<Payload>>::create(of(state).shared_from_this(), kind, tag,
                                                             std::move(payload));
 }
 
@@ -120,7 +115,7 @@ Future<Probed> Endpoint::probe(const TagPattern& pattern) const {
 }
 
 Future<void> Endpoint::flush() const {
-  return SendOperation<Buffer, Error>::create(checked(state_), Kind::flush, {}, {});
+  return SendOperation<Buffer, Error>::create(of(state_).shared_from_this(), Kind::flush, {}, {});
 }
 
 Future<void> Endpoint::writable() const {

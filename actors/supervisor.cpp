@@ -79,8 +79,7 @@ void Supervisor::stop_next() {
   if (stopping_children_ > 0) return;
   if (children_.empty()) return host_.on_stopped(stop_reason_.value_or(caf::error()));
   const TimePoint now = Clock::now();
-  for (auto entry = children_.rbegin(); entry != children_.rend(); ++entry) {
-    Running& child = entry->second;
+  for (auto& [position, child] : children_) {
     if (stopping_children_ > 0 && !child.spec.independent) break;
     ++stopping_children_;
     child.kill_at = now + child.spec.stop_deadline;
@@ -109,9 +108,9 @@ void Supervisor::kill_all() {
   if (!stop_reason_) stop_reason_ = caf::error(caf::exit_reason::kill);
   positions_.clear();
   const auto killed = std::exchange(children_, {});
-  for (auto entry = killed.rbegin(); entry != killed.rend(); ++entry) {
-    caf::anon_send_exit(entry->second.actor, caf::exit_reason::kill);
-    if (entry->second.spec.on_gone) entry->second.spec.on_gone();
+  for (const auto& [position, child] : killed) {
+    caf::anon_send_exit(child.actor, caf::exit_reason::kill);
+    if (child.spec.on_gone) child.spec.on_gone();
   }
 }
 
@@ -119,6 +118,7 @@ std::vector<Child> Supervisor::children() const {
   std::vector<Child> listing;
   listing.reserve(children_.size());
   for (const auto& [position, child] : children_) listing.push_back({child.spec.name, child.actor});
+  std::ranges::reverse(listing);
   return listing;
 }
 

@@ -87,7 +87,7 @@ class Supervisor {
   caf::event_based_actor& self_;
   Budget budget_;
   Host host_;
-  std::map<Position, Running> children_;
+  std::map<Position, Running, std::greater<>> children_;  ///< The youngest first.
   std::unordered_map<caf::actor_id, Position> positions_;
   Position last_position_ = 0;
   std::deque<TimePoint> restarts_;

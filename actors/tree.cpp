@@ -177,7 +177,7 @@ void spawn_supervised(WorkerState& worker) {
   spec.stop_deadline = worker.context->settings.close_timeout + 3 * stop_margin;
   spec.independent = true;
   const caf::actor actor = spawn_for<WorkerActor>(*worker.context, worker);
-  spec.start = [actor] { return actor; };
+  spec.start = [actor] { return Result<caf::actor>(actor); };
   worker.context->loop->post([context = worker.context, spec = std::move(spec), actor] {
     if (!supervisor_of(context->actor).add(spec))
       caf::anon_send_exit(actor, caf::exit_reason::user_shutdown);
@@ -204,7 +204,7 @@ Result<void> spawn_supervised(ListenerState& listener) {
   spec.independent = true;
   spec.start = [&listener]() -> Result<caf::actor> {
     FERRY_TRY(listener.open_socket());
-    const caf::actor actor = spawn_for<ListenerActor>(*listener.worker->context, listener);
+    caf::actor actor = spawn_for<ListenerActor>(*listener.worker->context, listener);
     if (listener.stop_requested) listener.actor.stop();
     return actor;
   };

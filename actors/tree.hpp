@@ -10,7 +10,7 @@
 // thread. Stopping and failing always go through the actors.
 
 namespace caf {
-class actor;
+class actor;  // NOLINT(readability-identifier-naming)
 }
 
 namespace ferry::detail {

@@ -2,7 +2,6 @@
 
 #include <bit>
 #include <cstdint>
-#include <cstring>
 #include <span>
 #include <string>
 #include <string_view>
@@ -43,7 +42,7 @@ std::string pack(const Fields&... fields) {
 
 inline bool take_field(std::string_view& message, PlainField auto& value) noexcept {
   if (message.size() < sizeof value) return false;
-  std::memcpy(&value, message.data(), sizeof value);
+  message.copy(reinterpret_cast<char*>(&value), sizeof value);
   message.remove_prefix(sizeof value);
   return true;
 }

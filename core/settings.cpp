@@ -64,7 +64,7 @@ Reader ring_size() {
 
 /// Each choice lists its spellings, the usual one first.
 template <class T>
-Reader choice(T Settings::* field, std::vector<std::pair<std::string_view, T>> choices) {
+Reader choice(T Settings::* field, const std::vector<std::pair<std::string_view, T>>& choices) {
   return [=](std::string_view text, Settings& settings) -> Result<std::string> {
     std::vector<std::string> usual;
     for (const auto& [list, value] : choices) {
@@ -83,7 +83,7 @@ Reader choice(T Settings::* field, std::vector<std::pair<std::string_view, T>> c
 Result<std::string> read_transports(std::string_view text, Settings& settings) {
   settings.transports = words(normalized(text));
   if (settings.transports.empty()) return Error(Errc::invalid_argument, "the list is empty");
-  const std::string list = joined(settings.transports, ", ");
+  std::string list = joined(settings.transports, ", ");
   if (list != "auto" && list != "all") return list;
   settings.transports.clear();
   return "auto";

@@ -41,10 +41,7 @@ struct Announcement {
   Offer offer;
 };
 
-enum class Refusal : std::uint64_t {
-  closing = 1,
-  out_of_memory = 2
-};  // NOLINT(performance-enum-size)
+enum class Refusal : std::uint8_t { closing = 1, out_of_memory = 2 };
 
 struct Credit {
   std::uint64_t bytes;

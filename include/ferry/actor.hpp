@@ -44,6 +44,7 @@ Error from_caf_error(const caf::error& error);
 }  // namespace ferry
 
 // Ferry's type ids are 60000 to 60255.
+// NOLINTBEGIN(readability-identifier-naming): atoms are named as CAF names its own.
 CAF_BEGIN_TYPE_ID_BLOCK(ferry, 60000)
 CAF_ADD_ATOM(ferry, ferry, abort_atom, "f_abort")
 CAF_ADD_ATOM(ferry, ferry, accept_atom, "f_accept")
@@ -60,6 +61,7 @@ CAF_ADD_ATOM(ferry, ferry, send_atom, "f_send")
 CAF_ADD_ATOM(ferry, ferry, send_sync_atom, "f_sync")
 CAF_ADD_ATOM(ferry, ferry, writable_atom, "f_writable")
 CAF_END_TYPE_ID_BLOCK(ferry)
+// NOLINTEND(readability-identifier-naming)
 
 // These stay within one process.
 CAF_ALLOW_UNSAFE_MESSAGE_TYPE(ferry::Bytes)

@@ -143,10 +143,12 @@ class [[nodiscard]] Result {
     }
   }
 
+  // NOLINTBEGIN(readability-identifier-naming): private, through the anonymous union.
   union {
     Stored value_;
     E error_;
   };
+  // NOLINTEND(readability-identifier-naming)
   bool ok_ = true;
 };
 

@@ -11,7 +11,7 @@ namespace {
 
 /// A request from outside any actor, and its answer: a `T`, or nothing for `void`.
 template <class T = void, class... Args>
-Result<T> ask(const Node& node, const caf::actor& actor, Args... args) {
+Result<T> ask(const Node& node, const caf::actor& actor, const Args&... args) {
   const caf::scoped_actor self(system_of(node.context));
   Result<T> answer = Error(Errc::timed_out, "no answer");
   const auto on_error = [&answer](const caf::error& error) { answer = from_caf_error(error); };

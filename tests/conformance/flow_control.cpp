@@ -50,6 +50,7 @@ TEST_CASE("a receiver that claims nothing stays within its budget and loses noth
 TEST_CASE("one peer that fills the worker's budget leaves the others their share") {
   Pair pair(each_link({{"worker_receive_budget", "2M"}}), [](Side& side) {
     std::vector<Future<void, SendError<Buffer>>> sends;
+    sends.reserve(40);
     for (std::uint64_t index = 0; index < 40; ++index)
       sends.push_back(side.peer().send(1, pattern(100 * kib, index)));
     fails(side.peer().flush().timeout(100ms), Errc::timed_out);

@@ -88,6 +88,7 @@ TEST_CASE("one sender's messages match in send order whatever their size") {
     ok(side.take_peer().close());
   });
   std::vector<Future<Message>> early;
+  early.reserve(count / 2);
   for (std::uint64_t index = 0; index < count / 2; ++index) early.push_back(pair.peer().recv(7));
   for (std::uint64_t index = 0; index < count; ++index) {
     const Message message =

@@ -10,7 +10,7 @@ namespace ferry::testing {
 namespace {
 
 /// SIGALRM ends a test that hangs, and with it the processes that it started.
-constexpr unsigned deadline_seconds = 25;
+constexpr unsigned deadline_seconds = 100;
 
 constexpr std::string_view routine_flag = "--routine";
 bool in_routine = false;

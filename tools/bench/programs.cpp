@@ -68,7 +68,7 @@ std::string ucx_version() {
   help.read_rest();
   if (help.wait() == 127) return "";
   // The program's own log is the surest source; versions that do not log it have ucx_info.
-  const auto logged =
+  auto logged =
       between(ucx_output({Link::shm, Pattern::ping_pong, 8, 100}, "info"), "Version ", " \n");
   if (logged != "unknown") return logged;
   return between(Process({"ucx_info", "-v"}).read_rest(), "ersion ", " \n");
