@@ -17,6 +17,7 @@ Config config_with(const Options& options);
 /// A context with one worker.
 struct Node {
   explicit Node(const Options& options = {}, bool local = false);
+  explicit Node(std::initializer_list<Options::value_type> options) : Node(Options(options)) {}
 
   Context context;
   Worker worker;
