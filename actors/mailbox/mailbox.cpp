@@ -26,7 +26,7 @@ void Mailbox::offer(Arrival& arrival) noexcept {
   auto* receive =
       static_cast<Receive*>(posted_.find(arrival.envelope.source, arrival.envelope.tag));
   if (receive == nullptr) return unclaimed_.add(arrival);
-  unpost(*receive);
+  posted_.remove(*receive);
   claim(*receive, arrival);
 }
 
@@ -101,7 +101,7 @@ void Mailbox::unreserve(std::uint64_t ticket) noexcept {
 
 void Mailbox::cancel(Receive& receive, const Error& reason) noexcept {
   if (receive.posted()) {
-    unpost(receive);
+    posted_.remove(receive);
     receive.fail(reason);
   } else {
     receive.cancellation_ = std::make_unique<Error>(reason);
@@ -179,7 +179,8 @@ void Mailbox::end(Source& source, const Error& ending) noexcept {
     }
     arrival = next;
   }
-  while (Receive* receive = source.receives_.front()) cancel(*receive, ending);
+  while (auto* receive = posted_.one_for(source.id(), source.receives_))
+    cancel(static_cast<Receive&>(*receive), ending);
 }
 
 void Mailbox::discard(Source& source) noexcept {

@@ -54,7 +54,7 @@ class Mailbox : Immovable {
     } else if (receive->form_ == Receive::Form::probe || !copy_into(data, payload)) {
       return false;
     }
-    unpost(*receive);
+    posted_.remove(*receive);
     receive->envelope_ = {source.id(), tag, ++last_arrival_, payload.size()};
     receive->finish(tag, data);
     return true;
@@ -84,13 +84,7 @@ class Mailbox : Immovable {
 
  private:
   [[gnu::always_inline]] void wait(Receive& receive) noexcept {
-    posted_.add(receive, receive.from_->id(), receive.pattern_);
-    receive.from_->receives_.push_back(receive);
-  }
-
-  void unpost(Receive& receive) noexcept {
-    posted_.remove(receive);
-    List<Receive, Source>::remove(receive);
+    posted_.add(receive, receive.from_->id(), receive.pattern_, receive.from_->receives_);
   }
 
   void seek(Receive& receive) noexcept;

@@ -28,7 +28,7 @@ class Source : Immovable {
   friend Mailbox;
 
   SourceId id_;
-  List<Receive, Source> receives_;
+  PostedReceives::SourceList receives_;
   List<Arrival, Source> messages_;
   std::optional<Error> ending_;
 };
@@ -70,7 +70,7 @@ class Arrival : public UnclaimedMessages::Entry, public ListNode<Source>, public
 
 /// A receive or a probe. The mailbox ends it exactly once, by `finish` or `fail`, after which it
 /// does not touch it. Neither may call the mailbox.
-class Receive : public PostedReceives::Entry, public ListNode<Source> {
+class Receive : public PostedReceives::Entry {
  public:
   enum class Form : std::uint8_t { allocate, into, exact, probe };
 

@@ -8,7 +8,16 @@ constexpr std::size_t shapes_kept = 8;
 
 }  // namespace
 
-void PostedReceives::add_to_table(Entry& entry, SourceId source, const TagPattern& pattern) {
+void PostedReceives::start_run(SourceId source, const TagPattern& pattern) noexcept {
+  run_source_ = source;
+  run_pattern_ = pattern;
+  run_shape_ = Shape(source, pattern);
+  run_key_ = run_shape_.key(source, pattern.tag());
+}
+
+void PostedReceives::add_to_table(Entry& entry, SourceId source, const TagPattern& pattern,
+                                  SourceList& source_list) {
+  source_list.push_back(entry);
   const Shape shape(source, pattern);
   entry.queues_ = &queues_for(shape);
   entry.queues_->insert(shape.key(source, pattern.tag()), entry);
@@ -18,6 +27,7 @@ void PostedReceives::add_to_table(Entry& entry, SourceId source, const TagPatter
 void PostedReceives::remove_from_table(Entry& entry) noexcept {
   KeyedQueues<Entry>* queues = std::exchange(entry.queues_, nullptr);
   queues->remove(entry);
+  SourceList::remove(entry);
   --in_tables_;
   if (tables_.size() > shapes_kept && queues->empty()) {
     std::erase_if(tables_, [](const auto& table) { return table->queues.empty(); });

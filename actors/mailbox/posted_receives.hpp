@@ -13,10 +13,10 @@ namespace ferry::detail {
 /// form a plain list, the run. All others go in a hash table for their shape.
 class PostedReceives {
  public:
-  class Entry : public KeyedQueues<Entry>::Hook {
+  class Entry : public KeyedQueues<Entry>::Hook, public ListNode<PostedReceives> {
    public:
     [[nodiscard]] std::uint64_t order() const noexcept { return order_; }
-    [[nodiscard]] bool posted() const noexcept { return linked(); }
+    [[nodiscard]] bool posted() const noexcept { return Hook::linked(); }
 
    private:
     friend PostedReceives;
@@ -24,25 +24,33 @@ class PostedReceives {
     KeyedQueues<Entry>* queues_ = nullptr;
   };
 
+  using SourceList = List<Entry, PostedReceives>;
+
   [[nodiscard]] bool empty() const noexcept { return run_.empty() && in_tables_ == 0; }
 
   /// Gives `entry` its place in line, which it keeps however often it is added.
   void number(Entry& entry) noexcept { entry.order_ = ++last_order_; }
 
-  [[gnu::always_inline]] void add(Entry& entry, SourceId source, const TagPattern& pattern) {
-    const Shape shape(source, pattern);
-    const MatchKey key = shape.key(source, pattern.tag());
-    if (run_.empty()) {
-      run_shape_ = shape;
-      run_key_ = key;
-    } else if (key != run_key_ || shape != run_shape_ || entry.order_ != last_order_) {
-      return add_to_table(entry, source, pattern);
+  /// `source_list` is the caller's list for that source, which `one_for` needs. Receives in the
+  /// run are spared joining it.
+  [[gnu::always_inline]] void add(Entry& entry, SourceId source, const TagPattern& pattern,
+                                  SourceList& source_list) {
+    if (pattern != run_pattern_ || source != run_source_) {
+      if (!run_.empty()) return add_to_table(entry, source, pattern, source_list);
+      start_run(source, pattern);
+    } else if (entry.order_ != last_order_) [[unlikely]] {
+      return add_to_table(entry, source, pattern, source_list);
     }
     run_.push_back(entry);
   }
 
+  /// One of the receives that were added for exactly this source, or null.
+  [[nodiscard]] Entry* one_for(SourceId source, const SourceList& source_list) const noexcept {
+    return source == run_source_ && !run_.empty() ? run_.front() : source_list.front();
+  }
+
   void remove(Entry& entry) noexcept {
-    if (entry.queues_ == nullptr) return entry.unlink();
+    if (entry.queues_ == nullptr) return entry.Hook::unlink();
     remove_from_table(entry);
   }
 
@@ -59,13 +67,17 @@ class PostedReceives {
     KeyedQueues<Entry> queues;
   };
 
-  void add_to_table(Entry& entry, SourceId source, const TagPattern& pattern);
+  void start_run(SourceId source, const TagPattern& pattern) noexcept;
+  void add_to_table(Entry& entry, SourceId source, const TagPattern& pattern,
+                    SourceList& source_list);
   void remove_from_table(Entry& entry) noexcept;
   Entry* find_in_tables(SourceId source, Tag tag, Entry* earliest) noexcept;
   KeyedQueues<Entry>& queues_for(const Shape& shape);
 
   List<Entry, KeyedQueues<Entry>::Hook> run_;
-  Shape run_shape_{any_source, any_tag};
+  SourceId run_source_ = any_source;
+  TagPattern run_pattern_;
+  Shape run_shape_{run_source_, run_pattern_};
   MatchKey run_key_;
   std::vector<std::unique_ptr<Table>> tables_;
   std::size_t in_tables_ = 0;

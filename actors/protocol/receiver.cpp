@@ -43,7 +43,7 @@ class Receiver::Announced final : public Kept, public ListNode<Announced> {
       : number(its_number), receiver_(receiver) {
     charge(receiver.grants_.announcements, 1);
   }
-  ~Announced() override { receiver_.note_taken(number); }
+  ~Announced() override { receiver_.note_progress(number); }
 
   std::uint64_t number;
   std::optional<Offer> offer;
@@ -53,7 +53,7 @@ class Receiver::Announced final : public Kept, public ListNode<Announced> {
 
  private:
   void fetch() noexcept override {
-    receiver_.note_taken(number);
+    receiver_.note_progress(number);
     receiver_.fetch(*this);
   }
 
@@ -95,9 +95,10 @@ bool Receiver::on_announce(const FrameHead& head, const Announcement& announceme
   return true;
 }
 
-// While receives work their way towards the waiting messages, fetching ahead of them would only add
-// a copy. Taking later messages does not count, or a busy tag could starve a quiet one.
-void Receiver::note_taken(std::uint64_t number) noexcept {
+// While receives and transfers work their way towards the waiting messages, fetching ahead of them
+// would only add a copy. Taking later messages does not count, or a busy tag could starve a quiet
+// one.
+void Receiver::note_progress(std::uint64_t number) noexcept {
   const Announced* oldest = waiting_.front();
   if (oldest != nullptr && number <= oldest->number) receives_keep_up_ = true;
 }
@@ -138,6 +139,7 @@ bool Receiver::on_chunk(const FrameHead& head, std::span<const std::byte> body) 
   std::byte* place = message->target().subspan(message->moved).data();
   if (place != body.data()) copy_bytes(place, body);
   message->moved += body.size();
+  note_progress(message->number);
   if (message->moved == message->target().size()) land(*message);
   return true;
 }
@@ -245,6 +247,7 @@ void Receiver::pull() noexcept {
     const auto progress = mover_->pull(*message->offer, message->target(), message->moved);
     message->moved += progress.bytes;
     pulled += progress.bytes;
+    note_progress(message->number);
     if (progress.status == Mover::Status::declined) {
       request_chunks(*message);
     } else if (progress.status == Mover::Status::withdrawn) {

@@ -69,7 +69,7 @@ class Receiver : Immovable {
 
   bool keep(Tag tag, std::span<const std::byte> payload) noexcept;
   void fetch(Announced& message) noexcept;
-  void note_taken(std::uint64_t number) noexcept;
+  void note_progress(std::uint64_t number) noexcept;
   void request_chunks(Announced& message) noexcept;
   void fetch_unclaimed(TimePoint now) noexcept;
   bool prefetch(Announced& message) noexcept;

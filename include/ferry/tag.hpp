@@ -102,6 +102,7 @@ class TagPattern {
   [[nodiscard]] constexpr Tag tag() const noexcept { return tag_; }
   [[nodiscard]] constexpr std::uint64_t mask() const noexcept { return mask_; }
   [[nodiscard]] constexpr bool matches_any() const noexcept { return any_; }
+  friend constexpr bool operator==(const TagPattern&, const TagPattern&) = default;
 
  private:
   Tag tag_;

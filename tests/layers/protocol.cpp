@@ -42,6 +42,20 @@ TEST_CASE_FIXTURE(SessionPair, "nothing is fetched ahead of receives that keep u
   }
 }
 
+TEST_CASE_FIXTURE(SessionPair, "nothing is fetched behind a transfer that outlasts the grace") {
+  const auto& slow = right.receive(1);
+  left.send(1, mib);
+  left.send(1, large);
+  while (!slow.done()) {
+    now += Station::grace / 4;
+    left.advance(now);
+    left.pass_frame_to(right);
+    right.advance(now);
+    right.pass_frame_to(left);
+  }
+  CHECK(right.session.bytes_held() == 0);
+}
+
 TEST_CASE_FIXTURE(SessionPair, "a busy tag does not keep a quiet one from being fetched") {
   const auto& quiet = left.send(1, large);
   for (int round = 0; round < 8; ++round) {
