@@ -9,7 +9,16 @@ struct Pixels {
   std::unique_ptr<std::array<std::byte, 12>> data = std::make_unique<std::array<std::byte, 12>>();
 };
 
+struct alignas(256) Page {
+  std::array<std::byte, 256> data{};
+};
+
 }  // namespace
+
+template <>
+struct ferry::OwnerTraits<Page> {
+  static std::span<std::byte> bytes(Page& page) noexcept { return page.data; }
+};
 
 template <>
 struct ferry::OwnerTraits<Pixels> {
@@ -47,6 +56,14 @@ TEST_CASE("adopting and releasing an owner copies nothing") {
   Buffer pixels = Buffer::adopt(Pixels());
   CHECK(pixels.size() == 12);
   CHECK(ok(pixels.release<Pixels>()).data != nullptr);
+}
+
+TEST_CASE("an adopted owner keeps its alignment") {
+  std::array<Buffer, 8> buffers;
+  for (Buffer& buffer : buffers) {
+    buffer = Buffer::adopt(Page());
+    CHECK(reinterpret_cast<std::uintptr_t>(buffer.bytes().data()) % alignof(Page) == 0);
+  }
 }
 
 TEST_CASE("the parts of a split share one allocation until the last is dropped") {

@@ -60,6 +60,14 @@ struct Pooled {
   static void operator delete(void* block, std::size_t size) noexcept {
     block_cache.deallocate(block, size);
   }
+
+  // Cached blocks have only the default alignment, and the application's types may need more.
+  static void* operator new(std::size_t size, std::align_val_t alignment) {
+    return ::operator new(size, alignment);
+  }
+  static void operator delete(void* block, std::align_val_t alignment) noexcept {
+    ::operator delete(block, alignment);
+  }
 };
 
 }  // namespace ferry::detail
