@@ -45,12 +45,32 @@ std::unique_ptr<Heartbeats::Lease> lease_for(const ContextState& context, const 
   return std::make_unique<Heartbeats::Lease>(context.heartbeats, peer.context);
 }
 
+/// While this lives, other connects to the same peer wait instead of dialling lines of their own.
+struct LineDial : Immovable {
+  LineDial(WorkerState& its_worker, const ContextId& its_peer)
+      : worker(its_worker), peer(its_peer) {
+    worker.line_dials.try_emplace(peer);
+  }
+  ~LineDial() { finish_all<void>(worker.line_dials.extract(peer).mapped(), {}); }
+
+  WorkerState& worker;
+  ContextId peer;
+};
+
 /// Done before the link is set up, while the other side's worker is sure to be accepting.
 Task<Result<void>> ensure_heartbeat_line(WorkerState& worker, const SocketAddress& address,
                                          const Hello& peer) {
   Heartbeats& heartbeats = *worker.context->heartbeats;
-  FERRY_CO_TRY(const bool present, co_await heartbeats.has_dialled(peer.context));
-  if (present) co_return {};
+  while (true) {
+    FERRY_CO_TRY(const bool present, co_await heartbeats.has_dialled(peer.context));
+    if (present) co_return {};
+    const auto other = worker.line_dials.find(peer.context);
+    if (other == worker.line_dials.end()) break;
+    auto* turn = new Pending<void>(*worker.loop, "the wait for a heartbeat line");
+    other->second.push_back(*turn);
+    FERRY_CO_TRY(co_await future_of(*turn));
+  }
+  const LineDial dialling(worker, peer.context);
   FERRY_CO_TRY(Fd socket, co_await connect_socket(*worker.loop, address));
   SetupChannel channel(*worker.loop, std::move(socket));
   const Hello own = own_hello(worker, Hello::Purpose::heartbeats);

@@ -105,6 +105,9 @@ void ListenerState::begin_handshake(Fd socket, const std::string& peer_address) 
     }
     const Errc code = outcome.error().code();
     if (code == Errc::cancelled || code == Errc::closed) return;
+    // A dialler may give up, and knows that it has.
+    if (code == Errc::refused)
+      return self->loop.log().info("{}: {}", peer_address, outcome.error().message());
     self->loop.log().warn("closed the connection from {}: {}", peer_address,
                           code == Errc::timed_out
                               ? "its handshake did not finish within connect_timeout"
@@ -159,6 +162,8 @@ void ListenerState::drop_handle() noexcept {
 
 void ListenerState::stop() {
   stop_requested = true;
+  // At once, so that a listen which follows finds the address free.
+  close_socket();
   if (open) actor.stop();
 }
 

@@ -12,7 +12,16 @@ namespace {
 /// buffer that a failure gives back returns to `origin`.
 template <class T, class E>
 void answer(caf::event_based_actor& self, Future<T, E> future, const BufferCell& origin = {}) {
-  auto reply = [promise = self.make_response_promise(), origin](Future<T, E>& finished) mutable {
+  // A receive that outlived its requester would hold the next message back, out of its order.
+  std::unique_ptr<ExitWatch> requester;
+  if constexpr (!std::is_void_v<T>) {
+    requester = std::make_unique<ExitWatch>(self.current_sender(),
+                                            [operation = Ref<OperationBase>(operation_of(future))] {
+                                              operation->request_cancel(Errc::cancelled);
+                                            });
+  }
+  auto reply = [promise = self.make_response_promise(), origin,
+                requester = std::move(requester)](Future<T, E>& finished) mutable {
     if (!operation_of(finished).outcome()) {
       auto error = finished.wait().error();
       if constexpr (requires { origin.put(std::move(error.buffer)); })

@@ -228,6 +228,7 @@ using detail::Access;
 using detail::live;
 
 caf::actor_system& system_of(const Context& context) {
+  detail::release_runtime_at_thread_end();
   return live(Access::state(context), "Context").runtime->system();
 }
 

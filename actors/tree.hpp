@@ -39,7 +39,7 @@ class ActorRef {
   std::shared_ptr<const caf::actor> actor_;
 };
 
-/// A CAF system for a context. Destroying it waits for all of its actors.
+/// A CAF system for a context. Destroying it waits for the application's actors.
 Result<std::shared_ptr<ActorRuntime>> start_runtime();
 
 /// CAF makes a thread that has spawned an actor hold on to its system, and that system's destructor

@@ -42,14 +42,14 @@ Future<Listener> Worker::listen_with(std::string_view address,
 
 Future<Endpoint> Worker::connect(std::string_view address) const {
   const Nanoseconds limit = of(state_).context->settings.connect_timeout;
-  auto explain = [target = in_quotes(trimmed(address)),
-                  limit](Result<Endpoint> outcome) -> Result<Endpoint> {
+  auto explain = [target = in_quotes(trimmed(address)), limit,
+                  start = Clock::now()](Result<Endpoint> outcome) -> Result<Endpoint> {
     if (outcome || outcome.error().code() == Errc::invalid_argument) return outcome;
     const Errc code = outcome.error().code();
     if (code == Errc::cancelled) return make_error(code, "connecting to {} was cancelled", target);
     if (code != Errc::timed_out) return outcome.error().within("cannot connect to " + target);
-    return make_error(code,
-                      "cannot connect to {}: it did not answer in time (connect_timeout is {})",
+    if (Clock::now() - start < limit) return make_error(code, "connecting to {} timed out", target);
+    return make_error(code, "cannot connect to {}: no answer within the connect_timeout of {}",
                       target, format_duration(limit));
   };
   return spawn(dial, state_, std::string(address)).timeout(limit).then(std::move(explain));

@@ -57,6 +57,9 @@ class WorkerState : public std::enable_shared_from_this<WorkerState> {
   Mailbox mailbox;
   WorkerBudgets budgets;
   std::vector<TransportSlot> transports;
+
+  /// The peers to which a heartbeat line is being dialled, and the other connects that wait for it.
+  std::map<ContextId, List<Pending<void>>> line_dials;
   std::atomic<bool> finished{false};
 
  private:

@@ -3,6 +3,7 @@
 #include <cstdio>
 #include <cstdlib>
 #include <exception>
+#include <ostream>
 
 #include "ferry/detail/future_errors.hpp"
 #include "ferry/detail/panic.hpp"
@@ -62,6 +63,10 @@ Error Error::within(std::string_view context) const {
 std::string to_string(const Error& error) {
   return fmt::format("{}: {}", to_string(error.code()), error.message());
 }
+
+std::ostream& operator<<(std::ostream& out, Errc code) { return out << to_string(code); }
+
+std::ostream& operator<<(std::ostream& out, const Error& error) { return out << to_string(error); }
 
 namespace detail {
 

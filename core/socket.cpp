@@ -2,10 +2,10 @@
 
 #include <netinet/in.h>
 #include <netinet/tcp.h>
-#include <sys/stat.h>
 
 #include <array>
 #include <cstring>
+#include <filesystem>
 
 #include "core/waits.hpp"
 #include "ferry/try.hpp"
@@ -72,8 +72,19 @@ Result<ServerSocket> ServerSocket::open(const SocketAddress& address) {
   return ServerSocket(std::move(socket), bound);
 }
 
+ServerSocket::ServerSocket(Fd socket, const SocketAddress& address)
+    : socket_(std::move(socket)), address_(address) {
+  std::error_code no_directory;
+  if (!address.file().empty()) file_ = std::filesystem::absolute(address.file(), no_directory);
+  if (!file_.empty()) ::lstat(file_.c_str(), &file_status_);
+}
+
 ServerSocket::~ServerSocket() {
-  if (socket_ && !address_.file().empty()) ::unlink(address_.file().c_str());
+  struct stat status{};
+  if (socket_ && !file_.empty() && ::lstat(file_.c_str(), &status) == 0 &&
+      status.st_dev == file_status_.st_dev && status.st_ino == file_status_.st_ino) {
+    ::unlink(file_.c_str());
+  }
 }
 
 Result<Fd> ServerSocket::accept(SocketAddress& peer) const {
@@ -91,7 +102,13 @@ Result<Fd> start_connect(const SocketAddress& address) {
 }
 
 Task<Result<Fd>> connect_socket(Loop& loop, SocketAddress address) {
-  FERRY_CO_TRY(Fd socket, start_connect(address));
+  auto started = start_connect(address);
+  // A Unix socket whose backlog is full says so at once, where TCP would try again by itself.
+  while (!started && started.error().error_code() == std::errc::resource_unavailable_try_again) {
+    FERRY_CO_TRY(co_await sleep_until(loop, Clock::now() + std::chrono::milliseconds(10)));
+    started = start_connect(address);
+  }
+  FERRY_CO_TRY(Fd socket, std::move(started));
   FERRY_CO_TRY(co_await descriptor_ready(loop, socket.get(), EPOLLOUT));
   int number = 0;
   socklen_t size = sizeof number;

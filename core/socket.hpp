@@ -1,8 +1,10 @@
 #pragma once
 
 #include <sys/socket.h>
+#include <sys/stat.h>
 
 #include <span>
+#include <string>
 
 #include "core/address.hpp"
 #include "core/fd.hpp"
@@ -12,7 +14,7 @@
 
 namespace ferry::detail {
 
-/// A listening socket. One on a Unix path removes its file when it ends.
+/// A listening socket. One on a Unix path removes its file when it ends, if it is still its own.
 class ServerSocket {
  public:
   /// Replaces a Unix socket file that nothing listens on any more.
@@ -31,11 +33,12 @@ class ServerSocket {
   [[nodiscard]] const SocketAddress& address() const noexcept { return address_; }
 
  private:
-  ServerSocket(Fd socket, const SocketAddress& address) noexcept
-      : socket_(std::move(socket)), address_(address) {}
+  ServerSocket(Fd socket, const SocketAddress& address);
 
   Fd socket_;
   SocketAddress address_;
+  std::string file_;  ///< Absolute, because the working directory may change.
+  struct stat file_status_{};
 };
 
 /// Begins connecting. A Unix socket is connected when this returns.

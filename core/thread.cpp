@@ -8,20 +8,7 @@
 
 namespace ferry::detail {
 
-SignalsBlocked::SignalsBlocked() noexcept {
-  sigset_t blocked;
-  ::sigfillset(&blocked);
-  // Faults must still reach crash handlers, and timer ticks profilers.
-  for (const int signal : {SIGSEGV, SIGBUS, SIGFPE, SIGILL, SIGABRT, SIGTRAP, SIGSYS, SIGPROF}) {
-    ::sigdelset(&blocked, signal);
-  }
-  ::pthread_sigmask(SIG_BLOCK, &blocked, &previous_);
-}
-
-SignalsBlocked::~SignalsBlocked() { ::pthread_sigmask(SIG_SETMASK, &previous_, nullptr); }
-
 Result<std::thread> start_thread(const char* name, Function<void()> body) {
-  const SignalsBlocked inherited;
   try {
     return std::thread([name, body = std::move(body)] {
       ::pthread_setname_np(::pthread_self(), name);

@@ -1,6 +1,5 @@
 #pragma once
 
-#include <csignal>
 #include <thread>
 
 #include "ferry/detail/function.hpp"
@@ -8,18 +7,8 @@
 
 namespace ferry::detail {
 
-/// Blocks asynchronous signals for a scope. Threads started in it inherit that, so the
-/// application's signals go to the application's threads.
-class SignalsBlocked : Immovable {
- public:
-  SignalsBlocked() noexcept;
-  ~SignalsBlocked();
-
- private:
-  sigset_t previous_{};
-};
-
-/// `name` has at most 15 characters.
+/// `name` has at most 15 characters. The thread keeps its creator's signal mask, because the
+/// processes that user code starts on it inherit that mask too.
 Result<std::thread> start_thread(const char* name, Function<void()> body);
 
 }  // namespace ferry::detail

@@ -5,7 +5,6 @@
 
 #include "actors/tree.hpp"
 #include "core/error.hpp"
-#include "core/thread.hpp"
 #include "ferry/actor.hpp"
 
 namespace ferry::detail {
@@ -39,10 +38,43 @@ caf::actor_system_config& configure(caf::actor_system_config& config) {
 
 ActorRuntime::ActorRuntime() : system_(configure(config_)) { release_runtime_on_this_thread(); }
 
-void release_runtime_on_this_thread() { caf::logger::set_current_actor_system(nullptr); }
+// CAF's hold is a thread-local pointer. When the thread ends that is released but not cleared, and
+// a static context shuts down later still. So it is cleared first, by an object that is younger.
+void release_runtime_at_thread_end() {
+  struct Release : Immovable {
+    ~Release() { caf::logger::set_current_actor_system(nullptr); }
+  };
+  caf::logger::current_logger();
+  thread_local const Release release;
+}
+
+void release_runtime_on_this_thread() {
+  release_runtime_at_thread_end();
+  caf::logger::set_current_actor_system(nullptr);
+}
+
+ExitWatch::ExitWatch(caf::strong_actor_ptr actor, std::function<void()> on_exit)
+    : actor_(std::move(actor)) {
+  struct Attached final : caf::attachable {
+    Attached(const ExitWatch* its_watch, std::function<void()> callback)
+        : watch(its_watch), call(std::move(callback)) {}
+    void actor_exited(const caf::error& /*reason*/, caf::execution_unit* /*host*/) override {
+      call();
+    }
+    bool matches(const token& what) override {
+      return what.subtype == token::anonymous && what.ptr == watch;
+    }
+    const ExitWatch* watch;
+    std::function<void()> call;
+  };
+  if (actor_) actor_->get()->attach(std::make_unique<Attached>(this, std::move(on_exit)));
+}
+
+ExitWatch::~ExitWatch() {
+  if (actor_) actor_->get()->detach({caf::attachable::token::anonymous, this});
+}
 
 Result<std::shared_ptr<ActorRuntime>> start_runtime() {
-  const SignalsBlocked inherited;
   try {
     return std::make_shared<ActorRuntime>();
   } catch (const std::exception& failure) {

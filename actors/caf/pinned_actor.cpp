@@ -3,6 +3,8 @@
 #include <caf/scheduler/abstract_coordinator.hpp>
 #include <limits>
 
+#include "ferry/actor.hpp"
+
 namespace ferry::detail {
 
 PinnedActor::PinnedActor(caf::actor_config& config, Loop& loop)
@@ -20,7 +22,10 @@ PinnedActor::PinnedActor(caf::actor_config& config, Loop& loop)
   // By default an error kills an actor, and an unknown message is printed.
   set_error_handler([](caf::error&) {});
   set_default_handler([](caf::scheduled_actor*, caf::message_view&) -> caf::result<caf::message> {
-    return caf::sec::unexpected_message;
+    return to_caf_error(
+        {Errc::invalid_argument,
+         "this Ferry actor takes no message of that form; a tag must be a ferry::Tag, data Bytes "
+         "or a BufferCell, and a time limit a caf::timespan"});
   });
 }
 

@@ -54,8 +54,8 @@ Task<Result<void>> feed(Counter& counter, Chunks& chunks, Count& total) {
     unanswered.pop_front();
   }
   counter.lost = true;
-  std::cout << "worker " << counter.process->id() << ": " << to_string(*failure) << "; "
-            << unanswered.size() << " unfinished chunks go to the others\n";
+  std::cout << "worker " << counter.process->id() << ": " << *failure << "; " << unanswered.size()
+            << " unfinished chunks go to the others\n";
   for (Chunk& chunk : unanswered) chunks.give_back(std::move(chunk));
   // Its loss has been dealt with, so there is nothing for a close to report.
   counter.endpoint.clone().abort();

@@ -9,7 +9,7 @@
 int main(int argc, char** argv) try {
   const std::vector<std::string> arguments(argv + 1, argv + argc);
   const bool counter = arguments.size() == 2 && arguments[0] == "--count-for";
-  if (!counter && arguments.size() != 1) {
+  if (!counter && (arguments.size() != 1 || arguments[0] == "--help")) {
     std::cerr << "usage: line_count FILE\n";
     return 2;
   }

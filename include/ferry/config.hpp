@@ -1,6 +1,7 @@
 #pragma once
 
 #include <chrono>
+#include <concepts>
 #include <cstdint>
 #include <string>
 #include <string_view>
@@ -8,6 +9,7 @@
 #include <vector>
 
 #include "ferry/detail/storage.hpp"
+#include "ferry/duration.hpp"
 #include "ferry/result.hpp"
 
 namespace ferry {
@@ -35,6 +37,15 @@ class Config {
   Config& set(std::string name, std::string value) {
     state_.options.emplace_back(std::move(name), std::move(value));
     return *this;
+  }
+
+  /// For sizes, counts and switches, and for durations.
+  template <std::integral T>
+  Config& set(std::string name, T value) {
+    return set(std::move(name), std::to_string(value));
+  }
+  Config& set(std::string name, Duration value) {
+    return set(std::move(name), std::to_string(value.get().count()) + "ns");
   }
 
   /// Lets variables override what is set here.

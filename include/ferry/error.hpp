@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <iosfwd>
 #include <memory>
 #include <string>
 #include <string_view>
@@ -65,6 +66,9 @@ class Error {
 
 /// "code: sentence".
 std::string to_string(const Error& error);
+
+std::ostream& operator<<(std::ostream& out, Errc code);
+std::ostream& operator<<(std::ostream& out, const Error& error);
 
 }  // namespace ferry
 

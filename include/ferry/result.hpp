@@ -64,8 +64,11 @@ class [[nodiscard]] Result {
   Stored& operator*() & noexcept { return stored(); }
   const Stored& operator*() const& noexcept { return stored(); }
   T operator*() && noexcept { return static_cast<T>(std::move(stored())); }
-  Stored* operator->() noexcept { return &stored(); }
-  const Stored* operator->() const noexcept { return &stored(); }
+  Stored* operator->() & noexcept { return &stored(); }
+  const Stored* operator->() const& noexcept { return &stored(); }
+
+  /// It would make a temporary's buffer an lvalue, whose views outlive it. Use `*` or `expect`.
+  void operator->() const&& = delete;
 
   E& error() & noexcept { return failure(*this); }
   [[nodiscard]] const E& error() const& noexcept { return failure(*this); }

@@ -41,6 +41,8 @@ class Worker {
   /// The same, calling `handler(Endpoint)` on the worker for each connection. If it returns a
   /// `Task`, that is spawned, and `handler` is kept alive for it.
   template <std::invocable<Endpoint> Handler>
+    requires(std::is_void_v<std::invoke_result_t<Handler&, Endpoint>> ||
+             detail::TaskFunction<Handler, Endpoint>)
   Future<Listener> listen(std::string_view address, Handler handler) const {
     if constexpr (std::is_void_v<std::invoke_result_t<Handler&, Endpoint>>) {
       return listen_with(address, std::move(handler));
@@ -69,6 +71,7 @@ class Worker {
   /// `Task<T>` or a `Task<Result<T>>` gives a `Future<T>`. Cancelling destroys the task where it
   /// next waits, which drops the futures that it holds.
   template <class F, class... Args>
+    requires detail::TaskFunction<F, Args...>
   auto spawn(F function, Args... args) const {
     return detail::spawn(executor(), std::move(function), std::move(args)...);
   }

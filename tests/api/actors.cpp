@@ -115,8 +115,8 @@ TEST_CASE("every operation has a message form") {
   auto matching = server.recv(2);
   ok(ask(node, from, send_sync_atom_v, Tag(2), BufferCell(Buffer::copy_of("sync"))));
   CHECK(text_of(ok(matching.wait())) == "sync");
-  check_mentions(fails(ask(node, from, std::string("nonsense")), Errc::system),
-                 "unexpected_message");
+  check_mentions(fails(ask(node, from, std::string("nonsense")), Errc::invalid_argument),
+                 "no message of that form");
   ok(ask(node, from, close_atom_v));
   ok(ask(node, actor_of(listener), close_atom_v));
   CHECK_FALSE(client.is_open());
@@ -274,6 +274,42 @@ TEST_CASE("killing the root takes the whole tree down") {
   fails(from_anyone.wait(), Errc::closed);
   CHECK_FALSE(ends.listener.is_open());
   fails(node.context.spawn_worker(), Errc::closed);
+}
+
+TEST_CASE("the receive of an actor that has exited is withdrawn") {
+  const Node node;
+  const Loopback ends(node.worker);
+  {
+    const caf::scoped_actor self(system_of(node.context));
+    self->send(actor_of(ends.server), recv_atom_v, any_tag);
+    ok(node.worker.sleep(0s));
+  }
+  auto first = ends.server.recv(1);
+  auto second = ends.server.recv(1);
+  node.worker.post([&ends] {
+    for (const char* text : {"a", "b"}) ends.client.send_copy(1, text).detach();
+  });
+  CHECK(text_of(ok(first.wait())) == "a");
+  CHECK(text_of(ok(second.wait())) == "b");
+}
+
+TEST_CASE("waiting for all actors does not wait for Ferry's") {
+  const Node node;
+  const Loopback ends(node.worker);
+  system_of(node.context).await_all_actors_done();
+  CHECK(system_of(node.context).registry().running() == 0);
+}
+
+TEST_CASE("a static context whose system was used ends cleanly") {
+  const Routine routine = [](const auto&) {
+    static const Node node({}, true);
+    const caf::scoped_actor self(system_of(node.context));
+  };
+  for (int round = 0; round < 5; ++round) {
+    const Outcome outcome = run(command_for(routine));
+    CHECK(outcome.output == "");
+    CHECK(outcome.status == 0);
+  }
 }
 
 }  // namespace ferry::testing

@@ -33,6 +33,16 @@ TEST_CASE("options read as people write them") {
   CHECK(spelled("log_level", "Warning", "log_level") == "warn");
 }
 
+TEST_CASE("options take numbers and switches and durations") {
+  const Context context = ok(Context::create(Config()
+                                                 .set("cross_memory_attach", 0)
+                                                 .set("receive_budget", 2 * mib)
+                                                 .set("close_timeout", 1.5s)));
+  CHECK(setting_of(context, "cross_memory_attach").value == "off");
+  CHECK(setting_of(context, "receive_budget").value == "2 MiB");
+  CHECK(setting_of(context, "close_timeout").value == "1500 ms");
+}
+
 TEST_CASE("an unknown option or a bad value is an error that names it") {
   check_mentions(complaint_about("recieve_budget", "1M"), "unknown option \"recieve_budget\"");
   check_mentions(complaint_about("receive_budget", "lots"), "option \"receive_budget\": \"lots\"");

@@ -1,3 +1,6 @@
+#include <sys/resource.h>
+#include <sys/socket.h>
+#include <sys/un.h>
 #include <unistd.h>
 
 #include <algorithm>
@@ -241,6 +244,69 @@ TEST_CASE("a listener can be dropped while handshakes conclude") {
       CHECK((outcome || outcome.error().code() == Errc::refused));
     }
   }
+}
+
+TEST_CASE("a Unix listener removes no file that is not its own") {
+  namespace fs = std::filesystem;
+  const Node node;
+  const fs::path start = fs::current_path();
+  const fs::path folder = socket_path();
+  fs::create_directories(folder / "inner");
+  fs::current_path(folder);
+  Listener relative = ok(node.worker.listen("unix:socket"));
+  fs::current_path("inner");
+  std::ofstream("socket") << "a user's file";
+  ok(std::move(relative).close());
+  CHECK(fs::exists("socket"));
+  CHECK_FALSE(fs::exists(folder / "socket"));
+
+  Listener replaced = ok(node.worker.listen("unix:shared"));
+  fs::remove("shared");
+  const Listener replacement = ok(node.worker.listen("unix:shared"));
+  ok(std::move(replaced).close());
+  CHECK(fs::exists("shared"));
+  fs::current_path(start);
+  fs::remove_all(folder);
+}
+
+TEST_CASE("a dropped listener's address is free for the next call") {
+  const Node node({}, true);
+  const std::string address = ok(node.worker.listen("127.0.0.1:0")).address();
+  for (int round = 0; round < 20; ++round)
+    CHECK(ok(node.worker.listen(address)).address() == address);
+}
+
+TEST_CASE("connects that start together share one heartbeat line") {
+  const Routine routine = [](const auto&) {
+    // Both ends of 200 connections fit; a line for each would not.
+    const rlimit limit{600, 600};
+    REQUIRE(::setrlimit(RLIMIT_NOFILE, &limit) == 0);
+    const Node server({{"transports", "tcp"}});
+    const Node client;
+    const Listener listener = ok(server.worker.listen("127.0.0.1:0"));
+    std::vector<Future<Endpoint>> connecting(200);
+    for (auto& each : connecting) each = client.worker.connect(listener.address());
+    for (auto& each : ok(when_all(std::move(connecting)))) ok(each.wait());
+  };
+  const Outcome outcome = run(command_for(routine));
+  CHECK(outcome.output == "");
+  CHECK(outcome.status == 0);
+}
+
+TEST_CASE("a connect waits while a Unix backlog is full and names its own limit") {
+  const Node node;
+  const std::string name = socket_path();
+  sockaddr_un address{AF_UNIX, {}};
+  name.copy(&address.sun_path[1], name.size());
+  const auto length = static_cast<socklen_t>(offsetof(sockaddr_un, sun_path) + 1 + name.size());
+  const int server = ::socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0);
+  REQUIRE(::bind(server, reinterpret_cast<const sockaddr*>(&address), length) == 0);
+  REQUIRE(::listen(server, 0) == 0);
+  for (int count = 0; count < 3; ++count) {
+    check_mentions(fails(node.worker.connect("unix:@" + name).timeout(30ms), Errc::timed_out),
+                   "\" timed out");
+  }
+  ::close(server);
 }
 
 }  // namespace ferry::testing

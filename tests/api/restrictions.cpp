@@ -75,4 +75,28 @@ TEST_CASE("where shared memory cannot be set up the connection uses TCP") {
   pair.finish();
 }
 
+TEST_CASE("a worker's thread keeps the application's signal mask and works among signals") {
+  const Pair pair(each_link({{"progress", "blocking"}}), [](Side& side) {
+    ok(side.worker.sleep(0s).then([](const Result<void>&) {
+      sigset_t blocked;
+      ::pthread_sigmask(SIG_BLOCK, nullptr, &blocked);
+      CHECK(::sigismember(&blocked, SIGTERM) == 0);
+    }));
+    struct sigaction interrupt{};
+    interrupt.sa_handler = [](int) {};
+    ::sigaction(SIGALRM, &interrupt, nullptr);
+    // With this thread out of the way, they go to Ferry's.
+    sigset_t alarm;
+    ::sigemptyset(&alarm);
+    ::sigaddset(&alarm, SIGALRM);
+    ::pthread_sigmask(SIG_BLOCK, &alarm, nullptr);
+    ::ualarm(200, 200);
+    echo(side);
+  });
+  for (std::uint64_t round = 0; round < 500; ++round) {
+    ok(pair.peer().send(1, pattern(round * kib, round)));
+    REQUIRE(has_pattern(ok(pair.peer().recv(1)), round * kib, round));
+  }
+}
+
 }  // namespace ferry::testing

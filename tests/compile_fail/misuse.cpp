@@ -30,6 +30,10 @@ void use(ferry::Endpoint& peer, ferry::Buffer& buffer, std::vector<char>& text, 
   peer.flush();
 #elif defined(VIEW_A_TEMPORARY)
   auto view = peer.recv(1).wait().expect("receive").data.bytes();
+#elif defined(VIEW_THROUGH_A_TEMPORARY_RESULT)
+  auto view = peer.recv(1).wait()->data.bytes();
+#elif defined(SPAWN_A_PLAIN_FUNCTION)
+  peer.worker().spawn([] { return 1; }).detach();
 #elif defined(SEND_A_POINTER)
   peer.send_value(1, number).detach();
 #elif defined(ADOPT_A_VIEW)

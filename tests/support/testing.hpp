@@ -13,11 +13,7 @@
 
 #include "tools/process/process.hpp"
 
-namespace ferry {
-
-inline std::ostream& operator<<(std::ostream& out, Errc code) { return out << to_string(code); }
-
-namespace testing {
+namespace ferry::testing {
 
 using namespace std::chrono_literals;
 using tools::Process;
@@ -95,5 +91,4 @@ struct Outcome {
 };
 Outcome run(std::vector<std::string> command, std::vector<std::string> environment = {});
 
-}  // namespace testing
-}  // namespace ferry
+}  // namespace ferry::testing

@@ -10,6 +10,15 @@
 
 namespace ferry::detail {
 
+template <class T>
+inline constexpr bool is_task = false;
+template <class T>
+inline constexpr bool is_task<Task<T>> = true;
+
+template <class F, class... Args>
+concept TaskFunction =
+    is_task<std::invoke_result_t<F&, Args...>> || is_task<std::invoke_result_t<F&, Args&...>>;
+
 /// Passes stored arguments as rvalues, or as lvalues if that is what `function` takes.
 template <class F, class... Args>
 auto invoke_stored(F& function, Args&... args) {
