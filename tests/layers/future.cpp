@@ -150,18 +150,18 @@ TEST_CASE("requests from many threads race completion and the loop's end safely"
   CHECK(continuations == threads * rounds);
 }
 
-TEST_CASE("no timer is missed by a loop that is busy just as it falls due") {
-  const RunningLoop loop;
-  const auto doze = [&loop]() -> Task<Result<void>> {
-    for (int round = 0; round < 3000; ++round) {
-      // The second timer sets the alarm, and the first wakes the loop just before that.
-      auto later = loop.sleep(40us + round % 100 * 200ns);
-      FERRY_CO_TRY(co_await loop.sleep(30us));
-      FERRY_CO_TRY(co_await later);
-    }
-    co_return {};
-  };
-  ok(loop.spawn(doze));
+TEST_CASE("a timer is not missed when its alarm rings in the middle of a turn") {
+  const auto loop =
+      ok(detail::Loop::create(detail::Log(detail::LogLevel::off), IdleMode::blocking, 0s));
+  loop->bind_to_this_thread();
+  const auto due = detail::Clock::now() + 20ms;
+  auto sleeping = detail::sleep_until(*loop, due);
+  REQUIRE(loop->prepare_to_sleep());
+  // The inbox runs after the turn has read the clock, and before it takes the alarm's one signal.
+  loop->post([due] { std::this_thread::sleep_until(due + 5ms); });
+  loop->progress();
+  CHECK(sleeping.ready());
+  loop->finish();
 }
 
 TEST_CASE("dropping or cancelling a future does not run the inbox") {
