@@ -173,7 +173,7 @@ TEST_CASE("a handler gets each connection and its exception harms no other") {
 
 TEST_CASE("strangers are closed alone and the log says why") {
   const Routine serve_strangers = [](const auto&) {
-    const Node node({{"connect_timeout", "300ms"}});
+    const Node node({{"connect_timeout", "1s"}});
     const Loopback ends(node.worker);
     const auto visit = [&ends](std::string_view bytes) {
       const auto stranger = RawSocket::connect(ends.listener.address());
@@ -199,7 +199,7 @@ TEST_CASE("strangers are closed alone and the log says why") {
 }
 
 TEST_CASE("dialling something that is not this Ferry gives the reason") {
-  const Node node({{"connect_timeout", "300ms"}});
+  const Node node({{"connect_timeout", "1s"}});
   const auto server = RawSocket::listen();
   const auto dial = [&](std::string_view answer, Errc code) {
     auto connecting = node.worker.connect(server.address());

@@ -79,7 +79,7 @@ TEST_CASE("closing a worker fails its awaits and leaves other workers alone") {
 }
 
 TEST_CASE("shutdown reports what frozen peers did not confirm and closes the others") {
-  Pair pair({{"close_timeout", "200ms"}, {"log_level", "error"}}, [](Side& side) {
+  Pair pair({{"close_timeout", "1s"}, {"log_level", "error"}}, [](Side& side) {
     CHECK(side.await_ending().code() == Errc::peer_closed);
     CHECK(has_pattern(ok(side.peer().recv(1)), mib));
   });

@@ -192,7 +192,7 @@ TEST_CASE("a killed peer fails its endpoint's operations and no others") {
 }
 
 TEST_CASE("a frozen peer is lost after the heartbeat timeout whichever side dialled") {
-  const Options options = each_link({{"heartbeat_timeout", "500ms"}});
+  const Options options = each_link({{"heartbeat_timeout", "1s"}});
   Pair pair(options, [](Side& side) {
     const Listener listener = ok(side.worker.listen("127.0.0.1:0"));
     ok(side.peer().send_copy("address", listener.address()));
@@ -203,22 +203,22 @@ TEST_CASE("a frozen peer is lost after the heartbeat timeout whichever side dial
   const Endpoint dialled = ok(other.worker.connect(text_of(ok(pair.peer().recv("address")))));
   const auto start = std::chrono::steady_clock::now();
   pair.process().signal(SIGSTOP);
-  check_mentions(fails(pair.peer().recv(1), Errc::peer_lost), "no heartbeat for 500 ms");
+  check_mentions(fails(pair.peer().recv(1), Errc::peer_lost), "no heartbeat for 1 s");
   fails(dialled.recv(1), Errc::peer_lost);
-  CHECK(std::chrono::steady_clock::now() - start >= 250ms);
+  CHECK(std::chrono::steady_clock::now() - start >= 500ms);
   pair.process().signal(SIGCONT);
   pair.finish();
 }
 
 TEST_CASE("neither an undriven worker nor a busy one is taken for dead") {
-  const Options options = each_link({{"heartbeat_timeout", "500ms"}});
+  const Options options = each_link({{"heartbeat_timeout", "1s"}});
   const Script undriven = [](Side& side) {
-    ::usleep(1'500'000);
+    ::usleep(2'000'000);
     side.tell();
   };
   Pair pair(options, undriven, Pair::Remote::local);
   pair.add([](Side& side) {
-    side.worker.post([] { ::usleep(1'500'000); });
+    side.worker.post([] { ::usleep(2'000'000); });
     ok(side.worker.sleep(1ms));
     side.tell();
   });

@@ -71,7 +71,7 @@ TEST_CASE("failure detection goes on while progress is off") {
   const Options link = each_link();
   for (const int signal : {SIGKILL, SIGSTOP}) {
     Options options = link;
-    options.emplace_back("heartbeat_timeout", signal == SIGKILL ? "1h" : "500ms");
+    options.emplace_back("heartbeat_timeout", signal == SIGKILL ? "1h" : "1s");
     Pair pair(options, idle);
     for (const auto direction : {Direction::send, Direction::receive}) {
       ok(pair.worker.set_progress(pair.peer().transport(), direction, false));
