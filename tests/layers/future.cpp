@@ -165,8 +165,8 @@ TEST_CASE("a timer is not missed when its alarm rings in the middle of a turn") 
 }
 
 TEST_CASE("dropping or cancelling a future does not run the inbox") {
-  const RunningLoop loop;
   bool ran = false;
+  const RunningLoop loop;
   ok(loop.sleep(0s).then([&](const Result<void>&) {
     auto pending = loop.never();
     (*loop).post([&ran] { ran = true; });
