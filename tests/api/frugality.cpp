@@ -59,16 +59,14 @@ TEST_CASE("small sends and receives on the worker's thread allocate nothing in s
   CHECK(ok(pair.worker.block_on(count)) == 0);
 }
 
-TEST_CASE("an idle context with a peer on each link uses under a thousandth of a core") {
-  Pair pair({}, echo);
-  pair.options = {{"transports", "tcp"}};
-  pair.add(echo);
-  for (const Endpoint& peer : pair.endpoints) {
-    ok(peer.send(1, pattern(mib)));
-    ok(peer.recv(1));
-  }
+TEST_CASE("an idle context with a peer uses under a thousandth of a core") {
+  const Pair pair(each_link(), echo);
+  ok(pair.peer().send(1, pattern(mib)));
+  ok(pair.peer().recv(1));
   auto pending = pair.peer().recv(1);
-  ok(pair.worker.sleep(50ms));
+  ok(pair.peer().flush());
+  // The worker is idle only once it has finished spinning.
+  ::usleep(50'000);
   const std::clock_t start = std::clock();
   ::usleep(3'000'000);
   const double seconds = static_cast<double>(std::clock() - start) / CLOCKS_PER_SEC;
