@@ -30,6 +30,7 @@ find_package(CAF REQUIRED)
 find_package(fmt REQUIRED)
 find_package(spdlog REQUIRED)
 find_package(Threads REQUIRED)
+include(OptionalLibrary)
 
 # The layers without CAF, which ThreadSanitizer can check.
 file(GLOB_RECURSE base_sources CONFIGURE_DEPENDS
@@ -39,11 +40,14 @@ target_compile_features(ferry_base PUBLIC cxx_std_20)
 target_include_directories(ferry_base PUBLIC include PRIVATE .)
 target_link_libraries(ferry_base PUBLIC Threads::Threads PRIVATE fmt::fmt spdlog::spdlog)
 
-file(GLOB actor_sources CONFIGURE_DEPENDS actors/*.cpp actors/caf/*.cpp)
+file(GLOB actor_sources CONFIGURE_DEPENDS
+  actors/*.cpp actors/active/*.cpp actors/caf/*.cpp actors/group/*.cpp actors/memory/*.cpp)
 add_library(ferry STATIC ${actor_sources})
 add_library(ferry::ferry ALIAS ferry)
 target_include_directories(ferry PRIVATE .)
 target_link_libraries(ferry PUBLIC ferry_base CAF::core PRIVATE fmt::fmt)
+use_optional_library(ferry_base HWLOC hwloc)
+use_optional_library(ferry PMIX pmix)
 set_property(SOURCE actors/context.cpp PROPERTY COMPILE_DEFINITIONS FERRY_VERSION_TEXT="${version}")
 
 if(FERRY_BUILD_TOOLS OR FERRY_BUILD_TESTS)

@@ -40,6 +40,8 @@ std::string_view to_string(Errc code) noexcept {
     case Errc::would_deadlock: return "would_deadlock";
     case Errc::exception: return "exception";
     case Errc::system: return "system";
+    case Errc::not_found: return "not_found";
+    case Errc::wrong_type: return "wrong_type";
   }
   return "unknown";
 }

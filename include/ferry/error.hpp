@@ -28,6 +28,8 @@ enum class Errc : std::uint8_t {
   would_deadlock,  ///< A blocking call from code that a worker is running.
   exception,       ///< An exception escaped a task or a continuation.
   system,          ///< A system call or an actor failed; see `Error::error_code`.
+  not_found,       ///< No handler, device or other thing of that name.
+  wrong_type,      ///< The message or the tensor is not of the type that was asked for.
 };
 
 /// The code's name as it is spelled above.
