@@ -1,0 +1,125 @@
+#include "ferry/tensor.hpp"
+
+#include <fmt/format.h>
+#include <fmt/ranges.h>
+
+#include <algorithm>
+#include <ostream>
+
+#include "core/buffer.hpp"
+#include "core/error.hpp"
+
+namespace ferry {
+namespace {
+
+using detail::make_error;
+
+bool is_aligned(const void* pointer, ElementType type) noexcept {
+  return reinterpret_cast<std::uintptr_t>(pointer) % alignment_of(type) == 0;
+}
+
+}  // namespace
+
+std::string_view to_string(ElementType type) noexcept {
+  switch (type) {
+    case ElementType::boolean: return "bool";
+    case ElementType::int8: return "int8";
+    case ElementType::int16: return "int16";
+    case ElementType::int32: return "int32";
+    case ElementType::int64: return "int64";
+    case ElementType::uint8: return "uint8";
+    case ElementType::uint16: return "uint16";
+    case ElementType::uint32: return "uint32";
+    case ElementType::uint64: return "uint64";
+    case ElementType::float16: return "float16";
+    case ElementType::bfloat16: return "bfloat16";
+    case ElementType::float32: return "float32";
+    case ElementType::float64: return "float64";
+    case ElementType::complex64: return "complex64";
+    case ElementType::complex128: return "complex128";
+  }
+  return "unknown";
+}
+
+std::ostream& operator<<(std::ostream& out, ElementType type) { return out << to_string(type); }
+
+Result<std::size_t> Tensor::byte_count(ElementType type, const Shape& shape) {
+  if (size_of(type) == 0) {
+    return make_error(Errc::invalid_argument, "{} is not the number of an element type",
+                      static_cast<int>(type));
+  }
+  if (shape.size() > max_rank) {
+    return make_error(Errc::invalid_argument, "a tensor has at most {} dimensions, not {}",
+                      max_rank, shape.size());
+  }
+  // An empty tensor is held to the limit too, so that its strides can be computed.
+  auto size = static_cast<std::ptrdiff_t>(size_of(type));
+  bool empty = false;
+  for (const std::int64_t length : shape) {
+    if (length < 0) {
+      return make_error(Errc::invalid_argument, "the shape {} has a negative dimension", shape);
+    }
+    if (length == 0) {
+      empty = true;
+    } else if (__builtin_mul_overflow(size, length, &size)) {
+      return make_error(Errc::invalid_argument, "the shape {} is too large for a tensor of {}",
+                        shape, to_string(type));
+    }
+  }
+  return empty ? 0 : static_cast<std::size_t>(size);
+}
+
+Result<Tensor> Tensor::allocate(ElementType type, Shape shape) {
+  FERRY_TRY(const std::size_t size, byte_count(type, shape));
+  FERRY_TRY(Buffer zeros, Buffer::allocate(size));
+  return Tensor(type, std::move(shape), std::move(zeros));
+}
+
+Result<Tensor> Tensor::wrap(ElementType type, Shape shape, Buffer&& data) {
+  FERRY_TRY(check_fit(type, shape, data.bytes()));
+  return Tensor(type, std::move(shape), std::move(data));
+}
+
+const Shape& Tensor::shape() const& noexcept {
+  // A move leaves no dimensions, which would claim the one element of a scalar.
+  static const Shape no_elements{0};
+  return shape_.empty() && data_.empty() ? no_elements : shape_;
+}
+
+Result<Tensor> Tensor::copy_to(Device target) const {
+  if (target.kind() != MemoryKind::host) {
+    return make_error(Errc::unsupported, "cannot copy a tensor to {}", target.name());
+  }
+  FERRY_TRY(Buffer copy, detail::try_copy_of(bytes()));
+  return Tensor(type_, shape(), std::move(copy));
+}
+
+Result<void> Tensor::check_fit(ElementType type, const Shape& shape,
+                               std::span<const std::byte> bytes) {
+  FERRY_TRY(const std::size_t size, byte_count(type, shape));
+  if (bytes.size() != size) {
+    return make_error(Errc::invalid_argument,
+                      "a tensor of {} with the shape {} has {} bytes, but the data has {}",
+                      to_string(type), shape, size, bytes.size());
+  }
+  if (size > 0 && !is_aligned(bytes.data(), type)) {
+    return make_error(Errc::invalid_argument, "the data is not aligned to the {} bytes of {}",
+                      alignment_of(type), to_string(type));
+  }
+  return {};
+}
+
+Result<void> Tensor::check_holds(ElementType wanted) const {
+  if (wanted != type_) {
+    return make_error(Errc::wrong_type, "the tensor holds {}, not {}", to_string(type_),
+                      to_string(wanted));
+  }
+  if (type_ != ElementType::boolean) return {};
+  const auto all = bytes();
+  const auto odd = std::ranges::find_if(all, [](std::byte value) { return value > std::byte{1}; });
+  if (odd == all.end()) return {};
+  return make_error(Errc::wrong_type, "element {} of the tensor is {}, which is not a bool",
+                    odd - all.begin(), static_cast<int>(*odd));
+}
+
+}  // namespace ferry
