@@ -19,9 +19,8 @@ std::optional<MemoryKind> kind_named(std::string_view word) {
 
 std::optional<int> index_in(std::string_view digits) {
   int index = 0;
-  const char* end = digits.data() + digits.size();
-  const auto [stop, failure] = std::from_chars(digits.data(), end, index);
-  if (failure != std::errc() || stop != end || index < 0) return std::nullopt;
+  const auto [stop, failure] = std::from_chars(digits.begin(), digits.end(), index);
+  if (failure != std::errc() || stop != digits.end() || index < 0) return std::nullopt;
   return index;
 }
 
