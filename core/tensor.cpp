@@ -4,10 +4,12 @@
 #include <fmt/ranges.h>
 
 #include <algorithm>
+#include <limits>
 #include <ostream>
 
 #include "core/buffer.hpp"
 #include "core/error.hpp"
+#include "ferry/unsafe.hpp"
 
 namespace ferry {
 namespace {
@@ -122,4 +124,103 @@ Result<void> Tensor::check_holds(ElementType wanted) const {
                     odd - all.begin(), static_cast<int>(*odd));
 }
 
+namespace detail {
+namespace {
+
+/// Where the elements of an array lie: in runs of adjacent bytes, along some axes.
+struct Runs {
+  struct Axis {
+    std::int64_t length;
+    std::ptrdiff_t step;  ///< In bytes.
+  };
+  std::size_t run_size;
+  std::vector<Axis> axes;  ///< Innermost first. A dense array has none.
+};
+
+/// `array` has at least one element, and `shape` is its shape, already checked.
+Result<Runs> runs_of(const ForeignArray& array, const Shape& shape, std::size_t size) {
+  if (array.strides == nullptr) return Runs{size, {}};
+  const std::size_t element_size = size_of(array.type);
+  Runs runs{element_size, {}};
+  std::ptrdiff_t extent = 0;
+  for (std::size_t axis = shape.size(); axis-- > 0;) {
+    const std::int64_t length = shape[axis];
+    if (length == 1) continue;
+    std::ptrdiff_t step = 0;
+    std::ptrdiff_t reach = 0;
+    if (__builtin_mul_overflow(array.strides[axis], element_size, &step) ||
+        __builtin_mul_overflow(step, step < 0 ? 1 - length : length - 1, &reach) ||
+        __builtin_add_overflow(extent, reach, &extent)) {
+      return make_error(Errc::invalid_argument, "the stride {} of dimension {} is too large",
+                        array.strides[axis], axis);
+    }
+    if (runs.axes.empty() && std::cmp_equal(step, runs.run_size)) {
+      runs.run_size *= static_cast<std::size_t>(length);
+    } else {
+      runs.axes.push_back({length, step});
+    }
+  }
+  return runs;
+}
+
+/// Copies the runs along `axes` to `target`, and returns the end of what it wrote.
+std::byte* pack(std::byte* target, const std::byte* source, std::size_t run_size,
+                std::span<const Runs::Axis> axes) {
+  if (axes.empty()) {
+    copy_bytes(target, {source, run_size});
+    return target + run_size;
+  }
+  const auto [length, step] = axes.back();
+  for (std::int64_t index = 0; index < length; ++index) {
+    target = pack(target, source + index * step, run_size, axes.first(axes.size() - 1));
+  }
+  return target;
+}
+
+Result<Shape> shape_of(const ForeignArray& array) {
+  if (array.rank < 0 || std::cmp_greater(array.rank, Tensor::max_rank)) {
+    return make_error(Errc::invalid_argument, "a tensor has 0 to {} dimensions, not {}",
+                      Tensor::max_rank, array.rank);
+  }
+  if (array.rank > 0 && array.shape == nullptr) {
+    return Error(Errc::invalid_argument, "the tensor's shape pointer is null");
+  }
+  return Shape(array.shape, array.shape + array.rank);
+}
+
+Result<std::byte*> first_element_of(const ForeignArray& array) {
+  if (array.data == nullptr) {
+    return Error(Errc::invalid_argument, "the tensor's data pointer is null");
+  }
+  if (std::cmp_greater(array.byte_offset, std::numeric_limits<std::ptrdiff_t>::max())) {
+    return make_error(Errc::invalid_argument, "the byte offset {} is too large", array.byte_offset);
+  }
+  return static_cast<std::byte*>(array.data) + array.byte_offset;
+}
+
+}  // namespace
+
+Result<Tensor> import_array(const ForeignArray& array, void (*release)(void*), void* owner) {
+  FERRY_TRY(Shape shape, shape_of(array));
+  FERRY_TRY(const std::size_t size, Tensor::byte_count(array.type, shape));
+  const auto give_back = [release, owner] { release(owner); };
+  Buffer data;
+  if (size == 0) {
+    give_back();
+  } else {
+    FERRY_TRY(std::byte* const first, first_element_of(array));
+    FERRY_TRY(const Runs runs, runs_of(array, shape, size));
+    if (runs.axes.empty() && is_aligned(first, array.type)) {
+      data = unsafe::borrow(first, size, give_back);
+    } else {
+      FERRY_TRY(data, allocate_for_overwrite(size));
+      pack(data.bytes().data(), first, runs.run_size, runs.axes);
+      give_back();
+    }
+  }
+  // This cannot fail, which matters now that the owner has changed hands.
+  return Tensor::wrap(array.type, std::move(shape), std::move(data));
+}
+
+}  // namespace detail
 }  // namespace ferry

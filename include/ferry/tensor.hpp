@@ -172,4 +172,21 @@ class Tensor {
   Buffer data_;
 };
 
+namespace detail {
+
+/// Another library's array in host memory, as that library describes it.
+struct ForeignArray {
+  ElementType type;
+  int rank;
+  const std::int64_t* shape;
+  const std::int64_t* strides;  ///< In elements; null for dense and row-major.
+  void* data;
+  std::uint64_t byte_offset;
+};
+
+/// Shares the array's memory if a tensor can, and otherwise packs it into a new buffer. On success
+/// only, `release(owner)` runs once, when that memory is no longer needed.
+Result<Tensor> import_array(const ForeignArray& array, void (*release)(void*), void* owner);
+
+}  // namespace detail
 }  // namespace ferry
