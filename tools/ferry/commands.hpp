@@ -9,7 +9,7 @@
 
 namespace ferry::tools {
 
-Result<void> show_info(bool json);
+Result<void> show_info(bool json, const std::optional<std::string>& topology_file);
 
 /// The options of `ferry perf`, as they were typed.
 struct PerfArguments {

@@ -51,6 +51,10 @@ int run(int argc, char** argv) {
   bool json = false;
   auto* info = app.add_subcommand("info", "Show the version, the config and the transports");
   info->add_flag("--json", json, "Print JSON");
+  std::optional<std::string> topology;
+  info->add_option("--topology", topology, "Show the topology in this hwloc XML file")
+      ->type_name("FILE")
+      ->take_last();
 
   PerfArguments arguments;
   auto* perf = app.add_subcommand("perf", "Measure latency or bandwidth between two processes");
@@ -65,7 +69,7 @@ int run(int argc, char** argv) {
   }
   if (!*info && !*perf) return fail(bad_usage, "name a command: info or perf (see --help)");
 
-  const auto outcome = *info              ? show_info(json)
+  const auto outcome = *info              ? show_info(json, topology)
                        : arguments.listen ? run_perf_server(arguments)
                                           : run_perf_client(arguments);
   if (!outcome) {
