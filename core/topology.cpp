@@ -78,7 +78,14 @@ namespace {
 
 using Tree = std::unique_ptr<hwloc_topology, decltype(&hwloc_topology_destroy)>;
 
+/// hwloc unloads its plugins with its last tree, and libpciaccess then leaks its table of names.
+void keep_plugins_loaded() {
+  static hwloc_topology_t never_destroyed = nullptr;
+  [[maybe_unused]] static const int once = hwloc_topology_init(&never_destroyed);
+}
+
 Result<Tree> new_tree() {
+  keep_plugins_loaded();
   hwloc_topology_t tree = nullptr;
   if (hwloc_topology_init(&tree) != 0) return os_error("start hwloc");
   hwloc_topology_set_io_types_filter(tree, HWLOC_TYPE_FILTER_KEEP_IMPORTANT);
