@@ -1,9 +1,11 @@
 #include "actors/connecting.hpp"
 
 #include "actors/endpoint_state.hpp"
+#include "actors/protocol/failure.hpp"
 #include "core/fields.hpp"
 #include "core/socket.hpp"
 #include "core/text.hpp"
+#include "core/units.hpp"
 #include "ferry/try.hpp"
 
 namespace ferry::detail {
@@ -12,7 +14,7 @@ namespace {
 enum class Role : std::uint8_t { dialler, acceptor };
 
 Hello own_hello(const WorkerState& worker, Hello::Purpose purpose) {
-  Hello hello{purpose, worker.context->id, worker.context->settings.heartbeat_timeout, {}};
+  Hello hello{purpose, worker.context->id, worker.context->settings.heartbeat_timeout, {}, {}, {}};
   for (const TransportSlot& slot : worker.transports)
     hello.transports.emplace_back(slot.backend.name);
   return hello;
@@ -83,6 +85,19 @@ Task<Result<void>> ensure_heartbeat_line(WorkerState& worker, const SocketAddres
   co_return {};
 }
 
+/// Why each transport that was not tried is not in use.
+void explain_others(const WorkerState& worker, const Hello& peer, Connection& connection) {
+  for (const TransportInfo& other : worker.context->transports) {
+    if (other.name == connection.transport ||
+        std::ranges::count(connection.passed_over, other.name, &PassedOver::name) > 0)
+      continue;
+    const bool offered = std::ranges::count(peer.transports, other.name) > 0;
+    connection.passed_over.push_back(
+        {other.name, other.unusable.value_or(offered ? connection.transport + " is preferred"
+                                                     : "the peer does not offer it")});
+  }
+}
+
 /// Tries each transport that both sides have, until one gives a link.
 Task<Result<Endpoint>> establish(WorkerState& worker, SetupChannel& channel, Role role,
                                  const Hello& own, const Hello& peer, Connection& connection) {
@@ -96,24 +111,32 @@ Task<Result<Endpoint>> establish(WorkerState& worker, SetupChannel& channel, Rol
     auto link = co_await std::move(setup);
     if (link) {
       connection.transport = name;
+      explain_others(worker, peer, connection);
       connection.link = std::move(*link);
       connection.socket = channel.take_socket();
       co_return EndpointState::open_on(worker, std::move(connection));
     }
     if (link.error().code() != Errc::unsupported) co_return link.error();
+    connection.passed_over.push_back({name, link.error().message()});
     reasons.push_back(fmt::format("{}: {}", name, link.error().message()));
     worker.context->log.info("{} cannot use {}", connection.peer_address, reasons.back());
   }
   co_return make_error(Errc::unsupported, "no transport works ({})", joined(reasons, "; "));
 }
 
-Task<Result<Endpoint>> introduce(WorkerState& worker, Fd& socket, const SocketAddress& address) {
+Task<Result<Endpoint>> introduce(WorkerState& worker, Fd& socket, const SocketAddress& address,
+                                 const Destination& destination) {
   SetupChannel channel(*worker.loop, std::move(socket));
-  const Hello own = own_hello(worker, Hello::Purpose::messages);
+  Hello own = own_hello(worker, Hello::Purpose::messages);
+  own.door = destination.door;
+  own.greeting = destination.greeting;
   FERRY_CO_TRY(const Hello peer, co_await exchange_greetings(channel, own));
   FERRY_CO_TRY(common_transports(own, peer));
+  FERRY_CO_TRY(const std::string verdict, co_await channel.receive());
+  if (!verdict.empty())
+    co_return decode_failure(ByteSpan(verdict).get()).within("it rejected the connection");
   Connection connection;
-  connection.peer_address = address.to_string();
+  connection.peer_address = destination.name + address.to_string();
   connection.heartbeat = lease_for(*worker.context, peer);
   if (connection.heartbeat) FERRY_CO_TRY(co_await ensure_heartbeat_line(worker, address, peer));
   co_return co_await establish(worker, channel, Role::dialler, own, peer, connection);
@@ -121,20 +144,38 @@ Task<Result<Endpoint>> introduce(WorkerState& worker, Fd& socket, const SocketAd
 
 }  // namespace
 
-Task<Result<Endpoint>> dial(std::shared_ptr<WorkerState> worker, std::string address) {
-  FERRY_CO_TRY(const auto candidates, co_await resolve(*worker->loop, address));
+Task<Result<Endpoint>> dial(std::shared_ptr<WorkerState> worker, Destination destination) {
+  FERRY_CO_TRY(const auto candidates, co_await resolve(*worker->loop, destination.address));
   for (std::size_t index = 0;; ++index) {
     auto socket = co_await connect_socket(*worker->loop, candidates[index]);
-    if (socket) co_return co_await introduce(*worker, *socket, candidates[index]);
+    if (socket) co_return co_await introduce(*worker, *socket, candidates[index], destination);
     if (index + 1 == candidates.size()) co_return socket.error();
   }
 }
 
-Task<Result<std::optional<Endpoint>>> admit(std::shared_ptr<WorkerState> worker, Fd socket,
-                                            std::string peer_address) {
+Future<Endpoint> connect(WorkerState& worker, Destination destination, const std::string& target) {
+  const Nanoseconds limit = worker.context->settings.connect_timeout;
+  auto explain = [target, limit,
+                  start = Clock::now()](Result<Endpoint> outcome) -> Result<Endpoint> {
+    if (outcome || outcome.error().code() == Errc::invalid_argument) return outcome;
+    const Errc code = outcome.error().code();
+    if (code == Errc::cancelled) return make_error(code, "connecting to {} was cancelled", target);
+    if (code != Errc::timed_out) return outcome.error().within("cannot connect to " + target);
+    if (Clock::now() - start < limit) return make_error(code, "connecting to {} timed out", target);
+    return make_error(code, "cannot connect to {}: no answer within the connect_timeout of {}",
+                      target, format_duration(limit));
+  };
+  return spawn(*worker.loop, dial, worker.shared_from_this(), std::move(destination))
+      .timeout(limit)
+      .then(std::move(explain));
+}
+
+Task<Result<std::shared_ptr<Applicant>>> hear_applicant(std::shared_ptr<WorkerState> worker,
+                                                        Fd socket, std::string peer_address,
+                                                        Nonce door) {
   SetupChannel channel(*worker->loop, std::move(socket));
   const auto first_bytes = co_await channel.read_some(preamble_size);
-  if (!first_bytes) co_return std::nullopt;
+  if (!first_bytes) co_return nullptr;
   const auto peer = co_await hear_greeting(channel, *first_bytes);
   // A dialler that is turned away gets the greeting too: it shows the versions spoken here.
   const Hello own = own_hello(*worker, peer ? peer->purpose : Hello::Purpose::messages);
@@ -143,14 +184,33 @@ Task<Result<std::optional<Endpoint>>> admit(std::shared_ptr<WorkerState> worker,
   if (!greeted) co_return greeted.error();
   if (peer->purpose == Hello::Purpose::heartbeats) {
     worker->context->heartbeats->add_line(*peer, channel.take_socket(), false);
-    co_return std::nullopt;
+    co_return nullptr;
   }
+  FERRY_CO_TRY(common_transports(*peer, own));
+  auto applicant =
+      std::make_shared<Applicant>(Applicant{worker, std::move(channel), peer_address, own, *peer});
+  if (peer->door == door) co_return std::move(applicant);
+  turn_away(*applicant,
+            {Errc::refused, peer->door == Nonce{}
+                                ? "that port belongs to a worker address, not to a listener"
+                                : "the worker of that address has gone"});
+  co_return nullptr;
+}
+
+Task<Result<Endpoint>> admit(std::shared_ptr<Applicant> applicant) {
+  const std::string welcome;
+  FERRY_CO_TRY(co_await applicant->channel.send(welcome));
   Connection connection;
-  connection.peer_address = peer_address;
-  connection.heartbeat = lease_for(*worker->context, *peer);
-  FERRY_CO_TRY(Endpoint endpoint,
-               co_await establish(*worker, channel, Role::acceptor, own, *peer, connection));
-  co_return std::move(endpoint);
+  connection.peer_address = applicant->peer_address;
+  connection.heartbeat = lease_for(*applicant->worker->context, applicant->peer);
+  co_return co_await establish(*applicant->worker, applicant->channel, Role::acceptor,
+                               applicant->own, applicant->peer, connection);
+}
+
+// A new socket has room for one short message, and a dialler that misses it sees a hang-up.
+void turn_away(const Applicant& applicant, const Error& reason) {
+  const std::string verdict = SetupChannel::framed(encode_failure(reason));
+  send_with_descriptor(applicant.channel.socket(), ByteSpan(verdict).get(), -1);
 }
 
 }  // namespace ferry::detail

@@ -1,9 +1,5 @@
 #pragma once
 
-#include <memory>
-#include <optional>
-#include <string>
-
 #include "actors/worker_state.hpp"
 #include "core/address.hpp"
 
@@ -11,11 +7,38 @@
 
 namespace ferry::detail {
 
-Task<Result<Endpoint>> dial(std::shared_ptr<WorkerState> worker, std::string address);
+struct Destination {
+  explicit Destination(std::string its_address) : address(std::move(its_address)) {}
 
-/// Gives no endpoint for a connection that carries heartbeats, or that ends before its first byte,
-/// as a port check does.
-Task<Result<std::optional<Endpoint>>> admit(std::shared_ptr<WorkerState> worker, Fd socket,
-                                            std::string peer_address);
+  std::string address;
+  Nonce door{};
+  std::string greeting;
+  std::string name;  ///< If not empty, it stands before the address in errors.
+};
+
+Task<Result<Endpoint>> dial(std::shared_ptr<WorkerState> worker, Destination destination);
+
+/// Any thread. `dial`, within `connect_timeout`. `target` names the destination in errors.
+Future<Endpoint> connect(WorkerState& worker, Destination destination, const std::string& target);
+
+/// A dialler that has said hello, and waits for the verdict.
+struct Applicant {
+  std::shared_ptr<WorkerState> worker;
+  SetupChannel channel;
+  std::string peer_address;
+  Hello own;
+  Hello peer;
+};
+
+/// Gives no applicant for a connection that carries heartbeats, or that ends before its first byte,
+/// as a port check does. One that did not dial `door` is turned away.
+Task<Result<std::shared_ptr<Applicant>>> hear_applicant(std::shared_ptr<WorkerState> worker,
+                                                        Fd socket, std::string peer_address,
+                                                        Nonce door);
+
+Task<Result<Endpoint>> admit(std::shared_ptr<Applicant> applicant);
+
+/// Any thread. The connection ends with the applicant.
+void turn_away(const Applicant& applicant, const Error& reason);
 
 }  // namespace ferry::detail

@@ -32,6 +32,13 @@ Result<void> Context::shutdown() && {
   return live(state, "Context").shutdown();
 }
 
+Result<void> Context::checked_shutdown() {
+  FERRY_TRY(live(state_, "Context").check_all_closed());
+  return std::move(*this).shutdown();
+}
+
+ContextInfo Context::describe() const { return live(state_, "Context").describe(); }
+
 std::vector<Setting> Context::settings() const { return live(state_, "Context").settings.listing; }
 
 std::vector<TransportInfo> Context::transports() const {

@@ -77,8 +77,9 @@ Result<Worker> ContextState::add_worker(bool local) {
   if (local && Executor::inside_any()) {
     return Error(Errc::unsupported, "code that a worker is running cannot create a local worker");
   }
+  FERRY_TRY(const Nonce worker_id, make_nonce());
   FERRY_TRY(Ref<Loop> its_loop, Loop::create(log, settings.progress, settings.spin_time));
-  auto worker = std::make_shared<WorkerState>(shared_from_this(), its_loop, local);
+  auto worker = std::make_shared<WorkerState>(shared_from_this(), its_loop, local, worker_id[0]);
   Result<std::thread> thread = std::thread();
   if (!local) thread = start_thread("ferry-worker", [its_loop] { its_loop->run(); });
   if (!thread) {
@@ -92,6 +93,30 @@ Result<Worker> ContextState::add_worker(bool local) {
   if (local) add_local_loop(its_loop, [worker] { worker->actor.stop(); });
   worker->start();
   return Access::make<Worker>(std::move(worker));
+}
+
+ContextInfo ContextState::describe() {
+  ContextInfo info{transports, settings.listing, {}};
+  const std::lock_guard lock(workers_mutex_);
+  for (const auto& [worker, thread] : workers_) {
+    if (!worker->finished) info.workers.push_back(worker->id);
+  }
+  return info;
+}
+
+Result<void> ContextState::check_all_closed() {
+  constexpr std::size_t most_named = 20;
+  std::vector<std::string> names;
+  const std::lock_guard lock(workers_mutex_);
+  for (const auto& [worker, thread] : workers_)
+    std::ranges::move(worker->held_open(), std::back_inserter(names));
+  if (names.empty()) return {};
+  if (const std::size_t count = names.size(); count > most_named) {
+    names.resize(most_named);
+    names.push_back(fmt::format("and {} more", count - most_named));
+  }
+  return make_error(Errc::refused, "cannot shut down while these are open: {}",
+                    joined(names, ", "));
 }
 
 void ContextState::on_worker_finished(const WorkerState& worker, const Result<void>& outcome) {

@@ -27,6 +27,8 @@ class ContextState : public std::enable_shared_from_this<ContextState> {
   // Any thread.
   Result<Worker> add_worker(bool local);
   Result<void> shutdown();
+  Result<void> check_all_closed();
+  ContextInfo describe();
 
   /// Called by a worker whose loop has closed, with what it failed to deliver.
   void on_worker_finished(const WorkerState& worker, const Result<void>& outcome);

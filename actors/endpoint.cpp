@@ -1,5 +1,6 @@
 #include "ferry/endpoint.hpp"
 
+#include "actors/parcel_receive.hpp"
 #include "actors/receive_operation.hpp"
 #include "actors/send_operation.hpp"
 
@@ -19,7 +20,8 @@ bool send_now(EndpointState& endpoint, Tag tag, std::span<const std::byte> paylo
 
 template <class Payload>
 auto queue_send(const State& state, Kind kind, Tag tag, Payload payload) {
-  return SendOperation<Payload, SendError<Payload>>::create(of(state).shared_from_this(), kind, tag,
+  const Contents contents(tag, payload.bytes());
+  return SendOperation<Payload, SendError<Payload>>::create(of(state), kind, contents,
                                                             std::move(payload));
 }
 
@@ -50,6 +52,23 @@ auto receive_reserved(Endpoint sender, std::uint64_t ticket, Form form, Buffer b
   });
   return future_of(*operation);
 }
+
+struct AllocatingCodec : Codec {
+  using Value = Message;
+  static constexpr Form form = Form::allocate;
+
+  [[nodiscard]] std::shared_ptr<Allocator> allocator(const WorkerState& /*worker*/) const {
+    return *own ? own : nullptr;
+  }
+  static Result<Message> unpack(Parcel& parcel, EndpointState& /*sender*/) {
+    return Message(parcel.envelope.tag, std::move(parcel.data));
+  }
+  static void repack(Message& message, Parcel& parcel) noexcept {
+    parcel.data = std::move(message.data);
+  }
+
+  std::shared_ptr<Allocator> own;
+};
 
 class CloseOperation final : public Operation<void> {
  public:
@@ -92,14 +111,16 @@ Future<void> Endpoint::send_copy(Tag tag, std::span<const std::byte> data) const
   if (send_now(endpoint, tag, data)) [[likely]] {
     return ready_future<void>(endpoint.loop);
   }
-  auto copy = try_copy_of(data);
-  if (!copy) return ready_future<void>(endpoint.loop, copy.error());
-  return SendOperation<Buffer, Error>::create(state_, Kind::message, tag, std::move(*copy),
-                                              data.size());
+  return queue_copy(endpoint, {tag, data});
 }
 
 Future<Message> Endpoint::recv(const TagPattern& pattern) const {
   return receive<Message>(state_, Form::allocate, pattern);
+}
+
+Future<Message> Endpoint::recv(const TagPattern& pattern, Allocator allocator) const {
+  return receive_parcel(Wanted::from(of(state_), pattern),
+                        AllocatingCodec{{}, std::make_shared<Allocator>(std::move(allocator))});
 }
 
 Future<Filled, RecvError> Endpoint::recv_into(const TagPattern& pattern, Buffer buffer) const {
@@ -115,7 +136,11 @@ Future<Probed> Endpoint::probe(const TagPattern& pattern) const {
 }
 
 Future<void> Endpoint::flush() const {
-  return SendOperation<Buffer, Error>::create(of(state_).shared_from_this(), Kind::flush, {}, {});
+  return SendOperation<Bytes, Error>::create(of(state_), Kind::flush, {}, {});
+}
+
+Future<void> Endpoint::fence() const {
+  return SendOperation<Bytes, Error>::create(of(state_), Kind::fence, {}, {});
 }
 
 Future<void> Endpoint::writable() const {
@@ -135,6 +160,16 @@ void Endpoint::abort() && {
   of(consumed.state_).loop.submit([state = consumed.state_] { state->abort(); });
 }
 
+void Endpoint::detach() && {
+  const Endpoint consumed = std::move(*this);
+  of(consumed.state_).keep_open();
+}
+
+Future<void> Endpoint::close_after_n_recv(std::uint64_t count, CountFrom start) const {
+  return call_on(of(state_).loop,
+                 [state = state_, count, start] { return state->close_after(count, start); });
+}
+
 void Endpoint::on_close(Function<void(const Error&)> callback) const {
   of(state_).loop.submit([state = state_, callback = std::move(callback)]() mutable {
     state->on_close(std::move(callback));
@@ -148,6 +183,12 @@ std::string Endpoint::transport() const { return of(state_).transport; }
 std::string Endpoint::peer_address() const { return of(state_).peer_address; }
 
 Worker Endpoint::worker() const { return Access::make<Worker>(of(state_).worker); }
+
+std::uint64_t Endpoint::id() const noexcept { return of(state_).id(); }
+
+Future<EndpointInfo> Endpoint::describe() const {
+  return call_on(of(state_).loop, [state = state_] { return state->describe(); });
+}
 
 Probed::~Probed() {
   const auto& endpoint = Access::state(state_.sender);

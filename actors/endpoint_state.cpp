@@ -1,5 +1,6 @@
 #include "actors/endpoint_state.hpp"
 
+#include "core/error.hpp"
 #include "core/units.hpp"
 
 namespace ferry::detail {
@@ -9,14 +10,21 @@ EndpointState::EndpointState(WorkerState& its_worker, Connection& connection)
       loop(*its_worker.loop),
       peer_address(connection.peer_address),
       transport(connection.transport),
-      source(its_worker.next_source_id()),
+      source(its_worker.next_source_id(), this),
       session(peer_address, *connection.link, connection.link->mover(), *this,
               {its_worker.mailbox, source, its_worker.budgets,
-               its_worker.context->settings.fetch_grace}),
+               its_worker.context->settings.fetch_grace},
+              its_worker.keys),
       quota(its_worker.context->settings),
       link_(std::move(connection.link)),
       heartbeat_(std::move(connection.heartbeat)),
-      alarm_([this] { request_turn(); }) {}
+      alarm_([this] { request_turn(); }),
+      links_passed_over_(std::move(connection.passed_over)) {
+  if (const Mover* mover = link_->mover()) {
+    mover_ = mover->name();
+    mover_obstacle_ = mover->obstacle();
+  }
+}
 
 Result<Endpoint> EndpointState::open_on(WorkerState& worker, Connection connection) {
   const auto self = std::make_shared<EndpointState>(worker, connection);
@@ -54,6 +62,19 @@ void EndpointState::set_progress(Progress progress) noexcept {
   if (!session.ending()) link_->set_progress(progress);
 }
 
+EndpointInfo EndpointState::describe() {
+  if (const Mover* mover = link_ ? link_->mover() : nullptr) mover_obstacle_ = mover->obstacle();
+  const bool in_chunks = mover_.empty() || mover_obstacle_;
+  EndpointInfo info{id(),
+                    peer_address,
+                    open,
+                    transport,
+                    in_chunks ? "chunks over the link" : mover_,
+                    links_passed_over_};
+  if (mover_obstacle_) info.passed_over.push_back({mover_, *mover_obstacle_});
+  return info;
+}
+
 void EndpointState::on_silence() {
   // An undriven worker may not yet have read the peer's goodbye.
   if (!session.ending()) link_->drain();
@@ -84,7 +105,37 @@ void EndpointState::on_dropped_send_failed(const Error& error, bool counted) {
   }
 }
 
+void EndpointState::on_dropped_access_failed(const Error& error, bool counted) {
+  if (access_failure_)
+    access_failure_ = error.within("a remote write whose future was dropped failed");
+  on_dropped_send_failed(error, counted);
+}
+
+Result<void> EndpointState::close_after(std::uint64_t count, CountFrom start) {
+  const std::uint64_t received = source.received();
+  if (counts_to_close_) {
+    return make_error(Errc::invalid_argument, "close_after_n_recv was called before for {}",
+                      peer_address);
+  }
+  if (start == CountFrom::creation && count < received) {
+    return make_error(Errc::invalid_argument,
+                      "cannot close after {} receives from {}: {} have finished already", count,
+                      peer_address, received);
+  }
+  counts_to_close_ = true;
+  const std::uint64_t enough = start == CountFrom::now ? received + count : count;
+  source.set_enough(enough);
+  if (enough == received) close_in_background();
+  return {};
+}
+
+// In a later turn, so that whoever got the last message can still answer it.
+void EndpointState::on_received_enough() noexcept {
+  loop.defer([self = shared_from_this()] { self->close_in_background(); });
+}
+
 void EndpointState::start_closing() {
+  closing_ = true;
   session.close(Clock::now() + worker->context->settings.close_timeout);
 }
 
@@ -115,6 +166,8 @@ void EndpointState::abort() {
 
 void EndpointState::drop_handle() noexcept {
   if (--handles_ > 0) return;
+  // One that is kept open and has not ended yet is retired when it does.
+  if (kept_open_ && open) return;
   loop.submit([self = shared_from_this()] { self->close_in_background(); });
 }
 
@@ -178,7 +231,7 @@ void EndpointState::report_ending() {
   const auto outcome = close_outcome();
   if (!outcome && !closers.empty()) worker->on_close_failed(outcome.error());
   for (Operation<void>* closer : closers) closer->complete(outcome);
-  if (closing_in_background_) close_in_background();
+  if (closing_in_background_ || !has_handles()) close_in_background();
 }
 
 }  // namespace ferry::detail

@@ -5,8 +5,10 @@
 #include <string>
 #include <vector>
 
+#include "actors/active/dispatcher.hpp"
 #include "actors/protocol/session.hpp"
 #include "actors/send_quota.hpp"
+#include "actors/stream_reader.hpp"
 #include "actors/worker_state.hpp"
 
 namespace ferry::detail {
@@ -15,6 +17,7 @@ namespace ferry::detail {
 struct Connection {
   std::string peer_address;
   std::string transport;
+  std::vector<PassedOver> passed_over;
   std::unique_ptr<Link> link;
   Fd socket;
   std::unique_ptr<Heartbeats::Lease> heartbeat;  ///< Null within one context.
@@ -23,7 +26,10 @@ struct Connection {
 /// What an endpoint actor owns: a session, run on a link and a loop. It stays after the actor has
 /// exited, so that what has arrived can be received. Calls are for the loop's thread unless they
 /// say otherwise.
-class EndpointState final : public std::enable_shared_from_this<EndpointState>, SessionHost, Job {
+class EndpointState final : public std::enable_shared_from_this<EndpointState>,
+                            SessionHost,
+                            Source::Host,
+                            Job {
  public:
   static Result<Endpoint> open_on(WorkerState& worker, Connection connection);
   EndpointState(WorkerState& its_worker, Connection& connection);
@@ -34,11 +40,40 @@ class EndpointState final : public std::enable_shared_from_this<EndpointState>, 
   void drop_handle() noexcept;
   [[nodiscard]] bool has_handles() const noexcept { return handles_ > 0; }
 
+  [[nodiscard]] std::uint64_t id() const noexcept { return worker->id + source.id(); }
+
+  /// From now on, losing the last handle does not close it.
+  void keep_open() noexcept { kept_open_ = true; }
+
+  [[nodiscard]] bool is_usable() const noexcept { return open && !closing_; }
+
+  /// Whether it is the application's to close.
+  [[nodiscard]] bool is_held() const noexcept { return has_handles() && is_usable(); }
+
+  /// Sends a message whole and now, or does nothing. For the application's calls alone.
+  bool send_now(const Contents& contents) noexcept {
+    return loop.enter() && (!stream_refusal || Spaces::of(contents.tag) != Space::stream) &&
+           session.try_send(contents);
+  }
+
   void close(Operation<void>& done);
+  Result<void> close_after(std::uint64_t count, CountFrom start);
   void abort();
   void on_close(Function<void(const Error&)> callback);
   void wait_for_room(Pending<void>& done);
   void set_progress(Progress progress) noexcept;
+
+  [[nodiscard]] EndpointInfo describe();
+
+  /// Null once the ending has been reported.
+  [[nodiscard]] Link* link() const noexcept { return link_.get(); }
+
+  /// After a direct store to a peer's memory.
+  void note_written(Window& window) noexcept {
+    session.accesses().note_written(window);
+    if (!loop.in_turn()) return session.accesses().wake_owners();
+    if (!wake_owners_.linked()) loop.at_turn_end(wake_owners_);
+  }
 
   /// Called by each queued send when it ends.
   void on_room() noexcept;
@@ -46,6 +81,10 @@ class EndpointState final : public std::enable_shared_from_this<EndpointState>, 
   /// Called for a failed send whose future was dropped. `counted`: the session has it as
   /// unconfirmed.
   void on_dropped_send_failed(const Error& error, bool counted);
+
+  /// The same for a remote write, which the next flush also reports.
+  void on_dropped_access_failed(const Error& error, bool counted);
+  Result<void> take_access_failure() { return std::exchange(access_failure_, {}); }
 
   void on_stop_request() { close_in_background(); }
   void on_actor_exit(const Error& reason) { session.abort(reason); }
@@ -58,9 +97,22 @@ class EndpointState final : public std::enable_shared_from_this<EndpointState>, 
   Source source;
   Session session;
   SendQuota quota;
+  Dispatcher dispatcher{*this};
+  std::unique_ptr<StreamReader> stream_reader;  ///< Made by the first read.
+  std::optional<Error> stream_refusal;          ///< Why nothing more can be written.
+  std::uint64_t last_call = 0;
   std::atomic<bool> open{true};
 
  private:
+  struct OwnerWaker final : Job {
+    explicit OwnerWaker(Session& its_session) noexcept : session(its_session) {}
+    void run() noexcept override { session.accesses().wake_owners(); }
+
+    Session& session;
+  };
+
+  void on_message_for_handler() noexcept override { loop.schedule(dispatcher); }
+  void on_received_enough() noexcept override;
   void request_turn() noexcept override { loop.schedule(*this); }
   void disconnect() noexcept override;
   void on_ended(const Error& ending) noexcept override;
@@ -76,6 +128,14 @@ class EndpointState final : public std::enable_shared_from_this<EndpointState>, 
   std::unique_ptr<Link> link_;
   std::unique_ptr<Heartbeats::Lease> heartbeat_;
   Alarm alarm_;
+  OwnerWaker wake_owners_{session};
+  std::vector<PassedOver> links_passed_over_;
+  std::string mover_;  ///< Empty if the link has none.
+  std::optional<std::string> mover_obstacle_;
+  std::atomic<bool> kept_open_{false};
+  std::atomic<bool> closing_{false};
+  Result<void> access_failure_;
+  bool counts_to_close_ = false;
   std::atomic<std::size_t> handles_{0};
 
   List<Pending<void>> room_waiters_;

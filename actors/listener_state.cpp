@@ -34,14 +34,15 @@ ListenerState::ListenerState(std::shared_ptr<WorkerState> its_worker, const Sock
       }) {}
 
 Task<Result<Listener>> ListenerState::listen(std::shared_ptr<WorkerState> worker,
-                                             std::string address, Handler handler) {
+                                             std::string address, Reception reception) {
   FERRY_CO_TRY(const auto candidates, co_await resolve(*worker->loop, address));
   for (std::size_t index = 0;; ++index) {
     const auto listener = std::make_shared<ListenerState>(worker, candidates[index]);
     const auto started = spawn_supervised(*listener);
     if (started) {
-      listener->handler_ = std::move(handler);
+      listener->reception_ = std::move(reception);
       listener->address_text = listener->address_.to_string();
+      if (listener->reception_.door == Nonce{}) worker->add_listener(*listener);
       worker->context->log.info("listening on {}", listener->address_text);
       co_return listener->handle();
     }
@@ -70,10 +71,11 @@ void ListenerState::close_socket() {
 
 void ListenerState::on_gone() {
   open = false;
+  worker->remove_listener(*this);
   while (Pending<Endpoint>* waiting = accepts_.front()) waiting->finish(closed_error());
   unaccepted_.clear();
   // The handler may be running further up the stack.
-  loop.defer([self = shared_from_this()] { self->handler_ = {}; });
+  loop.defer([self = shared_from_this()] { self->reception_ = {}; });
   finish_all<void>(closers_, {});
 }
 
@@ -95,14 +97,27 @@ std::size_t ListenerState::on_events(std::uint32_t /*events*/) noexcept {
   return accepted;
 }
 
+Task<Result<void>> ListenerState::receive(Fd socket, std::string peer_address) {
+  auto hearing = hear_applicant(worker, std::move(socket), peer_address, reception_.door);
+  FERRY_CO_TRY(auto applicant, co_await std::move(hearing));
+  if (!applicant) co_return {};
+  if (reception_.screen) {
+    auto request = Access::make<ConnectionRequest>(std::move(applicant));
+    const auto handled =
+        guarded("a connection handler", [&] { reception_.screen(std::move(request)); });
+    if (!handled) loop.warn(handled.error().message());
+    co_return {};
+  }
+  FERRY_CO_TRY(Endpoint endpoint, co_await admit(applicant));
+  hand_out(std::move(endpoint));
+  co_return {};
+}
+
 void ListenerState::begin_handshake(Fd socket, const std::string& peer_address) {
   auto conclude = [self = shared_from_this(), number = ++last_handshake_,
-                   peer_address](Result<std::optional<Endpoint>> outcome) {
+                   peer_address](Result<void> outcome) {
     self->handshakes_.erase(number);
-    if (outcome) {
-      if (auto& endpoint = *outcome) self->hand_out(std::move(*endpoint));
-      return;
-    }
+    if (outcome) return;
     const Errc code = outcome.error().code();
     if (code == Errc::cancelled || code == Errc::closed) return;
     // A dialler may give up, and knows that it has.
@@ -113,15 +128,16 @@ void ListenerState::begin_handshake(Fd socket, const std::string& peer_address) 
                               ? "its handshake did not finish within connect_timeout"
                               : outcome.error().message());
   };
-  auto handshake = spawn(loop, admit, worker, std::move(socket), peer_address)
+  auto handshake = spawn(loop, &ListenerState::receive, this, std::move(socket), peer_address)
                        .timeout(worker->context->settings.connect_timeout)
                        .then(std::move(conclude));
   handshakes_.emplace(last_handshake_, std::move(handshake));
 }
 
 void ListenerState::hand_out(Endpoint endpoint) {
-  if (handler_) {
-    const auto handled = guarded("a connection handler", [&] { handler_(std::move(endpoint)); });
+  if (reception_.handler) {
+    const auto handled =
+        guarded("a connection handler", [&] { reception_.handler(std::move(endpoint)); });
     if (!handled) loop.warn(handled.error().message());
   } else if (Pending<Endpoint>* waiting = accepts_.front()) {
     waiting->finish(std::move(endpoint));
@@ -140,7 +156,7 @@ void ListenerState::put_back(Endpoint endpoint) {
 
 void ListenerState::accept(Pending<Endpoint>& done) {
   if (!open) return done.finish(closed_error());
-  if (handler_) {
+  if (reception_.handler || reception_.screen) {
     return done.finish(make_error(Errc::invalid_argument,
                                   "the listener on {} gives its connections to its handler",
                                   address_text));

@@ -16,16 +16,23 @@ namespace ferry::detail {
 /// the loop's thread unless they say otherwise.
 class ListenerState final : public std::enable_shared_from_this<ListenerState>, FdWatch {
  public:
-  using Handler = Function<void(Endpoint)>;
+  /// What becomes of a connection. With neither function, it waits for `accept`.
+  struct Reception {
+    Function<void(Endpoint)> handler;
+    Function<void(ConnectionRequest)> screen;
+    Nonce door{};  ///< Not zeros: it is behind a worker address, and not the application's.
+  };
 
   static Task<Result<Listener>> listen(std::shared_ptr<WorkerState> worker, std::string address,
-                                       Handler handler);
+                                       Reception reception);
   ListenerState(std::shared_ptr<WorkerState> its_worker, const SocketAddress& address);
 
   // Any thread.
   [[nodiscard]] Listener handle() { return Access::make<Listener>(shared_from_this()); }
   void add_handle() noexcept { ++handles_; }
   void drop_handle() noexcept;
+
+  [[nodiscard]] bool is_held() const noexcept { return handles_ > 0 && open; }
 
   void accept(Pending<Endpoint>& done);
 
@@ -48,6 +55,7 @@ class ListenerState final : public std::enable_shared_from_this<ListenerState>, 
  private:
   std::size_t on_events(std::uint32_t events) noexcept override;
   void begin_handshake(Fd socket, const std::string& peer_address);
+  Task<Result<void>> receive(Fd socket, std::string peer_address);
   void hand_out(Endpoint endpoint);
   void stop();
   [[nodiscard]] Error closed_error() const;
@@ -59,7 +67,7 @@ class ListenerState final : public std::enable_shared_from_this<ListenerState>, 
   std::map<std::uint64_t, Future<void>> handshakes_;
   std::uint64_t last_handshake_ = 0;
 
-  Handler handler_;
+  Reception reception_;
   std::deque<Endpoint> unaccepted_;
   List<Pending<Endpoint>> accepts_;
   List<Pending<void>> closers_;

@@ -10,8 +10,8 @@ namespace {
 /// Answers the current message with the outcome of `future`. A value stays in its future until the
 /// requester takes it from the cell, so a message that nobody takes goes back to its place. A
 /// buffer that a failure gives back returns to `origin`.
-template <class T, class E>
-void answer(caf::event_based_actor& self, Future<T, E> future, const BufferCell& origin = {}) {
+template <class T, class E, class Held = Buffer>
+void answer(caf::event_based_actor& self, Future<T, E> future, const Cell<Held>& origin = {}) {
   // A receive that outlived its requester would hold the next message back, out of its order.
   std::unique_ptr<ExitWatch> requester;
   if constexpr (!std::is_void_v<T>) {
@@ -37,11 +37,10 @@ void answer(caf::event_based_actor& self, Future<T, E> future, const BufferCell&
   when_done(std::move(future), std::move(reply)).detach();
 }
 
-template <class Start>
-void answer_with_buffer(caf::event_based_actor& self, const BufferCell& cell, Start start) {
+template <class Held, class Start>
+void answer_with_buffer(caf::event_based_actor& self, const Cell<Held>& cell, Start start) {
   if (auto buffer = cell.take()) return answer(self, start(std::move(*buffer)), cell);
-  self.make_response_promise().deliver(
-      to_caf_error({Errc::invalid_argument, "the BufferCell is empty"}));
+  self.make_response_promise().deliver(to_caf_error({Errc::invalid_argument, "the cell is empty"}));
 }
 
 template <class F>
@@ -64,6 +63,15 @@ caf::message_handler receives_by(caf::event_based_actor& self, GetHandle handle)
       [&self, handle](probe_atom, Pattern pattern, Limit... limit) {
         answer(self, within(handle().probe(pattern), limit...));
       },
+      [&self, handle](recv_frames_atom, Pattern pattern, Limit... limit) {
+        answer(self, within(handle().recv_frames(pattern), limit...));
+      },
+      [&self, handle](am_recv_atom, Pattern pattern, Limit... limit) {
+        answer(self, within(handle().am_recv(pattern), limit...));
+      },
+      [&self, handle](am_probe_atom, Pattern pattern, Limit... limit) {
+        answer(self, within(handle().am_probe(pattern), limit...));
+      },
       [&self, handle](recv_into_atom, Pattern pattern, const BufferCell& cell, Limit... limit) {
         answer_with_buffer(self, cell, [&](Buffer buffer) {
           return within(handle().recv_into(pattern, std::move(buffer)), limit...);
@@ -78,8 +86,16 @@ caf::message_handler receives_by(caf::event_based_actor& self, GetHandle handle)
 }
 
 template <class GetHandle>
-caf::message_handler receives(caf::event_based_actor& self, GetHandle handle) {
-  return receives_by<Tag>(self, handle)
+caf::message_handler common_requests(caf::event_based_actor& self, GetHandle handle) {
+  const caf::message_handler others{
+      [&self, handle](recv_tensor_atom, Tag name) { answer(self, handle().recv_tensor(name)); },
+      [&self, handle](recv_tensor_atom, Tag name, caf::timespan limit) {
+        answer(self, handle().recv_tensor(name).timeout(limit));
+      },
+      [&self, handle](flush_atom) { answer(self, handle().flush()); },
+      [&self, handle](fence_atom) { answer(self, handle().fence()); },
+  };
+  return others.or_else(receives_by<Tag>(self, handle))
       .or_else(receives_by<TagPattern>(self, handle))
       .or_else(receives_by<Tag, caf::timespan>(self, handle))
       .or_else(receives_by<TagPattern, caf::timespan>(self, handle));
@@ -97,7 +113,7 @@ caf::message_handler requests_for(caf::event_based_actor& self, WorkerState& wor
         answer(self, handle().listen(address));
       },
   };
-  return own.or_else(receives(self, handle));
+  return own.or_else(common_requests(self, handle));
 }
 
 caf::message_handler requests_for(caf::event_based_actor& self, ListenerState& listener) {
@@ -124,12 +140,26 @@ caf::message_handler requests_for(caf::event_based_actor& self, EndpointState& e
         answer_with_buffer(self, cell,
                            [&](Buffer data) { return handle().send_sync(tag, std::move(data)); });
       },
-      [&self, handle](flush_atom) { answer(self, handle().flush()); },
+      [&self, handle](send_atom, Tag tag, const std::vector<Bytes>& frames) {
+        answer(self, handle().send_frames(tag, frames));
+      },
+      [&self, handle](send_atom, Tag name, const Cell<Tensor>& cell) {
+        answer_with_buffer(self, cell, [&](Tensor tensor) {
+          return handle().send_tensor(name, std::move(tensor));
+        });
+      },
+      [&self, handle](am_send_atom, Tag id, const Bytes& data, const Bytes& header) {
+        answer(self, handle().am_send(id, data, header.bytes()));
+      },
+      [&self, handle](call_atom, Tag id, const Bytes& request) {
+        answer(self, handle().call(id, request));
+      },
+      [&self, handle](open_atom, const RegionKey& key) { answer(self, handle().open(key)); },
       [&self, handle](writable_atom) { answer(self, handle().writable()); },
       [&self, handle](close_atom) { answer(self, handle().close()); },
       [handle](abort_atom) { handle().abort(); },
   };
-  return own.or_else(receives(self, handle));
+  return own.or_else(common_requests(self, handle));
 }
 
 }  // namespace ferry::detail

@@ -1,44 +1,60 @@
 #pragma once
 
-#include <memory>
-#include <optional>
-#include <type_traits>
-
 #include "actors/endpoint_state.hpp"
 
 namespace ferry::detail {
 
-/// A send that could not finish at once, or a flush. It owns the payload, a `Buffer` or `Bytes`,
-/// and a failure of type `SendError` gives that back.
+/// What the parts of a scattered payload refer to, beside the payload's own buffers.
+struct Scatter {
+  Buffer table;
+  std::vector<Part> parts;
+};
+
+/// A send that could not finish at once, a flush or a fence. It owns the payload, and a failure of
+/// type `SendError` gives that back.
 template <class Payload, class E>
 class SendOperation final : public Operation<void, E>, Outgoing, Job {
  public:
-  /// Any thread. `copied` is how much of the payload Ferry allocated.
-  static Future<void, E> create(std::shared_ptr<EndpointState> endpoint, Kind kind, Tag tag,
-                                Payload payload, std::uint64_t copied = 0) {
-    auto admitted = kind == Kind::flush ? Result<void>() : endpoint->quota.take(copied);
-    auto* operation = new SendOperation(std::move(endpoint), kind, tag, std::move(payload));
-    if (!admitted) {
-      operation->end(
-          admitted.error().within("cannot send to " + operation->endpoint_->peer_address));
+  /// Any thread. `contents` is a view of `payload` and `scatter`, and of a header, which is copied.
+  /// `copied` is how much of the payload Ferry allocated.
+  static Future<void, E> create(EndpointState& endpoint, Kind kind, Contents contents,
+                                Payload payload, std::uint64_t copied = 0,
+                                std::unique_ptr<Scatter> scatter = {}) {
+    Buffer header = Buffer::copy_of(contents.header);
+    contents.header = header.bytes();
+    copied += header.size();
+    auto* operation = new SendOperation(endpoint, kind, contents, std::move(payload));
+    operation->header_ = std::move(header);
+    operation->scatter_ = std::move(scatter);
+
+    // Nobody could try the others again.
+    const bool bounded = operation->is_message() && Spaces::of(contents.tag) != Space::reply &&
+                         contents.tag != stream_end;
+    if (const auto admitted = bounded ? endpoint.quota.take(copied) : Result<void>(); !admitted) {
+      operation->end(admitted.error().within("cannot send to " + endpoint.peer_address));
     } else {
-      if (kind != Kind::flush) operation->quota_taken_ = copied;
+      if (bounded) operation->quota_taken_ = copied;
       operation->start([operation] { operation->begin(); });
     }
     return future_of(*operation);
   }
 
  private:
-  SendOperation(std::shared_ptr<EndpointState> endpoint, Kind kind, Tag tag,
+  SendOperation(EndpointState& endpoint, Kind kind, const Contents& contents,
                 Payload payload) noexcept
-      : Operation<void, E>(endpoint->loop),
-        Outgoing(kind, tag, payload.bytes()),
-        endpoint_(std::move(endpoint)),
+      : Operation<void, E>(endpoint.loop),
+        Outgoing(kind, contents),
+        endpoint_(endpoint.shared_from_this()),
         payload_(std::move(payload)),
-        is_flush_(kind == Kind::flush) {}
+        tag_(contents.tag) {}
+
+  [[nodiscard]] bool in_stream() const noexcept { return Spaces::of(tag_) == Space::stream; }
 
   void begin() noexcept {
     if (const auto& refusal = endpoint_->session.refusal()) return finish(*refusal);
+    if (in_stream() && endpoint_->stream_refusal) return finish(*endpoint_->stream_refusal);
+    if (tag_ == stream_end)
+      endpoint_->stream_refusal.emplace(Errc::closed, "the stream was finished on this side");
     counted_ = true;
     endpoint_->session.submit(*this);
   }
@@ -54,38 +70,79 @@ class SendOperation final : public Operation<void, E>, Outgoing, Job {
       endpoint_->quota.give_back(*quota_taken_);
       endpoint_->on_room();
     }
-    end(verdict_.value_or(Result<void>()));
+    const Result<void> verdict = verdict_.value_or(Result<void>());
+    end(verdict && kind() == Kind::flush ? endpoint_->take_access_failure() : verdict);
   }
 
   void end(const Result<void>& outcome) noexcept {
     if constexpr (!std::is_same_v<E, Error>) {
       if (!outcome) return this->complete(E(outcome.error(), std::move(payload_)));
     }
-    payload_ = {};
+    {
+      const Payload dropped = std::move(payload_);
+    }
     outcome ? this->complete() : this->complete(E(outcome.error()));
   }
 
   void on_cancel() noexcept override {
     if (verdict_) return;
-    const auto what =
-        fmt::format("the {} to {}", is_flush_ ? "flush" : "send", endpoint_->peer_address);
+    const auto what = fmt::format("the {} to {}",
+                                  is_message()            ? "send"
+                                  : kind() == Kind::flush ? "flush"
+                                                          : "fence",
+                                  endpoint_->peer_address);
     endpoint_->session.cancel(*this, this->cancel_error(what));
-    if (verdict_) counted_ = false;
+    if (!verdict_) return;
+    counted_ = false;
+    if (tag_ == stream_end) endpoint_->stream_refusal.reset();
   }
 
   void on_unobserved() noexcept override {
     const Error& error = this->outcome().error();
+    if (!is_message()) return;
+    if (in_stream() && !endpoint_->stream_refusal) {
+      endpoint_->stream_refusal =
+          error.within("an earlier write to the stream failed, and its future was dropped");
+    }
     // A send that its owner cancelled is no loss.
-    if (is_flush_ || error.code() == Errc::cancelled) return;
-    endpoint_->on_dropped_send_failed(error, counted_);
+    if (error.code() != Errc::cancelled)
+      endpoint_->on_dropped_send_failed(error, counted_ && !rejected());
   }
 
   std::shared_ptr<EndpointState> endpoint_;
   Payload payload_;
+  Buffer header_;
+  std::unique_ptr<Scatter> scatter_;
+  Tag tag_;
   std::optional<Result<void>> verdict_;
   std::optional<std::uint64_t> quota_taken_;
-  bool is_flush_;
   bool counted_ = false;  ///< The session has it among its unconfirmed messages.
 };
+
+/// Any thread. A send, of `payload` as `contents` shows it.
+template <class Payload, class E = SendError<Payload>>
+Future<void, E> send_owned(EndpointState& endpoint, const Contents& contents, Payload&& payload,
+                           std::unique_ptr<Scatter> scatter = {}) {
+  if (endpoint.send_now(contents)) [[likely]] {
+    const Payload dropped = std::forward<Payload>(payload);
+    return ready_future<void, E>(endpoint.loop);
+  }
+  return SendOperation<Payload, E>::create(endpoint, Outgoing::Kind::message, contents,
+                                           std::forward<Payload>(payload), 0, std::move(scatter));
+}
+
+/// Any thread. Queues a send with a copy of its payload, which is one part.
+inline Future<void> queue_copy(EndpointState& endpoint, Contents contents) {
+  auto copy = try_copy_of(contents.payload);
+  if (!copy) return ready_future<void>(endpoint.loop, copy.error());
+  contents.payload = copy->bytes();
+  return SendOperation<Bytes, Error>::create(endpoint, Outgoing::Kind::message, contents,
+                                             std::move(*copy).freeze(), contents.size);
+}
+
+inline Future<void> send_copied(EndpointState& endpoint, const Contents& contents) {
+  return endpoint.send_now(contents) ? ready_future<void>(endpoint.loop)
+                                     : queue_copy(endpoint, contents);
+}
 
 }  // namespace ferry::detail

@@ -1,6 +1,7 @@
 #include "ferry/worker.hpp"
 
 #include "actors/connecting.hpp"
+#include "actors/endpoint_state.hpp"
 #include "actors/listener_state.hpp"
 #include "actors/receive_operation.hpp"
 #include "core/callbacks.hpp"
@@ -8,6 +9,7 @@
 #include "core/text.hpp"
 #include "core/units.hpp"
 #include "ferry/try.hpp"
+#include "ferry/when.hpp"
 
 namespace ferry {
 namespace {
@@ -27,32 +29,60 @@ Result<void> check_driver(const WorkerState& worker) {
   return {};
 }
 
+Result<void> first_failure(Result<std::vector<Future<void>>> all) {
+  if (!all) return all.error();
+  Result<void> outcome;
+  for (Future<void>& each : *all) {
+    if (auto result = each.wait(); !result && outcome) outcome = std::move(result);
+  }
+  return outcome;
+}
+
+Future<void> on_each_endpoint(WorkerState& worker, Future<void> (Endpoint::*call)() const) {
+  std::vector<Future<void>> futures;
+  futures.push_back(call_on(*worker.loop, [state = worker.shared_from_this()]() -> Result<void> {
+    if (state->torn_down) return worker_stopped_error();
+    return {};
+  }));
+  for (const auto& endpoint : worker.open_endpoints())
+    futures.push_back((endpoint->handle().*call)());
+  return when_all(std::move(futures)).then(first_failure);
+}
+
 }  // namespace
 
 Worker Worker::clone() const { return Worker(of(state_).shared_from_this()); }
 
 Executor& Worker::executor() const noexcept { return *of(state_).loop; }
 
-Future<Listener> Worker::listen(std::string_view address) const { return listen_with(address, {}); }
-
-Future<Listener> Worker::listen_with(std::string_view address,
-                                     Function<void(Endpoint)> handler) const {
-  return spawn(ListenerState::listen, state_, std::string(address), std::move(handler));
+Future<Listener> Worker::listen(std::string_view address) const {
+  return listen_with(address, {}, {});
 }
 
-Future<Endpoint> Worker::connect(std::string_view address) const {
-  const Nanoseconds limit = of(state_).context->settings.connect_timeout;
-  auto explain = [target = in_quotes(trimmed(address)), limit,
-                  start = Clock::now()](Result<Endpoint> outcome) -> Result<Endpoint> {
-    if (outcome || outcome.error().code() == Errc::invalid_argument) return outcome;
-    const Errc code = outcome.error().code();
-    if (code == Errc::cancelled) return make_error(code, "connecting to {} was cancelled", target);
-    if (code != Errc::timed_out) return outcome.error().within("cannot connect to " + target);
-    if (Clock::now() - start < limit) return make_error(code, "connecting to {} timed out", target);
-    return make_error(code, "cannot connect to {}: no answer within the connect_timeout of {}",
-                      target, format_duration(limit));
-  };
-  return spawn(dial, state_, std::string(address)).timeout(limit).then(std::move(explain));
+Future<Listener> Worker::listen_with(std::string_view address, Function<void(Endpoint)> handler,
+                                     Function<void(ConnectionRequest)> screen) const {
+  return spawn(ListenerState::listen, state_, std::string(address),
+               ListenerState::Reception{std::move(handler), std::move(screen), {}});
+}
+
+Future<WorkerAddress> Worker::address() const {
+  return spawn(address_of, of(state_).shared_from_this(), std::string());
+}
+
+Future<Endpoint> Worker::connect(std::string_view address, ByteSpan greeting) const {
+  const auto bytes = greeting.get();
+  if (bytes.size() > max_greeting_size) {
+    return ready_future<Endpoint>(
+        executor(), make_error(Errc::invalid_argument, "a greeting has at most {} bytes, not {}",
+                               max_greeting_size, bytes.size()));
+  }
+  Destination destination{std::string(address)};
+  destination.greeting.assign(reinterpret_cast<const char*>(bytes.data()), bytes.size());
+  return detail::connect(of(state_), std::move(destination), in_quotes(trimmed(address)));
+}
+
+Future<Endpoint> Worker::connect(const WorkerAddress& address) const {
+  return connect_by_address(of(state_), address);
 }
 
 Future<From<Message>> Worker::recv(const TagPattern& pattern) const {
@@ -71,6 +101,16 @@ Future<From<Filled>, RecvError> Worker::recv_exact(const TagPattern& pattern, Bu
 
 Future<Probed> Worker::probe(const TagPattern& pattern) const {
   return post_receive<Probed>(state_, of(state_), nullptr, Form::probe, pattern);
+}
+
+Future<void> Worker::flush() const { return on_each_endpoint(of(state_), &Endpoint::flush); }
+
+Future<void> Worker::fence() const { return on_each_endpoint(of(state_), &Endpoint::fence); }
+
+std::uint64_t Worker::id() const noexcept { return of(state_).id; }
+
+Future<WorkerInfo> Worker::describe() const {
+  return call_on(executor(), [state = state_] { return state->describe(); });
 }
 
 Future<void> Worker::sleep(Duration span) const {

@@ -3,15 +3,17 @@
 #include <algorithm>
 
 #include "actors/endpoint_state.hpp"
+#include "actors/listener_state.hpp"
 #include "core/text.hpp"
 
 namespace ferry::detail {
 
 WorkerState::WorkerState(std::shared_ptr<ContextState> its_context, Ref<Loop> its_loop,
-                         bool is_local)
+                         bool is_local, std::uint64_t its_id)
     : context(std::move(its_context)),
       loop(std::move(its_loop)),
       local(is_local),
+      id(its_id),
       mailbox(context->settings.receive_budget),
       budgets(context->settings.worker_receive_budget, context->settings.receive_budget) {
   for (const Backend& backend : context->usable_backends) transports.push_back({backend, {}, {}});
@@ -42,7 +44,7 @@ Result<void> WorkerState::set_progress(std::string_view transport, Direction dir
                       in_quotes(transport));
   }
   (direction == Direction::send ? slot->progress.send : slot->progress.receive) = enabled;
-  for (const auto& [id, endpoint] : endpoints_) {
+  for (const auto& [source, endpoint] : endpoints_) {
     if (endpoint->transport == slot->backend.name) endpoint->set_progress(slot->progress);
   }
   return {};
@@ -50,29 +52,82 @@ Result<void> WorkerState::set_progress(std::string_view transport, Direction dir
 
 void WorkerState::on_transport_down(const TransportSlot& slot, const Error& reason) {
   const Error failure = reason.within(fmt::format("the {} transport failed", slot.backend.name));
-  for (const auto& [id, endpoint] : endpoints_) {
+  for (const auto& [source, endpoint] : endpoints_) {
     if (endpoint->transport == slot.backend.name && endpoint->open) endpoint->actor.exit(failure);
   }
 }
 
-void WorkerState::add_endpoint(std::shared_ptr<EndpointState> endpoint) {
-  const SourceId id = endpoint->source.id();
-  endpoints_.emplace(id, std::move(endpoint));
+void WorkerState::set_handler(Tag am_id, HandlerTable::Entry entry) {
+  loop->submit([self = shared_from_this(), tag = Spaces::into(Space::active, am_id),
+                entry = std::move(entry)]() mutable {
+    // The one that goes may be further up the stack.
+    self->drop_later(self->torn_down ? std::move(entry.handler)
+                                     : self->mailbox.set_handler(tag, std::move(entry)));
+  });
 }
 
-EndpointState* WorkerState::find_endpoint(SourceId id) const noexcept {
-  const auto found = endpoints_.find(id);
+std::vector<std::string> WorkerState::held_open() const {
+  const std::lock_guard lock(children_mutex_);
+  std::vector<std::string> names;
+  for (const ListenerState* listener : listeners_) {
+    if (listener->is_held()) names.push_back("the listener on " + listener->address_text);
+  }
+  for (const auto& [source, endpoint] : endpoints_) {
+    if (endpoint->is_held()) names.push_back("the endpoint to " + endpoint->peer_address);
+  }
+  return names;
+}
+
+WorkerInfo WorkerState::describe() const {
+  WorkerInfo info{id, local, {}, {}, {}};
+  for (const TransportSlot& slot : transports) info.transports.emplace_back(slot.backend.name);
+  for (const ListenerState* listener : listeners_) info.listeners.push_back(listener->address_text);
+  for (const auto& endpoint : open_endpoints()) info.endpoints.push_back(endpoint->describe());
+  return info;
+}
+
+std::vector<std::shared_ptr<EndpointState>> WorkerState::open_endpoints() const {
+  const std::lock_guard lock(children_mutex_);
+  std::vector<std::shared_ptr<EndpointState>> open;
+  for (const auto& [source, endpoint] : endpoints_) {
+    if (endpoint->is_usable()) open.push_back(endpoint);
+  }
+  std::ranges::sort(open, {}, [](const auto& endpoint) { return endpoint->source.id(); });
+  return open;
+}
+
+void WorkerState::add_listener(const ListenerState& listener) {
+  const std::lock_guard lock(children_mutex_);
+  listeners_.push_back(&listener);
+}
+
+void WorkerState::remove_listener(const ListenerState& listener) {
+  const std::lock_guard lock(children_mutex_);
+  std::erase(listeners_, &listener);
+}
+
+void WorkerState::add_endpoint(std::shared_ptr<EndpointState> endpoint) {
+  const std::lock_guard lock(children_mutex_);
+  const SourceId source = endpoint->source.id();
+  endpoints_.emplace(source, std::move(endpoint));
+}
+
+EndpointState* WorkerState::find_endpoint(SourceId source) const noexcept {
+  const auto found = endpoints_.find(source);
   return found != endpoints_.end() ? found->second.get() : nullptr;
 }
 
+void WorkerState::forget(SourceId source) {
+  const std::lock_guard lock(children_mutex_);
+  // Its dispatcher may be further up the stack.
+  if (auto entry = endpoints_.extract(source)) drop_later(std::move(entry.mapped()));
+}
+
 void WorkerState::retire(EndpointState& endpoint) {
-  const SourceId id = endpoint.source.id();
-  if (const auto earlier = orphans_.extract(id)) orphaned_bytes_ -= earlier.mapped();
-  if (!endpoint.source.has_messages()) {
-    endpoints_.erase(id);
-    return;
-  }
-  orphaned_bytes_ += orphans_[id] = sizeof endpoint + endpoint.session.bytes_held();
+  const SourceId source = endpoint.source.id();
+  if (const auto earlier = orphans_.extract(source)) orphaned_bytes_ -= earlier.mapped();
+  if (!endpoint.source.has_messages()) return forget(source);
+  orphaned_bytes_ += orphans_[source] = sizeof endpoint + endpoint.session.bytes_held();
   // Without a bound, a server whose handlers leave messages unread would grow for ever.
   while (orphaned_bytes_ > context->settings.worker_receive_budget / 2 && orphans_.size() > 1) {
     const auto oldest = orphans_.extract(orphans_.begin());
@@ -82,7 +137,7 @@ void WorkerState::retire(EndpointState& endpoint) {
     context->log.warn("discarded {} bytes of unread messages from {}, whose endpoint was dropped",
                       orphan.session.bytes_held(), orphan.peer_address);
     mailbox.discard(orphan.source);
-    endpoints_.erase(oldest.key());
+    forget(oldest.key());
   }
 }
 
@@ -98,8 +153,16 @@ void WorkerState::close(Pending<void>& done) {
 
 void WorkerState::tear_down() {
   mailbox.end_any_source(worker_stopped_error());
-  for (const auto& [id, endpoint] : std::exchange(endpoints_, {}))
-    mailbox.discard(endpoint->source);
+  torn_down = true;
+  while (!endpoints_.empty()) {
+    mailbox.discard(endpoints_.begin()->second->source);
+    forget(endpoints_.begin()->first);
+  }
+  // These may hold handles to this worker.
+  drop_later(std::exchange(mailbox.handlers(), {}));
+  drop_later(std::exchange(allocators, {}));
+  drop_later(std::exchange(switchboard, {}));
+  keys.clear();
   orphans_.clear();
   loop->stop();
 }

@@ -4,9 +4,12 @@
 #include <unordered_map>
 #include <vector>
 
+#include <mutex>
 #include "actors/context_state.hpp"
 #include "actors/mailbox/mailbox.hpp"
+#include "actors/protocol/exposure.hpp"
 #include "actors/protocol/grants.hpp"
+#include "actors/switchboard.hpp"
 
 namespace ferry::detail {
 
@@ -20,10 +23,30 @@ struct TransportSlot {
 /// thread unless they say otherwise.
 class WorkerState : public std::enable_shared_from_this<WorkerState> {
  public:
-  WorkerState(std::shared_ptr<ContextState> its_context, Ref<Loop> its_loop, bool is_local);
+  WorkerState(std::shared_ptr<ContextState> its_context, Ref<Loop> its_loop, bool is_local,
+              std::uint64_t its_id);
 
   /// Any thread, once.
   void start();
+
+  /// Any thread. An entry without a handler removes the one of that id.
+  void set_handler(Tag am_id, HandlerTable::Entry entry);
+
+  /// Any thread. Names the listeners and endpoints that the application has open.
+  [[nodiscard]] std::vector<std::string> held_open() const;
+
+  /// Any thread. Those that are neither closing nor ended, the oldest first.
+  [[nodiscard]] std::vector<std::shared_ptr<EndpointState>> open_endpoints() const;
+
+  [[nodiscard]] WorkerInfo describe() const;
+  void add_listener(const ListenerState& listener);
+  void remove_listener(const ListenerState& listener);
+
+  /// Destroys something of the application's from the ready queue.
+  template <class T>
+  void drop_later(T object) const {
+    loop->defer([dropped = std::move(object)] {});
+  }
 
   [[nodiscard]] TransportSlot* find_transport(std::string_view name) noexcept;
   Result<void> set_progress(std::string_view transport, Direction direction, bool enabled);
@@ -35,7 +58,7 @@ class WorkerState : public std::enable_shared_from_this<WorkerState> {
   void add_endpoint(std::shared_ptr<EndpointState> endpoint);
 
   /// Null once the endpoint has been forgotten.
-  [[nodiscard]] EndpointState* find_endpoint(SourceId id) const noexcept;
+  [[nodiscard]] EndpointState* find_endpoint(SourceId source) const noexcept;
 
   /// For an endpoint that has ended and has no handle. It is forgotten, unless it has messages that
   /// an any-source receive may still want.
@@ -53,10 +76,15 @@ class WorkerState : public std::enable_shared_from_this<WorkerState> {
   const std::shared_ptr<ContextState> context;
   const Ref<Loop> loop;
   const bool local;
+  const std::uint64_t id;  ///< Random. Its endpoints have the numbers that follow.
   ActorRef actor;
   Mailbox mailbox;
   WorkerBudgets budgets;
   std::vector<TransportSlot> transports;
+  Keyring keys;
+  std::array<std::shared_ptr<Allocator>, 2> allocators;  ///< By `MemoryKind`.
+  Switchboard switchboard;
+  bool torn_down = false;
 
   /// The peers to which a heartbeat line is being dialled, and the other connects that wait for it.
   std::map<ContextId, List<Pending<void>>> line_dials;
@@ -65,7 +93,13 @@ class WorkerState : public std::enable_shared_from_this<WorkerState> {
  private:
   void on_loop_closed();
 
+  void forget(SourceId source);
+
+  /// Held to change these two, and to read them on another thread.
+  mutable std::mutex children_mutex_;
   std::unordered_map<SourceId, std::shared_ptr<EndpointState>> endpoints_;
+  std::vector<const ListenerState*> listeners_;
+
   SourceId last_source_id_ = any_source;
 
   /// Retired endpoints with messages, the oldest first, and what each holds.

@@ -7,9 +7,8 @@
 #include <charconv>
 #include <cstring>
 
-#include "core/pending.hpp"
+#include "core/blocking_call.hpp"
 #include "core/text.hpp"
-#include "core/thread.hpp"
 #include "ferry/try.hpp"
 
 namespace ferry::detail {
@@ -76,31 +75,6 @@ Result<Addresses> look_up(const HostAndPort& target, int flags) {
   return addresses;
 }
 
-class Lookup final : public Operation<Addresses>, public Resident {
- public:
-  using Operation::Operation;
-
-  void begin(HostAndPort target) {
-    executor().host_wait(*this);
-    auto thread =
-        start_thread("ferry-resolve", [self = Ref<Lookup>(*this), target = std::move(target)] {
-          self->executor().post([self, found = look_up(target, 0)] { self->end(found); });
-        });
-    if (!thread) return end(thread.error());
-    thread->detach();
-  }
-
- private:
-  void on_cancel() noexcept override { end(cancel_error("the name lookup")); }
-  void evict() noexcept override { end(worker_stopped_error()); }
-
-  void end(const Result<Addresses>& outcome) {
-    if (done()) return;
-    unlink();
-    complete(outcome);
-  }
-};
-
 }  // namespace
 
 Result<SocketAddress> SocketAddress::unix_path(std::string_view path) {
@@ -146,7 +120,8 @@ Future<Addresses> resolve(Loop& loop, std::string_view text) {
   if (auto numeric = look_up(*target, AI_NUMERICHOST)) {
     return ready_future<Addresses>(loop, std::move(numeric));
   }
-  return launch<Lookup>(loop, [target = *target](Lookup& lookup) { lookup.begin(target); });
+  return BlockingCall<Addresses>::create(loop, "the name lookup",
+                                         [target = *target] { return look_up(target, 0); });
 }
 
 }  // namespace ferry::detail

@@ -86,6 +86,19 @@ Error wrong_size(std::size_t actual, std::size_t expected) {
                     "expected {} bytes, but the message has {}", expected, actual);
 }
 
+Result<void> check_elements(std::span<const std::byte> bytes, std::size_t size,
+                            std::size_t alignment) {
+  if (bytes.size() % size != 0) {
+    return make_error(Errc::wrong_type, "{} bytes are no whole number of {}-byte elements",
+                      bytes.size(), size);
+  }
+  if (reinterpret_cast<std::uintptr_t>(bytes.data()) % alignment != 0) {
+    return make_error(Errc::wrong_type, "the buffer does not start at a multiple of {} bytes",
+                      alignment);
+  }
+  return {};
+}
+
 }  // namespace detail
 
 Result<Buffer> Buffer::allocate(std::size_t size) {

@@ -60,4 +60,9 @@ Future<T, E> ready_future(Executor& executor, Args&&... args) {
   return future_of(*operation);
 }
 
+/// Drops a future whose failure concerns nobody here, so that it is not logged.
+inline void ignore(Future<void> future) {
+  if (future.valid()) std::move(future).then([](const Result<void>&) {}).detach();
+}
+
 }  // namespace ferry::detail

@@ -59,7 +59,7 @@ Reader ring_size() {
     if (std::has_single_bit(bytes)) return bytes;
     return make_error(Errc::invalid_argument, "{} is not a power of two", in_quotes(text));
   };
-  return bounded<std::uint64_t>(&Settings::shm_ring_size, 16 << 10, 16 << 20, parse, format_size);
+  return bounded<std::uint64_t>(&Settings::shm_ring_size, 32 << 10, 16 << 20, parse, format_size);
 }
 
 /// Each choice lists its spellings, the usual one first.
@@ -89,10 +89,23 @@ Result<std::string> read_transports(std::string_view text, Settings& settings) {
   return "auto";
 }
 
+Result<std::string> read_worker_host(std::string_view text, Settings& settings) {
+  const std::string host(trimmed(text));
+  if (words(host).size() != 1 || host == "*" || host == "0.0.0.0" || host == "::" ||
+      host == "[::]") {
+    return make_error(Errc::invalid_argument, "{} is not one host or interface that peers can dial",
+                      in_quotes(text));
+  }
+  settings.worker_host = normalized(host) == "auto" ? "" : host;
+  return settings.worker_host.empty() ? "auto" : host;
+}
+
 std::vector<Option> options() {
   using S = Settings;
   return {
       {"transports", "auto", read_transports, "the links that may be used: auto, or a list"},
+      {"worker_host", "auto", read_worker_host,
+       "the host or interface in worker addresses; auto is loopback"},
       {"progress", "adaptive",
        choice(&S::progress, {{"adaptive", IdleMode::adaptive},
                              {"polling", IdleMode::polling},
@@ -104,6 +117,8 @@ std::vector<Option> options() {
        "the time allowed for connecting, on either side"},
       {"close_timeout", "5s", duration(&S::close_timeout, 1ms),
        "the time that a close may take to deliver"},
+      {"call_timeout", "30s", duration(&S::call_timeout, 1ms),
+       "how long a call waits for its reply"},
       {"heartbeat_timeout", "10s", duration(&S::heartbeat_timeout, 50ms),
        "the silence after which a peer is lost"},
       {"fetch_grace", "2ms", duration(&S::fetch_grace, 0s),
@@ -116,6 +131,8 @@ std::vector<Option> options() {
        "the most unfinished sends on one endpoint"},
       {"send_queue_bytes", "64MiB", size(&S::send_queue_bytes, 1),
        "the most bytes that send_copy holds for one endpoint"},
+      {"handler_concurrency", "1024", count(&S::handler_concurrency),
+       "the most unfinished handlers for one endpoint"},
       {"shm_ring_size", "128KiB", ring_size(),
        "each direction of a shared-memory link that this side dials"},
       {"cross_memory_attach", "on",

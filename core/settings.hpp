@@ -22,6 +22,9 @@ struct Settings {
   Nanoseconds close_timeout{};
   Nanoseconds heartbeat_timeout{};
   Nanoseconds fetch_grace{};
+  Nanoseconds call_timeout{};
+  std::uint64_t handler_concurrency{};
+  std::string worker_host;  ///< Empty for "auto".
   std::uint64_t receive_budget{};
   std::uint64_t worker_receive_budget{};
   std::uint64_t send_queue_length{};

@@ -21,12 +21,22 @@ static_assert(sizeof(FrameHead) == 16);
 /// The largest body that a link must be able to deliver without a landing place.
 inline constexpr std::size_t largest_inline_body = std::size_t{64} << 10;
 
+/// A piece of a frame's body or of a payload, and the most pieces that one frame may have.
+using Part = std::span<const std::byte>;
+inline constexpr std::size_t most_parts = 128;
+
 /// Where the protocol's frames go.
 class FrameWriter {
  public:
   /// Takes the whole frame, keeping no pointer to it, or none of it. After a refusal the sink gets
   /// `on_writable` or `on_broken`. It never calls the sink from here.
   virtual bool send(FrameHead head, std::span<const std::byte> body) noexcept = 0;
+
+  /// The same, for a body in several places.
+  virtual bool send_parts(FrameHead head, std::span<const Part> parts) noexcept = 0;
+
+  /// Lets the small frames of this turn wait for its end, the first one too.
+  virtual void gather() noexcept {}
 
   /// The largest payload worth sending without asking, and the best size for a piece of a larger.
   [[nodiscard]] virtual std::size_t eager_limit() const noexcept = 0;

@@ -1,6 +1,7 @@
 #pragma once
 
 #include "core/fd.hpp"
+#include "core/shared_file.hpp"
 #include "ferry/detail/list.hpp"
 #include "transports/frame.hpp"
 #include "transports/mover.hpp"
@@ -24,6 +25,12 @@ class Link : public FrameWriter, Immovable {
 
   /// Null if payloads can only go in chunks.
   virtual Mover* mover() noexcept { return nullptr; }
+
+  /// Whether the peer may be able to share memory, and a file of that peer's for `Mapping`.
+  [[nodiscard]] virtual bool shares_files() const noexcept { return false; }
+  [[nodiscard]] virtual Result<Fd> open_peer_file(const FileId& /*file*/) const {
+    return Error(Errc::unsupported, "the link is not shared memory");
+  }
 
   /// A broken connection is reported whatever is switched off.
   virtual void set_progress(Progress progress) noexcept = 0;

@@ -5,6 +5,8 @@
 #include <cstdint>
 #include <optional>
 #include <span>
+#include <string>
+#include <string_view>
 
 namespace ferry::detail {
 
@@ -15,6 +17,11 @@ using Offer = std::array<std::uint64_t, 2>;
 /// on either side.
 class Mover {
  public:
+  [[nodiscard]] virtual std::string_view name() const noexcept = 0;
+
+  /// Why this side cannot pull with it, if that is so.
+  [[nodiscard]] virtual const std::optional<std::string>& obstacle() const noexcept = 0;
+
   /// Lets the peer read `payload` until the offer is released or the link is closed.
   virtual std::optional<Offer> offer(std::span<const std::byte> payload) noexcept = 0;
 

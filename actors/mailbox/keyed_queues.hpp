@@ -13,7 +13,7 @@ namespace ferry::detail {
 struct MatchKey {
   std::uint64_t tag = 0;
   std::uint64_t source = 0;
-  std::uint64_t scope = 0;  ///< The channel, and whether the tag is a name.
+  std::uint64_t scope = 0;  ///< The channel, the space, and whether the tag is a name.
 
   friend bool operator==(const MatchKey&, const MatchKey&) = default;
 };

@@ -8,6 +8,8 @@ namespace {
 using Form = Receive::Form;
 using Stage = Arrival::Stage;
 
+bool is_counted(Tag tag) noexcept { return Spaces::of(tag) <= Space::active; }
+
 Error withdrawn_error() { return {Errc::cancelled, "the sender withdrew the probed message"}; }
 
 }  // namespace
@@ -15,6 +17,7 @@ Error withdrawn_error() { return {Errc::cancelled, "the sender withdrew the prob
 void Mailbox::seek(Receive& receive) noexcept {
   Source& from = *receive.from_;
   if (auto* found = unclaimed_.empty() ? nullptr : unclaimed_.find(from.id(), receive.pattern_)) {
+    if (!takes_layout(receive, static_cast<Arrival&>(*found))) return;
     unclaimed_.remove(*found);
     return claim(receive, static_cast<Arrival&>(*found));
   }
@@ -23,18 +26,46 @@ void Mailbox::seek(Receive& receive) noexcept {
 }
 
 void Mailbox::offer(Arrival& arrival) noexcept {
-  auto* receive =
-      static_cast<Receive*>(posted_.find(arrival.envelope.source, arrival.envelope.tag));
-  if (receive == nullptr) return unclaimed_.add(arrival);
-  posted_.remove(*receive);
-  claim(*receive, arrival);
+  const Envelope& envelope = arrival.envelope;
+  const Space space = Spaces::of(envelope.tag);
+  if (space == Space::active && divert(arrival)) return;
+  while (auto* receive = static_cast<Receive*>(posted_.find(envelope.source, envelope.tag))) {
+    posted_.remove(*receive);
+    if (takes_layout(*receive, arrival)) return claim(*receive, arrival);
+  }
+  if (space == Space::reply) return drop(arrival, {Errc::refused, "the caller no longer waits"});
+  arrival.place_ = Arrival::Place::unclaimed;
+  unclaimed_.add(arrival);
+}
+
+// Fails a receive that would misread the message.
+bool Mailbox::takes_layout(Receive& receive, const Arrival& arrival) noexcept {
+  if (receive.form_ == Form::parcel) {
+    const auto objection = receive.objection(arrival.label_.get());
+    if (objection) receive.fail(*objection);
+    return !objection;
+  }
+  const Layout layout = arrival.label_ ? arrival.label_->layout : Layout::plain;
+  if (layout == Layout::plain || receive.form_ == Form::probe) return true;
+  receive.fail({Errc::wrong_type, layout == Layout::tensor
+                                      ? "the message is a tensor, and waits for recv_tensor"
+                                      : "the message has frames, and waits for recv_frames"});
+  return false;
+}
+
+void Mailbox::reserve(Arrival& arrival) noexcept {
+  arrival.place_ = Arrival::Place::reserved;
+  reserved_.emplace(arrival.envelope.order, &arrival);
 }
 
 void Mailbox::claim(Receive& receive, Arrival& arrival) noexcept {
   if (receive.form_ == Form::probe) {
-    arrival.reserved_ = true;
-    reserved_.emplace(arrival.envelope.order, &arrival);
+    reserve(arrival);
     receive.envelope_ = arrival.envelope;
+    if (arrival.label_) {
+      receive.label_ = std::make_unique<Label>();
+      receive.label_->header = Buffer::copy_of(arrival.header());
+    }
     Buffer nothing;
     return receive.finish(receive.envelope_.tag, nothing);
   }
@@ -43,6 +74,7 @@ void Mailbox::claim(Receive& receive, Arrival& arrival) noexcept {
     if (const auto started = start_fetch(receive, arrival); !started) {
       // Left in its place, the message would fail every later receive too.
       arrival.refuse();
+      note_loss(arrival);
       delete &arrival;
       return receive.fail(started.error().within("a message went back to its sender"));
     }
@@ -56,7 +88,8 @@ Result<void> Mailbox::start_fetch(Receive& receive, Arrival& arrival) const noex
   if (receive.fits(size)) {
     arrival.in_place_ = true;
     arrival.target_ = receive.buffer_.bytes().first(size);
-  } else if (receive.form_ == Form::allocate || size <= largest_kept_) {
+  } else if (receive.form_ == Form::allocate || receive.form_ == Form::parcel ||
+             size <= largest_kept_) {
     FERRY_TRY(arrival.data_, allocate_for_overwrite(size));
     arrival.target_ = arrival.data_.bytes();
   }
@@ -76,27 +109,44 @@ bool Mailbox::prefetch(Arrival& arrival) noexcept {
 
 void Mailbox::hand_over(Receive& receive, Arrival& arrival) noexcept {
   receive.envelope_ = arrival.envelope;
+  receive.label_ = std::move(arrival.label_);
   Buffer data = std::move(arrival.data_);
+  Source& source = *arrival.source_;
+  const bool counted = is_counted(arrival.envelope.tag);
   delete &arrival;
   receive.claim_ = nullptr;
   if (receive.fits(receive.envelope_.size))
     copy_bytes(receive.buffer_.bytes().data(), data.bytes());
   receive.finish(receive.envelope_.tag, data);
+  if (counted) source.count_received();
 }
 
 void Mailbox::post_reserved(Receive& receive, Source& from, std::uint64_t ticket) noexcept {
+  receive.from_ = nullptr;
   const auto node = reserved_.extract(ticket);
   if (node.empty()) return receive.fail(from.ending_.value_or(withdrawn_error()));
   Arrival& arrival = *node.mapped();
-  arrival.reserved_ = false;
-  claim(receive, arrival);
+  takes_layout(receive, arrival) ? claim(receive, arrival) : offer(arrival);
 }
 
 void Mailbox::unreserve(std::uint64_t ticket) noexcept {
   const auto node = reserved_.extract(ticket);
-  if (node.empty()) return;
-  node.mapped()->reserved_ = false;
-  offer(*node.mapped());
+  if (!node.empty()) offer(*node.mapped());
+}
+
+void Mailbox::reject(std::uint64_t ticket, const Error& reason) noexcept {
+  const auto node = reserved_.extract(ticket);
+  if (!node.empty()) drop(*node.mapped(), reason);
+}
+
+void Mailbox::drop(Arrival& arrival, const Error& reason) noexcept {
+  if (arrival.stage_ == Stage::moving) {
+    arrival.Entry::unlink();
+    arrival.place_ = Arrival::Place::unwanted;
+    return;
+  }
+  if (arrival.stage_ == Stage::announced) arrival.reject(reason);
+  delete &arrival;
 }
 
 void Mailbox::cancel(Receive& receive, const Error& reason) noexcept {
@@ -123,9 +173,12 @@ void Mailbox::abandon(Receive& receive, const Error& reason) noexcept {
   offer(*arrival);
 }
 
-void Mailbox::put_back(Source& source, const Envelope& envelope, Buffer data) noexcept {
-  auto* arrival = new Arrival(std::move(data));
+void Mailbox::put_back(Source& source, const Envelope& envelope, Buffer data,
+                       LabelPtr label) noexcept {
+  auto* arrival = new Arrival(std::move(data), std::move(label));
   arrival->envelope = envelope;
+  arrival->source_ = &source;
+  if (is_counted(envelope.tag)) --source.received_;
   source.messages_.push_back(*arrival);
   offer(*arrival);
 }
@@ -139,13 +192,15 @@ bool Mailbox::copy_into(Buffer& data, std::span<const std::byte> payload) noexce
 void Mailbox::arrive(Source& source, Tag tag, std::uint64_t size,
                      std::unique_ptr<Arrival> arrival) noexcept {
   arrival->envelope = {source.id(), tag, ++last_arrival_, size};
+  arrival->source_ = &source;
   source.messages_.push_back(*arrival);
   offer(*arrival.release());
 }
 
 void Mailbox::landed(Arrival& arrival) noexcept {
   arrival.stage_ = Stage::complete;
-  if (arrival.claimant_ != nullptr) hand_over(*arrival.claimant_, arrival);
+  if (arrival.claimant_ != nullptr) return hand_over(*arrival.claimant_, arrival);
+  if (arrival.place_ == Arrival::Place::unwanted) delete &arrival;
 }
 
 // Returns the receive that had matched the message, if any.
@@ -153,13 +208,19 @@ Receive* Mailbox::destroy(Arrival& arrival) noexcept {
   Receive* claimant = arrival.claimant_;
   if (claimant != nullptr) {
     claimant->claim_ = nullptr;
-  } else if (arrival.reserved_) {
+  } else if (arrival.place_ == Arrival::Place::reserved) {
     reserved_.erase(arrival.envelope.order);
-  } else {
+  } else if (arrival.place_ == Arrival::Place::unclaimed) {
     unclaimed_.remove(arrival);
   }
   delete &arrival;
   return claimant;
+}
+
+void Mailbox::note_loss(const Arrival& arrival) noexcept {
+  std::uint64_t& first = arrival.source_->first_lost_in_stream_;
+  if (Spaces::of(arrival.envelope.tag) == Space::stream)
+    first = std::min(first, arrival.envelope.order);
 }
 
 void Mailbox::withdraw(Arrival& arrival) noexcept {
@@ -175,6 +236,7 @@ void Mailbox::end(Source& source, const Error& ending) noexcept {
   for (Arrival* arrival = source.messages_.front(); arrival != nullptr;) {
     Arrival* next = source.messages_.after(*arrival);
     if (arrival->stage_ != Stage::complete) {
+      note_loss(*arrival);
       if (Receive* claimant = destroy(*arrival)) claimant->fail(ending);
     }
     arrival = next;

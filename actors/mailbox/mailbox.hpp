@@ -3,6 +3,7 @@
 #include <memory>
 #include <unordered_map>
 
+#include "actors/mailbox/handler_table.hpp"
 #include "actors/mailbox/parties.hpp"
 #include "core/buffer.hpp"
 
@@ -29,6 +30,7 @@ class Mailbox : Immovable {
   /// Receives the message that a probe reserved. Its ticket is its envelope's order.
   void post_reserved(Receive& receive, Source& from, std::uint64_t ticket) noexcept;
   void unreserve(std::uint64_t ticket) noexcept;
+  void reject(std::uint64_t ticket, const Error& reason) noexcept;
 
   /// Fails `receive` with `reason`, unless it has matched.
   void cancel(Receive& receive, const Error& reason) noexcept;
@@ -37,26 +39,58 @@ class Mailbox : Immovable {
   void abandon(Receive& receive, const Error& reason) noexcept;
 
   /// Returns a message that was received but never seen to its place.
-  void put_back(Source& source, const Envelope& envelope, Buffer data) noexcept;
+  void put_back(Source& source, const Envelope& envelope, Buffer data, LabelPtr label) noexcept;
 
   [[nodiscard]] bool has_receives() const noexcept { return !posted_.empty(); }
 
+  // For whoever calls the handlers. Calls, and active messages whose id has a handler, wait in one
+  // queue for each source, in send order.
+
+  /// Messages that were waiting for a receive go to the new handler. Returns the old one.
+  std::shared_ptr<Handler> set_handler(Tag id, HandlerTable::Entry entry);
+  [[nodiscard]] HandlerTable& handlers() noexcept { return handlers_; }
+
+  [[nodiscard]] static Arrival* next_for_handler(const Source& source) noexcept {
+    return source.for_handlers_.front();
+  }
+
+  // Each of these takes a message out of that queue.
+
+  /// Destroys a complete message, and gives its payload and its header.
+  static void take(Arrival& arrival, Buffer& data, Buffer& header) noexcept {
+    data = std::move(arrival.data_);
+    if (arrival.label_) header = std::move(arrival.label_->header);
+    arrival.source_->count_received();
+    delete &arrival;
+  }
+
+  /// As a probe would. Putting the message back afterwards rejects it.
+  void reserve_for_handler(Arrival& arrival) noexcept;
+
+  /// For a message whose handler has been removed.
+  void leave_to_receives(Arrival& arrival) noexcept;
+
+  /// Destroys the message. A sender that still has the payload is told `reason`.
+  static void drop(Arrival& arrival, const Error& reason) noexcept;
+
   // For a peer's side.
 
-  /// Gives a whole message straight to a posted receive. If false, nothing has changed.
-  [[gnu::always_inline]] bool try_deliver(const Source& source, Tag tag,
+  /// Gives a whole, plain, tagged message straight to a posted receive. If false, nothing has
+  /// changed.
+  [[gnu::always_inline]] bool try_deliver(Source& source, Tag tag,
                                           std::span<const std::byte> payload) noexcept {
     auto* receive = static_cast<Receive*>(posted_.find(source.id(), tag));
     if (receive == nullptr) return false;
     Buffer data;
     if (receive->fits(payload.size())) {
       copy_bytes(receive->buffer_.bytes().data(), payload);
-    } else if (receive->form_ == Receive::Form::probe || !copy_into(data, payload)) {
+    } else if (receive->form_ >= Receive::Form::parcel || !copy_into(data, payload)) {
       return false;
     }
     posted_.remove(*receive);
     receive->envelope_ = {source.id(), tag, ++last_arrival_, payload.size()};
     receive->finish(tag, data);
+    source.count_received();
     return true;
   }
 
@@ -71,6 +105,9 @@ class Mailbox : Immovable {
 
   /// Destroys a message whose payload will not come. A receive that had matched it waits again.
   void withdraw(Arrival& arrival) noexcept;
+
+  /// Call it before withdrawing a message that its sender has not cancelled.
+  static void note_loss(const Arrival& arrival) noexcept;
 
   /// Fails the receives that wait for `source`, and later ones that find nothing. Its complete
   /// messages stay receivable.
@@ -89,13 +126,17 @@ class Mailbox : Immovable {
 
   void seek(Receive& receive) noexcept;
   void offer(Arrival& arrival) noexcept;
+  bool divert(Arrival& arrival) noexcept;
+  void reserve(Arrival& arrival) noexcept;
   void claim(Receive& receive, Arrival& arrival) noexcept;
+  static bool takes_layout(Receive& receive, const Arrival& arrival) noexcept;
   Result<void> start_fetch(Receive& receive, Arrival& arrival) const noexcept;
   static void hand_over(Receive& receive, Arrival& arrival) noexcept;
   static bool copy_into(Buffer& data, std::span<const std::byte> payload) noexcept;
   Receive* destroy(Arrival& arrival) noexcept;
 
   std::uint64_t largest_kept_;
+  HandlerTable handlers_;
   PostedReceives posted_;
   UnclaimedMessages unclaimed_;
   std::unordered_map<std::uint64_t, Arrival*> reserved_;

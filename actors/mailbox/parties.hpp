@@ -19,17 +19,49 @@ class Receive;
 /// One peer, as a mailbox sees it.
 class Source : Immovable {
  public:
-  explicit Source(SourceId id) noexcept : id_(id) {}
+  /// These only signal: they must not call the mailbox.
+  class Host {
+   public:
+    virtual void on_message_for_handler() noexcept = 0;
+    virtual void on_received_enough() noexcept = 0;
+
+   protected:
+    ~Host() = default;
+  };
+
+  explicit Source(SourceId id, Host* host = nullptr) noexcept : id_(id), host_(host) {}
 
   [[nodiscard]] SourceId id() const noexcept { return id_; }
   [[nodiscard]] bool has_messages() const noexcept { return !messages_.empty(); }
 
+  /// How many tagged and active messages the application has been given.
+  [[nodiscard]] std::uint64_t received() const noexcept { return received_; }
+
+  /// Has the host told when that number reaches `count`.
+  void set_enough(std::uint64_t count) noexcept { enough_ = count; }
+
+  /// Whether a part of the stream that came before this one was lost.
+  [[nodiscard]] bool stream_lost_before(const Envelope& part) const noexcept {
+    return first_lost_in_stream_ < part.order;
+  }
+
  private:
   friend Mailbox;
 
+  void count_received() noexcept {
+    if (++received_ == enough_) [[unlikely]] {
+      host_->on_received_enough();
+    }
+  }
+
   SourceId id_;
+  Host* host_;
+  std::uint64_t received_ = 0;
+  std::uint64_t enough_ = 0;
+  std::uint64_t first_lost_in_stream_ = ~std::uint64_t{0};
   PostedReceives::SourceList receives_;
   List<Arrival, Source> messages_;
+  List<Arrival, UnclaimedMessages::Entry> for_handlers_;
   std::optional<Error> ending_;
 };
 
@@ -39,43 +71,60 @@ class Arrival : public UnclaimedMessages::Entry, public ListNode<Source>, public
   enum class Stage : std::uint8_t { announced, moving, complete };
 
   /// A complete message.
-  explicit Arrival(Buffer payload) noexcept : data_(std::move(payload)), stage_(Stage::complete) {}
+  Arrival(Buffer payload, LabelPtr label) noexcept
+      : data_(std::move(payload)), label_(std::move(label)), stage_(Stage::complete) {}
   virtual ~Arrival() = default;
 
   [[nodiscard]] Stage stage() const noexcept { return stage_; }
+  [[nodiscard]] std::uint64_t call() const noexcept { return label_ ? label_->call : 0; }
+  [[nodiscard]] std::span<const std::byte> header() const noexcept {
+    return label_ ? label_->header.bytes() : std::span<const std::byte>();
+  }
 
   /// Where the payload goes, once it is moving. Empty if it is not wanted.
   [[nodiscard]] std::span<std::byte> target() const noexcept { return target_; }
 
  protected:
   /// An announced message.
-  Arrival() noexcept = default;
+  explicit Arrival(LabelPtr label) noexcept : label_(std::move(label)) {}
 
  private:
   friend Mailbox;
 
-  /// Starts moving the payload to `target()`. It must not call the mailbox.
+  /// Where it waits while it has no claimant.
+  enum class Place : std::uint8_t { unclaimed, reserved, for_handler, unwanted };
+
+  // For an announced message. None of these may call the mailbox.
+
+  /// Starts moving the payload to `target()`.
   virtual void fetch() noexcept {}
 
-  /// Tells the sender that there is no memory for the payload. It must not call the mailbox.
+  /// Leaves the payload with the sender until `fetch`, however long that takes.
+  virtual void hold() noexcept {}
+
+  /// These tell the sender that there is no memory for the payload, or that it is not wanted.
   virtual void refuse() noexcept {}
+  virtual void reject(const Error& /*reason*/) noexcept {}
 
   Buffer data_;
+  LabelPtr label_;
   std::span<std::byte> target_;
+  Source* source_ = nullptr;
   Receive* claimant_ = nullptr;
   Stage stage_ = Stage::announced;
+  Place place_ = Place::unclaimed;
   bool in_place_ = false;  ///< The target is in the claimant's buffer.
-  bool reserved_ = false;
 };
 
 /// A receive or a probe. The mailbox ends it exactly once, by `finish` or `fail`, after which it
 /// does not touch it. Neither may call the mailbox.
 class Receive : public PostedReceives::Entry {
  public:
-  enum class Form : std::uint8_t { allocate, into, exact, probe };
+  /// `parcel` is `allocate` for a message of any layout. The first three take plain ones alone.
+  enum class Form : std::uint8_t { allocate, into, exact, parcel, probe };
 
   Receive(Form form, const TagPattern& pattern, Buffer&& buffer) noexcept
-      : buffer_(std::move(buffer)), pattern_(pattern), form_(form) {}
+      : buffer_(std::move(buffer)), form_(form), pattern_(pattern) {}
 
   /// Whether a message of this size goes into the receive's own buffer.
   [[nodiscard]] bool fits(std::uint64_t size) const noexcept {
@@ -92,17 +141,28 @@ class Receive : public PostedReceives::Entry {
   virtual void finish(Tag tag, Buffer& data) noexcept = 0;
   virtual void fail(const Error& error) noexcept = 0;
 
+  /// Why a `parcel` cannot be a message with this label, if it cannot. That fails the receive, and
+  /// leaves the message in its place.
+  [[nodiscard]] virtual std::optional<Error> objection(const Label* /*label*/) const {
+    return std::nullopt;
+  }
+
   Buffer buffer_;
-  Envelope envelope_;  ///< Set before `finish`.
+
+  /// These are set before `finish`. A probe gets a copy of the label.
+  Envelope envelope_;
+  LabelPtr label_;
+
+  /// These may change while it is not posted.
+  Form form_;
+  TagPattern pattern_;
 
  private:
   friend Mailbox;
 
-  TagPattern pattern_;
   Source* from_ = nullptr;
   Arrival* claim_ = nullptr;
   std::unique_ptr<Error> cancellation_;  ///< Lost to a match, and wins if that is withdrawn.
-  Form form_;
 };
 
 }  // namespace ferry::detail

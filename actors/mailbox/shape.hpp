@@ -3,7 +3,7 @@
 #include <cstdint>
 
 #include "actors/mailbox/keyed_queues.hpp"
-#include "ferry/tag.hpp"
+#include "actors/mailbox/label.hpp"
 
 namespace ferry::detail {
 
@@ -21,7 +21,7 @@ class Shape {
         scope_mask_(pattern.matches_any() ? ~named_bit : ~std::uint64_t{0}) {}
 
   [[nodiscard]] MatchKey key(SourceId source, Tag tag) const noexcept {
-    const std::uint64_t scope = tag.channel().number() | (tag.named() ? named_bit : 0);
+    const std::uint64_t scope = tag.channel().number() | named_bit * Spaces::scope_of(tag);
     return {tag.value() & tag_mask_, source & source_mask_, scope & scope_mask_};
   }
 

@@ -4,7 +4,7 @@
 #include <cstring>
 #include <span>
 
-#include "ferry/tag.hpp"
+#include "actors/mailbox/label.hpp"
 #include "transports/frame.hpp"
 #include "transports/mover.hpp"
 
@@ -17,7 +17,7 @@ enum class FrameKind : std::uint8_t {
   // From a message's sender.
   eager_number = 1,  ///< channel, word: the tag. Body: the payload.
   eager_name,
-  announce,  ///< channel, word: the tag. Body: `Announcement`.
+  announce,  ///< channel, word: the tag. Body: `Announcement`, `LabelFields`, the header.
   chunk,     ///< word: the message. Body: the next part of its payload.
   revoke,    ///< word: the message, which its sender has cancelled.
   flush,     ///< word: a count of flushes.
@@ -26,22 +26,43 @@ enum class FrameKind : std::uint8_t {
   // From its receiver.
   fetch,    ///< word: the message, to be sent in chunks. Body: how many bytes, as 64 bits.
   taken,    ///< word: the message, which a mover has carried.
-  decline,  ///< word: the message, which will not be taken. Body: `Refusal`.
+  decline,  ///< word: the message, which will not be taken. Body: `Refusal`; a failure if rejected.
   credit,   ///< Body: `Credit`.
   ack,      ///< word: the last flush seen. Body: `Ack`.
+
+  eager_labelled,  ///< channel, word: the tag. Body: `LabelFields`, the header, the payload.
+
+  // Remote memory; see memory_frames.hpp.
+  open,
+  put,
+  get,
+  atomic,
+  forget,
+  nudge,
+  got,
+  done,
+  denied,
+  revoked,
 };
 
 struct Announcement {
-  static constexpr std::uint64_t named = 1;
-  static constexpr std::uint64_t synchronous = 2;  ///< Fetch it only for a receive.
-  static constexpr std::uint64_t offered = 4;
+  static constexpr std::uint64_t synchronous = 1;  ///< Fetch it only for a receive.
+  static constexpr std::uint64_t offered = 2;
 
   std::uint64_t size;
   std::uint64_t flags;
   Offer offer;
 };
 
-enum class Refusal : std::uint8_t { closing = 1, out_of_memory = 2 };
+struct LabelFields {
+  std::uint8_t scope;
+  Layout layout;
+  std::uint16_t unused;
+  std::uint32_t header_size;
+  std::uint64_t call;
+};
+
+enum class Refusal : std::uint8_t { closing = 1, out_of_memory = 2, rejected = 3 };
 
 struct Credit {
   std::uint64_t bytes;
@@ -58,6 +79,11 @@ struct Ack {
 inline constexpr std::uint64_t message_overhead = 512;
 constexpr std::uint64_t cost_of(std::uint64_t size) noexcept { return size + message_overhead; }
 
+/// An announcement with a header counts as several.
+constexpr std::uint64_t announcements_for(std::uint64_t header_size) noexcept {
+  return 1 + (header_size + message_overhead / 2) / message_overhead;
+}
+
 /// What each side may use before the first credit frame, and can always get back.
 inline constexpr std::uint64_t initial_credit = std::uint64_t{160} << 10;
 inline constexpr std::uint64_t initial_announcements = 64;
@@ -69,8 +95,17 @@ constexpr FrameHead make_head(FrameKind kind, std::uint64_t word, std::size_t si
           channel.number(), word};
 }
 
-inline Tag tag_of(const FrameHead& head, bool named) noexcept {
-  return Access::make<Tag>(head.word, Channel(head.channel), named);
+inline Tag tag_of(const FrameHead& head, std::uint32_t scope) noexcept {
+  return Spaces::make(head.word, Channel(head.channel), scope);
+}
+
+/// Reads `fields` off the front of `body`. False if that is too short.
+template <class Fields>
+[[nodiscard]] bool take_fields(Part& body, Fields& fields) noexcept {
+  if (body.size() < sizeof fields) return false;
+  std::memcpy(&fields, body.data(), sizeof fields);
+  body = body.subspan(sizeof fields);
+  return true;
 }
 
 /// False if `body` is not the size of a `Body`.

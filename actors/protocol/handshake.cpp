@@ -38,14 +38,15 @@ Result<void> check_preamble(std::string_view arrived) {
 
 std::string encode(const Hello& hello) {
   return pack(hello.purpose, hello.context, hello.heartbeat_timeout.count(),
-              joined(hello.transports, ","));
+              joined(hello.transports, ","), hello.door, hello.greeting);
 }
 
 Result<Hello> decode_hello(std::string_view message) {
   Hello hello;
   Nanoseconds::rep timeout = 0;
   std::string transports;
-  if (!unpack(message, hello.purpose, hello.context, timeout, transports) ||
+  if (!unpack(message, hello.purpose, hello.context, timeout, transports, hello.door,
+              hello.greeting) ||
       (hello.purpose != Hello::Purpose::messages && hello.purpose != Hello::Purpose::heartbeats)) {
     return Error(Errc::protocol_error, "the other side sent a malformed hello");
   }

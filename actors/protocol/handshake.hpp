@@ -37,6 +37,10 @@ struct Hello {
 
   /// The transports that the sender can use, the preferred one first.
   std::vector<std::string> transports;
+
+  // From a dialler alone.
+  Nonce door{};  ///< The secret in the worker address that it dials; zeros for a listener.
+  std::string greeting;
 };
 
 std::string encode(const Hello& hello);

@@ -1,6 +1,8 @@
 #include "actors/protocol/receiver.hpp"
 
 #include <algorithm>
+#include "actors/protocol/failure.hpp"
+#include "ferry/limits.hpp"
 
 namespace ferry::detail {
 namespace {
@@ -10,13 +12,36 @@ constexpr int most_passed_over = 64;
 
 constexpr std::size_t pulled_per_turn = std::size_t{1} << 20;
 
+/// Reads a tag's scope and the label off the front of `body`. False if they are malformed.
+[[gnu::always_inline]] inline bool take_label(const FrameHead& head, Part& body, Tag& tag,
+                                              LabelPtr& label) noexcept {
+  LabelFields fields{};
+  if (!take_fields(body, fields) || fields.scope > static_cast<std::uint8_t>(Space::stream))
+    return false;
+  tag = tag_of(head, fields.scope);
+  if (fields.layout == Layout::plain && fields.header_size == 0 && fields.call == 0) return true;
+
+  const Space space = Spaces::of(tag);
+  const bool known =
+      space == Space::tags
+          ? fields.layout == Layout::frames || fields.layout == Layout::tensor
+          : fields.layout == (space == Space::reply ? Layout::failure : Layout::plain);
+  if (!known || fields.header_size > std::min(body.size(), max_header_size)) return false;
+  label = std::make_unique<Label>();
+  label->layout = fields.layout;
+  label->call = fields.call;
+  label->header = Buffer::copy_of(body.first(fields.header_size));
+  body = body.subspan(fields.header_size);
+  return true;
+}
+
 }  // namespace
 
 /// A message that counts against an account for as long as the mailbox holds it.
 class Receiver::Kept : public Arrival {
  public:
-  Kept(Buffer payload, Account& account, std::uint64_t cost) noexcept
-      : Arrival(std::move(payload)) {
+  Kept(Buffer payload, LabelPtr label, Account& account, std::uint64_t cost) noexcept
+      : Arrival(std::move(payload), std::move(label)) {
     charge(account, cost);
   }
   ~Kept() override { account_->release(cost_); }
@@ -30,7 +55,7 @@ class Receiver::Kept : public Arrival {
   }
 
  protected:
-  Kept() = default;
+  explicit Kept(LabelPtr label) noexcept : Arrival(std::move(label)) {}
 
  private:
   Account* account_ = nullptr;
@@ -39,9 +64,9 @@ class Receiver::Kept : public Arrival {
 
 class Receiver::Announced final : public Kept, public ListNode<Announced> {
  public:
-  Announced(Receiver& receiver, std::uint64_t its_number) noexcept
-      : number(its_number), receiver_(receiver) {
-    charge(receiver.grants_.announcements, 1);
+  Announced(Receiver& receiver, std::uint64_t its_number, LabelPtr label) noexcept
+      : Kept(std::move(label)), number(its_number), receiver_(receiver) {
+    charge(receiver.grants_.announcements, announcements_for(header().size()));
   }
   ~Announced() override { receiver_.note_progress(number); }
 
@@ -57,7 +82,13 @@ class Receiver::Announced final : public Kept, public ListNode<Announced> {
     receiver_.fetch(*this);
   }
 
+  void hold() noexcept override {
+    if (stage() == Stage::announced) receiver_.on_demand_.push_back(*this);
+  }
   void refuse() noexcept override { receiver_.decline(*this, Refusal::out_of_memory); }
+  void reject(const Error& reason) noexcept override {
+    receiver_.decline(*this, Refusal::rejected, encode_failure(reason));
+  }
 
   Receiver& receiver_;
 };
@@ -71,17 +102,39 @@ Receiver::Receiver(Wire& wire, Mover* mover, SessionHost& host, const Setting& s
       fetch_grace_(setting.fetch_grace),
       grants_(setting.budgets, host) {}
 
-bool Receiver::keep(Tag tag, std::span<const std::byte> payload) noexcept {
+bool Receiver::keep(Tag tag, Part payload, std::uint64_t cost, LabelPtr label) noexcept {
   auto copy = try_copy_of(payload);
   if (!copy) return false;
   mailbox_.arrive(source_, tag, payload.size(),
-                  std::make_unique<Kept>(std::move(*copy), grants_.bytes, cost_of(payload.size())));
+                  std::make_unique<Kept>(std::move(*copy), std::move(label), grants_.bytes, cost));
   return true;
 }
 
-bool Receiver::on_announce(const FrameHead& head, const Announcement& announcement) noexcept {
-  if (peer_closed_ || !grants_.announcements.spend(1)) return false;
-  auto message = std::make_unique<Announced>(*this, next_number_++);
+Receiver::Verdict Receiver::on_labelled(const FrameHead& head, Part body) noexcept {
+  const std::uint64_t cost = cost_of(body.size());
+  Tag tag;
+  LabelPtr label;
+  if (!take_label(head, body, tag, label) || !grants_.bytes.spend(cost) || peer_closed_)
+      [[unlikely]] {
+    return Verdict::broken;
+  }
+  if (grants_.bytes.running_low()) host_.request_turn();
+  if (!keep(tag, body, cost, std::move(label))) return Verdict::out_of_memory;
+  ++next_number_;
+  ++arrived_;
+  return Verdict::go_on;
+}
+
+bool Receiver::on_announce(const FrameHead& head, Part body) noexcept {
+  Announcement announcement{};
+  Tag tag;
+  LabelPtr label;
+  if (peer_closed_ || !take_fields(body, announcement) || !take_label(head, body, tag, label) ||
+      !body.empty() ||
+      !grants_.announcements.spend(announcements_for(label ? label->header.size() : 0))) {
+    return false;
+  }
+  auto message = std::make_unique<Announced>(*this, next_number_++, std::move(label));
   if ((announcement.flags & Announcement::offered) != 0 && mover_ != nullptr) {
     message->offer = announcement.offer;
   }
@@ -90,7 +143,6 @@ bool Receiver::on_announce(const FrameHead& head, const Announcement& announceme
   (could_keep ? fresh_ : on_demand_).push_back(*message);
   unsettled_.emplace_hint(unsettled_.end(), message->number, message.get());
   host_.request_turn();
-  const Tag tag = tag_of(head, (announcement.flags & Announcement::named) != 0);
   mailbox_.arrive(source_, tag, announcement.size, std::move(message));
   return true;
 }
@@ -172,8 +224,9 @@ void Receiver::settle(Announced& message) noexcept {
   if (message.number < flush_covers_) host_.request_turn();
 }
 
-void Receiver::decline(Announced& message, Refusal refusal) noexcept {
-  wire_.send_control(FrameKind::decline, message.number, bytes_of(refusal));
+void Receiver::decline(Announced& message, Refusal refusal, const std::string& failure) noexcept {
+  const std::string body = pack(refusal) + failure;
+  wire_.send_control(FrameKind::decline, message.number, std::as_bytes(std::span(body)));
   settle(message);
 }
 
@@ -225,6 +278,7 @@ void Receiver::fetch_unclaimed(TimePoint now) noexcept {
     on_demand_.append(overdue_);
     while (Announced* message = on_demand_.front()) {
       decline(*message, Refusal::closing);
+      Mailbox::note_loss(*message);
       mailbox_.withdraw(*message);
     }
   }
@@ -232,7 +286,7 @@ void Receiver::fetch_unclaimed(TimePoint now) noexcept {
 }
 
 bool Receiver::prefetch(Announced& message) noexcept {
-  const std::uint64_t cost = cost_of(message.envelope.size);
+  const std::uint64_t cost = cost_of(message.envelope.size + message.header().size());
   if (cost > grants_.bytes.room_to_hold() || !Mailbox::prefetch(message)) return false;
   message.charge(grants_.bytes, cost);
   fetch(message);

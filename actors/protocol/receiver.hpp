@@ -32,14 +32,17 @@ class Receiver : Immovable {
     }
     if (grants_.bytes.running_low()) host_.request_turn();
     const bool delivered = mailbox_.try_deliver(source_, tag, payload);
-    if (!delivered && !keep(tag, payload)) return Verdict::out_of_memory;
+    if (!delivered && !keep(tag, payload, cost_of(payload.size()), nullptr))
+      return Verdict::out_of_memory;
     ++next_number_;
     ++arrived_;
     return delivered && !mailbox_.has_receives() ? Verdict::yield : Verdict::go_on;
   }
 
+  Verdict on_labelled(const FrameHead& head, Part body) noexcept;
+
   // False means that the frame breaks the protocol.
-  [[nodiscard]] bool on_announce(const FrameHead& head, const Announcement& announcement) noexcept;
+  [[nodiscard]] bool on_announce(const FrameHead& head, Part body) noexcept;
   [[nodiscard]] bool on_chunk(const FrameHead& head, std::span<const std::byte> body) noexcept;
   [[nodiscard]] bool on_revoke(std::uint64_t number) noexcept;
   void on_flush(std::uint64_t count) noexcept;
@@ -55,6 +58,8 @@ class Receiver : Immovable {
   [[nodiscard]] TimePoint deadline() const noexcept { return deadline_; }
   void end(const Error& ending) noexcept;
 
+  [[nodiscard]] bool peer_closed() const noexcept { return peer_closed_; }
+
   /// Whether the peer has closed, and all that it sent has been dealt with.
   [[nodiscard]] bool drained() const noexcept { return peer_closed_ && unsettled_.empty(); }
 
@@ -67,14 +72,14 @@ class Receiver : Immovable {
   class Kept;
   class Announced;
 
-  bool keep(Tag tag, std::span<const std::byte> payload) noexcept;
+  bool keep(Tag tag, Part payload, std::uint64_t cost, LabelPtr label) noexcept;
   void fetch(Announced& message) noexcept;
   void note_progress(std::uint64_t number) noexcept;
   void request_chunks(Announced& message) noexcept;
   void fetch_unclaimed(TimePoint now) noexcept;
   bool prefetch(Announced& message) noexcept;
   void pull() noexcept;
-  void decline(Announced& message, Refusal refusal) noexcept;
+  void decline(Announced& message, Refusal refusal, const std::string& failure = {}) noexcept;
   void land(Announced& message) noexcept;
   void withdraw(Announced& message) noexcept;
   void settle(Announced& message) noexcept;

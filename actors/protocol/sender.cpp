@@ -3,15 +3,13 @@
 #include <algorithm>
 
 namespace ferry::detail {
-namespace {
-
-/// Payloads take turns in slices of this size, and a turn of the loop sends at most one slice.
-constexpr std::size_t slice = std::size_t{2} << 20;
-
-}  // namespace
-
 void Sender::submit(Outgoing& outgoing) noexcept {
-  if (outgoing.kind_ != Outgoing::Kind::flush) ++owed_;
+  if (outgoing.is_message()) {
+    ++owed_;
+  } else {
+    outgoing.number_ = accesses_.issued();
+    if (outgoing.kind_ == Outgoing::Kind::fence) accesses_.fence();
+  }
   const bool first = queue_.empty();
   queue_.push_back(outgoing);
   if (first) send_queue();
@@ -19,7 +17,7 @@ void Sender::submit(Outgoing& outgoing) noexcept {
 
 void Sender::cancel(Outgoing& outgoing, const Error& reason) noexcept {
   if (outgoing.stage_ == Outgoing::Stage::streaming) return;
-  if (outgoing.kind_ != Outgoing::Kind::flush) {
+  if (outgoing.is_message()) {
     if (outgoing.stage_ == Outgoing::Stage::waiting) {
       if (outgoing.offer_ && !mover_->withdraw(*outgoing.offer_)) return;
       take_announced(outgoing.number_);
@@ -45,11 +43,18 @@ void Sender::send_queue() noexcept {
   while (Outgoing* next = queue_.front()) {
     if (!start(*next)) return;
   }
-  if (closing_ && !close_sent_) close_sent_ = wire_.try_send(make_head(FrameKind::close, 0));
+  if (closing_ && !close_sent_ && accesses_.finished_below(accesses_.issued())) {
+    close_sent_ = wire_.try_send(make_head(FrameKind::close, 0));
+  }
 }
 
-// False if it has to wait, for credit or for the link.
+// False if it has to wait, for credit, for the link or for remote accesses.
 bool Sender::start(Outgoing& outgoing) noexcept {
+  if (!outgoing.is_message() && !accesses_.finished_below(outgoing.number_)) return false;
+  if (outgoing.kind_ == Outgoing::Kind::fence) {
+    finish(outgoing, {});
+    return true;
+  }
   if (outgoing.kind_ == Outgoing::Kind::flush) {
     if (!wire_.try_send(make_head(FrameKind::flush, flush_count_ + 1))) return false;
     outgoing.flush_count_ = ++flush_count_;
@@ -58,30 +63,54 @@ bool Sender::start(Outgoing& outgoing) noexcept {
     flushes_.push_back(outgoing);
     return true;
   }
-  const std::size_t size = outgoing.payload_.size();
+  const std::size_t size = eager_size(outgoing.contents_);
   if (outgoing.kind_ == Outgoing::Kind::synchronous || size > eager_limit_)
     return announce(outgoing);
   // Unless the receiver has said that it is full, more credit is on its way.
   if (!can_be_eager(size)) return peer_budget_full_ && announce(outgoing);
-  if (!write_eager(outgoing.tag_, outgoing.payload_)) return false;
+  if (!write_eager(outgoing.contents_)) return false;
   finish(outgoing, {});
   return true;
 }
 
+bool Sender::write_eager(const Contents& contents) noexcept {
+  if (!contents.labelled()) return write_eager(contents.tag, contents.payload);
+  const LabelFields label = contents.label();
+  const std::size_t size = eager_size(contents);
+  const auto head =
+      make_head(FrameKind::eager_labelled, contents.tag.value(), size, contents.tag.channel());
+  const std::array first{bytes_of(label), contents.header, contents.payload};
+  if (contents.more.empty()) [[likely]] {
+    if (!wire_.try_send_parts(head, first)) return false;
+  } else {
+    std::array<Part, most_parts> parts;
+    const auto end =
+        std::ranges::copy(contents.more, std::ranges::copy(first, parts.begin()).out).out;
+    if (!wire_.try_send_parts(head, {parts.begin(), end})) return false;
+  }
+  credit_ -= cost_of(size);
+  ++next_number_;
+  return true;
+}
+
 bool Sender::announce(Outgoing& message) noexcept {
-  if (announcements_ == 0) return false;
-  const auto offer = mover_ != nullptr ? mover_->offer(message.payload_) : std::nullopt;
-  Announcement body{message.payload_.size(), 0, offer.value_or(Offer{})};
-  if (message.tag_.named()) body.flags |= Announcement::named;
+  const Contents& contents = message.contents_;
+  const std::uint64_t cost = announcements_for(contents.header.size());
+  if (announcements_ < cost) return false;
+  const auto offer =
+      mover_ != nullptr && contents.more.empty() ? mover_->offer(contents.payload) : std::nullopt;
+  Announcement body{contents.size, 0, offer.value_or(Offer{})};
   if (message.kind_ == Outgoing::Kind::synchronous) body.flags |= Announcement::synchronous;
   if (offer) body.flags |= Announcement::offered;
+  const LabelFields label = contents.label();
   const auto head =
-      make_head(FrameKind::announce, message.tag_.value(), sizeof body, message.tag_.channel());
-  if (!wire_.try_send(head, bytes_of(body))) {
+      make_head(FrameKind::announce, contents.tag.value(),
+                sizeof body + sizeof label + contents.header.size(), contents.tag.channel());
+  if (!wire_.try_send_parts(head, std::array{bytes_of(body), bytes_of(label), contents.header})) {
     if (offer) mover_->release(*offer);
     return false;
   }
-  --announcements_;
+  announcements_ -= cost;
   message.offer_ = offer;
   message.number_ = next_number_++;
   message.stage_ = Outgoing::Stage::waiting;
@@ -90,17 +119,39 @@ bool Sender::announce(Outgoing& message) noexcept {
   return true;
 }
 
+bool Sender::write_chunk(Outgoing& message) noexcept {
+  Contents rest = message.contents_;
+  const std::size_t limit = std::min(rest.size, wire_.link().chunk_size());
+  std::array<Part, most_parts> parts;
+  std::size_t count = 0;
+  std::size_t size = 0;
+  while (size < limit && count < parts.size()) {
+    if (rest.payload.empty()) {
+      rest.payload = rest.more.front();
+      rest.more = rest.more.subspan(1);
+    }
+    const Part part = parts[count++] =
+        rest.payload.first(std::min(rest.payload.size(), limit - size));
+    rest.payload = rest.payload.subspan(part.size());
+    size += part.size();
+  }
+  const auto head = make_head(FrameKind::chunk, message.number_, size);
+  if (!wire_.try_send_parts(head, std::span(parts).first(count))) return false;
+  rest.size -= size;
+  message.contents_ = rest;
+  return true;
+}
+
 void Sender::send_chunks() noexcept {
   std::size_t streamed_in_turn = 0;
   while (Outgoing* message = streaming_.front()) {
     if (streamed_in_turn >= slice) return host_.request_turn();
-    const auto chunk =
-        message->payload_.first(std::min(message->payload_.size(), wire_.link().chunk_size()));
-    if (!wire_.try_send(make_head(FrameKind::chunk, message->number_, chunk.size()), chunk)) return;
-    message->payload_ = message->payload_.subspan(chunk.size());
-    streamed_in_turn += chunk.size();
-    streamed_in_slice_ += chunk.size();
-    if (message->payload_.empty()) {
+    const std::uint64_t& left = message->contents_.size;
+    const std::uint64_t before = left;
+    if (!write_chunk(*message)) return;
+    streamed_in_turn += before - left;
+    streamed_in_slice_ += before - left;
+    if (left == 0) {
       streamed_in_slice_ = 0;
       finish(*message, {});
     } else if (streamed_in_slice_ >= slice) {
@@ -127,8 +178,8 @@ void Sender::finish(Outgoing& outgoing, const Result<void>& outcome) noexcept {
 bool Sender::on_fetch(std::uint64_t number, std::uint64_t length) noexcept {
   Outgoing* message = take_announced(number);
   if (message == nullptr) return number < next_number_;
-  if (length > message->payload_.size()) return false;
-  message->payload_ = message->payload_.first(length);
+  if (length > message->contents_.size) return false;
+  message->contents_.size = length;
   message->stage_ = Outgoing::Stage::streaming;
   streaming_.push_back(*message);
   host_.request_turn();
@@ -148,6 +199,15 @@ bool Sender::on_decline(std::uint64_t number, const Error& refusal) noexcept {
   first_declined_ = std::min(first_declined_, number);
   refusal_ = refusal;
   finish(*message, refusal);
+  return true;
+}
+
+bool Sender::on_reject(std::uint64_t number, const Error& reason) noexcept {
+  Outgoing* message = take_announced(number);
+  if (message == nullptr) return number < next_number_;
+  --owed_;
+  message->rejected_ = true;
+  finish(*message, reason);
   return true;
 }
 

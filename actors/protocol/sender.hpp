@@ -3,49 +3,33 @@
 #include <optional>
 #include <unordered_map>
 
+#include "actors/protocol/initiator.hpp"
+#include "actors/protocol/outgoing.hpp"
 #include "actors/protocol/wire.hpp"
-#include "ferry/result.hpp"
 
 namespace ferry::detail {
-
-class Sender;
-
-/// A message or a flush that could not finish at once. The sender ends it exactly once, by
-/// `finish`, and then touches neither it nor its payload. `finish` must not call the sender.
-class Outgoing : public ListNode<Outgoing> {
- public:
-  enum class Kind : std::uint8_t { message, synchronous, flush };
-
-  Outgoing(Kind kind, Tag tag, std::span<const std::byte> payload) noexcept
-      : tag_(tag), payload_(payload), kind_(kind) {}
-
- protected:
-  ~Outgoing() = default;
-  virtual void finish(const Result<void>& outcome) noexcept = 0;
-
- private:
-  friend Sender;
-  enum class Stage : std::uint8_t { queued, waiting, streaming };
-
-  Tag tag_;
-  std::span<const std::byte> payload_;  ///< While streaming: what is left to send.
-  std::optional<Offer> offer_;
-  std::uint64_t number_ = 0;  ///< For a flush: how many messages it covers.
-  std::uint64_t flush_count_ = 0;
-  Kind kind_;
-  Stage stage_ = Stage::queued;
-};
 
 /// The sending half of a session. A small message goes at once if there is credit. Any other is
 /// announced, and its payload waits here until the receiver asks for it.
 class Sender : Immovable {
  public:
-  Sender(Wire& wire, Mover* mover, SessionHost& host) noexcept
-      : wire_(wire), mover_(mover), host_(host), eager_limit_(wire.link().eager_limit()) {}
+  Sender(Wire& wire, Mover* mover, SessionHost& host, Initiator& accesses) noexcept
+      : wire_(wire),
+        mover_(mover),
+        host_(host),
+        accesses_(accesses),
+        eager_limit_(wire.link().eager_limit()) {}
 
   /// Sends a message whole and now, or does nothing. Only while the session is open.
   bool try_send(Tag tag, std::span<const std::byte> payload) noexcept {
     if (!queue_.empty() || !can_be_eager(payload.size()) || !write_eager(tag, payload))
+      return false;
+    ++owed_;
+    return true;
+  }
+
+  bool try_send(const Contents& contents) noexcept {
+    if (!queue_.empty() || !can_be_eager(eager_size(contents)) || !write_eager(contents))
       return false;
     ++owed_;
     return true;
@@ -77,6 +61,7 @@ class Sender : Immovable {
   [[nodiscard]] bool on_fetch(std::uint64_t number, std::uint64_t length) noexcept;
   [[nodiscard]] bool on_taken(std::uint64_t number) noexcept;
   [[nodiscard]] bool on_decline(std::uint64_t number, const Error& refusal) noexcept;
+  [[nodiscard]] bool on_reject(std::uint64_t number, const Error& reason) noexcept;
   [[nodiscard]] bool on_ack(std::uint64_t flush_count, const Ack& ack) noexcept;
   void on_credit(const Credit& credit) noexcept;
 
@@ -94,6 +79,15 @@ class Sender : Immovable {
     return true;
   }
 
+  /// The body of the one frame that would carry it all.
+  static std::size_t eager_size(const Contents& contents) noexcept {
+    if (!contents.labelled()) return contents.size;
+    if (contents.more.size() + 3 > most_parts) return largest_inline_body + 1;
+    return sizeof(LabelFields) + contents.header.size() + contents.size;
+  }
+
+  bool write_eager(const Contents& contents) noexcept;
+  bool write_chunk(Outgoing& message) noexcept;
   void send_queue() noexcept;
   bool start(Outgoing& outgoing) noexcept;
   bool announce(Outgoing& message) noexcept;
@@ -104,6 +98,7 @@ class Sender : Immovable {
   Wire& wire_;
   Mover* mover_;
   SessionHost& host_;
+  Initiator& accesses_;
   std::size_t eager_limit_;
 
   std::uint64_t credit_ = initial_credit;

@@ -2,16 +2,19 @@
 
 #include <algorithm>
 
+#include "actors/protocol/failure.hpp"
 #include "core/error.hpp"
 
 namespace ferry::detail {
 
 Session::Session(std::string peer, FrameWriter& link, Mover* mover, SessionHost& host,
-                 const Receiver::Setting& setting) noexcept
+                 const Receiver::Setting& setting, const Keyring& keys) noexcept
     : peer_(std::move(peer)),
       host_(host),
       wire_(link),
-      sender_(wire_, mover, host),
+      initiator_(wire_, host),
+      responder_(wire_, host, keys),
+      sender_(wire_, mover, host, initiator_),
       receiver_(wire_, mover, host, setting) {}
 
 Error Session::closed_here(std::string_view how) const {
@@ -42,6 +45,8 @@ void Session::end(const Error& ending) noexcept {
   const Error& stored = ending_.emplace(ending);
   refusal_ = stored;
   host_.disconnect();
+  initiator_.end(stored);
+  responder_.end(receiver_.peer_closed());
   sender_.end(stored);
   receiver_.end(stored);
   host_.on_ended(stored);
@@ -51,6 +56,8 @@ void Session::advance(TimePoint now) noexcept {
   if (ending_) return;
   wire_.send_backlog();
   receiver_.advance(now);
+  responder_.advance();
+  initiator_.advance();
   sender_.advance();
   if (!refusal_) return;
   if (sender_.finished() && receiver_.finished() && wire_.clear() && wire_.link().all_written()) {
@@ -67,11 +74,14 @@ TimePoint Session::deadline() const noexcept {
 
 bool Session::on_frame(const FrameHead& head, std::span<const std::byte> body) noexcept {
   const auto kind = static_cast<FrameKind>(head.kind);
-  if (kind != FrameKind::eager_number && kind != FrameKind::eager_name) {
+  const bool plain = kind == FrameKind::eager_number || kind == FrameKind::eager_name;
+  if (!plain && kind != FrameKind::eager_labelled) {
     if (!on_control(head, body)) reject(head);
     return !ending_;
   }
-  const auto verdict = receiver_.on_eager(tag_of(head, kind == FrameKind::eager_name), body);
+  const auto verdict =
+      plain ? receiver_.on_eager(tag_of(head, kind == FrameKind::eager_name ? 1 : 0), body)
+            : receiver_.on_labelled(head, body);
   if (verdict == Receiver::Verdict::broken) reject(head);
   if (verdict == Receiver::Verdict::out_of_memory) run_out_of_memory(head);
   return verdict == Receiver::Verdict::go_on;
@@ -80,10 +90,7 @@ bool Session::on_frame(const FrameHead& head, std::span<const std::byte> body) n
 // False if the frame breaks the protocol.
 bool Session::on_control(const FrameHead& head, std::span<const std::byte> body) noexcept {
   switch (static_cast<FrameKind>(head.kind)) {
-    case FrameKind::announce: {
-      Announcement announcement{};
-      return read_body(body, announcement) && receiver_.on_announce(head, announcement);
-    }
+    case FrameKind::announce: return receiver_.on_announce(head, body);
     case FrameKind::chunk: return receiver_.on_chunk(head, body);
     case FrameKind::revoke: return receiver_.on_revoke(head.word);
     case FrameKind::flush: receiver_.on_flush(head.word); return true;
@@ -94,16 +101,7 @@ bool Session::on_control(const FrameHead& head, std::span<const std::byte> body)
       return read_body(body, length) && sender_.on_fetch(head.word, length);
     }
     case FrameKind::taken: return sender_.on_taken(head.word);
-    case FrameKind::decline: {
-      Refusal refusal{};
-      return read_body(body, refusal) &&
-             sender_.on_decline(
-                 head.word,
-                 refusal == Refusal::out_of_memory
-                     ? make_error(Errc::out_of_memory, "{} has no memory for a message", peer_)
-                     : make_error(Errc::peer_closed, "{} is closing, and declined a message",
-                                  peer_));
-    }
+    case FrameKind::decline: return on_decline(head.word, body);
     case FrameKind::credit: {
       Credit credit{};
       if (!read_body(body, credit)) return false;
@@ -114,6 +112,35 @@ bool Session::on_control(const FrameHead& head, std::span<const std::byte> body)
       Ack ack{};
       return read_body(body, ack) && sender_.on_ack(head.word, ack);
     }
+    default: return on_memory_frame(head, body);
+  }
+}
+
+bool Session::on_decline(std::uint64_t number, Part body) noexcept {
+  Refusal refusal{};
+  if (!take_fields(body, refusal)) return false;
+  if (refusal == Refusal::rejected) {
+    return sender_.on_reject(number, decode_failure(body).within(peer_ + " rejected a message"));
+  }
+  return sender_.on_decline(
+      number, refusal == Refusal::out_of_memory
+                  ? make_error(Errc::out_of_memory, "{} has no memory for a message", peer_)
+                  : make_error(Errc::peer_closed, "{} is closing, and declined a message", peer_));
+}
+
+bool Session::on_memory_frame(const FrameHead& head, Part body) noexcept {
+  switch (static_cast<FrameKind>(head.kind)) {
+    case FrameKind::open:
+    case FrameKind::put:
+    case FrameKind::get:
+    case FrameKind::atomic: return !receiver_.peer_closed() && responder_.on_request(head, body);
+    case FrameKind::forget: responder_.on_forget(head.word); return true;
+    case FrameKind::nudge: responder_.on_nudge(head.word); return true;
+    case FrameKind::got: return initiator_.on_got(head, body);
+    case FrameKind::done: return initiator_.on_done(head.word);
+    case FrameKind::denied:
+      return initiator_.on_denied(decode_failure(body).within(peer_ + " denied the access"));
+    case FrameKind::revoked: initiator_.on_revoked(head.word); return true;
     default: return false;
   }
 }
@@ -130,8 +157,12 @@ bool Session::on_control(const FrameHead& head, std::span<const std::byte> body)
 }
 
 std::byte* Session::landing_place(const FrameHead& head) noexcept {
-  return static_cast<FrameKind>(head.kind) == FrameKind::chunk ? receiver_.landing_place(head)
-                                                               : nullptr;
+  switch (static_cast<FrameKind>(head.kind)) {
+    case FrameKind::chunk: return receiver_.landing_place(head);
+    case FrameKind::put: return responder_.landing_place(head);
+    case FrameKind::got: return initiator_.landing_place(head);
+    default: return nullptr;
+  }
 }
 
 void Session::on_broken(const Error& cause) noexcept {

@@ -4,6 +4,7 @@
 #include <string>
 
 #include "actors/protocol/receiver.hpp"
+#include "actors/protocol/responder.hpp"
 #include "actors/protocol/sender.hpp"
 
 namespace ferry::detail {
@@ -17,11 +18,15 @@ class Session final : public FrameSink, Immovable {
  public:
   /// `peer` names the other side in errors. The host calls `advance` once to begin.
   Session(std::string peer, FrameWriter& link, Mover* mover, SessionHost& host,
-          const Receiver::Setting& setting) noexcept;
+          const Receiver::Setting& setting, const Keyring& keys) noexcept;
 
   /// Sends a message whole and now, or does nothing.
   bool try_send(Tag tag, std::span<const std::byte> payload) noexcept {
     return !refusal_ && sender_.try_send(tag, payload);
+  }
+
+  bool try_send(const Contents& contents) noexcept {
+    return !refusal_ && sender_.try_send(contents);
   }
 
   /// Why nothing more can be sent, once that is so.
@@ -32,6 +37,9 @@ class Session final : public FrameSink, Immovable {
   void cancel(Outgoing& outgoing, const Error& reason) noexcept {
     sender_.cancel(outgoing, reason);
   }
+
+  /// Nothing new may be started there once there is a refusal.
+  [[nodiscard]] Initiator& accesses() noexcept { return initiator_; }
 
   /// Delivers what was sent, and aborts if that has not happened by `deadline`.
   void close(TimePoint deadline) noexcept;
@@ -50,7 +58,9 @@ class Session final : public FrameSink, Immovable {
 
   [[nodiscard]] const std::optional<Error>& ending() const noexcept { return ending_; }
   [[nodiscard]] bool close_timed_out() const noexcept { return close_timed_out_; }
-  [[nodiscard]] std::uint64_t unconfirmed() const noexcept { return sender_.unconfirmed(); }
+  [[nodiscard]] std::uint64_t unconfirmed() const noexcept {
+    return sender_.unconfirmed() + initiator_.lost();
+  }
   [[nodiscard]] std::uint64_t bytes_held() const noexcept { return receiver_.bytes_held(); }
 
   /// The error for what a close or an abort on this side has ended.
@@ -58,6 +68,8 @@ class Session final : public FrameSink, Immovable {
 
  private:
   bool on_control(const FrameHead& head, std::span<const std::byte> body) noexcept;
+  bool on_decline(std::uint64_t number, Part body) noexcept;
+  bool on_memory_frame(const FrameHead& head, Part body) noexcept;
   void on_peer_close() noexcept;
   void reject(const FrameHead& head) noexcept;
   void run_out_of_memory(const FrameHead& head) noexcept;
@@ -66,6 +78,8 @@ class Session final : public FrameSink, Immovable {
   std::string peer_;
   SessionHost& host_;
   Wire wire_;
+  Initiator initiator_;
+  Responder responder_;
   Sender sender_;
   Receiver receiver_;
   std::optional<Error> refusal_;

@@ -9,7 +9,10 @@
 
 namespace ferry::detail {
 
-/// What the two halves of a session need from whoever runs them.
+/// Payloads take turns in slices of this size, and a turn of the loop moves at most one slice.
+inline constexpr std::size_t slice = std::size_t{2} << 20;
+
+/// What the parts of a session need from whoever runs them.
 class SessionHost {
  public:
   /// Asks for a call of `Session::advance` soon. It must not call the session from here.
@@ -39,16 +42,20 @@ class Wire {
     return clear() && link_.send(head, body);
   }
 
+  bool try_send_parts(FrameHead head, std::span<const Part> parts) noexcept {
+    return clear() && link_.send_parts(head, parts);
+  }
+
   void send_control(FrameKind kind, std::uint64_t word, std::span<const std::byte> body = {}) {
     const FrameHead head = make_head(kind, word, body.size());
     if (try_send(head, body)) return;
-    copy_bytes(backlog_.emplace_back(Control{head, {}}).body.data(), body);
+    backlog_.push_back({head, Buffer::copy_of(body)});
   }
 
   void send_backlog() noexcept {
     while (!clear()) {
       const Control& next = backlog_.front();
-      if (!link_.send(next.head, std::span(next.body).first(next.head.size))) return;
+      if (!link_.send(next.head, next.body.bytes())) return;
       backlog_.pop_front();
     }
   }
@@ -56,7 +63,7 @@ class Wire {
  private:
   struct Control {
     FrameHead head;
-    std::array<std::byte, 16> body;
+    Buffer body;
   };
 
   FrameWriter& link_;

@@ -35,6 +35,11 @@ caf::actor actor_of(const Endpoint& endpoint);
 /// `self`. Call it from that actor, once for each future.
 std::function<void(std::function<void()>)> in_actor(caf::scheduled_actor* self);
 
+/// Has `actor` handle the active messages with this id, as `(am_atom, Cell<ActiveMessage>)`. One
+/// counts against `handler_concurrency` until it is taken from its cell, and one that never is, is
+/// logged. The worker keeps the actor alive until the handler is removed.
+void on_am(const Worker& worker, Tag id, const caf::actor& actor);
+
 /// These two keep the code and the sentence. An error of CAF's own becomes `timed_out` for a
 /// request's timeout, `closed` for an orderly exit or a receiver that is down, and otherwise
 /// `system`.
@@ -60,13 +65,24 @@ CAF_ADD_ATOM(ferry, ferry, recv_into_atom, "f_into")
 CAF_ADD_ATOM(ferry, ferry, send_atom, "f_send")
 CAF_ADD_ATOM(ferry, ferry, send_sync_atom, "f_sync")
 CAF_ADD_ATOM(ferry, ferry, writable_atom, "f_writable")
+CAF_ADD_ATOM(ferry, ferry, am_atom, "f_am")
+CAF_ADD_ATOM(ferry, ferry, am_probe_atom, "f_am_probe")
+CAF_ADD_ATOM(ferry, ferry, am_recv_atom, "f_am_recv")
+CAF_ADD_ATOM(ferry, ferry, am_send_atom, "f_am_send")
+CAF_ADD_ATOM(ferry, ferry, call_atom, "f_call")
+CAF_ADD_ATOM(ferry, ferry, fence_atom, "f_fence")
+CAF_ADD_ATOM(ferry, ferry, open_atom, "f_open")
+CAF_ADD_ATOM(ferry, ferry, recv_frames_atom, "f_frames")
+CAF_ADD_ATOM(ferry, ferry, recv_tensor_atom, "f_tensor")
 CAF_END_TYPE_ID_BLOCK(ferry)
 // NOLINTEND(readability-identifier-naming)
 
 // These stay within one process.
 CAF_ALLOW_UNSAFE_MESSAGE_TYPE(ferry::Bytes)
+CAF_ALLOW_UNSAFE_MESSAGE_TYPE(ferry::RegionKey)
 CAF_ALLOW_UNSAFE_MESSAGE_TYPE(ferry::Tag)
 CAF_ALLOW_UNSAFE_MESSAGE_TYPE(ferry::TagPattern)
+CAF_ALLOW_UNSAFE_MESSAGE_TYPE(std::vector<ferry::Bytes>)
 CAF_ALLOW_UNSAFE_MESSAGE_TYPE(std::vector<ferry::Child>)
 
 template <class T>

@@ -13,7 +13,9 @@
 
 #include "ferry/bytes.hpp"
 #include "ferry/detail/storage.hpp"
+#include "ferry/device.hpp"
 #include "ferry/result.hpp"
+#include "ferry/try.hpp"
 #include "ferry/wire_safe.hpp"
 
 namespace ferry {
@@ -45,6 +47,9 @@ concept Adoptable = std::move_constructible<Owner> && requires(Owner& owner) {
 namespace detail {
 /// `truncated` or `too_short`, naming both lengths.
 Error wrong_size(std::size_t actual, std::size_t expected);
+
+Result<void> check_elements(std::span<const std::byte> bytes, std::size_t size,
+                            std::size_t alignment);
 }  // namespace detail
 
 /// Memory with one owner. It may outlive its context and be dropped on any thread. Moving it leaves
@@ -91,6 +96,8 @@ class Buffer {
   [[nodiscard]] std::size_t size() const noexcept { return state_.bytes.size(); }
   [[nodiscard]] bool empty() const noexcept { return state_.bytes.empty(); }
 
+  [[nodiscard]] Device device() const noexcept { return {}; }
+
   /// Views are valid while this object owns the memory, so a temporary gives none.
   [[nodiscard]] std::span<std::byte> bytes() & noexcept { return state_.bytes; }
   [[nodiscard]] std::span<const std::byte> bytes() const& noexcept { return state_.bytes; }
@@ -106,6 +113,20 @@ class Buffer {
     std::memcpy(raw.data(), state_.bytes.data(), sizeof(T));
     return std::bit_cast<T>(raw);
   }
+
+  /// The contents as `T`s. It is `wrong_type` unless they are a whole number of them, and aligned.
+  template <WireSafe T>
+  Result<std::span<T>> view() & {
+    FERRY_TRY(detail::check_elements(state_.bytes, sizeof(T), alignof(T)));
+    return std::span(reinterpret_cast<T*>(state_.bytes.data()), size() / sizeof(T));
+  }
+  template <WireSafe T>
+  Result<std::span<const T>> view() const& {
+    FERRY_TRY(detail::check_elements(state_.bytes, sizeof(T), alignof(T)));
+    return std::span(reinterpret_cast<const T*>(state_.bytes.data()), size() / sizeof(T));
+  }
+  template <WireSafe T>
+  void view() const&& = delete;
 
   /// Keeps the first `offset` bytes and returns the rest. The two share one allocation.
   Result<Buffer> split(std::size_t offset);

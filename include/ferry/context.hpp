@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "ferry/config.hpp"
+#include "ferry/description.hpp"
 #include "ferry/result.hpp"
 #include "ferry/worker.hpp"
 
@@ -14,12 +15,6 @@ namespace ferry {
 namespace detail {
 class ContextState;
 }
-
-struct TransportInfo {
-  std::string name;
-  std::vector<std::string> devices;
-  std::optional<std::string> unusable;  ///< Why not, if this context cannot use it.
-};
 
 /// The root of everything else. Contexts share no state. Calls work from any thread.
 class Context {
@@ -46,6 +41,11 @@ class Context {
   /// worker is running it does not wait. Handles and buffers may outlive this.
   Result<void> shutdown() &&;
 
+  /// Like `shutdown`, and consumes the context, unless the application still has a listener or an
+  /// endpoint open. That is `refused`: the error names them, and nothing changes.
+  Result<void> checked_shutdown();
+
+  [[nodiscard]] ContextInfo describe() const;
   [[nodiscard]] std::vector<Setting> settings() const;
 
   /// Every transport of this build, the preferred one first.

@@ -7,19 +7,37 @@
 #include <string_view>
 #include <utility>
 
+#include "ferry/allocator.hpp"
+#include "ferry/byte_span.hpp"
+#include "ferry/description.hpp"
+#include "ferry/detail/decode.hpp"
 #include "ferry/detail/function.hpp"
 #include "ferry/future.hpp"
+#include "ferry/limits.hpp"
+#include "ferry/memory_types.hpp"
 #include "ferry/message.hpp"
+#include "ferry/tensor.hpp"
 #include "ferry/wire_safe.hpp"
 
 namespace ferry {
 
+class ActiveMessage;
+class ActiveProbe;
 class Probed;
+class RemoteRegion;
+class Stream;
 class Worker;
 
 namespace detail {
 class EndpointState;
 }
+
+struct CallOptions {
+  ByteSpan header = {};
+  std::optional<Duration> timeout = {};  ///< In place of the `call_timeout` option.
+};
+
+enum class CountFrom : std::uint8_t { now, creation };
 
 /// A connection to one peer. Every call works from any thread and starts its operation at once, so
 /// the order of calls is the order on the wire. Dropping the last handle closes in the background.
@@ -38,6 +56,8 @@ class Endpoint {
   }
 
   [[nodiscard]] Endpoint clone() const;
+
+  // Tagged messages.
 
   /// Done when the memory is no longer needed; `flush` tells that the message has arrived.
   Future<void, SendError<Buffer>> send(Tag tag, Buffer data) const;
@@ -59,8 +79,25 @@ class Endpoint {
     return send_copy(tag, std::as_bytes(std::span(&value, 1)));
   }
 
+  /// Sends a copy of the elements, for `Buffer::view` to read.
+  template <WireSafeRange Range>
+  Future<void> send_values(Tag tag, const Range& values) const {
+    return send_copy(tag, std::as_bytes(std::span(values)));
+  }
+
+  /// One message of up to `max_frames` frames, for `recv_frames`.
+  Future<void, SendError<std::vector<Buffer>>> send_frames(Tag tag,
+                                                           std::vector<Buffer> frames) const;
+  Future<void, SendError<std::vector<Bytes>>> send_frames(Tag tag, std::vector<Bytes> frames) const;
+
+  /// A tensor with its type and shape, for `recv_tensor`.
+  Future<void, SendError<Tensor>> send_tensor(Tag name, Tensor tensor) const;
+
   /// The earliest message from this peer that matches, in a new buffer.
   Future<Message> recv(const TagPattern& pattern) const;
+
+  /// The same, in memory from `allocator`. If that refuses, the message stays in its place.
+  Future<Message> recv(const TagPattern& pattern, Allocator allocator) const;
 
   /// The same, into `buffer`. A longer message is consumed and reported as `truncated`.
   Future<Filled, RecvError> recv_into(const TagPattern& pattern, Buffer buffer) const;
@@ -68,13 +105,58 @@ class Endpoint {
   /// Like `recv_into`; a shorter message is also consumed, and reported as `too_short`.
   Future<Filled, RecvError> recv_exact(const TagPattern& pattern, Buffer buffer) const;
 
+  /// A message of another size stays in its place, and is reported as `truncated` or `too_short`.
+  template <WireSafe T>
+  Future<T> recv_value(const TagPattern& pattern) const {
+    return detail::decode_as<T>(recv(pattern));
+  }
+
+  /// Takes any message: one that was not sent as frames is one frame.
+  Future<Frames> recv_frames(const TagPattern& pattern) const;
+
+  /// A message that is no tensor, or not of `type`, stays in its place and is `wrong_type`. So does
+  /// a tensor or a message of frames for the plain receives.
+  Future<Tensor> recv_tensor(Tag name, std::optional<ElementType> type = {}) const;
+
   /// Reserves the earliest message that matches, to learn its size before receiving it.
   /// With `timeout(0s)` it looks only at what has arrived.
   Future<Probed> probe(const TagPattern& pattern) const;
 
-  /// Done when the peer has acknowledged every earlier send. Past the peer's receive budget, and
-  /// after `send_sync`, that waits for its application.
+  // Active messages. Their ids are apart from tags, and a header has up to `max_header_size` bytes.
+
+  /// For the peer's handler of `id`, or else for its `am_recv`. They end as `send` and `send_copy`.
+  Future<void, SendError<Buffer>> am_send(Tag id, Buffer data, ByteSpan header = {}) const;
+  Future<void, SendError<Bytes>> am_send(Tag id, Bytes data, ByteSpan header = {}) const;
+  Future<void> am_send_copy(Tag id, ByteSpan data, ByteSpan header = {}) const;
+
+  /// The earliest one from this peer that matches and has no handler.
+  Future<ActiveMessage> am_recv(const TagPattern& id) const;
+  Future<ActiveProbe> am_probe(const TagPattern& id) const;
+
+  /// The reply of the peer's handler of `id`, or `not_found` if it has none. Cancelling, dropping
+  /// and the deadline always end the wait; the handler may run all the same.
+  Future<Buffer> call(Tag id, Bytes request, const CallOptions& options = {}) const;
+  Future<Buffer> call(Tag id, Buffer request, const CallOptions& options = {}) const {
+    return call(id, std::move(request).freeze(), options);
+  }
+
+  /// The connection's ordered bytes, in both directions.
+  [[nodiscard]] Stream stream() const;
+
+  /// The memory that `key` grants at the peer's worker. A key that was revoked, or is another
+  /// worker's, is `unauthorized`.
+  Future<RemoteRegion> open(const RegionKey& key) const;
+
+  // The connection.
+
+  /// Done when the peer has acknowledged every earlier send and remote access. Past the peer's
+  /// receive budget, and after `send_sync`, that waits for its application. It fails, once, if a
+  /// put or an atomic whose future was dropped has failed.
   Future<void> flush() const;
+
+  /// Earlier remote accesses finish before later ones begin, and before later messages leave. That
+  /// holds from the call on, so the future need not be awaited.
+  Future<void> fence() const;
 
   /// Done when the send queue has room.
   Future<void> writable() const;
@@ -88,6 +170,13 @@ class Endpoint {
   /// Ends the connection at once. Pending operations fail with `closed`.
   void abort() &&;
 
+  /// Gives this handle up, and has the worker keep the connection open until the peer ends it.
+  void detach() &&;
+
+  /// Closes the connection once `count` tagged or active messages have been received from it. A
+  /// count that has been passed already, and a second call, are `invalid_argument`.
+  Future<void> close_after_n_recv(std::uint64_t count, CountFrom start = CountFrom::now) const;
+
   /// Calls `callback` once on the worker with the reason that the connection ended, also if it
   /// already has.
   void on_close(detail::Function<void(const Error&)> callback) const;
@@ -99,6 +188,12 @@ class Endpoint {
   [[nodiscard]] std::string transport() const;
   [[nodiscard]] std::string peer_address() const;
   [[nodiscard]] Worker worker() const;
+
+  /// Differs from the id of every other endpoint and worker.
+  [[nodiscard]] std::uint64_t id() const noexcept;
+
+  /// Which link and mover were chosen, and why the others were not.
+  Future<EndpointInfo> describe() const;
 
   /// Whether two handles are to the same connection.
   friend bool operator==(const Endpoint&, const Endpoint&) = default;

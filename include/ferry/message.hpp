@@ -3,6 +3,7 @@
 #include <cstddef>
 #include <utility>
 
+#include <vector>
 #include "ferry/buffer.hpp"
 #include "ferry/error.hpp"
 #include "ferry/tag.hpp"
@@ -27,7 +28,16 @@ struct Filled {
   Buffer buffer;
 };
 
-/// A failed send, with the `Buffer` or `Bytes` that it was given.
+/// A message of several frames. They share one allocation, and each starts at a multiple of 16.
+struct Frames {
+  Frames(Tag sent_under, std::vector<Buffer> buffers) noexcept
+      : tag(sent_under), frames(std::move(buffers)) {}
+
+  Tag tag;
+  std::vector<Buffer> frames;
+};
+
+/// A failed send, with the data that it was given.
 template <class T>
 struct SendError : Error {
   explicit SendError(const Error& error, T unsent = {}) noexcept

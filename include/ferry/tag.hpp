@@ -2,10 +2,9 @@
 
 #include <concepts>
 #include <cstdint>
+#include <functional>
 #include <string_view>
 #include <type_traits>
-
-#include "ferry/detail/storage.hpp"
 
 namespace ferry {
 namespace detail {
@@ -16,6 +15,8 @@ constexpr std::uint64_t hash_name(std::string_view name) noexcept {
   for (const char letter : name) hash = (hash ^ static_cast<unsigned char>(letter)) * 0x100000001b3;
   return hash;
 }
+
+class Spaces;
 
 template <class T>
 concept Number = std::integral<T> || std::is_enum_v<T>;
@@ -52,27 +53,27 @@ class Tag {
   constexpr Tag(T number) noexcept : value_(static_cast<std::uint64_t>(number)) {}
 
   template <detail::Name T>
-  constexpr Tag(const T& name) noexcept : value_(detail::hash_name(name)), named_(1) {}
+  constexpr Tag(const T& name) noexcept : value_(detail::hash_name(name)), scope_(1) {}
 
   /// The same tag in another channel.
   [[nodiscard]] constexpr Tag in(Channel channel) const noexcept {
-    return {value_, channel, named()};
+    return {value_, channel, scope_};
   }
 
   /// The number, or the hash of the name.
   [[nodiscard]] constexpr std::uint64_t value() const noexcept { return value_; }
-  [[nodiscard]] constexpr bool named() const noexcept { return named_ != 0; }
+  [[nodiscard]] constexpr bool named() const noexcept { return (scope_ & 1U) != 0; }
   [[nodiscard]] constexpr Channel channel() const noexcept { return channel_; }
   friend constexpr bool operator==(Tag, Tag) = default;
 
  private:
-  friend detail::Access;
-  constexpr Tag(std::uint64_t value, Channel channel, bool named) noexcept
-      : value_(value), channel_(channel), named_(named ? 1 : 0) {}
+  friend detail::Spaces;
+  constexpr Tag(std::uint64_t value, Channel channel, std::uint32_t scope) noexcept
+      : value_(value), channel_(channel), scope_(scope) {}
 
   std::uint64_t value_ = 0;
   Channel channel_;
-  std::uint32_t named_ = 0;
+  std::uint32_t scope_ = 0;  ///< 1 for a name. The library uses the other bits.
 };
 
 /// The tags that a receive accepts, all in one channel. The default is `any_tag`.
@@ -105,6 +106,8 @@ class TagPattern {
   friend constexpr bool operator==(const TagPattern&, const TagPattern&) = default;
 
  private:
+  friend detail::Spaces;
+
   Tag tag_;
   std::uint64_t mask_ = 0;
   bool any_ = true;
@@ -114,3 +117,10 @@ class TagPattern {
 inline constexpr TagPattern any_tag;
 
 }  // namespace ferry
+
+template <>
+struct std::hash<ferry::Tag> {
+  std::size_t operator()(ferry::Tag tag) const noexcept {
+    return tag.value() + tag.channel().number() * std::uint64_t{0x9e3779b97f4a7c15};
+  }
+};

@@ -106,6 +106,9 @@ class Tensor {
  public:
   static constexpr std::size_t max_rank = 32;
 
+  /// No elements, in the shape {0}.
+  Tensor() = default;
+
   /// The bytes in such a tensor. It is `invalid_argument` if the type is unknown, the rank is too
   /// high, a dimension is negative, or those other than 0 would make 2^63 bytes or more.
   static Result<std::size_t> byte_count(ElementType type, const Shape& shape);
@@ -167,7 +170,7 @@ class Tensor {
                                 std::span<const std::byte> bytes);
   Result<void> check_holds(ElementType wanted) const;
 
-  ElementType type_;
+  ElementType type_ = ElementType::uint8;
   Shape shape_;
   Buffer data_;
 };

@@ -2,6 +2,7 @@
 
 #include <array>
 #include <cstddef>
+#include <ranges>
 #include <type_traits>
 
 namespace ferry {
@@ -19,5 +20,10 @@ inline constexpr bool enable_wire_safe<std::array<T, N>> = enable_wire_safe<T>;
 template <class T>
 concept WireSafe = enable_wire_safe<std::remove_cv_t<T>> && std::is_trivially_copyable_v<T> &&
                    !std::is_pointer_v<T> && !std::is_member_pointer_v<T>;
+
+/// A vector, an array or a span of such values.
+template <class Range>
+concept WireSafeRange = std::ranges::contiguous_range<Range> && std::ranges::sized_range<Range> &&
+                        WireSafe<std::ranges::range_value_t<Range>>;
 
 }  // namespace ferry

@@ -10,17 +10,27 @@
 
 #include "ferry/callback.hpp"
 #include "ferry/config.hpp"
+#include "ferry/connection_request.hpp"
 #include "ferry/detail/function.hpp"
+#include "ferry/detail/handler.hpp"
 #include "ferry/detail/spawn.hpp"
 #include "ferry/endpoint.hpp"
 #include "ferry/listener.hpp"
 #include "ferry/probed.hpp"
+#include "ferry/region.hpp"
+#include "ferry/worker_address.hpp"
 
 namespace ferry {
 
 namespace detail {
+
 class WorkerState;
-}
+
+template <class F, class Argument>
+concept ConnectionHandler =
+    std::is_void_v<std::invoke_result_t<F&, Argument>> || TaskFunction<F, Argument>;
+
+}  // namespace detail
 
 enum class Direction : std::uint8_t { send, receive };
 
@@ -40,32 +50,77 @@ class Worker {
 
   /// The same, calling `handler(Endpoint)` on the worker for each connection. If it returns a
   /// `Task`, that is spawned, and `handler` is kept alive for it.
-  template <std::invocable<Endpoint> Handler>
-    requires(std::is_void_v<std::invoke_result_t<Handler&, Endpoint>> ||
-             detail::TaskFunction<Handler, Endpoint>)
+  template <detail::ConnectionHandler<Endpoint> Handler>
   Future<Listener> listen(std::string_view address, Handler handler) const {
-    if constexpr (std::is_void_v<std::invoke_result_t<Handler&, Endpoint>>) {
-      return listen_with(address, std::move(handler));
-    } else {
-      auto serve = [shared = std::make_shared<Handler>(std::move(handler))](Endpoint&& peer) {
-        return (*shared)(std::move(peer));
-      };
-      return listen_with(address, [serve](Endpoint peer) {
-        const Worker worker = peer.worker();
-        worker.spawn(serve, std::move(peer)).detach();
-      });
-    }
+    return listen_with(address, on_this_worker<Endpoint>(std::move(handler)), {});
   }
 
-  /// Connects over the best link that both sides can use, within `connect_timeout`.
-  Future<Endpoint> connect(std::string_view address) const;
+  /// The same, with a `handler(ConnectionRequest)` that accepts or rejects each connection.
+  template <class Handler>
+    requires(!std::invocable<Handler&, Endpoint> &&
+             detail::ConnectionHandler<Handler, ConnectionRequest>)
+  Future<Listener> listen(std::string_view address, Handler handler) const {
+    return listen_with(address, {}, on_this_worker<ConnectionRequest>(std::move(handler)));
+  }
+
+  /// For peers to connect by, with no listener. The worker keeps their connections open, and they
+  /// show as the senders of messages. The `worker_host` option decides who can reach it.
+  Future<WorkerAddress> address() const;
+
+  /// Connects over the best link that both sides can use, within `connect_timeout`. A listener that
+  /// screens its connections sees the `greeting`, of up to `max_greeting_size` bytes.
+  Future<Endpoint> connect(std::string_view address, ByteSpan greeting = {}) const;
+  Future<Endpoint> connect(const WorkerAddress& address) const;
 
   /// As on `Endpoint`, from any of this worker's peers. A peer's ending fails one of these only if
   /// it had matched a message of that peer.
   Future<From<Message>> recv(const TagPattern& pattern) const;
   Future<From<Filled>, RecvError> recv_into(const TagPattern& pattern, Buffer buffer) const;
   Future<From<Filled>, RecvError> recv_exact(const TagPattern& pattern, Buffer buffer) const;
+  Future<From<Frames>> recv_frames(const TagPattern& pattern) const;
+  Future<From<Tensor>> recv_tensor(Tag name, std::optional<ElementType> type = {}) const;
   Future<Probed> probe(const TagPattern& pattern) const;
+  Future<ActiveMessage> am_recv(const TagPattern& id) const;
+  Future<ActiveProbe> am_probe(const TagPattern& id) const;
+
+  /// Calls `handler(ActiveMessage&&)` on the worker for each active message with this id, those
+  /// that are waiting included, in place of any earlier handler. One peer's messages start their
+  /// handlers in send order. A `Task` that it returns is spawned. A `Buffer` or `Bytes` that it
+  /// returns is the reply to a call, and an error or an exception fails that message alone.
+  template <detail::HandlerOf<ActiveMessage> Handler>
+  void on_am(Tag id, Handler handler) const {
+    set_handler(id,
+                std::make_shared<detail::HandlerFor<ActiveMessage, Handler>>(std::move(handler)),
+                false);
+  }
+
+  /// The same with an `ActiveProbe`, before a large payload has left its sender.
+  template <detail::HandlerOf<ActiveProbe> Handler>
+  void on_am_probe(Tag id, Handler handler) const {
+    set_handler(id, std::make_shared<detail::HandlerFor<ActiveProbe, Handler>>(std::move(handler)),
+                true);
+  }
+
+  /// Later messages wait for `am_recv`. One that is being fetched still goes to the handler.
+  void remove_am_handler(Tag id) const { set_handler(id, nullptr, false); }
+
+  /// Where the payloads of active messages in that kind of memory go from now on; `{}` for Ferry's
+  /// own. If it refuses, an `am_recv` fails and leaves the message, and one for a handler is
+  /// rejected.
+  void set_allocator(MemoryKind kind, Allocator allocator) const;
+
+  /// A region of zeros that peers on this host reach by loads and stores. It takes a descriptor.
+  Result<Region> allocate_region(std::size_t size) const;
+
+  /// A region of the application's memory, whose accesses this worker serves.
+  [[nodiscard]] Region expose(Buffer memory) const;
+
+  /// `flush` and `fence` on every open endpoint. They fail with the first failure, if there is one.
+  Future<void> flush() const;
+  Future<void> fence() const;
+
+  /// Copies `source` into `target`, which must have its size, a part in each turn.
+  Future<Buffer, RecvError> copy(Bytes source, Buffer target) const;
 
   /// Runs the task `function(args...)` on the worker, and keeps both alive until it ends. A
   /// `Task<T>` or a `Task<Result<T>>` gives a `Future<T>`. Cancelling destroys the task where it
@@ -113,6 +168,10 @@ class Worker {
   /// Closes the worker's endpoints and listeners, fails what is pending and destroys its tasks.
   Future<void> close() &&;
 
+  /// Differs from the id of every other worker and endpoint.
+  [[nodiscard]] std::uint64_t id() const noexcept;
+  Future<WorkerInfo> describe() const;
+
   friend bool operator==(const Worker&, const Worker&) = default;
 
  private:
@@ -120,8 +179,23 @@ class Worker {
   explicit Worker(std::shared_ptr<detail::WorkerState> state) noexcept : state_(std::move(state)) {}
 
   [[nodiscard]] detail::Executor& executor() const noexcept;
-  Future<Listener> listen_with(std::string_view address,
-                               detail::Function<void(Endpoint)> handler) const;
+  Future<Listener> listen_with(std::string_view address, detail::Function<void(Endpoint)> handler,
+                               detail::Function<void(ConnectionRequest)> screen) const;
+  void set_handler(Tag id, std::shared_ptr<detail::Handler> handler, bool sees_header_first) const;
+
+  template <class Argument, class Handler>
+  detail::Function<void(Argument)> on_this_worker(Handler handler) const {
+    if constexpr (std::is_void_v<std::invoke_result_t<Handler&, Argument>>) {
+      return handler;
+    } else {
+      auto serve = [shared = std::make_shared<Handler>(std::move(handler))](Argument&& argument) {
+        return (*shared)(std::move(argument));
+      };
+      return [serve, &worker = executor()](Argument argument) {
+        detail::spawn(worker, serve, std::move(argument)).detach();
+      };
+    }
+  }
 
   std::shared_ptr<detail::WorkerState> state_;
 };

@@ -36,7 +36,7 @@ class FakeReceive final : public detail::Receive {
 class FakeSend final : public detail::Outgoing {
  public:
   FakeSend(Kind kind, Tag tag, Buffer payload)
-      : Outgoing(kind, tag, payload.bytes()), payload_(std::move(payload)) {}
+      : Outgoing(kind, {tag, payload.bytes()}), payload_(std::move(payload)) {}
 
   [[nodiscard]] bool done() const noexcept { return sent || error; }
 

@@ -25,7 +25,7 @@ class Station final : detail::FrameWriter, detail::SessionHost {
   explicit Station(std::uint64_t budget)
       : mailbox(budget),
         budgets(budget, budget),
-        session("the peer", *this, nullptr, *this, {mailbox, source, budgets, grace}) {}
+        session("the peer", *this, nullptr, *this, {mailbox, source, budgets, grace}, keys) {}
   ~Station() {
     session.abort(session.closed_here());
     mailbox.discard(source);
@@ -74,6 +74,7 @@ class Station final : detail::FrameWriter, detail::SessionHost {
   detail::Mailbox mailbox;
   detail::Source source{1};
   detail::WorkerBudgets budgets;
+  detail::Keyring keys;
   detail::Session session;
 
  private:
@@ -82,6 +83,11 @@ class Station final : detail::FrameWriter, detail::SessionHost {
     if (outbox.size() >= link_capacity) return false;
     outbox.push_back({head, Buffer::copy_of(body)});
     return true;
+  }
+  bool send_parts(detail::FrameHead head, std::span<const detail::Part> parts) noexcept override {
+    std::vector<std::byte> body;
+    for (const detail::Part part : parts) body.insert(body.end(), part.begin(), part.end());
+    return send(head, body);
   }
   [[nodiscard]] std::size_t eager_limit() const noexcept override { return eager_bytes; }
   [[nodiscard]] std::size_t chunk_size() const noexcept override { return 8 * kib; }

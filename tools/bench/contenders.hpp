@@ -11,6 +11,8 @@ namespace ferry::bench {
 enum class Link : std::uint8_t { shm, tcp };
 enum class Pattern : std::uint8_t { ping_pong, stream };
 
+enum class Verb : std::uint8_t { tag, active, put, get };
+
 inline constexpr int client_core = 0;
 inline constexpr int server_core = 1;
 
@@ -19,11 +21,15 @@ struct Case {
   Pattern pattern;
   std::uint64_t size;
   std::uint64_t iters;
+  Verb verb = Verb::tag;  ///< Only Ferry and UCX have the others.
 
   [[nodiscard]] std::uint64_t warmup() const noexcept { return iters / 10; }
 };
 
 double run_ferry(const Case& test);
+
+/// The same case with tagged messages.
+double run_ferry_tags(const Case& test);
 
 /// Empty if there is no `ucx_perftest` on PATH.
 std::string ucx_version();

@@ -27,8 +27,9 @@ struct Row {
   std::vector<Contender> peers;
 };
 
-std::vector<Row> rows() {
-  constexpr std::uint64_t mebibyte = 1 << 20;
+constexpr std::uint64_t mebibyte = 1 << 20;
+
+std::vector<Row> tag_rows() {
   const Contender ucx{"UCX", run_ucx};
   const Contender zeromq{"ZeroMQ", run_zeromq};
   const Contender socket{"bare socket", run_bare_socket};
@@ -48,6 +49,23 @@ std::vector<Row> rows() {
        {Link::tcp, Pattern::stream, mebibyte, 2'000},
        {ucx, zeromq, socket}},
   };
+}
+
+std::vector<Row> rows() {
+  std::vector<Row> all = tag_rows();
+  const std::vector<Row> tagged = all;
+  for (const auto& [verb, name] : {std::pair(Verb::active, "active"), std::pair(Verb::put, "put"),
+                                   std::pair(Verb::get, "get")}) {
+    for (Row row : tagged) {
+      if (verb == Verb::get && row.test.pattern == Pattern::ping_pong) continue;
+      row.name.insert(row.name.find(' ') + 1, std::string(name) + ", ");
+      row.test.verb = verb;
+      row.peers.resize(1);
+      if (verb == Verb::active) row.peers.push_back({"Ferry's tags", run_ferry_tags});
+      all.push_back(row);
+    }
+  }
+  return all;
 }
 
 double median(std::vector<double> values) {

@@ -8,6 +8,7 @@
 #include <stdexcept>
 #include <thread>
 
+#include <array>
 #include "tools/bench/contenders.hpp"
 #include "tools/bench/pair.hpp"
 #include "tools/process/process.hpp"
@@ -25,6 +26,19 @@ std::string between(const std::string& text, std::string_view start, std::string
   return text.substr(first, text.find_first_of(ends, first) - first);
 }
 
+std::string ferry_test(const Case& test) {
+  constexpr std::array verbs{"tag", "am", "put", "get"};
+  return fmt::format("{}-{}", verbs.at(static_cast<std::size_t>(test.verb)),
+                     test.pattern == Pattern::ping_pong ? "lat" : "bw");
+}
+
+std::string ucx_test(const Case& test) {
+  if (test.verb == Verb::get) return "ucp_get";
+  std::string name = ferry_test(test);
+  name[name.find('-')] = '_';
+  return test.verb == Verb::tag ? name : "ucp_" + name;
+}
+
 std::string ucx_output(const Case& test, const std::string& log_level) {
   // On shared memory UCX chooses freely; the variables only keep it on loopback.
   Process::Options options{{"UCX_NET_DEVICES=lo", "UCX_LOG_LEVEL=" + log_level}, true};
@@ -35,11 +49,12 @@ std::string ucx_output(const Case& test, const std::string& log_level) {
   // The server does not flush the line that says it is ready, so the client tries until it is.
   for (int attempt = 0; attempt < 100; ++attempt) {
     std::this_thread::sleep_for(std::chrono::milliseconds(50));
-    Process client({"ucx_perftest", "127.0.0.1", "-p", port, "-c", std::to_string(client_core),
-                    "-f", "-v", "-t", test.pattern == Pattern::ping_pong ? "tag_lat" : "tag_bw",
-                    "-s", std::to_string(test.size), "-n", std::to_string(test.iters), "-w",
-                    std::to_string(test.warmup())},
-                   options);
+    Process client(
+        {"ucx_perftest", "127.0.0.1", "-p", port, "-c", std::to_string(client_core), "-f", "-v",
+         "-t", ucx_test(test), "-O", test.pattern == Pattern::ping_pong ? "1" : "32", "-s",
+         std::to_string(test.size), "-n", std::to_string(test.iters), "-w",
+         std::to_string(test.warmup())},
+        options);
     output = client.read_rest();
     if (client.wait() == 0) {
       server.wait();
@@ -54,13 +69,20 @@ std::string ucx_output(const Case& test, const std::string& log_level) {
 
 double run_ferry(const Case& test) {
   Process run({std::filesystem::path(tools::own_program()).replace_filename("ferry"), "perf",
-               test.pattern == Pattern::ping_pong ? "tag-lat" : "tag-bw", "--json", "--transport",
+               ferry_test(test), "--json", "--memory",
+               test.verb >= Verb::put && test.link == Link::shm ? "pool" : "heap", "--transport",
                test.link == Link::shm ? "shm" : "tcp", "--size", std::to_string(test.size),
                "--iters", std::to_string(test.iters), "--warmup", std::to_string(test.warmup()),
                "--cpus", fmt::format("{},{}", client_core, server_core)});
   const std::string output = run.read_rest();
   if (run.wait() != 0) throw std::runtime_error("ferry perf failed");
   return 1 / nlohmann::json::parse(output).at("msgs_per_s").get<double>();
+}
+
+double run_ferry_tags(const Case& test) {
+  Case tagged = test;
+  tagged.verb = Verb::tag;
+  return run_ferry(tagged);
 }
 
 std::string ucx_version() {

@@ -26,14 +26,17 @@ void describe_perf(CLI::App& perf, PerfArguments& arguments) {
   option("--progress", arguments.progress, "MODE", "adaptive, polling or blocking");
   // The client picks these for both ends.
   for (auto* for_client : {
-           option("TEST", arguments.test, "", "tag-lat or tag-bw"),
+           option("TEST", arguments.test, "",
+                  "tag-lat, tag-bw, am-lat, am-bw, put-lat, put-bw or get-bw"),
            option("--connect", arguments.connect, "ADDRESS",
                   "Use that server instead of starting one"),
            option("--size", arguments.size, "N", "Bytes in a message, such as 8 or 1M (default 8)"),
            option("--iters", arguments.iters, "N", "Timed messages (default: by size)"),
            option("--warmup", arguments.warmup, "N", "Messages before those (default: a tenth)"),
-           option("--window", arguments.window, "N", "Unfinished sends in tag-bw (default 32)"),
-           option("--memory", arguments.memory, "KIND", "heap"),
+           option("--window", arguments.window, "N",
+                  "Unfinished operations in a stream (default 32)"),
+           option("--memory", arguments.memory, "KIND",
+                  "heap, or pool for regions that Ferry allocates"),
            option("--cpus", arguments.cpus, "A,B", "Cores for the client and the server"),
            perf.add_flag("--verify", arguments.verify, "Write and check every byte"),
            perf.add_flag("--json", arguments.json, "Print JSON"),

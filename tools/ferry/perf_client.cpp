@@ -42,8 +42,7 @@ void report(const Plan& plan, const std::string& transport, Timing timing, bool 
   const auto percentile = [&timing](std::size_t rank) {
     return static_cast<double>(timing.samples.at(timing.samples.size() * rank / 100));
   };
-  const double messages =
-      static_cast<double>(plan.iters) * (plan.test == PerfTest::tag_lat ? 2 : 1);
+  const double messages = static_cast<double>(plan.iters) * (is_ping_pong(plan.test) ? 2 : 1);
   const double rate = messages / timing.seconds;
   const double bandwidth = rate * static_cast<double>(plan.size) / (1 << 20);
   if (json) {
@@ -63,7 +62,7 @@ void report(const Plan& plan, const std::string& transport, Timing timing, bool 
       "{} over {}: {} x {} B{}\n  {:<12} mean {:.3f} us, p50 {:.3f} us, p99 {:.3f} us\n"
       "  {:<12} {:.0f} messages/s, {:.1f} MiB/s\n",
       name_of(plan.test), transport, plan.iters, plan.size, plan.verify != 0 ? ", verified" : "",
-      plan.test == PerfTest::tag_lat ? "latency" : "per message", 1e6 / rate, percentile(50),
+      is_ping_pong(plan.test) ? "latency" : "per message", 1e6 / rate, percentile(50),
       percentile(99), "rate", rate, bandwidth);
 }
 
@@ -82,6 +81,7 @@ Result<void> run_perf_client(const PerfArguments& arguments) {
   }
   FERRY_TRY(const Worker worker, context.local_worker());
   FERRY_TRY(Endpoint server, worker.connect(address).wait());
+  plan.id = server.id();
   const std::string transport = server.transport();
   auto timing = worker.block_on([&] { return measure(server, plan); });
   if (!timing) {

@@ -9,8 +9,6 @@
 
 namespace ferry::tools {
 
-inline constexpr Tag data_tag = 1;
-
 /// Up to this size a program would use `send_copy`, and above it hand over its memory.
 inline constexpr std::uint64_t largest_copied = 8 << 10;
 
@@ -48,34 +46,51 @@ inline Result<Buffer> touched_buffer(std::uint64_t size, std::uint64_t index = ~
   return buffer;
 }
 
-/// The two ways to send message after message. Without `verify`, all have the same bytes.
+/// The two ways to send message after message by a `Route`, which has `copy(span)` and
+/// `share(Bytes)`. Without `verify`, all have the same bytes.
+template <class Route>
 class CopyingSource {
  public:
-  CopyingSource(Buffer buffer, bool verify) : buffer_(std::move(buffer)), verify_(verify) {}
+  CopyingSource(Route route, Buffer buffer, bool verify)
+      : route_(route), buffer_(std::move(buffer)), verify_(verify) {}
 
-  Future<void> send(const Endpoint& peer, std::uint64_t index) {
+  Future<void> send(std::uint64_t index) {
     if (verify_) write_pattern(buffer_, index);
-    return peer.send_copy(data_tag, buffer_.bytes());
+    return route_.copy(buffer_.bytes());
   }
 
  private:
+  Route route_;
   Buffer buffer_;
   bool verify_;
 };
 
+template <class Route>
 class SharingSource {
  public:
-  SharingSource(Buffer buffer, bool verify) : bytes_(std::move(buffer).freeze()), verify_(verify) {}
+  SharingSource(Route route, Buffer buffer, bool verify)
+      : route_(route), bytes_(std::move(buffer).freeze()), verify_(verify) {}
 
-  Future<void, SendError<Bytes>> send(const Endpoint& peer, std::uint64_t index) {
+  Future<void, SendError<Bytes>> send(std::uint64_t index) {
     if (verify_)
       bytes_ = touched_buffer(bytes_.size(), index).expect("allocate a message").freeze();
-    return peer.send(data_tag, bytes_);
+    return route_.share(bytes_);
   }
 
  private:
+  Route route_;
   Bytes bytes_;
   bool verify_;
 };
+
+/// Runs the task that `run` makes of the source for this plan.
+template <class T, class Route, class Run>
+Task<Result<T>> with_source(const Plan& plan, Route route, Run run) {
+  FERRY_CO_TRY(Buffer buffer, touched_buffer(plan.size));
+  auto test = plan.size <= largest_copied
+                  ? run(CopyingSource(route, std::move(buffer), plan.verify != 0))
+                  : run(SharingSource(route, std::move(buffer), plan.verify != 0));
+  co_return co_await std::move(test);
+}
 
 }  // namespace ferry::tools

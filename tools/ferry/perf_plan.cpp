@@ -1,6 +1,6 @@
 #include "tools/ferry/perf_plan.hpp"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <algorithm>
 #include <array>
@@ -10,7 +10,8 @@
 namespace ferry::tools {
 namespace {
 
-constexpr std::array<std::string_view, 2> test_names{"tag-lat", "tag-bw"};
+constexpr std::array<std::string_view, 7> test_names{"tag-lat", "tag-bw", "am-lat", "am-bw",
+                                                     "put-lat", "put-bw", "get-bw"};
 
 template <class... Args>
 Error bad(fmt::format_string<Args...> sentence, Args&&... args) {
@@ -54,7 +55,7 @@ Result<void> read_cores(std::string text, Plan& plan) {
 
 /// Enough for a steady figure, in a second or so.
 std::uint64_t default_iters(const Plan& plan) {
-  const std::uint64_t most = plan.test == PerfTest::tag_lat ? 100'000 : 2'000'000;
+  const std::uint64_t most = is_ping_pong(plan.test) ? 100'000 : 2'000'000;
   return std::clamp<std::uint64_t>((std::uint64_t{2} << 30) / (plan.size + 1), 4, most);
 }
 
@@ -63,14 +64,18 @@ std::uint64_t default_iters(const Plan& plan) {
 std::string_view name_of(PerfTest test) { return test_names.at(static_cast<std::size_t>(test)); }
 
 Result<Plan> make_plan(const PerfArguments& arguments) {
-  if (arguments.test.empty()) return bad("name a test (tag-lat or tag-bw), or use --listen");
+  if (arguments.test.empty())
+    return bad("name a test ({}), or use --listen", fmt::join(test_names, ", "));
   const auto* test = std::ranges::find(test_names, plain(arguments.test));
   if (test == test_names.end())
-    return bad("unknown test \"{}\"; the tests are tag-lat and tag-bw", arguments.test);
-  if (plain(arguments.memory) != "heap")
-    return bad("--memory {}: this build has only heap memory", arguments.memory);
+    return bad("unknown test \"{}\"; the tests are {}", arguments.test,
+               fmt::join(test_names, ", "));
+  const std::string memory = plain(arguments.memory);
+  if (memory != "heap" && memory != "pool")
+    return bad("--memory {}: this build has heap and pool memory", arguments.memory);
   Plan plan;
   plan.test = static_cast<PerfTest>(test - test_names.begin());
+  plan.pool = memory == "pool" ? 1 : 0;
   plan.verify = arguments.verify ? 1 : 0;
   FERRY_TRY(plan.size, read_size("--size", arguments.size));
   FERRY_TRY(plan.window, read_count("--window", arguments.window));
@@ -88,6 +93,8 @@ Result<void> check(const Plan& plan) {
       plan.progress > IdleMode::blocking) {
     return bad("this server does not know that test");
   }
+  if (plan.pool != 0 && !is_one_sided(plan.test))
+    return bad("--memory pool is for the put and get tests");
   if (plan.size > std::uint64_t{8} << 30) return bad("--size is at most 8 GiB");
   if (plan.iters == 0) return bad("--iters is at least 1");
   if (plan.window == 0 || plan.window > 65536) return bad("--window is from 1 to 65536");

@@ -8,9 +8,14 @@
 
 namespace ferry::tools {
 
-enum class PerfTest : std::uint8_t { tag_lat, tag_bw };
+enum class PerfTest : std::uint8_t { tag_lat, tag_bw, am_lat, am_bw, put_lat, put_bw, get_bw };
 
 std::string_view name_of(PerfTest test);
+
+constexpr bool is_ping_pong(PerfTest test) {
+  return test == PerfTest::tag_lat || test == PerfTest::am_lat || test == PerfTest::put_lat;
+}
+constexpr bool is_one_sided(PerfTest test) { return test >= PerfTest::put_lat; }
 
 /// A run, as the client sends it to the server.
 struct Plan {
@@ -20,9 +25,11 @@ struct Plan {
   std::uint64_t iters = 0;
   std::uint64_t warmup = 0;
   std::uint64_t window = 0;
+  std::uint64_t id = 0;  ///< Of its active messages, apart from those of other clients.
   std::int16_t client_core = any_core;
   std::int16_t server_core = any_core;
-  std::uint16_t verify = 0;
+  std::uint8_t verify = 0;
+  std::uint8_t pool = 0;
   PerfTest test{};
   IdleMode progress{};
 };

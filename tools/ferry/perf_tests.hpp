@@ -11,6 +11,8 @@ namespace ferry::tools {
 
 inline constexpr Tag plan_tag = "plan";
 inline constexpr Tag verdict_tag = "verdict";
+inline constexpr Tag received_tag = "received";  ///< The server has had all that was sent so far.
+inline constexpr Tag finished_tag = "finished";  ///< The client has had all that it wants.
 
 struct Timing {
   double seconds = 0;
@@ -19,7 +21,23 @@ struct Timing {
   std::vector<float> samples;
 };
 
-Task<Result<Timing>> drive(const Endpoint& server, const Plan& plan);
-Task<Result<void>> follow(const Endpoint& client, const Plan& plan);
+Task<Result<Timing>> drive_tags(const Endpoint& server, const Plan& plan);
+Task<Result<void>> follow_tags(const Endpoint& client, const Plan& plan);
+
+Task<Result<Timing>> drive_active(const Endpoint& server, const Plan& plan);
+Task<Result<void>> follow_active(const Endpoint& client, const Plan& plan);
+
+Task<Result<Timing>> drive_memory(const Endpoint& server, const Plan& plan);
+Task<Result<void>> follow_memory(const Endpoint& client, const Plan& plan);
+
+inline Task<Result<Timing>> drive(const Endpoint& server, const Plan& plan) {
+  if (is_one_sided(plan.test)) return drive_memory(server, plan);
+  return plan.test < PerfTest::am_lat ? drive_tags(server, plan) : drive_active(server, plan);
+}
+
+inline Task<Result<void>> follow(const Endpoint& client, const Plan& plan) {
+  if (is_one_sided(plan.test)) return follow_memory(client, plan);
+  return plan.test < PerfTest::am_lat ? follow_tags(client, plan) : follow_active(client, plan);
+}
 
 }  // namespace ferry::tools

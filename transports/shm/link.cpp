@@ -34,7 +34,8 @@ std::size_t RingLink::eager_limit() const noexcept {
   return std::min(largest_eager, writer_.largest_body());
 }
 
-bool RingLink::send(FrameHead head, std::span<const std::byte> body) noexcept {
+template <class Body>
+bool RingLink::write(FrameHead head, Body body) noexcept {
   if (!progress_.send || !writer_.write(head, body)) [[unlikely]] {
     sink_waits_ = true;
     if (sink_ != nullptr) loop_.activate(*this);
@@ -51,6 +52,14 @@ bool RingLink::send(FrameHead head, std::span<const std::byte> body) noexcept {
     if (!Poller::linked()) loop_.activate(*this);
   }
   return true;
+}
+
+bool RingLink::send(FrameHead head, std::span<const std::byte> body) noexcept {
+  return write(head, body);
+}
+
+bool RingLink::send_parts(FrameHead head, std::span<const Part> parts) noexcept {
+  return write(head, parts);
 }
 
 void RingLink::run() noexcept {

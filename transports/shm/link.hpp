@@ -20,10 +20,15 @@ class RingLink final : public Link, Poller, FdWatch, Job {
 
   Result<void> start(Fd socket, FrameSink& sink) override;
   bool send(FrameHead head, std::span<const std::byte> body) noexcept override;
+  bool send_parts(FrameHead head, std::span<const Part> parts) noexcept override;
   [[nodiscard]] std::size_t eager_limit() const noexcept override;
   [[nodiscard]] std::size_t chunk_size() const noexcept override { return writer_.largest_body(); }
   [[nodiscard]] bool all_written() noexcept override { return true; }
   CrossMemoryMover* mover() noexcept override { return &mover_; }
+  [[nodiscard]] bool shares_files() const noexcept override { return true; }
+  [[nodiscard]] Result<Fd> open_peer_file(const FileId& file) const override {
+    return open_file_of(mover_.process(), file);
+  }
   void set_progress(Progress progress) noexcept override;
   void drain() noexcept override;
   void close() noexcept override;
@@ -34,6 +39,8 @@ class RingLink final : public Link, Poller, FdWatch, Job {
   std::size_t on_events(std::uint32_t events) noexcept override;
   void run() noexcept override;
 
+  template <class Body>
+  bool write(FrameHead head, Body body) noexcept;
   std::size_t deliver_frames() noexcept;
   [[nodiscard]] bool can_resume_writing() noexcept;
   void ring_if(std::atomic<std::uint32_t>& wanted) noexcept;

@@ -23,6 +23,10 @@ constexpr std::size_t bytes_per_turn = std::size_t{2} << 20;
 /// A system call costs more than copying this much twice.
 constexpr std::size_t smallest_payload = std::size_t{4} << 10;
 
+std::string refusal() {
+  return os_error("the system does not let this process read the peer").message();
+}
+
 iovec remote_range(std::uint64_t address, std::size_t size) noexcept {
   return {std::bit_cast<void*>(static_cast<std::uintptr_t>(address)), size};
 }
@@ -33,10 +37,15 @@ Cookie CrossMemoryMover::cookie() const noexcept {
   return enabled_ ? Cookie{reinterpret_cast<std::uintptr_t>(&secret_), secret_} : Cookie{};
 }
 
-void CrossMemoryMover::attach(pid_t process, const Cookie& cookie) noexcept {
-  attached_ = enabled_ = enabled_ && cookie.address != 0;
+void CrossMemoryMover::attach(pid_t process, const Cookie& cookie) {
   process_ = process;
   peer_cookie_ = cookie;
+  if (!enabled_ || cookie.address == 0) {
+    obstacle_ = fmt::format("cross_memory_attach is off {}", enabled_ ? "at the peer" : "here");
+    enabled_ = false;
+  } else {
+    obstacle_ = read(cookie.address, {}) ? std::nullopt : std::optional(refusal());
+  }
 }
 
 std::optional<Offer> CrossMemoryMover::offer(std::span<const std::byte> payload) noexcept {
@@ -65,7 +74,7 @@ void CrossMemoryMover::release(const Offer& offer) noexcept {
 Mover::Progress CrossMemoryMover::pull(const Offer& offer, std::span<std::byte> target,
                                        std::size_t offset) noexcept {
   auto terms = std::bit_cast<Terms>(offer);
-  if (!attached_ || terms.slot >= peer_.offers.size()) return {Status::declined, 0};
+  if (obstacle_ || terms.slot >= peer_.offers.size()) return {Status::declined, 0};
   if (offset == 0 &&
       !peer_.offers[terms.slot].compare_exchange_strong(terms.ticket, terms.ticket + 1)) {
     return {Status::withdrawn, 0};
@@ -73,7 +82,7 @@ Mover::Progress CrossMemoryMover::pull(const Offer& offer, std::span<std::byte> 
   const auto part = target.subspan(offset, std::min(target.size() - offset, bytes_per_turn));
   if (!read(terms.address + offset, part)) {
     // Memory that the kernel cannot pin fails alone; a refusal will come again.
-    attached_ = errno == EFAULT;
+    if (errno != EFAULT) obstacle_ = refusal();
     return {Status::declined, 0};
   }
   // A sender that has closed may have reused the memory while it was being read.

@@ -29,8 +29,14 @@ class CrossMemoryMover final : public Mover, Immovable {
 
   [[nodiscard]] Cookie cookie() const noexcept;
 
-  /// Whether the system lets this side read `process` shows at the first pull.
-  void attach(pid_t process, const Cookie& cookie) noexcept;
+  /// Tries at once whether the system lets this side read `process`.
+  void attach(pid_t process, const Cookie& cookie);
+  [[nodiscard]] pid_t process() const noexcept { return process_; }
+
+  [[nodiscard]] std::string_view name() const noexcept override { return "cross-memory attach"; }
+  [[nodiscard]] const std::optional<std::string>& obstacle() const noexcept override {
+    return obstacle_;
+  }
 
   std::optional<Offer> offer(std::span<const std::byte> payload) noexcept override;
   bool withdraw(const Offer& offer) noexcept override;
@@ -52,7 +58,7 @@ class CrossMemoryMover final : public Mover, Immovable {
 
   pid_t process_ = 0;
   Cookie peer_cookie_;
-  bool attached_ = false;
+  std::optional<std::string> obstacle_ = "it is not attached";
 };
 
 }  // namespace ferry::detail::shm

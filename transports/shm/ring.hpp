@@ -58,16 +58,13 @@ class RingWriter : public RingView {
       : RingView(memory), consumed_(consumed), limit_(capacity()) {}
 
   /// False if there is no room.
-  bool write(FrameHead head, std::span<const std::byte> body) noexcept {
-    const std::size_t size = record_size(body.size());
-    const std::size_t padding = size > to_end() ? to_end() : 0;
-    // One line stays free, for `publish` to clear.
-    needed_ = position_ + padding + size + line;
-    if (needed_ > limit_ && !has_room()) return false;
-    if (padding > 0) publish({}, padding);
-    copy_bytes(at(position_) + body_offset, body);
-    publish(head, size);
-    return true;
+  bool write(FrameHead head, Part body) noexcept {
+    return write(head, body.size(), [body](std::byte* place) { copy_bytes(place, body); });
+  }
+  bool write(FrameHead head, std::span<const Part> parts) noexcept {
+    return write(head, head.size, [parts](std::byte* place) {
+      for (const Part part : parts) copy_bytes(std::exchange(place, place + part.size()), part);
+    });
   }
 
   /// Whether the last frame that was refused would fit now. A reader that lies about its position
@@ -78,6 +75,19 @@ class RingWriter : public RingView {
   }
 
  private:
+  template <class Fill>
+  bool write(FrameHead head, std::size_t body_size, Fill fill) noexcept {
+    const std::size_t size = record_size(body_size);
+    const std::size_t padding = size > to_end() ? to_end() : 0;
+    // One line stays free, for `publish` to clear.
+    needed_ = position_ + padding + size + line;
+    if (needed_ > limit_ && !has_room()) return false;
+    if (padding > 0) publish({}, padding);
+    fill(at(position_) + body_offset);
+    publish(head, size);
+    return true;
+  }
+
   static void prefetch_for_writing(const std::byte* address) noexcept {
 #if defined(__x86_64__)
     // The builtin gives a read prefetch unless the whole build targets newer processors.

@@ -5,7 +5,7 @@
 #include <cstdint>
 #include <span>
 
-#include "core/fd.hpp"
+#include "core/shared_file.hpp"
 
 namespace ferry::detail::shm {
 
@@ -36,26 +36,18 @@ struct Half {
 /// A mapping of a sealed memfd: the dialler's board, the acceptor's, then their rings.
 class Segment {
  public:
-  /// A descriptor for `map`, whose size nobody can change.
   static Result<Fd> create(std::size_t ring_size);
-
-  /// Checks the seals and the size first: a file that can shrink would let a peer crash this side.
   static Result<Segment> map(const Fd& file, bool dialler);
-
-  Segment(Segment&& other) noexcept
-      : memory_(std::exchange(other.memory_, {})), dialler_(other.dialler_) {}
-  Segment& operator=(Segment&&) = delete;
-  ~Segment();
 
   [[nodiscard]] Half own() const noexcept { return half(dialler_ ? 0 : 1); }
   [[nodiscard]] Half peer() const noexcept { return half(dialler_ ? 1 : 0); }
 
  private:
-  Segment(std::span<std::byte> memory, bool dialler) noexcept
-      : memory_(memory), dialler_(dialler) {}
+  Segment(Mapping mapping, bool dialler) noexcept
+      : mapping_(std::move(mapping)), dialler_(dialler) {}
   [[nodiscard]] Half half(std::size_t index) const noexcept;
 
-  std::span<std::byte> memory_;
+  Mapping mapping_;
   bool dialler_;
 };
 

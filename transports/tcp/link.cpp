@@ -47,21 +47,38 @@ std::size_t SocketLink::eager_limit() const noexcept { return largest_inline_bod
 
 std::size_t SocketLink::chunk_size() const noexcept { return chunk_bytes; }
 
-bool SocketLink::send(FrameHead head, std::span<const std::byte> body) noexcept {
+[[gnu::always_inline]] inline bool SocketLink::write(FrameHead head,
+                                                     std::span<const Part> parts) noexcept {
   if (socket_full_ || write_failed_ || !progress_.send) [[unlikely]] {
     sink_waits_ = true;
     return false;
   }
-  if (Job::linked() && body.size() < large_body && output_.size() < gather_limit) {
-    std::byte* room = output_.reserve(sizeof head + body.size()).data();
+  if (head.size >= large_body) {
+    write_out(bytes_of(head), parts);
+  } else {
+    const bool may_wait = Job::linked() && output_.size() < gather_limit;
+    std::byte* room = output_.reserve(sizeof head + head.size).data();
     std::memcpy(room, &head, sizeof head);
-    copy_bytes(room + sizeof head, body);
-    output_.commit(sizeof head + body.size());
-    return true;
+    room += sizeof head;
+    for (const Part part : parts) copy_bytes(std::exchange(room, room + part.size()), part);
+    output_.commit(sizeof head + head.size);
+    if (may_wait) return true;
+    write_out();
   }
-  write_out(bytes_of(head), body);
-  if (loop_.in_turn()) loop_.at_turn_end(*this);
+  gather();
   return !write_failed_;
+}
+
+bool SocketLink::send(FrameHead head, std::span<const std::byte> body) noexcept {
+  return write(head, {&body, 1});
+}
+
+bool SocketLink::send_parts(FrameHead head, std::span<const Part> parts) noexcept {
+  return write(head, parts);
+}
+
+void SocketLink::gather() noexcept {
+  if (loop_.in_turn() && sink_ != nullptr) loop_.at_turn_end(*this);
 }
 
 void SocketLink::run() noexcept {
@@ -75,16 +92,14 @@ bool SocketLink::all_written() noexcept {
 }
 
 // Writes what is queued and then the frame, and queues what the socket does not take.
-void SocketLink::write_out(std::span<const std::byte> head,
-                           std::span<const std::byte> body) noexcept {
-  if (body.size() < large_body) {
-    output_.append(std::exchange(head, {}));
-    output_.append(std::exchange(body, {}));
-  }
-  std::array ranges{range_of(output_.contents()), range_of(head), range_of(body)};
+void SocketLink::write_out(Part head, std::span<const Part> body) noexcept {
+  std::array<iovec, 2 + most_parts> ranges;
+  ranges[0] = range_of(output_.contents());
+  ranges[1] = range_of(head);
+  std::ranges::transform(body, ranges.begin() + 2, range_of);
   msghdr message{};
   message.msg_iov = ranges.data();
-  message.msg_iovlen = ranges.size();
+  message.msg_iovlen = 2 + body.size();
   const ssize_t result =
       body.empty() ? ::send(socket_.get(), ranges[0].iov_base, ranges[0].iov_len, MSG_NOSIGNAL)
                    : ::sendmsg(socket_.get(), &message, MSG_NOSIGNAL);
@@ -101,9 +116,11 @@ void SocketLink::write_out(std::span<const std::byte> head,
     return taken;
   };
   output_.consume(take(output_.size()));
-  for (const auto part : {head, body}) {
-    if (const auto rest = part.subspan(take(part.size())); !rest.empty()) output_.append(rest);
-  }
+  const auto queue_rest = [&](Part part) {
+    if (const Part rest = part.subspan(take(part.size())); !rest.empty()) output_.append(rest);
+  };
+  queue_rest(head);
+  std::ranges::for_each(body, queue_rest);
   output_.release_if_empty();
   if (socket_full_ == output_.empty()) {
     socket_full_ = !output_.empty();

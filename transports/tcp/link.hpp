@@ -25,6 +25,8 @@ class SocketLink final : public Link, Poller, FdWatch, Job {
 
   Result<void> start(Fd socket, FrameSink& sink) override;
   bool send(FrameHead head, std::span<const std::byte> body) noexcept override;
+  bool send_parts(FrameHead head, std::span<const Part> parts) noexcept override;
+  void gather() noexcept override;
   [[nodiscard]] std::size_t eager_limit() const noexcept override;
   [[nodiscard]] std::size_t chunk_size() const noexcept override;
   [[nodiscard]] bool all_written() noexcept override;
@@ -38,8 +40,8 @@ class SocketLink final : public Link, Poller, FdWatch, Job {
   std::size_t on_events(std::uint32_t events) noexcept override;
   void run() noexcept override;
 
-  void write_out(std::span<const std::byte> head = {},
-                 std::span<const std::byte> body = {}) noexcept;
+  bool write(FrameHead head, std::span<const Part> parts) noexcept;
+  void write_out(Part head = {}, std::span<const Part> body = {}) noexcept;
   void resume_writing() noexcept;
   void update_interest() noexcept;
 

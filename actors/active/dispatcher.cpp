@@ -1,0 +1,169 @@
+#include "actors/active/dispatcher.hpp"
+
+#include "actors/active/call.hpp"
+#include "actors/active/receiving.hpp"
+#include "actors/endpoint_state.hpp"
+
+namespace ferry::detail {
+namespace {
+
+constexpr int messages_per_turn = 256;
+
+/// Enough that the link does not idle while a handler runs.
+constexpr std::size_t most_fetches = 2;
+
+Error unknown_id(Tag id) {
+  return make_error(Errc::not_found, "there is no handler for {}", describe_id(id));
+}
+
+}  // namespace
+
+void Dispatcher::run() noexcept {
+  // A handle costs locked instructions, so it serves the next message if a handler leaves it there.
+  std::optional<ActiveMessage> reused;
+  for (int count = 0; count < messages_per_turn; ++count) {
+    if (!step(reused)) return;
+  }
+  endpoint_.loop.schedule(*this);
+}
+
+// False if there is nothing to do for now.
+[[gnu::always_inline]] inline bool Dispatcher::step(std::optional<ActiveMessage>& reused) noexcept {
+  WorkerState& worker = *endpoint_.worker;
+  if (unfinished_ >= worker.context->settings.handler_concurrency) return false;
+  if (!fetches_.empty()) [[unlikely]] {
+    fetch_ahead();
+    if (!fetches_.front().message.ready()) return false;
+    finish_fetch();
+    return true;
+  }
+  // A handler that another thread has set or removed counts from then on.
+  static_cast<void>(endpoint_.loop.enter());
+  Arrival* arrival = Mailbox::next_for_handler(endpoint_.source);
+  if (arrival == nullptr) return false;
+  const Tag id = Spaces::into(Space::tags, arrival->envelope.tag);
+  const HandlerTable::Entry* entry = worker.mailbox.handlers().find(arrival->envelope.tag);
+  if (entry == nullptr) {
+    pass_on(*arrival);
+  } else if (entry->sees_header_first) {
+    ActiveProbe probe = probe_of(*arrival);
+    invoke(*entry->handler, probe, id, Access::state(probe).call);
+  } else if (arrival->stage() != Arrival::Stage::complete || worker.allocators.front()) {
+    start_fetch(*arrival, entry->handler);
+  } else {
+    if (!reused || Access::state(reused->sender).get() != &endpoint_) {
+      reused = Access::make<ActiveMessage>(id, Buffer(), Buffer(), endpoint_.handle(), nullptr);
+    }
+    ActiveMessage& message = *reused;
+    message.id = id;
+    if (arrival->call() != 0) Access::state(message) = call_of(*arrival);
+    Mailbox::take(*arrival, message.data, message.header);
+    invoke(*entry->handler, message, id, Access::state(message));
+    message.data = {};
+    message.header = {};
+    Access::state(message).reset();
+  }
+  return true;
+}
+
+std::shared_ptr<Call> Dispatcher::call_of(const Arrival& arrival) const {
+  return arrival.call() != 0 ? std::make_shared<Call>(endpoint_.handle(), arrival.call()) : nullptr;
+}
+
+ActiveProbe Dispatcher::probe_of(Arrival& arrival) const {
+  endpoint_.worker->mailbox.reserve_for_handler(arrival);
+  const Envelope& envelope = arrival.envelope;
+  return Access::make<ActiveProbe>(
+      endpoint_.handle(), envelope.order, Spaces::into(Space::tags, envelope.tag),
+      Buffer::copy_of(arrival.header()), envelope.size, call_of(arrival));
+}
+
+void Dispatcher::pass_on(Arrival& arrival) noexcept {
+  const auto call = call_of(arrival);
+  if (!call) return endpoint_.worker->mailbox.leave_to_receives(arrival);
+  const Tag id = arrival.envelope.tag;
+  Mailbox::drop(arrival, unknown_id(id));
+  conclude(unknown_id(id), id, call.get());
+}
+
+void Dispatcher::fetch_ahead() noexcept {
+  Arrival* next =
+      fetches_.size() < most_fetches ? Mailbox::next_for_handler(endpoint_.source) : nullptr;
+  if (next == nullptr || next->stage() == Arrival::Stage::complete) return;
+  const HandlerTable::Entry* entry = endpoint_.worker->mailbox.handlers().find(next->envelope.tag);
+  if (entry != nullptr && !entry->sees_header_first) start_fetch(*next, entry->handler);
+}
+
+void Dispatcher::start_fetch(Arrival& arrival, std::shared_ptr<Handler> handler) noexcept {
+  Fetch& fetch = fetches_.emplace_back();
+  ActiveProbe probe = probe_of(arrival);
+  fetch.owner = this;
+  fetch.handler = std::move(handler);
+  fetch.id = probe.id();
+  fetch.call = Access::state(probe).call;
+  fetch.message = fetch_for_handler(std::move(probe));
+  fetch.watch(operation_of(fetch.message), endpoint_.loop);
+}
+
+void Dispatcher::finish_fetch() noexcept {
+  Fetch& fetch = fetches_.front();
+  fetch.unwatch();
+  const Tag id = fetch.id;
+  const auto handler = std::move(fetch.handler);
+  const auto call = std::move(fetch.call);
+  auto message = take_result(fetch.message);
+  fetches_.pop_front();
+  if (message) return invoke(*handler, *message, id, call);
+  // Its sender knows about a message that it withdrew, or lost with the connection.
+  if (call || (message.error().code() != Errc::cancelled && endpoint_.open))
+    conclude(message.error(), id, call.get());
+}
+
+template <class Argument>
+void Dispatcher::invoke(Handler& handler, Argument& argument, Tag id,
+                        std::shared_ptr<Call> call) noexcept {
+  Handled handled = handler.handle(argument, endpoint_.loop);
+  if (handled.index() != 0) follow_up(handled, id, std::move(call));
+}
+
+void Dispatcher::follow_up(Handled& handled, Tag id, std::shared_ptr<Call> call) noexcept {
+  if (auto* verdict = std::get_if<Verdict>(&handled))
+    return conclude(std::move(*verdict), id, call.get());
+  ++unfinished_;
+  auto then = [endpoint = endpoint_.shared_from_this(), id,
+               call = std::move(call)](Verdict verdict) {
+    endpoint->dispatcher.conclude(std::move(verdict), id, call.get());
+    endpoint->dispatcher.on_finished();
+  };
+  std::get<2>(std::move(handled)).then(std::move(then)).detach();
+}
+
+void Dispatcher::conclude(Verdict verdict, Tag id, Call* call) noexcept {
+  if (verdict && !*verdict) return;
+  Future<void> sending;
+  if (call != nullptr) sending = call->answer(verdict ? Result<Bytes>(**verdict) : verdict.error());
+  if (!verdict) {
+    const Errc code = verdict.error().code();
+    const bool only_ended =
+        code == Errc::cancelled || code == Errc::closed || code == Errc::peer_closed;
+    if (code == Errc::exception || (!sending.valid() && !only_ended)) {
+      endpoint_.loop.log().warn("an active message from {} with {} failed: {}",
+                                endpoint_.peer_address, describe_id(id), verdict.error().message());
+    }
+  }
+  if (!sending.valid()) return;
+  if (sending.ready()) return static_cast<void>(take_result(sending));
+  ++unfinished_;
+  std::move(sending)
+      .then([endpoint = endpoint_.shared_from_this()](const Result<void>&) {
+        endpoint->dispatcher.on_finished();
+      })
+      .detach();
+}
+
+void Dispatcher::on_finished() noexcept {
+  if (unfinished_-- >= endpoint_.worker->context->settings.handler_concurrency)
+    endpoint_.loop.schedule(*this);
+}
+
+}  // namespace ferry::detail

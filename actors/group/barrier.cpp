@@ -1,0 +1,83 @@
+#include "actors/group/barrier.hpp"
+
+#include <set>
+
+#include "actors/group/ranks.hpp"
+#include "actors/group/verdict.hpp"
+
+namespace ferry::detail {
+namespace {
+
+constexpr Channel barriers("ferry.barrier");
+
+/// One rank's part in one barrier. It goes on whatever becomes of the future.
+class Barrier : public std::enable_shared_from_this<Barrier> {
+ public:
+  explicit Barrier(GroupState& group) : group_(group.shared_from_this()) {}
+
+  void begin(Pending<void>& done) {
+    waiting_.push_back(done);
+    tag_ = Tag(++group_->barriers).in(barriers);
+    if (group_->rank != 0) {
+      ignore(send_copy_to(*group_, 0, tag_, {}));
+      return expect(0);
+    }
+    for (int rank = 1; rank < group_->size(); ++rank) expect(rank);
+    if (missing_.empty()) conclude({});
+  }
+
+  [[nodiscard]] std::string subject() const {
+    return group_->rank != 0 ? "the barrier"
+                             : "the barrier, which waits for " +
+                                   name_ranks({missing_.begin(), missing_.end()}) + ',';
+  }
+
+ private:
+  void expect(int rank) {
+    missing_.insert(rank);
+    const auto hear = [self = shared_from_this(), rank](const Result<Message>& message) {
+      self->missing_.erase(rank);
+      const auto verdict = decode_verdict(message);
+      if (!verdict || self->missing_.empty()) self->conclude(verdict);
+    };
+    receive_from(*group_, rank, tag_).then(hear).detach();
+  }
+
+  void conclude(const Result<void>& outcome) {
+    if (std::exchange(concluded_, true)) return;
+    for (int rank = 1; group_->rank == 0 && rank < group_->size(); ++rank) {
+      ignore(send_copy_to(*group_, rank, tag_, encode_verdict(outcome)));
+    }
+    finish_all<void>(waiting_, outcome ? outcome : outcome.error().within("the barrier failed"));
+  }
+
+  std::shared_ptr<GroupState> group_;
+  Tag tag_;
+  std::set<int> missing_;
+  List<Pending<void>> waiting_;
+  bool concluded_ = false;
+};
+
+class BarrierWait final : public Pending<void> {
+ public:
+  BarrierWait(Executor& executor, const std::shared_ptr<Barrier>& barrier)
+      : Pending(executor, "the barrier"), barrier_(barrier) {}
+
+ private:
+  void on_cancel() noexcept override {
+    const auto barrier = barrier_.lock();
+    finish(cancel_error(barrier ? barrier->subject() : "the barrier"));
+  }
+
+  std::weak_ptr<Barrier> barrier_;
+};
+
+}  // namespace
+
+Future<void> start_barrier(GroupState& group) {
+  const auto barrier = std::make_shared<Barrier>(group);
+  return launch<BarrierWait>(
+      *group.worker->loop, [barrier](BarrierWait& wait) { barrier->begin(wait); }, barrier);
+}
+
+}  // namespace ferry::detail

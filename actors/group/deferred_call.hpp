@@ -1,0 +1,90 @@
+#pragma once
+
+#include "actors/group/group_state.hpp"
+
+namespace ferry::detail {
+
+/// A call on a member's endpoint that is made once there is one, and then stands for that call's
+/// future: cancelling it and dropping it mean the same.
+template <class T, class E>
+class DeferredCall final : public Operation<T, E>, Deferred, Watch {
+ public:
+  /// Makes the call, or the failure in its place. It gives back whatever it was to send.
+  using Call = Function<Future<T, E>(const Result<const Endpoint*>&, Executor&)>;
+
+  /// Any thread. `other` is a rank of the group.
+  static Future<T, E> create(GroupState& group, int other, bool sends, Call call) {
+    const auto begin = [](DeferredCall& deferred) {
+      deferred.group_->defer(deferred.other_, deferred);
+    };
+    return launch<DeferredCall>(*group.worker->loop, begin, group, other, sends, std::move(call));
+  }
+
+  DeferredCall(Executor& executor, GroupState& group, int other, bool is_send, Call call)
+      : Operation<T, E>(executor),
+        group_(group.shared_from_this()),
+        other_(other),
+        call_(std::move(call)) {
+    sends = is_send;
+  }
+
+ private:
+  ~DeferredCall() override {
+    if (made_.valid()) static_cast<void>(take_result(made_));
+  }
+
+  void proceed(const Result<const Endpoint*>& connection) noexcept override {
+    reached_ = connection.ok();
+    // A call may run the inbox, and so a request for this very operation.
+    proceeding_ = true;
+    made_ = call_(connection, this->executor());
+    proceeding_ = false;
+    watch(operation_of(made_), this->executor());
+    if (abandoned_) return on_abandon();
+    if (this->cancel_reason()) on_cancel();
+  }
+
+  void run() noexcept override {
+    call_ = {};
+    group_.reset();
+    this->store(std::move(operation_of(made_).outcome()));
+    this->mark_done(!std::is_void_v<T> || !this->outcome());
+  }
+
+  void on_cancel() noexcept override {
+    if (made_.valid())
+      return operation_of(made_).request_cancel(this->cancel_reason().value_or(Errc::cancelled));
+    if (proceeding_) return;
+    group_->withdraw(other_, *this);
+    proceed(this->cancel_error(fmt::format("the wait for a connection to rank {}", other_)));
+  }
+
+  void on_abandon() noexcept override {
+    abandoned_ = true;
+    if (sends || proceeding_) return;
+    if (!made_.valid()) group_->withdraw(other_, *this);
+    unwatch();
+    made_ = {};
+    this->store(E(this->cancel_error("the receive")));
+    this->mark_done(false);
+  }
+
+  void on_unobserved() noexcept override {
+    if (sends && !reached_ && this->outcome().error().code() != Errc::cancelled) {
+      this->executor().warn("a send that nobody awaits failed: " +
+                            to_string(this->outcome().error()));
+    }
+    operation_of(made_).outcome() = std::move(this->outcome());
+    made_ = {};
+  }
+
+  std::shared_ptr<GroupState> group_;
+  int other_;
+  Call call_;
+  Future<T, E> made_;
+  bool reached_ = false;
+  bool proceeding_ = false;
+  bool abandoned_ = false;
+};
+
+}  // namespace ferry::detail

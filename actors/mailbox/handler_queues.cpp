@@ -1,0 +1,54 @@
+// The part of the mailbox that sets active messages aside for handlers.
+
+#include "actors/mailbox/mailbox.hpp"
+
+namespace ferry::detail {
+
+// False if the message is for receives.
+bool Mailbox::divert(Arrival& arrival) noexcept {
+  if (arrival.label_ && arrival.label_->seen_by_handler) {
+    drop(arrival, {Errc::refused, "the handler did not take it"});
+    return true;
+  }
+  const HandlerTable::Entry* entry = handlers_.find(arrival.envelope.tag);
+  if (entry == nullptr && arrival.call() == 0) return false;
+  if (entry == nullptr || entry->sees_header_first) arrival.hold();
+  arrival.place_ = Arrival::Place::for_handler;
+
+  Source& source = *arrival.source_;
+  const Arrival* last = source.for_handlers_.back();
+  if (last == nullptr || last->envelope.order < arrival.envelope.order) [[likely]] {
+    source.for_handlers_.push_back(arrival);
+  } else {
+    Arrival* later = source.for_handlers_.front();
+    while (later->envelope.order < arrival.envelope.order)
+      later = source.for_handlers_.after(*later);
+    List<Arrival, UnclaimedMessages::Entry>::insert_before(*later, arrival);
+  }
+  source.host_->on_message_for_handler();
+  return true;
+}
+
+std::shared_ptr<Handler> Mailbox::set_handler(Tag id, HandlerTable::Entry entry) {
+  const bool adds = entry.handler != nullptr;
+  auto previous = handlers_.exchange(id, std::move(entry));
+  while (auto* waiting = adds && !unclaimed_.empty() ? unclaimed_.find(any_source, id) : nullptr) {
+    unclaimed_.remove(*waiting);
+    divert(static_cast<Arrival&>(*waiting));
+  }
+  return previous;
+}
+
+void Mailbox::reserve_for_handler(Arrival& arrival) noexcept {
+  arrival.Entry::unlink();
+  if (!arrival.label_) arrival.label_ = std::make_unique<Label>();
+  arrival.label_->seen_by_handler = true;
+  reserve(arrival);
+}
+
+void Mailbox::leave_to_receives(Arrival& arrival) noexcept {
+  arrival.Entry::unlink();
+  offer(arrival);
+}
+
+}  // namespace ferry::detail

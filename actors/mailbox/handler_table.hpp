@@ -1,0 +1,44 @@
+#pragma once
+
+#include <memory>
+#include <unordered_map>
+
+#include "actors/mailbox/label.hpp"
+
+namespace ferry::detail {
+
+class Handler;
+
+/// The handlers of active messages, by id. A run of messages with one id does not hash.
+class HandlerTable {
+ public:
+  struct Entry {
+    std::shared_ptr<Handler> handler;
+    bool sees_header_first = false;
+  };
+
+  /// Null if there is none. It is valid until the next `exchange`.
+  [[nodiscard]] const Entry* find(Tag id) noexcept {
+    if (id != recent_id_) {
+      const auto found = entries_.find(id);
+      recent_ = found != entries_.end() ? &found->second : nullptr;
+      recent_id_ = id;
+    }
+    return recent_;
+  }
+
+  /// An entry without a handler removes the id. Returns the handler that it had.
+  std::shared_ptr<Handler> exchange(Tag id, Entry entry) {
+    recent_id_ = {};
+    const auto previous = entries_.extract(id);
+    if (entry.handler) entries_.emplace(id, std::move(entry));
+    return previous ? previous.mapped().handler : nullptr;
+  }
+
+ private:
+  std::unordered_map<Tag, Entry> entries_;
+  Tag recent_id_;  ///< The default is no id, because it is in another space.
+  const Entry* recent_ = nullptr;
+};
+
+}  // namespace ferry::detail

@@ -1,0 +1,56 @@
+#pragma once
+
+#include <memory>
+
+#include "ferry/buffer.hpp"
+#include "ferry/tag.hpp"
+
+// What a message is, beside its tag and its payload. The numbers are part of the wire format.
+
+namespace ferry::detail {
+
+/// Each kind of traffic has tags of its own, which no pattern of another kind matches.
+enum class Space : std::uint8_t { tags = 0, active = 2, reply = 4, stream = 6 };
+
+class Spaces {
+ public:
+  /// A tag's space, plus 1 for a name.
+  static constexpr std::uint32_t scope_of(Tag tag) noexcept { return tag.scope_; }
+  static constexpr Tag make(std::uint64_t value, Channel channel, std::uint32_t scope) noexcept {
+    return {value, channel, scope};
+  }
+
+  static constexpr Space of(Tag tag) noexcept { return static_cast<Space>(tag.scope_ & ~1U); }
+
+  static constexpr Tag into(Space space, Tag tag) noexcept {
+    tag.scope_ = static_cast<std::uint32_t>(space) | (tag.scope_ & 1U);
+    return tag;
+  }
+  static constexpr TagPattern into(Space space, TagPattern pattern) noexcept {
+    pattern.tag_ = into(space, pattern.tag_);
+    return pattern;
+  }
+};
+
+/// The stream's bytes travel as messages under one tag, and its end as one under the other.
+inline constexpr Tag stream_bytes = Spaces::into(Space::stream, Tag(0));
+inline constexpr Tag stream_end = Spaces::into(Space::stream, Tag(1));
+
+enum class Layout : std::uint8_t {
+  plain,
+  frames,   ///< The payload is a table and frames.
+  tensor,   ///< The header describes the payload.
+  failure,  ///< A reply whose header is an error.
+};
+
+/// A message without one is plain, has no header and is no call.
+struct Label : Pooled {
+  Layout layout = Layout::plain;
+  bool seen_by_handler = false;  ///< If it is put back, it is dropped.
+  std::uint64_t call = 0;        ///< The tag for the reply, if not 0.
+  Buffer header;
+};
+
+using LabelPtr = std::unique_ptr<Label>;
+
+}  // namespace ferry::detail

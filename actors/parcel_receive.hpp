@@ -1,0 +1,188 @@
+#pragma once
+
+#include "actors/endpoint_state.hpp"
+
+namespace ferry::detail {
+
+/// A message as the mailbox gives it.
+struct Parcel {
+  Envelope envelope;
+  Buffer data;
+  LabelPtr label;
+};
+
+/// What a receive waits for: the earliest match, or a message that is reserved for it.
+struct Wanted {
+  static Wanted from_any(WorkerState& worker, const TagPattern& pattern) {
+    return {worker.shared_from_this(), nullptr, pattern, 0};
+  }
+  static Wanted from(EndpointState& endpoint, const TagPattern& pattern) {
+    return {endpoint.worker, endpoint.shared_from_this(), pattern, 0};
+  }
+  static Wanted reserved(EndpointState& endpoint, std::uint64_t ticket) {
+    return {endpoint.worker, endpoint.shared_from_this(), {}, ticket};
+  }
+
+  std::shared_ptr<WorkerState> worker;
+  std::shared_ptr<EndpointState> endpoint;
+  TagPattern pattern;
+  std::uint64_t ticket;
+};
+
+/// The defaults of a codec, which also has a `Value`, `unpack(Parcel&, EndpointState& sender)` to
+/// make that, and `repack(Value&, Parcel&)` to return what `unpack` took.
+struct Codec {
+  static constexpr Receive::Form form = Receive::Form::parcel;
+
+  /// Null for Ferry's own memory.
+  static std::shared_ptr<Allocator> allocator(const WorkerState& /*worker*/) { return nullptr; }
+  static std::optional<Error> objection(const Label* /*label*/) { return std::nullopt; }
+
+  /// Whether a message that cannot be allocated for is rejected, instead of left in its place.
+  bool rejects = false;
+};
+
+/// A receive whose result a codec makes. An allocator is the application's code, so with one the
+/// message is first reserved, and then received from the ready queue.
+template <class C, class E = Error>
+class ParcelReceive final : public Operation<typename C::Value, E>, Receive, Job {
+ public:
+  /// Any thread. `buffer` is for the form `into`.
+  static Future<typename C::Value, E> create(Wanted wanted, C codec, Buffer buffer = {}) {
+    auto* receive = new ParcelReceive(std::move(wanted), std::move(codec), std::move(buffer));
+    receive->start([receive] { receive->begin(); });
+    return future_of(*receive);
+  }
+
+ private:
+  ParcelReceive(Wanted wanted, C codec, Buffer buffer) noexcept
+      : Operation<typename C::Value, E>(*wanted.worker->loop),
+        Receive(C::form, wanted.pattern, std::move(buffer)),
+        wanted_(std::move(wanted)),
+        codec_(std::move(codec)) {}
+
+  [[nodiscard]] Mailbox& mailbox() const noexcept { return wanted_.worker->mailbox; }
+
+  void begin() noexcept {
+    allocator_ = codec_.allocator(*wanted_.worker);
+    form_ = allocator_ ? Form::probe : C::form;
+    if (wanted_.ticket != 0)
+      return mailbox().post_reserved(*this, wanted_.endpoint->source, wanted_.ticket);
+    mailbox().post(*this, wanted_.endpoint ? &wanted_.endpoint->source : nullptr);
+  }
+
+  [[nodiscard]] std::optional<Error> objection(const Label* label) const override {
+    return codec_.objection(label);
+  }
+
+  void finish(Tag /*tag*/, Buffer& data) noexcept override {
+    EndpointState& sender = *wanted_.worker->find_endpoint(envelope_.source);
+    if (allocator_ && form_ == Form::probe) {
+      reserved_at_ = sender.shared_from_this();
+      return this->executor().schedule(*this);
+    }
+    parcel_ = {envelope_,
+               form_ == Form::into ? shrink(std::move(buffer_), envelope_.size) : std::move(data),
+               std::move(label_)};
+    auto value = codec_.unpack(parcel_, sender);
+    if (!value) return end(value.error().within("a message from " + sender.peer_address));
+    this->store(std::move(*value));
+    this->mark_done(true);
+  }
+
+  void fail(const Error& error) noexcept override {
+    const bool withdrawn = error.code() == Errc::cancelled && !this->cancel_reason() && !abandoned_;
+    if (withdrawn && wanted_.ticket == 0) return this->executor().schedule(*this);
+    end(error);
+  }
+
+  void end(const Error& error) noexcept {
+    Job::unlink();
+    if constexpr (std::same_as<E, RecvError>) {
+      this->store(RecvError(error, std::move(buffer_)));
+    } else {
+      this->store(error);
+    }
+    this->mark_done(false);
+  }
+
+  void run() noexcept override {
+    if (!reserved_at_) return begin();
+    // The allocator may cancel or drop this very receive.
+    const Ref<OperationBase> alive(*this);
+    const std::uint64_t size = envelope_.size;
+    auto memory = guarded("the allocator", [&] { return (*allocator_)(Allocation{size, {}}); });
+    if (!reserved_at_) return;
+    if (memory && memory->size() < size) {
+      memory = make_error(Errc::invalid_argument, "it gave {} bytes", memory->size());
+    }
+    const auto sender = std::exchange(reserved_at_, nullptr);
+    if (!memory) {
+      const Error refusal =
+          memory.error().within(fmt::format("the allocator refused {} bytes", size));
+      codec_.rejects ? mailbox().reject(envelope_.order, refusal)
+                     : mailbox().unreserve(envelope_.order);
+      return end(refusal);
+    }
+    buffer_ = std::move(*memory);
+    form_ = Form::into;
+    mailbox().post_reserved(*this, sender->source, envelope_.order);
+  }
+
+  /// True if it was between two steps, and has now ended.
+  bool end_between_steps(const Error& reason) noexcept {
+    if (!reserved_at_ && !Job::linked()) return false;
+    if (std::exchange(reserved_at_, nullptr)) mailbox().unreserve(envelope_.order);
+    end(reason);
+    return true;
+  }
+
+  void on_cancel() noexcept override {
+    const Error reason = this->cancel_error(
+        "the receive from " + (wanted_.endpoint ? wanted_.endpoint->peer_address : "any peer"));
+    if (!end_between_steps(reason)) mailbox().cancel(*this, reason);
+  }
+
+  void on_abandon() noexcept override {
+    static const Error unread(Errc::cancelled, "the receive was dropped");
+    abandoned_ = true;
+    buffer_ = released_later(this->executor(), std::move(buffer_));
+    if (!end_between_steps(unread)) mailbox().abandon(*this, unread);
+  }
+
+  void on_unobserved() noexcept override {
+    if constexpr (C::form != Form::probe) {
+      EndpointState* sender = wanted_.worker->find_endpoint(envelope_.source);
+      if (sender == nullptr) return;
+      codec_.repack(*this->outcome(), parcel_);
+      mailbox().put_back(sender->source, envelope_,
+                         released_later(this->executor(), std::move(parcel_.data)),
+                         std::move(parcel_.label));
+    }
+  }
+
+  Wanted wanted_;
+  C codec_;
+  std::shared_ptr<Allocator> allocator_;
+  std::shared_ptr<EndpointState> reserved_at_;  ///< Set while the message waits for the allocator.
+  Parcel parcel_;
+  bool abandoned_ = false;
+};
+
+template <class C>
+auto receive_parcel(Wanted wanted, C codec = {}) {
+  return ParcelReceive<C>::create(std::move(wanted), std::move(codec));
+}
+
+/// A codec whose value also names the sender.
+template <class C>
+struct WithSender : C {
+  using Value = From<typename C::Value>;
+
+  Result<Value> unpack(Parcel& parcel, EndpointState& sender) {
+    FERRY_TRY(auto value, C::unpack(parcel, sender));
+    return Value(std::move(value), sender.handle());
+  }
+};
+
+}  // namespace ferry::detail

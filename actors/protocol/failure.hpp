@@ -1,0 +1,31 @@
+#pragma once
+
+#include <span>
+#include <string>
+
+#include "core/fields.hpp"
+#include "core/text.hpp"
+#include "ferry/error.hpp"
+
+// An error on its way to a peer: its code, and its sentence as text.
+
+namespace ferry::detail {
+
+inline std::string encode_failure(const Error& error) {
+  return pack(error.code(), error.message());
+}
+
+/// A code that tells how this side's own operation or connection ended would mislead, so a peer's
+/// report of one becomes `refused`.
+inline Error decode_failure(std::span<const std::byte> bytes) {
+  Errc code{};
+  std::string sentence;
+  if (!unpack({reinterpret_cast<const char*>(bytes.data()), bytes.size()}, code, sentence)) {
+    return {Errc::protocol_error, "the reason is malformed"};
+  }
+  const bool own = code <= Errc::peer_lost || code == Errc::protocol_error ||
+                   code == Errc::queue_full || to_string(code) == "unknown";
+  return {own ? Errc::refused : code, printable(sentence)};
+}
+
+}  // namespace ferry::detail

@@ -1,0 +1,270 @@
+#include "actors/protocol/initiator.hpp"
+
+#include <vector>
+
+namespace ferry::detail {
+namespace {
+
+using Verb = RemoteAccess::Verb;
+
+/// What a range counts for in a slice, however small it is.
+constexpr std::size_t range_overhead = 256;
+
+}  // namespace
+
+/// Stands in for an access that was cancelled after it was sent, until its answer has come.
+class Initiator::Discarded final : public RemoteAccess {
+ public:
+  explicit Discarded(const RemoteAccess& original)
+      : RemoteAccess(original.verb_, *original.window_),
+        kept_(original.ranges_.begin(), original.ranges_.end()) {
+    window_ = nullptr;
+    ranges_ = kept_;
+    issued_ = original.issued_;
+    serial_ = original.serial_;
+    stage_ = Stage::sent;
+  }
+
+ private:
+  void finish(const Result<void>& /*outcome*/) noexcept override { delete this; }
+
+  std::vector<Transfer> kept_;
+};
+
+// As with the ring's doorbell, each side writes and then looks, with a fence between.
+void Initiator::wake_owners() noexcept {
+  if (written_.empty()) return;
+  std::atomic_thread_fence(std::memory_order_seq_cst);
+  while (const Window* window = written_.pop_front()) {
+    std::atomic<std::uint32_t>& sleeps = window->board->owner_sleeps;
+    if (sleeps.load(std::memory_order_relaxed) != 0 && sleeps.exchange(0) != 0) {
+      wire_.send_control(FrameKind::nudge, window->slot);
+    }
+  }
+}
+
+void Initiator::submit(RemoteAccess& access) noexcept {
+  access.serial_ = issued_++;
+  access.behind_fence_ = fence_;
+  const bool first = queue_.empty();
+  queue_.push_back(access);
+  if (first) advance();
+}
+
+void Initiator::cancel(RemoteAccess& access, const Error& reason) noexcept {
+  if (access.stage_ != RemoteAccess::Stage::queued) {
+    if (access.stage_ != RemoteAccess::Stage::sent || access.writes() || access.answer_began_)
+      return;
+    List<RemoteAccess>::insert_before(access, *new Discarded(access));
+  }
+  finish(access, reason);
+  host_.request_turn();
+}
+
+void Initiator::forget(Window& window) noexcept {
+  if (window.linked()) wake_owners();
+  window.detach();
+  if (windows_.erase(window.slot) > 0) wire_.send_control(FrameKind::forget, window.slot);
+}
+
+void Initiator::advance() noexcept {
+  std::size_t moved = 0;
+  while (RemoteAccess* access = queue_.front()) {
+    if (access->stage_ == RemoteAccess::Stage::queued) {
+      if (!finished_below(access->behind_fence_)) break;
+      if (!start(*access)) continue;
+    }
+    if (!(access->stage_ == RemoteAccess::Stage::copying ? copy(*access, moved)
+                                                         : send(*access, moved)))
+      break;
+  }
+  if (moved >= slice) host_.request_turn();
+  wake_owners();
+}
+
+// False if that has ended it.
+bool Initiator::start(RemoteAccess& access) noexcept {
+  const Window& window = *access.window_;
+  if (window.revoked || (window.is_direct() && !window.has_permit())) {
+    finish(access, Error(Errc::unauthorized,
+                         "the key was revoked, or its owner has given this connection up"));
+    return false;
+  }
+  if (window.is_direct()) access.stage_ = RemoteAccess::Stage::copying;
+  return true;
+}
+
+// These two return false if the access has to go on later.
+bool Initiator::copy(RemoteAccess& access, std::size_t& moved) noexcept {
+  Window& window = *access.window_;
+  auto& at = access.issued_;
+  while (access.verb_ != Verb::atomic && at.range < access.ranges_.size()) {
+    if (moved >= slice) return false;
+    const Transfer& range = access.ranges_[at.range];
+    const std::size_t size = std::min(range.size - at.offset, slice);
+    std::byte* local = access.local_ + range.local_offset + at.offset;
+    std::byte* remote = window.memory + range.remote_offset + at.offset;
+    access.verb_ == Verb::put ? std::memmove(remote, local, size)
+                              : std::memmove(local, remote, size);
+    at.advance(access.ranges_, size);
+    moved += size + range_overhead;
+  }
+  if (access.atomic_) {
+    const std::uint64_t before = perform(*access.atomic_, window.memory + access.atomic_offset_);
+    if (access.verb_ == Verb::atomic) copy_bytes(access.local_, bytes_of(before));
+  }
+  if (access.writes()) note_written(window);
+  if (window.revoked) forget(window);
+  finish(access, {});
+  return true;
+}
+
+bool Initiator::send(RemoteAccess& access, std::size_t& moved) noexcept {
+  if (access.stage_ == RemoteAccess::Stage::queued && begun_ - done_ == most_unanswered)
+    return false;
+  while (access.stage_ != RemoteAccess::Stage::sent) {
+    if (moved >= slice || !send_next(access, moved)) return false;
+  }
+  sent_.push_back(access);
+  return true;
+}
+
+bool Initiator::send_next(RemoteAccess& access, std::size_t& moved) noexcept {
+  auto& at = access.issued_;
+  if (access.denial_ || at.range == access.ranges_.size()) {
+    if (access.denial_ || !access.atomic_) return send_frame(access, FrameKind::put, 0, {}, true);
+    return send_frame(access, FrameKind::atomic, access.atomic_offset_, bytes_of(*access.atomic_),
+                      true);
+  }
+  const Transfer& range = access.ranges_[at.range];
+  const bool last_range = at.range + 1 == access.ranges_.size() && !access.atomic_;
+  if (access.verb_ == Verb::put) {
+    const Part part(access.local_ + range.local_offset + at.offset,
+                    std::min(range.size - at.offset, wire_.link().chunk_size()));
+    const bool last = last_range && at.offset + part.size() == range.size;
+    if (!send_frame(access, FrameKind::put, range.remote_offset + at.offset, part, last))
+      return false;
+    at.advance(access.ranges_, part.size());
+    moved += part.size() + range_overhead;
+    return true;
+  }
+
+  if (unanswered_reads_ == most_unanswered) return false;
+  Window& window = *access.window_;
+  if (access.verb_ == Verb::open) {
+    do {
+      window.slot = last_slot_ = last_slot_ % (more_follows - 1) + 1;
+    } while (windows_.contains(window.slot));
+    if (!send_frame(access, FrameKind::open, 0, bytes_of(access.request_), true)) {
+      window.slot = 0;
+      return false;
+    }
+    windows_.emplace(window.slot, &window);
+  } else if (access.verb_ == Verb::atomic) {
+    // NOLINTNEXTLINE(bugprone-unchecked-optional-access): set for this verb.
+    if (!send_frame(access, FrameKind::atomic, access.atomic_offset_, bytes_of(*access.atomic_),
+                    true))
+      return false;
+  } else if (!send_frame(access, FrameKind::get, range.remote_offset, bytes_of(range.size),
+                         last_range)) {
+    return false;
+  }
+  ++at.range;
+  ++unanswered_reads_;
+  return true;
+}
+
+bool Initiator::send_frame(RemoteAccess& access, FrameKind kind, std::uint64_t offset, Part body,
+                           bool last) noexcept {
+  const Channel slot(access.window_->slot | (last ? 0 : more_follows));
+  if (!last) wire_.link().gather();
+  if (!wire_.try_send(make_head(kind, offset, body.size(), slot), body)) return false;
+  if (access.stage_ == RemoteAccess::Stage::queued) ++begun_;
+  access.stage_ = last ? RemoteAccess::Stage::sent : RemoteAccess::Stage::sending;
+  return true;
+}
+
+RemoteAccess* Initiator::answered_next() const noexcept {
+  if (!sent_.empty()) return sent_.front();
+  RemoteAccess* first = queue_.front();
+  return first != nullptr && first->stage_ == RemoteAccess::Stage::sending ? first : nullptr;
+}
+
+std::byte* Initiator::landing_place(const FrameHead& head) noexcept {
+  RemoteAccess* access = answered_next();
+  if (access == nullptr || access->verb_ == Verb::put || access->denial_) return nullptr;
+  const auto& at = access->answered_;
+  if (at.range == access->issued_.range || head.size == 0 ||
+      head.size > std::min(access->ranges_[at.range].size - at.offset, largest_memory_frame)) {
+    return nullptr;
+  }
+  access->answer_began_ = true;
+  if (access->local_ != nullptr)
+    return access->local_ + access->ranges_[at.range].local_offset + at.offset;
+  if (scratch_.size() < head.size)
+    scratch_ = allocate_for_overwrite(head.size).expect("discard an answer");
+  return scratch_.bytes().data();
+}
+
+bool Initiator::on_got(const FrameHead& head, Part body) noexcept {
+  std::byte* place = landing_place(head);
+  if (place == nullptr) return false;
+  if (place != body.data()) copy_bytes(place, body);
+  RemoteAccess& access = *answered_next();
+  access.answered_.advance(access.ranges_, body.size());
+  if (access.answered_.offset == 0 && unanswered_reads_-- == most_unanswered) host_.request_turn();
+  return true;
+}
+
+bool Initiator::on_denied(const Error& reason) noexcept {
+  RemoteAccess* access = answered_next();
+  if (access == nullptr || access->answer_began_) return false;
+  access->answer_began_ = true;
+  access->denial_ = reason;
+  if (access->verb_ != Verb::put) unanswered_reads_ -= access->issued_.range;
+  host_.request_turn();
+  return true;
+}
+
+bool Initiator::on_done(std::uint64_t count) noexcept {
+  for (; done_ < count; ++done_) {
+    RemoteAccess* access = sent_.front();
+    if (access == nullptr) return false;
+    const bool whole =
+        access->verb_ == Verb::put || access->answered_.range == access->ranges_.size();
+    if (!whole && !access->denial_) return false;
+    finish(*access, access->denial_ ? Result<void>(*access->denial_) : Result<void>());
+  }
+  scratch_ = {};
+  host_.request_turn();
+  return true;
+}
+
+void Initiator::on_revoked(std::uint64_t slot) noexcept {
+  const auto found = windows_.find(slot);
+  if (found == windows_.end()) return;
+  Window& window = *found->second;
+  window.revoked = true;
+  const RemoteAccess* first = queue_.front();
+  const bool in_use = first != nullptr && first->window_ == &window &&
+                      first->stage_ == RemoteAccess::Stage::copying;
+  if (!in_use) forget(window);
+}
+
+void Initiator::finish(RemoteAccess& access, const Result<void>& outcome) noexcept {
+  access.unlink();
+  access.finish(outcome);
+}
+
+void Initiator::end(const Error& ending) noexcept {
+  for (const auto& [slot, window] : std::exchange(windows_, {})) window->detach();
+  for (List<RemoteAccess>* list : {&sent_, &queue_}) {
+    while (RemoteAccess* access = list->front()) {
+      access->lost_ = access->writes();
+      if (access->lost_) ++lost_;
+      finish(*access, ending);
+    }
+  }
+}
+
+}  // namespace ferry::detail

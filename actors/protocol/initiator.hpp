@@ -1,0 +1,87 @@
+#pragma once
+
+#include <unordered_map>
+
+#include "actors/protocol/remote_access.hpp"
+#include "actors/protocol/wire.hpp"
+
+namespace ferry::detail {
+
+/// Carries out this side's remote accesses, one after another: by copies where the memory is
+/// mapped, and otherwise by frames. They need no credit, because their memory is there already.
+class Initiator : Immovable {
+ public:
+  Initiator(Wire& wire, SessionHost& host) noexcept : wire_(wire), host_(host) {}
+
+  /// Whether the caller may load and store through `window` itself, now. After storing, it calls
+  /// `note_written`, and `wake_owners` by the end of the turn.
+  [[nodiscard]] bool may_touch(const Window& window) const noexcept {
+    return window.is_direct() && queue_.empty() && finished_below(fence_) && window.has_permit();
+  }
+  void note_written(Window& window) noexcept {
+    if (!window.linked()) written_.push_back(window);
+  }
+  void wake_owners() noexcept;
+
+  void submit(RemoteAccess& access) noexcept;
+
+  /// Ends `access` with `reason` if it has not begun, or only reads and has had no answer yet.
+  void cancel(RemoteAccess& access, const Error& reason) noexcept;
+
+  /// For a window that was submitted in an open, and has no access under way.
+  void forget(Window& window) noexcept;
+
+  /// Later accesses wait for earlier ones.
+  void fence() noexcept { fence_ = issued_; }
+
+  [[nodiscard]] std::uint64_t issued() const noexcept { return issued_; }
+  [[nodiscard]] bool finished_below(std::uint64_t serial) const noexcept {
+    const RemoteAccess* oldest = sent_.empty() ? queue_.front() : sent_.front();
+    return oldest == nullptr || oldest->serial_ >= serial;
+  }
+
+  /// How many writes the ending cut off.
+  [[nodiscard]] std::uint64_t lost() const noexcept { return lost_; }
+
+  void advance() noexcept;
+  void end(const Error& ending) noexcept;
+
+  // Frames from the responder. False means that the frame breaks the protocol.
+  [[nodiscard]] bool on_got(const FrameHead& head, Part body) noexcept;
+  [[nodiscard]] bool on_denied(const Error& reason) noexcept;
+  [[nodiscard]] bool on_done(std::uint64_t count) noexcept;
+  void on_revoked(std::uint64_t slot) noexcept;
+
+  /// Where the body of a `got` belongs, or null if it was not asked for.
+  [[nodiscard]] std::byte* landing_place(const FrameHead& head) noexcept;
+
+ private:
+  class Discarded;
+
+  bool start(RemoteAccess& access) noexcept;
+  bool copy(RemoteAccess& access, std::size_t& moved) noexcept;
+  bool send(RemoteAccess& access, std::size_t& moved) noexcept;
+  bool send_next(RemoteAccess& access, std::size_t& moved) noexcept;
+  bool send_frame(RemoteAccess& access, FrameKind kind, std::uint64_t offset, Part body,
+                  bool last) noexcept;
+  [[nodiscard]] RemoteAccess* answered_next() const noexcept;
+  static void finish(RemoteAccess& access, const Result<void>& outcome) noexcept;
+
+  Wire& wire_;
+  SessionHost& host_;
+  std::unordered_map<std::uint64_t, Window*> windows_;
+  std::uint32_t last_slot_ = 0;
+  List<Window> written_;
+
+  List<RemoteAccess> queue_;  ///< Only the first may have begun.
+  List<RemoteAccess> sent_;
+  std::uint64_t issued_ = 0;
+  std::uint64_t fence_ = 0;
+  std::uint64_t begun_ = 0;  ///< These two count only the accesses that go by frames.
+  std::uint64_t done_ = 0;
+  std::size_t unanswered_reads_ = 0;
+  std::uint64_t lost_ = 0;
+  Buffer scratch_;  ///< Where the answer to a cancelled access lands.
+};
+
+}  // namespace ferry::detail

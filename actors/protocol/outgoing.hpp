@@ -1,0 +1,79 @@
+#pragma once
+
+#include <optional>
+
+#include "actors/protocol/frames.hpp"
+#include "ferry/detail/list.hpp"
+#include "ferry/result.hpp"
+
+namespace ferry::detail {
+
+class Sender;
+
+/// A view of a message to send.
+struct Contents {
+  Contents() = default;
+  Contents(Tag its_tag, Part its_payload, Part its_header = {}) noexcept
+      : tag(its_tag), header(its_header), payload(its_payload), size(its_payload.size()) {}
+
+  /// Makes `parts` the payload. There is at least one.
+  void scatter(std::span<const Part> parts) noexcept {
+    payload = parts.front();
+    more = parts.subspan(1);
+    size = 0;
+    for (const Part part : parts) size += part.size();
+  }
+
+  [[nodiscard]] bool labelled() const noexcept {
+    return layout != Layout::plain || Spaces::of(tag) != Space::tags;
+  }
+
+  [[nodiscard]] LabelFields label() const noexcept {
+    return {static_cast<std::uint8_t>(Spaces::scope_of(tag)), layout, 0,
+            static_cast<std::uint32_t>(header.size()), call};
+  }
+
+  Tag tag;
+  Layout layout = Layout::plain;
+  std::uint64_t call = 0;
+  Part header;
+  Part payload;                ///< Its first part.
+  std::span<const Part> more;  ///< The others.
+  std::uint64_t size = 0;      ///< Of all parts.
+};
+
+/// A message, a flush or a fence that could not finish at once. The sender ends it exactly once, by
+/// `finish`, and then touches neither it nor its payload. `finish` must not call the sender.
+class Outgoing : public ListNode<Outgoing> {
+ public:
+  enum class Kind : std::uint8_t { message, synchronous, flush, fence };
+
+  Outgoing(Kind kind, const Contents& contents) noexcept : contents_(contents), kind_(kind) {}
+
+  [[nodiscard]] Kind kind() const noexcept { return kind_; }
+  [[nodiscard]] bool is_message() const noexcept { return kind_ < Kind::flush; }
+
+  /// Whether the peer's application turned it down. The session does not count that as a loss.
+  [[nodiscard]] bool rejected() const noexcept { return rejected_; }
+
+ protected:
+  ~Outgoing() = default;
+  virtual void finish(const Result<void>& outcome) noexcept = 0;
+
+ private:
+  friend Sender;
+  enum class Stage : std::uint8_t { queued, waiting, streaming };
+
+  Contents contents_;  ///< While streaming: what is left to send.
+  std::optional<Offer> offer_;
+
+  /// A flush or a fence in the queue: how many remote accesses it waits for. A flush that was
+  /// sent: how many messages it covers.
+  std::uint64_t number_ = 0;
+  std::uint64_t flush_count_ = 0;
+  Kind kind_;
+  Stage stage_ = Stage::queued;
+  bool rejected_ = false;
+};
+
+}  // namespace ferry::detail

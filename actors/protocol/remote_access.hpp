@@ -1,0 +1,105 @@
+#pragma once
+
+#include <optional>
+
+#include "actors/protocol/memory_frames.hpp"
+#include "ferry/detail/list.hpp"
+
+// What an initiator works on: the keys that it has opened, and accesses under them.
+
+namespace ferry::detail {
+
+class Initiator;
+
+/// A key that this side has opened.
+struct Window : ListNode<Window> {
+  /// Makes accesses direct. False if the file is too small for the terms.
+  bool attach(Mapping file) noexcept {
+    const auto bytes = file.bytes();
+    if (bytes.size() < sizeof(RegionBoard) ||
+        !is_within(terms.offset, terms.size, bytes.size() - sizeof(RegionBoard)) ||
+        terms.permit >= RegionBoard::permit_count || terms.offset % 8 != terms.misalignment) {
+      return false;
+    }
+    board = reinterpret_cast<RegionBoard*>(bytes.data());
+    memory = bytes.data() + sizeof(RegionBoard) + terms.offset;
+    mapping = std::move(file);
+    return true;
+  }
+
+  void detach() noexcept {
+    unlink();
+    board = nullptr;
+    mapping = {};
+  }
+
+  [[nodiscard]] bool is_direct() const noexcept { return board != nullptr; }
+  [[nodiscard]] bool has_permit() const noexcept {
+    return board->permits[terms.permit].load(std::memory_order_acquire) == terms.ticket;
+  }
+
+  std::uint32_t slot = 0;
+  Opened terms{};
+  bool revoked = false;
+  Mapping mapping;
+  RegionBoard* board = nullptr;
+  std::byte* memory = nullptr;
+};
+
+/// An open, a put, a get or an atomic whose bounds and rights have been checked. The initiator ends
+/// it exactly once, by `finish`, and then touches neither it nor its memory. `finish` must not call
+/// the initiator.
+class RemoteAccess : public ListNode<RemoteAccess> {
+ public:
+  enum class Verb : std::uint8_t { open, put, get, atomic };
+
+  RemoteAccess(Verb verb, Window& window) noexcept : verb_(verb), window_(&window) {}
+  virtual ~RemoteAccess() = default;
+
+  [[nodiscard]] bool writes() const noexcept { return verb_ == Verb::put || atomic_.has_value(); }
+
+  /// Whether the session counts it among what is unconfirmed.
+  [[nodiscard]] bool lost() const noexcept { return lost_; }
+
+ protected:
+  virtual void finish(const Result<void>& outcome) noexcept = 0;
+
+  Verb verb_;
+  Window* window_;
+
+  /// The bytes to move. No range is empty. For an open or an atomic, one range takes the answer.
+  std::byte* local_ = nullptr;
+  std::span<const Transfer> ranges_;
+
+  /// The atomic itself, or the signal behind a put or a get.
+  std::optional<Atomic> atomic_;
+  std::uint64_t atomic_offset_ = 0;
+  OpenRequest request_{};
+
+ private:
+  friend Initiator;
+
+  /// A position in the ranges.
+  struct Cursor {
+    std::size_t range = 0;
+    std::size_t offset = 0;
+
+    void advance(std::span<const Transfer> ranges, std::size_t count) noexcept {
+      offset += count;
+      if (offset == ranges[range].size) *this = {range + 1, 0};
+    }
+  };
+
+  enum class Stage : std::uint8_t { queued, copying, sending, sent };
+
+  Cursor issued_;
+  Cursor answered_;
+  std::uint64_t serial_ = 0;
+  std::uint64_t behind_fence_ = 0;  ///< Accesses with a lower serial finish first.
+  std::optional<Error> denial_;
+  Stage stage_ = Stage::queued;
+  bool answer_began_ = false;
+  bool lost_ = false;
+};
+
+}  // namespace ferry::detail

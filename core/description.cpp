@@ -1,0 +1,42 @@
+#include "ferry/description.hpp"
+
+#include <fmt/format.h>
+
+#include "core/text.hpp"
+
+namespace ferry {
+
+std::string to_string(const EndpointInfo& info) {
+  std::string text =
+      fmt::format("endpoint {:x} to {}{}: link {}, mover {}\n", info.id, info.peer_address,
+                  info.open ? "" : " (ended)", info.link, info.mover);
+  for (const PassedOver& other : info.passed_over)
+    text += fmt::format("  not {}: {}\n", other.name, other.reason);
+  return text;
+}
+
+std::string to_string(const WorkerInfo& info) {
+  std::string text =
+      fmt::format("worker {:x} on {} thread: transports {}\n", info.id,
+                  info.local ? "its creator's" : "its own", detail::joined(info.transports, ", "));
+  for (const std::string& address : info.listeners)
+    text += fmt::format("listener on {}\n", address);
+  for (const EndpointInfo& endpoint : info.endpoints) text += to_string(endpoint);
+  return text;
+}
+
+std::string to_string(const ContextInfo& info) {
+  std::string text = "context\n";
+  for (const TransportInfo& transport : info.transports) {
+    text += transport.unusable
+                ? fmt::format("transport {} is unusable: {}\n", transport.name, *transport.unusable)
+                : fmt::format("transport {} is active: {}\n", transport.name,
+                              detail::joined(transport.devices, ", "));
+  }
+  for (const Setting& setting : info.settings)
+    text += fmt::format("option {} is {} ({})\n", setting.name, setting.value, setting.origin);
+  for (const std::uint64_t id : info.workers) text += fmt::format("worker {:x}\n", id);
+  return text;
+}
+
+}  // namespace ferry

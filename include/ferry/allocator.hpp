@@ -1,0 +1,21 @@
+#pragma once
+
+#include <cstddef>
+
+#include "ferry/buffer.hpp"
+#include "ferry/detail/function.hpp"
+#include "ferry/device.hpp"
+
+namespace ferry {
+
+/// What an allocator is asked for. Later versions may add members.
+struct Allocation {
+  std::size_t size = 0;
+  Device device;
+};
+
+/// Gives the memory for a message that is about to be received, or refuses with an error. It runs
+/// on the worker. A buffer that is larger than the message is cut to its size.
+using Allocator = detail::Function<Result<Buffer>(const Allocation&)>;
+
+}  // namespace ferry

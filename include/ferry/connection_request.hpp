@@ -1,0 +1,43 @@
+#pragma once
+
+#include <memory>
+#include <string>
+
+#include "ferry/endpoint.hpp"
+
+namespace ferry {
+namespace detail {
+struct Applicant;
+}
+
+/// A peer that has dialled, and waits to be let in for up to its `connect_timeout`. It can send
+/// nothing meanwhile. Dropping this rejects it. Every call works from any thread.
+class ConnectionRequest {
+ public:
+  ConnectionRequest(ConnectionRequest&&) noexcept = default;
+  ConnectionRequest& operator=(ConnectionRequest other) noexcept {
+    state_.swap(other.state_);
+    return *this;
+  }
+  ~ConnectionRequest();
+
+  [[nodiscard]] std::string peer_address() const;
+
+  /// The bytes that the peer gave to `connect`.
+  [[nodiscard]] std::string greeting() const;
+
+  Future<Endpoint> accept() &&;
+
+  /// The peer's `connect` fails with `refused` and `reason`.
+  void reject(std::string_view reason) &&;
+
+ private:
+  friend detail::Access;
+
+  explicit ConnectionRequest(std::shared_ptr<detail::Applicant> state) noexcept
+      : state_(std::move(state)) {}
+
+  std::shared_ptr<detail::Applicant> state_;
+};
+
+}  // namespace ferry

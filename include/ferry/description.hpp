@@ -1,0 +1,54 @@
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "ferry/config.hpp"
+
+// What `describe` gives. Later versions may add members.
+
+namespace ferry {
+
+struct TransportInfo {
+  std::string name;
+  std::vector<std::string> devices;
+  std::optional<std::string> unusable;  ///< Why not, if this context cannot use it.
+};
+
+/// A link or a mover that was not chosen.
+struct PassedOver {
+  std::string name;
+  std::string reason;
+};
+
+struct EndpointInfo {
+  std::uint64_t id = 0;
+  std::string peer_address;
+  bool open = false;
+  std::string link;
+  std::string mover;  ///< How large payloads come from the peer.
+  std::vector<PassedOver> passed_over;
+};
+
+struct WorkerInfo {
+  std::uint64_t id = 0;
+  bool local = false;
+  std::vector<std::string> transports;  ///< The active ones.
+  std::vector<std::string> listeners;   ///< Their addresses.
+  std::vector<EndpointInfo> endpoints;  ///< The open ones, the oldest first.
+};
+
+struct ContextInfo {
+  std::vector<TransportInfo> transports;
+  std::vector<Setting> settings;
+  std::vector<std::uint64_t> workers;  ///< Their ids.
+};
+
+/// Lines for people, in no fixed form.
+std::string to_string(const EndpointInfo& info);
+std::string to_string(const WorkerInfo& info);
+std::string to_string(const ContextInfo& info);
+
+}  // namespace ferry

@@ -1,0 +1,64 @@
+#pragma once
+
+#include "ferry/future.hpp"
+#include "ferry/message.hpp"
+
+namespace ferry::detail {
+
+/// A receive whose result is made from the message, which it keeps meanwhile. So dropping it loses
+/// nothing, and a message that cannot be decoded goes back to its place.
+template <class F, class R = std::invoke_result_t<F&, const Buffer&>>
+class Decoding final : public OperationOf<R>, public Watch {
+ public:
+  static FutureOf<R> create(Future<Message> message, F decode) {
+    auto* decoding = new Decoding(std::move(message), std::move(decode));
+    decoding->start(
+        [decoding] { decoding->watch(operation_of(decoding->message_), decoding->executor()); });
+    return future_of(*decoding);
+  }
+
+ private:
+  Decoding(Future<Message> message, F decode)
+      : OperationOf<R>(operation_of(message).executor()),
+        message_(std::move(message)),
+        decode_(std::move(decode)) {}
+
+  ~Decoding() override {
+    if (message_.valid()) static_cast<void>(take_result(message_));
+  }
+
+  void run() noexcept override {
+    const Result<Message>& message = operation_of(message_).outcome();
+    if (!message) return this->complete(message.error());
+    if (!this->store(guarded("decoding a message", [&] { return decode_(message->data); })))
+      message_ = {};
+    this->mark_done(true);
+  }
+
+  void on_cancel() noexcept override {
+    operation_of(message_).request_cancel(this->cancel_reason().value_or(Errc::cancelled));
+  }
+
+  void on_abandon() noexcept override {
+    unwatch();
+    message_ = {};
+    this->complete(this->cancel_error("the receive"));
+  }
+
+  void on_unobserved() noexcept override { message_ = {}; }
+
+  Future<Message> message_;
+  F decode_;
+};
+
+template <class F>
+auto decode(Future<Message> message, F function) {
+  return Decoding<F>::create(std::move(message), std::move(function));
+}
+
+template <WireSafe T>
+Future<T> decode_as(Future<Message> message) {
+  return decode(std::move(message), [](const Buffer& data) { return data.as<T>(); });
+}
+
+}  // namespace ferry::detail

@@ -1,0 +1,78 @@
+#pragma once
+
+#include <memory>
+#include <optional>
+#include <variant>
+
+#include "ferry/active_message.hpp"
+#include "ferry/detail/spawn.hpp"
+
+namespace ferry::detail {
+
+/// How a handler ended: with a reply, with none, or with a failure.
+using Verdict = Result<std::optional<Bytes>>;
+
+/// What a handler has left to its dispatcher: nothing, its verdict, or the future of that.
+using Handled = std::variant<std::monostate, Verdict, Future<std::optional<Bytes>>>;
+
+/// An application's handler of active messages. It takes one of the two types.
+class Handler : Immovable {
+ public:
+  virtual ~Handler() = default;
+  virtual Handled handle(ActiveMessage& /*message*/, Executor& /*worker*/) noexcept { return {}; }
+  virtual Handled handle(ActiveProbe& /*probe*/, Executor& /*worker*/) noexcept { return {}; }
+};
+
+template <class R>
+struct Unwrapped {
+  using Type = typename AsResult<R>::ValueType;
+};
+template <class R>
+struct Unwrapped<Task<R>> : Unwrapped<R> {};
+
+template <class T>
+concept Reply = std::is_void_v<T> || std::same_as<T, Buffer> || std::same_as<T, Bytes>;
+
+/// Returns nothing, a `Buffer` or `Bytes`: as it is, in a `Result`, or from a `Task` of either.
+template <class F, class Argument>
+concept HandlerOf = Reply<typename Unwrapped<std::invoke_result_t<F&, Argument>>::Type>;
+
+template <class T, class E>
+Verdict verdict_of(Result<T, E> outcome) {
+  if (!outcome) return Error(outcome.error());
+  if constexpr (std::is_void_v<T>) {
+    return std::nullopt;
+  } else if constexpr (std::same_as<T, Buffer>) {
+    return std::move(*outcome).freeze();
+  } else {
+    return std::move(*outcome);
+  }
+}
+
+template <class Argument, class F>
+class HandlerFor final : public Handler {
+ public:
+  explicit HandlerFor(F function) : function_(std::make_shared<F>(std::move(function))) {}
+
+  using Handler::handle;
+
+  Handled handle(Argument& argument, Executor& worker) noexcept override {
+    using Returned = std::invoke_result_t<F&, Argument>;
+    if constexpr (is_task<Returned>) {
+      auto start = [function = function_](Argument&& given) {
+        return (*function)(std::move(given));
+      };
+      auto judge = [](auto outcome) { return verdict_of(std::move(outcome)); };
+      return spawn(worker, std::move(start), std::move(argument)).then(judge);
+    } else {
+      auto outcome = guarded("the handler", [&] { return (*function_)(std::move(argument)); });
+      if (std::is_void_v<typename Unwrapped<Returned>::Type> && outcome) return {};
+      return verdict_of(std::move(outcome));
+    }
+  }
+
+ private:
+  std::shared_ptr<F> function_;  ///< Its tasks may outlive this handler.
+};
+
+}  // namespace ferry::detail

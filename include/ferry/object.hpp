@@ -1,0 +1,51 @@
+#pragma once
+
+#include <caf/all.hpp>
+#include <functional>
+
+#include "ferry/endpoint.hpp"
+
+// Objects of any type that CAF can inspect: standard containers, and types with an `inspect`
+// overload. The bytes are CAF's binary form, which does not name the type, so both sides must
+// agree on it. Actor handles cannot be sent this way.
+
+namespace ferry {
+namespace detail {
+
+Result<Buffer> save_object(const std::function<caf::error(caf::serializer&)>& save);
+Result<void> load_object(std::span<const std::byte> bytes,
+                         const std::function<caf::error(caf::deserializer&)>& load);
+Future<void> send_serialized(const Endpoint& peer, Tag tag, Result<Buffer> bytes);
+
+}  // namespace detail
+
+template <class T>
+Result<Buffer> serialize(const T& object) {
+  // CAF's inspectors take what they only read by plain reference too.
+  return detail::save_object(
+      [&object](caf::serializer& sink) { return sink(const_cast<T&>(object)); });
+}
+
+/// Bytes that are not exactly one `T` are `wrong_type`.
+template <std::default_initializable T>
+Result<T> deserialize(ByteSpan bytes) {
+  T object{};
+  FERRY_TRY(detail::load_object(bytes.get(),
+                                [&object](caf::deserializer& source) { return source(object); }));
+  return object;
+}
+
+/// It has finished with `object` when it returns, and ends as `Endpoint::send_copy` does.
+template <class T>
+Future<void> send_object(const Endpoint& peer, Tag tag, const T& object) {
+  return detail::send_serialized(peer, tag, serialize(object));
+}
+
+/// A message that is no `T` stays in its place.
+template <std::default_initializable T>
+Future<T> recv_object(const Endpoint& peer, const TagPattern& pattern) {
+  return detail::decode(peer.recv(pattern),
+                        [](const Buffer& data) { return deserialize<T>(data.bytes()); });
+}
+
+}  // namespace ferry

@@ -1,0 +1,89 @@
+#pragma once
+
+#include <memory>
+
+#include "ferry/buffer.hpp"
+#include "ferry/future.hpp"
+#include "ferry/memory_types.hpp"
+
+namespace ferry {
+namespace detail {
+class RegionState;
+}
+
+/// Memory that a worker's peers can reach with a key. It has one owner, and dropping it revokes its
+/// keys. Every call works from any thread. A range outside it, or a word that is not aligned, is
+/// `invalid_argument`.
+///
+/// A peer may write at any time, so the owner reads and writes by copies and atomics. A copy that
+/// races with a peer's write can see any mix of the bytes; order them with a signal or a message.
+class Region {
+ public:
+  Region(Region&&) noexcept = default;
+  Region& operator=(Region other) noexcept {
+    state_.swap(other.state_);
+    return *this;
+  }
+  ~Region();
+
+  [[nodiscard]] std::size_t size() const noexcept;
+
+  /// A new key for all of it, or for a range. It holds on any endpoint to this region's worker.
+  Future<RegionKey> grant(Rights rights) const { return grant(rights, 0, size()); }
+  Future<RegionKey> grant(Rights rights, std::size_t offset, std::size_t size) const;
+
+  /// No access starts under `key` any more. Done when those under way have ended and every peer
+  /// has unmapped the memory, or `timed_out` after `close_timeout`.
+  Future<void> revoke(const RegionKey& key) const;
+
+  /// Revokes every key, and gives the memory back once nothing can touch it. After `close_timeout`,
+  /// or when cancelled, it fails, and the memory is freed when that is safe.
+  Future<Buffer> close() &&;
+
+  Result<void> read(std::size_t offset, std::span<std::byte> target) const;
+  Result<void> write(std::size_t offset, ByteSpan data) const;
+
+  /// What a peer wrote before it signalled is visible once this has seen the signal.
+  template <AtomicWord T>
+  [[nodiscard]] Result<T> load(std::size_t offset) const {
+    return load_word(offset, sizeof(T)).map(narrow<T>);
+  }
+
+  /// These return what the word held.
+  template <AtomicWord T>
+  Result<T> atomic(AtomicOp op, std::size_t offset, T operand) const {
+    return apply(offset, detail::Atomic::of(op, operand)).map(narrow<T>);
+  }
+  template <AtomicWord T>
+  Result<T> compare_swap(std::size_t offset, T expected, T desired) const {
+    return apply(offset, detail::Atomic::of(detail::Atomic::compare_swap, desired, expected))
+        .map(narrow<T>);
+  }
+
+  /// The 64-bit counter at `offset`, once it is at least `value`. It waits for no peer in
+  /// particular, so a peer's ending does not fail it: give it a timeout.
+  Future<std::uint64_t> wait_until(std::size_t offset, std::uint64_t value) const;
+
+ private:
+  friend detail::Access;
+
+  explicit Region(std::shared_ptr<detail::RegionState> state) noexcept : state_(std::move(state)) {}
+
+  template <class T>
+  static constexpr auto narrow = [](std::uint64_t word) { return static_cast<T>(word); };
+
+  [[nodiscard]] Result<std::uint64_t> load_word(std::size_t offset, std::size_t width) const;
+  Result<std::uint64_t> apply(std::size_t offset, const detail::Atomic& atomic) const;
+
+  std::shared_ptr<detail::RegionState> state_;
+};
+
+namespace unsafe {
+
+/// The region's memory itself, valid while `region` is. Peers write it without warning, and a write
+/// through it wakes no `wait_until`.
+std::span<std::byte> view(const Region& region) noexcept;
+void view(const Region&& region) = delete;
+
+}  // namespace unsafe
+}  // namespace ferry

@@ -1,0 +1,77 @@
+#pragma once
+
+#include <memory>
+#include <optional>
+
+#include "ferry/endpoint.hpp"
+#include "ferry/region.hpp"
+
+namespace ferry {
+namespace detail {
+class RemoteState;
+}
+
+/// The part of a peer's region that a key grants, from `Endpoint::open`. Offsets count from the
+/// start of that part. It keeps its endpoint open, and every call works from any thread.
+///
+/// An access is done when it has taken effect. Accesses that are under way together are unordered,
+/// unless a `fence` stands between them. A range out of bounds or a word that is not aligned is
+/// `invalid_argument`, and missing rights or a revoked key `unauthorized`; then no byte is touched.
+///
+/// Cancelling wins until an access has begun, and against a get until its first byte is back.
+/// A dropped put or atomic goes on, and its failure is reported by `flush` and `close`.
+class RemoteRegion {
+ public:
+  RemoteRegion(RemoteRegion&&) noexcept = default;
+  RemoteRegion& operator=(RemoteRegion&&) noexcept = default;
+
+  [[nodiscard]] RemoteRegion clone() const;
+  [[nodiscard]] std::size_t size() const noexcept;
+  [[nodiscard]] Rights rights() const noexcept;
+  [[nodiscard]] Endpoint endpoint() const;
+
+  /// Why the peer's worker serves the accesses, or nothing if they are loads and stores here.
+  [[nodiscard]] std::optional<std::string> why_served() const;
+
+  Future<void, SendError<Buffer>> put(std::size_t offset, Buffer data,
+                                      std::optional<Signal> signal = {}) const;
+  Future<void, SendError<Bytes>> put(std::size_t offset, Bytes data,
+                                     std::optional<Signal> signal = {}) const;
+
+  /// It has finished with `data` when it returns.
+  Future<void> put_copy(std::size_t offset, ByteSpan data, std::optional<Signal> signal = {}) const;
+
+  /// `size` bytes in a new buffer, or as many as fill `buffer`.
+  Future<Buffer> get(std::size_t offset, std::size_t size) const;
+  Future<Buffer, RecvError> get_into(std::size_t offset, Buffer buffer) const;
+
+  /// Any number of ranges from or to a region of this side, all checked before the first moves.
+  Future<void> put_batch(const Region& source, std::span<const Transfer> ranges,
+                         std::optional<Signal> signal = {}) const;
+  Future<void> get_batch(const Region& target, std::span<const Transfer> ranges,
+                         std::optional<Signal> signal = {}) const;
+
+  /// These give what the word held.
+  template <AtomicWord T>
+  Future<T> atomic(AtomicOp op, std::size_t offset, T operand) const {
+    return apply<T>(offset, detail::Atomic::of(op, operand));
+  }
+  template <AtomicWord T>
+  Future<T> compare_swap(std::size_t offset, T expected, T desired) const {
+    return apply<T>(offset, detail::Atomic::of(detail::Atomic::compare_swap, desired, expected));
+  }
+
+ private:
+  friend detail::Access;
+
+  explicit RemoteRegion(std::shared_ptr<detail::RemoteState> state) noexcept
+      : state_(std::move(state)) {}
+
+  /// The library has it for each integer type from `int` up.
+  template <class T>
+  Future<T> apply(std::size_t offset, const detail::Atomic& atomic) const;
+
+  std::shared_ptr<detail::RemoteState> state_;
+};
+
+}  // namespace ferry
