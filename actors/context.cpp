@@ -8,6 +8,10 @@ namespace ferry {
 
 using detail::live;
 
+VersionNumbers version_numbers() noexcept {
+  return {FERRY_VERSION_MAJOR, FERRY_VERSION_MINOR, FERRY_VERSION_PATCH};
+}
+
 std::string_view version() noexcept { return FERRY_VERSION_TEXT; }
 
 int wire_version() noexcept { return detail::newest_wire_version; }

@@ -218,8 +218,9 @@ void EndpointState::on_ended(const Error& ending) noexcept {
   } else {
     loop.log().debug("{}", ending.message());
   }
-  // The link may be further up the stack, and the sends that just failed report first.
-  loop.defer([self = shared_from_this()] { self->report_ending(); });
+  // The link may be further up the stack. And a send that has just failed takes one turn to end and
+  // one more to report that nobody awaited it, which the outcome of a close has to count.
+  loop.defer([self = shared_from_this()] { self->loop.defer([self] { self->report_ending(); }); });
   actor.exit(ending);
 }
 

@@ -82,7 +82,7 @@ class ReceiveOperation final
     if (endpoint == nullptr) return;
     Buffer data = take_payload();
     if (data.size() == envelope_.size) {
-      worker_.mailbox.put_back(endpoint->source, envelope_, std::move(data), nullptr);
+      worker_.mailbox.put_back(endpoint->source, envelope_, std::move(data));
     } else {
       report_unobserved(this->executor(), this->outcome().error(), "a receive");
     }

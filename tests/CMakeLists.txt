@@ -21,6 +21,9 @@ endfunction()
 
 add_suite(layer_tests layers test_main fmt::fmt)
 add_suite(api_tests api test_peers)
+if(FERRY_HAS_PMIX)
+  set_property(SOURCE api/groups.cpp PROPERTY COMPILE_DEFINITIONS FERRY_HAS_PMIX)
+endif()
 add_suite(conformance_tests conformance test_peers)
 add_suite(reference_tests reference test_peers)
 
@@ -28,7 +31,7 @@ if(FERRY_BUILD_TOOLS)
   find_package(nlohmann_json REQUIRED)
   add_suite(command_tests commands test_main nlohmann_json::nlohmann_json)
   target_compile_definitions(command_tests PRIVATE SOURCE_DIR="${PROJECT_SOURCE_DIR}")
-  add_dependencies(command_tests ferry_command hello actor_echo line_count)
+  add_dependencies(command_tests ferry_command examples)
 endif()
 
 add_subdirectory(compile_fail)

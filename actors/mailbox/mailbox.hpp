@@ -39,7 +39,8 @@ class Mailbox : Immovable {
   void abandon(Receive& receive, const Error& reason) noexcept;
 
   /// Returns a message that was received but never seen to its place.
-  void put_back(Source& source, const Envelope& envelope, Buffer data, LabelPtr label) noexcept;
+  void put_back(Source& source, const Envelope& envelope, Buffer data,
+                LabelPtr label = nullptr) noexcept;
 
   [[nodiscard]] bool has_receives() const noexcept { return !posted_.empty(); }
 

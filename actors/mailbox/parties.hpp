@@ -71,7 +71,7 @@ class Arrival : public UnclaimedMessages::Entry, public ListNode<Source>, public
   enum class Stage : std::uint8_t { announced, moving, complete };
 
   /// A complete message.
-  Arrival(Buffer payload, LabelPtr label) noexcept
+  explicit Arrival(Buffer payload, LabelPtr label = nullptr) noexcept
       : data_(std::move(payload)), label_(std::move(label)), stage_(Stage::complete) {}
   virtual ~Arrival() = default;
 

@@ -10,7 +10,14 @@
 
 namespace ferry {
 
-/// The version of the linked library, such as "0.1.0".
+struct VersionNumbers {
+  int major;
+  int minor;
+  int patch;
+};
+
+/// The version of the linked library, as numbers and as text such as "0.1.0".
+VersionNumbers version_numbers() noexcept;
 std::string_view version() noexcept;
 
 /// The version of CAF that the library was built with.

@@ -84,12 +84,4 @@ TEST_CASE("start-up logs at info and a normal run logs nothing by default") {
   CHECK(run(command_for(routine)).output == "");
 }
 
-TEST_CASE("the versions are there without a context") {
-  CHECK(version() == std::to_string(FERRY_VERSION_MAJOR) + '.' +
-                         std::to_string(FERRY_VERSION_MINOR) + '.' +
-                         std::to_string(FERRY_VERSION_PATCH));
-  CHECK(caf_version().starts_with("0.17."));
-  CHECK(wire_version() == 1);
-}
-
 }  // namespace ferry::testing

@@ -33,8 +33,18 @@ Outcome count_lines_of(const std::string& text, const std::string& transport) {
 TEST_CASE("the programs in the docs are the examples and they run") {
   check_mentions(contents_of("README.md"), contents_of("examples/hello.cpp"));
   check_mentions(contents_of("docs/actors.md"), contents_of("examples/actor_echo.cpp"));
+  check_mentions(contents_of("docs/active-messages.md"), contents_of("examples/rpc_server.cpp"));
+  CHECK(run(program("rpc_server")).output == "colour: blue\nsize: not_found\n");
   CHECK(run(program("hello")).output == "hello over shm\n");
   CHECK(run(program("actor_echo")).output == "hello, actor\n");
+}
+
+TEST_CASE("four processes shuffle every key to its owner") {
+  for (const std::string transport : {"shm", "tcp"}) {
+    const Outcome outcome = run(program("shuffle"), {"FERRY_TRANSPORTS=" + transport});
+    CHECK(outcome.status == 0);
+    CHECK(outcome.output == "4000000 keys reached their owners among 4 ranks\n");
+  }
 }
 
 TEST_CASE("the docs list every option with its default") {

@@ -42,7 +42,7 @@ TEST_CASE("info shows the version and the config and why a transport is unusable
 }
 
 TEST_CASE("perf verifies every byte and reports consistent figures") {
-  for (const char* test : {"tag-lat", "tag-bw"}) {
+  for (const char* test : {"tag-lat", "tag-bw", "am-lat", "am-bw", "put-lat", "put-bw", "get-bw"}) {
     for (const char* transport : {"shm", "tcp"}) {
       for (const std::size_t size : {std::size_t{0}, std::size_t{13}, mib + 1}) {
         const auto report = json_of({"perf", test, "--transport", transport, "--size",
@@ -59,6 +59,14 @@ TEST_CASE("perf verifies every byte and reports consistent figures") {
         CHECK(report["latency_us"]["p50"] <= report["latency_us"]["p99"]);
       }
     }
+  }
+}
+
+TEST_CASE("perf puts to and gets from pool memory") {
+  for (const char* test : {"put-lat", "put-bw", "get-bw"}) {
+    CHECK(json_of({"perf", test, "--memory", "pool", "--iters", "100"})["iters"] == 100);
+    CHECK(json_of({"perf", test, "--memory", "Pool", "--size", "3M", "--iters", "5",
+                   "--verify"})["verified"] == true);
   }
 }
 
@@ -115,7 +123,8 @@ TEST_CASE("bad usage or config exits with 2 and names the cause") {
       {{"perf", "tag-bw", "--window", "0"}, "--window"},
       {{"perf", "tag-lat", "--cpus", "0"}, "--cpus"},
       {{"perf", "tag-lat", "--transport", "verbs"}, "verbs"},
-      {{"perf", "tag-lat", "--memory", "cuda"}, "only heap"},
+      {{"perf", "tag-lat", "--memory", "cuda"}, "heap and pool"},
+      {{"perf", "am-bw", "--memory", "pool"}, "put and get"},
       {{"perf", "tag-lat", "--progress", "lazy"}, "lazy"},
       {{"perf", "tag-lat", "--connect", "nowhere"}, "host:port"},
       {{"perf", "tag-lat", "--listen", "127.0.0.1:0"}, "excludes"},

@@ -1,5 +1,3 @@
-#include <malloc.h>
-
 #include <algorithm>
 #include <csignal>
 #include <thread>
@@ -8,11 +6,6 @@
 
 namespace ferry::testing {
 namespace {
-
-std::size_t heap_in_use() {
-  const auto heap = ::mallinfo2();
-  return heap.uordblks + heap.hblkhd;
-}
 
 /// Sends until a flush no longer comes back, and returns how many sends that took.
 std::uint64_t flood(const Endpoint& peer, std::size_t size) {

@@ -128,7 +128,7 @@ TEST_CASE_FIXTURE(Ring, "an old payload is never taken for a record") {
 }
 
 TEST_CASE_FIXTURE(Ring, "a record that claims more than the ring holds is corrupt") {
-  REQUIRE(writer.write(head_of(0, memory.size()), {}));
+  REQUIRE(writer.write(head_of(0, memory.size()), Part()));
   CHECK(reader.read(head, body) == Next::corrupt);
 }
 

@@ -231,8 +231,7 @@ TEST_CASE("frames that break the protocol end the session") {
   CHECK(verdict_on(FrameKind::eager_number, 0, kib, 10'000) == Errc::protocol_error);
   constexpr std::size_t announcement = sizeof(detail::Announcement) + sizeof(detail::LabelFields);
   CHECK_FALSE(verdict_on(FrameKind::announce, 0, announcement, 10));
-  CHECK(verdict_on(FrameKind::announce, 0, announcement, 10'000) ==
-        Errc::protocol_error);
+  CHECK(verdict_on(FrameKind::announce, 0, announcement, 10'000) == Errc::protocol_error);
   CHECK(verdict_on(FrameKind::announce, 0, 3) == Errc::protocol_error);
   CHECK(verdict_on(FrameKind::chunk, 0, 8) == Errc::protocol_error);
   CHECK(verdict_on(FrameKind::fetch, 0, 8) == Errc::protocol_error);
@@ -252,7 +251,8 @@ TEST_CASE("a handshake is checked byte by byte") {
                        Errc::protocol_error),
                  "versions 2 to 7");
 
-  const detail::Hello hello{detail::Hello::Purpose::messages, {1, 2}, 3s, {"shm", "tcp"}, {3, 4}, "hi"};
+  const detail::Hello hello{
+      detail::Hello::Purpose::messages, {1, 2}, 3s, {"shm", "tcp"}, {3, 4}, "hi"};
   const std::string message = encode(hello);
   for (std::size_t size = 0; size < message.size(); ++size) {
     fails(detail::decode_hello(message.substr(0, size)), Errc::protocol_error);

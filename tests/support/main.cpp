@@ -1,4 +1,5 @@
 #define DOCTEST_CONFIG_IMPLEMENT
+#include <malloc.h>
 #include <unistd.h>
 
 #include <cstring>
@@ -75,6 +76,11 @@ bool has_pattern(std::span<const std::byte> bytes, std::size_t size, std::uint64
   if (bytes.size() != size) return false;
   const Buffer expected = pattern(size, seed);
   return size == 0 || std::memcmp(bytes.data(), expected.bytes().data(), size) == 0;
+}
+
+std::size_t heap_in_use() {
+  const auto heap = ::mallinfo2();
+  return heap.uordblks + heap.hblkhd;
 }
 
 // Functions keep their distance from each other wherever the program is loaded.

@@ -26,6 +26,13 @@ Options each_link(const Options& more) {
   return options;
 }
 
+std::vector<std::string> environment_with(const Options& options) {
+  std::vector<std::string> variables;
+  for (const auto& [name, value] : options)
+    variables.push_back(std::string("FERRY_").append(name).append("=").append(value));
+  return variables;
+}
+
 Config config_with(const Options& options) {
   Config config;
   for (const auto& [name, value] : options) config.set(name, value);

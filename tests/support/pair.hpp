@@ -12,6 +12,9 @@ using Options = std::vector<std::pair<std::string, std::string>>;
 /// attach, and TCP. Returns the options that select it, followed by `more`.
 Options each_link(const Options& more = {});
 
+/// The options as variables, for another process.
+std::vector<std::string> environment_with(const Options& options);
+
 Config config_with(const Options& options);
 
 /// A context with one worker.

@@ -65,7 +65,8 @@ inline void check_mentions(const Error& error, std::string_view part,
   check_mentions(error.message(), part, file, line);
 }
 
-inline std::string text_of(const Message& message) { return std::string(message.data.text()); }
+inline std::string text_of(const Buffer& buffer) { return std::string(buffer.text()); }
+inline std::string text_of(const Message& message) { return text_of(message.data); }
 
 /// Bytes that differ for each seed and never repeat within a message.
 Buffer pattern(std::size_t size, std::uint64_t seed = 0);
@@ -74,6 +75,8 @@ bool has_pattern(std::span<const std::byte> bytes, std::size_t size, std::uint64
 inline bool has_pattern(const Message& message, std::size_t size, std::uint64_t seed = 0) {
   return has_pattern(message.data.bytes(), size, seed);
 }
+
+std::size_t heap_in_use();
 
 /// Code for another process: a new run of this program calls it, and exits with 0 if none of its
 /// assertions failed.

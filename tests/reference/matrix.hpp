@@ -1,0 +1,36 @@
+#pragma once
+
+#include <array>
+#include <cstring>
+
+#include "tests/support/pair.hpp"
+
+namespace ferry::testing {
+
+inline constexpr std::array<std::size_t, 7> element_counts{1, 16, 256, 4096, 65536, mib, 16 * mib};
+
+/// Calls `test(options)` for each link, in `blocking` and in `polling` mode.
+template <class Test>
+void in_both_modes(Test test) {
+  const Options link = each_link();
+  for (const char* mode : {"blocking", "polling"}) {
+    CAPTURE(std::string(mode));
+    Options options = link;
+    options.emplace_back("progress", mode);
+    test(options);
+  }
+}
+
+inline bool same_bytes(std::span<const std::byte> left, std::span<const std::byte> right) {
+  return left.size() == right.size() &&
+         (left.empty() || std::memcmp(left.data(), right.data(), left.size()) == 0);
+}
+
+/// Memory that the application can tell is its own, by `release<OwnMemory>()`.
+using OwnMemory = std::vector<std::uint8_t>;
+
+inline Result<Buffer> allocate_own(const Allocation& wanted) {
+  return Buffer::adopt(OwnMemory(wanted.size));
+}
+
+}  // namespace ferry::testing
