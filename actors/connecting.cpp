@@ -132,13 +132,15 @@ Task<Result<Endpoint>> introduce(WorkerState& worker, Fd& socket, const SocketAd
   own.greeting = destination.greeting;
   FERRY_CO_TRY(const Hello peer, co_await exchange_greetings(channel, own));
   FERRY_CO_TRY(common_transports(own, peer));
-  FERRY_CO_TRY(const std::string verdict, co_await channel.receive());
-  if (!verdict.empty())
-    co_return decode_failure(ByteSpan(verdict).get()).within("it rejected the connection");
   Connection connection;
   connection.peer_address = destination.name + address.to_string();
   connection.heartbeat = lease_for(*worker.context, peer);
   if (connection.heartbeat) FERRY_CO_TRY(co_await ensure_heartbeat_line(worker, address, peer));
+  const std::string ready;
+  FERRY_CO_TRY(co_await channel.send(ready));
+  FERRY_CO_TRY(const std::string verdict, co_await channel.receive());
+  if (!verdict.empty())
+    co_return decode_failure(ByteSpan(verdict).get()).within("it rejected the connection");
   co_return co_await establish(worker, channel, Role::dialler, own, peer, connection);
 }
 
@@ -187,6 +189,8 @@ Task<Result<std::shared_ptr<Applicant>>> hear_applicant(std::shared_ptr<WorkerSt
     co_return nullptr;
   }
   FERRY_CO_TRY(common_transports(*peer, own));
+  // The dialler has its heartbeat line now, so whoever decides may also close the listener.
+  FERRY_CO_TRY(co_await channel.receive());
   auto applicant =
       std::make_shared<Applicant>(Applicant{worker, std::move(channel), peer_address, own, *peer});
   if (peer->door == door) co_return std::move(applicant);

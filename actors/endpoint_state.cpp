@@ -35,6 +35,8 @@ Result<Endpoint> EndpointState::open_on(WorkerState& worker, Connection connecti
     self->session.abort(started.error());
     return started.error();
   }
+  // First, or a handle that another thread makes and drops would be the last.
+  Endpoint first = self->handle();
   worker.add_endpoint(self);
   self->set_progress(worker.find_transport(self->transport)->progress);
   if (self->heartbeat_) {
@@ -46,7 +48,7 @@ Result<Endpoint> EndpointState::open_on(WorkerState& worker, Connection connecti
   }
   self->run();
   self->loop.log().debug("connected to {} over {}", self->peer_address, self->transport);
-  return self->handle();
+  return first;
 }
 
 void EndpointState::run() noexcept {
@@ -165,7 +167,11 @@ void EndpointState::abort() {
 }
 
 void EndpointState::drop_handle() noexcept {
-  if (--handles_ > 0) return;
+  const std::size_t left = --handles_;
+  if (left == 1 && dispatcher.has_spare_handle() && !outlives_a_handle()) {
+    loop.submit([self = shared_from_this()] { self->loop.schedule(self->dispatcher); });
+  }
+  if (left > 0) return;
   // One that is kept open and has not ended yet is retired when it does.
   if (kept_open_ && open) return;
   loop.submit([self = shared_from_this()] { self->close_in_background(); });
@@ -213,6 +219,7 @@ void EndpointState::on_ended(const Error& ending) noexcept {
   Job::unlink();
   alarm_.stop();
   on_room();
+  if (dispatcher.has_spare_handle()) loop.schedule(dispatcher);
   if (ending.code() == Errc::protocol_error) {
     loop.warn(ending.message());
   } else {

@@ -48,7 +48,14 @@ class EndpointState final : public std::enable_shared_from_this<EndpointState>,
   [[nodiscard]] bool is_usable() const noexcept { return open && !closing_; }
 
   /// Whether it is the application's to close.
-  [[nodiscard]] bool is_held() const noexcept { return has_handles() && is_usable(); }
+  [[nodiscard]] bool is_held() const noexcept {
+    return handles_ > (dispatcher.has_spare_handle() ? 1U : 0U) && is_usable();
+  }
+
+  /// Whether it would stay open if one handle were dropped.
+  [[nodiscard]] bool outlives_a_handle() const noexcept {
+    return open && (handles_ > 1 || kept_open_);
+  }
 
   /// Sends a message whole and now, or does nothing. For the application's calls alone.
   bool send_now(const Contents& contents) noexcept {

@@ -4,13 +4,6 @@
 
 namespace ferry::detail {
 
-/// A message as the mailbox gives it.
-struct Parcel {
-  Envelope envelope;
-  Buffer data;
-  LabelPtr label;
-};
-
 /// What a receive waits for: the earliest match, or a message that is reserved for it.
 struct Wanted {
   static Wanted from_any(WorkerState& worker, const TagPattern& pattern) {
@@ -91,7 +84,8 @@ class ParcelReceive final : public Operation<typename C::Value, E>, Receive, Job
   }
 
   void fail(const Error& error) noexcept override {
-    const bool withdrawn = error.code() == Errc::cancelled && !this->cancel_reason() && !abandoned_;
+    const bool withdrawn = allocator_ && form_ == Form::into && error.code() == Errc::cancelled &&
+                           !this->cancel_reason() && !abandoned_;
     if (withdrawn && wanted_.ticket == 0) return this->executor().schedule(*this);
     end(error);
   }

@@ -27,9 +27,7 @@ class SendOperation final : public Operation<void, E>, Outgoing, Job {
     operation->header_ = std::move(header);
     operation->scatter_ = std::move(scatter);
 
-    // Nobody could try the others again.
-    const bool bounded = operation->is_message() && Spaces::of(contents.tag) != Space::reply &&
-                         contents.tag != stream_end;
+    const bool bounded = operation->is_message() && needs_quota(contents.tag);
     if (const auto admitted = bounded ? endpoint.quota.take(copied) : Result<void>(); !admitted) {
       operation->end(admitted.error().within("cannot send to " + endpoint.peer_address));
     } else {
@@ -50,7 +48,10 @@ class SendOperation final : public Operation<void, E>, Outgoing, Job {
 
   [[nodiscard]] bool in_stream() const noexcept { return Spaces::of(tag_) == Space::stream; }
 
+  [[nodiscard]] bool is_reply() const noexcept { return Spaces::of(tag_) == Space::reply; }
+
   void begin() noexcept {
+    if (is_reply()) endpoint_->dispatcher.on_started();
     if (const auto& refusal = endpoint_->session.refusal()) return finish(*refusal);
     if (in_stream() && endpoint_->stream_refusal) return finish(*endpoint_->stream_refusal);
     if (tag_ == stream_end)
@@ -66,6 +67,10 @@ class SendOperation final : public Operation<void, E>, Outgoing, Job {
   }
 
   void run() noexcept override {
+    // An access that has just ended takes one more turn to report that nobody awaited it.
+    if (kind() == Kind::flush && !std::exchange(lingered_, true))
+      return this->executor().schedule(*this);
+    if (is_reply()) endpoint_->dispatcher.on_finished();
     if (quota_taken_) {
       endpoint_->quota.give_back(*quota_taken_);
       endpoint_->on_room();
@@ -116,6 +121,7 @@ class SendOperation final : public Operation<void, E>, Outgoing, Job {
   Tag tag_;
   std::optional<Result<void>> verdict_;
   std::optional<std::uint64_t> quota_taken_;
+  bool lingered_ = false;
   bool counted_ = false;  ///< The session has it among its unconfirmed messages.
 };
 

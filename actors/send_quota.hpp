@@ -3,10 +3,18 @@
 #include <atomic>
 #include <cstdint>
 
+#include "actors/mailbox/label.hpp"
 #include "core/error.hpp"
 #include "core/settings.hpp"
 
 namespace ferry::detail {
+
+inline constexpr Channel barrier_channel("ferry.barrier");
+
+/// Replies, barriers and the stream's end need no quota: nobody could try them again.
+constexpr bool needs_quota(Tag tag) noexcept {
+  return Spaces::of(tag) != Space::reply && tag != stream_end && tag.channel() != barrier_channel;
+}
 
 /// Bounds an endpoint's unfinished sends. It counts from the call, on the caller's thread, so that
 /// sends on their way to a busy worker are bounded too.

@@ -41,6 +41,7 @@ class ReadOperation final : public Operation<T, E>, StreamReader::Reading {
   }
 
   void serve(StreamReader& reader) noexcept override {
+    position_ = reader.position();
     const std::size_t available = reader.available();
     if (available < least && reader.failure()) return fail(*reader.failure());
     if constexpr (!has_buffer) {
@@ -80,14 +81,16 @@ class ReadOperation final : public Operation<T, E>, StreamReader::Reading {
     T& value = *this->outcome();
     if constexpr (std::same_as<T, Read>) {
       endpoint_->stream_reader->put_back(
-          released_later(this->executor(), shrink(std::move(value.buffer), value.size)));
+          position_, released_later(this->executor(), shrink(std::move(value.buffer), value.size)));
     } else {
-      endpoint_->stream_reader->put_back(released_later(this->executor(), std::move(value)));
+      endpoint_->stream_reader->put_back(position_,
+                                         released_later(this->executor(), std::move(value)));
     }
   }
 
   std::shared_ptr<EndpointState> endpoint_;
   Buffer buffer_;
+  std::uint64_t position_ = 0;
 };
 
 template <class Payload>

@@ -1,5 +1,6 @@
 #include "actors/stream_reader.hpp"
 
+#include <algorithm>
 #include "actors/endpoint_state.hpp"
 
 namespace ferry::detail {
@@ -15,10 +16,13 @@ void StreamReader::add(Reading& reading) noexcept {
 void StreamReader::resume() noexcept { endpoint_.loop.schedule(*this); }
 
 void StreamReader::run() noexcept {
+  const auto alive = endpoint_.weak_from_this().lock();
   while (Reading* reading = readings_.front()) {
     while (available_ < reading->most && !receiving_ && !ended_) {
       receiving_ = true;
       endpoint_.worker->mailbox.post(*this, &endpoint_.source);
+      // A read that ends may be the last to own this, so it must be in no queue by then.
+      Job::unlink();
     }
     if (available_ < reading->least && !ended_) return;
     reading->unlink();
@@ -34,7 +38,8 @@ void StreamReader::finish(Tag tag, Buffer& data) noexcept {
   receiving_ = false;
   ended_ = tag == stream_end;
   available_ += data.size();
-  if (!data.empty()) arrived_.push_back(std::move(data));
+  const std::uint64_t position = std::exchange(end_, end_ + data.size());
+  if (!data.empty()) arrived_.push_back({position, std::move(data)});
   resume();
 }
 
@@ -47,7 +52,7 @@ void StreamReader::fail(const Error& error) noexcept {
 
 Buffer StreamReader::take() noexcept {
   if (arrived_.empty()) return {};
-  Buffer first = std::move(arrived_.front());
+  Buffer first = std::move(arrived_.front().bytes);
   arrived_.pop_front();
   available_ -= first.size();
   return first;
@@ -56,10 +61,11 @@ Buffer StreamReader::take() noexcept {
 std::size_t StreamReader::copy_to(std::span<std::byte> target) noexcept {
   std::size_t copied = 0;
   while (copied < target.size() && !arrived_.empty()) {
-    std::span<std::byte>& first = Access::state(arrived_.front()).bytes;
+    std::span<std::byte>& first = Access::state(arrived_.front().bytes).bytes;
     const std::size_t size = std::min(first.size(), target.size() - copied);
     copy_bytes(target.data() + copied, first.first(size));
     copied += size;
+    arrived_.front().position += size;
     first = first.subspan(size);
     if (first.empty()) arrived_.pop_front();
   }
@@ -67,9 +73,10 @@ std::size_t StreamReader::copy_to(std::span<std::byte> target) noexcept {
   return copied;
 }
 
-void StreamReader::put_back(Buffer bytes) noexcept {
+void StreamReader::put_back(std::uint64_t position, Buffer bytes) noexcept {
   available_ += bytes.size();
-  if (!bytes.empty()) arrived_.push_front(std::move(bytes));
+  const auto later = std::ranges::upper_bound(arrived_, position, {}, &Piece::position);
+  if (!bytes.empty()) arrived_.insert(later, {position, std::move(bytes)});
   resume();
 }
 

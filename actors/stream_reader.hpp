@@ -39,19 +39,30 @@ class StreamReader final : Receive, Job {
   /// Why no more bytes will come, unless that is the stream's proper end.
   [[nodiscard]] const std::optional<Error>& failure() const noexcept { return failure_; }
 
+  /// Where in the stream the first of them stands.
+  [[nodiscard]] std::uint64_t position() const noexcept {
+    return arrived_.empty() ? end_ : arrived_.front().position;
+  }
+
   /// The first bytes, as they came; as many as fit `target`; and the undoing of either.
   Buffer take() noexcept;
   std::size_t copy_to(std::span<std::byte> target) noexcept;
-  void put_back(Buffer bytes) noexcept;
+  void put_back(std::uint64_t position, Buffer bytes) noexcept;
 
  private:
+  struct Piece {
+    std::uint64_t position;
+    Buffer bytes;
+  };
+
   void run() noexcept override;
   void finish(Tag tag, Buffer& data) noexcept override;
   void fail(const Error& error) noexcept override;
 
   EndpointState& endpoint_;
   List<Reading> readings_;
-  std::deque<Buffer> arrived_;
+  std::deque<Piece> arrived_;
+  std::uint64_t end_ = 0;
   std::size_t available_ = 0;
   std::optional<Error> failure_;
   bool receiving_ = false;

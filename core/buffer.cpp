@@ -65,6 +65,19 @@ Result<Buffer> try_copy_of(std::span<const std::byte> bytes) {
   return copy;
 }
 
+bool copy_into(Buffer& empty, std::span<const std::byte> bytes) noexcept {
+  if (bytes.empty()) return true;
+  if (bytes.size() <= largest_small) [[likely]] {
+    Access::state(empty) = SmallStorage::make(bytes.size());
+  } else if (auto memory = allocate_for_overwrite(bytes.size())) {
+    empty = std::move(*memory);
+  } else {
+    return false;
+  }
+  copy_bytes(empty.bytes().data(), bytes);
+  return true;
+}
+
 Buffer released_later(Executor& executor, Buffer buffer) {
   struct Deferring final : Storage, Pooled {
     Deferring(Executor& on, Ref<Storage> held) noexcept : executor(on), storage(std::move(held)) {}

@@ -15,6 +15,9 @@ Result<Buffer> allocate_for_overwrite(std::size_t size);
 /// `Buffer::copy_of`, with running out of memory as an error.
 Result<Buffer> try_copy_of(std::span<const std::byte> bytes);
 
+/// The same for the message path. False without memory.
+bool copy_into(Buffer& empty, std::span<const std::byte> bytes) noexcept;
+
 /// The same memory, whose owner is then destroyed from `executor`'s ready queue. It is for an
 /// application's buffer that a mailbox keeps, because dropping that can run the application's code.
 Buffer released_later(Executor& executor, Buffer buffer);

@@ -62,7 +62,9 @@ Future<T, E> ready_future(Executor& executor, Args&&... args) {
 
 /// Drops a future whose failure concerns nobody here, so that it is not logged.
 inline void ignore(Future<void> future) {
-  if (future.valid()) std::move(future).then([](const Result<void>&) {}).detach();
+  if (!future.valid()) return;
+  if (future.ready()) return static_cast<void>(take_result(future));
+  std::move(future).then([](const Result<void>&) {}).detach();
 }
 
 }  // namespace ferry::detail

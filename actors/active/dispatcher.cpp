@@ -19,18 +19,64 @@ Error unknown_id(Tag id) {
 }  // namespace
 
 void Dispatcher::run() noexcept {
-  // A handle costs locked instructions, so it serves the next message if a handler leaves it there.
-  std::optional<ActiveMessage> reused;
+  // A fetch may be the endpoint's last owner.
+  const auto alive = fetches_.empty() ? nullptr : endpoint_.shared_from_this();
+  dispatch();
+  const bool has_handle = spare_ && Access::state(spare_->sender).get() == &endpoint_;
+  if (has_handle != has_spare_handle_) has_spare_handle_ = has_handle;
+  if (has_handle && endpoint_.outlives_a_handle()) return;
+  if (!spare_) return;
+  has_spare_handle_ = false;
+  // That may destroy this too.
+  std::exchange(spare_, std::nullopt);
+}
+
+void Dispatcher::dispatch() noexcept {
+  endpoint_.worker->mailbox.take_express(endpoint_.source,
+                                         [this](Parcel& parcel) { return hand_express(parcel); });
   for (int count = 0; count < messages_per_turn; ++count) {
-    if (!step(reused)) return;
+    if (!step()) return;
   }
   endpoint_.loop.schedule(*this);
 }
 
-// False if there is nothing to do for now.
-[[gnu::always_inline]] inline bool Dispatcher::step(std::optional<ActiveMessage>& reused) noexcept {
+bool Dispatcher::at_limit() const noexcept {
+  return unfinished_ >= endpoint_.worker->context->settings.handler_concurrency;
+}
+
+[[gnu::always_inline]] inline void Dispatcher::hand_whole(Handler& handler,
+                                                          Parcel& parcel) noexcept {
+  const Tag id = Spaces::into(Space::tags, parcel.envelope.tag);
+  if (!spare_ || Access::state(spare_->sender).get() != &endpoint_) {
+    spare_ = Access::make<ActiveMessage>(id, Buffer(), Buffer(), endpoint_.handle(), nullptr);
+  }
+  ActiveMessage& message = *spare_;
+  message.id = id;
+  message.data = std::move(parcel.data);
+  if (parcel.label) {
+    message.header = std::move(parcel.label->header);
+    Access::state(message) = call_of(parcel.label->call);
+  }
+  invoke(handler, message, id, Access::state(message));
+  message.data = {};
+  message.header = {};
+  Access::state(message).reset();
+}
+
+[[gnu::always_inline]] inline bool Dispatcher::hand_express(Parcel& parcel) noexcept {
   WorkerState& worker = *endpoint_.worker;
-  if (unfinished_ >= worker.context->settings.handler_concurrency) return false;
+  const HandlerTable::Entry* entry = worker.mailbox.handlers().find(parcel.envelope.tag);
+  if (entry == nullptr || entry->sees_header_first || at_limit() || !fetches_.empty() ||
+      worker.allocators.front())
+    return false;
+  hand_whole(*entry->handler, parcel);
+  return true;
+}
+
+// False if there is nothing to do for now.
+[[gnu::always_inline]] inline bool Dispatcher::step() noexcept {
+  WorkerState& worker = *endpoint_.worker;
+  if (at_limit()) return false;
   if (!fetches_.empty()) [[unlikely]] {
     fetch_ahead();
     if (!fetches_.front().message.ready()) return false;
@@ -51,23 +97,14 @@ void Dispatcher::run() noexcept {
   } else if (arrival->stage() != Arrival::Stage::complete || worker.allocators.front()) {
     start_fetch(*arrival, entry->handler);
   } else {
-    if (!reused || Access::state(reused->sender).get() != &endpoint_) {
-      reused = Access::make<ActiveMessage>(id, Buffer(), Buffer(), endpoint_.handle(), nullptr);
-    }
-    ActiveMessage& message = *reused;
-    message.id = id;
-    if (arrival->call() != 0) Access::state(message) = call_of(*arrival);
-    Mailbox::take(*arrival, message.data, message.header);
-    invoke(*entry->handler, message, id, Access::state(message));
-    message.data = {};
-    message.header = {};
-    Access::state(message).reset();
+    Parcel parcel = Mailbox::take(*arrival);
+    hand_whole(*entry->handler, parcel);
   }
   return true;
 }
 
-std::shared_ptr<Call> Dispatcher::call_of(const Arrival& arrival) const {
-  return arrival.call() != 0 ? std::make_shared<Call>(endpoint_.handle(), arrival.call()) : nullptr;
+std::shared_ptr<Call> Dispatcher::call_of(std::uint64_t number) const {
+  return number != 0 ? std::make_shared<Call>(endpoint_.handle(), number) : nullptr;
 }
 
 ActiveProbe Dispatcher::probe_of(Arrival& arrival) const {
@@ -75,11 +112,11 @@ ActiveProbe Dispatcher::probe_of(Arrival& arrival) const {
   const Envelope& envelope = arrival.envelope;
   return Access::make<ActiveProbe>(
       endpoint_.handle(), envelope.order, Spaces::into(Space::tags, envelope.tag),
-      Buffer::copy_of(arrival.header()), envelope.size, call_of(arrival));
+      Buffer::copy_of(arrival.header()), envelope.size, call_of(arrival.call()));
 }
 
 void Dispatcher::pass_on(Arrival& arrival) noexcept {
-  const auto call = call_of(arrival);
+  const auto call = call_of(arrival.call());
   if (!call) return endpoint_.worker->mailbox.leave_to_receives(arrival);
   const Tag id = arrival.envelope.tag;
   Mailbox::drop(arrival, unknown_id(id));
@@ -129,7 +166,7 @@ void Dispatcher::invoke(Handler& handler, Argument& argument, Tag id,
 void Dispatcher::follow_up(Handled& handled, Tag id, std::shared_ptr<Call> call) noexcept {
   if (auto* verdict = std::get_if<Verdict>(&handled))
     return conclude(std::move(*verdict), id, call.get());
-  ++unfinished_;
+  on_started();
   auto then = [endpoint = endpoint_.shared_from_this(), id,
                call = std::move(call)](Verdict verdict) {
     endpoint->dispatcher.conclude(std::move(verdict), id, call.get());
@@ -151,19 +188,12 @@ void Dispatcher::conclude(Verdict verdict, Tag id, Call* call) noexcept {
                                 endpoint_.peer_address, describe_id(id), verdict.error().message());
     }
   }
-  if (!sending.valid()) return;
-  if (sending.ready()) return static_cast<void>(take_result(sending));
-  ++unfinished_;
-  std::move(sending)
-      .then([endpoint = endpoint_.shared_from_this()](const Result<void>&) {
-        endpoint->dispatcher.on_finished();
-      })
-      .detach();
+  ignore(std::move(sending));
 }
 
 void Dispatcher::on_finished() noexcept {
-  if (unfinished_-- >= endpoint_.worker->context->settings.handler_concurrency)
-    endpoint_.loop.schedule(*this);
+  if (at_limit()) endpoint_.loop.schedule(*this);
+  --unfinished_;
 }
 
 }  // namespace ferry::detail

@@ -16,6 +16,13 @@ class Dispatcher final : public Job {
  public:
   explicit Dispatcher(EndpointState& endpoint) noexcept : endpoint_(endpoint) {}
 
+  /// For each task, and each reply that cannot be sent at once.
+  void on_started() noexcept { ++unfinished_; }
+  void on_finished() noexcept;
+
+  /// Any thread. Whether it holds a handle to the endpoint for the next message.
+  [[nodiscard]] bool has_spare_handle() const noexcept { return has_spare_handle_; }
+
  private:
   /// A message whose handler waits for its payload.
   struct Fetch final : Watch {
@@ -30,23 +37,31 @@ class Dispatcher final : public Job {
   };
 
   void run() noexcept override;
-  bool step(std::optional<ActiveMessage>& reused) noexcept;
+  void dispatch() noexcept;
+  bool step() noexcept;
+  bool hand_express(Parcel& parcel) noexcept;
+  void hand_whole(Handler& handler, Parcel& parcel) noexcept;
+  [[nodiscard]] bool at_limit() const noexcept;
   void fetch_ahead() noexcept;
   void start_fetch(Arrival& arrival, std::shared_ptr<Handler> handler) noexcept;
   void finish_fetch() noexcept;
   void pass_on(Arrival& arrival) noexcept;
-  [[nodiscard]] std::shared_ptr<Call> call_of(const Arrival& arrival) const;
+  [[nodiscard]] std::shared_ptr<Call> call_of(std::uint64_t number) const;
   [[nodiscard]] ActiveProbe probe_of(Arrival& arrival) const;
 
   template <class Argument>
   void invoke(Handler& handler, Argument& argument, Tag id, std::shared_ptr<Call> call) noexcept;
   void follow_up(Handled& handled, Tag id, std::shared_ptr<Call> call) noexcept;
   void conclude(Verdict verdict, Tag id, Call* call) noexcept;
-  void on_finished() noexcept;
 
   EndpointState& endpoint_;
   std::list<Fetch> fetches_;
-  std::uint64_t unfinished_ = 0;  ///< Tasks, and replies that are not sent yet.
+  std::uint64_t unfinished_ = 0;
+
+  /// A handle costs locked instructions, so one that a handler leaves in its message serves the
+  /// next. Each run lets go of it if it is all that keeps the connection open, or that has ended.
+  std::optional<ActiveMessage> spare_;
+  std::atomic<bool> has_spare_handle_{false};
 };
 
 }  // namespace ferry::detail

@@ -2,13 +2,13 @@
 
 #include <set>
 
+#include "actors/group/deferred_call.hpp"
 #include "actors/group/ranks.hpp"
 #include "actors/group/verdict.hpp"
+#include "actors/send_quota.hpp"
 
 namespace ferry::detail {
 namespace {
-
-constexpr Channel barriers("ferry.barrier");
 
 /// One rank's part in one barrier. It goes on whatever becomes of the future.
 class Barrier : public std::enable_shared_from_this<Barrier> {
@@ -17,9 +17,9 @@ class Barrier : public std::enable_shared_from_this<Barrier> {
 
   void begin(Pending<void>& done) {
     waiting_.push_back(done);
-    tag_ = Tag(++group_->barriers).in(barriers);
+    tag_ = Tag(++group_->barriers).in(barrier_channel);
     if (group_->rank != 0) {
-      ignore(send_copy_to(*group_, 0, tag_, {}));
+      tell(0, {});
       return expect(0);
     }
     for (int rank = 1; rank < group_->size(); ++rank) expect(rank);
@@ -33,6 +33,15 @@ class Barrier : public std::enable_shared_from_this<Barrier> {
   }
 
  private:
+  // A rank that this does not reach is heard to have ended.
+  void tell(int rank, const Result<void>& outcome) {
+    const auto call = [tag = tag_, verdict = encode_verdict(outcome)](
+                          const Result<const Endpoint*>& connection, Executor& executor) {
+      return connection ? (*connection)->send_copy(tag, verdict) : ready_future<void>(executor);
+    };
+    ignore(with_member<void, Error>(*group_, rank, false, call));
+  }
+
   void expect(int rank) {
     missing_.insert(rank);
     const auto hear = [self = shared_from_this(), rank](const Result<Message>& message) {
@@ -46,7 +55,7 @@ class Barrier : public std::enable_shared_from_this<Barrier> {
   void conclude(const Result<void>& outcome) {
     if (std::exchange(concluded_, true)) return;
     for (int rank = 1; group_->rank == 0 && rank < group_->size(); ++rank) {
-      ignore(send_copy_to(*group_, rank, tag_, encode_verdict(outcome)));
+      tell(rank, outcome);
     }
     finish_all<void>(waiting_, outcome ? outcome : outcome.error().within("the barrier failed"));
   }

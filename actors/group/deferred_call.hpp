@@ -26,6 +26,7 @@ class DeferredCall final : public Operation<T, E>, Deferred, Watch {
         other_(other),
         call_(std::move(call)) {
     sends = is_send;
+    ++member().deferred;
   }
 
  private:
@@ -33,20 +34,22 @@ class DeferredCall final : public Operation<T, E>, Deferred, Watch {
     if (made_.valid()) static_cast<void>(take_result(made_));
   }
 
+  [[nodiscard]] Member& member() const noexcept { return **group_->member(other_); }
+
   void proceed(const Result<const Endpoint*>& connection) noexcept override {
     reached_ = connection.ok();
     // A call may run the inbox, and so a request for this very operation.
     proceeding_ = true;
     made_ = call_(connection, this->executor());
     proceeding_ = false;
+    --member().deferred;
     watch(operation_of(made_), this->executor());
-    if (abandoned_) return on_abandon();
+    if (abandoned) return on_abandon();
     if (this->cancel_reason()) on_cancel();
   }
 
   void run() noexcept override {
     call_ = {};
-    group_.reset();
     this->store(std::move(operation_of(made_).outcome()));
     this->mark_done(!std::is_void_v<T> || !this->outcome());
   }
@@ -60,9 +63,12 @@ class DeferredCall final : public Operation<T, E>, Deferred, Watch {
   }
 
   void on_abandon() noexcept override {
-    abandoned_ = true;
+    abandoned = true;
     if (sends || proceeding_) return;
-    if (!made_.valid()) group_->withdraw(other_, *this);
+    if (!made_.valid()) {
+      group_->withdraw(other_, *this);
+      --member().deferred;
+    }
     unwatch();
     made_ = {};
     this->store(E(this->cancel_error("the receive")));
@@ -71,6 +77,7 @@ class DeferredCall final : public Operation<T, E>, Deferred, Watch {
 
   void on_unobserved() noexcept override {
     if (sends && !reached_ && this->outcome().error().code() != Errc::cancelled) {
+      group_->undelivered = this->outcome().error();
       this->executor().warn("a send that nobody awaits failed: " +
                             to_string(this->outcome().error()));
     }
@@ -84,7 +91,25 @@ class DeferredCall final : public Operation<T, E>, Deferred, Watch {
   Future<T, E> made_;
   bool reached_ = false;
   bool proceeding_ = false;
-  bool abandoned_ = false;
 };
+
+/// `call(connection, executor)`, now if the connection is there and nothing waits for it.
+template <class T, class E, class F>
+Future<T, E> with_member(GroupState& group, int rank, bool sends, F call) {
+  const auto member = group.member(rank);
+  if (!member) return call(member.error(), *group.worker->loop);
+  if (!(*member)->is_ready())
+    return DeferredCall<T, E>::create(group, rank, sends, std::move(call));
+  // NOLINTNEXTLINE(bugprone-unchecked-optional-access): both are set before it is ready.
+  return call(sends ? &*(*member)->to : &*(*member)->from, *group.worker->loop);
+}
+
+inline Future<Message> receive_from(GroupState& group, int rank, const TagPattern& pattern) {
+  const auto call = [pattern](const Result<const Endpoint*>& connection, Executor& executor) {
+    return connection ? (*connection)->recv(pattern)
+                      : ready_future<Message>(executor, connection.error());
+  };
+  return with_member<Message, Error>(group, rank, false, call);
+}
 
 }  // namespace ferry::detail

@@ -11,16 +11,6 @@ using namespace detail;
 
 GroupState& of(const std::shared_ptr<GroupState>& state) noexcept { return live(state, "Group"); }
 
-/// `call(connection, executor)`, now if the connection is there and nothing waits for it.
-template <class T, class E, class F>
-Future<T, E> with_member(GroupState& group, int rank, bool sends, F call) {
-  const auto member = group.member(rank);
-  if (!member) return call(member.error(), *group.worker->loop);
-  if (!(*member)->ready) return DeferredCall<T, E>::create(group, rank, sends, std::move(call));
-  // NOLINTNEXTLINE(bugprone-unchecked-optional-access): both are set before it is ready.
-  return call(sends ? &*(*member)->to : &*(*member)->from, *group.worker->loop);
-}
-
 template <class Payload, class E = SendError<Payload>>
 Future<void, E> send_to(GroupState& group, int rank, Tag tag, Payload data) {
   auto call = [tag, data = std::move(data)](const Result<const Endpoint*>& connection,
@@ -32,28 +22,6 @@ Future<void, E> send_to(GroupState& group, int rank, Tag tag, Payload data) {
 }
 
 }  // namespace
-
-Future<Message> detail::receive_from(GroupState& group, int rank, const TagPattern& pattern) {
-  const auto call = [pattern](const Result<const Endpoint*>& connection, Executor& executor) {
-    return connection ? (*connection)->recv(pattern)
-                      : ready_future<Message>(executor, connection.error());
-  };
-  return with_member<Message, Error>(group, rank, false, call);
-}
-
-Future<void> detail::send_copy_to(GroupState& group, int rank, Tag tag, ByteSpan data) {
-  // NOLINTNEXTLINE(bugprone-unchecked-optional-access): set before it is ready.
-  if (const auto member = group.member(rank); member && (*member)->ready)
-    return (*member)->to->send_copy(tag, data.get());
-  auto copy = try_copy_of(data.get());
-  if (!copy) return ready_future<void>(*group.worker->loop, copy.error());
-  auto call = [tag, copy = std::move(*copy)](const Result<const Endpoint*>& connection,
-                                             Executor& executor) {
-    return connection ? (*connection)->send_copy(tag, copy.bytes())
-                      : ready_future<void>(executor, connection.error());
-  };
-  return with_member<void, Error>(group, rank, true, std::move(call));
-}
 
 Future<Group> Group::join(const Worker& worker, const GroupOptions& options) {
   return worker.spawn(join_by_launcher, worker.clone(), options);
@@ -108,7 +76,18 @@ Future<void, SendError<Bytes>> Group::send(int rank, Tag tag, Bytes data) const 
 }
 
 Future<void> Group::send_copy(int rank, Tag tag, ByteSpan data) const {
-  return send_copy_to(of(state_), rank, tag, data);
+  GroupState& group = of(state_);
+  // NOLINTNEXTLINE(bugprone-unchecked-optional-access): set before it is ready.
+  if (const auto member = group.member(rank); member && (*member)->is_ready())
+    return (*member)->to->send_copy(tag, data.get());
+  auto copy = try_copy_of(data.get());
+  if (!copy) return ready_future<void>(*group.worker->loop, copy.error());
+  auto call = [tag, copy = std::move(*copy)](const Result<const Endpoint*>& connection,
+                                             Executor& executor) {
+    return connection ? (*connection)->send_copy(tag, copy.bytes())
+                      : ready_future<void>(executor, connection.error());
+  };
+  return with_member<void, Error>(group, rank, true, std::move(call));
 }
 
 Future<Message> Group::recv(int rank, const TagPattern& pattern) const {

@@ -90,14 +90,14 @@ void GroupState::release(int other) {
   while (Deferred* operation = peer.waiting.front()) {
     withdraw(other, *operation);
     if (peer.failure) {
-      if (operation->sends && closing_) undelivered_ = peer.failure;
+      if (operation->sends && (closing_ || operation->abandoned)) undelivered = peer.failure;
       operation->proceed(*peer.failure);
     } else {
       // NOLINTNEXTLINE(bugprone-unchecked-optional-access): settled, and not failed.
       operation->proceed(operation->sends ? &*peer.to : &*peer.from);
     }
   }
-  if (!peer.failure) peer.ready = true;
+  peer.connected = !peer.failure;
 }
 
 void GroupState::start_dialling(int other) {
@@ -201,7 +201,7 @@ Task<Result<void>> GroupState::close(std::shared_ptr<GroupState> self) {
     auto closed = co_await closing;
     if (outcome) outcome = std::move(closed);
   }
-  if (self->undelivered_) co_return self->undelivered_->within("sends were not delivered");
+  if (self->undelivered) co_return self->undelivered->within("sends were not delivered");
   co_return outcome;
 }
 

@@ -36,6 +36,7 @@ class GroupState : public std::enable_shared_from_this<GroupState> {
   const std::uint64_t id;
   const int rank;
   std::uint64_t barriers = 0;
+  std::optional<Error> undelivered;  ///< Why a send that `close` answers for found no connection.
 
  private:
   static Task<Result<void>> dial(std::shared_ptr<GroupState> self, int other);
@@ -48,14 +49,9 @@ class GroupState : public std::enable_shared_from_this<GroupState> {
   std::deque<Member> members_;
   bool closing_ = false;
   List<Pending<void>> closers_;  ///< Told whenever a send has stopped waiting.
-  std::optional<Error> undelivered_;
 
   mutable std::mutex ranks_mutex_;
   std::unordered_map<std::uint64_t, int> ranks_;  ///< By endpoint id.
 };
-
-// Any thread. `Group::recv` and `Group::send_copy`.
-Future<Message> receive_from(GroupState& group, int rank, const TagPattern& pattern);
-Future<void> send_copy_to(GroupState& group, int rank, Tag tag, ByteSpan data);
 
 }  // namespace ferry::detail

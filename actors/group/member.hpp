@@ -15,6 +15,7 @@ class Deferred : public ListNode<Deferred> {
 
   /// Whether it needs the connection for sending. A group that is closing still connects for it.
   bool sends = false;
+  bool abandoned = false;
 
  protected:
   ~Deferred() = default;
@@ -26,6 +27,9 @@ struct Member {
 
   [[nodiscard]] bool is_settled() const noexcept { return (to && from) || failure; }
 
+  /// Any thread. Whether a call may go straight to the endpoints, and would overtake none.
+  [[nodiscard]] bool is_ready() const noexcept { return connected && deferred == 0; }
+
   const WorkerAddress address;
 
   /// Set once. They are one connection, except to this rank itself.
@@ -33,8 +37,8 @@ struct Member {
   std::optional<Endpoint> from;
   std::optional<Error> failure;
 
-  /// Set when nothing waits any more. From then on, any thread may use the two endpoints.
-  std::atomic<bool> ready{false};
+  std::atomic<bool> connected{false};
+  std::atomic<std::size_t> deferred{0};  ///< Calls that were put off, and are not made yet.
 
   List<Deferred> waiting;
   std::size_t sends_waiting = 0;

@@ -39,6 +39,20 @@ std::shared_ptr<Handler> Mailbox::set_handler(Tag id, HandlerTable::Entry entry)
   return previous;
 }
 
+void Mailbox::requeue_express(Source& source, std::size_t first) noexcept {
+  for (Parcel& parcel : std::span(source.express_).subspan(first)) {
+    ++source.received_;
+    put_back(source, parcel.envelope, std::move(parcel.data), std::move(parcel.label));
+  }
+}
+
+Parcel Mailbox::take(Arrival& arrival) noexcept {
+  Parcel parcel{arrival.envelope, std::move(arrival.data_), std::move(arrival.label_)};
+  arrival.source_->count_received();
+  delete &arrival;
+  return parcel;
+}
+
 void Mailbox::reserve_for_handler(Arrival& arrival) noexcept {
   arrival.Entry::unlink();
   if (!arrival.label_) arrival.label_ = std::make_unique<Label>();

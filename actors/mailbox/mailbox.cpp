@@ -183,12 +183,6 @@ void Mailbox::put_back(Source& source, const Envelope& envelope, Buffer data,
   offer(*arrival);
 }
 
-bool Mailbox::copy_into(Buffer& data, std::span<const std::byte> payload) noexcept {
-  auto copy = try_copy_of(payload);
-  if (copy) data = std::move(*copy);
-  return copy.ok();
-}
-
 void Mailbox::arrive(Source& source, Tag tag, std::uint64_t size,
                      std::unique_ptr<Arrival> arrival) noexcept {
   arrival->envelope = {source.id(), tag, ++last_arrival_, size};
@@ -246,6 +240,7 @@ void Mailbox::end(Source& source, const Error& ending) noexcept {
 }
 
 void Mailbox::discard(Source& source) noexcept {
+  source.express_.clear();
   while (Arrival* arrival = source.messages_.front()) destroy(*arrival);
 }
 

@@ -55,15 +55,22 @@ class Mailbox : Immovable {
     return source.for_handlers_.front();
   }
 
-  // Each of these takes a message out of that queue.
-
-  /// Destroys a complete message, and gives its payload and its header.
-  static void take(Arrival& arrival, Buffer& data, Buffer& header) noexcept {
-    data = std::move(arrival.data_);
-    if (arrival.label_) header = std::move(arrival.label_->header);
-    arrival.source_->count_received();
-    delete &arrival;
+  /// A small message for a handler skips that queue while it is empty, and needs no record of its
+  /// own. `hand(Parcel&)` is called for each such message until it returns false, and that one and
+  /// the rest join the queue.
+  template <class Hand>
+  void take_express(Source& source, Hand hand) noexcept {
+    std::size_t taken = 0;
+    for (; taken < source.express_.size() && hand(source.express_[taken]); ++taken)
+      source.count_received();
+    if (taken < source.express_.size()) requeue_express(source, taken);
+    source.express_.clear();
   }
+
+  // Each of these takes a message out of the queue.
+
+  /// For a complete message.
+  static Parcel take(Arrival& arrival) noexcept;
 
   /// As a probe would. Putting the message back afterwards rejects it.
   void reserve_for_handler(Arrival& arrival) noexcept;
@@ -95,6 +102,26 @@ class Mailbox : Immovable {
     return true;
   }
 
+  /// Sets an active message aside for `take_express`. If false, nothing has changed.
+  [[gnu::always_inline]] bool try_express(Source& source, Tag tag,
+                                          std::span<const std::byte> payload,
+                                          LabelPtr& label) noexcept {
+    Buffer data;
+    if (!source.for_handlers_.empty() || source.express_.size() == most_express ||
+        handlers_.find(tag) == nullptr || !copy_into(data, payload)) {
+      return false;
+    }
+    if (source.express_.empty()) source.host_->on_message_for_handler();
+    source.express_.push_back(
+        {{source.id(), tag, ++last_arrival_, payload.size()}, std::move(data), std::move(label)});
+    return true;
+  }
+
+  /// Whether the handlers should get their turn before more messages arrive.
+  [[nodiscard]] static bool express_is_full(const Source& source) noexcept {
+    return source.express_.size() == most_express;
+  }
+
   void arrive(Source& source, Tag tag, std::uint64_t size,
               std::unique_ptr<Arrival> arrival) noexcept;
 
@@ -121,6 +148,10 @@ class Mailbox : Immovable {
   void end_any_source(const Error& ending) noexcept { end(anyone_, ending); }
 
  private:
+  /// These are outside the budget, so there are few.
+  static constexpr std::size_t most_express = 32;
+
+  void requeue_express(Source& source, std::size_t first) noexcept;
   [[gnu::always_inline]] void wait(Receive& receive) noexcept {
     posted_.add(receive, receive.from_->id(), receive.pattern_, receive.from_->receives_);
   }
@@ -133,7 +164,6 @@ class Mailbox : Immovable {
   static bool takes_layout(Receive& receive, const Arrival& arrival) noexcept;
   Result<void> start_fetch(Receive& receive, Arrival& arrival) const noexcept;
   static void hand_over(Receive& receive, Arrival& arrival) noexcept;
-  static bool copy_into(Buffer& data, std::span<const std::byte> payload) noexcept;
   Receive* destroy(Arrival& arrival) noexcept;
 
   std::uint64_t largest_kept_;

@@ -4,6 +4,7 @@
 #include <optional>
 #include <span>
 
+#include <vector>
 #include "actors/mailbox/posted_receives.hpp"
 #include "actors/mailbox/unclaimed_messages.hpp"
 #include "ferry/buffer.hpp"
@@ -15,6 +16,13 @@ namespace ferry::detail {
 class Arrival;
 class Mailbox;
 class Receive;
+
+/// A whole message, as the mailbox gives it out.
+struct Parcel {
+  Envelope envelope;
+  Buffer data;
+  LabelPtr label;
+};
 
 /// One peer, as a mailbox sees it.
 class Source : Immovable {
@@ -32,7 +40,9 @@ class Source : Immovable {
   explicit Source(SourceId id, Host* host = nullptr) noexcept : id_(id), host_(host) {}
 
   [[nodiscard]] SourceId id() const noexcept { return id_; }
-  [[nodiscard]] bool has_messages() const noexcept { return !messages_.empty(); }
+  [[nodiscard]] bool has_messages() const noexcept {
+    return !messages_.empty() || !express_.empty();
+  }
 
   /// How many tagged and active messages the application has been given.
   [[nodiscard]] std::uint64_t received() const noexcept { return received_; }
@@ -62,6 +72,7 @@ class Source : Immovable {
   PostedReceives::SourceList receives_;
   List<Arrival, Source> messages_;
   List<Arrival, UnclaimedMessages::Entry> for_handlers_;
+  std::vector<Parcel> express_;  ///< Ahead of `for_handlers_`.
   std::optional<Error> ending_;
 };
 

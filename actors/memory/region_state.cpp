@@ -100,13 +100,19 @@ void RegionState::note_local_write() {
 
 void RegionState::on_written() noexcept {
   if (waits_.empty()) return;
-  poll();
+  end_reached();
   if (waits_.empty() || Poller::linked() || worker->loop->closed()) return;
   owner_sleeps_.store(0, std::memory_order_relaxed);
   worker->loop->activate(*this);
 }
 
 std::size_t RegionState::poll() noexcept {
+  const std::size_t ended = end_reached();
+  if (waits_.empty()) Poller::unlink();
+  return ended;
+}
+
+std::size_t RegionState::end_reached() noexcept {
   std::size_t ended = 0;
   for (Wait* wait = waits_.front(); wait != nullptr;) {
     Wait* next = waits_.after(*wait);
@@ -117,7 +123,6 @@ std::size_t RegionState::poll() noexcept {
     }
     wait = next;
   }
-  if (waits_.empty()) Poller::unlink();
   return ended;
 }
 

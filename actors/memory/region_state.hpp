@@ -41,6 +41,7 @@ class RegionState final : public Exposure,
 
   static std::shared_ptr<RegionState> share(RegionState* state);
   void withdraw(const Nonce& secret);
+  std::size_t end_reached() noexcept;
   std::size_t poll() noexcept override;
   bool park() noexcept override;
 

@@ -15,13 +15,13 @@ namespace ferry::detail {
 
 enum class FrameKind : std::uint8_t {
   // From a message's sender.
-  eager_number = 1,  ///< channel, word: the tag. Body: the payload.
-  eager_name,
-  announce,  ///< channel, word: the tag. Body: `Announcement`, `LabelFields`, the header.
-  chunk,     ///< word: the message. Body: the next part of its payload.
-  revoke,    ///< word: the message, which its sender has cancelled.
-  flush,     ///< word: a count of flushes.
-  close,     ///< No more messages follow.
+  eager = 1,           ///< Plus the tag's scope. channel, word: the tag. Body: the payload.
+  eager_labelled = 8,  ///< channel, word: the tag. Body: `LabelFields`, the header, the payload.
+  announce,            ///< channel, word: the tag. Body: `Announcement`, `LabelFields`, the header.
+  chunk,               ///< word: the message. Body: the next part of its payload.
+  revoke,              ///< word: the message, which its sender has cancelled.
+  flush,               ///< word: a count of flushes.
+  close,               ///< No more messages follow.
   abort,
   // From its receiver.
   fetch,    ///< word: the message, to be sent in chunks. Body: how many bytes, as 64 bits.
@@ -29,8 +29,6 @@ enum class FrameKind : std::uint8_t {
   decline,  ///< word: the message, which will not be taken. Body: `Refusal`; a failure if rejected.
   credit,   ///< Body: `Credit`.
   ack,      ///< word: the last flush seen. Body: `Ack`.
-
-  eager_labelled,  ///< channel, word: the tag. Body: `LabelFields`, the header, the payload.
 
   // Remote memory; see memory_frames.hpp.
   open,
@@ -93,6 +91,11 @@ constexpr FrameHead make_head(FrameKind kind, std::uint64_t word, std::size_t si
                               Channel channel = {}) noexcept {
   return {static_cast<std::uint32_t>(size) & 0xff'ffffU, static_cast<std::uint8_t>(kind),
           channel.number(), word};
+}
+
+/// For an eager frame without a label.
+constexpr std::uint32_t scope_in(const FrameHead& head) noexcept {
+  return head.kind - static_cast<std::uint32_t>(FrameKind::eager);
 }
 
 inline Tag tag_of(const FrameHead& head, std::uint32_t scope) noexcept {

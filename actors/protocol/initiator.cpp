@@ -139,8 +139,9 @@ bool Initiator::send_next(RemoteAccess& access, std::size_t& moved) noexcept {
   const Transfer& range = access.ranges_[at.range];
   const bool last_range = at.range + 1 == access.ranges_.size() && !access.atomic_;
   if (access.verb_ == Verb::put) {
-    const Part part(access.local_ + range.local_offset + at.offset,
-                    std::min(range.size - at.offset, wire_.link().chunk_size()));
+    const Part part(
+        access.local_ + range.local_offset + at.offset,
+        std::min({range.size - at.offset, wire_.link().chunk_size(), largest_memory_frame}));
     const bool last = last_range && at.offset + part.size() == range.size;
     if (!send_frame(access, FrameKind::put, range.remote_offset + at.offset, part, last))
       return false;
@@ -201,9 +202,7 @@ std::byte* Initiator::landing_place(const FrameHead& head) noexcept {
   access->answer_began_ = true;
   if (access->local_ != nullptr)
     return access->local_ + access->ranges_[at.range].local_offset + at.offset;
-  if (scratch_.size() < head.size)
-    scratch_ = allocate_for_overwrite(head.size).expect("discard an answer");
-  return scratch_.bytes().data();
+  return scratch_.room_for(head.size);
 }
 
 bool Initiator::on_got(const FrameHead& head, Part body) noexcept {

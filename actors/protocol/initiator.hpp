@@ -81,7 +81,7 @@ class Initiator : Immovable {
   std::uint64_t done_ = 0;
   std::size_t unanswered_reads_ = 0;
   std::uint64_t lost_ = 0;
-  Buffer scratch_;  ///< Where the answer to a cancelled access lands.
+  Scratch scratch_;  ///< Where the answer to a cancelled access lands.
 };
 
 }  // namespace ferry::detail

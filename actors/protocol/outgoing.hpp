@@ -25,7 +25,7 @@ struct Contents {
   }
 
   [[nodiscard]] bool labelled() const noexcept {
-    return layout != Layout::plain || Spaces::of(tag) != Space::tags;
+    return layout != Layout::plain || !header.empty() || call != 0;
   }
 
   [[nodiscard]] LabelFields label() const noexcept {

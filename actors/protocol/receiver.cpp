@@ -13,8 +13,7 @@ constexpr int most_passed_over = 64;
 constexpr std::size_t pulled_per_turn = std::size_t{1} << 20;
 
 /// Reads a tag's scope and the label off the front of `body`. False if they are malformed.
-[[gnu::always_inline]] inline bool take_label(const FrameHead& head, Part& body, Tag& tag,
-                                              LabelPtr& label) noexcept {
+bool take_label(const FrameHead& head, Part& body, Tag& tag, LabelPtr& label) noexcept {
   LabelFields fields{};
   if (!take_fields(body, fields) || fields.scope > static_cast<std::uint8_t>(Space::stream))
     return false;
@@ -110,19 +109,22 @@ bool Receiver::keep(Tag tag, Part payload, std::uint64_t cost, LabelPtr label) n
   return true;
 }
 
-Receiver::Verdict Receiver::on_labelled(const FrameHead& head, Part body) noexcept {
+Receiver::Verdict Receiver::on_other_eager(const FrameHead& head, Part body) noexcept {
   const std::uint64_t cost = cost_of(body.size());
-  Tag tag;
+  const bool labelled = static_cast<FrameKind>(head.kind) == FrameKind::eager_labelled;
+  Tag tag = tag_of(head, scope_in(head));
   LabelPtr label;
-  if (!take_label(head, body, tag, label) || !grants_.bytes.spend(cost) || peer_closed_)
-      [[unlikely]] {
+  if ((labelled && !take_label(head, body, tag, label)) || !grants_.bytes.spend(cost) ||
+      peer_closed_) [[unlikely]] {
     return Verdict::broken;
   }
   if (grants_.bytes.running_low()) host_.request_turn();
-  if (!keep(tag, body, cost, std::move(label))) return Verdict::out_of_memory;
+  const bool express =
+      Spaces::of(tag) == Space::active && mailbox_.try_express(source_, tag, body, label);
+  if (!express && !keep(tag, body, cost, std::move(label))) return Verdict::out_of_memory;
   ++next_number_;
   ++arrived_;
-  return Verdict::go_on;
+  return Mailbox::express_is_full(source_) ? Verdict::yield : Verdict::go_on;
 }
 
 bool Receiver::on_announce(const FrameHead& head, Part body) noexcept {

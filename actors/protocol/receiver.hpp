@@ -39,7 +39,8 @@ class Receiver : Immovable {
     return delivered && !mailbox_.has_receives() ? Verdict::yield : Verdict::go_on;
   }
 
-  Verdict on_labelled(const FrameHead& head, Part body) noexcept;
+  /// The same for one that is not a plain tagged message.
+  Verdict on_other_eager(const FrameHead& head, Part body) noexcept;
 
   // False means that the frame breaks the protocol.
   [[nodiscard]] bool on_announce(const FrameHead& head, Part body) noexcept;

@@ -102,8 +102,7 @@ std::byte* Responder::landing_place(const FrameHead& head) noexcept {
   if (head.size <= largest_inline_body || head.size > largest_memory_frame) return nullptr;
   admit(head);
   if (admitted_) return reach(head.word, head.size, Rights::write);
-  if (auto memory = allocate_for_overwrite(head.size)) scratch_ = std::move(*memory);
-  return scratch_.size() >= head.size ? scratch_.bytes().data() : nullptr;
+  return scratch_.room_for(head.size);
 }
 
 bool Responder::put(const FrameHead& head, Part body) noexcept {
@@ -182,7 +181,8 @@ bool Responder::send(Answer& next, std::size_t& sent) noexcept {
       host_.request_turn();
       return false;
     }
-    const Part part = next.memory.first(std::min(next.memory.size(), wire_.link().chunk_size()));
+    const Part part = next.memory.first(
+        std::min({next.memory.size(), wire_.link().chunk_size(), largest_memory_frame}));
     if (!wire_.try_send(make_head(FrameKind::got, 0, part.size()), part)) return false;
     next.memory = next.memory.subspan(part.size());
     sent += part.size();
@@ -192,7 +192,11 @@ bool Responder::send(Answer& next, std::size_t& sent) noexcept {
 
 void Responder::end(bool peer_let_go) noexcept {
   for (const auto& [slot, opening] : openings_) {
-    if (opening.permit_ && !peer_let_go) opening.grant_->region->quarantined = true;
+    if (!opening.permit_) continue;
+    Exposure& region = *opening.grant_->region;
+    region.quarantined |= !peer_let_go;
+    // Its last nudge may not have come.
+    region.on_written();
   }
   openings_.clear();
   answers_.clear();

@@ -84,7 +84,7 @@ class Responder : Immovable {
   std::uint64_t ended_ = 0;          ///< Accesses whose last frame has come.
   std::uint64_t told_ = 0;           ///< Those that a `done` covers, sent or in `answers_`.
   std::list<Answer> answers_;
-  Buffer scratch_;  ///< Where a denied put lands.
+  Scratch scratch_;  ///< Where a denied put lands.
 };
 
 }  // namespace ferry::detail

@@ -34,11 +34,6 @@ void Sender::close() noexcept {
   send_queue();
 }
 
-void Sender::advance() noexcept {
-  send_queue();
-  send_chunks();
-}
-
 void Sender::send_queue() noexcept {
   while (Outgoing* next = queue_.front()) {
     if (!start(*next)) return;

@@ -29,6 +29,7 @@ class Sender : Immovable {
   }
 
   bool try_send(const Contents& contents) noexcept {
+    if (!contents.labelled()) return try_send(contents.tag, contents.payload);
     if (!queue_.empty() || !can_be_eager(eager_size(contents)) || !write_eager(contents))
       return false;
     ++owed_;
@@ -44,13 +45,18 @@ class Sender : Immovable {
   /// Sends the close frame behind everything that was submitted.
   void close() noexcept;
 
-  void advance() noexcept;
+  /// These two do what was put off.
+  void send_queue() noexcept;
+  void send_chunks() noexcept;
+
   void end(const Error& ending) noexcept;
 
   /// Whether the close frame is out and the peer has answered every message and flush.
   [[nodiscard]] bool finished() const noexcept {
     return close_sent_ && ack_.settled == next_number_ && flushes_.empty();
   }
+
+  [[nodiscard]] std::uint64_t sent() const noexcept { return next_number_; }
 
   /// How many messages, of those not cancelled, the peer has not acknowledged.
   [[nodiscard]] std::uint64_t unconfirmed() const noexcept {
@@ -71,7 +77,8 @@ class Sender : Immovable {
   }
 
   bool write_eager(Tag tag, std::span<const std::byte> payload) noexcept {
-    const auto kind = tag.named() ? FrameKind::eager_name : FrameKind::eager_number;
+    const auto kind =
+        static_cast<FrameKind>(static_cast<unsigned>(FrameKind::eager) + Spaces::scope_of(tag));
     if (!wire_.try_send(make_head(kind, tag.value(), payload.size(), tag.channel()), payload))
       return false;
     credit_ -= cost_of(payload.size());
@@ -88,10 +95,8 @@ class Sender : Immovable {
 
   bool write_eager(const Contents& contents) noexcept;
   bool write_chunk(Outgoing& message) noexcept;
-  void send_queue() noexcept;
   bool start(Outgoing& outgoing) noexcept;
   bool announce(Outgoing& message) noexcept;
-  void send_chunks() noexcept;
   Outgoing* take_announced(std::uint64_t number) noexcept;
   static void finish(Outgoing& outgoing, const Result<void>& outcome) noexcept;
 

@@ -56,9 +56,17 @@ void Session::advance(TimePoint now) noexcept {
   if (ending_) return;
   wire_.send_backlog();
   receiver_.advance(now);
-  responder_.advance();
-  initiator_.advance();
-  sender_.advance();
+  // On a link that is full, whichever goes first takes all the room. So small messages do, and the
+  // three kinds of bulk take turns.
+  sender_.send_queue();
+  const unsigned first = bulk_turn_ = (bulk_turn_ + 1) % 3;
+  for (unsigned turn = first; turn != first + 3; ++turn) {
+    turn % 3 == 0   ? responder_.advance()
+    : turn % 3 == 1 ? initiator_.advance()
+                    : sender_.send_chunks();
+  }
+  // A fence, a flush or the close may have been waiting for those.
+  sender_.send_queue();
   if (!refusal_) return;
   if (sender_.finished() && receiver_.finished() && wire_.clear() && wire_.link().all_written()) {
     end(*refusal_);
@@ -72,16 +80,23 @@ TimePoint Session::deadline() const noexcept {
   return ending_ ? TimePoint::max() : std::min(close_deadline_, receiver_.deadline());
 }
 
+// The first message since this side's last one may be an answer that is being waited for. Looking
+// for more would cost it a cache miss.
+[[gnu::noinline]] Receiver::Verdict Session::on_other_eager(const FrameHead& head,
+                                                            Part body) noexcept {
+  const auto verdict = receiver_.on_other_eager(head, body);
+  const bool answers = std::exchange(sent_when_last_heard_, sender_.sent()) != sender_.sent();
+  return verdict == Receiver::Verdict::go_on && answers ? Receiver::Verdict::yield : verdict;
+}
+
 bool Session::on_frame(const FrameHead& head, std::span<const std::byte> body) noexcept {
-  const auto kind = static_cast<FrameKind>(head.kind);
-  const bool plain = kind == FrameKind::eager_number || kind == FrameKind::eager_name;
-  if (!plain && kind != FrameKind::eager_labelled) {
+  const std::uint32_t scope = scope_in(head);
+  if (scope > scope_in(make_head(FrameKind::eager_labelled, 0))) {
     if (!on_control(head, body)) reject(head);
     return !ending_;
   }
   const auto verdict =
-      plain ? receiver_.on_eager(tag_of(head, kind == FrameKind::eager_name ? 1 : 0), body)
-            : receiver_.on_labelled(head, body);
+      scope <= 1 ? receiver_.on_eager(tag_of(head, scope), body) : on_other_eager(head, body);
   if (verdict == Receiver::Verdict::broken) reject(head);
   if (verdict == Receiver::Verdict::out_of_memory) run_out_of_memory(head);
   return verdict == Receiver::Verdict::go_on;

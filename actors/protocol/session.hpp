@@ -67,6 +67,7 @@ class Session final : public FrameSink, Immovable {
   [[nodiscard]] Error closed_here(std::string_view how = "closed") const;
 
  private:
+  Receiver::Verdict on_other_eager(const FrameHead& head, Part body) noexcept;
   bool on_control(const FrameHead& head, std::span<const std::byte> body) noexcept;
   bool on_decline(std::uint64_t number, Part body) noexcept;
   bool on_memory_frame(const FrameHead& head, Part body) noexcept;
@@ -85,6 +86,8 @@ class Session final : public FrameSink, Immovable {
   std::optional<Error> refusal_;
   std::optional<Error> ending_;
   TimePoint close_deadline_ = TimePoint::max();
+  std::uint64_t sent_when_last_heard_ = 0;
+  unsigned bulk_turn_ = 0;
   bool close_timed_out_ = false;
 };
 

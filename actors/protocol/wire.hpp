@@ -29,6 +29,23 @@ class SessionHost {
   ~SessionHost() = default;
 };
 
+/// A landing place for bytes that are not wanted.
+class Scratch {
+ public:
+  /// Null without memory.
+  std::byte* room_for(std::size_t size) noexcept {
+    if (memory_.size() < size) {
+      auto larger = allocate_for_overwrite(size);
+      if (!larger) return nullptr;
+      memory_ = std::move(*larger);
+    }
+    return memory_.bytes().data();
+  }
+
+ private:
+  Buffer memory_;
+};
+
 /// A session's way out. Control frames need no credit and are never refused: they wait here for
 /// room on the link, ahead of all others. Each answers something that credit has bounded.
 class Wire {

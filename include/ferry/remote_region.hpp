@@ -18,8 +18,8 @@ class RemoteState;
 /// unless a `fence` stands between them. A range out of bounds or a word that is not aligned is
 /// `invalid_argument`, and missing rights or a revoked key `unauthorized`; then no byte is touched.
 ///
-/// Cancelling wins until an access has begun, and against a get until its first byte is back.
-/// A dropped put or atomic goes on, and its failure is reported by `flush` and `close`.
+/// Cancelling wins until an access has begun, and against a single get until its first byte is
+/// back. A dropped put or atomic goes on, and its failure is reported by `flush` and `close`.
 class RemoteRegion {
  public:
   RemoteRegion(RemoteRegion&&) noexcept = default;

@@ -115,7 +115,8 @@ class Worker {
   /// A region of the application's memory, whose accesses this worker serves.
   [[nodiscard]] Region expose(Buffer memory) const;
 
-  /// `flush` and `fence` on every open endpoint. They fail with the first failure, if there is one.
+  /// `flush` and `fence` on each endpoint that is open and not closing. The first failure is
+  /// theirs.
   Future<void> flush() const;
   Future<void> fence() const;
 

@@ -111,4 +111,17 @@ TEST_CASE("an endpoint says which link and mover it has and why not the others")
                  "transports option");
 }
 
+TEST_CASE("a request can be accepted after its listener has closed") {
+  std::promise<ConnectionRequest> held;
+  const Node server;
+  const Node client;
+  Listener listener = ok(server.worker.listen(
+      "127.0.0.1:0", [&held](ConnectionRequest request) { held.set_value(std::move(request)); }));
+  auto connecting = client.worker.connect(listener.address());
+  ConnectionRequest request = held.get_future().get();
+  ok(std::move(listener).close());
+  const Endpoint accepted = ok(std::move(request).accept());
+  CHECK(ok(connecting.wait()).transport() == accepted.transport());
+}
+
 }  // namespace ferry::testing

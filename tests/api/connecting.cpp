@@ -220,9 +220,9 @@ TEST_CASE("garbage after a good handshake ends that endpoint with protocol_error
   const Loopback ends(node.worker);
   const auto stranger = RawSocket::connect(ends.listener.address());
   // A hello of 48 bytes: messages, a context id, a timeout, "tcp", no door and no greeting. Then
-  // the empty "ready".
+  // two empty messages: "ready" for the verdict, and for the link.
   stranger.write(std::string("FERRY\x1a\r\n\1\0\1\0\60\0\1", 15) + std::string(24, '\1') +
-                 std::string("\3\0tcp", 5) + std::string(20, '\0'));
+                 std::string("\3\0tcp", 5) + std::string(22, '\0'));
   const Endpoint victim = ok(ends.listener.accept());
   stranger.write(std::string(16, '\xff'));
   fails(victim.recv(any_tag), Errc::protocol_error);

@@ -212,4 +212,41 @@ TEST_CASE("a rank that never arrives under mpirun is named") {
   check_mentions(outcome.output, "timed_out: cannot join the group: rank 1 did not arrive");
 }
 
+TEST_CASE("sends keep their order while the connection comes up") {
+  const Node node;
+  const Worker other = ok(node.context.spawn_worker());
+  const std::vector addresses{ok(node.worker.address()), ok(other.address())};
+  for (int round = 0; round < 30; ++round) {
+    const Group first = ok(Group::from_addresses(node.worker, 0, addresses));
+    const Group second = ok(Group::from_addresses(other, 1, addresses));
+    const auto connection = first.endpoint(1);
+    int sent = 0;
+    for (int more = 200; more > 0 && sent < 5000; more -= connection.ready() ? 1 : 0)
+      first.send_value(1, 1, sent++).detach();
+    for (int index = 0; index < sent; ++index) REQUIRE(ok(second.recv_value<int>(0, 1)) == index);
+  }
+}
+
+TEST_CASE("a barrier passes a send queue that is full") {
+  const Node node({{"send_queue_length", "1"}, {"receive_budget", "256K"}});
+  const std::vector<Group> groups = ok(Group::local(node.context, 2));
+  auto waiting = groups[1].send(0, 1, pattern(mib));
+  fails(groups[1].send(0, 1, pattern(mib)), Errc::queue_full);
+  auto second = groups[1].barrier();
+  ok(groups[0].barrier());
+  ok(second.wait());
+  CHECK(has_pattern(ok(groups[0].recv(1, 1)), mib));
+}
+
+TEST_CASE("closing a group reports a dropped send that found no connection") {
+  const Node node({{"log_level", "off"}});
+  Worker gone = ok(node.context.spawn_worker());
+  Group group =
+      ok(Group::from_addresses(node.worker, 0, {ok(node.worker.address()), ok(gone.address())}));
+  ok(std::move(gone).close());
+  group.send_copy(1, 1, "lost").detach();
+  fails(group.endpoint(1), Errc::peer_lost);
+  check_mentions(fails(std::move(group).close(), Errc::peer_lost), "rank 1");
+}
+
 }  // namespace ferry::testing

@@ -42,6 +42,29 @@ TEST_CASE("puts and gets move exactly their range") {
   });
 }
 
+TEST_CASE("served accesses work on the largest and the smallest ring") {
+  for (const char* ring : {"16M", "32K"}) {
+    const Owner owner({{"transports", "shm"}, {"shm_ring_size", ring}}, false);
+    const RemoteRegion remote = owner.open();
+    ok(remote.put(0, pattern(counter, 1)));
+    const Buffer back = ok(remote.get(0, counter));
+    CHECK(has_pattern(back.bytes(), counter, 1));
+  }
+}
+
+TEST_CASE("long accesses hold up no message") {
+  const Owner owner(each_link(), false);
+  const RemoteRegion remote = owner.open();
+  const Region local = owner.worker.expose(pattern(counter));
+  const std::vector<Transfer> ranges(100, {0, 0, counter});
+  for (const auto batch : {&RemoteRegion::put_batch, &RemoteRegion::get_batch}) {
+    auto moving = (remote.*batch)(local, ranges, {});
+    static_cast<void>(owner.grant(Rights::read));
+    CHECK_FALSE(moving.ready());
+    ok(moving.wait());
+  }
+}
+
 TEST_CASE("atomics of 32 and 64 bits touch their word alone") {
   with_each_owner([](Owner& owner) {
     const RemoteRegion remote = owner.open();

@@ -1,4 +1,7 @@
+#include <unistd.h>
+
 #include <csignal>
+#include <thread>
 
 #include "tests/conformance/region_owner.hpp"
 
@@ -166,6 +169,36 @@ TEST_CASE("closing a region waits for its users and gives the memory back") {
   pair.hear();
   pair.take_peer();
   pair.finish();
+}
+
+TEST_CASE("a direct signal wakes the owner although its sender exits at once") {
+  const Pair pair({{"transports", "shm"}, {"progress", "blocking"}}, [](Side& side) {
+    const RemoteRegion remote = ok(side.peer().open(ok(side.peer().recv_value<RegionKey>("key"))));
+    ok(side.peer().flush());
+    side.worker.post([&remote] { ::_exit(remote.put_copy(0, "", Signal{0}).wait() ? 0 : 1); });
+    idle(side);
+  });
+  const Region region = ok(pair.worker.allocate_region(8));
+  auto signalled = region.wait_until(0, 1);
+  ok(pair.peer().send_value("key", ok(region.grant(Rights::write))));
+  ok(signalled.wait());
+}
+
+TEST_CASE("a flush reports a dropped put that failed just before it") {
+  const Node owner;
+  const Node node({{"log_level", "off"}}, true);
+  const Endpoint peer = ok(node.worker.connect(ok(owner.worker.address())));
+  const Region region = ok(owner.worker.allocate_region(8));
+  const RegionKey key = ok(region.grant(Rights::write));
+  const RemoteRegion remote = ok(peer.open(key));
+  ok(region.revoke(key));
+  for (int round = 0; round < 200; ++round) {
+    remote.put_copy(0, "late").detach();
+    auto flushed = peer.flush();
+    // Gives the acknowledgement time to arrive before this side's next turn.
+    std::this_thread::yield();
+    fails(flushed.wait(), Errc::unauthorized);
+  }
 }
 
 TEST_CASE("a region checks its owner's ranges too") {

@@ -105,4 +105,14 @@ TEST_CASE("a dropped write that failed stops the stream") {
   check_mentions(fails(stream.write_copy("x"), Errc::queue_full), "an earlier write");
 }
 
+TEST_CASE("finished reads that are dropped go back in the stream's order") {
+  const Pair pair(each_link(), [](Side& side) { ok(side.peer().stream().write_copy("abcdefg")); });
+  const Stream stream = pair.peer().stream();
+  std::vector<Future<Buffer, RecvError>> reads(3);
+  for (auto& read : reads) read = stream.read_exact(ok(Buffer::allocate(2)));
+  reads = ok(when_all(std::move(reads)));
+  for (auto& read : reads) std::move(read).detach();
+  CHECK(read_text(stream, 7) == "abcdefg");
+}
+
 }  // namespace ferry::testing

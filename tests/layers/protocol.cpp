@@ -227,8 +227,8 @@ TEST_CASE("frames that break the protocol end the session") {
     }
     return pair.right.ending();
   };
-  CHECK_FALSE(verdict_on(FrameKind::eager_number, 0, kib, 10));
-  CHECK(verdict_on(FrameKind::eager_number, 0, kib, 10'000) == Errc::protocol_error);
+  CHECK_FALSE(verdict_on(FrameKind::eager, 0, kib, 10));
+  CHECK(verdict_on(FrameKind::eager, 0, kib, 10'000) == Errc::protocol_error);
   constexpr std::size_t announcement = sizeof(detail::Announcement) + sizeof(detail::LabelFields);
   CHECK_FALSE(verdict_on(FrameKind::announce, 0, announcement, 10));
   CHECK(verdict_on(FrameKind::announce, 0, announcement, 10'000) == Errc::protocol_error);

@@ -63,7 +63,7 @@ class HandlerFor final : public Handler {
         return (*function)(std::move(given));
       };
       auto judge = [](auto outcome) { return verdict_of(std::move(outcome)); };
-      return spawn(worker, std::move(start), std::move(argument)).then(judge);
+      return spawn_and_run(worker, std::move(start), std::move(argument)).then(judge);
     } else {
       auto outcome = guarded("the handler", [&] { return (*function_)(std::move(argument)); });
       if (std::is_void_v<typename Unwrapped<Returned>::Type> && outcome) return {};

@@ -103,4 +103,14 @@ auto spawn(Executor& executor, F function, Args... args) {
   return future;
 }
 
+/// For a job of the ready queue. The task has run up to its first wait when this returns.
+template <class F, class... Args>
+auto spawn_and_run(Executor& executor, F function, Args... args) {
+  auto* task = new Spawned<F, Args...>(executor, std::move(function), std::move(args)...);
+  auto future = future_of(*task);
+  executor.host_task(*task);
+  static_cast<Job*>(task)->run();
+  return future;
+}
+
 }  // namespace ferry::detail
