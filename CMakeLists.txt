@@ -14,6 +14,12 @@ if(PROJECT_IS_TOP_LEVEL AND NOT CMAKE_BUILD_TYPE)
   set(CMAKE_BUILD_TYPE Release CACHE STRING "" FORCE)
 endif()
 set(CMAKE_CXX_EXTENSIONS OFF)
+# Most of a file's compile time is its headers, and more so for clang-tidy. So files are compiled in
+# batches, and names in anonymous namespaces have to differ within a target.
+if(NOT DEFINED CMAKE_UNITY_BUILD)
+  set(CMAKE_UNITY_BUILD ON)
+endif()
+set(CMAKE_UNITY_BUILD_BATCH_SIZE 12)
 set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)
 list(APPEND CMAKE_MODULE_PATH ${PROJECT_SOURCE_DIR}/cmake)
 
@@ -48,7 +54,7 @@ target_include_directories(ferry PRIVATE .)
 target_link_libraries(ferry PUBLIC ferry_base CAF::core PRIVATE fmt::fmt)
 use_optional_library(ferry_base HWLOC hwloc)
 use_optional_library(ferry PMIX pmix)
-set_property(SOURCE actors/context.cpp PROPERTY COMPILE_DEFINITIONS FERRY_VERSION_TEXT="${version}")
+target_compile_definitions(ferry PRIVATE FERRY_VERSION_TEXT="${version}")
 
 if(FERRY_BUILD_TOOLS OR FERRY_BUILD_TESTS)
   add_subdirectory(tools/process)

@@ -10,23 +10,23 @@ namespace {
 using namespace detail;
 using Form = Receive::Form;
 using Kind = Outgoing::Kind;
-using State = std::shared_ptr<EndpointState>;
+using EndpointPtr = std::shared_ptr<EndpointState>;
 
-EndpointState& of(const State& state) noexcept { return live(state, "Endpoint"); }
+EndpointState& of(const EndpointPtr& state) noexcept { return live(state, "Endpoint"); }
 
 bool send_now(EndpointState& endpoint, Tag tag, std::span<const std::byte> payload) noexcept {
   return endpoint.loop.enter() && endpoint.session.try_send(tag, payload);
 }
 
 template <class Payload>
-auto queue_send(const State& state, Kind kind, Tag tag, Payload payload) {
+auto queue_send(const EndpointPtr& state, Kind kind, Tag tag, Payload payload) {
   const Contents contents(tag, payload.bytes());
   return SendOperation<Payload, SendError<Payload>>::create(of(state), kind, contents,
                                                             std::move(payload));
 }
 
 template <class Payload>
-auto send_payload(const State& state, Tag tag, Payload payload) {
+auto send_payload(const EndpointPtr& state, Tag tag, Payload payload) {
   EndpointState& endpoint = of(state);
   if (send_now(endpoint, tag, payload.bytes())) [[likely]] {
     return ready_future<void, SendError<Payload>>(endpoint.loop);
@@ -35,7 +35,7 @@ auto send_payload(const State& state, Tag tag, Payload payload) {
 }
 
 template <class T>
-auto receive(const State& state, Form form, const TagPattern& pattern, Buffer&& buffer = {}) {
+auto receive(const EndpointPtr& state, Form form, const TagPattern& pattern, Buffer&& buffer = {}) {
   EndpointState& endpoint = of(state);
   return post_receive<T>(state, *endpoint.worker, &endpoint.source, form, pattern,
                          std::move(buffer));
@@ -43,7 +43,7 @@ auto receive(const State& state, Form form, const TagPattern& pattern, Buffer&& 
 
 template <class T>
 auto receive_reserved(Endpoint sender, std::uint64_t ticket, Form form, Buffer buffer = {}) {
-  const State& state = Access::state(sender);
+  const EndpointPtr& state = Access::state(sender);
   EndpointState& endpoint = live(state, "Probed");
   auto* operation =
       new ReceiveOperation<T>(*endpoint.worker, &endpoint.source, form, any_tag, std::move(buffer));
@@ -72,19 +72,19 @@ struct AllocatingCodec : Codec {
 
 class CloseOperation final : public Operation<void> {
  public:
-  CloseOperation(Executor& executor, State endpoint) noexcept
+  CloseOperation(Executor& executor, EndpointPtr endpoint) noexcept
       : Operation(executor), endpoint_(std::move(endpoint)) {}
 
  private:
   void on_cancel() noexcept override { endpoint_->session.abort(cancel_error("the close")); }
   void on_unobserved() noexcept override { executor().warn(outcome().error().message()); }
 
-  State endpoint_;
+  EndpointPtr endpoint_;
 };
 
 }  // namespace
 
-Endpoint::Endpoint(State state) noexcept : state_(std::move(state)) { state_->add_handle(); }
+Endpoint::Endpoint(EndpointPtr state) noexcept : state_(std::move(state)) { state_->add_handle(); }
 
 void Endpoint::let_go() noexcept { state_->drop_handle(); }
 
@@ -150,7 +150,7 @@ Future<void> Endpoint::writable() const {
 
 Future<void> Endpoint::close() && {
   const Endpoint consumed = std::move(*this);
-  const State& state = consumed.state_;
+  const EndpointPtr& state = consumed.state_;
   return launch<CloseOperation>(
       of(state).loop, [state](CloseOperation& done) { state->close(done); }, state);
 }

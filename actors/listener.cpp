@@ -6,13 +6,13 @@ namespace ferry {
 namespace {
 
 using namespace detail;
-using State = std::shared_ptr<ListenerState>;
+using ListenerPtr = std::shared_ptr<ListenerState>;
 
-ListenerState& of(const State& state) noexcept { return live(state, "Listener"); }
+ListenerState& of(const ListenerPtr& state) noexcept { return live(state, "Listener"); }
 
 class AcceptOperation final : public Pending<Endpoint> {
  public:
-  AcceptOperation(Executor& executor, State listener) noexcept
+  AcceptOperation(Executor& executor, ListenerPtr listener) noexcept
       : Pending(executor, "the accept"), listener_(std::move(listener)) {}
 
  private:
@@ -20,12 +20,12 @@ class AcceptOperation final : public Pending<Endpoint> {
     if (outcome()) listener_->put_back(std::move(*outcome()));
   }
 
-  State listener_;
+  ListenerPtr listener_;
 };
 
 }  // namespace
 
-Listener::Listener(State state) noexcept : state_(std::move(state)) { state_->add_handle(); }
+Listener::Listener(ListenerPtr state) noexcept : state_(std::move(state)) { state_->add_handle(); }
 
 Listener::~Listener() {
   if (state_) state_->drop_handle();

@@ -13,7 +13,7 @@ namespace {
 
 constexpr std::string_view prefix = "ferry1-";
 
-std::optional<AddressFields> decode(std::string_view text) {
+std::optional<AddressFields> parse_address(std::string_view text) {
   if (!text.starts_with(prefix) || (text.size() - prefix.size()) % 2 != 0) return std::nullopt;
   std::string bytes;
   for (const char* digits = text.data() + prefix.size(); digits != text.data() + text.size();
@@ -42,7 +42,7 @@ WorkerAddress encode(const AddressFields& fields) {
 }
 
 AddressFields fields_of(const WorkerAddress& address) {
-  return decode(Access::state(address)).value_or(AddressFields{});
+  return parse_address(Access::state(address)).value_or(AddressFields{});
 }
 
 }  // namespace detail
@@ -53,7 +53,7 @@ Result<WorkerAddress> WorkerAddress::from_bytes(ByteSpan bytes) {
   std::string text(given);
   for (char& letter : text)
     letter = static_cast<char>(std::tolower(static_cast<unsigned char>(letter)));
-  if (detail::decode(text)) return WorkerAddress(std::move(text));
+  if (detail::parse_address(text)) return WorkerAddress(std::move(text));
   if (text.starts_with(detail::prefix))
     return Error(Errc::invalid_argument, "the worker address is damaged or cut short");
   return detail::make_error(Errc::invalid_argument, "{} is no worker address: those start with {}",

@@ -42,8 +42,8 @@ void remove_if_stale(const SocketAddress& address) {
 }
 
 /// A message of one range, with room for one descriptor.
-struct Envelope : Immovable {
-  Envelope(const std::byte* data, std::size_t size) noexcept
+struct SocketMessage : Immovable {
+  SocketMessage(const std::byte* data, std::size_t size) noexcept
       : range{const_cast<std::byte*>(data), size} {
     header.msg_iov = &range;
     header.msg_iovlen = 1;
@@ -135,19 +135,19 @@ Result<ucred> peer_credentials(int socket) {
 ssize_t send_with_descriptor(int socket, std::span<const std::byte> bytes,
                              int descriptor) noexcept {
   if (descriptor < 0) return ::send(socket, bytes.data(), bytes.size(), MSG_NOSIGNAL);
-  Envelope envelope(bytes.data(), bytes.size());
-  auto* control = reinterpret_cast<cmsghdr*>(envelope.control.data());
+  SocketMessage message(bytes.data(), bytes.size());
+  auto* control = reinterpret_cast<cmsghdr*>(message.control.data());
   control->cmsg_level = SOL_SOCKET;
   control->cmsg_type = SCM_RIGHTS;
   control->cmsg_len = CMSG_LEN(sizeof descriptor);
   std::memcpy(CMSG_DATA(control), &descriptor, sizeof descriptor);
-  return ::sendmsg(socket, &envelope.header, MSG_NOSIGNAL);
+  return ::sendmsg(socket, &message.header, MSG_NOSIGNAL);
 }
 
 ssize_t receive_with_descriptor(int socket, std::span<std::byte> bytes, Fd& descriptor) noexcept {
-  Envelope envelope(bytes.data(), bytes.size());
-  const ssize_t received = ::recvmsg(socket, &envelope.header, MSG_CMSG_CLOEXEC);
-  const cmsghdr* control = received > 0 ? CMSG_FIRSTHDR(&envelope.header) : nullptr;
+  SocketMessage message(bytes.data(), bytes.size());
+  const ssize_t received = ::recvmsg(socket, &message.header, MSG_CMSG_CLOEXEC);
+  const cmsghdr* control = received > 0 ? CMSG_FIRSTHDR(&message.header) : nullptr;
   if (control != nullptr && control->cmsg_level == SOL_SOCKET && control->cmsg_type == SCM_RIGHTS &&
       control->cmsg_len == CMSG_LEN(sizeof(int))) {
     int number = -1;

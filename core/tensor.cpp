@@ -164,15 +164,15 @@ Result<Runs> runs_of(const ForeignArray& array, const Shape& shape, std::size_t 
 }
 
 /// Copies the runs along `axes` to `target`, and returns the end of what it wrote.
-std::byte* pack(std::byte* target, const std::byte* source, std::size_t run_size,
-                std::span<const Runs::Axis> axes) {
+std::byte* copy_runs(std::byte* target, const std::byte* source, std::size_t run_size,
+                     std::span<const Runs::Axis> axes) {
   if (axes.empty()) {
     copy_bytes(target, {source, run_size});
     return target + run_size;
   }
   const auto [length, step] = axes.back();
   for (std::int64_t index = 0; index < length; ++index) {
-    target = pack(target, source + index * step, run_size, axes.first(axes.size() - 1));
+    target = copy_runs(target, source + index * step, run_size, axes.first(axes.size() - 1));
   }
   return target;
 }
@@ -214,7 +214,7 @@ Result<Tensor> import_array(const ForeignArray& array, void (*release)(void*), v
       data = unsafe::borrow(first, size, give_back);
     } else {
       FERRY_TRY(data, allocate_for_overwrite(size));
-      pack(data.bytes().data(), first, runs.run_size, runs.axes);
+      copy_runs(data.bytes().data(), first, runs.run_size, runs.axes);
       give_back();
     }
   }

@@ -11,14 +11,14 @@ constexpr std::size_t shapes_kept = 8;
 void PostedReceives::start_run(SourceId source, const TagPattern& pattern) noexcept {
   run_source_ = source;
   run_pattern_ = pattern;
-  run_shape_ = Shape(source, pattern);
+  run_shape_ = PatternShape(source, pattern);
   run_key_ = run_shape_.key(source, pattern.tag());
 }
 
 void PostedReceives::add_to_table(Entry& entry, SourceId source, const TagPattern& pattern,
                                   SourceList& source_list) {
   source_list.push_back(entry);
-  const Shape shape(source, pattern);
+  const PatternShape shape(source, pattern);
   entry.queues_ = &queues_for(shape);
   entry.queues_->insert(shape.key(source, pattern.tag()), entry);
   ++in_tables_;
@@ -45,7 +45,7 @@ PostedReceives::Entry* PostedReceives::find_in_tables(SourceId source, Tag tag,
   return earliest;
 }
 
-KeyedQueues<PostedReceives::Entry>& PostedReceives::queues_for(const Shape& shape) {
+KeyedQueues<PostedReceives::Entry>& PostedReceives::queues_for(const PatternShape& shape) {
   for (const auto& table : tables_) {
     if (table->shape == shape) return table->queues;
   }

@@ -62,8 +62,8 @@ class PostedReceives {
 
  private:
   struct Table {
-    explicit Table(const Shape& its_shape) : shape(its_shape) {}
-    Shape shape;
+    explicit Table(const PatternShape& its_shape) : shape(its_shape) {}
+    PatternShape shape;
     KeyedQueues<Entry> queues;
   };
 
@@ -72,12 +72,12 @@ class PostedReceives {
                     SourceList& source_list);
   void remove_from_table(Entry& entry) noexcept;
   Entry* find_in_tables(SourceId source, Tag tag, Entry* earliest) noexcept;
-  KeyedQueues<Entry>& queues_for(const Shape& shape);
+  KeyedQueues<Entry>& queues_for(const PatternShape& shape);
 
   List<Entry, KeyedQueues<Entry>::Hook> run_;
   SourceId run_source_ = any_source;
   TagPattern run_pattern_;
-  Shape run_shape_{run_source_, run_pattern_};
+  PatternShape run_shape_{run_source_, run_pattern_};
   MatchKey run_key_;
   std::vector<std::unique_ptr<Table>> tables_;
   std::size_t in_tables_ = 0;

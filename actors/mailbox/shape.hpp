@@ -13,9 +13,9 @@ inline constexpr SourceId any_source = 0;
 
 /// Which parts of a message a pattern looks at. Under one shape, a pattern matches a message
 /// exactly when their keys are equal, so matching is one hash lookup for each shape in use.
-class Shape {
+class PatternShape {
  public:
-  Shape(SourceId source, const TagPattern& pattern) noexcept
+  PatternShape(SourceId source, const TagPattern& pattern) noexcept
       : tag_mask_(pattern.mask()),
         source_mask_(source == any_source ? 0 : ~std::uint64_t{0}),
         scope_mask_(pattern.matches_any() ? ~named_bit : ~std::uint64_t{0}) {}
@@ -25,7 +25,7 @@ class Shape {
     return {tag.value() & tag_mask_, source & source_mask_, scope & scope_mask_};
   }
 
-  friend bool operator==(const Shape&, const Shape&) = default;
+  friend bool operator==(const PatternShape&, const PatternShape&) = default;
 
  private:
   static constexpr std::uint64_t named_bit = std::uint64_t{1} << 32;

@@ -24,8 +24,8 @@ struct UnclaimedMessages::Listing : KeyedQueues<Listing>::Hook, Pooled {
 };
 
 struct UnclaimedMessages::Index {
-  explicit Index(const Shape& its_shape) : shape(its_shape) {}
-  Shape shape;
+  explicit Index(const PatternShape& its_shape) : shape(its_shape) {}
+  PatternShape shape;
   KeyedQueues<Listing> queues;
   std::uint64_t last_used = 0;
 };
@@ -57,13 +57,13 @@ void UnclaimedMessages::remove(Entry& entry) noexcept {
 }
 
 UnclaimedMessages::Entry* UnclaimedMessages::find(SourceId source, const TagPattern& pattern) {
-  const Shape shape(source, pattern);
+  const PatternShape shape(source, pattern);
   const Listing* listing = index_for(shape).queues.front(shape.key(source, pattern.tag()));
   return listing != nullptr ? &listing->entry : nullptr;
 }
 
 // The indexes are kept with the most recently used first.
-UnclaimedMessages::Index& UnclaimedMessages::index_for(const Shape& shape) {
+UnclaimedMessages::Index& UnclaimedMessages::index_for(const PatternShape& shape) {
   auto found = std::ranges::find(indexes_, shape, &Index::shape);
   if (found == indexes_.end()) {
     if (indexes_.size() == most_indexes) drop(*indexes_.back());

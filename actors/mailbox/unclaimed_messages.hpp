@@ -46,7 +46,7 @@ class UnclaimedMessages {
  private:
   struct Index;
 
-  Index& index_for(const Shape& shape);
+  Index& index_for(const PatternShape& shape);
   void drop(Index& index) noexcept;
   static void list(Entry& entry, Index& index);
 

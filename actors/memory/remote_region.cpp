@@ -8,12 +8,12 @@ namespace ferry {
 namespace {
 
 using namespace detail;
-using State = std::shared_ptr<RemoteState>;
+using RemotePtr = std::shared_ptr<RemoteState>;
 using Verb = RemoteAccess::Verb;
 
 constexpr std::string_view the_remote = "the remote region";
 
-RemoteState& of(const State& state) noexcept { return live(state, "RemoteRegion"); }
+RemoteState& of(const RemotePtr& state) noexcept { return live(state, "RemoteRegion"); }
 
 constexpr Rights rights_for(Verb verb) noexcept {
   return verb == Verb::put ? Rights::write : Rights::read;
@@ -64,7 +64,7 @@ Result<void> check(const Opened& terms, Verb verb, std::size_t offset, std::size
 }
 
 template <class T, class E>
-Future<T, E> start_single(const State& state, Verb verb, std::size_t offset, Slice memory,
+Future<T, E> start_single(const RemotePtr& state, Verb verb, std::size_t offset, Slice memory,
                           const std::optional<Signal>& signal, std::uint64_t copied = 0) {
   const auto valid = check(state->window->terms, verb, offset, memory.bytes.size(), signal);
   auto* operation = new AccessOperation<T, E>(verb, state, {std::move(memory), {}, {}});
@@ -75,7 +75,7 @@ Future<T, E> start_single(const State& state, Verb verb, std::size_t offset, Sli
 }
 
 template <class Payload>
-auto put_owned(const State& state, std::size_t offset, Payload data,
+auto put_owned(const RemotePtr& state, std::size_t offset, Payload data,
                const std::optional<Signal>& signal) {
   RemoteState& remote = of(state);
   if (data.size() <= slice && put_now(remote, offset, data.bytes(), signal))
@@ -85,7 +85,7 @@ auto put_owned(const State& state, std::size_t offset, Payload data,
 }
 
 template <class E>
-Future<Buffer, E> get_owned(const State& state, std::size_t offset, Buffer buffer) {
+Future<Buffer, E> get_owned(const RemotePtr& state, std::size_t offset, Buffer buffer) {
   RemoteState& remote = of(state);
   const std::byte* place =
       buffer.size() <= slice ? direct_place(remote, Verb::get, offset, buffer.size()) : nullptr;
@@ -107,7 +107,7 @@ Result<void> check_batch(const Opened& terms, Verb verb, const Region& local,
   return {};
 }
 
-Future<void> start_batch(const State& state, Verb verb, const Region& local,
+Future<void> start_batch(const RemotePtr& state, Verb verb, const Region& local,
                          std::span<const Transfer> ranges, const std::optional<Signal>& signal) {
   const auto valid = check_batch(of(state).window->terms, verb, local, ranges, signal);
   LocalSide side{{}, live(Access::state(local), "Region").shared_from_this(), {}};

@@ -6,8 +6,6 @@
 namespace ferry::testing {
 namespace {
 
-Buffer text(std::string_view contents) { return Buffer::copy_of(contents); }
-
 std::size_t size_at(std::uint64_t index) { return index % 5 == 0 ? 300 * kib : index % 3 * 10; }
 
 }  // namespace
@@ -59,13 +57,13 @@ TEST_CASE("messages without a handler wait for am_recv and am_probe apart from t
   }
   pair.peer().am_recv(any_tag).detach();
   const RecvError error =
-      fails(ok(pair.peer().am_probe(1)).recv_into(text("tiny")), Errc::truncated);
+      fails(ok(pair.peer().am_probe(1)).recv_into(Buffer::copy_of("tiny")), Errc::truncated);
   CHECK(error.buffer.text() == "tiny");
   const ActiveMessage first = ok(ok(pair.peer().am_probe(any_tag)).recv());
   CHECK((has_pattern(first.data.bytes(), mib) && first.header.text() == "large"));
   const ActiveMessage second = ok(pair.worker.am_recv(any_tag));
   CHECK((second.id == "name" && second.data.text() == "small" && second.sender == pair.peer()));
-  check_mentions(fails(second.reply(text("")), Errc::invalid_argument), "no call");
+  check_mentions(fails(second.reply(Buffer::copy_of("")), Errc::invalid_argument), "no call");
 }
 
 TEST_CASE("an allocator may refuse") {
@@ -100,7 +98,8 @@ TEST_CASE("a task and a plain handler start in send order") {
     *order += "task ";
     co_return;
   });
-  node.worker.on_am("plain", [order](const ActiveMessage&) { return text(*order += "plain"); });
+  node.worker.on_am("plain",
+                    [order](const ActiveMessage&) { return Buffer::copy_of(*order += "plain"); });
   const auto both = [&ends]() -> Task<Result<Buffer>> {
     for (int count = 0; count < 3; ++count) ends.client.am_send_copy("task", "").detach();
     co_return co_await ends.client.call("plain", Bytes());

@@ -6,8 +6,6 @@
 namespace ferry::testing {
 namespace {
 
-Buffer text(std::string_view contents) { return Buffer::copy_of(contents); }
-
 /// Registers a handler of each kind, then serves until the connection ends.
 void serve(Side& side) {
   const Worker& worker = side.worker;
@@ -71,11 +69,12 @@ TEST_CASE("a call gets its handler's reply at every size") {
 TEST_CASE("a header past the limit is refused at once and gives the buffer back") {
   const Pair pair(each_link(), idle);
   const std::string header(max_header_size + 1, 'h');
-  const auto error = fails(pair.peer().am_send(1, text("kept"), header), Errc::invalid_argument);
+  const auto error =
+      fails(pair.peer().am_send(1, Buffer::copy_of("kept"), header), Errc::invalid_argument);
   check_mentions(error, "at most 4096");
   CHECK(error.buffer.text() == "kept");
   fails(pair.peer().am_send_copy(1, "", header), Errc::invalid_argument);
-  fails(pair.peer().call(1, text(""), {.header = header}), Errc::invalid_argument);
+  fails(pair.peer().call(1, Buffer::copy_of(""), {.header = header}), Errc::invalid_argument);
 }
 
 TEST_CASE("a call that goes wrong fails alone and says why") {
@@ -88,16 +87,17 @@ TEST_CASE("a call that goes wrong fails alone and says why") {
     check_mentions(fails(peer.call("task throws", pattern(size)), Errc::exception), "broken later");
     check_mentions(fails(peer.call("silent", pattern(size)), Errc::refused), "did not reply");
   }
-  CHECK(ok(peer.call("echo", text("on"))).size() == 2);
+  CHECK(ok(peer.call("echo", Buffer::copy_of("on"))).size() == 2);
   ok(peer.flush());
 }
 
 TEST_CASE("a call ends at its deadline and its late reply is discarded") {
   Server server({{"call_timeout", "20ms"}});
   const Endpoint& peer = server.peer();
-  check_mentions(fails(peer.call("slow", text("1")), Errc::timed_out), "no reply within 20 ms");
-  fails(peer.call("slow", text("2"), {.timeout = 1h}).timeout(1ms), Errc::timed_out);
-  peer.call("slow", text("3")).detach();
+  check_mentions(fails(peer.call("slow", Buffer::copy_of("1")), Errc::timed_out),
+                 "no reply within 20 ms");
+  fails(peer.call("slow", Buffer::copy_of("2"), {.timeout = 1h}).timeout(1ms), Errc::timed_out);
+  peer.call("slow", Buffer::copy_of("3")).detach();
   auto patient = peer.call("slow", pattern(mib), {.timeout = 1min});
   for (int count = 0; count < 4; ++count) ok(peer.send_copy("go on", ""));
   CHECK(ok(patient.wait()).size() == mib);
@@ -108,11 +108,11 @@ TEST_CASE("a call ends at its deadline and its late reply is discarded") {
 
 TEST_CASE("a call fails when its peer dies") {
   const Server server;
-  auto call = server.peer().call("slow", text(""));
+  auto call = server.peer().call("slow", Buffer::copy_of(""));
   ok(server.peer().flush());
   server.process().signal(SIGKILL);
   fails(call.wait(), Errc::peer_lost);
-  fails(server.peer().call("echo", text("")), Errc::peer_lost);
+  fails(server.peer().call("echo", Buffer::copy_of("")), Errc::peer_lost);
 }
 
 TEST_CASE("a handler sees the header first and fetches or rejects") {
@@ -139,7 +139,7 @@ TEST_CASE("a call can be answered later from another thread and only once") {
   std::promise<ActiveMessage> handed;
   Pair pair(each_link(), [](Side& side) {
     side.hear();
-    CHECK(ok(side.peer().call(1, text(""))).size() == 2 * mib);
+    CHECK(ok(side.peer().call(1, Buffer::copy_of(""))).size() == 2 * mib);
   });
   pair.worker.on_am(1, [&handed](ActiveMessage message) { handed.set_value(std::move(message)); });
   pair.tell();
@@ -169,7 +169,7 @@ TEST_CASE("a handler that throws is logged and the next message is handled") {
       return std::move(message.data);
     });
     ok(ends.client.am_send_copy(5, ""));
-    CHECK(ok(ends.client.call(5, text("next"))).size() == 4);
+    CHECK(ok(ends.client.call(5, Buffer::copy_of("next"))).size() == 4);
   }));
   CHECK(outcome.status == 0);
   check_mentions(outcome.output, "with id 5 failed: the handler threw: nothing in it");

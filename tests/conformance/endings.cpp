@@ -9,18 +9,18 @@
 namespace ferry::testing {
 namespace {
 
-std::size_t mixed_size(std::uint64_t index) {
+std::size_t varied_size(std::uint64_t index) {
   return index % 10 == 0 ? 200 * kib : index % 3 * 700;
 }
 
 void send_unawaited(const Endpoint& peer) {
   for (std::uint64_t index = 0; index < 1000; ++index)
-    peer.send(1, pattern(mixed_size(index), index)).detach();
+    peer.send(1, pattern(varied_size(index), index)).detach();
 }
 
 void check_all_arrived(const Endpoint& peer) {
   for (std::uint64_t index = 0; index < 1000; ++index)
-    REQUIRE(has_pattern(ok(peer.recv(1)), mixed_size(index), index));
+    REQUIRE(has_pattern(ok(peer.recv(1)), varied_size(index), index));
 }
 
 /// Counts the calls of a close callback.

@@ -47,7 +47,7 @@ Task<Result<void>> handle_until(const Endpoint& peer, const Plan& plan, Tag last
 }
 
 template <class Source>
-Task<Result<Timing>> ping(const Endpoint& peer, const Plan& plan, Source source) {
+Task<Result<Timing>> ping_by_handler(const Endpoint& peer, const Plan& plan, Source source) {
   Stopwatch stopwatch(plan.iters);
   const auto send = [&](std::uint64_t index) {
     if (index == plan.warmup) stopwatch.start();
@@ -63,7 +63,7 @@ Task<Result<Timing>> ping(const Endpoint& peer, const Plan& plan, Source source)
 }
 
 template <class Source>
-Task<Result<void>> pong(const Endpoint& peer, const Plan& plan, Source source) {
+Task<Result<void>> pong_by_handler(const Endpoint& peer, const Plan& plan, Source source) {
   const auto answer = [&source](std::uint64_t index) { source.send(index).detach(); };
   FERRY_CO_TRY(co_await peer.send_copy(verdict_tag, ""));
   const auto outcome = co_await handle_until(peer, plan, finished_tag, answer);
@@ -79,7 +79,7 @@ Task<Result<Timing>> pour(const Endpoint& peer, const Plan& plan, Source source)
   co_return timing;
 }
 
-Task<Result<void>> absorb(const Endpoint& peer, const Plan& plan) {
+Task<Result<void>> absorb_by_handler(const Endpoint& peer, const Plan& plan) {
   const auto count = [&](std::uint64_t index) {
     if (index + 1 == plan.warmup || index + 1 == plan.warmup + plan.iters)
       peer.send_copy(received_tag, "").detach();
@@ -93,15 +93,16 @@ Task<Result<void>> absorb(const Endpoint& peer, const Plan& plan) {
 
 Task<Result<Timing>> drive_active(const Endpoint& server, const Plan& plan) {
   return with_source<Timing>(plan, ById{&server, plan.id}, [&](auto source) {
-    return is_ping_pong(plan.test) ? ping(server, plan, std::move(source))
+    return is_ping_pong(plan.test) ? ping_by_handler(server, plan, std::move(source))
                                    : pour(server, plan, std::move(source));
   });
 }
 
 Task<Result<void>> follow_active(const Endpoint& client, const Plan& plan) {
-  if (!is_ping_pong(plan.test)) return absorb(client, plan);
-  return with_source<void>(plan, ById{&client, plan.id},
-                           [&](auto source) { return pong(client, plan, std::move(source)); });
+  if (!is_ping_pong(plan.test)) return absorb_by_handler(client, plan);
+  return with_source<void>(plan, ById{&client, plan.id}, [&](auto source) {
+    return pong_by_handler(client, plan, std::move(source));
+  });
 }
 
 }  // namespace ferry::tools
