@@ -53,7 +53,8 @@ class SendOperation final : public Operation<void, E>, Outgoing, Job {
   void begin() noexcept {
     if (is_reply()) endpoint_->dispatcher.on_started();
     if (const auto& refusal = endpoint_->session.refusal()) return finish(*refusal);
-    if (in_stream() && endpoint_->stream_refusal) return finish(*endpoint_->stream_refusal);
+    if (const auto& refusal = endpoint_->stream_refusal; refusal && in_stream())
+      return finish(*refusal);
     if (tag_ == stream_end)
       endpoint_->stream_refusal.emplace(Errc::closed, "the stream was finished on this side");
     counted_ = true;

@@ -43,7 +43,7 @@ class ReadOperation final : public Operation<T, E>, StreamReader::Reading {
   void serve(StreamReader& reader) noexcept override {
     position_ = reader.position();
     const std::size_t available = reader.available();
-    if (available < least && reader.failure()) return fail(*reader.failure());
+    if (const auto& failure = reader.failure(); failure && available < least) return fail(*failure);
     if constexpr (!has_buffer) {
       this->store(reader.take());
     } else if constexpr (!exact) {

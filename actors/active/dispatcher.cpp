@@ -178,7 +178,8 @@ void Dispatcher::follow_up(Handled& handled, Tag id, std::shared_ptr<Call> call)
 void Dispatcher::conclude(Verdict verdict, Tag id, Call* call) noexcept {
   if (verdict && !*verdict) return;
   Future<void> sending;
-  if (call != nullptr) sending = call->answer(verdict ? Result<Bytes>(**verdict) : verdict.error());
+  if (call != nullptr)
+    sending = call->answer(verdict ? Result<Bytes>(verdict->value_or(Bytes())) : verdict.error());
   if (!verdict) {
     const Errc code = verdict.error().code();
     const bool only_ended =

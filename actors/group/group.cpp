@@ -77,9 +77,9 @@ Future<void, SendError<Bytes>> Group::send(int rank, Tag tag, Bytes data) const 
 
 Future<void> Group::send_copy(int rank, Tag tag, ByteSpan data) const {
   GroupState& group = of(state_);
-  // NOLINTNEXTLINE(bugprone-unchecked-optional-access): set before it is ready.
-  if (const auto member = group.member(rank); member && (*member)->is_ready())
-    return (*member)->to->send_copy(tag, data.get());
+  if (const auto member = group.member(rank); member && (*member)->is_ready()) {
+    if (const auto& endpoint = (*member)->to) return endpoint->send_copy(tag, data.get());
+  }
   auto copy = try_copy_of(data.get());
   if (!copy) return ready_future<void>(*group.worker->loop, copy.error());
   auto call = [tag, copy = std::move(*copy)](const Result<const Endpoint*>& connection,

@@ -201,7 +201,8 @@ Task<Result<void>> GroupState::close(std::shared_ptr<GroupState> self) {
     auto closed = co_await closing;
     if (outcome) outcome = std::move(closed);
   }
-  if (self->undelivered) co_return self->undelivered->within("sends were not delivered");
+  if (const auto& failure = self->undelivered)
+    co_return failure->within("sends were not delivered");
   co_return outcome;
 }
 

@@ -94,8 +94,10 @@ Task<Result<Roster>> gather(const Worker& worker, const Meeting& meeting, const 
     static_cast<void>(co_await future_of(*entry).timeout(roll->deadline - Clock::now()));
   }
   std::vector<Endpoint> ranks;
-  for (std::size_t index = 0; index < roll->accepts.size(); ++index) {
-    Future<Endpoint> accepting = std::move(roll->accepts[index]);
+  // More may come meanwhile.
+  while (!roll->accepts.empty()) {
+    Future<Endpoint> accepting = std::move(roll->accepts.back());
+    roll->accepts.pop_back();
     auto endpoint = co_await accepting;
     if (endpoint) ranks.push_back(std::move(*endpoint));
   }

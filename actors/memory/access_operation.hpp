@@ -78,7 +78,7 @@ void adopt_terms(RemoteState& remote, const Opened& terms);
 
 /// The error of a failed access, with its buffer if `E` gives that back.
 template <class E>
-E failure_with(const Error& error, Slice memory) {
+E failure_with(const Error& error, Slice&& memory) {
   if constexpr (std::same_as<E, Error>) {
     return error;
   } else {

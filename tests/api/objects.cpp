@@ -73,7 +73,8 @@ TEST_CASE("active messages and frames and tensors and keys have typed messages")
   const Node node;
   const Loopback ends(node.worker);
   const caf::scoped_actor self(system_of(node.context));
-  const auto ask = [&]<class T>(std::type_identity<T>, const Endpoint& endpoint, auto... request) {
+  const auto ask = [&]<class T>(std::type_identity<T>, const Endpoint& endpoint,
+                                const auto&... request) {
     std::optional<T> value;
     self->request(actor_of(endpoint), caf::infinite, request...)
         .receive([&](const Cell<T>& cell) { value = cell.take(); },

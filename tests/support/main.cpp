@@ -106,6 +106,10 @@ Outcome run(std::vector<std::string> command, std::vector<std::string> environme
 
 }  // namespace ferry::testing
 
+// PMIx 4.2 does not free all that it allocates.
+// NOLINTNEXTLINE(bugprone-reserved-identifier,readability-identifier-naming)
+extern "C" const char* __lsan_default_suppressions() { return "leak:libpmix.so"; }
+
 int main(int argc, char** argv) {
   using namespace ferry::testing;
   doctest::Context tests(argc, argv);
