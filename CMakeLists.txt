@@ -35,6 +35,10 @@ if(FERRY_SANITIZE MATCHES address)
 endif()
 
 find_package(CAF REQUIRED)
+if(CAF_MAJOR_VERSION GREATER 0)
+  # The ways to send and to monitor that 0.17 has too are deprecated there.
+  add_compile_options(-Wno-deprecated-declarations)
+endif()
 find_package(fmt REQUIRED)
 find_package(spdlog REQUIRED)
 find_package(Threads REQUIRED)
@@ -49,7 +53,8 @@ target_include_directories(ferry_base PUBLIC include PRIVATE .)
 target_link_libraries(ferry_base PUBLIC Threads::Threads PRIVATE fmt::fmt spdlog::spdlog)
 
 file(GLOB actor_sources CONFIGURE_DEPENDS
-  actors/*.cpp actors/active/*.cpp actors/caf/*.cpp actors/group/*.cpp actors/memory/*.cpp)
+  actors/*.cpp actors/active/*.cpp actors/caf/*.cpp actors/group/*.cpp actors/memory/*.cpp
+  actors/remote/*.cpp actors/supervision/*.cpp)
 add_library(ferry STATIC ${actor_sources})
 add_library(ferry::ferry ALIAS ferry)
 target_include_directories(ferry PRIVATE .)

@@ -17,7 +17,7 @@ std::string_view version() noexcept { return FERRY_VERSION_TEXT; }
 int wire_version() noexcept { return detail::newest_wire_version; }
 
 Result<Context> Context::create(const Config& config) {
-  FERRY_TRY(auto state, detail::ContextState::create(config));
+  FERRY_TRY(auto state, detail::ContextState::create(config, detail::start_runtime));
   return Context(std::move(state));
 }
 

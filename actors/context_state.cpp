@@ -14,11 +14,12 @@ namespace ferry::detail {
 
 using namespace std::chrono_literals;
 
-Result<std::shared_ptr<ContextState>> ContextState::create(const Config& config) {
+Result<std::shared_ptr<ContextState>> ContextState::create(const Config& config,
+                                                           const RuntimeMaker& make_runtime) {
   FERRY_TRY(Settings settings, Settings::from(config));
   auto context = std::make_shared<ContextState>(std::move(settings));
   FERRY_TRY(context->select_transports());
-  FERRY_TRY(context->start());
+  FERRY_TRY(context->start(make_runtime));
   return context;
 }
 
@@ -49,9 +50,10 @@ Result<void> ContextState::select_transports() {
   return make_error(Errc::unsupported, "no transport is usable ({})", joined(reasons, "; "));
 }
 
-Result<void> ContextState::start() {
+Result<void> ContextState::start(const RuntimeMaker& make_runtime) {
   FERRY_TRY(id, make_nonce());
-  FERRY_TRY(runtime, start_runtime());
+  FERRY_TRY(runtime, make_runtime());
+  runtime_if_any = runtime;
   FERRY_TRY(loop, Loop::create(log, IdleMode::blocking, 0s));
   heartbeats = std::make_shared<Heartbeats>(*loop, settings.heartbeat_timeout);
   auto thread = start_thread("ferry-context", [self = shared_from_this()] {

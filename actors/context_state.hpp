@@ -20,7 +20,10 @@ namespace ferry::detail {
 /// shutdown that gives up on a stuck worker leaves everything that the worker uses in place.
 class ContextState : public std::enable_shared_from_this<ContextState> {
  public:
-  static Result<std::shared_ptr<ContextState>> create(const Config& config);
+  using RuntimeMaker = std::function<Result<std::shared_ptr<ActorRuntime>>()>;
+
+  static Result<std::shared_ptr<ContextState>> create(const Config& config,
+                                                      const RuntimeMaker& make_runtime);
   explicit ContextState(Settings its_settings)
       : settings(std::move(its_settings)), log(settings.log_level) {}
 
@@ -44,12 +47,13 @@ class ContextState : public std::enable_shared_from_this<ContextState> {
   std::vector<Backend> usable_backends;
   Ref<Loop> loop;
   std::shared_ptr<Heartbeats> heartbeats;
-  std::shared_ptr<ActorRuntime> runtime;
+  std::shared_ptr<ActorRuntime> runtime;       ///< For the workers, which it outlives.
+  std::weak_ptr<ActorRuntime> runtime_if_any;  ///< For handles, which may outlive it.
   ActorRef actor;
 
  private:
   Result<void> select_transports();
-  Result<void> start();
+  Result<void> start(const RuntimeMaker& make_runtime);
   void stop_if_done();
 
   std::thread thread_;

@@ -137,6 +137,7 @@ void EndpointState::on_received_enough() noexcept {
 }
 
 void EndpointState::start_closing() {
+  if (rider && !closing_) rider->on_closing();
   closing_ = true;
   session.close(Clock::now() + worker->context->settings.close_timeout);
 }
@@ -219,7 +220,7 @@ void EndpointState::on_ended(const Error& ending) noexcept {
   Job::unlink();
   alarm_.stop();
   on_room();
-  if (dispatcher.has_spare_handle()) loop.schedule(dispatcher);
+  if (rider || dispatcher.has_spare_handle()) loop.schedule(dispatcher);
   if (ending.code() == Errc::protocol_error) {
     loop.warn(ending.message());
   } else {

@@ -31,6 +31,19 @@ class EndpointState final : public std::enable_shared_from_this<EndpointState>,
                             Source::Host,
                             Job {
  public:
+  /// A protocol on top of active messages, which has state for each connection.
+  class Rider {
+   public:
+    /// The last chance to send.
+    virtual void on_closing() noexcept = 0;
+
+    /// The connection has ended, and the handlers have had what arrived. From the ready queue.
+    virtual void on_drained() noexcept = 0;
+
+   protected:
+    ~Rider() = default;
+  };
+
   static Result<Endpoint> open_on(WorkerState& worker, Connection connection);
   EndpointState(WorkerState& its_worker, Connection& connection);
 
@@ -107,6 +120,7 @@ class EndpointState final : public std::enable_shared_from_this<EndpointState>,
   Dispatcher dispatcher{*this};
   std::unique_ptr<StreamReader> stream_reader;  ///< Made by the first read.
   std::optional<Error> stream_refusal;          ///< Why nothing more can be written.
+  std::shared_ptr<Rider> rider;
   std::uint64_t last_call = 0;
   std::atomic<bool> open{true};
 

@@ -15,10 +15,11 @@ void answer(caf::event_based_actor& self, Future<T, E> future, const Cell<Held>&
   // A receive that outlived its requester would hold the next message back, out of its order.
   std::unique_ptr<ExitWatch> requester;
   if constexpr (!std::is_void_v<T>) {
-    requester = std::make_unique<ExitWatch>(self.current_sender(),
-                                            [operation = Ref<OperationBase>(operation_of(future))] {
-                                              operation->request_cancel(Errc::cancelled);
-                                            });
+    requester = std::make_unique<ExitWatch>(
+        self.current_sender(),
+        [operation = Ref<OperationBase>(operation_of(future))](const caf::error&) {
+          operation->request_cancel(Errc::cancelled);
+        });
   }
   auto reply = [promise = self.make_response_promise(), origin,
                 requester = std::move(requester)](Future<T, E>& finished) mutable {

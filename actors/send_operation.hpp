@@ -37,6 +37,17 @@ class SendOperation final : public Operation<void, E>, Outgoing, Job {
     return future_of(*operation);
   }
 
+  /// On the loop's thread, for a send that needs no quota and has no future. Unlike `create`, it
+  /// never waits behind the inbox, so it keeps its place among direct sends.
+  static void send_here(EndpointState& endpoint, Contents contents, Payload payload) {
+    Buffer header = Buffer::copy_of(contents.header);
+    contents.header = header.bytes();
+    auto* operation = new SendOperation(endpoint, Kind::message, contents, std::move(payload));
+    operation->header_ = std::move(header);
+    operation->begin();
+    ignore(future_of(*operation));
+  }
+
  private:
   SendOperation(EndpointState& endpoint, Kind kind, const Contents& contents,
                 Payload payload) noexcept

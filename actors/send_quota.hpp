@@ -9,11 +9,11 @@
 
 namespace ferry::detail {
 
-inline constexpr Channel barrier_channel("ferry.barrier");
-
-/// Replies, barriers and the stream's end need no quota: nobody could try them again.
+/// Replies, barriers and the stream's end need no quota: nobody could try them again. Actor
+/// messages have a bound of their own.
 constexpr bool needs_quota(Tag tag) noexcept {
-  return Spaces::of(tag) != Space::reply && tag != stream_end && tag.channel() != barrier_channel;
+  return Spaces::of(tag) != Space::reply && tag != stream_end && tag.channel() != barrier_channel &&
+         tag.channel() != actor_channel;
 }
 
 /// Bounds an endpoint's unfinished sends. It counts from the call, on the caller's thread, so that

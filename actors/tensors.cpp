@@ -1,19 +1,11 @@
-// Tensors as messages. The header is `TensorFields` and then each dimension, as 64 bits.
-
 #include "actors/parcel_receive.hpp"
 #include "actors/send_operation.hpp"
+#include "actors/tensor_form.hpp"
 
 namespace ferry {
 namespace {
 
 using namespace detail;
-
-struct TensorFields {
-  ElementType type;
-  MemoryKind memory;  ///< With `device`: where the sender had it.
-  std::uint16_t device;
-  std::uint32_t rank;
-};
 
 struct TensorCodec : Codec {
   using Value = Tensor;
@@ -29,16 +21,7 @@ struct TensorCodec : Codec {
   }
 
   static Result<Tensor> unpack(Parcel& parcel, EndpointState& /*sender*/) {
-    Part header = parcel.label->header.bytes();
-    TensorFields fields{};
-    if (!take_fields(header, fields) || header.size() != fields.rank * sizeof(std::int64_t)) {
-      return Error(Errc::protocol_error, "the tensor's shape is malformed");
-    }
-    ferry::Shape shape(fields.rank);
-    copy_bytes(reinterpret_cast<std::byte*>(shape.data()), header);
-    auto tensor = Tensor::wrap(fields.type, std::move(shape), std::move(parcel.data));
-    if (!tensor) return Error(Errc::protocol_error, tensor.error().message());
-    return tensor;
+    return tensor_from(parcel.label->header.bytes(), std::move(parcel.data));
   }
 
   static void repack(Tensor& tensor, Parcel& parcel) noexcept {
@@ -51,10 +34,7 @@ struct TensorCodec : Codec {
 }  // namespace
 
 Future<void, SendError<Tensor>> Endpoint::send_tensor(Tag name, Tensor tensor) const {
-  std::string header = pack(TensorFields{tensor.type(), tensor.device().kind(),
-                                         static_cast<std::uint16_t>(tensor.device().index()),
-                                         static_cast<std::uint32_t>(tensor.shape().size())});
-  for (const std::int64_t length : tensor.shape()) append_field(header, length);
+  const std::string header = form_of(tensor);
   Contents contents(name, tensor.bytes(), ByteSpan(header).get());
   contents.layout = Layout::tensor;
   return send_owned(live(state_, "Endpoint"), contents, std::move(tensor));

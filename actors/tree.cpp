@@ -4,7 +4,9 @@
 #include "actors/endpoint_state.hpp"
 #include "actors/listener_state.hpp"
 #include "actors/requests.hpp"
-#include "actors/supervisor.hpp"
+#include "actors/runtime.hpp"
+#include "actors/supervision/supervision.hpp"
+#include "ferry/actor.hpp"
 #include "ferry/try.hpp"
 
 namespace ferry {
@@ -16,19 +18,20 @@ using namespace std::chrono_literals;
 /// What a child gets, beyond its close timeout if it has one, before it is killed.
 constexpr auto stop_margin = 500ms;
 
-constexpr Supervisor::Budget restart_budget{5, 10s};
+/// Ferry's own children start again at once.
+SupervisorSpec own_policy() { return {.backoff = {0s, 0s}}; }
 
 class SupervisingActor : public PinnedActor {
  public:
   SupervisingActor(caf::actor_config& config, Loop& its_loop)
       : PinnedActor(config, its_loop),
-        supervisor(*this, restart_budget,
+        supervisor(*this, own_policy(),
                    {[this](TimePoint when) { loop().start(alarm_, when); },
                     [this](const caf::error& reason) { finish(reason); },
                     [this](const std::string& event) { loop().warn(event); }}),
-        alarm_([this] { supervisor.on_alarm(); }) {}
+        alarm_([this] { supervisor.advance(); }) {}
 
-  Supervisor supervisor;
+  Supervision supervisor;
 
  protected:
   caf::message_handler supervisor_requests() {
@@ -142,7 +145,7 @@ class EndpointActor final : public PinnedActor {
   std::weak_ptr<EndpointState> remains_;
 };
 
-Supervisor& supervisor_of(const ActorRef& parent) {
+Supervision& supervisor_of(const ActorRef& parent) {
   return caf::actor_cast<SupervisingActor*>(parent.get())->supervisor;
 }
 
@@ -172,7 +175,7 @@ void ActorRef::exit(const Error& reason) const { send_exit(get(), to_caf_error(r
 void spawn_root(ContextState& context) { spawn_for<ContextActor>(context, context); }
 
 void spawn_supervised(WorkerState& worker) {
-  ChildSpec spec;
+  Ward spec;
   spec.name = "worker";
   spec.stop_deadline = worker.context->settings.close_timeout + 3 * stop_margin;
   spec.independent = true;
@@ -185,7 +188,7 @@ void spawn_supervised(WorkerState& worker) {
 }
 
 Result<void> spawn_supervised(WorkerState& worker, TransportSlot& transport) {
-  ChildSpec spec;
+  Ward spec;
   spec.name = fmt::format("transport {}", transport.backend.name);
   spec.restart = Restart::permanent;
   spec.stop_deadline = stop_margin;
@@ -197,7 +200,7 @@ Result<void> spawn_supervised(WorkerState& worker, TransportSlot& transport) {
 }
 
 Result<void> spawn_supervised(ListenerState& listener) {
-  ChildSpec spec;
+  Ward spec;
   spec.name = "listener";
   spec.restart = Restart::transient;
   spec.stop_deadline = stop_margin;
@@ -214,12 +217,27 @@ Result<void> spawn_supervised(ListenerState& listener) {
 
 Result<void> spawn_supervised(EndpointState& endpoint) {
   const ContextState& context = *endpoint.worker->context;
-  ChildSpec spec;
+  Ward spec;
   spec.name = "endpoint " + endpoint.peer_address;
   spec.stop_deadline = context.settings.close_timeout + stop_margin;
   spec.independent = true;
   spec.start = [&] { return spawn_for<EndpointActor>(context, endpoint); };
   return supervisor_of(endpoint.worker->actor).add(std::move(spec));
+}
+
+void Berth::occupy(const caf::actor& actor, Tier tier) const {
+  release_runtime_at_thread_end();
+  Ward ward;
+  ward.name = fmt::format("actor {}", actor.id());
+  ward.tier = tier;
+  ward.stop_deadline =
+      tier == Tier::supervisor ? worker->context->settings.close_timeout : stop_margin;
+  ward.independent = true;
+  ward.start = [actor] { return Result<caf::actor>(actor); };
+  worker->loop->submit([state = worker, ward = std::move(ward), actor] {
+    if (state->torn_down || !supervisor_of(state->actor).add(ward))
+      caf::anon_send_exit(actor, caf::exit_reason::kill);
+  });
 }
 
 }  // namespace detail

@@ -4,6 +4,7 @@
 
 #include "actors/endpoint_state.hpp"
 #include "actors/listener_state.hpp"
+#include "actors/remote/service.hpp"
 #include "core/text.hpp"
 
 namespace ferry::detail {
@@ -22,6 +23,7 @@ WorkerState::WorkerState(std::shared_ptr<ContextState> its_context, Ref<Loop> it
 void WorkerState::start() {
   const auto self = shared_from_this();
   loop->submit([self] { self->loop->on_finish([self] { self->on_loop_closed(); }); });
+  serve_actors(*this);
   spawn_supervised(*this);
   loop->submit([self] {
     for (TransportSlot& slot : self->transports) {

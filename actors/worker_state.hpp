@@ -13,6 +13,8 @@
 
 namespace ferry::detail {
 
+class Requester;
+
 struct TransportSlot {
   Backend backend;
   std::shared_ptr<Transport> instance;  ///< Null while its actor is down.
@@ -84,6 +86,7 @@ class WorkerState : public std::enable_shared_from_this<WorkerState> {
   Keyring keys;
   std::array<std::shared_ptr<Allocator>, 2> allocators;  ///< By `MemoryKind`.
   Switchboard switchboard;
+  Requester* requester = nullptr;  ///< From the first `ferry::request` until the loop closes.
   bool torn_down = false;
 
   /// The peers to which a heartbeat line is being dialled, and the other connects that wait for it.

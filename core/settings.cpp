@@ -133,6 +133,8 @@ std::vector<Option> options() {
        "the most bytes that send_copy holds for one endpoint"},
       {"handler_concurrency", "1024", count(&S::handler_concurrency),
        "the most unfinished handlers for one endpoint"},
+      {"max_actor_message", "1GiB", size(&S::max_actor_message, 64 << 10),
+       "the largest message that other nodes may send to an actor here"},
       {"shm_ring_size", "128KiB", ring_size(),
        "each direction of a shared-memory link that this side dials"},
       {"cross_memory_attach", "on",

@@ -24,6 +24,7 @@ struct Settings {
   Nanoseconds fetch_grace{};
   Nanoseconds call_timeout{};
   std::uint64_t handler_concurrency{};
+  std::uint64_t max_actor_message{};
   std::string worker_host;  ///< Empty for "auto".
   std::uint64_t receive_budget{};
   std::uint64_t worker_receive_budget{};

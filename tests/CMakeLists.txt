@@ -24,6 +24,7 @@ add_suite(api_tests api test_peers)
 if(FERRY_HAS_PMIX)
   target_compile_definitions(api_tests PRIVATE FERRY_HAS_PMIX)
 endif()
+add_suite(actor_tests actors test_peers CAF::io)
 add_suite(conformance_tests conformance test_peers)
 add_suite(reference_tests reference test_peers)
 

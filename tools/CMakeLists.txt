@@ -12,6 +12,6 @@ if(FERRY_BUILD_BENCH)
   file(GLOB bench_sources CONFIGURE_DEPENDS bench/*.cpp)
   add_executable(ferry-bench ${bench_sources})
   target_link_libraries(ferry-bench PRIVATE
-    ferry_process CLI11::CLI11 fmt::fmt nlohmann_json::nlohmann_json ${ZMQ_LIBRARY})
+    ferry_process CAF::io CLI11::CLI11 fmt::fmt nlohmann_json::nlohmann_json ${ZMQ_LIBRARY})
   add_dependencies(ferry-bench ferry_command)
 endif()

@@ -18,8 +18,8 @@ Buffer take_header(Parcel& parcel) noexcept {
 struct MessageCodec : Codec {
   using Value = ActiveMessage;
 
-  static std::shared_ptr<Allocator> allocator(const WorkerState& worker) {
-    return worker.allocators[static_cast<std::size_t>(MemoryKind::host)];
+  [[nodiscard]] std::shared_ptr<Allocator> allocator(const WorkerState& worker) const {
+    return uses_allocator ? worker.allocators[static_cast<std::size_t>(MemoryKind::host)] : nullptr;
   }
 
   Result<ActiveMessage> unpack(Parcel& parcel, EndpointState& sender) {
@@ -34,6 +34,7 @@ struct MessageCodec : Codec {
   }
 
   std::shared_ptr<Call> call;
+  bool uses_allocator = true;
 };
 
 struct IntoCodec : MessageCodec {
@@ -131,8 +132,8 @@ ActiveProbe::~ActiveProbe() {
 
 Future<ActiveMessage> ActiveProbe::recv() && { return receive_probed(*this, MessageCodec()); }
 
-Future<ActiveMessage> detail::fetch_for_handler(ActiveProbe probe) {
-  return receive_probed(probe, MessageCodec{{true}, {}});
+Future<ActiveMessage> detail::fetch_for_handler(ActiveProbe probe, bool use_allocator) {
+  return receive_probed(probe, MessageCodec{{true}, {}, use_allocator});
 }
 
 Future<ActiveMessage, RecvError> ActiveProbe::recv_into(Buffer buffer) && {

@@ -20,8 +20,10 @@ Error unknown_id(Tag id) {
 
 void Dispatcher::run() noexcept {
   // A fetch may be the endpoint's last owner.
-  const auto alive = fetches_.empty() ? nullptr : endpoint_.shared_from_this();
+  const auto alive = fetches_.empty() && endpoint_.open ? nullptr : endpoint_.shared_from_this();
   dispatch();
+  if (!endpoint_.open && endpoint_.rider && !Job::linked() && (fetches_.empty() || at_limit()))
+    endpoint_.rider->on_drained();
   const bool has_handle = spare_ && Access::state(spare_->sender).get() == &endpoint_;
   if (has_handle != has_spare_handle_) has_spare_handle_ = has_handle;
   if (has_handle && endpoint_.outlives_a_handle()) return;
@@ -38,6 +40,10 @@ void Dispatcher::dispatch() noexcept {
     if (!step()) return;
   }
   endpoint_.loop.schedule(*this);
+}
+
+bool Dispatcher::allocates_for(const HandlerTable::Entry& entry) const noexcept {
+  return endpoint_.worker->allocators.front() && entry.own_limit == 0;
 }
 
 bool Dispatcher::at_limit() const noexcept {
@@ -64,10 +70,9 @@ bool Dispatcher::at_limit() const noexcept {
 }
 
 [[gnu::always_inline]] inline bool Dispatcher::hand_express(Parcel& parcel) noexcept {
-  WorkerState& worker = *endpoint_.worker;
-  const HandlerTable::Entry* entry = worker.mailbox.handlers().find(parcel.envelope.tag);
+  const HandlerTable::Entry* entry = endpoint_.worker->mailbox.handlers().find(parcel.envelope.tag);
   if (entry == nullptr || entry->sees_header_first || at_limit() || !fetches_.empty() ||
-      worker.allocators.front())
+      allocates_for(*entry))
     return false;
   hand_whole(*entry->handler, parcel);
   return true;
@@ -94,8 +99,8 @@ bool Dispatcher::at_limit() const noexcept {
   } else if (entry->sees_header_first) {
     ActiveProbe probe = probe_of(*arrival);
     invoke(*entry->handler, probe, id, Access::state(probe).call);
-  } else if (arrival->stage() != Arrival::Stage::complete || worker.allocators.front()) {
-    start_fetch(*arrival, entry->handler);
+  } else if (arrival->stage() != Arrival::Stage::complete || allocates_for(*entry)) {
+    start_fetch(*arrival, *entry);
   } else {
     Parcel parcel = Mailbox::take(*arrival);
     hand_whole(*entry->handler, parcel);
@@ -128,17 +133,24 @@ void Dispatcher::fetch_ahead() noexcept {
       fetches_.size() < most_fetches ? Mailbox::next_for_handler(endpoint_.source) : nullptr;
   if (next == nullptr || next->stage() == Arrival::Stage::complete) return;
   const HandlerTable::Entry* entry = endpoint_.worker->mailbox.handlers().find(next->envelope.tag);
-  if (entry != nullptr && !entry->sees_header_first) start_fetch(*next, entry->handler);
+  if (entry != nullptr && !entry->sees_header_first) start_fetch(*next, *entry);
 }
 
-void Dispatcher::start_fetch(Arrival& arrival, std::shared_ptr<Handler> handler) noexcept {
+void Dispatcher::start_fetch(Arrival& arrival, const HandlerTable::Entry& entry) noexcept {
+  if (entry.own_limit != 0 && arrival.envelope.size > entry.own_limit) {
+    const Error failure = make_error(Errc::protocol_error,
+                                     "{} sent {} bytes of an actor message, past max_actor_message",
+                                     endpoint_.peer_address, arrival.envelope.size);
+    Mailbox::drop(arrival, failure);
+    return endpoint_.session.abort(failure);
+  }
   Fetch& fetch = fetches_.emplace_back();
   ActiveProbe probe = probe_of(arrival);
   fetch.owner = this;
-  fetch.handler = std::move(handler);
+  fetch.handler = entry.handler;
   fetch.id = probe.id();
   fetch.call = Access::state(probe).call;
-  fetch.message = fetch_for_handler(std::move(probe));
+  fetch.message = fetch_for_handler(std::move(probe), allocates_for(entry));
   fetch.watch(operation_of(fetch.message), endpoint_.loop);
 }
 

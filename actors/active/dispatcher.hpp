@@ -41,9 +41,10 @@ class Dispatcher final : public Job {
   bool step() noexcept;
   bool hand_express(Parcel& parcel) noexcept;
   void hand_whole(Handler& handler, Parcel& parcel) noexcept;
+  [[nodiscard]] bool allocates_for(const HandlerTable::Entry& entry) const noexcept;
   [[nodiscard]] bool at_limit() const noexcept;
   void fetch_ahead() noexcept;
-  void start_fetch(Arrival& arrival, std::shared_ptr<Handler> handler) noexcept;
+  void start_fetch(Arrival& arrival, const HandlerTable::Entry& entry) noexcept;
   void finish_fetch() noexcept;
   void pass_on(Arrival& arrival) noexcept;
   [[nodiscard]] std::shared_ptr<Call> call_of(std::uint64_t number) const;

@@ -5,38 +5,12 @@
 
 #include "actors/tree.hpp"
 #include "core/error.hpp"
-#include "ferry/actor.hpp"
-
-namespace ferry::detail {
-
-struct Resume {
-  std::function<void()> call;
-};
-
-}  // namespace ferry::detail
-
-CAF_ALLOW_UNSAFE_MESSAGE_TYPE(ferry::detail::Resume)
+#include "ferry/actor/system.hpp"
 
 namespace ferry {
 namespace detail {
-namespace {
 
-constexpr auto error_category = caf::atom("ferry");
-
-// Work stealing polls, which would cost an idle context several hundred wake-ups a second.
-caf::actor_system_config& configure(caf::actor_system_config& config) {
-  config.set("scheduler.policy", caf::atom("sharing"));
-  config.set("scheduler.max-threads", std::clamp(std::thread::hardware_concurrency(), 2U, 4U));
-  config.add_error_category(
-      error_category, [](std::uint8_t code, caf::atom_value, const caf::message& context) {
-        return to_string(from_caf_error(caf::error(code, error_category, context)));
-      });
-  return config;
-}
-
-}  // namespace
-
-ActorRuntime::ActorRuntime() : system_(configure(config_)) { release_runtime_on_this_thread(); }
+#if CAF_MAJOR_VERSION == 0
 
 // CAF's hold is a thread-local pointer. When the thread ends that is released but not cleared, and
 // a static context shuts down later still. So it is cleared first, by an object that is younger.
@@ -53,33 +27,102 @@ void release_runtime_on_this_thread() {
   caf::logger::set_current_actor_system(nullptr);
 }
 
-ExitWatch::ExitWatch(caf::strong_actor_ptr actor, std::function<void()> on_exit)
+Runner::Runner(caf::actor_system& system) : CafContext(&system), outbound_(&system) {}
+
+void Runner::Outbound::exec_later(caf::resumable* actor) { system().scheduler().enqueue(actor); }
+
+void Mailless::enqueue(caf::mailbox_element_ptr element, CafContext* /*context*/) {
+  if (element->stages.empty())
+    return on_message(std::move(element->sender), element->mid, element->move_content_to_message());
+  if (!element->sender) return;
+  const Error refusal(Errc::unsupported, "a composed actor cannot have a stage on another node");
+  deliver(element->sender, nullptr, element->mid.response_id(),
+          caf::make_message(to_caf_error(refusal)));
+}
+
+caf::mailbox_element_ptr make_element(caf::strong_actor_ptr sender, caf::message_id id,
+                                      caf::message message) {
+  return caf::make_mailbox_element(std::move(sender), id, {}, std::move(message));
+}
+
+bool is_last_copy(const caf::message& message) { return message.cvals()->unique(); }
+
+using Unhandled = caf::message_view;
+using Complaint = caf::result<caf::message>;
+
+#else
+
+void release_runtime_at_thread_end() {}
+
+// CAF's hold is a thread-local pointer to the system's logger.
+void release_runtime_on_this_thread() { caf::logger::current_logger(nullptr); }
+
+Runner::Runner(caf::actor_system& system) : outbound_(system) {}
+
+bool Mailless::enqueue(caf::mailbox_element_ptr element, CafContext* /*context*/) {
+  on_message(std::move(element->sender), element->mid, std::move(element->payload));
+  return true;
+}
+
+caf::mailbox_element_ptr make_element(caf::strong_actor_ptr sender, caf::message_id id,
+                                      caf::message message) {
+  return caf::make_mailbox_element(std::move(sender), id, std::move(message));
+}
+
+bool is_last_copy(const caf::message& message) { return message.unique(); }
+
+using Unhandled = caf::message;
+using Complaint = caf::skippable_result;
+
+#endif
+
+// Work stealing polls, which would cost an idle context several hundred wake-ups a second.
+void make_frugal(caf::actor_system_config& config) {
+  const unsigned threads = std::clamp(std::thread::hardware_concurrency(), 2U, 4U);
+#if CAF_MAJOR_VERSION == 0
+  config.set("scheduler.policy", caf::atom("sharing"));
+  config.set("scheduler.max-threads", threads);
+#else
+  config.set("caf.scheduler.policy", "sharing");
+  config.set("caf.scheduler.max-threads", threads);
+#endif
+}
+
+// By default an error kills an actor, and an unknown message is printed.
+void be_tolerant(caf::event_based_actor& self, const Error& complaint) {
+  self.set_error_handler([](caf::error&) {});
+  self.set_default_handler([complaint](caf::scheduled_actor*, Unhandled&) -> Complaint {
+    return to_caf_error(complaint);
+  });
+}
+
+bool Runner::resume(caf::resumable* actor, std::size_t most) {
+  if (actor->resume(&outbound_, most) == caf::resumable::resume_later) return true;
+  intrusive_ptr_release(actor);
+  return false;
+}
+
+bool Mailless::is_observed() {
+  return exclusive_critical_section([this] { return attachables_head_ != nullptr; });
+}
+
+ExitWatch::ExitWatch(caf::strong_actor_ptr actor, std::function<void(const caf::error&)> on_exit)
     : actor_(std::move(actor)) {
   struct Attached final : caf::attachable {
-    Attached(const ExitWatch* its_watch, std::function<void()> callback)
+    Attached(const ExitWatch* its_watch, std::function<void(const caf::error&)> callback)
         : watch(its_watch), call(std::move(callback)) {}
-    void actor_exited(const caf::error& /*reason*/, caf::execution_unit* /*host*/) override {
-      call();
-    }
+    void actor_exited(const caf::error& reason, CafContext* /*host*/) override { call(reason); }
     bool matches(const token& what) override {
       return what.subtype == token::anonymous && what.ptr == watch;
     }
     const ExitWatch* watch;
-    std::function<void()> call;
+    std::function<void(const caf::error&)> call;
   };
   if (actor_) actor_->get()->attach(std::make_unique<Attached>(this, std::move(on_exit)));
 }
 
 ExitWatch::~ExitWatch() {
   if (actor_) actor_->get()->detach({caf::attachable::token::anonymous, this});
-}
-
-Result<std::shared_ptr<ActorRuntime>> start_runtime() {
-  try {
-    return std::make_shared<ActorRuntime>();
-  } catch (const std::exception& failure) {
-    return make_error(Errc::system, "cannot start CAF: {}", failure.what());
-  }
 }
 
 }  // namespace detail
@@ -90,40 +133,13 @@ std::string_view caf_version() noexcept {
   return text;
 }
 
-caf::error to_caf_error(const Error& error) {
-  const std::int32_t number =
-      error.error_code().category() == std::generic_category() ? error.error_code().value() : 0;
-  return {static_cast<std::uint8_t>(error.code()), detail::error_category,
-          caf::make_message(error.message(), number)};
-}
-
-Error from_caf_error(const caf::error& error) {
-  if (!error) return {Errc::closed, "the actor exited"};
-  const caf::message& context = error.context();
-  if (error.category() == detail::error_category &&
-      context.match_elements<std::string, std::int32_t>()) {
-    return {static_cast<Errc>(error.code()), context.get_as<std::string>(0),
-            std::error_code(context.get_as<std::int32_t>(1), std::generic_category())};
-  }
-  Errc code = Errc::system;
-  if (error == caf::sec::request_timeout) code = Errc::timed_out;
-  if (error == caf::sec::request_receiver_down || error == caf::exit_reason::user_shutdown)
-    code = Errc::closed;
-  std::string name = caf::to_string(error);
-  if (error.category() == caf::atom("exit"))
-    name = to_string(static_cast<caf::exit_reason>(error.code()));
-  if (error.category() == caf::atom("system"))
-    name = to_string(static_cast<caf::sec>(error.code()));
-  return detail::make_error(code, "CAF reported {}", name);
-}
-
 // The continuation comes as the response to a request that was never sent.
 std::function<void(std::function<void()>)> in_actor(caf::scheduled_actor* self) {
   const auto id = self->new_request_id(caf::message_priority::normal).response_id();
   self->add_multiplexed_response_handler(
       id, caf::behavior{[](const detail::Resume& resume) { resume.call(); }});
   return [actor = caf::strong_actor_ptr(self->ctrl()), id](std::function<void()> call) {
-    actor->enqueue(nullptr, id, caf::make_message(detail::Resume{std::move(call)}), nullptr);
+    detail::deliver(actor, nullptr, id, caf::make_message(detail::Resume{std::move(call)}));
   };
 }
 

@@ -8,10 +8,7 @@
 namespace ferry::detail {
 
 PinnedActor::PinnedActor(caf::actor_config& config, Loop& loop)
-    : event_based_actor(config),
-      loop_(loop),
-      outbound_(&home_system()),
-      inbound_(home_system(), outbound_) {
+    : event_based_actor(config), loop_(loop), inbound_(home_system()) {
   set_exit_handler([this](caf::exit_msg& exit) {
     if (!finishing_ && exit.reason == caf::exit_reason::user_shutdown) {
       on_stop_request();
@@ -19,35 +16,27 @@ PinnedActor::PinnedActor(caf::actor_config& config, Loop& loop)
       quit(exit.reason);
     }
   });
-  // By default an error kills an actor, and an unknown message is printed.
-  set_error_handler([](caf::error&) {});
-  set_default_handler([](caf::scheduled_actor*, caf::message_view&) -> caf::result<caf::message> {
-    return to_caf_error(
-        {Errc::invalid_argument,
-         "this Ferry actor takes no message of that form; a tag must be a ferry::Tag, data Bytes "
-         "or a BufferCell, and a time limit a caf::timespan"});
-  });
+  be_tolerant(
+      *this,
+      {Errc::invalid_argument,
+       "this Ferry actor takes no message of that form; a tag must be a ferry::Tag, data Bytes "
+       "or a BufferCell, and a time limit a caf::timespan"});
 }
 
-void PinnedActor::Inbound::exec_later(caf::resumable* actor) {
-  while (actor->resume(&outbound, std::numeric_limits<std::size_t>::max()) ==
-         caf::resumable::resume_later) {
+void PinnedActor::Inbound::run(caf::resumable* actor) {
+  while (resume(actor, std::numeric_limits<std::size_t>::max())) {
   }
-  intrusive_ptr_release(actor);
-}
-
-void PinnedActor::Outbound::exec_later(caf::resumable* actor) {
-  system().scheduler().enqueue(actor);
 }
 
 // Always lazy: the first message initialises the actor, on its own thread.
-void PinnedActor::launch(caf::execution_unit* /*context*/, bool /*lazy*/, bool hide) {
+void PinnedActor::launch(CafContext* /*context*/, bool /*lazy*/, bool hide) {
   event_based_actor::launch(&inbound_, true, hide);
 }
 
-void PinnedActor::enqueue(caf::mailbox_element_ptr element, caf::execution_unit* /*context*/) {
+Enqueued PinnedActor::enqueue(caf::mailbox_element_ptr element, CafContext* /*context*/) {
   loop_->post([this, alive = caf::strong_actor_ptr(ctrl()),
                element = std::move(element)]() mutable { deliver(std::move(element)); });
+  return static_cast<Enqueued>(true);
 }
 
 void PinnedActor::deliver(caf::mailbox_element_ptr element) {
@@ -65,14 +54,14 @@ void PinnedActor::deliver(caf::mailbox_element_ptr element) {
 void PinnedActor::finish(const caf::error& reason) {
   loop_->post([this, alive = caf::strong_actor_ptr(ctrl()), reason] {
     finishing_ = true;
-    deliver(
-        caf::make_mailbox_element(nullptr, caf::make_message_id(), {}, caf::exit_msg{{}, reason}));
+    deliver(make_element(nullptr, caf::make_message_id(),
+                         caf::make_message(caf::exit_msg{{}, reason})));
   });
 }
 
 void PinnedActor::on_exit() {
   exited_ = true;
-  on_ended(fail_state());
+  on_ended(fail_state_);
 }
 
 }  // namespace ferry::detail

@@ -14,9 +14,9 @@ class PinnedActor : public caf::event_based_actor {
  public:
   PinnedActor(caf::actor_config& config, Loop& loop);
 
-  void enqueue(caf::mailbox_element_ptr element, caf::execution_unit* context) final;
+  Enqueued enqueue(caf::mailbox_element_ptr element, CafContext* context) final;
   using caf::event_based_actor::enqueue;
-  void launch(caf::execution_unit* context, bool lazy, bool hide) final;
+  void launch(CafContext* context, bool lazy, bool hide) final;
 
   /// Makes the actor exit with `reason`. Unlike `quit`, it works outside the actor's handlers.
   void finish(const caf::error& reason);
@@ -38,23 +38,14 @@ class PinnedActor : public caf::event_based_actor {
 
  private:
   /// CAF runs a receiver on its sender's context. This one runs the actor here and now.
-  struct Inbound final : caf::execution_unit {
-    Inbound(caf::actor_system& system, caf::execution_unit& its_outbound)
-        : execution_unit(&system), outbound(its_outbound) {}
-    void exec_later(caf::resumable* actor) override;
-    caf::execution_unit& outbound;
-  };
-
-  /// And this one keeps the receivers of its messages on CAF's scheduler.
-  struct Outbound final : caf::execution_unit {
-    using execution_unit::execution_unit;
-    void exec_later(caf::resumable* actor) override;
+  struct Inbound final : Runner {
+    using Runner::Runner;
+    void run(caf::resumable* actor) override;
   };
 
   void on_exit() final;
 
   Ref<Loop> loop_;
-  Outbound outbound_;
   Inbound inbound_;
   bool finishing_ = false;
   bool exited_ = false;

@@ -5,7 +5,6 @@
 #include "actors/group/deferred_call.hpp"
 #include "actors/group/ranks.hpp"
 #include "actors/group/verdict.hpp"
-#include "actors/send_quota.hpp"
 
 namespace ferry::detail {
 namespace {

@@ -15,6 +15,10 @@ class HandlerTable {
   struct Entry {
     std::shared_ptr<Handler> handler;
     bool sees_header_first = false;
+
+    /// Set for Ferry's own handlers. A larger payload breaks the protocol, and no allocator of the
+    /// application's is asked.
+    std::uint64_t own_limit = 0;
   };
 
   /// Null if there is none. It is valid until the next `exchange`.

@@ -36,6 +36,10 @@ class Spaces {
 inline constexpr Tag stream_bytes = Spaces::into(Space::stream, Tag(0));
 inline constexpr Tag stream_end = Spaces::into(Space::stream, Tag(1));
 
+/// The channels that Ferry itself uses.
+inline constexpr Channel actor_channel("ferry.actors");
+inline constexpr Channel barrier_channel("ferry.barrier");
+
 enum class Layout : std::uint8_t {
   plain,
   frames,   ///< The payload is a table and frames.

@@ -1,9 +1,8 @@
 #pragma once
 
-#include <caf/all.hpp>
 #include <functional>
 
-#include "ferry/endpoint.hpp"
+#include "ferry/actor/types.hpp"
 
 // Objects of any type that CAF can inspect: standard containers, and types with an `inspect`
 // overload. The bytes are CAF's binary form, which does not name the type, so both sides must
@@ -12,9 +11,9 @@
 namespace ferry {
 namespace detail {
 
-Result<Buffer> save_object(const std::function<caf::error(caf::serializer&)>& save);
+Result<Buffer> save_object(const std::function<caf::error(Sink&)>& save);
 Result<void> load_object(std::span<const std::byte> bytes,
-                         const std::function<caf::error(caf::deserializer&)>& load);
+                         const std::function<caf::error(ByteSource&)>& load);
 Future<void> send_serialized(const Endpoint& peer, Tag tag, Result<Buffer> bytes);
 
 }  // namespace detail
@@ -22,16 +21,18 @@ Future<void> send_serialized(const Endpoint& peer, Tag tag, Result<Buffer> bytes
 template <class T>
 Result<Buffer> serialize(const T& object) {
   // CAF's inspectors take what they only read by plain reference too.
-  return detail::save_object(
-      [&object](caf::serializer& sink) { return sink(const_cast<T&>(object)); });
+  return detail::save_object([&object](detail::Sink& sink) {
+    return detail::run_inspector(sink, const_cast<T&>(object));
+  });
 }
 
 /// Bytes that are not exactly one `T` are `wrong_type`.
 template <std::default_initializable T>
 Result<T> deserialize(ByteSpan bytes) {
   T object{};
-  FERRY_TRY(detail::load_object(bytes.get(),
-                                [&object](caf::deserializer& source) { return source(object); }));
+  FERRY_TRY(detail::load_object(bytes.get(), [&object](detail::ByteSource& source) {
+    return detail::run_inspector(source, object);
+  }));
   return object;
 }
 

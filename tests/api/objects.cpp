@@ -17,7 +17,7 @@ struct Order {
 
 template <class Inspector>
 auto inspect(Inspector& inspector, Order& order) {
-  return inspector(order.customer, order.prices, order.note);
+  return inspect_fields(inspector, order.customer, order.prices, order.note);
 }
 
 }  // namespace

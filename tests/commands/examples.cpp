@@ -35,6 +35,8 @@ TEST_CASE("the programs in the docs are the examples and they run") {
   check_mentions(contents_of("docs/actors.md"), contents_of("examples/actor_echo.cpp"));
   check_mentions(contents_of("docs/active-messages.md"), contents_of("examples/rpc_server.cpp"));
   CHECK(run(program("rpc_server")).output == "colour: blue\nsize: not_found\n");
+  check_mentions(contents_of("docs/remote-actors.md"), contents_of("examples/key_value.cpp"));
+  CHECK(run(program("key_value")).output == "colour: blue\nsize: no such key\n");
   CHECK(run(program("hello")).output == "hello over shm\n");
   CHECK(run(program("actor_echo")).output == "hello, actor\n");
 }
@@ -44,6 +46,15 @@ TEST_CASE("four processes shuffle every key to its owner") {
     const Outcome outcome = run(program("shuffle"), {"FERRY_TRANSPORTS=" + transport});
     CHECK(outcome.status == 0);
     CHECK(outcome.output == "4000000 keys reached their owners among 4 ranks\n");
+  }
+}
+
+TEST_CASE("the work farm finishes every job although its workers are killed") {
+  for (const std::string transport : {"shm", "tcp"}) {
+    const Outcome outcome = run(program("work_farm"), {"FERRY_TRANSPORTS=" + transport});
+    CHECK(outcome.status == 0);
+    check_mentions(outcome.output, "148933 primes in 200 jobs, with 5 workers killed");
+    check_mentions(outcome.output, "restarting worker");
   }
 }
 

@@ -42,7 +42,8 @@ TEST_CASE("info shows the version and the config and why a transport is unusable
 }
 
 TEST_CASE("perf verifies every byte and reports consistent figures") {
-  for (const char* test : {"tag-lat", "tag-bw", "am-lat", "am-bw", "put-lat", "put-bw", "get-bw"}) {
+  for (const char* test : {"tag-lat", "tag-bw", "am-lat", "am-bw", "put-lat", "put-bw", "get-bw",
+                           "actor-lat", "actor-bw"}) {
     for (const char* transport : {"shm", "tcp"}) {
       for (const std::size_t size : {std::size_t{0}, std::size_t{13}, mib + 1}) {
         const auto report = json_of({"perf", test, "--transport", transport, "--size",
@@ -67,6 +68,13 @@ TEST_CASE("perf puts to and gets from pool memory") {
     CHECK(json_of({"perf", test, "--memory", "pool", "--iters", "100"})["iters"] == 100);
     CHECK(json_of({"perf", test, "--memory", "Pool", "--size", "3M", "--iters", "5",
                    "--verify"})["verified"] == true);
+  }
+}
+
+TEST_CASE("perf runs actors pinned or on the scheduler") {
+  for (const char* test : {"actor-lat", "actor-bw"}) {
+    CHECK(json_of({"perf", test, "--iters", "3000", "--warmup", "0"})["iters"] == 3000);
+    CHECK(json_of({"perf", test, "--iters", "3000", "--scheduled"})["iters"] == 3000);
   }
 }
 

@@ -11,7 +11,7 @@ namespace ferry::bench {
 enum class Link : std::uint8_t { shm, tcp };
 enum class Pattern : std::uint8_t { ping_pong, stream };
 
-enum class Verb : std::uint8_t { tag, active, put, get };
+enum class Verb : std::uint8_t { tag, active, put, get, pinned_actor, scheduled_actor };
 
 inline constexpr int client_core = 0;
 inline constexpr int server_core = 1;
@@ -21,7 +21,7 @@ struct Case {
   Pattern pattern;
   std::uint64_t size;
   std::uint64_t iters;
-  Verb verb = Verb::tag;  ///< Only Ferry and UCX have the others.
+  Verb verb = Verb::tag;
 
   [[nodiscard]] std::uint64_t warmup() const noexcept { return iters / 10; }
 };
@@ -37,6 +37,8 @@ std::string ucx_version();
 /// What UCX says that it uses for tags on that link.
 std::string ucx_transport(Link link);
 double run_ucx(const Case& test);
+
+double run_caf_io(const Case& test);
 
 std::string zeromq_version();
 double run_zeromq(const Case& test);

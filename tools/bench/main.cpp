@@ -65,6 +65,19 @@ std::vector<Row> rows() {
       all.push_back(row);
     }
   }
+  for (const auto& [link, link_name] : {std::pair(Link::shm, "shm"), std::pair(Link::tcp, "TCP")}) {
+    for (const auto& [verb, name] :
+         {std::pair(Verb::pinned_actor, "pinned"), std::pair(Verb::scheduled_actor, "scheduled")}) {
+      const std::uint64_t more = verb == Verb::pinned_actor ? 5 : 1;
+      const std::string row = fmt::format("{}, {} actors, 8 B ", link_name, name);
+      all.push_back({row + "latency",
+                     {link, Pattern::ping_pong, 8, more * 10'000, verb},
+                     {{"caf::io", run_caf_io, more}}});
+      all.push_back({row + "rate",
+                     {link, Pattern::stream, 8, more * 100'000, verb},
+                     {{"caf::io", run_caf_io, more}}});
+    }
+  }
   return all;
 }
 

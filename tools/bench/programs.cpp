@@ -27,7 +27,7 @@ std::string between(const std::string& text, std::string_view start, std::string
 }
 
 std::string ferry_test(const Case& test) {
-  constexpr std::array verbs{"tag", "am", "put", "get"};
+  constexpr std::array verbs{"tag", "am", "put", "get", "actor", "actor"};
   return fmt::format("{}-{}", verbs.at(static_cast<std::size_t>(test.verb)),
                      test.pattern == Pattern::ping_pong ? "lat" : "bw");
 }
@@ -68,12 +68,18 @@ std::string ucx_output(const Case& test, const std::string& log_level) {
 }  // namespace
 
 double run_ferry(const Case& test) {
-  Process run({std::filesystem::path(tools::own_program()).replace_filename("ferry"), "perf",
-               ferry_test(test), "--json", "--memory",
-               test.verb >= Verb::put && test.link == Link::shm ? "pool" : "heap", "--transport",
-               test.link == Link::shm ? "shm" : "tcp", "--size", std::to_string(test.size),
-               "--iters", std::to_string(test.iters), "--warmup", std::to_string(test.warmup()),
-               "--cpus", fmt::format("{},{}", client_core, server_core)});
+  std::vector<std::string> command(
+      {std::filesystem::path(tools::own_program()).replace_filename("ferry"), "perf",
+       ferry_test(test), "--json", "--memory",
+       (test.verb == Verb::put || test.verb == Verb::get) && test.link == Link::shm ? "pool"
+                                                                                    : "heap",
+       "--transport", test.link == Link::shm ? "shm" : "tcp", "--size", std::to_string(test.size),
+       "--iters", std::to_string(test.iters), "--warmup", std::to_string(test.warmup()), "--cpus",
+       fmt::format("{},{}", client_core, server_core)});
+  // A worker that spun would keep the scheduler's threads from their core.
+  if (test.verb == Verb::scheduled_actor)
+    command.insert(command.end(), {"--scheduled", "--progress", "blocking"});
+  Process run(command);
   const std::string output = run.read_rest();
   if (run.wait() != 0) throw std::runtime_error("ferry perf failed");
   return 1 / nlohmann::json::parse(output).at("msgs_per_s").get<double>();

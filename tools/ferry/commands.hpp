@@ -24,6 +24,7 @@ struct PerfArguments {
   std::string size = "8";
   std::string window = "32";
   std::string memory = "heap";
+  bool scheduled = false;
   bool verify = false;
   bool json = false;
 };

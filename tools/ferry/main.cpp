@@ -27,7 +27,7 @@ void describe_perf(CLI::App& perf, PerfArguments& arguments) {
   // The client picks these for both ends.
   for (auto* for_client : {
            option("TEST", arguments.test, "",
-                  "tag-lat, tag-bw, am-lat, am-bw, put-lat, put-bw or get-bw"),
+                  "tag-lat, tag-bw, am-lat, am-bw, put-lat, put-bw, get-bw, actor-lat or actor-bw"),
            option("--connect", arguments.connect, "ADDRESS",
                   "Use that server instead of starting one"),
            option("--size", arguments.size, "N", "Bytes in a message, such as 8 or 1M (default 8)"),
@@ -38,6 +38,8 @@ void describe_perf(CLI::App& perf, PerfArguments& arguments) {
            option("--memory", arguments.memory, "KIND",
                   "heap, or pool for regions that Ferry allocates"),
            option("--cpus", arguments.cpus, "A,B", "Cores for the client and the server"),
+           perf.add_flag("--scheduled", arguments.scheduled,
+                         "Run actors on CAF's scheduler, not pinned"),
            perf.add_flag("--verify", arguments.verify, "Write and check every byte"),
            perf.add_flag("--json", arguments.json, "Print JSON"),
        }) {

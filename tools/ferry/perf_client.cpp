@@ -19,10 +19,10 @@ Result<void> judge(const Result<Message>& verdict) {
                fmt::format("the server reports {}", verdict->data.text()));
 }
 
-Task<Result<Timing>> measure(const Endpoint& server, const Plan& plan) {
+Task<Result<Timing>> measure(const Context& context, const Endpoint& server, const Plan& plan) {
   FERRY_CO_TRY(co_await server.send_value(plan_tag, plan));
   FERRY_CO_TRY(judge(co_await server.recv(verdict_tag)));
-  auto timing = co_await drive(server, plan);
+  auto timing = co_await drive(context, server, plan);
   if (!timing && timing.error().code() != Errc::peer_closed) co_return timing.error();
   FERRY_CO_TRY(judge(co_await server.recv(verdict_tag)));
   co_return std::move(timing);
@@ -83,7 +83,7 @@ Result<void> run_perf_client(const PerfArguments& arguments) {
   FERRY_TRY(Endpoint server, worker.connect(address).wait());
   plan.id = server.id();
   const std::string transport = server.transport();
-  auto timing = worker.block_on([&] { return measure(server, plan); });
+  auto timing = worker.block_on([&] { return measure(context, server, plan); });
   if (!timing) {
     std::move(server).abort();
     return timing.error();

@@ -10,8 +10,8 @@
 namespace ferry::tools {
 namespace {
 
-constexpr std::array<std::string_view, 7> test_names{"tag-lat", "tag-bw", "am-lat", "am-bw",
-                                                     "put-lat", "put-bw", "get-bw"};
+constexpr std::array<std::string_view, 9> test_names{
+    "tag-lat", "tag-bw", "am-lat", "am-bw", "put-lat", "put-bw", "get-bw", "actor-lat", "actor-bw"};
 
 template <class... Args>
 Error bad(fmt::format_string<Args...> sentence, Args&&... args) {
@@ -76,6 +76,7 @@ Result<Plan> make_plan(const PerfArguments& arguments) {
   Plan plan;
   plan.test = static_cast<PerfTest>(test - test_names.begin());
   plan.pool = memory == "pool" ? 1 : 0;
+  plan.scheduled = arguments.scheduled ? 1 : 0;
   plan.verify = arguments.verify ? 1 : 0;
   FERRY_TRY(plan.size, read_size("--size", arguments.size));
   FERRY_TRY(plan.window, read_count("--window", arguments.window));
@@ -95,6 +96,8 @@ Result<void> check(const Plan& plan) {
   }
   if (plan.pool != 0 && !is_one_sided(plan.test))
     return bad("--memory pool is for the put and get tests");
+  if (plan.scheduled != 0 && !is_between_actors(plan.test))
+    return bad("--scheduled is for the actor tests");
   if (plan.size > std::uint64_t{8} << 30) return bad("--size is at most 8 GiB");
   if (plan.iters == 0) return bad("--iters is at least 1");
   if (plan.window == 0 || plan.window > 65536) return bad("--window is from 1 to 65536");

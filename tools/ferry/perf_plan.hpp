@@ -8,14 +8,28 @@
 
 namespace ferry::tools {
 
-enum class PerfTest : std::uint8_t { tag_lat, tag_bw, am_lat, am_bw, put_lat, put_bw, get_bw };
+enum class PerfTest : std::uint8_t {
+  tag_lat,
+  tag_bw,
+  am_lat,
+  am_bw,
+  put_lat,
+  put_bw,
+  get_bw,
+  actor_lat,
+  actor_bw
+};
 
 std::string_view name_of(PerfTest test);
 
 constexpr bool is_ping_pong(PerfTest test) {
-  return test == PerfTest::tag_lat || test == PerfTest::am_lat || test == PerfTest::put_lat;
+  return test == PerfTest::tag_lat || test == PerfTest::am_lat || test == PerfTest::put_lat ||
+         test == PerfTest::actor_lat;
 }
-constexpr bool is_one_sided(PerfTest test) { return test >= PerfTest::put_lat; }
+constexpr bool is_one_sided(PerfTest test) {
+  return test >= PerfTest::put_lat && test <= PerfTest::get_bw;
+}
+constexpr bool is_between_actors(PerfTest test) { return test >= PerfTest::actor_lat; }
 
 /// A run, as the client sends it to the server.
 struct Plan {
@@ -30,6 +44,8 @@ struct Plan {
   std::int16_t server_core = any_core;
   std::uint8_t verify = 0;
   std::uint8_t pool = 0;
+  std::uint8_t scheduled = 0;
+  std::array<std::uint8_t, 7> unused{};
   PerfTest test{};
   IdleMode progress{};
 };

@@ -16,7 +16,7 @@ struct Rest {
   cpu_set_t cores;
 };
 
-Task<Result<void>> run_plan(const Endpoint& client) {
+Task<Result<void>> run_plan(const Context& context, const Endpoint& client) {
   FERRY_CO_TRY(const Message message, co_await client.recv(plan_tag));
   FERRY_CO_TRY(const Plan plan, message.data.as<Plan>());
   FERRY_CO_TRY(check(plan));
@@ -25,11 +25,11 @@ Task<Result<void>> run_plan(const Endpoint& client) {
                     fmt::format("--cpus: there is no core {} to use", plan.server_core));
   }
   client.worker().set_idle_mode(plan.progress);
-  co_return co_await follow(client, plan);
+  co_return co_await follow(context, client, plan);
 }
 
-Task<void> serve(Endpoint client, Rest rest) {
-  const auto outcome = co_await run_plan(client);
+Task<void> serve(const Context& context, Endpoint client, Rest rest) {
+  const auto outcome = co_await run_plan(context, client);
   client.worker().set_idle_mode(rest.mode);
   ::sched_setaffinity(0, sizeof rest.cores, &rest.cores);
   // If these fail, the client is gone, and there is nobody to tell.
@@ -51,7 +51,9 @@ Result<void> run_perf_server(const PerfArguments& arguments) {
   FERRY_TRY(const Worker worker, context.spawn_worker());
   Rest rest{idle_mode_of(context), {}};
   ::sched_getaffinity(0, sizeof rest.cores, &rest.cores);
-  const auto handler = [rest](Endpoint client) { return serve(std::move(client), rest); };
+  const auto handler = [&context, rest](Endpoint client) {
+    return serve(context, std::move(client), rest);
+  };
   FERRY_TRY(const Listener listener, worker.listen(arguments.listen.value_or(""), handler).wait());
   std::cout << "listening on " << listener.address() << '\n' << std::flush;
 

@@ -1,16 +1,16 @@
 #include "ferry/object.hpp"
 
-#include "actors/caf/checked_deserializer.hpp"
+#include "actors/caf/serialization.hpp"
 #include "actors/send_operation.hpp"
 #include "ferry/actor.hpp"
 
 namespace ferry::detail {
 
-Result<Buffer> save_object(const std::function<caf::error(caf::serializer&)>& save) {
+Result<Buffer> save_object(const std::function<caf::error(Sink&)>& save) {
   return guarded("serializing an object", [&]() -> Result<Buffer> {
-    std::vector<char> bytes;
-    caf::binary_serializer sink(nullptr, bytes);
-    if (const caf::error failure = save(sink)) {
+    Encoded bytes;
+    Encoder encoder(nullptr, bytes);
+    if (const caf::error failure = save(encoder.sink())) {
       return make_error(Errc::invalid_argument, "cannot serialize the object: {}",
                         from_caf_error(failure).message());
     }
@@ -19,10 +19,10 @@ Result<Buffer> save_object(const std::function<caf::error(caf::serializer&)>& sa
 }
 
 Result<void> load_object(std::span<const std::byte> bytes,
-                         const std::function<caf::error(caf::deserializer&)>& load) {
+                         const std::function<caf::error(ByteSource&)>& load) {
   return guarded("deserializing an object", [&]() -> Result<void> {
-    CheckedDeserializer source(nullptr, bytes);
-    const caf::error failure = load(source);
+    Decoder source(nullptr, bytes);
+    const caf::error failure = load(source.source());
     if (!failure && source.remaining() == 0) return {};
     return make_error(Errc::wrong_type, "{} bytes are no object of that type: {}", bytes.size(),
                       failure ? from_caf_error(failure).message()

@@ -1,0 +1,46 @@
+#pragma once
+
+#include <unordered_map>
+#include <unordered_set>
+
+#include "actors/remote/names.hpp"
+#include "actors/remote/packet.hpp"
+
+namespace ferry::detail {
+
+class Proxy;
+class Route;
+
+/// What a context's connections share: its names, and one proxy for each remote actor, so that two
+/// handles to it are equal however they came. Every call works from any thread.
+class Node : public std::enable_shared_from_this<Node> {
+ public:
+  explicit Node(caf::actor_system& its_system) : system(its_system) {}
+
+  /// The proxy for an actor of another node. A new one goes by `route`.
+  caf::strong_actor_ptr import(const caf::node_id& node, caf::actor_id id, Route& route);
+
+  /// The proxy for a peer that wants an actor relayed. Null if no route but `asking` leads there.
+  caf::strong_actor_ptr find_for_relay(const caf::node_id& node, caf::actor_id id,
+                                       const Route& asking);
+
+  /// Gives up the table's reference to `proxy`; with `if_unused`, only if it is the last.
+  caf::strong_actor_ptr forget(Proxy& proxy, bool if_unused);
+
+  /// CAF's registry keeps an actor whose handle has left the node until it exits.
+  void note_given_out(const caf::strong_actor_ptr& actor);
+
+  /// Lets go of the application's actors, so that those with no other reference end. The registry
+  /// is left alone unless the system is Ferry's own.
+  void shut_down(bool own_system);
+
+  caf::actor_system& system;
+  Names names;
+
+ private:
+  std::mutex mutex_;
+  std::unordered_map<ActorKey, caf::strong_actor_ptr, ActorKey::Hash> proxies_;
+  std::unordered_set<caf::actor_id> given_out_;
+};
+
+}  // namespace ferry::detail

@@ -1,0 +1,87 @@
+#pragma once
+
+#include <cstdint>
+
+#include "actors/caf/compat.hpp"
+#include "actors/mailbox/label.hpp"
+
+// What nodes tell each other; docs/wire-format.md has the rules. Each packet is one active message:
+// `PacketFields`, a name, the node of each actor that is `elsewhere`, and a CAF message unless that
+// is empty.
+
+namespace ferry::detail {
+
+inline constexpr Tag packet_id = Tag(0).in(actor_channel);
+
+/// A payload of the packet that follows. Its header is an `AttachmentKind`, and a tensor's form.
+inline constexpr Tag attachment_id = Tag(1).in(actor_channel);
+enum class AttachmentKind : std::uint8_t { empty_cell = 1, bytes, tensor };
+inline constexpr std::size_t most_attachments = 65536;
+
+enum class PacketKind : std::uint8_t {
+  hello = 1,  ///< word: the CAF version. target.id: the largest message taken. sender: the node.
+  message,    ///< word: its id.
+  watch,      ///< The receiver is to say when `target` exits, and to pass messages on to it.
+  release,    ///< The end of a watch.
+  down,       ///< sender: the actor that has exited. The message is the reason.
+  link,
+  unlink,
+  consumed,  ///< sender: an actor. word: the cost of the messages that it has got through.
+
+  // word: a serial number. The first three have a name.
+  lookup,
+  watch_name,
+  spawn,
+  cancel,
+  answer,  ///< The message is an error, or an actor and its interface.
+};
+
+/// Where an actor that a packet names lives.
+enum class Whereabouts : std::uint8_t { nowhere, as_expected, elsewhere };
+
+struct PacketFields {
+  PacketKind kind;
+  Whereabouts target_at;  ///< Expected at the packet's receiver.
+  Whereabouts sender_at;  ///< Expected at the packet's sender.
+  std::uint8_t name_size;
+  std::uint32_t attachments;
+  std::uint64_t target;
+  std::uint64_t sender;
+  std::uint64_t word;
+};
+
+/// An actor, in a packet or a table. The node is left empty where it is the expected one.
+struct ActorKey {
+  caf::actor_id id = 0;
+  caf::node_id node = {};
+
+  friend bool operator==(const ActorKey& left, const ActorKey& right) {
+    return left.id == right.id && left.node == right.node;
+  }
+
+  struct Hash {
+    std::size_t operator()(const ActorKey& key) const noexcept { return key.id; }
+  };
+};
+
+/// Stands for a whole node.
+inline constexpr caf::actor_id node_actor_id = ~caf::actor_id{0};
+
+inline constexpr std::uint64_t caf_wire_version =
+    std::uint64_t{CAF_MAJOR_VERSION} << 32 | CAF_MINOR_VERSION;
+
+/// A message counts as its bytes plus this. A node may have a window of them, and one more, on
+/// their way to one actor or in its mailbox.
+inline constexpr std::uint64_t actor_message_overhead = 256;
+inline constexpr std::uint64_t actor_window = std::uint64_t{4} << 20;
+
+struct Packet {
+  PacketKind kind{};
+  ActorKey target = {};
+  ActorKey sender = {};
+  std::uint64_t word = 0;
+  std::string name = {};
+  caf::message message = {};
+};
+
+}  // namespace ferry::detail

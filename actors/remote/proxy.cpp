@@ -1,0 +1,77 @@
+#include "actors/remote/proxy.hpp"
+
+#include "actors/remote/route.hpp"
+
+namespace ferry::detail {
+namespace {
+
+/// The message of an exit that a link has caused, or null.
+const caf::exit_msg* link_exit(const caf::message& message) {
+  const auto* exit =
+      message.match_elements<caf::exit_msg>() ? &message.get_as<caf::exit_msg>(0) : nullptr;
+  if (exit == nullptr || !exit->source) return nullptr;
+  const auto source = caf::actor_cast<caf::strong_actor_ptr>(exit->source);
+  return !source || has_exited(source) ? exit : nullptr;
+}
+
+}  // namespace
+
+bool bounce(const caf::strong_actor_ptr& sender, caf::message_id id, const caf::error& reason) {
+  if (!sender || id.is_response()) return false;
+  deliver(sender, nullptr, id.is_request() ? id.response_id() : caf::make_message_id(),
+          caf::make_message(reason));
+  return true;
+}
+
+void Proxy::on_message(caf::strong_actor_ptr sender, caf::message_id id, caf::message message) {
+  if (const auto detour = id.is_response() && has_detours_ ? take_detour(id) : nullptr) {
+    return detour->outbox.send(*this, std::move(sender), id, std::move(message));
+  }
+  if (getf(is_terminated_flag)) {
+    if (id.is_request()) detail::bounce(sender, id, route->ending_for_requests());
+    return;
+  }
+  // The other node has the link too, and hears of the exit through its own proxy.
+  if (const caf::exit_msg* exit = link_exit(message)) {
+    return route->post([self = caf::strong_actor_ptr(ctrl()), this, source = exit->source] {
+      unlink_from(source);
+    });
+  }
+  route->outbox.send(*this, std::move(sender), id, std::move(message));
+}
+
+// These two run under both actors' locks, so they only post.
+bool Proxy::add_backlink(caf::abstract_actor* other) {
+  if (!Mailless::add_backlink(other)) return false;
+  tell_link(PacketKind::link, other);
+  return true;
+}
+
+bool Proxy::remove_backlink(caf::abstract_actor* other) {
+  if (!Mailless::remove_backlink(other)) return false;
+  if (!other->getf(is_terminated_flag)) tell_link(PacketKind::unlink, other);
+  return true;
+}
+
+void Proxy::tell_link(PacketKind kind, caf::abstract_actor* other) {
+  route->post([this, kind, self = caf::strong_actor_ptr(ctrl()),
+               linked = caf::strong_actor_ptr(other->ctrl())] {
+    route->imports.adopt(*this);
+    route->exports.introduce(linked);
+    route->tell({kind, key, route->key_of(linked)});
+  });
+}
+
+void Proxy::answer_by(caf::message_id response, std::shared_ptr<Route> other) {
+  const std::lock_guard lock(detours_mutex_);
+  detours_.emplace(response.request_id().integer_value(), std::move(other));
+  has_detours_ = true;
+}
+
+std::shared_ptr<Route> Proxy::take_detour(caf::message_id response) {
+  const std::lock_guard lock(detours_mutex_);
+  auto entry = detours_.extract(response.request_id().integer_value());
+  return entry ? std::move(entry.mapped()) : nullptr;
+}
+
+}  // namespace ferry::detail

@@ -1,0 +1,68 @@
+#pragma once
+
+#include <atomic>
+#include <list>
+
+#include "actors/remote/codec.hpp"
+#include "core/pending.hpp"
+
+namespace ferry::detail {
+
+class Route;
+
+/// A packet that has been written, on its way to the endpoint.
+struct Letter {
+  Bytes packet;
+  std::vector<Attachment> attachments;
+  caf::strong_actor_ptr sender;
+  caf::message_id id;
+  std::uint64_t cost = 0;
+
+  /// An answer, an exit or a down message needs no room, and waits only behind its own sender.
+  bool urgent = false;
+};
+
+/// A remote actor. Its messages are written on the sender's thread, and leave by one route.
+class Proxy final : public Mailless {
+ public:
+  Proxy(caf::actor_config& config, std::shared_ptr<Route> its_route, ActorKey its_key)
+      : Mailless(config), route(std::move(its_route)), key(std::move(its_key)) {}
+
+  /// Has the answer to one of this actor's requests go back the way that the request came.
+  void answer_by(caf::message_id response, std::shared_ptr<Route> other);
+
+  const std::shared_ptr<Route> route;
+  const ActorKey key;  ///< As the route's peer knows it.
+
+  /// The cost of what has been written and has not left.
+  std::atomic<std::uint64_t> backlog{0};
+
+  // For the route's thread.
+  bool adopted = false;
+  int idle_sweeps = 0;
+  std::uint64_t unconsumed = 0;
+  std::list<Letter> waiting;
+  List<Pending<void>> room_waiters;
+
+ private:
+  void on_message(caf::strong_actor_ptr sender, caf::message_id id, caf::message message) override;
+  bool add_backlink(caf::abstract_actor* other) override;
+  bool remove_backlink(caf::abstract_actor* other) override;
+  void tell_link(PacketKind kind, caf::abstract_actor* other);
+  std::shared_ptr<Route> take_detour(caf::message_id response);
+
+  std::atomic<bool> has_detours_{false};
+  std::mutex detours_mutex_;
+  std::unordered_map<std::uint64_t, std::shared_ptr<Route>> detours_;
+};
+
+/// Null for any other kind of actor.
+inline Proxy* as_proxy(const caf::strong_actor_ptr& actor) {
+  return actor ? dynamic_cast<Proxy*>(actor->get()) : nullptr;
+}
+
+/// Tells `sender` that its message has failed, as CAF does for one that was not expected. False if
+/// there is nobody to tell.
+bool bounce(const caf::strong_actor_ptr& sender, caf::message_id id, const caf::error& reason);
+
+}  // namespace ferry::detail

@@ -1,0 +1,150 @@
+// What a route does with its peer's packets.
+
+#include "actors/remote/route.hpp"
+#include "actors/remote/service.hpp"
+
+namespace ferry::detail {
+namespace {
+
+class PacketHandler final : public Handler {
+ public:
+  using Handler::handle;
+
+  Handled handle(ActiveMessage& message, Executor& /*worker*/) noexcept override {
+    EndpointState& endpoint = *Access::state(message.sender);
+    if (endpoint.rider || Route::of(endpoint))
+      static_cast<Route&>(*endpoint.rider).on_active_message(message);
+    return {};
+  }
+};
+
+}  // namespace
+
+void serve_actors(WorkerState& worker) {
+  const HandlerTable::Entry entry{std::make_shared<PacketHandler>(), false,
+                                  worker.context->settings.max_actor_message};
+  worker.set_handler(packet_id, entry);
+  worker.set_handler(attachment_id, entry);
+}
+
+void Route::on_active_message(ActiveMessage& message) {
+  if (has_ended()) return;
+  attached_bytes_ += message.data.size();
+  bool valid = attached_bytes_ <= endpoint_->worker->context->settings.max_actor_message;
+  if (valid && message.id == attachment_id) {
+    auto arrived = read_attachment(message.header.bytes(), std::move(message.data));
+    valid = arrived && attachments_.size() < most_attachments;
+    if (valid) attachments_.push_back(std::move(*arrived));
+  } else if (valid) {
+    const std::uint64_t cost =
+        std::exchange(attached_bytes_, 0) + actor_message_overhead * (1 + attachments_.size());
+    Packet packet;
+    // Before a hello, a handle in a packet would make a proxy with no way to its node.
+    const bool in_turn = !message.data.empty() &&
+                         (message.data.bytes()[0] == static_cast<std::byte>(PacketKind::hello)) !=
+                             static_cast<bool>(peer_node);
+    const auto read =
+        in_turn ? read_packet(message.data.bytes(), imports.registry(), attachments_, packet)
+                : Error(Errc::protocol_error, "");
+    imports.after_reading();
+    attachments_.clear();
+    valid = (read || read.error().code() != Errc::protocol_error) && on_packet(packet, read, cost);
+  }
+  if (valid || has_ended()) return;
+  const Error failure =
+      make_error(Errc::protocol_error,
+                 "{} sent an actor packet that is malformed or past max_actor_message", peer_name);
+  endpoint_->session.abort(failure);
+  end(failure);
+}
+
+// False if it breaks the protocol.
+bool Route::on_packet(Packet& packet, const Result<void>& read, std::uint64_t cost) {
+  switch (packet.kind) {
+    case PacketKind::hello: return on_hello(packet);
+    case PacketKind::message: on_message(packet, read, cost); break;
+    case PacketKind::watch: exports.on_watch(packet.target); break;
+    case PacketKind::release: exports.on_release(packet.target); break;
+    case PacketKind::down: on_down(packet, read); break;
+    case PacketKind::link:
+    case PacketKind::unlink: on_link(packet); break;
+    case PacketKind::consumed:
+      if (Proxy* proxy = imports.find(packet.sender)) outbox.on_consumed(*proxy, packet.word);
+      break;
+    case PacketKind::lookup:
+    case PacketKind::watch_name:
+    case PacketKind::spawn: inquiries.on_question(packet, read); break;
+    case PacketKind::cancel: inquiries.on_cancel(packet.word); break;
+    case PacketKind::answer: inquiries.on_answer(packet, read); break;
+    default: return false;
+  }
+  return true;
+}
+
+// The connection stays good for everything but actors.
+bool Route::on_hello(const Packet& packet) {
+  if (packet.word != caf_wire_version) {
+    end(make_error(Errc::unsupported, "{} has CAF {}.{} and this node {}, whose messages differ",
+                   peer_name, packet.word >> 32, packet.word & 0xffff'ffff, caf_version()));
+    return true;
+  }
+  if (!packet.sender.node) return false;
+  peer_limit_ = packet.target.id;
+  peer_node = packet.sender.node;
+  inquiries.on_hello();
+  return true;
+}
+
+void Route::on_message(Packet& packet, const Result<void>& read, std::uint64_t cost) {
+  const auto id = caf::make_message_id(packet.word);
+  // CAF's streams need state on both sides that a route does not carry.
+  if (id.category() != caf::message_id::normal_message_category &&
+      id.category() != caf::message_id::urgent_message_category)
+    return;
+  caf::strong_actor_ptr sender = imports.resolve(packet.sender);
+  const auto failure = [&] {
+    return read.error().within("a message reached its node over the connection to " + peer_name +
+                               ", and failed");
+  };
+  if (id.is_response()) {
+    const auto requester = outbox.take_requester(packet.target, id);
+    if (requester)
+      deliver(requester, std::move(sender), id,
+              read ? std::move(packet.message) : caf::make_message(to_caf_error(failure())));
+    return;
+  }
+  if (id.is_request() && sender && !imports.find(packet.sender)) {
+    if (Proxy* elsewhere = as_proxy(sender)) elsewhere->answer_by(id, shared_from_this());
+  }
+  exports.count(packet.target, cost, packet.message);
+  const auto target = exports.find(packet.target);
+  if (!read) {
+    if (!id.is_request()) loop->warn(failure().message());
+    bounce(sender, id, to_caf_error(failure()));
+  } else if (target) {
+    deliver(target, std::move(sender), id, std::move(packet.message));
+  } else if (id.is_request()) {
+    bounce(sender, id, caf::sec::request_receiver_down);
+  }
+}
+
+// From the sender's side, so that only a target that is itself a proxy passes it on.
+void Route::on_link(const Packet& packet) {
+  const auto target = exports.find(packet.target);
+  const auto sender = imports.resolve(packet.sender);
+  if (!target || !sender) return;
+  packet.kind == PacketKind::link ? linkable(sender).link_to(target->address())
+                                  : linkable(sender).unlink_from(target->address());
+}
+
+void Route::on_down(const Packet& packet, const Result<void>& read) {
+  Proxy* proxy = imports.find(packet.sender);
+  if (proxy == nullptr) return;
+  if (!read)
+    return imports.terminate(*proxy, to_caf_error(read.error().within("the actor's exit reason")));
+  imports.terminate(*proxy, packet.message.match_elements<caf::error>()
+                                ? packet.message.get_as<caf::error>(0)
+                                : caf::exit_reason::unknown);
+}
+
+}  // namespace ferry::detail

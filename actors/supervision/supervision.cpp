@@ -1,0 +1,249 @@
+#include "actors/supervision/supervision.hpp"
+
+#include "core/error.hpp"
+#include "core/units.hpp"
+
+namespace ferry::detail {
+
+Nanoseconds pause_after(const Backoff& backoff, std::size_t earlier) noexcept {
+  Nanoseconds pause = backoff.first.get();
+  for (; earlier > 0 && pause.count() > 0 && pause < backoff.most.get(); --earlier) pause *= 2;
+  return std::min(pause, backoff.most.get());
+}
+
+Supervision::Supervision(caf::event_based_actor& self, const SupervisorSpec& spec, Host host)
+    : self_(self),
+      strategy_(spec.strategy),
+      max_restarts_(spec.max_restarts),
+      period_(spec.period.get()),
+      backoff_(spec.backoff),
+      host_(std::move(host)) {
+  detail::on_down(self_, [this](const caf::down_msg& down) { on_down(down); });
+}
+
+Supervision::Position Supervision::insert(Ward ward) {
+  const Position position{ward.tier, ++added_};
+  entries_[position].ward = std::move(ward);
+  return position;
+}
+
+Result<void> Supervision::add(Ward ward) {
+  if (stop_reason_)
+    return make_error(Errc::closed, "cannot start {}: its supervisor is stopping", ward.name);
+  FERRY_TRY(const caf::actor actor, ward.start());
+  on_started(insert(std::move(ward)), actor);
+  return {};
+}
+
+void Supervision::add_later(Ward ward, OnStarted on_started) {
+  if (stop_reason_)
+    return on_started(
+        make_error(Errc::closed, "cannot start {}: its supervisor is stopping", ward.name));
+  const Position position = insert(std::move(ward));
+  entries_.at(position).on_first_start = std::move(on_started);
+  to_start_.emplace(position, TimePoint());
+  advance();
+}
+
+bool Supervision::remove(const std::string& name, std::function<void()> on_gone) {
+  const auto found =
+      std::ranges::find(entries_, name, [](const auto& entry) { return entry.second.ward.name; });
+  if (found == entries_.end()) return false;
+  found->second.removers.push_back(std::move(on_gone));
+  ask_to_stop(found->first);
+  advance();
+  return true;
+}
+
+void Supervision::stop(const caf::error& reason) {
+  if (!stop_reason_) stop_reason_ = reason;
+  for (auto next = entries_.begin(); next != entries_.end();) ask_to_stop((next++)->first);
+  advance();
+}
+
+void Supervision::ask_to_stop(Position position) {
+  if (to_start_.erase(position) > 0) return on_stopped(position);
+  if (!stopping_.contains(position)) to_stop_.insert(position);
+}
+
+void Supervision::begin_start(Position position) {
+  Entry& entry = entries_.at(position);
+  if (entry.ward.start) return on_started(position, entry.ward.start());
+  ++starting_;
+  const auto conclude = [this, position, alive = caf::strong_actor_ptr(self_.ctrl())](
+                            const Result<caf::actor>& outcome) {
+    --starting_;
+    if (!entries_.contains(position))
+      return outcome ? caf::anon_send_exit(*outcome, caf::exit_reason::kill) : void();
+    entries_.at(position).starting = {};
+    on_started(position, outcome);
+    advance();
+  };
+  entry.starting = entry.ward.start_later().then(conclude);
+}
+
+void Supervision::on_started(Position position, const Result<caf::actor>& outcome) {
+  Entry& entry = entries_.at(position);
+  const OnStarted first = std::exchange(entry.on_first_start, {});
+  if (first) first(outcome ? outcome : outcome.error().within("cannot start " + entry.ward.name));
+  if (outcome) {
+    entry.actor = *outcome;
+    positions_.emplace(caf::actor_cast<caf::actor_control_block*>(entry.actor), position);
+    monitor(self_, entry.actor);
+    // It was asked to stop while it was starting, and gets its full time now.
+    if (stopping_.erase(position) > 0) to_stop_.insert(position);
+  } else if (const bool asked = to_stop_.erase(position) + stopping_.erase(position) > 0; first) {
+    forget(position);
+  } else {
+    asked ? on_stopped(position) : on_failure(position, outcome.error());
+  }
+}
+
+void Supervision::on_down(const caf::down_msg& down) {
+  const auto known = positions_.extract(caf::actor_cast<caf::actor_control_block*>(down.source));
+  if (known.empty()) return;
+  const Position position = known.mapped();
+  Entry& entry = entries_.at(position);
+  entry.actor = nullptr;
+  if (entry.ward.on_down) entry.ward.on_down(down.reason);
+  const bool failed = down.reason && down.reason != caf::exit_reason::user_shutdown;
+  if (to_stop_.erase(position) + stopping_.erase(position) > 0) {
+    on_stopped(position);
+  } else if (entry.ward.restart == Restart::permanent ||
+             (entry.ward.restart == Restart::transient && failed)) {
+    on_failure(position, from_caf_error(down.reason));
+  } else {
+    forget(position);
+  }
+  advance();
+}
+
+// For a child that is not running, and had been asked to stop.
+void Supervision::on_stopped(Position position) {
+  const Entry& entry = entries_.at(position);
+  const bool ran = !entry.on_first_start;
+  if (stop_reason_ || !entry.removers.empty() || (ran && entry.ward.restart == Restart::temporary))
+    return forget(position);
+  to_start_.emplace(position, TimePoint());
+}
+
+void Supervision::on_failure(Position position, const Error& cause) {
+  const std::string& name = entries_.at(position).ward.name;
+  const TimePoint now = Clock::now();
+  while (!restarts_.empty() && now - restarts_.front() > period_) restarts_.pop_front();
+  if (restarts_.size() >= max_restarts_) {
+    const Error failure = cause.within(fmt::format("gave up on {} after {} restarts within {}",
+                                                   name, max_restarts_, format_duration(period_)));
+    host_.report(failure.message());
+    forget(position);
+    return stop(to_caf_error(failure));
+  }
+  host_.report(fmt::format("restarting {}: {}", name, cause.message()));
+  const TimePoint due = now + pause_after(backoff_, restarts_.size());
+  restarts_.push_back(now);
+  to_start_[position] = due;
+  if (strategy_ == Strategy::one_for_one) return;
+  auto next =
+      strategy_ == Strategy::one_for_all ? entries_.begin() : entries_.upper_bound(position);
+  while (next != entries_.end()) {
+    if (const Position sibling = (next++)->first; !to_start_.contains(sibling))
+      ask_to_stop(sibling);
+  }
+}
+
+void Supervision::forget(Position position) {
+  const auto gone = entries_.extract(position);
+  const Entry& entry = gone.mapped();
+  if (entry.on_first_start)
+    entry.on_first_start(
+        make_error(Errc::closed, "{} was stopped before it started", entry.ward.name));
+  if (entry.ward.on_gone) entry.ward.on_gone();
+  for (const auto& remover : entry.removers) remover();
+}
+
+void Supervision::advance() {
+  start_next();
+  stop_next();
+  kill_overdue();
+  if (stop_reason_ && entries_.empty() && !std::exchange(finished_, true))
+    host_.on_stopped(*stop_reason_);
+}
+
+void Supervision::stop_next() {
+  if (!stopping_.empty()) return;
+  const TimePoint now = Clock::now();
+  while (!to_stop_.empty()) {
+    const Position position = *to_stop_.begin();
+    const Entry& entry = entries_.at(position);
+    if (!stopping_.empty() &&
+        (!entry.ward.independent || position.first != stopping_.begin()->first.first))
+      break;
+    to_stop_.erase(position);
+    stopping_.emplace(position, now + entry.ward.stop_deadline);
+    next_kill_ = std::min(next_kill_, now + entry.ward.stop_deadline);
+    if (entry.actor) caf::anon_send_exit(entry.actor, caf::exit_reason::user_shutdown);
+    if (!entry.ward.independent) break;
+  }
+}
+
+// Children that depend on each other start one at a time, when all have stopped and all are due.
+void Supervision::start_next() {
+  const bool in_order = strategy_ != Strategy::one_for_one;
+  const auto is_due = [this](const auto& waiting) { return waiting.second <= started_up_to_; };
+  while (true) {
+    started_up_to_ = Clock::now();
+    if (in_order && (starting_ > 0 || !to_stop_.empty() || !stopping_.empty() ||
+                     !std::ranges::all_of(to_start_, is_due)))
+      return;
+    const auto next = std::ranges::find_if(to_start_, is_due);
+    if (next == to_start_.end()) return;
+    begin_start(to_start_.extract(next).key());
+  }
+}
+
+// Also sets the alarm. With many children stopping it looks at them only when one is overdue.
+void Supervision::kill_overdue() {
+  const TimePoint now = Clock::now();
+  if (now >= next_kill_) {
+    next_kill_ = TimePoint::max();
+    for (auto& [position, kill_at] : stopping_) {
+      if (Entry& entry = entries_.at(position); kill_at <= now) {
+        host_.report(fmt::format("killing {}, which did not stop within {}", entry.ward.name,
+                                 format_duration(entry.ward.stop_deadline)));
+        entry.actor ? caf::anon_send_exit(entry.actor, caf::exit_reason::kill)
+                    : entry.starting.cancel();
+        kill_at = TimePoint::max();
+      }
+      next_kill_ = std::min(next_kill_, kill_at);
+    }
+  }
+  TimePoint next = next_kill_;
+  for (const auto& [position, due] : to_start_) {
+    if (due > started_up_to_) next = std::min(next, due);
+  }
+  if (next != TimePoint::max()) host_.set_alarm(next);
+}
+
+void Supervision::kill_all() {
+  if (!stop_reason_) stop_reason_ = caf::error(caf::exit_reason::kill);
+  finished_ = true;
+  positions_.clear();
+  to_stop_.clear();
+  stopping_.clear();
+  to_start_.clear();
+  while (!entries_.empty()) {
+    auto& [position, entry] = *entries_.rbegin();
+    if (entry.actor) caf::anon_send_exit(entry.actor, caf::exit_reason::kill);
+    if (entry.starting.valid()) entry.starting.cancel();
+    forget(position);
+  }
+}
+
+std::vector<Child> Supervision::children() const {
+  std::vector<Child> listing;
+  listing.reserve(entries_.size());
+  for (const auto& [position, entry] : entries_) listing.push_back({entry.ward.name, entry.actor});
+  return listing;
+}
+
+}  // namespace ferry::detail

@@ -1,0 +1,123 @@
+#pragma once
+
+#include <deque>
+#include <map>
+#include <optional>
+#include <set>
+#include <unordered_map>
+
+#include "actors/caf/compat.hpp"
+#include "ferry/actor/supervisor.hpp"
+
+namespace ferry::detail {
+
+/// The pause after `earlier` pauses.
+Nanoseconds pause_after(const Backoff& backoff, std::size_t earlier) noexcept;
+
+/// A child, as a supervision sees it.
+struct Ward {
+  std::string name;
+  Restart restart = Restart::temporary;
+  Tier tier = Tier::own;
+
+  /// How long it has from being asked to stop until it is killed.
+  Nanoseconds stop_deadline{};
+
+  /// Independent children of one tier that were added one after another stop together, so that a
+  /// slow one does not use up the time of the others.
+  bool independent = false;
+
+  /// One of these is set. The second's future belongs to the supervising actor's worker.
+  std::function<Result<caf::actor>()> start;
+  std::function<Future<caf::actor>()> start_later;
+
+  /// Optional. `on_down` is called for each exit, and `on_gone` after the last.
+  std::function<void(const caf::error&)> on_down;
+  std::function<void()> on_gone;
+};
+
+/// Supervision on CAF monitors, for any event-based actor to embed: Ferry's own tree, and the
+/// application's supervisors. All calls are for that actor's thread.
+class Supervision {
+ public:
+  struct Host {
+    /// Asks for a call of `advance` at that time, in place of any earlier request.
+    std::function<void(TimePoint)> set_alarm;
+
+    /// Called once, when the last child has stopped after `stop` or a spent budget.
+    std::function<void(const caf::error& reason)> on_stopped;
+    std::function<void(const std::string& event)> report;
+  };
+
+  using OnStarted = std::function<void(const Result<caf::actor>&)>;
+
+  /// The spec's children are not read.
+  Supervision(caf::event_based_actor& self, const SupervisorSpec& spec, Host host);
+
+  /// For a child with `start`. It fails once the supervision is stopping.
+  Result<void> add(Ward ward);
+
+  /// For either kind. A child whose first start fails is not added.
+  void add_later(Ward ward, OnStarted on_started);
+
+  /// Stops the child of that name for good, and then calls `on_gone`. False if there is none.
+  bool remove(const std::string& name, std::function<void()> on_gone);
+
+  /// Stops the children in reverse order of `add`.
+  void stop(const caf::error& reason);
+
+  /// For a supervision that has no time left.
+  void kill_all();
+
+  void advance();
+
+  [[nodiscard]] std::vector<Child> children() const;
+
+ private:
+  using Position = std::pair<Tier, std::uint64_t>;
+
+  struct Entry {
+    Ward ward;
+    caf::actor actor;
+    Future<void> starting;
+    OnStarted on_first_start;
+    std::vector<std::function<void()>> removers;
+  };
+
+  Position insert(Ward ward);
+  void begin_start(Position position);
+  void on_started(Position position, const Result<caf::actor>& outcome);
+  void on_down(const caf::down_msg& down);
+  void on_failure(Position position, const Error& cause);
+  void on_stopped(Position position);
+  void ask_to_stop(Position position);
+  void forget(Position position);
+  void stop_next();
+  void start_next();
+  void kill_overdue();
+
+  caf::event_based_actor& self_;
+  Strategy strategy_;
+  std::size_t max_restarts_;
+  Nanoseconds period_;
+  Backoff backoff_;
+  Host host_;
+
+  std::map<Position, Entry> entries_;
+  std::unordered_map<caf::actor_control_block*, Position> positions_;
+  std::uint64_t added_ = 0;
+
+  /// A child that is running or starting may be in the first two, and any other in the third.
+  std::set<Position, std::greater<>> to_stop_;
+  std::map<Position, TimePoint> stopping_;  ///< With the time to kill it.
+  std::map<Position, TimePoint> to_start_;  ///< With the time that it is due.
+  std::size_t starting_ = 0;
+  TimePoint next_kill_ = TimePoint::max();
+  TimePoint started_up_to_;  ///< What was due by then has started, or waits for a sibling.
+
+  std::deque<TimePoint> restarts_;
+  std::optional<caf::error> stop_reason_;
+  bool finished_ = false;
+};
+
+}  // namespace ferry::detail

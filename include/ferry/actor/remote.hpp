@@ -1,0 +1,129 @@
+#pragma once
+
+#include <set>
+
+#include "ferry/actor/system.hpp"
+#include "ferry/detail/map_future.hpp"
+
+// Actors on other nodes. A `Handle` is `caf::actor` or a `caf::typed_actor`, whose interface is
+// checked: one that the actor does not have is `wrong_type`. Every call works from any thread.
+
+namespace ferry {
+namespace detail {
+
+using Interface = std::set<std::string> (*)(caf::actor_system&);
+
+template <class Handle>
+std::set<std::string> interface_of(caf::actor_system& system) {
+  return system.message_types<Handle>();
+}
+
+/// What to ask another node for.
+struct Inquiry {
+  enum class Kind : std::uint8_t { lookup, watch, spawn };
+
+  Inquiry(Kind its_kind, std::string_view its_name, caf::message its_arguments = {})
+      : kind(its_kind), name(its_name), arguments(std::move(its_arguments)) {}
+
+  Kind kind;
+  std::string name;
+  caf::message arguments;  ///< For a watch: the actor that is known already.
+  Interface interface = nullptr;
+};
+
+Result<void> publish(const Context& context, std::string_view name,
+                     const caf::strong_actor_ptr& actor, Interface interface);
+Future<caf::strong_actor_ptr> inquire(const Endpoint& peer, Inquiry inquiry);
+Future<caf::strong_actor_ptr> inquire(const Group& group, int rank, Inquiry inquiry);
+Future<caf::message> request(const Worker& worker, caf::strong_actor_ptr actor,
+                             caf::message message);
+Future<void> writable(const caf::strong_actor_ptr& actor);
+caf::actor node_actor(const caf::strong_actor_ptr& actor);
+Error unexpected_answer(const caf::message& answer);
+
+template <class Handle, class... Where>
+Future<Handle> inquire_for(Inquiry inquiry, const Where&... where) {
+  inquiry.interface = interface_of<Handle>;
+  return map_future(inquire(where..., std::move(inquiry)), [](const caf::strong_actor_ptr& actor) {
+    return caf::actor_cast<Handle>(actor);
+  });
+}
+
+}  // namespace detail
+
+/// Lets the peers of every worker of `context` look `actor` up, until it exits. A name has 1 to 255
+/// bytes, and one that a living actor has is `refused`.
+template <class Handle>
+Result<void> publish(const Context& context, std::string_view name, const Handle& actor) {
+  return detail::publish(context, name, caf::actor_cast<caf::strong_actor_ptr>(actor),
+                         detail::interface_of<Handle>);
+}
+
+/// Handles that were given out go on working. A name that is not published is `not_found`.
+Result<void> unpublish(const Context& context, std::string_view name);
+
+/// The actor that the peer has published under `name`, or `not_found`.
+template <class Handle = caf::actor>
+Future<Handle> lookup(const Endpoint& peer, std::string_view name) {
+  return detail::inquire_for<Handle>({detail::Inquiry::Kind::lookup, name}, peer);
+}
+
+/// The same at a member of a group. It waits for the name, because members start in no order.
+template <class Handle = caf::actor>
+Future<Handle> lookup(const Group& group, int rank, std::string_view name) {
+  return detail::inquire_for<Handle>(
+      {detail::Inquiry::Kind::watch, name, caf::make_message(caf::actor_id{0}, caf::node_id())},
+      group, rank);
+}
+
+/// Waits until the peer has an actor other than `known` under `name`. Passing each result to the
+/// next call follows the name from one incarnation to the next.
+template <class Handle = caf::actor>
+Future<Handle> watch(const Endpoint& peer, std::string_view name, const Handle& known = {}) {
+  const caf::message which = known ? caf::make_message(known.id(), known.node())
+                                   : caf::make_message(caf::actor_id{0}, caf::node_id());
+  return detail::inquire_for<Handle>({detail::Inquiry::Kind::watch, name, which}, peer);
+}
+
+/// Spawns a type that the peer's config has from `add_actor_type`, on CAF's scheduler there. If the
+/// wait is cancelled, the actor is killed.
+template <class Handle = caf::actor, class... Args>
+Future<Handle> spawn_remote(const Endpoint& peer, std::string_view type, Args&&... args) {
+  return detail::inquire_for<Handle>(
+      {detail::Inquiry::Kind::spawn, type, caf::make_message(std::forward<Args>(args)...)}, peer);
+}
+
+/// A request to any actor, from code that is none. `T` is the answer's type, `void` to ignore it,
+/// or `caf::message` for any; another answer is `wrong_type`. Cancelling ends only the wait.
+template <class T = void, class Handle, class... Args>
+Future<T> request(const Worker& worker, const Handle& actor, Args&&... args) {
+  auto answer = detail::request(worker, caf::actor_cast<caf::strong_actor_ptr>(actor),
+                                caf::make_message(std::forward<Args>(args)...));
+  return detail::map_future(std::move(answer),
+                            []([[maybe_unused]] const caf::message& message) -> Result<T> {
+                              if constexpr (std::is_void_v<T>) {
+                                return {};
+                              } else if constexpr (std::is_same_v<T, caf::message>) {
+                                return message;
+                              } else {
+                                if (!message.match_elements<T>())
+                                  return detail::unexpected_answer(message);
+                                return message.get_as<T>(0);
+                              }
+                            });
+}
+
+/// Done when at most half of `send_queue_bytes` waits here for that actor; at once for a local one.
+template <class Handle>
+Future<void> writable(const Handle& actor) {
+  return detail::writable(caf::actor_cast<caf::strong_actor_ptr>(actor));
+}
+
+/// Stands for the whole node of a remote actor, to monitor or link to. It takes no message, and
+/// exits when the node can no longer be reached. Null for a local actor.
+template <class Handle>
+caf::actor node_actor(const Handle& actor) {
+  return detail::node_actor(caf::actor_cast<caf::strong_actor_ptr>(actor));
+}
+
+}  // namespace ferry

@@ -1,0 +1,69 @@
+#pragma once
+
+#include "ferry/actor/system.hpp"
+
+// Spawning function, class and typed actors. Every call works from any thread.
+
+namespace ferry {
+namespace detail {
+
+/// When its worker stops, an actor of a higher tier is stopped before any of a lower one.
+enum class Tier : std::uint8_t { own, actor, supervisor };
+
+/// A place for one actor on a worker.
+struct Berth {
+  /// Fails if the worker has stopped.
+  static Result<Berth> on(const Worker& worker);
+
+  /// Makes the actor a child of the worker.
+  void occupy(const caf::actor& actor, Tier tier) const;
+
+  std::shared_ptr<caf::actor_system> system;
+  std::shared_ptr<CafContext> home;
+  std::shared_ptr<WorkerState> worker;
+};
+
+template <class Actor, caf::spawn_options Options = caf::no_spawn_options, class... Args>
+auto spawn_pinned(const Worker& worker, Tier tier, caf::actor_config& config, Args&&... args)
+    -> Result<caf::infer_handle_from_class_t<Actor>> {
+  static_assert(std::derived_from<Actor, caf::scheduled_actor>,
+                "a blocking actor cannot be pinned");
+  FERRY_TRY(const Berth berth, Berth::on(worker));
+  auto actor = berth.system->spawn_class<Pinned<Actor>, Options>(config, berth.home,
+                                                                 std::forward<Args>(args)...);
+  berth.occupy(caf::actor_cast<caf::actor>(actor), tier);
+  return actor;
+}
+
+}  // namespace detail
+
+/// On CAF's scheduler, as `system_of(context).spawn` does.
+template <class Actor, class... Args>
+auto spawn(const Context& context, Args&&... args) {
+  return system_of(context).spawn<Actor>(std::forward<Args>(args)...);
+}
+
+template <class Function, class... Args>
+auto spawn(const Context& context, Function function, Args&&... args) {
+  return system_of(context).spawn(std::move(function), std::forward<Args>(args)...);
+}
+
+/// Pinned to `worker`: its handlers run on that thread, between the worker's other work, and must
+/// not block. It lives until it exits or the worker stops, whether or not anything refers to it.
+template <class Actor, class... Args>
+auto spawn(const Worker& worker, Args&&... args) {
+  caf::actor_config config;
+  return detail::spawn_pinned<Actor>(worker, detail::Tier::actor, config,
+                                     std::forward<Args>(args)...);
+}
+
+template <class Function, class... Args>
+auto spawn(const Worker& worker, Function function, Args&&... args) {
+  using Actor = caf::infer_impl_from_fun_t<Function>;
+  caf::actor_config config;
+  config.init_fun = caf::detail::init_fun_factory<Actor, Function>()(std::move(function),
+                                                                     std::forward<Args>(args)...);
+  return detail::spawn_pinned<Actor>(worker, detail::Tier::actor, config);
+}
+
+}  // namespace ferry
