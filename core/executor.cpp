@@ -8,6 +8,7 @@ namespace {
 
 /// How many turns tasks get to react to failed awaits before they are destroyed.
 constexpr int farewell_turns = 16;
+constexpr int follow_ups_per_pass = 8;
 
 std::size_t run_all(List<Job>& jobs) noexcept {
   std::size_t count = 0;
@@ -52,9 +53,11 @@ std::size_t Executor::drain_inbox() noexcept {
 }
 
 std::size_t Executor::run_ready() noexcept {
-  List<Job> jobs;
-  jobs.append(ready_);
-  return run_all(jobs);
+  running_.append(ready_);
+  follow_ups_left_ = follow_ups_per_pass;
+  const std::size_t count = run_all(running_);
+  follow_ups_left_ = 0;
+  return count;
 }
 
 void Executor::close() noexcept {

@@ -87,7 +87,8 @@ void Loop::step() {
     turn(Wait::until_woken);
     return;
   }
-  if (!last_turn_worked_ && now_ - last_work_ > yield_after) ::sched_yield();
+  if (std::exchange(gives_way_, false) || (!last_turn_worked_ && now_ - last_work_ > yield_after))
+    ::sched_yield();
   turn(idle_mode_ == IdleMode::blocking ? Wait::no : Wait::briefly);
 }
 

@@ -113,6 +113,8 @@ class Loop final : public Executor {
   /// Runs `job` after the ready queue of this turn or the next. It is work only if it says so, and
   /// keeps the loop awake for that turn only if it is `urgent`.
   void in_next_turn(Job& job, bool urgent) noexcept;
+  /// Says that another thread has just been given work, and may be waiting for this core.
+  void give_way() noexcept { gives_way_ = true; }
   void count_work() noexcept { ++extra_work_; }
 
   /// Any thread.
@@ -157,6 +159,7 @@ class Loop final : public Executor {
   TimePoint alarm_at_ = TimePoint::max();
   bool last_turn_worked_ = false;
   bool next_turn_urgent_ = false;
+  bool gives_way_ = false;
   bool exported_ = false;
   bool stopping_ = false;
   std::atomic<bool> sleeping_{false};

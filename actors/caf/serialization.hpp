@@ -35,7 +35,7 @@ class Encoder : Immovable {
       : context_(system, nullptr), sink_(context_.if_any(), bytes) {}
 
   Sink& sink() noexcept { return sink_; }
-  caf::error write(const caf::message& message) { return message.save(sink_); }
+  caf::error write(const caf::message& message);
   caf::error write(const caf::node_id& node) { return node.serialize(sink_); }
 
  private:
@@ -52,8 +52,7 @@ class Decoder : Immovable {
   ByteSource& source() noexcept { return source_; }
   [[nodiscard]] std::size_t remaining() const noexcept { return source_.remaining(); }
 
-  // Inspecting a message would hide its errors.
-  caf::error read(caf::message& message) { return message.load(source_); }
+  caf::error read(caf::message& message);
   caf::error read(caf::node_id& node) { return node.deserialize(source_); }
 
  private:

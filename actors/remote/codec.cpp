@@ -30,6 +30,20 @@ Whereabouts whereabouts_of(const ActorKey& key) noexcept {
   return key.id != 0 ? Whereabouts::as_expected : Whereabouts::nowhere;
 }
 
+void append_id(Encoded& bytes, caf::actor_id id) {
+  for (; id >= 0x80; id >>= 7) bytes.push_back(static_cast<Encoded::value_type>(id | 0x80));
+  bytes.push_back(static_cast<Encoded::value_type>(id));
+}
+
+bool take_id(std::span<const std::byte>& bytes, caf::actor_id& id) noexcept {
+  std::uint8_t part = 0;
+  for (unsigned shift = 0; shift < 64 && take_fields(bytes, part); shift += 7) {
+    id |= caf::actor_id{part & 0x7fU} << shift;
+    if (part < 0x80) return true;
+  }
+  return false;
+}
+
 template <class T>
 T* arrived_as(std::uint32_t number) noexcept {
   return current_arrivals != nullptr && number < current_arrivals->size()
@@ -76,14 +90,17 @@ std::uint32_t PacketWriter::add(std::variant<Bytes, BufferCell, TensorCell> sour
 }
 
 Result<void> PacketWriter::write(caf::actor_system& system, const Packet& packet) {
-  bytes_.resize(sizeof(PacketFields) + packet.name.size());
+  bytes_.resize(sizeof(PacketFields));
+  append_id(bytes_, packet.target.id);
+  append_id(bytes_, packet.sender.id);
+  for (const char letter : packet.name) bytes_.push_back(static_cast<Encoded::value_type>(letter));
   FERRY_TRY(guarded("serializing a message", [&]() -> Result<void> {
     const Scoped writing(current_writer, this);
     Encoder encoder(&system, bytes_);
     caf::error failure;
     if (packet.target.node) failure = encoder.write(packet.target.node);
     if (!failure && packet.sender.node) failure = encoder.write(packet.sender.node);
-    if (!failure && !packet.message.empty()) failure = encoder.write(packet.message);
+    if (!failure) failure = encoder.write(packet.message);
     if (!failure) return {};
     return make_error(Errc::wrong_type,
                       "the message cannot leave this process; is each type added? {}",
@@ -96,12 +113,9 @@ Result<void> PacketWriter::write(caf::actor_system& system, const Packet& packet
                             whereabouts_of(packet.target),
                             whereabouts_of(packet.sender),
                             static_cast<std::uint8_t>(packet.name.size()),
-                            static_cast<std::uint32_t>(sources_.size()),
-                            packet.target.id,
-                            packet.sender.id,
-                            packet.word};
+                            packet.word,
+                            static_cast<std::uint32_t>(sources_.size())};
   std::memcpy(bytes_.data(), &fields, sizeof fields);
-  packet.name.copy(reinterpret_cast<char*>(bytes_.data()) + sizeof fields, packet.name.size());
   return {};
 }
 
@@ -153,12 +167,13 @@ Result<void> read_packet(std::span<const std::byte> bytes, caf::proxy_registry& 
                          std::vector<Arrived>& attachments, Packet& packet) {
   const auto malformed = [] { return Error(Errc::protocol_error, "a malformed actor packet"); };
   PacketFields fields{};
-  if (!take_fields(bytes, fields) || fields.name_size > bytes.size()) return malformed();
+  if (!take_fields(bytes, fields)) return malformed();
   packet.kind = fields.kind;
   packet.word = fields.word;
-  packet.target.id = fields.target;
-  packet.sender.id = fields.sender;
   if (fields.kind == PacketKind::hello && fields.word != caf_wire_version) return {};
+  if (!take_id(bytes, packet.target.id) || !take_id(bytes, packet.sender.id) ||
+      fields.name_size > bytes.size())
+    return malformed();
   if (fields.name_size > 0)
     packet.name.assign(reinterpret_cast<const char*>(bytes.data()), fields.name_size);
 
@@ -171,7 +186,6 @@ Result<void> read_packet(std::span<const std::byte> bytes, caf::proxy_registry& 
     return malformed();
   if (fields.attachments != attachments.size())
     return Error(Errc::out_of_memory, "a buffer of the message did not arrive");
-  if (decoder.remaining() == 0) return {};
   return guarded("deserializing a message", [&]() -> Result<void> {
     const Scoped reading(current_arrivals, &attachments);
     const caf::error failure = decoder.read(packet.message);

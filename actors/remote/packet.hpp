@@ -6,8 +6,7 @@
 #include "actors/mailbox/label.hpp"
 
 // What nodes tell each other; docs/wire-format.md has the rules. Each packet is one active message:
-// `PacketFields`, a name, the node of each actor that is `elsewhere`, and a CAF message unless that
-// is empty.
+// `PacketFields`, two ids, a name, the node of each actor that is `elsewhere`, and a CAF message.
 
 namespace ferry::detail {
 
@@ -39,15 +38,15 @@ enum class PacketKind : std::uint8_t {
 /// Where an actor that a packet names lives.
 enum class Whereabouts : std::uint8_t { nowhere, as_expected, elsewhere };
 
-struct PacketFields {
+/// The target's id and the sender's follow, in seven bits to a byte. So
+/// a small message is one cache line of a ring.
+struct [[gnu::packed]] PacketFields {
   PacketKind kind;
   Whereabouts target_at;  ///< Expected at the packet's receiver.
   Whereabouts sender_at;  ///< Expected at the packet's sender.
   std::uint8_t name_size;
-  std::uint32_t attachments;
-  std::uint64_t target;
-  std::uint64_t sender;
   std::uint64_t word;
+  std::uint32_t attachments;
 };
 
 /// An actor, in a packet or a table. The node is left empty where it is the expected one.

@@ -62,7 +62,11 @@ void Route::on_active_message(ActiveMessage& message) {
 bool Route::on_packet(Packet& packet, const Result<void>& read, std::uint64_t cost) {
   switch (packet.kind) {
     case PacketKind::hello: return on_hello(packet);
-    case PacketKind::message: on_message(packet, read, cost); break;
+    case PacketKind::message:
+      on_message(packet, read, cost);
+      // A pinned actor would be in the queue now.
+      if (!loop->has_more_to_run()) loop->give_way();
+      break;
     case PacketKind::watch: exports.on_watch(packet.target); break;
     case PacketKind::release: exports.on_release(packet.target); break;
     case PacketKind::down: on_down(packet, read); break;

@@ -21,9 +21,11 @@ class ReadyQueueRunner final : public Runner {
   static constexpr std::size_t messages_per_turn = 256;
 
   void queue(caf::resumable* actor) {
-    loop_->defer([this, actor] {
-      if (resume(actor, messages_per_turn)) queue(actor);
-    });
+    loop_->follow_up([this, actor] { take_turn(actor); });
+  }
+
+  void take_turn(caf::resumable* actor) {
+    if (resume(actor, messages_per_turn)) loop_->defer([this, actor] { take_turn(actor); });
   }
 
   Ref<Loop> loop_;

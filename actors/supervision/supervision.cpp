@@ -174,14 +174,16 @@ void Supervision::stop_next() {
   const TimePoint now = Clock::now();
   while (!to_stop_.empty()) {
     const Position position = *to_stop_.begin();
-    const Entry& entry = entries_.at(position);
+    Entry& entry = entries_.at(position);
     if (!stopping_.empty() &&
         (!entry.ward.independent || position.first != stopping_.begin()->first.first))
       break;
     to_stop_.erase(position);
     stopping_.emplace(position, now + entry.ward.stop_deadline);
     next_kill_ = std::min(next_kill_, now + entry.ward.stop_deadline);
-    if (entry.actor) caf::anon_send_exit(entry.actor, caf::exit_reason::user_shutdown);
+    // A start may be waiting for what a stopping worker no longer does, such as a connection.
+    entry.actor ? caf::anon_send_exit(entry.actor, caf::exit_reason::user_shutdown)
+                : entry.starting.cancel();
     if (!entry.ward.independent) break;
   }
 }
@@ -210,8 +212,7 @@ void Supervision::kill_overdue() {
       if (Entry& entry = entries_.at(position); kill_at <= now) {
         host_.report(fmt::format("killing {}, which did not stop within {}", entry.ward.name,
                                  format_duration(entry.ward.stop_deadline)));
-        entry.actor ? caf::anon_send_exit(entry.actor, caf::exit_reason::kill)
-                    : entry.starting.cancel();
+        if (entry.actor) caf::anon_send_exit(entry.actor, caf::exit_reason::kill);
         kill_at = TimePoint::max();
       }
       next_kill_ = std::min(next_kill_, kill_at);

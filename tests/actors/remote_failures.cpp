@@ -9,9 +9,9 @@ namespace {
 constexpr Tag actor_packets = Tag(0).in(Channel("ferry.actors"));
 
 std::string packet_with(std::uint8_t kind, std::uint64_t word) {
-  std::string fields(32, '\0');
+  std::string fields(19, '\0');
   fields[0] = static_cast<char>(kind);
-  std::memcpy(&fields[24], &word, sizeof word);
+  std::memcpy(&fields[4], &word, sizeof word);
   return fields;
 }
 
@@ -160,7 +160,7 @@ TEST_CASE("packets that are cut short or too large end their connection and take
   const ActorNode client({{"log_level", "error"}});
   ok(publish(node.context, "servant", spawn(node.context, servant, 0)));
   for (const std::string& packet :
-       {std::string(), packet_with(2, 0).substr(0, 20), packet_with(99, 0), packet_with(1, 0),
+       {std::string(), packet_with(2, 0).substr(0, 17), packet_with(99, 0), packet_with(1, 0),
         std::string(2 * mib, '\2')}) {
     const Endpoint peer = ok(client.worker.connect(ok(node.worker.address())));
     const caf::actor actor = ok(lookup(peer, "servant"));

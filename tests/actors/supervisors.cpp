@@ -176,6 +176,21 @@ TEST_CASE("children are added and removed and one that will not stop is killed")
   diary.expect("+c-c");
 }
 
+TEST_CASE("stopping a supervisor cancels a start that is under way") {
+  const ActorNode node(quietly);
+  const Observer observer(node);
+  const caf::actor supervisor = ok(spawn_supervisor(node.worker, {}));
+  const Loopback ends(node.worker);
+  const auto never = [&ends] { return watch(ends.client, "never published"); };
+  auto adding =
+      add_child(node.worker, supervisor, {.name = "a", .start = never, .stop_deadline = 1h});
+  REQUIRE(ok(children_of(node.worker, supervisor)).size() == 1);
+  observer.self->monitor(supervisor);
+  caf::anon_send_exit(supervisor, caf::exit_reason::user_shutdown);
+  CHECK(observer.next_down().code() == Errc::closed);
+  fails(adding.wait(), Errc::cancelled);
+}
+
 TEST_CASE("a published name follows each incarnation and an old handle reaches no new one") {
   const ActorNode node(quietly);
   const ActorNode client;

@@ -76,9 +76,7 @@ double run_ferry(const Case& test) {
        "--transport", test.link == Link::shm ? "shm" : "tcp", "--size", std::to_string(test.size),
        "--iters", std::to_string(test.iters), "--warmup", std::to_string(test.warmup()), "--cpus",
        fmt::format("{},{}", client_core, server_core)});
-  // A worker that spun would keep the scheduler's threads from their core.
-  if (test.verb == Verb::scheduled_actor)
-    command.insert(command.end(), {"--scheduled", "--progress", "blocking"});
+  if (test.verb == Verb::scheduled_actor) command.emplace_back("--scheduled");
   Process run(command);
   const std::string output = run.read_rest();
   if (run.wait() != 0) throw std::runtime_error("ferry perf failed");

@@ -102,6 +102,19 @@ class Executor : Immovable {
     schedule(*new Call<F>(std::move(call)));
   }
 
+  /// Like `defer`, but behind the jobs that are being run now if there are any. One pass takes only
+  /// a few such calls, so a chain of them starves nothing.
+  template <class F>
+  void follow_up(F call) {
+    if (follow_ups_left_ == 0) return defer(std::move(call));
+    --follow_ups_left_;
+    running_.push_back(*new Call<F>(std::move(call)));
+  }
+  /// Whether the ready queue has anything behind the job that is running.
+  [[nodiscard]] bool has_more_to_run() const noexcept {
+    return !running_.empty() || !ready_.empty();
+  }
+
   void start(Timer& timer, TimePoint when) {
     timers_.start(timer, when);
     if (!in_turn_) wake();
@@ -165,6 +178,8 @@ class Executor : Immovable {
 
   std::atomic<const void*> owner_{nullptr};
   std::int64_t local_references_ = 0;
+  List<Job> running_;
+  int follow_ups_left_ = 0;
   bool draining_ = false;
   bool closed_ = false;
   List<Resident> waits_;
