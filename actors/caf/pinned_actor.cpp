@@ -1,6 +1,5 @@
 #include "actors/caf/pinned_actor.hpp"
 
-#include <caf/scheduler/abstract_coordinator.hpp>
 #include <limits>
 
 #include "ferry/actor.hpp"
