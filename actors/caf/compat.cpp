@@ -12,20 +12,9 @@ namespace detail {
 
 #if CAF_MAJOR_VERSION == 0
 
-// CAF's hold is a thread-local pointer. When the thread ends that is released but not cleared, and
-// a static context shuts down later still. So it is cleared first, by an object that is younger.
-void release_runtime_at_thread_end() {
-  struct Release : Immovable {
-    ~Release() { caf::logger::set_current_actor_system(nullptr); }
-  };
-  caf::logger::current_logger();
-  thread_local const Release release;
-}
-
-void release_runtime_on_this_thread() {
-  release_runtime_at_thread_end();
-  caf::logger::set_current_actor_system(nullptr);
-}
+namespace {
+void drop_hold_on_system() { caf::logger::set_current_actor_system(nullptr); }
+}  // namespace
 
 Runner::Runner(caf::actor_system& system) : CafContext(&system), outbound_(&system) {}
 
@@ -52,10 +41,9 @@ using Complaint = caf::result<caf::message>;
 
 #else
 
-void release_runtime_at_thread_end() {}
-
-// CAF's hold is a thread-local pointer to the system's logger.
-void release_runtime_on_this_thread() { caf::logger::current_logger(nullptr); }
+namespace {
+void drop_hold_on_system() { caf::logger::current_logger(nullptr); }
+}  // namespace
 
 Runner::Runner(caf::actor_system& system) : outbound_(system) {}
 
@@ -75,6 +63,21 @@ using Unhandled = caf::message;
 using Complaint = caf::skippable_result;
 
 #endif
+
+// CAF's hold is a thread-local pointer. When the thread ends that is released but not cleared, and
+// a static context shuts down later still. So it is cleared first, by an object that is younger.
+void release_runtime_at_thread_end() {
+  struct Release : Immovable {
+    ~Release() { drop_hold_on_system(); }
+  };
+  caf::logger::current_logger();
+  thread_local const Release release;
+}
+
+void release_runtime_on_this_thread() {
+  release_runtime_at_thread_end();
+  drop_hold_on_system();
+}
 
 // Work stealing polls, which would cost an idle context several hundred wake-ups a second.
 void make_frugal(caf::actor_system_config& config) {

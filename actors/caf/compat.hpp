@@ -143,7 +143,11 @@ inline void send_exit(const caf::actor& actor, const caf::error& reason) {
 
 /// Answers with no value. A message that was not a request gets no answer.
 inline void acknowledge(caf::response_promise& promise) {
+#if CAF_MAJOR_VERSION == 0
   if (!promise.async()) promise.deliver(caf::unit);
+#else
+  promise.deliver();
+#endif
 }
 
 }  // namespace ferry::detail

@@ -99,6 +99,9 @@ void configure(caf::actor_system_config& config) {
 }
 
 caf::error to_caf_error(const Error& error) {
+#if CAF_MAJOR_VERSION > 0
+  detail::register_own_types();
+#endif
   const std::int32_t number =
       error.error_code().category() == std::generic_category() ? error.error_code().value() : 0;
   return detail::own_error(error.code(), caf::make_message(error.message(), number));
