@@ -84,6 +84,8 @@ class Mailless : public caf::actor_proxy {
   /// Tells its monitors and links, once.
   void terminate(caf::error reason) { cleanup(std::move(reason), nullptr); }
 
+  [[nodiscard]] bool has_terminated() const { return getf(is_terminated_flag); }
+
   /// Whether anything monitors it, is linked to it or is attached to it.
   [[nodiscard]] bool is_observed();
 

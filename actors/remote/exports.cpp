@@ -20,12 +20,12 @@ Exports::Exports(Route& route)
 Exports::Entry& Exports::add(const ActorKey& key, const caf::strong_actor_ptr& actor) {
   Entry& entry = entries_[key];
   entry.actor = actor;
-  if (!key.node) route_.node->note_given_out(actor);
+  if (!key.node) route_.node->system.registry().put(actor->id(), actor);
   entry.exit_watch.emplace(actor,
                            [route = route_.shared_from_this(), key](const caf::error& reason) {
                              route->post([&route = *route, key, reason] {
-                               const auto gone = route.exports.entries_.extract(key);
-                               if (gone) route.outbox.send_down(gone.mapped().actor, reason);
+                               if (const auto gone = route.exports.find(key))
+                                 route.outbox.send_down(gone, reason);
                              });
                            });
   route_.keep_open();
@@ -73,7 +73,9 @@ caf::strong_actor_ptr Exports::find(const ActorKey& key) const {
 
 void Exports::count(const ActorKey& key, std::uint64_t cost, const caf::message& message) {
   const auto found = entries_.find(key);
-  if (found == entries_.end() || (found->second.unsampled += cost) < cost_per_sample) return;
+  if (found == entries_.end()) return;
+  found->second.unsampled += cost;
+  if (found->second.unsampled < cost_per_sample) return;
   samples_.push_back({key, std::exchange(found->second.unsampled, 0), message});
   pause_ = {};
   report_consumed();
@@ -81,7 +83,11 @@ void Exports::count(const ActorKey& key, std::uint64_t cost, const caf::message&
 
 void Exports::report_consumed() {
   samples_.remove_if([this](const Sample& sample) {
-    if (!sample.message.empty() && !is_last_copy(sample.message) && entries_.contains(sample.actor))
+    const auto actor = find(sample.actor);
+    if (actor && !sample.message.empty() && !is_last_copy(sample.message)) return false;
+    // A relay has got through its messages when they have left.
+    if (const Proxy* relay = as_proxy(actor);
+        relay != nullptr && relay->backlog > 0 && !has_exited(actor))
       return false;
     route_.tell({PacketKind::consumed, {}, sample.actor, sample.cost});
     pause_ = {};
@@ -94,7 +100,9 @@ void Exports::report_consumed() {
 void Exports::sweep() {
   for (auto next = entries_.begin(); next != entries_.end();) {
     Entry& entry = next->second;
-    next = !entry.watched && ++entry.idle_sweeps > 2 ? entries_.erase(next) : std::next(next);
+    next = !entry.watched && !route_.outbox.has_backlog(entry.actor) && ++entry.idle_sweeps > 2
+               ? entries_.erase(next)
+               : std::next(next);
   }
 }
 

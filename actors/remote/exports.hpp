@@ -22,7 +22,10 @@ class Exports {
   void on_watch(const ActorKey& key);
   void on_release(const ActorKey& key);
 
-  /// Null if it has exited, or was never given out.
+  /// For an actor whose exit the peer has been told.
+  void forget(const ActorKey& key) { entries_.erase(key); }
+
+  /// Null if it was forgotten, or never given out.
   [[nodiscard]] caf::strong_actor_ptr find(const ActorKey& key) const;
 
   /// Counts a message that is about to be delivered. An empty one counts as consumed.

@@ -49,10 +49,7 @@ class Inquiries::Asking final : public Operation<caf::strong_actor_ptr>, public 
   }
 
   void on_cancel() noexcept override {
-    if (route_ && route_->peer_node) {
-      route_->tell({PacketKind::cancel, {}, {}, serial_});
-      if (inquiry.kind == Inquiry::Kind::spawn) route_->inquiries.cancelled_spawns_.insert(serial_);
-    }
+    if (route_ && route_->peer_node) route_->tell({PacketKind::cancel, {}, {}, serial_});
     end(cancel_error(
         fmt::format("the wait for {} at {}", in_quotes(inquiry.name), peer_.peer_address())));
   }
@@ -91,11 +88,7 @@ void Inquiries::on_answer(const Packet& packet, const Result<void>& read) {
   const caf::strong_actor_ptr actor =
       gives_actor ? message.get_as<caf::strong_actor_ptr>(0) : nullptr;
   const auto found = asked_.find(packet.word);
-  if (found == asked_.end()) {
-    if (cancelled_spawns_.erase(packet.word) > 0 && actor)
-      caf::anon_send_exit(caf::actor_cast<caf::actor>(actor), caf::exit_reason::kill);
-    return;
-  }
+  if (found == asked_.end()) return;
   Asking& asking = *found->second;
   if (!actor) {
     const Error failure = message.match_elements<std::string>()
@@ -137,6 +130,17 @@ void Inquiries::on_question(Packet& packet, const Result<void>& read) {
   answer_watches();
 }
 
+void Inquiries::on_cancel(std::uint64_t serial) {
+  watches_.erase(serial);
+  if (const auto entry = unclaimed_.extract(serial))
+    caf::anon_send_exit(entry.mapped(), caf::exit_reason::kill);
+}
+
+void Inquiries::on_claimed(const ActorKey& key) {
+  std::erase_if(unclaimed_,
+                [&key](const auto& entry) { return ActorKey{entry.second.id()} == key; });
+}
+
 void Inquiries::answer_watches() {
   if (watches_.empty()) return;
   // First, so that nothing can be published unseen in between.
@@ -157,6 +161,8 @@ Result<Names::Binding> Inquiries::spawn(Packet& packet) {
     auto actor = route_.node->system.spawn<caf::strong_actor_ptr>(
         packet.name, std::move(packet.message), nullptr, false);
     release_runtime_at_thread_end();
+    if (actor && route_.peer_node != route_.node->system.node())
+      unclaimed_.emplace(packet.word, caf::actor_cast<caf::actor>(*actor));
     if (actor) return Names::Binding{*actor, (*actor)->get()->message_types()};
     if (actor.error() == caf::sec::unknown_type)
       return make_error(Errc::not_found, "no actor type {} was added", in_quotes(packet.name));
@@ -179,6 +185,7 @@ void Inquiries::answer(std::uint64_t serial, const Result<Names::Binding>& outco
 void Inquiries::end(const Error& ending) {
   route_.node->names.unsubscribe(this);
   watches_.clear();
+  while (!unclaimed_.empty()) on_cancel(unclaimed_.begin()->first);
   while (!asked_.empty()) asked_.begin()->second->end(ending);
 }
 

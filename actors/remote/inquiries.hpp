@@ -26,7 +26,9 @@ class Inquiries {
 
   /// `read` is how reading the packet's message went.
   void on_question(Packet& packet, const Result<void>& read);
-  void on_cancel(std::uint64_t serial) { watches_.erase(serial); }
+  void on_cancel(std::uint64_t serial);
+  /// The peer has got a handle to that actor.
+  void on_claimed(const ActorKey& key);
   void on_answer(const Packet& packet, const Result<void>& read);
 
   [[nodiscard]] bool empty() const noexcept { return asked_.empty() && watches_.empty(); }
@@ -45,7 +47,8 @@ class Inquiries {
 
   Route& route_;
   std::map<std::uint64_t, Asking*> asked_;
-  std::set<std::uint64_t> cancelled_spawns_;
+  /// Spawned for the peer, which does not have them yet. They are killed if it never will.
+  std::map<std::uint64_t, caf::actor> unclaimed_;
   std::uint64_t last_serial_ = 0;
   std::map<std::uint64_t, Watched> watches_;
 };

@@ -58,7 +58,7 @@ std::optional<Names::Binding> Names::find(const std::string& name) const {
 
 void Names::subscribe(const void* key, std::function<void()> on_published) {
   const std::lock_guard lock(mutex_);
-  subscribers_.try_emplace(key, std::move(on_published));
+  if (!subscribers_.contains(key)) subscribers_[key] = std::move(on_published);
 }
 
 void Names::unsubscribe(const void* key) {

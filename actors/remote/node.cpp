@@ -41,31 +41,16 @@ caf::strong_actor_ptr Node::forget(Proxy& proxy, bool if_unused) {
   return std::move(proxies_.extract(found).mapped());
 }
 
-void Node::note_given_out(const caf::strong_actor_ptr& actor) {
-  {
-    const std::lock_guard lock(mutex_);
-    if (!given_out_.insert(actor->id()).second) return;
-  }
-  system.registry().put(actor->id(), actor);
-  actor->get()->attach_functor([weak = weak_from_this(), id = actor->id()] {
-    const auto self = weak.lock();
-    if (!self) return;
-    const std::lock_guard lock(self->mutex_);
-    self->given_out_.erase(id);
-  });
-}
-
 void Node::shut_down(bool own_system) {
   names.clear();
   std::unique_lock lock(mutex_);
-  const auto given_out = std::exchange(given_out_, {});
   const auto proxies = std::exchange(proxies_, {});
   lock.unlock();
   if (!own_system) return;
-  for (const caf::actor_id id : given_out) {
+  // It keeps every actor whose handle was ever serialized, and cannot be listed.
+  for (caf::actor_id id = system.latest_actor_id(); id > 0; --id) {
     // Held, so that it does not end under the registry's lock.
-    const auto actor = system.registry().get(id);
-    system.registry().erase(id);
+    if (const auto actor = system.registry().get(id)) system.registry().erase(id);
   }
 }
 

@@ -1,7 +1,6 @@
 #pragma once
 
 #include <unordered_map>
-#include <unordered_set>
 
 #include "actors/remote/names.hpp"
 #include "actors/remote/packet.hpp"
@@ -13,7 +12,7 @@ class Route;
 
 /// What a context's connections share: its names, and one proxy for each remote actor, so that two
 /// handles to it are equal however they came. Every call works from any thread.
-class Node : public std::enable_shared_from_this<Node> {
+class Node {
  public:
   explicit Node(caf::actor_system& its_system) : system(its_system) {}
 
@@ -27,9 +26,6 @@ class Node : public std::enable_shared_from_this<Node> {
   /// Gives up the table's reference to `proxy`; with `if_unused`, only if it is the last.
   caf::strong_actor_ptr forget(Proxy& proxy, bool if_unused);
 
-  /// CAF's registry keeps an actor whose handle has left the node until it exits.
-  void note_given_out(const caf::strong_actor_ptr& actor);
-
   /// Lets go of the application's actors, so that those with no other reference end. The registry
   /// is left alone unless the system is Ferry's own.
   void shut_down(bool own_system);
@@ -40,7 +36,6 @@ class Node : public std::enable_shared_from_this<Node> {
  private:
   std::mutex mutex_;
   std::unordered_map<ActorKey, caf::strong_actor_ptr, ActorKey::Hash> proxies_;
-  std::unordered_set<caf::actor_id> given_out_;
 };
 
 }  // namespace ferry::detail

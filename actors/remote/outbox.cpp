@@ -10,6 +10,8 @@ void Outbox::send(Proxy& to, caf::strong_actor_ptr sender, caf::message_id id,
   Letter letter;
   letter.urgent = id.is_response() || message.match_elements<caf::exit_msg>() ||
                   message.match_elements<caf::down_msg>();
+  letter.waits_for_all = !sender && message.match_elements<caf::exit_msg>() &&
+                         message.get_as<caf::exit_msg>(0).reason != caf::exit_reason::kill;
   letter.id = id;
   const ActorKey target =
       to.route.get() == &route_ ? to.key : route_.key_at_peer(to.node(), to.id());
@@ -52,28 +54,44 @@ Result<void> Outbox::write(Proxy& to, const Packet& packet, Letter& letter) {
   FERRY_TRY(Buffer copy, try_copy_of(writer.bytes()));
   letter.packet = std::move(copy).freeze();
   to.backlog += letter.cost;
-  route_.in_order([this, &to, alive = caf::strong_actor_ptr(to.ctrl()),
-                   letter = std::move(letter)]() mutable { accept(to, std::move(letter)); });
+  std::unique_lock lock(written_mutex_);
+  written_.push_back({++last_written_, to.ctrl(), std::move(letter)});
+  const std::uint64_t serial = last_written_;
+  lock.unlock();
+  route_.in_order([this, serial] { accept_written(serial); });
   return {};
+}
+
+void Outbox::accept_written(std::uint64_t last) {
+  while (true) {
+    std::unique_lock lock(written_mutex_);
+    if (written_.empty() || written_.front().serial > last) return;
+    Written next = std::move(written_.front());
+    written_.pop_front();
+    lock.unlock();
+    accept(static_cast<Proxy&>(*next.to->get()), std::move(next.letter));
+  }
 }
 
 bool Outbox::must_wait(const Proxy& to, const Letter& letter) const {
   if (to.route.get() != &route_) return false;
   if (to.waiting.empty()) return !letter.urgent && to.unconsumed >= actor_window;
-  return !letter.urgent || (letter.sender && backlogs_.contains(letter.sender.get()));
+  return !letter.urgent || letter.waits_for_all ||
+         (letter.sender && backlogs_.contains(letter.sender.get()));
 }
 
 void Outbox::prepare(Proxy& to, const Letter& letter) {
   if (to.route.get() == &route_) route_.imports.adopt(to);
   if (!letter.sender) return;
   route_.exports.introduce(letter.sender);
-  if (letter.id.is_request())
+  // The answer to one that is delegated back to its own node does not come this way.
+  if (letter.id.is_request() && letter.sender->node() != route_.peer_node)
     requests_.try_emplace({route_.key_of(letter.sender), letter.id.request_id().integer_value()},
                           Request{letter.sender, letter.id});
 }
 
 void Outbox::accept(Proxy& to, Letter letter) {
-  const bool gone = to.route.get() == &route_ && has_exited(to.ctrl());
+  const bool gone = to.route.get() == &route_ && to.has_terminated();
   if (gone || !route_.is_open()) {
     to.backlog -= letter.cost;
     if (letter.id.is_request()) bounce(letter.sender, letter.id, route_.ending_for_requests());
@@ -121,7 +139,7 @@ void Outbox::on_consumed(Proxy& proxy, std::uint64_t cost) {
 void Outbox::flush(Proxy& proxy) { send_waiting(proxy, true); }
 
 void Outbox::wait_for_room(Proxy& proxy, Pending<void>& done) {
-  if (has_exited(proxy.ctrl())) return done.finish(from_caf_error(route_.ending_for_requests()));
+  if (proxy.has_terminated()) return done.finish(from_caf_error(route_.ending_for_requests()));
   proxy.backlog <= route_.most_backlog / 2 ? done.finish({}) : proxy.room_waiters.push_back(done);
 }
 
@@ -146,6 +164,7 @@ void Outbox::send_down(const caf::strong_actor_ptr& actor, const caf::error& rea
   };
   // A reason may hold what cannot leave this process.
   if (!tell(reason)) tell(to_caf_error(from_caf_error(reason)));
+  route_.exports.forget(route_.key_of(actor));
 }
 
 caf::strong_actor_ptr Outbox::take_requester(const ActorKey& requester, caf::message_id response) {

@@ -2,6 +2,8 @@
 
 #include <unordered_map>
 
+#include <deque>
+#include <mutex>
 #include "actors/remote/proxy.hpp"
 
 namespace ferry::detail {
@@ -20,6 +22,11 @@ class Outbox {
   void on_consumed(Proxy& proxy, std::uint64_t cost);
   void wait_for_room(Proxy& proxy, Pending<void>& done);
 
+  /// Takes over what senders have written, up to that serial number.
+  void accept_written(std::uint64_t last = ~std::uint64_t{0});
+  [[nodiscard]] bool has_backlog(const caf::strong_actor_ptr& sender) const {
+    return backlogs_.contains(sender.get());
+  }
   /// Sends all that waits, room or not: the connection is about to close.
   void flush(Proxy& proxy);
 
@@ -60,6 +67,12 @@ class Outbox {
     std::optional<caf::error> exit;
   };
 
+  struct Written {
+    std::uint64_t serial;
+    caf::strong_actor_ptr to;
+    Letter letter;
+  };
+
   Result<void> write(Proxy& to, const Packet& packet, Letter& letter);
   [[nodiscard]] bool must_wait(const Proxy& to, const Letter& letter) const;
   void accept(Proxy& to, Letter letter);
@@ -70,6 +83,10 @@ class Outbox {
   void leave_queue(const Letter& letter);
 
   Route& route_;
+  /// Not in the jobs that were posted for them, which a close can overtake.
+  std::mutex written_mutex_;
+  std::deque<Written> written_;
+  std::uint64_t last_written_ = 0;
   std::unordered_map<RequestKey, Request, RequestKey::Hash> requests_;
   std::unordered_map<caf::actor_control_block*, Backlog> backlogs_;
 };

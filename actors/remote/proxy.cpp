@@ -1,12 +1,14 @@
 #include "actors/remote/proxy.hpp"
 
+#include <caf/default_attachable.hpp>
+
 #include "actors/remote/route.hpp"
 
 namespace ferry::detail {
 namespace {
 
-/// The message of an exit that a link has caused, or null.
-const caf::exit_msg* link_exit(const caf::message& message) {
+/// The message of an exit whose source has terminated, or null.
+const caf::exit_msg* posthumous_exit(const caf::message& message) {
   const auto* exit =
       message.match_elements<caf::exit_msg>() ? &message.get_as<caf::exit_msg>(0) : nullptr;
   if (exit == nullptr || !exit->source) return nullptr;
@@ -27,15 +29,18 @@ void Proxy::on_message(caf::strong_actor_ptr sender, caf::message_id id, caf::me
   if (const auto detour = id.is_response() && has_detours_ ? take_detour(id) : nullptr) {
     return detour->outbox.send(*this, std::move(sender), id, std::move(message));
   }
-  if (getf(is_terminated_flag)) {
+  if (has_terminated()) {
     if (id.is_request()) detail::bounce(sender, id, route->ending_for_requests());
     return;
   }
-  // The other node has the link too, and hears of the exit through its own proxy.
-  if (const caf::exit_msg* exit = link_exit(message)) {
-    return route->post([self = caf::strong_actor_ptr(ctrl()), this, source = exit->source] {
-      unlink_from(source);
-    });
+  // Actors' locks may be held. If the source is linked, the other node has the link too, and hears
+  // of the exit through its own proxy.
+  if (const caf::exit_msg* exit = posthumous_exit(message)) {
+    return route->post(
+        [self = caf::strong_actor_ptr(ctrl()), this, sender, id, message, source = exit->source] {
+          const caf::default_attachable::observe_token link{source, caf::default_attachable::link};
+          if (detach(link) == 0) route->outbox.send(*this, sender, id, message);
+        });
   }
   route->outbox.send(*this, std::move(sender), id, std::move(message));
 }

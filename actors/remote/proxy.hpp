@@ -20,6 +20,8 @@ struct Letter {
 
   /// An answer, an exit or a down message needs no room, and waits only behind its own sender.
   bool urgent = false;
+  /// An exit with no sender, other than a kill, waits behind everyone's messages.
+  bool waits_for_all = false;
 };
 
 /// A remote actor. Its messages are written on the sender's thread, and leave by one route.
@@ -30,6 +32,9 @@ class Proxy final : public Mailless {
 
   /// Has the answer to one of this actor's requests go back the way that the request came.
   void answer_by(caf::message_id response, std::shared_ptr<Route> other);
+
+  /// Makes or ends the remote half of a link.
+  void tell_link(PacketKind kind, caf::abstract_actor* other);
 
   const std::shared_ptr<Route> route;
   const ActorKey key;  ///< As the route's peer knows it.
@@ -48,7 +53,6 @@ class Proxy final : public Mailless {
   void on_message(caf::strong_actor_ptr sender, caf::message_id id, caf::message message) override;
   bool add_backlink(caf::abstract_actor* other) override;
   bool remove_backlink(caf::abstract_actor* other) override;
-  void tell_link(PacketKind kind, caf::abstract_actor* other);
   std::shared_ptr<Route> take_detour(caf::message_id response);
 
   std::atomic<bool> has_detours_{false};

@@ -2,6 +2,7 @@
 
 #include <unordered_map>
 
+#include "actors/remote/route.hpp"
 #include "actors/runtime.hpp"
 #include "actors/worker_state.hpp"
 #include "core/text.hpp"
@@ -18,10 +19,17 @@ class Requester final : public Mailless, public Resident {
 
     Requester* requester = nullptr;
     std::uint64_t number = 0;
+    caf::strong_actor_ptr proxy;  ///< If the receiver is one.
 
    private:
     void on_cancel() noexcept override {
       requester->asked_.erase(number);
+      if (const Proxy* remote = as_proxy(proxy)) {
+        remote->route->post(
+            [&route = *remote->route, asker = requester->id(), id = caf::make_message_id(number)] {
+              route.outbox.take_requester({asker}, id);
+            });
+      }
       complete(cancel_error("the request"));
     }
     void on_abandon() noexcept override { on_cancel(); }
@@ -40,6 +48,7 @@ class Requester final : public Mailless, public Resident {
     Requester& self = *worker.requester;
     asked.requester = &self;
     asked.number = ++self.last_number_;
+    if (as_proxy(to) != nullptr) asked.proxy = to;
     self.asked_.emplace(asked.number, &asked);
     deliver(to, self.self_, caf::make_message_id(asked.number).with_normal_priority(),
             std::move(message));

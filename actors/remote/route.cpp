@@ -35,7 +35,7 @@ Result<std::shared_ptr<Route>> Route::of(EndpointState& endpoint) {
     if (!endpoint.open) endpoint.loop.schedule(endpoint.dispatcher);
   }
   auto route = std::static_pointer_cast<Route>(endpoint.rider);
-  if (route->ending_) return *route->ending_;
+  if (const auto& ending = route->ending_) return *ending;
   return route;
 }
 

@@ -85,7 +85,10 @@ class Route final : public EndpointState::Rider, public std::enable_shared_from_
   Inquiries inquiries{*this};
 
  private:
-  void on_closing() noexcept override { imports.flush_all(); }
+  void on_closing() noexcept override {
+    outbox.accept_written();
+    imports.flush_all();
+  }
   void on_drained() noexcept override;
 
   bool on_packet(Packet& packet, const Result<void>& read, std::uint64_t cost);

@@ -67,7 +67,10 @@ bool Route::on_packet(Packet& packet, const Result<void>& read, std::uint64_t co
       // A pinned actor would be in the queue now.
       if (!loop->has_more_to_run()) loop->give_way();
       break;
-    case PacketKind::watch: exports.on_watch(packet.target); break;
+    case PacketKind::watch:
+      exports.on_watch(packet.target);
+      inquiries.on_claimed(packet.target);
+      break;
     case PacketKind::release: exports.on_release(packet.target); break;
     case PacketKind::down: on_down(packet, read); break;
     case PacketKind::link:
@@ -119,6 +122,8 @@ void Route::on_message(Packet& packet, const Result<void>& read, std::uint64_t c
   }
   if (id.is_request() && sender && !imports.find(packet.sender)) {
     if (Proxy* elsewhere = as_proxy(sender)) elsewhere->answer_by(id, shared_from_this());
+    // It may be one that went out here and was delegated back.
+    outbox.take_requester(key_of(sender), id);
   }
   exports.count(packet.target, cost, packet.message);
   const auto target = exports.find(packet.target);

@@ -84,6 +84,9 @@ void Supervision::begin_start(Position position) {
 
 void Supervision::on_started(Position position, const Result<caf::actor>& outcome) {
   Entry& entry = entries_.at(position);
+  // One that was cancelled for a sibling's restart is tried again.
+  if (!outcome && to_stop_.erase(position) + stopping_.erase(position) > 0)
+    return on_stopped(position);
   const OnStarted first = std::exchange(entry.on_first_start, {});
   if (first) first(outcome ? outcome : outcome.error().within("cannot start " + entry.ward.name));
   if (outcome) {
@@ -92,10 +95,8 @@ void Supervision::on_started(Position position, const Result<caf::actor>& outcom
     monitor(self_, entry.actor);
     // It was asked to stop while it was starting, and gets its full time now.
     if (stopping_.erase(position) > 0) to_stop_.insert(position);
-  } else if (const bool asked = to_stop_.erase(position) + stopping_.erase(position) > 0; first) {
-    forget(position);
   } else {
-    asked ? on_stopped(position) : on_failure(position, outcome.error());
+    first ? forget(position) : on_failure(position, outcome.error());
   }
 }
 

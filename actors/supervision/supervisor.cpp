@@ -2,6 +2,7 @@
 
 #include "ferry/actor/supervisor.hpp"
 
+#include "actors/remote/proxy.hpp"
 #include "actors/runtime.hpp"
 #include "actors/supervision/supervision.hpp"
 #include "actors/worker_state.hpp"
@@ -73,13 +74,12 @@ class SupervisorActor : public caf::event_based_actor {
     supervision_.add_later(std::move(ward), answer);
   }
 
-  // A child on another node is also linked, so that it ends if this node does.
+  // A child on another node is linked there, so that it ends if this node does. With a link here
+  // too, killing the child would kill the supervisor.
   Future<caf::actor> start(const ChildSpec& child) {
     const auto link = [this, alive = caf::strong_actor_ptr(ctrl())](Result<caf::actor> outcome) {
-      if (outcome && outcome->node() != node()) {
-        linked_.insert(outcome->address());
-        link_to(*outcome);
-      }
+      Proxy* proxy = outcome ? as_proxy(caf::actor_cast<caf::strong_actor_ptr>(*outcome)) : nullptr;
+      if (proxy != nullptr) proxy->tell_link(PacketKind::link, this);
       return outcome;
     };
     const auto runtime = worker_->context->runtime_if_any.lock();
@@ -90,7 +90,6 @@ class SupervisorActor : public caf::event_based_actor {
   }
 
   void on_exit_message(const caf::exit_msg& exit) {
-    if (linked_.erase(exit.source) > 0) return;
     if (finishing_) return quit(*finishing_);
     if (exit.reason) supervision_.stop(exit.reason);
   }
@@ -110,7 +109,6 @@ class SupervisorActor : public caf::event_based_actor {
   Alarm alarm_;
   Supervision supervision_;
   std::set<std::string> names_;
-  std::set<caf::actor_addr> linked_;
   std::optional<caf::error> finishing_;
 };
 

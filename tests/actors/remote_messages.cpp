@@ -143,6 +143,7 @@ TEST_CASE("a slow actor holds its sender back and no other actor") {
   const caf::actor actor = ok(lookup(peer, "slow"));
   const std::string ballast(10 * kib, 'b');
   std::vector<Future<void>> requests;
+  requests.reserve(1000);
   for (std::int32_t number = 0; number < 1000; ++number)
     requests.push_back(node.ask(actor, number, ballast));
   check_mentions(fails(requests.back().wait(), Errc::queue_full), "ferry::writable");
@@ -191,6 +192,76 @@ TEST_CASE("messages sent just before a shutdown arrive") {
   }
   for (std::int32_t next = 0; next < 1000; ++next)
     observer.self->receive([next](std::int32_t number, const Bytes&) { REQUIRE(number == next); });
+}
+
+TEST_CASE("a message that is sent just before a close arrives") {
+  const ActorNode node;
+  const ActorNode client;
+  const Observer observer(node);
+  ok(publish(node.context, "observer", observer.handle()));
+  for (std::int32_t round = 0; round < 20; ++round) {
+    Endpoint peer = ok(client.worker.connect(ok(node.worker.address())));
+    const caf::actor actor = ok(lookup(peer, "observer"));
+    const Observer monitor(client);
+    monitor.self->monitor(actor);
+    // Held, so that the worker finds both in its inbox at once.
+    std::promise<void> go;
+    client.worker.post([held = go.get_future()] { held.wait(); });
+    caf::anon_send(actor, round);
+    auto closing = std::move(peer).close();
+    go.set_value();
+    ok(closing.wait());
+    observer.self->receive([round](std::int32_t number) { CHECK(number == round); });
+    static_cast<void>(monitor.next_down());
+  }
+}
+
+TEST_CASE("an exit and the down of a new sender come behind the messages that wait") {
+  const ActorNode node;
+  const ActorNode client;
+  const Observer observer(node);
+  ok(publish(node.context, "observer", observer.handle()));
+  const caf::actor far =
+      ok(lookup(ok(client.worker.connect(ok(node.worker.address()))), "observer"));
+  const auto flood = [](caf::event_based_actor* self, const caf::actor& to) {
+    for (std::int32_t number = 0; number < 20; ++number)
+      self->send(to, number, pattern(mib).freeze());
+    self->send_exit(to, caf::exit_reason::user_shutdown);
+    self->quit(to_caf_error({Errc::refused, "all sent"}));
+  };
+  ok(spawn(client.worker, flood, far));
+  for (std::int32_t next = 0; next < 20; ++next) {
+    observer.self->receive(
+        [&](std::int32_t number, const Bytes&) {
+          CHECK(number == next);
+          if (next == 0) observer.self->monitor(observer.self->current_sender());
+        },
+        [](const caf::exit_msg&) { FAIL("the exit overtook"); },
+        [](const caf::down_msg&) { FAIL("the down overtook"); });
+  }
+  CHECK(observer.next_exit().code() == Errc::closed);
+  check_mentions(observer.next_down(), "all sent");
+}
+
+TEST_CASE("an exit that an actor sends as it ends arrives") {
+  const ActorNode node;
+  const Remote remote(node, {});
+  const Observer observer(node);
+  observer.self->monitor(remote.actor());
+  const auto last_word = [](caf::event_based_actor* self, const caf::actor& to) {
+    self->attach_functor(
+        [self, to] { self->send_exit(to, to_caf_error({Errc::refused, "follow me"})); });
+  };
+  spawn(node.context, last_word, remote.actor());
+  check_mentions(observer.next_down(), "follow me");
+}
+
+TEST_CASE("a handle in a message that failed does not hold up the shutdown") {
+  ActorNode node;
+  const Remote remote(node, {{"max_actor_message", "1M"}});
+  fails(node.ask(remote.actor(), spawn(node.context, servant, 0), std::string(2 * mib, 'x')),
+        Errc::truncated);
+  ok(std::move(node.context).shutdown());
 }
 
 }  // namespace ferry::testing

@@ -188,7 +188,7 @@ TEST_CASE("stopping a supervisor cancels a start that is under way") {
   observer.self->monitor(supervisor);
   caf::anon_send_exit(supervisor, caf::exit_reason::user_shutdown);
   CHECK(observer.next_down().code() == Errc::closed);
-  fails(adding.wait(), Errc::cancelled);
+  fails(adding.wait(), Errc::closed);
 }
 
 TEST_CASE("a published name follows each incarnation and an old handle reaches no new one") {
@@ -270,6 +270,34 @@ TEST_CASE("a supervised connection reports up and down and sends nothing again")
   CHECK(observer.hears_nothing());
   ok(spawn_connection(node.worker, "nonsense", observer.handle()));
   CHECK(next_loss() == Errc::invalid_argument);
+}
+
+TEST_CASE("a remote child that is killed is restarted") {
+  const ActorNode node(quietly);
+  const Remote remote(node, {});
+  const auto start = [&remote] { return spawn_remote(remote.endpoint, "servant", 0); };
+  const caf::actor supervisor =
+      ok(spawn_supervisor(node.worker, {.children = {{.name = "far", .start = start}}}));
+  const Observer observer(node);
+  const caf::actor first = child_of(node, supervisor, "far");
+  observer.self->monitor(first);
+  caf::anon_send_exit(first, caf::exit_reason::kill);
+  check_mentions(observer.next_down(), "kill");
+  CHECK(child_of(node, supervisor, "far") != first);
+}
+
+TEST_CASE("a first start that a sibling's restart cancels is made again") {
+  const ActorNode node(quietly);
+  const Diary diary;
+  const Loopback ends(node.worker);
+  const caf::actor supervisor = ok(spawn_supervisor(
+      node.worker, {.strategy = Strategy::one_for_all, .children = {diary.child(node, "a")}}));
+  auto adding = add_child(node.worker, supervisor,
+                          {.name = "b", .start = [&ends] { return watch(ends.client, "late"); }});
+  crash(node, supervisor, "a");
+  diary.expect("+a-a+a");
+  ok(publish(node.context, "late", spawn(node.context, servant, 0)));
+  ok(adding.wait());
 }
 
 }  // namespace ferry::testing
