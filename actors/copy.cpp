@@ -1,4 +1,5 @@
 #include "actors/protocol/wire.hpp"
+#include "actors/worker_state.hpp"
 #include "core/error.hpp"
 #include "core/pending.hpp"
 #include "ferry/worker.hpp"
@@ -10,8 +11,12 @@ using namespace detail;
 
 class CopyOperation final : public Operation<Buffer, RecvError>, public Job {
  public:
-  CopyOperation(Executor& executor, Bytes source, Buffer target) noexcept
-      : Operation(executor), source_(std::move(source)), target_(std::move(target)) {}
+  CopyOperation(Executor& executor, std::shared_ptr<WorkerState> worker, Bytes source,
+                Buffer target) noexcept
+      : Operation(executor),
+        worker_(std::move(worker)),
+        source_(std::move(source)),
+        target_(std::move(target)) {}
 
  private:
   void run() noexcept override {
@@ -22,17 +27,40 @@ class CopyOperation final : public Operation<Buffer, RecvError>, public Job {
       return end(RecvError(error, std::move(target_), source_.size()));
     }
     if (cancel_reason()) return end(RecvError(cancel_error("the copy"), std::move(target_)));
+    if (Access::state(source_).via_gpu() || Access::state(target_).via_gpu()) return copy_by_gpu();
     const Part part = source_.bytes().subspan(copied_, std::min(source_.size() - copied_, slice));
     copy_bytes(target_.bytes().subspan(copied_).data(), part);
     copied_ += part.size();
     copied_ < source_.size() ? executor().schedule(*this) : end(std::move(target_));
   }
 
+  void copy_by_gpu() {
+    errand_.emplace(worker_->copier, Access::state(target_), Access::state(source_),
+                    [this](const Result<void>& copied) {
+                      copied ? end(std::move(target_)) : fail_on_gpu(copied.error());
+                    });
+  }
+
+  // A buffer that the GPU is still writing is not given back. The copy frees it.
+  void fail_on_gpu(const Error& error) noexcept {
+    end(RecvError(
+        error, worker_->copier.writes_to(Access::state(target_)) ? Buffer() : std::move(target_)));
+  }
+
+  void on_cancel() noexcept override {
+    if (!errand_ || worker_->copier.writes_to(Access::state(target_))) return;
+    errand_.reset();
+    executor().schedule(*this);
+  }
+
   void end(Outcome outcome) noexcept {
+    errand_.reset();
     source_ = {};
     complete(std::move(outcome));
   }
 
+  std::shared_ptr<WorkerState> worker_;
+  std::optional<gpu::Errand> errand_;
   Bytes source_;
   Buffer target_;
   std::size_t copied_ = 0;
@@ -42,7 +70,7 @@ class CopyOperation final : public Operation<Buffer, RecvError>, public Job {
 
 Future<Buffer, RecvError> Worker::copy(Bytes source, Buffer target) const {
   const auto begin = [](CopyOperation& copy) { copy.executor().schedule(copy); };
-  return launch<CopyOperation>(executor(), begin, std::move(source), std::move(target));
+  return launch<CopyOperation>(executor(), begin, state_, std::move(source), std::move(target));
 }
 
 }  // namespace ferry

@@ -20,7 +20,7 @@ bool send_now(EndpointState& endpoint, Tag tag, std::span<const std::byte> paylo
 
 template <class Payload>
 auto queue_send(const EndpointPtr& state, Kind kind, Tag tag, Payload payload) {
-  const Contents contents(tag, payload.bytes());
+  const Contents contents(tag, Access::state(payload));
   return SendOperation<Payload, SendError<Payload>>::create(of(state), kind, contents,
                                                             std::move(payload));
 }
@@ -28,7 +28,8 @@ auto queue_send(const EndpointPtr& state, Kind kind, Tag tag, Payload payload) {
 template <class Payload>
 auto send_payload(const EndpointPtr& state, Tag tag, Payload payload) {
   EndpointState& endpoint = of(state);
-  if (send_now(endpoint, tag, payload.bytes())) [[likely]] {
+  const Slice& memory = Access::state(payload);
+  if (!memory.via_gpu() && send_now(endpoint, tag, memory.bytes)) [[likely]] {
     return ready_future<void, SendError<Payload>>(endpoint.loop);
   }
   return queue_send(state, Kind::message, tag, std::move(payload));
@@ -57,9 +58,8 @@ struct AllocatingCodec : Codec {
   using Value = Message;
   static constexpr Form form = Form::allocate;
 
-  [[nodiscard]] std::shared_ptr<Allocator> allocator(const WorkerState& /*worker*/) const {
-    return *own ? own : nullptr;
-  }
+  [[nodiscard]] Supplies supplies(const WorkerState& /*worker*/) const { return {own, own}; }
+
   static Result<Message> unpack(Parcel& parcel, EndpointState& /*sender*/) {
     return Message(parcel.envelope.tag, std::move(parcel.data));
   }
@@ -67,7 +67,7 @@ struct AllocatingCodec : Codec {
     parcel.data = std::move(message.data);
   }
 
-  std::shared_ptr<Allocator> own;
+  std::shared_ptr<Supply> own;
 };
 
 class CloseOperation final : public Operation<void> {
@@ -118,9 +118,10 @@ Future<Message> Endpoint::recv(const TagPattern& pattern) const {
   return receive<Message>(state_, Form::allocate, pattern);
 }
 
-Future<Message> Endpoint::recv(const TagPattern& pattern, Allocator allocator) const {
+Future<Message> Endpoint::recv(const TagPattern& pattern, Allocator allocator,
+                               Device device) const {
   return receive_parcel(Wanted::from(of(state_), pattern),
-                        AllocatingCodec{{}, std::make_shared<Allocator>(std::move(allocator))});
+                        AllocatingCodec{{}, Supply::of(device, std::move(allocator))});
 }
 
 Future<Filled, RecvError> Endpoint::recv_into(const TagPattern& pattern, Buffer buffer) const {

@@ -17,6 +17,7 @@ EndpointState::EndpointState(WorkerState& its_worker, Connection& connection)
               its_worker.keys),
       quota(its_worker.context->settings),
       link_(std::move(connection.link)),
+      socket_(connection.socket.get()),
       heartbeat_(std::move(connection.heartbeat)),
       alarm_([this] { request_turn(); }),
       links_passed_over_(std::move(connection.passed_over)) {
@@ -61,7 +62,17 @@ void EndpointState::run() noexcept {
 }
 
 void EndpointState::set_progress(Progress progress) noexcept {
-  if (!session.ending()) link_->set_progress(progress);
+  progress_ = progress;
+  if (!session.ending()) link_->set_progress({progress.send, progress.receive && !reading_paused_});
+}
+
+void EndpointState::pause_reading(bool paused) noexcept {
+  if (std::exchange(reading_paused_, paused) != paused) set_progress(progress_);
+}
+
+std::shared_ptr<gpu::Peer> EndpointState::make_gpu_peer() {
+  return std::make_shared<gpu::Peer>(worker->copier, worker->context->settings, socket_,
+                                     link_->shares_files(), [this] { request_turn(); });
 }
 
 EndpointInfo EndpointState::describe() {
@@ -73,6 +84,7 @@ EndpointInfo EndpointState::describe() {
                     transport,
                     in_chunks ? "chunks over the link" : mover_,
                     links_passed_over_};
+  if (const gpu::Peer* peer = gpu_if_used()) info.gpu = peer->traffic();
   if (mover_obstacle_) info.passed_over.push_back({mover_, *mover_obstacle_});
   return info;
 }

@@ -135,6 +135,8 @@ class EndpointState final : public std::enable_shared_from_this<EndpointState>,
   void on_message_for_handler() noexcept override { loop.schedule(dispatcher); }
   void on_received_enough() noexcept override;
   void request_turn() noexcept override { loop.schedule(*this); }
+  void pause_reading(bool paused) noexcept override;
+  std::shared_ptr<gpu::Peer> make_gpu_peer() override;
   void disconnect() noexcept override;
   void on_ended(const Error& ending) noexcept override;
   void run() noexcept override;
@@ -147,6 +149,9 @@ class EndpointState final : public std::enable_shared_from_this<EndpointState>,
   [[nodiscard]] Result<void> close_outcome() const;
 
   std::unique_ptr<Link> link_;
+  int socket_;  ///< The link owns it.
+  Progress progress_;
+  bool reading_paused_ = false;
   std::unique_ptr<Heartbeats::Lease> heartbeat_;
   Alarm alarm_;
   OwnerWaker wake_owners_{session};

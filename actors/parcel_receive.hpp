@@ -27,12 +27,14 @@ struct Wanted {
 struct Codec {
   static constexpr Receive::Form form = Receive::Form::parcel;
 
-  /// Null for Ferry's own memory.
-  static std::shared_ptr<Allocator> allocator(const WorkerState& /*worker*/) { return nullptr; }
+  static Supplies supplies(const WorkerState& /*worker*/) { return {}; }
+  /// How many of the first bytes of a payload on a GPU `unpack` needs in `head`.
+  static std::size_t head_size(const Parcel& /*parcel*/) { return 0; }
   static std::optional<Error> objection(const Label* /*label*/) { return std::nullopt; }
 
   /// Whether a message that cannot be allocated for is rejected, instead of left in its place.
   bool rejects = false;
+  Buffer head = {};
 };
 
 /// A receive whose result a codec makes. An allocator is the application's code, so with one the
@@ -57,8 +59,9 @@ class ParcelReceive final : public Operation<typename C::Value, E>, Receive, Job
   [[nodiscard]] Mailbox& mailbox() const noexcept { return wanted_.worker->mailbox; }
 
   void begin() noexcept {
-    allocator_ = codec_.allocator(*wanted_.worker);
-    form_ = allocator_ ? Form::probe : C::form;
+    supplies_ = codec_.supplies(*wanted_.worker);
+    form_ = supplies_.any() ? Form::probe : C::form;
+    into_takes_parcels_ = C::form == Form::parcel;
     if (wanted_.ticket != 0)
       return mailbox().post_reserved(*this, wanted_.endpoint->source, wanted_.ticket);
     mailbox().post(*this, wanted_.endpoint ? &wanted_.endpoint->source : nullptr);
@@ -70,13 +73,38 @@ class ParcelReceive final : public Operation<typename C::Value, E>, Receive, Job
 
   void finish(Tag /*tag*/, Buffer& data) noexcept override {
     EndpointState& sender = *wanted_.worker->find_endpoint(envelope_.source);
-    if (allocator_ && form_ == Form::probe) {
+    if (supplies_.any() && form_ == Form::probe) {
       reserved_at_ = sender.shared_from_this();
       return this->executor().schedule(*this);
     }
     parcel_ = {envelope_,
                form_ == Form::into ? shrink(std::move(buffer_), envelope_.size) : std::move(data),
                std::move(label_)};
+    const std::size_t head = Access::state(parcel_.data).via_gpu() ? codec_.head_size(parcel_) : 0;
+    head > 0 ? fetch_head(head, sender) : unpack(sender);
+  }
+
+  void fetch_head(std::size_t size, EndpointState& sender) noexcept {
+    auto memory = allocate_for_overwrite(size);
+    if (memory) codec_.head = std::move(*memory);
+    auto on_end = [this, memory = std::move(memory),
+                   from = sender.shared_from_this()](const Result<void>& copied) {
+      if (memory && copied) return unpack(*from);
+      if (!wanted_.worker->torn_down) put_back(*from);
+      end(memory ? copied.error() : memory.error());
+    };
+    head_copy_ = std::make_unique<gpu::Errand>(
+        wanted_.worker->copier, Access::state(codec_.head),
+        Access::state(parcel_.data).part(0, codec_.head.size()), std::move(on_end));
+  }
+
+  void put_back(EndpointState& sender) noexcept {
+    mailbox().put_back(sender.source, envelope_,
+                       released_later(this->executor(), std::move(parcel_.data)),
+                       std::move(parcel_.label));
+  }
+
+  void unpack(EndpointState& sender) noexcept {
     auto value = codec_.unpack(parcel_, sender);
     if (!value) return end(value.error().within("a message from " + sender.peer_address));
     this->store(std::move(*value));
@@ -84,8 +112,8 @@ class ParcelReceive final : public Operation<typename C::Value, E>, Receive, Job
   }
 
   void fail(const Error& error) noexcept override {
-    const bool withdrawn = allocator_ && form_ == Form::into && error.code() == Errc::cancelled &&
-                           !this->cancel_reason() && !abandoned_;
+    const bool withdrawn = supplies_.any() && form_ != Form::probe &&
+                           error.code() == Errc::cancelled && !this->cancel_reason() && !abandoned_;
     if (withdrawn && wanted_.ticket == 0) return this->executor().schedule(*this);
     end(error);
   }
@@ -101,11 +129,21 @@ class ParcelReceive final : public Operation<typename C::Value, E>, Receive, Job
   }
 
   void run() noexcept override {
-    if (!reserved_at_) return begin();
+    if (!reserved_at_) {
+      label_.reset();
+      return begin();
+    }
+    const Supply* supply =
+        (label_ && label_->from_gpu ? supplies_.for_gpu : supplies_.for_host).get();
+    if (supply == nullptr) {
+      form_ = C::form;
+      return mailbox().post_reserved(*this, std::exchange(reserved_at_, nullptr)->source,
+                                     envelope_.order);
+    }
     // The allocator may cancel or drop this very receive.
     const Ref<OperationBase> alive(*this);
     const std::uint64_t size = envelope_.size;
-    auto memory = guarded("the allocator", [&] { return (*allocator_)(Allocation{size, {}}); });
+    auto memory = guarded("the allocator", [&] { return supply->allocate(size); });
     if (!reserved_at_) return;
     if (memory && memory->size() < size) {
       memory = make_error(Errc::invalid_argument, "it gave {} bytes", memory->size());
@@ -132,6 +170,7 @@ class ParcelReceive final : public Operation<typename C::Value, E>, Receive, Job
   }
 
   void on_cancel() noexcept override {
+    if (head_copy_) return;
     const Error reason = this->cancel_error(
         "the receive from " + (wanted_.endpoint ? wanted_.endpoint->peer_address : "any peer"));
     if (!end_between_steps(reason)) mailbox().cancel(*this, reason);
@@ -140,6 +179,7 @@ class ParcelReceive final : public Operation<typename C::Value, E>, Receive, Job
   void on_abandon() noexcept override {
     static const Error unread(Errc::cancelled, "the receive was dropped");
     abandoned_ = true;
+    if (head_copy_) return;
     buffer_ = released_later(this->executor(), std::move(buffer_));
     if (!end_between_steps(unread)) mailbox().abandon(*this, unread);
   }
@@ -149,15 +189,14 @@ class ParcelReceive final : public Operation<typename C::Value, E>, Receive, Job
       EndpointState* sender = wanted_.worker->find_endpoint(envelope_.source);
       if (sender == nullptr) return;
       codec_.repack(*this->outcome(), parcel_);
-      mailbox().put_back(sender->source, envelope_,
-                         released_later(this->executor(), std::move(parcel_.data)),
-                         std::move(parcel_.label));
+      put_back(*sender);
     }
   }
 
   Wanted wanted_;
   C codec_;
-  std::shared_ptr<Allocator> allocator_;
+  Supplies supplies_;
+  std::unique_ptr<gpu::Errand> head_copy_;
   std::shared_ptr<EndpointState> reserved_at_;  ///< Set while the message waits for the allocator.
   Parcel parcel_;
   bool abandoned_ = false;

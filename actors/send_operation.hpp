@@ -8,7 +8,17 @@ namespace ferry::detail {
 struct Scatter {
   Buffer table;
   std::vector<Part> parts;
+  std::vector<Slice> pieces;
 };
+
+/// Makes `contents` independent of the handle that it was made from, which is about to move.
+inline std::unique_ptr<Scatter> own_pieces(Contents& contents) {
+  if (contents.pieces.empty()) return nullptr;
+  auto scatter = std::make_unique<Scatter>();
+  scatter->pieces.assign(contents.pieces.begin(), contents.pieces.end());
+  contents.pieces = scatter->pieces;
+  return scatter;
+}
 
 /// A send that could not finish at once, a flush or a fence. It owns the payload, and a failure of
 /// type `SendError` gives that back.
@@ -18,11 +28,12 @@ class SendOperation final : public Operation<void, E>, Outgoing, Job {
   /// Any thread. `contents` is a view of `payload` and `scatter`, and of a header, which is copied.
   /// `copied` is how much of the payload Ferry allocated.
   static Future<void, E> create(EndpointState& endpoint, Kind kind, Contents contents,
-                                Payload payload, std::uint64_t copied = 0,
+                                Payload&& payload, std::uint64_t copied = 0,
                                 std::unique_ptr<Scatter> scatter = {}) {
     Buffer header = Buffer::copy_of(contents.header);
     contents.header = header.bytes();
     copied += header.size();
+    if (!scatter) scatter = own_pieces(contents);
     auto* operation = new SendOperation(endpoint, kind, contents, std::move(payload));
     operation->header_ = std::move(header);
     operation->scatter_ = std::move(scatter);
@@ -39,10 +50,12 @@ class SendOperation final : public Operation<void, E>, Outgoing, Job {
 
   /// On the loop's thread, for a send that needs no quota and has no future. Unlike `create`, it
   /// never waits behind the inbox, so it keeps its place among direct sends.
-  static void send_here(EndpointState& endpoint, Contents contents, Payload payload) {
+  static void send_here(EndpointState& endpoint, Contents contents, Payload&& payload) {
     Buffer header = Buffer::copy_of(contents.header);
     contents.header = header.bytes();
+    auto scatter = own_pieces(contents);
     auto* operation = new SendOperation(endpoint, Kind::message, contents, std::move(payload));
+    operation->scatter_ = std::move(scatter);
     operation->header_ = std::move(header);
     operation->begin();
     ignore(future_of(*operation));
@@ -92,6 +105,7 @@ class SendOperation final : public Operation<void, E>, Outgoing, Job {
   }
 
   void end(const Result<void>& outcome) noexcept {
+    scatter_.reset();
     if constexpr (!std::is_same_v<E, Error>) {
       if (!outcome) return this->complete(E(outcome.error(), std::move(payload_)));
     }

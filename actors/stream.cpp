@@ -35,6 +35,8 @@ class ReadOperation final : public Operation<T, E>, StreamReader::Reading {
   void begin() {
     if (least > most)
       return fail({Errc::invalid_argument, "read_some needs a buffer of at least one byte"});
+    if (Access::state(buffer_).via_gpu())
+      return fail({Errc::unsupported, "a stream is read into host memory"});
     auto& reader = endpoint_->stream_reader;
     if (!reader) reader = std::make_unique<StreamReader>(*endpoint_);
     reader->add(*this);
@@ -95,7 +97,7 @@ class ReadOperation final : public Operation<T, E>, StreamReader::Reading {
 
 template <class Payload>
 auto write_owned(const Endpoint& endpoint, Payload data) {
-  const Contents contents(stream_bytes, data.bytes());
+  const Contents contents(stream_bytes, Access::state(data));
   return send_owned(of(endpoint), contents, std::move(data));
 }
 
@@ -115,7 +117,7 @@ Future<void> Stream::write_copy(ByteSpan data) const {
   return send_copied(of(state_), {stream_bytes, data.get()});
 }
 
-Future<void> Stream::finish() const { return queue_copy(of(state_), {stream_end, {}}); }
+Future<void> Stream::finish() const { return queue_copy(of(state_), {stream_end, Part()}); }
 
 Future<Buffer> Stream::read_some() const {
   return ReadOperation<Buffer, Error>::create(of(state_));

@@ -28,25 +28,39 @@ struct TensorCodec : Codec {
     parcel.data = std::move(tensor).into_buffer();
   }
 
+  [[nodiscard]] Supplies supplies(const WorkerState& worker) const {
+    if (!device) return {nullptr, worker.allocators.for_gpu};
+    const auto& registered = worker.allocators.for_gpu;
+    const auto own = *device == Device() ? nullptr
+                     : registered && registered->device == *device
+                         ? registered
+                         : Supply::of(*device, pool_allocator);
+    return {own, own};
+  }
+
   std::optional<ElementType> type;
+  std::optional<Device> device;
 };
 
 }  // namespace
 
 Future<void, SendError<Tensor>> Endpoint::send_tensor(Tag name, Tensor tensor) const {
   const std::string header = form_of(tensor);
-  Contents contents(name, tensor.bytes(), ByteSpan(header).get());
+  Contents contents(name, Access::state(tensor.buffer()), ByteSpan(header).get());
   contents.layout = Layout::tensor;
   return send_owned(live(state_, "Endpoint"), contents, std::move(tensor));
 }
 
-Future<Tensor> Endpoint::recv_tensor(Tag name, std::optional<ElementType> type) const {
-  return receive_parcel(Wanted::from(live(state_, "Endpoint"), name), TensorCodec{{}, type});
+Future<Tensor> Endpoint::recv_tensor(Tag name, std::optional<ElementType> type,
+                                     std::optional<Device> device) const {
+  return receive_parcel(Wanted::from(live(state_, "Endpoint"), name),
+                        TensorCodec{{}, type, device});
 }
 
-Future<From<Tensor>> Worker::recv_tensor(Tag name, std::optional<ElementType> type) const {
+Future<From<Tensor>> Worker::recv_tensor(Tag name, std::optional<ElementType> type,
+                                         std::optional<Device> device) const {
   return receive_parcel(Wanted::from_any(live(state_, "Worker"), name),
-                        WithSender<TensorCodec>{{{}, type}});
+                        WithSender<TensorCodec>{{{}, type, device}});
 }
 
 }  // namespace ferry

@@ -15,7 +15,8 @@ WorkerState::WorkerState(std::shared_ptr<ContextState> its_context, Ref<Loop> it
       loop(std::move(its_loop)),
       local(is_local),
       id(its_id),
-      mailbox(context->settings.receive_budget),
+      copier(*loop),
+      mailbox(context->settings.receive_budget, &copier),
       budgets(context->settings.worker_receive_budget, context->settings.receive_budget) {
   for (const Backend& backend : context->usable_backends) transports.push_back({backend, {}, {}});
 }

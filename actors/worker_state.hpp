@@ -9,6 +9,7 @@
 #include "actors/mailbox/mailbox.hpp"
 #include "actors/protocol/exposure.hpp"
 #include "actors/protocol/grants.hpp"
+#include "actors/supply.hpp"
 #include "actors/switchboard.hpp"
 
 namespace ferry::detail {
@@ -80,11 +81,12 @@ class WorkerState : public std::enable_shared_from_this<WorkerState> {
   const bool local;
   const std::uint64_t id;  ///< Random. Its endpoints have the numbers that follow.
   ActorRef actor;
+  gpu::Copier copier;
   Mailbox mailbox;
   WorkerBudgets budgets;
   std::vector<TransportSlot> transports;
   Keyring keys;
-  std::array<std::shared_ptr<Allocator>, 2> allocators;  ///< By `MemoryKind`.
+  Supplies allocators;
   Switchboard switchboard;
   Requester* requester = nullptr;  ///< From the first `ferry::request` until the loop closes.
   bool torn_down = false;

@@ -21,7 +21,7 @@ class alignas(std::max_align_t) SmallStorage final : public Storage {
 
  private:
   explicit SmallStorage(std::size_t block_size) noexcept
-      : block_size_(static_cast<std::uint32_t>(block_size)) {}
+      : block_size_(static_cast<std::uint16_t>(block_size)) {}
 
   void destroy() noexcept override {
     const std::size_t block_size = block_size_;
@@ -29,7 +29,8 @@ class alignas(std::max_align_t) SmallStorage final : public Storage {
     block_cache.deallocate(this, block_size);
   }
 
-  std::uint32_t block_size_;
+  static_assert(BlockCache::largest_block <= 0xffff);
+  std::uint16_t block_size_;
 };
 
 struct HeapStorage final : Storage, Pooled {
@@ -90,8 +91,15 @@ Buffer released_later(Executor& executor, Buffer buffer) {
     Ref<Storage> storage;
   };
   Ref<Storage>& storage = Access::state(buffer).storage;
-  if (storage) storage = Ref<Storage>::adopt(new Deferring(executor, std::move(storage)));
+  // A GPU's storage lets go of its owner on another thread.
+  if (storage && storage->kind() == MemoryKind::host)
+    storage = Ref<Storage>::adopt(new Deferring(executor, std::move(storage)));
   return buffer;
+}
+
+Error no_host_view(const Slice& memory) {
+  return make_error(Errc::wrong_type, "the memory is on {}, and has no host view",
+                    memory.device().name());
 }
 
 Error wrong_size(std::size_t actual, std::size_t expected) {
@@ -99,8 +107,9 @@ Error wrong_size(std::size_t actual, std::size_t expected) {
                     "expected {} bytes, but the message has {}", expected, actual);
 }
 
-Result<void> check_elements(std::span<const std::byte> bytes, std::size_t size,
-                            std::size_t alignment) {
+Result<void> check_elements(const Slice& memory, std::size_t size, std::size_t alignment) {
+  const auto bytes = memory.bytes;
+  if (memory.kind() == MemoryKind::device) return no_host_view(memory);
   if (bytes.size() % size != 0) {
     return make_error(Errc::wrong_type, "{} bytes are no whole number of {}-byte elements",
                       bytes.size(), size);

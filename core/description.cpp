@@ -12,6 +12,11 @@ std::string to_string(const EndpointInfo& info) {
                   info.open ? "" : " (ended)", info.link, info.mover);
   for (const PassedOver& other : info.passed_over)
     text += fmt::format("  not {}: {}\n", other.name, other.reason);
+  if (const GpuTraffic& gpu = info.gpu; gpu.direct + gpu.ipc + gpu.staged > 0) {
+    text +=
+        fmt::format("  GPU bytes: {} direct, {} by CUDA IPC, {} staged{}{}\n", gpu.direct, gpu.ipc,
+                    gpu.staged, gpu.why_staged.empty() ? "" : " because ", gpu.why_staged);
+  }
   return text;
 }
 

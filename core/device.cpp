@@ -6,7 +6,10 @@
 #include <ostream>
 
 #include "core/error.hpp"
+#include "core/gpu/driver.hpp"
 #include "core/text.hpp"
+#include "ferry/detail/storage.hpp"
+#include "ferry/try.hpp"
 
 namespace ferry {
 namespace {
@@ -41,6 +44,7 @@ Result<Device> Device::named(std::string_view name) {
   const std::size_t colon = text.find(':');
   const auto kind = kind_named(text.substr(0, colon));
   const auto index = index_in(colon == std::string_view::npos ? "0" : text.substr(colon + 1));
+  if (kind == MemoryKind::host && index == 0) return Device();
   const std::vector<Device> present = devices();
   if (!kind || !index) {
     return detail::make_error(Errc::invalid_argument,
@@ -49,8 +53,10 @@ Result<Device> Device::named(std::string_view name) {
   }
   const Device device(*kind, *index);
   if (std::ranges::find(present, device) == present.end()) {
-    return detail::make_error(Errc::not_found, "there is no device {} (present: {})",
-                              detail::in_quotes(name), names_of(present));
+    const auto gpus = gpu_names();
+    return detail::make_error(Errc::not_found, "there is no device {} (present: {}){}",
+                              detail::in_quotes(name), names_of(present),
+                              gpus ? "" : ": " + gpus.error().message());
   }
   return device;
 }
@@ -59,7 +65,18 @@ std::string Device::name() const {
   return kind_ == MemoryKind::host ? "cpu" : fmt::format("cuda:{}", index_);
 }
 
-std::vector<Device> devices() { return {Device()}; }
+Result<std::vector<std::string>> gpu_names() {
+  FERRY_TRY(const detail::gpu::Driver* driver, detail::gpu::load_driver());
+  return driver->names();
+}
+
+std::vector<Device> devices() {
+  std::vector<Device> all{Device()};
+  const auto gpus = gpu_names();
+  for (std::size_t index = 0; gpus && index < gpus->size(); ++index)
+    all.push_back(detail::Access::make<Device>(MemoryKind::device, static_cast<int>(index)));
+  return all;
+}
 
 std::ostream& operator<<(std::ostream& out, Device device) { return out << device.name(); }
 

@@ -63,15 +63,30 @@ Error OperationBase::cancel_error(std::string_view what) const {
 }
 
 void OperationBase::set_deadline(TimePoint when) {
-  struct Deadline final : Timer, Pooled {
+  struct Deadline final : Companion, Timer, Pooled {
+    [[nodiscard]] TimePoint deadline() const noexcept override { return when(); }
     explicit Deadline(OperationBase& limited) noexcept : operation(limited) {}
     void expire() noexcept override { Ref<OperationBase>(operation)->cancel(Errc::timed_out); }
     OperationBase& operation;
   };
   request([self = Ref<OperationBase>(*this), when] {
-    if (self->done() || (self->deadline_ && self->deadline_->when() <= when)) return;
-    self->deadline_ = std::make_unique<Deadline>(*self);
-    self->executor_->start(*self->deadline_, when);
+    if (self->done()) return;
+    for (const Companion* each = self->companions_.get(); each != nullptr;
+         each = each->next.get()) {
+      if (each->deadline() <= when) return;
+    }
+    auto deadline = std::make_unique<Deadline>(*self);
+    self->executor_->start(*deadline, when);
+    deadline->next = std::move(self->companions_);
+    self->companions_ = std::move(deadline);
+  });
+}
+
+void OperationBase::accompany(std::unique_ptr<Companion> companion) {
+  request([self = Ref<OperationBase>(*this), companion = std::move(companion)]() mutable {
+    if (self->done()) return;
+    companion->next = std::move(self->companions_);
+    self->companions_ = std::move(companion);
   });
 }
 

@@ -32,6 +32,8 @@ struct Settings {
   std::uint64_t send_queue_bytes{};
   std::uint64_t shm_ring_size{};
   bool cross_memory_attach{};
+  bool cuda_ipc{};
+  std::uint64_t cuda_ipc_handles{};
   LogLevel log_level{};
 
   std::vector<Setting> listing;

@@ -78,7 +78,7 @@ Result<Tensor> Tensor::allocate(ElementType type, Shape shape) {
 }
 
 Result<Tensor> Tensor::wrap(ElementType type, Shape shape, Buffer&& data) {
-  FERRY_TRY(check_fit(type, shape, data.bytes()));
+  FERRY_TRY(check_fit(type, shape, detail::Access::state(data).bytes));
   return Tensor(type, std::move(shape), std::move(data));
 }
 
@@ -89,10 +89,7 @@ const Shape& Tensor::shape() const& noexcept {
 }
 
 Result<Tensor> Tensor::copy_to(Device target) const {
-  if (target.kind() != MemoryKind::host) {
-    return make_error(Errc::unsupported, "cannot copy a tensor to {}", target.name());
-  }
-  FERRY_TRY(Buffer copy, detail::try_copy_of(bytes()));
+  FERRY_TRY(Buffer copy, data_.copy_to(target));
   return Tensor(type_, shape(), std::move(copy));
 }
 
@@ -116,6 +113,7 @@ Result<void> Tensor::check_holds(ElementType wanted) const {
     return make_error(Errc::wrong_type, "the tensor holds {}, not {}", to_string(type_),
                       to_string(wanted));
   }
+  if (data_.kind() == MemoryKind::device) return detail::no_host_view(detail::Access::state(data_));
   if (type_ != ElementType::boolean) return {};
   const auto all = bytes();
   const auto odd = std::ranges::find_if(all, [](std::byte value) { return value > std::byte{1}; });
@@ -210,7 +208,12 @@ Result<Tensor> import_array(const ForeignArray& array, void (*release)(void*), v
   } else {
     FERRY_TRY(std::byte* const first, first_element_of(array));
     FERRY_TRY(const Runs runs, runs_of(array, shape, size));
-    if (runs.axes.empty() && is_aligned(first, array.type)) {
+    const bool as_it_is = runs.axes.empty() && is_aligned(first, array.type);
+    if (array.on_gpu) {
+      if (!as_it_is)
+        return Error(Errc::unsupported, "a tensor on a GPU must be dense, row-major and aligned");
+      FERRY_TRY(data, unsafe::borrow_cuda(first, size, give_back));
+    } else if (as_it_is) {
       data = unsafe::borrow(first, size, give_back);
     } else {
       FERRY_TRY(data, allocate_for_overwrite(size));

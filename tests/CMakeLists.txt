@@ -8,7 +8,8 @@ target_compile_definitions(test_main PUBLIC DOCTEST_CONFIG_SUPER_FAST_ASSERTS)
 add_library(test_peers STATIC support/pair.cpp support/raw_socket.cpp)
 target_link_libraries(test_peers PUBLIC test_main ferry)
 
-# Every file in `folder` becomes part of one program, whose cases get the folder as their label.
+# Every file in `folder` becomes part of one program, whose cases get the folder as their label
+# and `suite_properties` as well.
 function(add_suite program folder)
   file(GLOB sources CONFIGURE_DEPENDS ${folder}/*.cpp)
   add_executable(${program} ${sources})
@@ -16,7 +17,7 @@ function(add_suite program folder)
   # The library is what needs optimising, and tests compile in half the time without.
   target_compile_options(${program} PRIVATE $<$<CONFIG:Release>:-O1>)
   doctest_discover_tests(${program} TEST_PREFIX "${folder}: "
-    PROPERTIES LABELS ${folder} TIMEOUT 120 SKIP_REGULAR_EXPRESSION "SKIPPED:")
+    PROPERTIES LABELS ${folder} TIMEOUT 120 SKIP_REGULAR_EXPRESSION "SKIPPED:" ${suite_properties})
 endfunction()
 
 add_suite(layer_tests layers test_main fmt::fmt)
@@ -33,6 +34,10 @@ if(FERRY_BUILD_TOOLS)
   add_suite(command_tests commands test_main nlohmann_json::nlohmann_json)
   target_compile_definitions(command_tests PRIVATE SOURCE_DIR="${PROJECT_SOURCE_DIR}")
   add_dependencies(command_tests ferry_command examples)
+endif()
+
+if(FERRY_HAS_CUDA AND FERRY_BUILD_TOOLS)
+  include(gpu/suites.cmake)
 endif()
 
 add_subdirectory(compile_fail)

@@ -15,3 +15,12 @@ if(FERRY_BUILD_BENCH)
     ferry_process CAF::io CLI11::CLI11 fmt::fmt nlohmann_json::nlohmann_json ${ZMQ_LIBRARY})
   add_dependencies(ferry-bench ferry_command)
 endif()
+
+if(FERRY_HAS_CUDA)
+  add_executable(ferry-gpu-bench gpu_bench/main.cpp)
+  target_link_libraries(ferry-gpu-bench PRIVATE
+    ferry_process CUDA::cuda_driver fmt::fmt nlohmann_json::nlohmann_json)
+  # A run path would lead to the toolkit's stub in place of the driver.
+  set_target_properties(ferry-gpu-bench PROPERTIES SKIP_BUILD_RPATH ON)
+  add_dependencies(ferry-gpu-bench ferry_command)
+endif()

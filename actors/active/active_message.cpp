@@ -18,8 +18,9 @@ Buffer take_header(Parcel& parcel) noexcept {
 struct MessageCodec : Codec {
   using Value = ActiveMessage;
 
-  [[nodiscard]] std::shared_ptr<Allocator> allocator(const WorkerState& worker) const {
-    return uses_allocator ? worker.allocators[static_cast<std::size_t>(MemoryKind::host)] : nullptr;
+  [[nodiscard]] Supplies supplies(const WorkerState& worker) const {
+    const auto for_host = uses_host_allocator ? worker.allocators.for_host : nullptr;
+    return {for_host, worker.allocators.for_gpu ? worker.allocators.for_gpu : for_host};
   }
 
   Result<ActiveMessage> unpack(Parcel& parcel, EndpointState& sender) {
@@ -34,12 +35,12 @@ struct MessageCodec : Codec {
   }
 
   std::shared_ptr<Call> call;
-  bool uses_allocator = true;
+  bool uses_host_allocator = true;
 };
 
 struct IntoCodec : MessageCodec {
   static constexpr Receive::Form form = Receive::Form::into;
-  static std::shared_ptr<Allocator> allocator(const WorkerState& /*worker*/) { return nullptr; }
+  static Supplies supplies(const WorkerState& /*worker*/) { return {}; }
 };
 
 struct ProbeCodec : Codec {
@@ -63,7 +64,7 @@ auto send_active(EndpointState& endpoint, Tag id, Payload data, Part header) {
     return ready_future<void, Failure>(endpoint.loop,
                                        Failure(header_too_long(header), std::move(data)));
   }
-  const Contents contents(Spaces::into(Space::active, id), data.bytes(), header);
+  const Contents contents(Spaces::into(Space::active, id), Access::state(data), header);
   return send_owned(endpoint, contents, std::move(data));
 }
 
@@ -115,12 +116,13 @@ void Worker::set_handler(Tag id, std::shared_ptr<Handler> handler, bool sees_hea
   live(state_, "Worker").set_handler(id, {std::move(handler), sees_header_first});
 }
 
-void Worker::set_allocator(MemoryKind kind, Allocator allocator) const {
-  auto shared = allocator ? std::make_shared<Allocator>(std::move(allocator)) : nullptr;
-  executor().submit([worker = state_, kind, shared = std::move(shared)]() mutable {
-    if (!worker->torn_down) worker->allocators.at(static_cast<std::size_t>(kind)).swap(shared);
-    worker->drop_later(std::move(shared));
-  });
+void Worker::set_allocator(Device device, Allocator allocator) const {
+  executor().submit(
+      [worker = state_, device, shared = Supply::of(device, std::move(allocator))]() mutable {
+        Supplies& all = worker->allocators;
+        if (!worker->torn_down) (device == Device() ? all.for_host : all.for_gpu).swap(shared);
+        worker->drop_later(std::move(shared));
+      });
 }
 
 ActiveProbe::~ActiveProbe() {
@@ -132,8 +134,8 @@ ActiveProbe::~ActiveProbe() {
 
 Future<ActiveMessage> ActiveProbe::recv() && { return receive_probed(*this, MessageCodec()); }
 
-Future<ActiveMessage> detail::fetch_for_handler(ActiveProbe probe, bool use_allocator) {
-  return receive_probed(probe, MessageCodec{{true}, {}, use_allocator});
+Future<ActiveMessage> detail::fetch_for_handler(ActiveProbe probe, bool use_host_allocator) {
+  return receive_probed(probe, MessageCodec{{true}, {}, use_host_allocator});
 }
 
 Future<ActiveMessage, RecvError> ActiveProbe::recv_into(Buffer buffer) && {

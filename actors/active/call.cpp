@@ -24,7 +24,7 @@ class CallOperation final : public Operation<Buffer>, Receive, Watch, Timer {
         limit_(limit) {}
 
   void begin(Bytes request, Part header, TimePoint started) {
-    Contents contents(Spaces::into(Space::active, id_), request.bytes(), header);
+    Contents contents(Spaces::into(Space::active, id_), Access::state(request), header);
     contents.call = ++endpoint_->last_call;
     if (!endpoint_->session.try_send(contents)) {
       sending_ = SendOperation<Bytes, Error>::create(*endpoint_, Outgoing::Kind::message, contents,
@@ -117,7 +117,7 @@ Future<void> Call::answer(Result<Bytes> outcome) {
   EndpointState& endpoint = *Access::state(caller_);
   const std::string failure = outcome ? "" : encode_failure(outcome.error());
   Bytes reply = outcome ? std::move(*outcome) : Bytes();
-  Contents contents(reply_tag(number_), reply.bytes(), ByteSpan(failure).get());
+  Contents contents(reply_tag(number_), Access::state(reply), ByteSpan(failure).get());
   if (!outcome) contents.layout = Layout::failure;
   if (endpoint.loop.can_call() && endpoint.session.try_send(contents))
     return ready_future<void>(endpoint.loop);

@@ -43,7 +43,7 @@ void Dispatcher::dispatch() noexcept {
 }
 
 bool Dispatcher::allocates_for(const HandlerTable::Entry& entry) const noexcept {
-  return endpoint_.worker->allocators.front() && entry.own_limit == 0;
+  return endpoint_.worker->allocators.for_host && entry.own_limit == 0;
 }
 
 bool Dispatcher::at_limit() const noexcept {
@@ -72,7 +72,7 @@ bool Dispatcher::at_limit() const noexcept {
 [[gnu::always_inline]] inline bool Dispatcher::hand_express(Parcel& parcel) noexcept {
   const HandlerTable::Entry* entry = endpoint_.worker->mailbox.handlers().find(parcel.envelope.tag);
   if (entry == nullptr || entry->sees_header_first || at_limit() || !fetches_.empty() ||
-      allocates_for(*entry))
+      allocates_for(*entry) || (parcel.label && parcel.label->from_gpu))
     return false;
   hand_whole(*entry->handler, parcel);
   return true;
@@ -99,7 +99,7 @@ bool Dispatcher::at_limit() const noexcept {
   } else if (entry->sees_header_first) {
     ActiveProbe probe = probe_of(*arrival);
     invoke(*entry->handler, probe, id, Access::state(probe).call);
-  } else if (arrival->stage() != Arrival::Stage::complete || allocates_for(*entry)) {
+  } else if (!arrival->is_whole_on_host() || arrival->from_gpu() || allocates_for(*entry)) {
     start_fetch(*arrival, *entry);
   } else {
     Parcel parcel = Mailbox::take(*arrival);

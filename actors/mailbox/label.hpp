@@ -47,9 +47,10 @@ enum class Layout : std::uint8_t {
   failure,  ///< A reply whose header is an error.
 };
 
-/// A message without one is plain, has no header and is no call.
+/// A message without one is plain, comes from host memory, has no header and is no call.
 struct Label : Pooled {
   Layout layout = Layout::plain;
+  bool from_gpu = false;         ///< The sender had the payload, or a frame of it, on a GPU.
   bool seen_by_handler = false;  ///< If it is put back, it is dropped.
   std::uint64_t call = 0;        ///< The tag for the reply, if not 0.
   Buffer header;

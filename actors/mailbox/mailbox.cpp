@@ -40,7 +40,8 @@ void Mailbox::offer(Arrival& arrival) noexcept {
 
 // Fails a receive that would misread the message.
 bool Mailbox::takes_layout(Receive& receive, const Arrival& arrival) noexcept {
-  if (receive.form_ == Form::parcel) {
+  if (receive.form_ == Form::parcel ||
+      (receive.into_takes_parcels_ && receive.form_ == Form::into)) {
     const auto objection = receive.objection(arrival.label_.get());
     if (objection) receive.fail(*objection);
     return !objection;
@@ -64,6 +65,7 @@ void Mailbox::claim(Receive& receive, Arrival& arrival) noexcept {
     receive.envelope_ = arrival.envelope;
     if (arrival.label_) {
       receive.label_ = std::make_unique<Label>();
+      receive.label_->from_gpu = arrival.label_->from_gpu;
       receive.label_->header = Buffer::copy_of(arrival.header());
     }
     Buffer nothing;
@@ -87,7 +89,9 @@ Result<void> Mailbox::start_fetch(Receive& receive, Arrival& arrival) const noex
   const std::uint64_t size = arrival.envelope.size;
   if (receive.fits(size)) {
     arrival.in_place_ = true;
-    arrival.target_ = receive.buffer_.bytes().first(size);
+    const Slice& memory = Access::state(receive.buffer_);
+    arrival.target_ = memory.bytes.first(size);
+    if (memory.via_gpu() && size > 0) arrival.gpu_target_ = memory.part(0, size);
   } else if (receive.form_ == Form::allocate || receive.form_ == Form::parcel ||
              size <= largest_kept_) {
     FERRY_TRY(arrival.data_, allocate_for_overwrite(size));
@@ -108,6 +112,11 @@ bool Mailbox::prefetch(Arrival& arrival) noexcept {
 }
 
 void Mailbox::hand_over(Receive& receive, Arrival& arrival) noexcept {
+  const bool fits = receive.fits(arrival.envelope.size);
+  if (Access::state(arrival.data_).via_gpu() ||
+      (fits && !arrival.data_.empty() && Access::state(receive.buffer_).via_gpu())) [[unlikely]] {
+    return relocate(receive, arrival);
+  }
   receive.envelope_ = arrival.envelope;
   receive.label_ = std::move(arrival.label_);
   Buffer data = std::move(arrival.data_);
@@ -115,8 +124,7 @@ void Mailbox::hand_over(Receive& receive, Arrival& arrival) noexcept {
   const bool counted = is_counted(arrival.envelope.tag);
   delete &arrival;
   receive.claim_ = nullptr;
-  if (receive.fits(receive.envelope_.size))
-    copy_bytes(receive.buffer_.bytes().data(), data.bytes());
+  if (fits) copy_bytes(Access::state(receive.buffer_).bytes.data(), data.bytes());
   receive.finish(receive.envelope_.tag, data);
   if (counted) source.count_received();
 }
@@ -160,9 +168,11 @@ void Mailbox::cancel(Receive& receive, const Error& reason) noexcept {
 
 void Mailbox::abandon(Receive& receive, const Error& reason) noexcept {
   Arrival* arrival = receive.claim_;
-  if (arrival == nullptr || arrival->target_.size() != arrival->envelope.size) {
+  if (arrival == nullptr ||
+      (!arrival->relocation_ && arrival->target_.size() != arrival->envelope.size)) {
     return cancel(receive, reason);
   }
+  arrival->relocation_.reset();
   // The payload goes on arriving where it was going, so the message keeps that memory.
   if (std::exchange(arrival->in_place_, false)) {
     arrival->data_ = shrink(std::move(receive.buffer_), arrival->envelope.size);
@@ -193,6 +203,8 @@ void Mailbox::arrive(Source& source, Tag tag, std::uint64_t size,
 
 void Mailbox::landed(Arrival& arrival) noexcept {
   arrival.stage_ = Stage::complete;
+  arrival.in_place_ = false;
+  arrival.gpu_target_ = {};
   if (arrival.claimant_ != nullptr) return hand_over(*arrival.claimant_, arrival);
   if (arrival.place_ == Arrival::Place::unwanted) delete &arrival;
 }
@@ -231,7 +243,7 @@ void Mailbox::end(Source& source, const Error& ending) noexcept {
     Arrival* next = source.messages_.after(*arrival);
     if (arrival->stage_ != Stage::complete) {
       note_loss(*arrival);
-      if (Receive* claimant = destroy(*arrival)) claimant->fail(ending);
+      if (Receive* claimant = destroy(*arrival)) fail_claimant(*claimant, ending);
     }
     arrival = next;
   }
@@ -241,7 +253,10 @@ void Mailbox::end(Source& source, const Error& ending) noexcept {
 
 void Mailbox::discard(Source& source) noexcept {
   source.express_.clear();
-  while (Arrival* arrival = source.messages_.front()) destroy(*arrival);
+  while (Arrival* arrival = source.messages_.front()) {
+    if (Receive* claimant = destroy(*arrival))
+      fail_claimant(*claimant, {Errc::closed, "the message was discarded"});
+  }
 }
 
 }  // namespace ferry::detail

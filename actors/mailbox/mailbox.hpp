@@ -14,8 +14,9 @@ namespace ferry::detail {
 class Mailbox : Immovable {
  public:
   /// A message that has the wrong size for its receive is kept up to `largest_kept`, so that it can
-  /// be put back if nobody looks at the error.
-  explicit Mailbox(std::uint64_t largest_kept) noexcept : largest_kept_(largest_kept) {}
+  /// be put back if nobody looks at the error. `copier` is needed for GPU memory alone.
+  explicit Mailbox(std::uint64_t largest_kept, gpu::Copier* copier = nullptr) noexcept
+      : largest_kept_(largest_kept), copier_(copier) {}
 
   // For the application's side.
 
@@ -91,7 +92,11 @@ class Mailbox : Immovable {
     if (receive == nullptr) return false;
     Buffer data;
     if (receive->fits(payload.size())) {
-      copy_bytes(receive->buffer_.bytes().data(), payload);
+      const Slice& target = Access::state(receive->buffer_);
+      if (target.via_gpu()) [[unlikely]] {
+        return false;
+      }
+      copy_bytes(target.bytes.data(), payload);
     } else if (receive->form_ >= Receive::Form::parcel || !copy_into(data, payload)) {
       return false;
     }
@@ -129,7 +134,7 @@ class Mailbox : Immovable {
   static bool prefetch(Arrival& arrival) noexcept;
 
   /// The payload is in its target. This may destroy `arrival`.
-  static void landed(Arrival& arrival) noexcept;
+  void landed(Arrival& arrival) noexcept;
 
   /// Destroys a message whose payload will not come. A receive that had matched it waits again.
   void withdraw(Arrival& arrival) noexcept;
@@ -163,10 +168,13 @@ class Mailbox : Immovable {
   void claim(Receive& receive, Arrival& arrival) noexcept;
   static bool takes_layout(Receive& receive, const Arrival& arrival) noexcept;
   Result<void> start_fetch(Receive& receive, Arrival& arrival) const noexcept;
-  static void hand_over(Receive& receive, Arrival& arrival) noexcept;
+  void hand_over(Receive& receive, Arrival& arrival) noexcept;
+  void relocate(Receive& receive, Arrival& arrival) noexcept;
+  void fail_claimant(Receive& receive, const Error& error) const noexcept;
   Receive* destroy(Arrival& arrival) noexcept;
 
   std::uint64_t largest_kept_;
+  gpu::Copier* copier_;
   HandlerTable handlers_;
   PostedReceives posted_;
   UnclaimedMessages unclaimed_;

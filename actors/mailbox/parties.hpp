@@ -8,6 +8,7 @@
 #include "actors/mailbox/posted_receives.hpp"
 #include "actors/mailbox/unclaimed_messages.hpp"
 #include "ferry/buffer.hpp"
+#include "transports/gpu/haul.hpp"
 
 // What meets in a mailbox: a peer's messages and the application's receives.
 
@@ -94,6 +95,14 @@ class Arrival : public UnclaimedMessages::Entry, public ListNode<Source>, public
 
   /// Where the payload goes, once it is moving. Empty if it is not wanted.
   [[nodiscard]] std::span<std::byte> target() const noexcept { return target_; }
+  /// The same with its storage, if that is `via_gpu`; otherwise empty.
+  [[nodiscard]] const Slice& gpu_target() const noexcept { return gpu_target_; }
+
+  /// Whether a handler can have it as it is.
+  [[nodiscard]] bool is_whole_on_host() const noexcept {
+    return stage_ == Stage::complete && !Access::state(data_).via_gpu();
+  }
+  [[nodiscard]] bool from_gpu() const noexcept { return label_ && label_->from_gpu; }
 
  protected:
   /// An announced message.
@@ -120,6 +129,9 @@ class Arrival : public UnclaimedMessages::Entry, public ListNode<Source>, public
   Buffer data_;
   LabelPtr label_;
   std::span<std::byte> target_;
+  Slice gpu_target_;
+  /// Copies a complete payload to the kind of memory that its claimant wants.
+  std::unique_ptr<gpu::Errand> relocation_;
   Source* source_ = nullptr;
   Receive* claimant_ = nullptr;
   Stage stage_ = Stage::announced;
@@ -167,6 +179,7 @@ class Receive : public PostedReceives::Entry {
   /// These may change while it is not posted.
   Form form_;
   TagPattern pattern_;
+  bool into_takes_parcels_ = false;
 
  private:
   friend Mailbox;

@@ -15,6 +15,15 @@ AccessBase::AccessBase(Verb verb, std::shared_ptr<RemoteState> remote, LocalSide
     local_ =
         local_side_.region ? local_side_.region->memory.data() : local_side_.memory.bytes.data();
     ranges_ = local_side_.ranges;
+    const auto& region = local_side_.region;
+    const Slice memory = region                         ? region->on_gpu(region->memory)
+                         : local_side_.memory.via_gpu() ? local_side_.memory
+                                                        : Slice();
+    if (!memory.bytes.empty() && (!region || !ranges_.empty())) {
+      gpu_ = std::make_unique<GpuSide>();
+      gpu_->memory = memory;
+      gpu_->hold = region;
+    }
   }
 }
 
@@ -40,7 +49,12 @@ Result<void> AccessBase::admit(std::uint64_t copied) {
 
 void AccessBase::begin() noexcept {
   if (const auto& refusal = endpoint_->session.refusal()) return finish(*refusal);
-  if (verb_ == Verb::open) request_.can_map = endpoint_->link()->shares_files() ? 1 : 0;
+  if (verb_ == Verb::open) {
+    const bool same_host = endpoint_->link()->shares_files();
+    request_.can_map = same_host ? 1 : 0;
+    request_.reach =
+        gpu::Reach::of_this_process(same_host && endpoint_->worker->context->settings.cuda_ipc);
+  }
   endpoint_->session.accesses().submit(*this);
 }
 
@@ -58,6 +72,9 @@ Result<void> AccessBase::wind_up() noexcept {
   endpoint_->quota.give_back(quota_taken_.value_or(0));
   endpoint_->on_room();
   if (local_side_.region && verb_ == Verb::get) local_side_.region->note_local_write();
+  // A buffer that the GPU is still writing is not given back. The copy frees it.
+  if (endpoint_->worker->copier.writes_to(local_side_.memory)) local_side_.memory = {};
+  gpu_.reset();
   local_side_.region.reset();
   remote_.reset();
   return verdict_.value_or(Result<void>());
@@ -69,6 +86,11 @@ void adopt_terms(RemoteState& remote, const Opened& terms) {
   const auto map = [&]() -> Result<void> {
     if (window.revoked || !remote.endpoint.open)
       return Error(Errc::closed, "the key or the connection has ended");
+    if (terms.loan.exists())
+      return Error(Errc::unsupported,
+                   "the region is on a GPU, so only accesses from GPU memory are direct");
+    if (terms.loan.kind != gpu::Loan::Kind::host_memory)
+      return Error(Errc::unsupported, std::string(terms.loan.obstacle()));
     const Link& link = *remote.endpoint.link();
     if (link.shares_files() && terms.file.inode == 0)
       return Error(Errc::unsupported, "the region is not in shared memory");

@@ -101,6 +101,7 @@ class AccessOperation final : public Operation<T, E>, public AccessBase {
 
   /// In place of `launch`, for one that has failed its checks.
   Future<T, E> refuse(const Error& error) {
+    gpu_.reset();
     remote_.reset();
     local_side_.region.reset();
     this->complete(failure_with<E>(error, std::move(local_side_.memory)));

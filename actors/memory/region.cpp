@@ -38,6 +38,12 @@ Region::~Region() {
 
 std::size_t Region::size() const noexcept { return of(state_).memory.size(); }
 
+Device Region::device() const noexcept { return of(state_).device(); }
+
+void Region::after(CudaStream stream) const {
+  order_after(of(state_).on_gpu(state_->memory), stream);
+}
+
 Future<RegionKey> Region::grant(Rights rights, std::size_t offset, std::size_t size) const {
   return call_on(*of(state_).worker->loop,
                  [state = state_, rights, offset, size]() -> Result<RegionKey> {
@@ -69,19 +75,30 @@ Future<Buffer> Region::close() && {
 
 Result<void> Region::read(std::size_t offset, std::span<std::byte> target) const {
   FERRY_TRY(check_range(offset, target.size(), size(), the_region));
-  copy_bytes(target.data(), state_->memory.subspan(offset, target.size()));
+  const auto source = state_->memory.subspan(offset, target.size());
+  if (state_->via_gpu()) return gpu::copy_and_wait({{}, target}, state_->on_gpu(source));
+  copy_bytes(target.data(), source);
   return {};
 }
 
 Result<void> Region::write(std::size_t offset, ByteSpan data) const {
   FERRY_TRY(check_range(offset, data.get().size(), size(), the_region));
-  copy_bytes(state_->memory.subspan(offset).data(), data.get());
+  const auto target = state_->memory.subspan(offset, data.get().size());
+  if (state_->via_gpu())
+    return gpu::copy_and_wait(state_->on_gpu(target),
+                              {{}, {const_cast<std::byte*>(data.get().data()), target.size()}});
+  copy_bytes(target.data(), data.get());
   state_->note_local_write();
   return {};
 }
 
 Result<std::uint64_t> Region::load_word(std::size_t offset, std::size_t width) const {
   FERRY_TRY(std::byte * place, word_at(of(state_), offset, width));
+  if (state_->via_gpu()) [[unlikely]] {
+    std::uint64_t word = 0;
+    FERRY_TRY(read(offset, std::as_writable_bytes(std::span(&word, 1)).first(width)));
+    return word;
+  }
   if (width == 4) return std::atomic_ref(*reinterpret_cast<std::uint32_t*>(place)).load();
   return std::atomic_ref(*reinterpret_cast<std::uint64_t*>(place)).load();
 }
@@ -89,6 +106,9 @@ Result<std::uint64_t> Region::load_word(std::size_t offset, std::size_t width) c
 Result<std::uint64_t> Region::apply(std::size_t offset, const Atomic& atomic) const {
   if (!is_known(atomic)) return unknown_atomic();
   FERRY_TRY(std::byte * place, word_at(of(state_), offset, atomic.width));
+  if (state_->via_gpu())
+    return Error(Errc::unsupported,
+                 "the owner of a region in GPU memory has no atomics; use a kernel");
   const std::uint64_t before = perform(atomic, place);
   state_->note_local_write();
   return before;
@@ -99,7 +119,7 @@ Future<std::uint64_t> Region::wait_until(std::size_t offset, std::uint64_t value
   const auto place = word_at(*state_, offset, sizeof value);
   if (!place) return ready_future<std::uint64_t>(loop, place.error());
   const auto begin = [state = state_](RegionState::Wait& wait) { state->wait(wait); };
-  return launch<RegionState::Wait>(loop, begin, *reinterpret_cast<std::uint64_t*>(*place), value);
+  return launch<RegionState::Wait>(loop, begin, reinterpret_cast<std::uint64_t*>(*place), value);
 }
 
 std::span<std::byte> unsafe::view(const Region& region) noexcept {

@@ -12,13 +12,16 @@ constexpr std::size_t largest_region = std::size_t{1} << 46;
 
 RegionState::RegionState(WorkerState& its_worker, Buffer buffer, RegionBoard* board, Fd file,
                          const FileId& id)
-    : Exposure(buffer.bytes(), board, id),
+    : Exposure(Access::state(buffer).bytes, board, id),
       worker(its_worker.shared_from_this()),
       buffer_(std::move(buffer)),
       file_(std::move(file)),
-      owner_sleeps_(board != nullptr ? board->owner_sleeps : unshared_sleeps_) {}
+      owner_sleeps_(board != nullptr ? board->owner_sleeps : unshared_sleeps_) {
+  if (Access::state(buffer_).via_gpu()) gpu_storage_ = Access::state(buffer_).storage;
+}
 
 RegionState::~RegionState() {
+  gpu_storage_ = {};
   Pending<Buffer>* closer = closers_.front();
   if (closer != nullptr) closer->finish(quarantined ? try_copy_of(memory) : std::move(buffer_));
 }
@@ -82,14 +85,19 @@ void RegionState::withdraw(const Nonce& secret) {
 void RegionState::close(Pending<Buffer>* done) {
   if (done != nullptr) closers_.push_back(*done);
   for (const Nonce& secret : std::exchange(secrets_, {})) withdraw(secret);
-  while (Wait* wait = waits_.front()) wait->end(Error(Errc::closed, "the region was closed"));
+  for (auto* list : {&waits_, &gpu_waits_}) {
+    while (Wait* wait = list->front()) wait->end(Error(Errc::closed, "the region was closed"));
+  }
   Poller::unlink();
 }
 
 void RegionState::wait(Wait& wait) {
-  waits_.push_back(wait);
+  (via_gpu() ? gpu_waits_ : waits_).push_back(wait);
   worker->loop->host_wait(wait);
-  on_written();
+  if (!via_gpu()) return on_written();
+  wait.watcher = std::make_unique<CounterWatch>(
+      worker->copier, on_gpu({reinterpret_cast<std::byte*>(wait.counter), sizeof wait.value}),
+      wait.value, [&wait](const Result<std::uint64_t>& outcome) { wait.end(outcome); });
 }
 
 void RegionState::note_local_write() {
@@ -116,7 +124,7 @@ std::size_t RegionState::end_reached() noexcept {
   std::size_t ended = 0;
   for (Wait* wait = waits_.front(); wait != nullptr;) {
     Wait* next = waits_.after(*wait);
-    if (const std::uint64_t value = wait->counter.load(std::memory_order_acquire);
+    if (const std::uint64_t value = std::atomic_ref(*wait->counter).load(std::memory_order_acquire);
         value >= wait->value) {
       wait->end(value);
       ++ended;
@@ -131,7 +139,7 @@ bool RegionState::park() noexcept {
   if (waits_.empty()) return true;
   owner_sleeps_.store(1);
   for (const Wait* wait = waits_.front(); wait != nullptr; wait = waits_.after(*wait)) {
-    if (wait->counter.load() >= wait->value) return false;
+    if (std::atomic_ref(*wait->counter).load() >= wait->value) return false;
   }
   return true;
 }

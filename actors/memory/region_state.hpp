@@ -2,6 +2,7 @@
 
 #include <set>
 
+#include "actors/memory/counter_watch.hpp"
 #include "actors/worker_state.hpp"
 #include "ferry/region.hpp"
 
@@ -22,6 +23,7 @@ class RegionState final : public Exposure,
 
   /// Call it after this process has written the memory.
   void note_local_write();
+  [[nodiscard]] Device device() const noexcept { return buffer_.device(); }
 
   Result<RegionKey> grant(Rights rights, std::size_t offset, std::size_t size);
   void revoke(const Nonce& secret, Pending<void>& done);
@@ -51,22 +53,25 @@ class RegionState final : public Exposure,
   std::atomic<std::uint32_t>& owner_sleeps_;
   std::set<Nonce> secrets_;
   List<Wait, Pending<std::uint64_t>> waits_;
+  List<Wait, Pending<std::uint64_t>> gpu_waits_;
   List<Pending<Buffer>> closers_;
 };
 
 /// A `wait_until`.
 class RegionState::Wait final : public Pending<std::uint64_t>, public Resident {
  public:
-  Wait(Executor& executor, std::uint64_t& its_counter, std::uint64_t its_value) noexcept
+  Wait(Executor& executor, std::uint64_t* its_counter, std::uint64_t its_value) noexcept
       : Pending(executor, "the wait for a counter"), counter(its_counter), value(its_value) {}
 
   void end(Result<std::uint64_t> outcome) noexcept {
     List<Resident>::remove(*this);
+    watcher.reset();
     finish(std::move(outcome));
   }
 
-  const std::atomic_ref<std::uint64_t> counter;
+  std::uint64_t* const counter;
   const std::uint64_t value;
+  std::unique_ptr<CounterWatch> watcher;  ///< For GPU memory.
 
  private:
   void on_cancel() noexcept override { end(cancel_error("the wait for a counter")); }

@@ -78,7 +78,8 @@ template <class Payload>
 auto put_owned(const RemotePtr& state, std::size_t offset, Payload data,
                const std::optional<Signal>& signal) {
   RemoteState& remote = of(state);
-  if (data.size() <= slice && put_now(remote, offset, data.bytes(), signal))
+  const Slice& memory = Access::state(data);
+  if (data.size() <= slice && !memory.via_gpu() && put_now(remote, offset, memory.bytes, signal))
     return ready_future<void, SendError<Payload>>(remote.endpoint.loop);
   return start_single<void, SendError<Payload>>(state, Verb::put, offset,
                                                 std::move(Access::state(data)), signal);
@@ -87,8 +88,9 @@ auto put_owned(const RemotePtr& state, std::size_t offset, Payload data,
 template <class E>
 Future<Buffer, E> get_owned(const RemotePtr& state, std::size_t offset, Buffer buffer) {
   RemoteState& remote = of(state);
-  const std::byte* place =
-      buffer.size() <= slice ? direct_place(remote, Verb::get, offset, buffer.size()) : nullptr;
+  const std::byte* place = buffer.size() <= slice && !Access::state(buffer).via_gpu()
+                               ? direct_place(remote, Verb::get, offset, buffer.size())
+                               : nullptr;
   if (place == nullptr)
     return start_single<Buffer, E>(state, Verb::get, offset, std::move(Access::state(buffer)), {});
   copy_bytes(buffer.bytes().data(), {place, buffer.size()});

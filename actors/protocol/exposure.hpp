@@ -40,7 +40,15 @@ class Exposure : Immovable {
     free_permits_.push_back(permit);
   }
 
+  /// The part `range` of the memory with its storage, if that is `via_gpu`; otherwise empty.
+  [[nodiscard]] Slice on_gpu(std::span<std::byte> range) const noexcept {
+    return gpu_storage_ ? Slice(gpu_storage_, range) : Slice();
+  }
+  [[nodiscard]] bool via_gpu() const noexcept { return static_cast<bool>(gpu_storage_); }
+
   const std::span<std::byte> memory;
+  /// Lives while an atomic has a word of GPU memory out on the host.
+  std::weak_ptr<void> word_lock;
 
   /// A peer that had it mapped went without letting go, and may still be in the middle of a write.
   bool quarantined = false;
@@ -49,6 +57,8 @@ class Exposure : Immovable {
   Exposure(std::span<std::byte> bytes, RegionBoard* board, const FileId& file) noexcept
       : memory(bytes), board_(board), file_(file) {}
   ~Exposure() = default;
+
+  Ref<Storage> gpu_storage_;
 
  private:
   RegionBoard* board_;

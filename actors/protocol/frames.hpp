@@ -6,6 +6,7 @@
 
 #include "actors/mailbox/label.hpp"
 #include "transports/frame.hpp"
+#include "transports/gpu/loan.hpp"
 #include "transports/mover.hpp"
 
 // Version 1 of the frames; docs/wire-format.md has the rules. Each side numbers its messages from
@@ -24,7 +25,8 @@ enum class FrameKind : std::uint8_t {
   close,               ///< No more messages follow.
   abort,
   // From its receiver.
-  fetch,    ///< word: the message, to be sent in chunks. Body: how many bytes, as 64 bits.
+  fetch,    ///< word: the message, to be sent in chunks. Body: how many bytes, as 64 bits, and a
+            ///< `Reach` if they go to a GPU.
   taken,    ///< word: the message, which a mover has carried.
   decline,  ///< word: the message, which will not be taken. Body: `Refusal`; a failure if rejected.
   credit,   ///< Body: `Credit`.
@@ -41,6 +43,12 @@ enum class FrameKind : std::uint8_t {
   done,
   denied,
   revoked,
+
+  // GPU memory; see transports/gpu/peer.hpp.
+  lend,      ///< word: a message that was fetched. Body: `Lending`, in place of its next chunks.
+  copied,    ///< word: that message. Body: 8 bits, 1 if the loan was copied and 0 to stage it.
+  unmap,     ///< word: a buffer id.
+  unmapped,  ///< word: a buffer id.
 };
 
 struct Announcement {
@@ -55,9 +63,15 @@ struct Announcement {
 struct LabelFields {
   std::uint8_t scope;
   Layout layout;
-  std::uint16_t unused;
+  std::uint8_t from_gpu;
+  std::uint8_t unused;
   std::uint32_t header_size;
   std::uint64_t call;
+};
+
+struct Lending {
+  std::uint64_t size;
+  gpu::Loan loan;
 };
 
 enum class Refusal : std::uint8_t { closing = 1, out_of_memory = 2, rejected = 3 };

@@ -52,6 +52,7 @@ void Initiator::submit(RemoteAccess& access) noexcept {
 }
 
 void Initiator::cancel(RemoteAccess& access, const Error& reason) noexcept {
+  if (access.gpu_ && access.gpu_->hauled) return;
   if (access.stage_ != RemoteAccess::Stage::queued) {
     if (access.stage_ != RemoteAccess::Stage::sent || access.writes() || access.answer_began_)
       return;
@@ -64,13 +65,18 @@ void Initiator::cancel(RemoteAccess& access, const Error& reason) noexcept {
 void Initiator::forget(Window& window) noexcept {
   if (window.linked()) wake_owners();
   window.detach();
-  if (windows_.erase(window.slot) > 0) wire_.send_control(FrameKind::forget, window.slot);
+  // Memory that was borrowed sends the frame itself, once it is unmapped.
+  const bool borrowed = window.borrowed && *window.borrowed;
+  window.borrowed.reset();
+  if (windows_.erase(window.slot) > 0 && !borrowed)
+    wire_.send_control(FrameKind::forget, window.slot);
 }
 
 void Initiator::advance() noexcept {
+  finish_landed();
   std::size_t moved = 0;
   while (RemoteAccess* access = queue_.front()) {
-    if (access->stage_ == RemoteAccess::Stage::queued) {
+    if (access->stage_ == RemoteAccess::Stage::queued && !(access->gpu_ && access->gpu_->hauled)) {
       if (!finished_below(access->behind_fence_)) break;
       if (!start(*access)) continue;
     }
@@ -91,12 +97,15 @@ bool Initiator::start(RemoteAccess& access) noexcept {
     return false;
   }
   if (window.is_direct()) access.stage_ = RemoteAccess::Stage::copying;
+  if (access.gpu_) start_on_gpu(access);
   return true;
 }
 
 // These two return false if the access has to go on later.
 bool Initiator::copy(RemoteAccess& access, std::size_t& moved) noexcept {
-  Window& window = *access.window_;
+  if (RemoteAccess::GpuSide* side = access.gpu_.get(); side != nullptr && side->haul)
+    return haul(access, *side->haul);
+  const Window& window = *access.window_;
   auto& at = access.issued_;
   while (access.verb_ != Verb::atomic && at.range < access.ranges_.size()) {
     if (moved >= slice) return false;
@@ -109,14 +118,19 @@ bool Initiator::copy(RemoteAccess& access, std::size_t& moved) noexcept {
     at.advance(access.ranges_, size);
     moved += size + range_overhead;
   }
+  finish_copy(access);
+  return true;
+}
+
+void Initiator::finish_copy(RemoteAccess& access) noexcept {
+  Window& window = *access.window_;
   if (access.atomic_) {
     const std::uint64_t before = perform(*access.atomic_, window.memory + access.atomic_offset_);
     if (access.verb_ == Verb::atomic) copy_bytes(access.local_, bytes_of(before));
   }
-  if (access.writes()) note_written(window);
+  if (access.writes() && window.is_direct()) note_written(window);
   if (window.revoked) forget(window);
   finish(access, {});
-  return true;
 }
 
 bool Initiator::send(RemoteAccess& access, std::size_t& moved) noexcept {
@@ -126,6 +140,7 @@ bool Initiator::send(RemoteAccess& access, std::size_t& moved) noexcept {
     if (moved >= slice || !send_next(access, moved)) return false;
   }
   sent_.push_back(access);
+  if (access.window_->revoked) forget(*access.window_);
   return true;
 }
 
@@ -139,12 +154,15 @@ bool Initiator::send_next(RemoteAccess& access, std::size_t& moved) noexcept {
   const Transfer& range = access.ranges_[at.range];
   const bool last_range = at.range + 1 == access.ranges_.size() && !access.atomic_;
   if (access.verb_ == Verb::put) {
-    const Part part(
-        access.local_ + range.local_offset + at.offset,
+    const Part part = next_bytes(
+        access,
         std::min({range.size - at.offset, wire_.link().chunk_size(), largest_memory_frame}));
+    if (part.empty()) return false;
     const bool last = last_range && at.offset + part.size() == range.size;
     if (!send_frame(access, FrameKind::put, range.remote_offset + at.offset, part, last))
       return false;
+    if (RemoteAccess::GpuSide* side = access.gpu_.get(); side != nullptr && side->unloader)
+      side->unloader->consume(part.size());
     at.advance(access.ranges_, part.size());
     moved += part.size() + range_overhead;
     return true;
@@ -200,6 +218,7 @@ std::byte* Initiator::landing_place(const FrameHead& head) noexcept {
     return nullptr;
   }
   access->answer_began_ = true;
+  if (access->gpu_) return host_.gpu().loader().room_for(access->gpu_->memory, head.size);
   if (access->local_ != nullptr)
     return access->local_ + access->ranges_[at.range].local_offset + at.offset;
   return scratch_.room_for(head.size);
@@ -208,8 +227,16 @@ std::byte* Initiator::landing_place(const FrameHead& head) noexcept {
 bool Initiator::on_got(const FrameHead& head, Part body) noexcept {
   std::byte* place = landing_place(head);
   if (place == nullptr) return false;
-  if (place != body.data()) copy_bytes(place, body);
   RemoteAccess& access = *answered_next();
+  if (RemoteAccess::GpuSide* side = access.gpu_.get()) {
+    gpu::Loader& loader = host_.gpu().loader();
+    loader.write(side->memory,
+                 access.ranges_[access.answered_.range].local_offset + access.answered_.offset,
+                 body, side->hold);
+    side->loaded_up_to = loader.taken();
+  } else if (place != body.data()) {
+    copy_bytes(place, body);
+  }
   access.answered_.advance(access.ranges_, body.size());
   if (access.answered_.offset == 0 && unanswered_reads_-- == most_unanswered) host_.request_turn();
   return true;
@@ -232,6 +259,10 @@ bool Initiator::on_done(std::uint64_t count) noexcept {
     const bool whole =
         access->verb_ == Verb::put || access->answered_.range == access->ranges_.size();
     if (!whole && !access->denial_) return false;
+    if (access->gpu_ && access->gpu_->loaded_up_to > 0) {
+      landing_.push_back(*access);
+      continue;
+    }
     finish(*access, access->denial_ ? Result<void>(*access->denial_) : Result<void>());
   }
   scratch_ = {};
@@ -245,19 +276,24 @@ void Initiator::on_revoked(std::uint64_t slot) noexcept {
   Window& window = *found->second;
   window.revoked = true;
   const RemoteAccess* first = queue_.front();
-  const bool in_use = first != nullptr && first->window_ == &window &&
-                      first->stage_ == RemoteAccess::Stage::copying;
+  const bool in_use =
+      first != nullptr && first->window_ == &window &&
+      (first->stage_ == RemoteAccess::Stage::copying || (first->gpu_ && first->gpu_->hauled));
   if (!in_use) forget(window);
 }
 
 void Initiator::finish(RemoteAccess& access, const Result<void>& outcome) noexcept {
   access.unlink();
+  access.gpu_.reset();
   access.finish(outcome);
 }
 
 void Initiator::end(const Error& ending) noexcept {
-  for (const auto& [slot, window] : std::exchange(windows_, {})) window->detach();
-  for (List<RemoteAccess>* list : {&sent_, &queue_}) {
+  for (const auto& [slot, window] : std::exchange(windows_, {})) {
+    window->detach();
+    window->borrowed.reset();
+  }
+  for (List<RemoteAccess>* list : {&landing_, &sent_, &queue_}) {
     while (RemoteAccess* access = list->front()) {
       access->lost_ = access->writes();
       if (access->lost_) ++lost_;

@@ -31,12 +31,17 @@ class Initiator : Immovable {
   /// For a window that was submitted in an open, and has no access under way.
   void forget(Window& window) noexcept;
 
+  /// The GPU memory of `window`, which is mapped in the context of `user` on first use.
+  Result<Slice> borrow(Window& window, const gpu::Place& user) noexcept;
+
   /// Later accesses wait for earlier ones.
   void fence() noexcept { fence_ = issued_; }
 
   [[nodiscard]] std::uint64_t issued() const noexcept { return issued_; }
   [[nodiscard]] bool finished_below(std::uint64_t serial) const noexcept {
-    const RemoteAccess* oldest = sent_.empty() ? queue_.front() : sent_.front();
+    const RemoteAccess* oldest = !landing_.empty() ? landing_.front()
+                                 : sent_.empty()   ? queue_.front()
+                                                   : sent_.front();
     return oldest == nullptr || oldest->serial_ >= serial;
   }
 
@@ -60,6 +65,11 @@ class Initiator : Immovable {
 
   bool start(RemoteAccess& access) noexcept;
   bool copy(RemoteAccess& access, std::size_t& moved) noexcept;
+  void start_on_gpu(RemoteAccess& access) noexcept;
+  bool haul(RemoteAccess& access, gpu::Haul& haul) noexcept;
+  void finish_landed() noexcept;
+  void finish_copy(RemoteAccess& access) noexcept;
+  Part next_bytes(RemoteAccess& access, std::size_t size) noexcept;
   bool send(RemoteAccess& access, std::size_t& moved) noexcept;
   bool send_next(RemoteAccess& access, std::size_t& moved) noexcept;
   bool send_frame(RemoteAccess& access, FrameKind kind, std::uint64_t offset, Part body,
@@ -75,6 +85,7 @@ class Initiator : Immovable {
 
   List<RemoteAccess> queue_;  ///< Only the first may have begun.
   List<RemoteAccess> sent_;
+  List<RemoteAccess> landing_;  ///< Answered in full, and on their way to the GPU.
   std::uint64_t issued_ = 0;
   std::uint64_t fence_ = 0;
   std::uint64_t begun_ = 0;  ///< These two count only the accesses that go by frames.

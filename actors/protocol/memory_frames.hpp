@@ -35,6 +35,7 @@ inline constexpr std::size_t largest_memory_frame = std::size_t{1} << 20;
 struct OpenRequest {
   Nonce secret;
   std::uint64_t can_map;
+  gpu::Reach reach;
 };
 
 struct Opened {
@@ -45,6 +46,7 @@ struct Opened {
   std::uint32_t ticket;       ///< What that permit holds while the slot may be used.
   std::uint64_t offset;       ///< Of the first byte, from the end of the board.
   FileId file;
+  gpu::Loan loan;
 };
 
 /// The start of a region's shared file. Only the pages that are used take memory.

@@ -2,6 +2,7 @@
 
 #include <optional>
 
+#include "actors/protocol/feed.hpp"
 #include "actors/protocol/frames.hpp"
 #include "ferry/detail/list.hpp"
 #include "ferry/result.hpp"
@@ -16,6 +17,14 @@ struct Contents {
   Contents(Tag its_tag, Part its_payload, Part its_header = {}) noexcept
       : tag(its_tag), header(its_header), payload(its_payload), size(its_payload.size()) {}
 
+  Contents(Tag its_tag, const Slice& memory, Part its_header = {}) noexcept
+      : Contents(its_tag, Part(memory.bytes), its_header) {
+    if (memory.via_gpu()) [[unlikely]] {
+      pieces = {&memory, 1};
+      from_gpu = gpu::is_on_gpu(memory);
+    }
+  }
+
   /// Makes `parts` the payload. There is at least one.
   void scatter(std::span<const Part> parts) noexcept {
     payload = parts.front();
@@ -25,21 +34,28 @@ struct Contents {
   }
 
   [[nodiscard]] bool labelled() const noexcept {
-    return layout != Layout::plain || !header.empty() || call != 0;
+    return layout != Layout::plain || !header.empty() || call != 0 || from_gpu;
   }
 
   [[nodiscard]] LabelFields label() const noexcept {
-    return {static_cast<std::uint8_t>(Spaces::scope_of(tag)), layout, 0,
-            static_cast<std::uint32_t>(header.size()), call};
+    return {static_cast<std::uint8_t>(Spaces::scope_of(tag)),
+            layout,
+            static_cast<std::uint8_t>(from_gpu),
+            0,
+            static_cast<std::uint32_t>(header.size()),
+            call};
   }
 
   Tag tag;
   Layout layout = Layout::plain;
+  bool from_gpu = false;
   std::uint64_t call = 0;
   Part header;
   Part payload;                ///< Its first part.
   std::span<const Part> more;  ///< The others.
   std::uint64_t size = 0;      ///< Of all parts.
+  /// If any part is `via_gpu`: all of them, with their storage. Then only these may be read.
+  std::span<const Slice> pieces;
 };
 
 /// A message, a flush or a fence that could not finish at once. The sender ends it exactly once, by
@@ -66,6 +82,7 @@ class Outgoing : public ListNode<Outgoing> {
 
   Contents contents_;  ///< While streaming: what is left to send.
   std::optional<Offer> offer_;
+  std::unique_ptr<Feed> feed_;
 
   /// A flush or a fence in the queue: how many remote accesses it waits for. A flush that was
   /// sent: how many messages it covers.

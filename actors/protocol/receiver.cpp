@@ -1,6 +1,7 @@
 #include "actors/protocol/receiver.hpp"
 
 #include <algorithm>
+#include "actors/protocol/announced.hpp"
 #include "actors/protocol/failure.hpp"
 #include "ferry/limits.hpp"
 
@@ -18,16 +19,20 @@ bool take_label(const FrameHead& head, Part& body, Tag& tag, LabelPtr& label) no
   if (!take_fields(body, fields) || fields.scope > static_cast<std::uint8_t>(Space::stream))
     return false;
   tag = tag_of(head, fields.scope);
-  if (fields.layout == Layout::plain && fields.header_size == 0 && fields.call == 0) return true;
+  if (fields.layout == Layout::plain && fields.header_size == 0 && fields.call == 0 &&
+      fields.from_gpu == 0)
+    return true;
 
   const Space space = Spaces::of(tag);
   const bool known =
-      space == Space::tags
-          ? fields.layout == Layout::frames || fields.layout == Layout::tensor
-          : fields.layout == (space == Space::reply ? Layout::failure : Layout::plain);
+      fields.layout == Layout::plain ||
+      (space == Space::tags ? fields.layout == Layout::frames || fields.layout == Layout::tensor
+                            : space == Space::reply && fields.layout == Layout::failure);
+  if (space == Space::tags && fields.call != 0) return false;
   if (!known || fields.header_size > std::min(body.size(), max_header_size)) return false;
   label = std::make_unique<Label>();
   label->layout = fields.layout;
+  label->from_gpu = fields.from_gpu != 0;
   label->call = fields.call;
   label->header = Buffer::copy_of(body.first(fields.header_size));
   body = body.subspan(fields.header_size);
@@ -35,62 +40,6 @@ bool take_label(const FrameHead& head, Part& body, Tag& tag, LabelPtr& label) no
 }
 
 }  // namespace
-
-/// A message that counts against an account for as long as the mailbox holds it.
-class Receiver::Kept : public Arrival {
- public:
-  Kept(Buffer payload, LabelPtr label, Account& account, std::uint64_t cost) noexcept
-      : Arrival(std::move(payload), std::move(label)) {
-    charge(account, cost);
-  }
-  ~Kept() override { account_->release(cost_); }
-
-  /// Replaces the charge.
-  void charge(Account& account, std::uint64_t cost) noexcept {
-    account.hold(cost);
-    if (account_ != nullptr) account_->release(cost_);
-    account_ = &account;
-    cost_ = cost;
-  }
-
- protected:
-  explicit Kept(LabelPtr label) noexcept : Arrival(std::move(label)) {}
-
- private:
-  Account* account_ = nullptr;
-  std::uint64_t cost_ = 0;
-};
-
-class Receiver::Announced final : public Kept, public ListNode<Announced> {
- public:
-  Announced(Receiver& receiver, std::uint64_t its_number, LabelPtr label) noexcept
-      : Kept(std::move(label)), number(its_number), receiver_(receiver) {
-    charge(receiver.grants_.announcements, announcements_for(header().size()));
-  }
-  ~Announced() override { receiver_.note_progress(number); }
-
-  std::uint64_t number;
-  std::optional<Offer> offer;
-  std::size_t moved = 0;
-  bool in_chunks = false;
-  TimePoint since;
-
- private:
-  void fetch() noexcept override {
-    receiver_.note_progress(number);
-    receiver_.fetch(*this);
-  }
-
-  void hold() noexcept override {
-    if (stage() == Stage::announced) receiver_.on_demand_.push_back(*this);
-  }
-  void refuse() noexcept override { receiver_.decline(*this, Refusal::out_of_memory); }
-  void reject(const Error& reason) noexcept override {
-    receiver_.decline(*this, Refusal::rejected, encode_failure(reason));
-  }
-
-  Receiver& receiver_;
-};
 
 Receiver::Receiver(Wire& wire, Mover* mover, SessionHost& host, const Setting& setting) noexcept
     : wire_(wire),
@@ -159,6 +108,7 @@ void Receiver::note_progress(std::uint64_t number) noexcept {
 
 void Receiver::fetch(Announced& message) noexcept {
   List<Announced>::remove(message);
+  if (message.gpu_target().storage) return fetch_to_gpu(message);
   if (!message.offer || message.target().empty()) return request_chunks(message);
   pulling_.push_back(message);
   host_.request_turn();
@@ -184,12 +134,19 @@ Receiver::Announced* Receiver::expecting(const FrameHead& chunk) const noexcept 
 
 std::byte* Receiver::landing_place(const FrameHead& head) const noexcept {
   const Announced* message = expecting(head);
-  return message != nullptr ? message->target().subspan(message->moved).data() : nullptr;
+  if (message == nullptr) return nullptr;
+  if (message->gpu_target().storage)
+    return host_.gpu().loader().room_for(message->gpu_target(), head.size);
+  return message->target().subspan(message->moved).data();
 }
 
 bool Receiver::on_chunk(const FrameHead& head, std::span<const std::byte> body) noexcept {
   Announced* message = expecting(head);
   if (message == nullptr) return false;
+  if (message->gpu_target().storage) {
+    on_chunk_for_gpu(*message, body);
+    return true;
+  }
   std::byte* place = message->target().subspan(message->moved).data();
   if (place != body.data()) copy_bytes(place, body);
   message->moved += body.size();
@@ -199,9 +156,15 @@ bool Receiver::on_chunk(const FrameHead& head, std::span<const std::byte> body) 
 }
 
 bool Receiver::on_revoke(std::uint64_t number) noexcept {
-  if (const auto found = unsettled_.find(number); found != unsettled_.end())
-    withdraw(*found->second);
-  return number < next_number_;
+  const auto found = unsettled_.find(number);
+  if (found == unsettled_.end()) return number < next_number_;
+  Announced& message = *found->second;
+  // The GPU may be writing a target that has had data, so that cannot go to another message.
+  if (message.gpu_target().storage &&
+      (message.moved > 0 || (message.gpu_step && message.gpu_step->count > 0)))
+    return false;
+  withdraw(message);
+  return true;
 }
 
 void Receiver::on_flush(std::uint64_t count) noexcept {
@@ -235,7 +198,7 @@ void Receiver::decline(Announced& message, Refusal refusal, const std::string& f
 void Receiver::land(Announced& message) noexcept {
   settle(message);
   ++arrived_;
-  Mailbox::landed(message);
+  mailbox_.landed(message);
 }
 
 void Receiver::withdraw(Announced& message) noexcept {
@@ -246,6 +209,7 @@ void Receiver::withdraw(Announced& message) noexcept {
 void Receiver::advance(TimePoint now) noexcept {
   fetch_unclaimed(now);
   pull();
+  if (!on_gpu_.empty()) follow_gpu();
   // These two say how things stand, so they wait for room instead of piling up.
   if (!peer_closed_ && wire_.clear()) grants_.top_up(wire_);
   if (ack_due() && wire_.clear()) {

@@ -45,6 +45,7 @@ class Receiver : Immovable {
   // False means that the frame breaks the protocol.
   [[nodiscard]] bool on_announce(const FrameHead& head, Part body) noexcept;
   [[nodiscard]] bool on_chunk(const FrameHead& head, std::span<const std::byte> body) noexcept;
+  [[nodiscard]] bool on_lend(std::uint64_t number, Part body) noexcept;
   [[nodiscard]] bool on_revoke(std::uint64_t number) noexcept;
   void on_flush(std::uint64_t count) noexcept;
   void on_close() noexcept;
@@ -80,6 +81,10 @@ class Receiver : Immovable {
   void fetch_unclaimed(TimePoint now) noexcept;
   bool prefetch(Announced& message) noexcept;
   void pull() noexcept;
+  void fetch_to_gpu(Announced& message) noexcept;
+  void on_chunk_for_gpu(Announced& message, Part body) noexcept;
+  void follow_gpu() noexcept;
+  void finish_gpu_step(Announced& message) noexcept;
   void decline(Announced& message, Refusal refusal, const std::string& failure = {}) noexcept;
   void land(Announced& message) noexcept;
   void withdraw(Announced& message) noexcept;
@@ -106,6 +111,7 @@ class Receiver : Immovable {
   List<Announced> overdue_;    ///< For a receive, or room in the budget.
   List<Announced> on_demand_;  ///< For a receive alone.
   List<Announced> pulling_;
+  List<Announced> on_gpu_;
   bool receives_keep_up_ = false;
   TimePoint kept_up_at_;
   TimePoint deadline_ = TimePoint::max();

@@ -4,6 +4,7 @@
 
 #include "actors/protocol/memory_frames.hpp"
 #include "ferry/detail/list.hpp"
+#include "transports/gpu/haul.hpp"
 
 // What an initiator works on: the keys that it has opened, and accesses under them.
 
@@ -44,6 +45,8 @@ struct Window : ListNode<Window> {
   Mapping mapping;
   RegionBoard* board = nullptr;
   std::byte* memory = nullptr;
+  /// The memory of `terms.loan`, from the first access that needs it; or why it cannot be had.
+  std::optional<Result<Slice>> borrowed;
 };
 
 /// An open, a put, a get or an atomic whose bounds and rights have been checked. The initiator ends
@@ -75,6 +78,18 @@ class RemoteAccess : public ListNode<RemoteAccess> {
   std::optional<Atomic> atomic_;
   std::uint64_t atomic_offset_ = 0;
   OpenRequest request_{};
+
+  /// For a local side that is `via_gpu`.
+  struct GpuSide {
+    Slice memory;
+    std::shared_ptr<void> hold;  ///< Kept while the GPU writes the memory.
+    std::optional<gpu::Haul> haul;
+    std::optional<gpu::Unloader> unloader;
+    std::uint64_t loaded_up_to = 0;
+    bool started = false;
+    bool hauled = false;  ///< Only its signal is left to send.
+  };
+  std::unique_ptr<GpuSide> gpu_;
 
  private:
   friend Initiator;

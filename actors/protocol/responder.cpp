@@ -12,7 +12,7 @@ constexpr std::size_t most_answers = 4 * most_unanswered + most_open_slots;
 
 Opening::Opening(Responder& responder, std::uint32_t slot, std::shared_ptr<Grant> grant,
                  const Opened& terms) noexcept
-    : responder_(responder), slot_(slot), grant_(std::move(grant)) {
+    : responder_(responder), slot_(slot), grant_(std::move(grant)), lent_(terms.loan.exists()) {
   if (terms.file.inode != 0) permit_ = terms.permit;
   grant_->openings.push_back(*this);
 }
@@ -27,7 +27,7 @@ void Opening::revoke() noexcept {
   responder_.host_.request_turn();
   responder_.answer(FrameKind::revoked, slot_);
   if (permit_) return grant_->region->cancel_permit(*permit_);
-  responder_.on_forget(slot_);
+  if (!lent_) responder_.on_forget(slot_);
 }
 
 bool Responder::on_request(const FrameHead& head, Part body) noexcept {
@@ -55,7 +55,9 @@ bool Responder::on_request(const FrameHead& head, Part body) noexcept {
 void Responder::admit(const FrameHead& head) noexcept {
   if (std::exchange(in_access_, true)) return;
   const auto found = openings_.find(head.channel & ~more_follows);
-  if (found != openings_.end() && found->second.linked()) {
+  // The signal behind a copy through a mapping must not fail alone.
+  const bool is_atomic = static_cast<FrameKind>(head.kind) == FrameKind::atomic;
+  if (found != openings_.end() && (found->second.linked() || (found->second.lent_ && is_atomic))) {
     admitted_ = found->second.grant_;
   } else {
     deny({Errc::unauthorized, "the key was revoked"});
@@ -83,7 +85,12 @@ bool Responder::open(std::uint32_t slot, Part body) noexcept {
     terms.misalignment = reinterpret_cast<std::uintptr_t>(grant.memory.data()) % 8;
     terms.offset = static_cast<std::uint64_t>(grant.memory.data() - grant.region->memory.data());
     if (request.can_map != 0) grant.region->lend_permit(terms);
-    openings_.try_emplace(slot, *this, slot, found->second, terms);
+    gpu::Peer::Lent lent;
+    if (grant.region->via_gpu())
+      lent = host_.gpu().lend_for_region(grant.region->on_gpu(grant.memory), request.reach);
+    terms.loan = lent.loan;
+    openings_.try_emplace(slot, *this, slot, found->second, terms).first->second.token_ =
+        std::move(lent.token);
     answer(FrameKind::got).own_body = Buffer::copy_of(bytes_of(terms));
   }
   return true;
@@ -101,14 +108,23 @@ std::byte* Responder::landing_place(const FrameHead& head) noexcept {
   // Small puts come whole, so that nobody sees half a word.
   if (head.size <= largest_inline_body || head.size > largest_memory_frame) return nullptr;
   admit(head);
-  if (admitted_) return reach(head.word, head.size, Rights::write);
-  return scratch_.room_for(head.size);
+  if (!admitted_) return scratch_.room_for(head.size);
+  std::byte* place = reach(head.word, head.size, Rights::write);
+  if (place == nullptr || !admitted_->region->via_gpu()) return place;
+  return host_.gpu().loader().room_for(admitted_->region->on_gpu(admitted_->memory), head.size);
 }
 
 bool Responder::put(const FrameHead& head, Part body) noexcept {
   if (body.empty()) return true;
   std::byte* place = reach(head.word, body.size(), Rights::write);
   if (place == nullptr) return false;
+  if (admitted_->region->via_gpu()) {
+    gpu::Peer& peer = host_.gpu();
+    peer.loader().write(admitted_->region->on_gpu(admitted_->memory), head.word, body, admitted_);
+    peer.count_staged(body.size());
+    loaded_up_to_ = peer.loader().taken();
+    return true;
+  }
   if (place != body.data()) copy_bytes(place, body);
   admitted_->region->on_written();
   return true;
@@ -130,7 +146,7 @@ bool Responder::atomic(std::uint64_t offset, Part body) noexcept {
   std::byte* place = reach(offset, operation.width, rights_for(operation));
   if (place == nullptr || reinterpret_cast<std::uintptr_t>(place) % operation.width != 0)
     return false;
-  if (operation.op == Atomic::signal && answers_.empty()) {
+  if (operation.op == Atomic::signal && answers_.empty() && !admitted_->region->via_gpu()) {
     perform(operation, place);
     admitted_->region->on_written();
     return true;
@@ -151,13 +167,19 @@ void Responder::on_nudge(std::uint64_t slot) noexcept {
 }
 
 Responder::Answer& Responder::answer(FrameKind kind, std::uint64_t word) noexcept {
-  if (told_ < ended_) answers_.push_back({FrameKind::done, told_ = ended_, {}, {}, {}, {}});
-  return answers_.emplace_back(Answer{kind, word, {}, {}, {}, {}});
+  if (told_ < ended_)
+    answers_.push_back({FrameKind::done, told_ = ended_, {}, {}, {}, {}, loaded_up_to_});
+  return answers_.emplace_back(Answer{kind, word, {}, {}, {}, {}, loaded_up_to_});
 }
 
 void Responder::advance() noexcept {
   if (answers_.empty() && told_ == ended_) return;
   wire_.link().gather();
+  if (gpu::Peer* peer = host_.gpu_if_used()) {
+    unload_ahead();
+    if (told_ < ended_ && loaded_up_to_ > peer->loader().landed())
+      answers_.push_back({FrameKind::done, told_ = ended_, {}, {}, {}, {}, loaded_up_to_});
+  }
   for (std::size_t sent = 0; !answers_.empty(); answers_.pop_front()) {
     if (!send(answers_.front(), sent)) return;
   }
@@ -166,8 +188,15 @@ void Responder::advance() noexcept {
 
 // False if some of it has to wait.
 bool Responder::send(Answer& next, std::size_t& sent) noexcept {
+  if (next.loaded_up_to > 0 && next.loaded_up_to > host_.gpu().loader().landed()) return false;
   if (next.kind == FrameKind::atomic) {
-    const std::uint64_t before = perform(next.atomic, next.memory.data());
+    const auto outcome = next.grant->region->via_gpu()
+                             ? perform_on_gpu(next)
+                             : std::optional(perform(next.atomic, next.memory.data()));
+    if (!outcome) host_.gpu().fail(outcome.error());
+    const auto performed = outcome ? *outcome : std::nullopt;
+    if (!performed) return false;
+    const std::uint64_t before = *performed;
     std::exchange(next.grant, nullptr)->region->on_written();
     if (next.atomic.op == Atomic::signal) return true;
     next.kind = FrameKind::got;
@@ -181,9 +210,13 @@ bool Responder::send(Answer& next, std::size_t& sent) noexcept {
       host_.request_turn();
       return false;
     }
-    const Part part = next.memory.first(
-        std::min({next.memory.size(), wire_.link().chunk_size(), largest_memory_frame}));
+    const Part ready = next.grant->region->via_gpu() ? next_bytes(next) : next.memory;
+    if (ready.empty()) return false;
+    const Part part =
+        ready.first(std::min({ready.size(), wire_.link().chunk_size(), largest_memory_frame}));
     if (!wire_.try_send(make_head(FrameKind::got, 0, part.size()), part)) return false;
+    if (GpuWork* work = next.gpu.get(); work != nullptr && work->unloader)
+      work->unloader->consume(part.size());
     next.memory = next.memory.subspan(part.size());
     sent += part.size();
   }
@@ -192,6 +225,7 @@ bool Responder::send(Answer& next, std::size_t& sent) noexcept {
 
 void Responder::end(bool peer_let_go) noexcept {
   for (const auto& [slot, opening] : openings_) {
+    if (opening.lent_) host_.gpu().quarantine(opening.grant_);
     if (!opening.permit_) continue;
     Exposure& region = *opening.grant_->region;
     region.quarantined |= !peer_let_go;

@@ -29,6 +29,8 @@ class Opening : public ListNode<Opening> {
   std::uint32_t slot_;
   std::shared_ptr<Grant> grant_;
   std::optional<std::uint16_t> permit_;
+  bool lent_;  ///< The peer can map its GPU memory.
+  std::unique_ptr<gpu::Token> token_;
 };
 
 /// Serves a peer's remote accesses. An access is admitted or denied whole, at its first frame.
@@ -53,6 +55,15 @@ class Responder : Immovable {
  private:
   friend Opening;
 
+  /// A get's way out of GPU memory, or an atomic's word on its way there and back.
+  struct GpuWork {
+    std::optional<gpu::Unloader> unloader;
+    Slice word;
+    gpu::Copy copy;
+    std::shared_ptr<void> lock;
+    std::optional<std::uint64_t> before;
+  };
+
   /// One frame to send, or for a get the frames of its bytes.
   struct Answer {
     FrameKind kind;  ///< `atomic` until that is applied, and then `got`.
@@ -61,6 +72,8 @@ class Responder : Immovable {
     std::span<std::byte> memory;
     Atomic atomic;
     Buffer own_body;
+    std::uint64_t loaded_up_to = 0;  ///< It waits until the loader has got there.
+    std::unique_ptr<GpuWork> gpu = {};
   };
 
   void admit(const FrameHead& head) noexcept;
@@ -73,6 +86,9 @@ class Responder : Immovable {
                                  Rights needed) const noexcept;
   Answer& answer(FrameKind kind, std::uint64_t word = 0) noexcept;
   bool send(Answer& next, std::size_t& sent) noexcept;
+  void unload_ahead() noexcept;
+  Part next_bytes(Answer& next) noexcept;
+  Result<std::optional<std::uint64_t>> perform_on_gpu(Answer& next) noexcept;
 
   Wire& wire_;
   SessionHost& host_;
@@ -84,7 +100,8 @@ class Responder : Immovable {
   std::uint64_t ended_ = 0;          ///< Accesses whose last frame has come.
   std::uint64_t told_ = 0;           ///< Those that a `done` covers, sent or in `answers_`.
   std::list<Answer> answers_;
-  Scratch scratch_;  ///< Where a denied put lands.
+  std::uint64_t loaded_up_to_ = 0;  ///< The loader's count behind the last put to GPU memory.
+  Scratch scratch_;                 ///< Where a denied put lands.
 };
 
 }  // namespace ferry::detail

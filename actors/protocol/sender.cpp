@@ -16,7 +16,10 @@ void Sender::submit(Outgoing& outgoing) noexcept {
 }
 
 void Sender::cancel(Outgoing& outgoing, const Error& reason) noexcept {
-  if (outgoing.stage_ == Outgoing::Stage::streaming) return;
+  if (outgoing.stage_ == Outgoing::Stage::streaming) {
+    if (!outgoing.feed_ || outgoing.feed_->has_begun()) return;
+    wire_.send_control(FrameKind::revoke, outgoing.number_);
+  }
   if (outgoing.is_message()) {
     if (outgoing.stage_ == Outgoing::Stage::waiting) {
       if (outgoing.offer_ && !mover_->withdraw(*outgoing.offer_)) return;
@@ -92,8 +95,9 @@ bool Sender::announce(Outgoing& message) noexcept {
   const Contents& contents = message.contents_;
   const std::uint64_t cost = announcements_for(contents.header.size());
   if (announcements_ < cost) return false;
-  const auto offer =
-      mover_ != nullptr && contents.more.empty() ? mover_->offer(contents.payload) : std::nullopt;
+  const auto offer = mover_ != nullptr && contents.more.empty() && contents.pieces.empty()
+                         ? mover_->offer(contents.payload)
+                         : std::nullopt;
   Announcement body{contents.size, 0, offer.value_or(Offer{})};
   if (message.kind_ == Outgoing::Kind::synchronous) body.flags |= Announcement::synchronous;
   if (offer) body.flags |= Announcement::offered;
@@ -137,7 +141,31 @@ bool Sender::write_chunk(Outgoing& message) noexcept {
   return true;
 }
 
+// A payload that waits for a stream, or for the receiver's copy, holds no other back.
+void Sender::advance_feeds() noexcept {
+  constexpr std::size_t most_staging = 2;
+  std::size_t staging = 0;
+  for (const Outgoing* each = feeding_.front(); each != nullptr; each = feeding_.after(*each))
+    staging += each->feed_->is_staging() ? 1U : 0U;
+  std::size_t allowance = slice;
+  for (Outgoing* next = feeding_.front(); next != nullptr;) {
+    Outgoing& message = *std::exchange(next, feeding_.after(*next));
+    Feed& feed = *message.feed_;
+    const bool was_staging = feed.is_staging();
+    const auto sent = feed.advance(allowance, was_staging || staging < most_staging);
+    if (!was_staging && feed.is_staging()) ++staging;
+    if (was_staging && !feed.is_staging()) host_.request_turn();
+    if (sent && *sent) {
+      finish(message, {});
+    } else if (!sent) {
+      feed.has_begun() ? host_.gpu().fail(sent.error()) : cancel(message, sent.error());
+    }
+  }
+  if (allowance == 0) host_.request_turn();
+}
+
 void Sender::send_chunks() noexcept {
+  if (!feeding_.empty()) advance_feeds();
   std::size_t streamed_in_turn = 0;
   while (Outgoing* message = streaming_.front()) {
     if (streamed_in_turn >= slice) return host_.request_turn();
@@ -167,18 +195,33 @@ Outgoing* Sender::take_announced(std::uint64_t number) noexcept {
 
 void Sender::finish(Outgoing& outgoing, const Result<void>& outcome) noexcept {
   outgoing.unlink();
+  outgoing.feed_.reset();
   outgoing.finish(outcome);
 }
 
-bool Sender::on_fetch(std::uint64_t number, std::uint64_t length) noexcept {
+bool Sender::on_fetch(std::uint64_t number, Part body) noexcept {
+  std::uint64_t length = 0;
+  std::optional<gpu::Reach> reach;
+  if (!take_fields(body, length) || (!body.empty() && !read_body(body, reach.emplace())))
+    return false;
   Outgoing* message = take_announced(number);
   if (message == nullptr) return number < next_number_;
-  if (length > message->contents_.size) return false;
-  message->contents_.size = length;
+  Contents& contents = message->contents_;
+  if (length != contents.size && length != 0) return false;
+  contents.size = length;
   message->stage_ = Outgoing::Stage::streaming;
-  streaming_.push_back(*message);
+  if (length > 0 && !contents.pieces.empty())
+    message->feed_ = std::make_unique<Feed>(wire_, host_.gpu(), number, contents.pieces, reach);
+  (message->feed_ ? feeding_ : streaming_).push_back(*message);
   host_.request_turn();
   return true;
+}
+
+bool Sender::on_copied(std::uint64_t number, bool success) noexcept {
+  Outgoing* message = feeding_.front();
+  while (message != nullptr && message->number_ != number) message = feeding_.after(*message);
+  host_.request_turn();
+  return message != nullptr && message->feed_->on_copied(success);
 }
 
 bool Sender::on_taken(std::uint64_t number) noexcept {
@@ -228,7 +271,7 @@ void Sender::on_credit(const Credit& credit) noexcept {
 
 void Sender::end(const Error& ending) noexcept {
   announced_by_number_.clear();
-  for (List<Outgoing>* list : {&streaming_, &announced_, &queue_, &flushes_}) {
+  for (List<Outgoing>* list : {&streaming_, &feeding_, &announced_, &queue_, &flushes_}) {
     while (Outgoing* outgoing = list->front()) finish(*outgoing, ending);
   }
 }

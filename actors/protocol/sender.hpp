@@ -29,7 +29,8 @@ class Sender : Immovable {
   }
 
   bool try_send(const Contents& contents) noexcept {
-    if (!contents.labelled()) return try_send(contents.tag, contents.payload);
+    if (!contents.labelled() && contents.pieces.empty())
+      return try_send(contents.tag, contents.payload);
     if (!queue_.empty() || !can_be_eager(eager_size(contents)) || !write_eager(contents))
       return false;
     ++owed_;
@@ -64,7 +65,8 @@ class Sender : Immovable {
   }
 
   // Frames from the receiver. False means that the frame breaks the protocol.
-  [[nodiscard]] bool on_fetch(std::uint64_t number, std::uint64_t length) noexcept;
+  [[nodiscard]] bool on_fetch(std::uint64_t number, Part body) noexcept;
+  [[nodiscard]] bool on_copied(std::uint64_t number, bool success) noexcept;
   [[nodiscard]] bool on_taken(std::uint64_t number) noexcept;
   [[nodiscard]] bool on_decline(std::uint64_t number, const Error& refusal) noexcept;
   [[nodiscard]] bool on_reject(std::uint64_t number, const Error& reason) noexcept;
@@ -88,6 +90,7 @@ class Sender : Immovable {
 
   /// The body of the one frame that would carry it all.
   static std::size_t eager_size(const Contents& contents) noexcept {
+    if (!contents.pieces.empty() && contents.size > 0) return largest_inline_body + 1;
     if (!contents.labelled()) return contents.size;
     if (contents.more.size() + 3 > most_parts) return largest_inline_body + 1;
     return sizeof(LabelFields) + contents.header.size() + contents.size;
@@ -95,6 +98,7 @@ class Sender : Immovable {
 
   bool write_eager(const Contents& contents) noexcept;
   bool write_chunk(Outgoing& message) noexcept;
+  void advance_feeds() noexcept;
   bool start(Outgoing& outgoing) noexcept;
   bool announce(Outgoing& message) noexcept;
   Outgoing* take_announced(std::uint64_t number) noexcept;
@@ -113,6 +117,7 @@ class Sender : Immovable {
   List<Outgoing> queue_;
   List<Outgoing> announced_;
   List<Outgoing> streaming_;
+  List<Outgoing> feeding_;
   List<Outgoing> flushes_;
   std::unordered_map<std::uint64_t, Outgoing*> announced_by_number_;
   std::size_t streamed_in_slice_ = 0;

@@ -48,6 +48,7 @@ void Session::end(const Error& ending) noexcept {
   initiator_.end(stored);
   responder_.end(receiver_.peer_closed());
   sender_.end(stored);
+  if (gpu::Peer* peer = host_.gpu_if_used()) peer->end();
   receiver_.end(stored);
   host_.on_ended(stored);
 }
@@ -55,6 +56,7 @@ void Session::end(const Error& ending) noexcept {
 void Session::advance(TimePoint now) noexcept {
   if (ending_) return;
   wire_.send_backlog();
+  if (gpu::Peer* peer = host_.gpu_if_used(); peer != nullptr && !advance_gpu(*peer)) return;
   receiver_.advance(now);
   // On a link that is full, whichever goes first takes all the room. So small messages do, and the
   // three kinds of bulk take turns.
@@ -111,10 +113,7 @@ bool Session::on_control(const FrameHead& head, std::span<const std::byte> body)
     case FrameKind::flush: receiver_.on_flush(head.word); return true;
     case FrameKind::close: on_peer_close(); return true;
     case FrameKind::abort: on_broken({Errc::peer_lost, "it aborted the connection"}); return true;
-    case FrameKind::fetch: {
-      std::uint64_t length = 0;
-      return read_body(body, length) && sender_.on_fetch(head.word, length);
-    }
+    case FrameKind::fetch: return sender_.on_fetch(head.word, body);
     case FrameKind::taken: return sender_.on_taken(head.word);
     case FrameKind::decline: return on_decline(head.word, body);
     case FrameKind::credit: {
@@ -156,8 +155,35 @@ bool Session::on_memory_frame(const FrameHead& head, Part body) noexcept {
     case FrameKind::denied:
       return initiator_.on_denied(decode_failure(body).within(peer_ + " denied the access"));
     case FrameKind::revoked: initiator_.on_revoked(head.word); return true;
+    default: return on_gpu_frame(head, body);
+  }
+}
+
+bool Session::on_gpu_frame(const FrameHead& head, Part body) noexcept {
+  gpu::Peer* peer = host_.gpu_if_used();
+  if (peer == nullptr) return false;
+  std::uint8_t success = 0;
+  switch (static_cast<FrameKind>(head.kind)) {
+    case FrameKind::lend: return receiver_.on_lend(head.word, body);
+    case FrameKind::copied:
+      return read_body(body, success) && sender_.on_copied(head.word, success != 0);
+    case FrameKind::unmap: peer->on_unmap(head.word); return true;
+    case FrameKind::unmapped: return peer->on_unmapped(head.word);
     default: return false;
   }
+}
+
+// False if that has ended the session.
+bool Session::advance_gpu(gpu::Peer& peer) noexcept {
+  if (const auto healthy = peer.advance(); !healthy) {
+    abort(healthy.error().within("a transfer with " + peer_ + " failed part-way"));
+    return false;
+  }
+  constexpr std::array kinds{FrameKind::unmap, FrameKind::unmapped, FrameKind::forget};
+  for (const auto& [kind, word] : peer.take_notices())
+    wire_.send_control(kinds.at(static_cast<std::size_t>(kind)), word);
+  host_.pause_reading(peer.loader().congested());
+  return !ending_;
 }
 
 [[gnu::cold]] void Session::run_out_of_memory(const FrameHead& head) noexcept {

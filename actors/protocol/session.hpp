@@ -71,6 +71,8 @@ class Session final : public FrameSink, Immovable {
   bool on_control(const FrameHead& head, std::span<const std::byte> body) noexcept;
   bool on_decline(std::uint64_t number, Part body) noexcept;
   bool on_memory_frame(const FrameHead& head, Part body) noexcept;
+  bool on_gpu_frame(const FrameHead& head, Part body) noexcept;
+  bool advance_gpu(gpu::Peer& peer) noexcept;
   void on_peer_close() noexcept;
   void reject(const FrameHead& head) noexcept;
   void run_out_of_memory(const FrameHead& head) noexcept;

@@ -6,6 +6,7 @@
 #include "actors/protocol/frames.hpp"
 #include "core/buffer.hpp"
 #include "core/fields.hpp"
+#include "transports/gpu/peer.hpp"
 
 namespace ferry::detail {
 
@@ -25,8 +26,23 @@ class SessionHost {
   /// Called once, after every operation has ended.
   virtual void on_ended(const Error& ending) noexcept = 0;
 
+  /// Stops or resumes the frames from the peer, while the GPU is behind with them.
+  virtual void pause_reading(bool paused) noexcept = 0;
+
+  /// Made on first use, and only while the session has not ended.
+  gpu::Peer& gpu() {
+    if (!gpu_) gpu_ = make_gpu_peer();
+    return *gpu_;
+  }
+  [[nodiscard]] gpu::Peer* gpu_if_used() const noexcept { return gpu_.get(); }
+
  protected:
   ~SessionHost() = default;
+
+ private:
+  virtual std::shared_ptr<gpu::Peer> make_gpu_peer() = 0;
+
+  std::shared_ptr<gpu::Peer> gpu_;
 };
 
 /// A landing place for bytes that are not wanted.

@@ -129,7 +129,7 @@ Result<std::vector<Attachment>> PacketWriter::take_attachments(std::uint64_t mos
       if (auto buffer = cell->take())
         total += taken[index].emplace<Buffer>(std::move(*buffer)).size();
     } else if (auto tensor = std::get<TensorCell>(sources_[index]).take()) {
-      total += taken[index].emplace<Tensor>(std::move(*tensor)).bytes().size();
+      total += taken[index].emplace<Tensor>(std::move(*tensor)).buffer().size();
     }
   }
   const bool fits = total <= most;

@@ -73,7 +73,7 @@ Result<void> Route::try_tell(const Packet& packet) {
 }
 
 void Route::send_bytes(Tag id, std::span<const std::byte> header, Bytes data) {
-  const Contents contents(Spaces::into(Space::active, id), data.bytes(), header);
+  const Contents contents(Spaces::into(Space::active, id), Access::state(data), header);
   if (endpoint_->session.try_send(contents)) return endpoint_->worker->drop_later(std::move(data));
   SendOperation<Bytes, Error>::send_here(*endpoint_, contents, std::move(data));
 }

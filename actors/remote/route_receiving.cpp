@@ -40,7 +40,7 @@ void Route::on_active_message(ActiveMessage& message) {
         std::exchange(attached_bytes_, 0) + actor_message_overhead * (1 + attachments_.size());
     Packet packet;
     // Before a hello, a handle in a packet would make a proxy with no way to its node.
-    const bool in_turn = !message.data.empty() &&
+    const bool in_turn = !message.data.empty() && message.data.device() == Device() &&
                          (message.data.bytes()[0] == static_cast<std::byte>(PacketKind::hello)) !=
                              static_cast<bool>(peer_node);
     const auto read =

@@ -12,10 +12,17 @@ namespace ferry {
 struct Allocation {
   std::size_t size = 0;
   Device device;
+  /// For a GPU: the stream on which Ferry will write the memory, in the device's primary context.
+  CudaStream stream = nullptr;
 };
 
 /// Gives the memory for a message that is about to be received, or refuses with an error. It runs
 /// on the worker. A buffer that is larger than the message is cut to its size.
 using Allocator = detail::Function<Result<Buffer>(const Allocation&)>;
+
+/// The allocator that gives Ferry's own memory.
+inline Result<Buffer> pool_allocator(const Allocation& wanted) {
+  return Buffer::allocate(wanted.size, wanted.device);
+}
 
 }  // namespace ferry

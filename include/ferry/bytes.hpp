@@ -10,6 +10,8 @@
 
 namespace ferry {
 
+class Buffer;
+
 /// Frozen memory, shared by its copies and slices: for resending and fan-out. It comes from
 /// `Buffer::freeze`, and may be copied and dropped on any thread.
 class Bytes {
@@ -23,11 +25,20 @@ class Bytes {
   [[nodiscard]] std::size_t size() const noexcept { return state_.bytes.size(); }
   [[nodiscard]] bool empty() const noexcept { return state_.bytes.empty(); }
 
-  /// Views are valid while this object is, so a temporary gives none.
-  [[nodiscard]] std::span<const std::byte> bytes() const& noexcept { return state_.bytes; }
+  [[nodiscard]] Device device() const noexcept { return state_.device(); }
+  [[nodiscard]] MemoryKind kind() const noexcept { return state_.kind(); }
+  [[nodiscard]] const void* data() const& noexcept { return state_.bytes.data(); }
+  void data() const&& = delete;
+
+  /// Views are valid while this object is, so a temporary gives none. Asking `device` memory for
+  /// one aborts.
+  [[nodiscard]] std::span<const std::byte> bytes() const& noexcept { return state_.host_view(); }
   [[nodiscard]] std::string_view text() const& noexcept { return state_.text(); }
   void bytes() const&& = delete;
   void text() const&& = delete;
+
+  /// As `Buffer::copy_to`.
+  [[nodiscard]] Result<Buffer> copy_to(Device target) const;
 
   /// Shares `length` bytes from `offset` on. A range outside this one is `invalid_argument`.
   [[nodiscard]] Result<Bytes> slice(std::size_t offset, std::size_t length) const;

@@ -23,6 +23,15 @@ struct PassedOver {
   std::string reason;
 };
 
+/// The paths that payloads in GPU memory have taken on this side, in bytes sent and received.
+struct GpuTraffic {
+  std::uint64_t direct = 0;      ///< One copy within this process.
+  std::uint64_t ipc = 0;         ///< One copy through CUDA IPC.
+  std::uint64_t staged = 0;      ///< Through pinned memory and the link.
+  std::string why_staged;        ///< For the last payload that this side staged.
+  std::size_t open_handles = 0;  ///< The peer's allocations in the cache.
+};
+
 struct EndpointInfo {
   std::uint64_t id = 0;
   std::string peer_address;
@@ -30,6 +39,7 @@ struct EndpointInfo {
   std::string link;
   std::string mover;  ///< How large payloads come from the peer.
   std::vector<PassedOver> passed_over;
+  GpuTraffic gpu = {};
 };
 
 struct WorkerInfo {

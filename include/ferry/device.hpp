@@ -8,9 +8,24 @@
 
 #include "ferry/result.hpp"
 
+// As CUDA's headers declare it, so that a `cudaStream_t` and a `CUstream` are both a `CudaStream`.
+struct CUstream_st;  // NOLINT(readability-identifier-naming)
+
 namespace ferry {
 
-enum class MemoryKind : std::uint8_t { host, device };
+/// Null is the default stream, in the context of the buffer that it is used with.
+using CudaStream = CUstream_st*;
+
+namespace detail {
+struct Access;
+}
+
+enum class MemoryKind : std::uint8_t {
+  host,
+  device,   ///< A GPU's own memory. It has no host view.
+  pinned,   ///< Host memory that a GPU can reach.
+  managed,  ///< CUDA's unified memory, which both can read and write.
+};
 
 /// Where memory lives. The default is the CPU.
 class Device {
@@ -21,6 +36,7 @@ class Device {
   /// case. Any other name is `invalid_argument`, and a device that is not here is `not_found`.
   static Result<Device> named(std::string_view name);
 
+  /// `host` or `device`.
   [[nodiscard]] MemoryKind kind() const noexcept { return kind_; }
 
   /// Counts from 0 within its kind.
@@ -32,6 +48,7 @@ class Device {
   friend bool operator==(Device, Device) = default;
 
  private:
+  friend detail::Access;
   Device(MemoryKind kind, int index) noexcept : kind_(kind), index_(index) {}
 
   MemoryKind kind_ = MemoryKind::host;
@@ -40,6 +57,14 @@ class Device {
 
 /// The devices whose memory Ferry can use, the CPU first.
 std::vector<Device> devices();
+
+/// The name of each GPU by its index, or why CUDA is unusable. Like `devices`, it loads the driver
+/// and creates no context.
+Result<std::vector<std::string>> gpu_names();
+
+/// Dropped device, pinned and managed buffers are kept for reuse, up to 1 GiB for the process. This
+/// sets that limit, and frees what is past it.
+void set_gpu_pool_limit(std::size_t bytes);
 
 std::ostream& operator<<(std::ostream& out, Device device);
 

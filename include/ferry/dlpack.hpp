@@ -57,12 +57,17 @@ inline Result<ElementType> element_type_from(DLDataType dtype) {
                                       std::to_string(dtype.bits) + " bits");
 }
 
-inline Result<void> check_on_host(const DLDevice& device) {
+/// `kDLCUDAManaged`.
+inline constexpr std::int32_t dlpack_managed = 13;
+
+inline Result<bool> is_on_gpu(const DLDevice& device) {
   // A producer with a newer header may use a number that is out of range for this one's enum.
   const auto type = std::bit_cast<std::int32_t>(device.device_type);
-  if (type == kDLCPU || type == kDLCUDAHost || type == kDLROCMHost) return {};
-  return Error(Errc::unsupported, "the tensor is not in host memory, but on DLPack's device type " +
-                                      std::to_string(type));
+  if (type == kDLCPU || type == kDLCUDAHost || type == kDLROCMHost) return false;
+  if (type == kDLCUDA || type == dlpack_managed) return true;
+  return Error(Errc::unsupported,
+               "the tensor is neither in host nor in CUDA memory, but on DLPack's device type " +
+                   std::to_string(type));
 }
 
 /// What an exported `DLManagedTensor` points into.
@@ -75,8 +80,8 @@ struct DlpackExport : Immovable {
       stride *= std::max<std::int64_t>(shape[axis], 1);
     }
     DLTensor& described = managed.dl_tensor;
-    described.data = tensor.bytes().empty() ? nullptr : tensor.bytes().data();
-    described.device = {kDLCPU, 0};
+    described.data = tensor.buffer().empty() ? nullptr : tensor.data();
+    described.device = {tensor.device() == Device() ? kDLCPU : kDLCUDA, tensor.device().index()};
     described.ndim = static_cast<int>(tensor.shape().size());
     described.dtype = {dlpack_code_of(tensor.type()),
                        static_cast<std::uint8_t>(size_of(tensor.type()) * 8), 1};
@@ -101,21 +106,22 @@ struct DlpackExport : Immovable {
   return &(new detail::DlpackExport(std::move(tensor)))->managed;
 }
 
-/// Takes over a tensor in host memory; on an error, the caller still owns it. Dense, row-major,
-/// aligned data is not copied, and the deleter runs on the thread that drops the last part of it.
-/// Any other data is packed into a new buffer, and the deleter runs before this returns.
+/// Takes over a tensor in host or CUDA memory; on an error, the caller still owns it. Dense,
+/// row-major, aligned data is not copied, and the deleter runs on the thread that drops the last
+/// part of it. Any other data is packed into a new buffer, and the deleter runs before this
+/// returns; on a GPU it is `unsupported`.
 inline Result<Tensor> from_dlpack(DLManagedTensor* managed) {
   if (managed == nullptr) return Error(Errc::invalid_argument, "the DLPack tensor is null");
   const DLTensor& source = managed->dl_tensor;
-  FERRY_TRY(detail::check_on_host(source.device));
+  FERRY_TRY(const bool on_gpu, detail::is_on_gpu(source.device));
   FERRY_TRY(const ElementType type, detail::element_type_from(source.dtype));
   const auto release = [](void* owner) {
     auto* self = static_cast<DLManagedTensor*>(owner);
     if (self->deleter != nullptr) self->deleter(self);
   };
   return detail::import_array(
-      {type, source.ndim, source.shape, source.strides, source.data, source.byte_offset}, release,
-      managed);
+      {type, source.ndim, source.shape, source.strides, source.data, source.byte_offset, on_gpu},
+      release, managed);
 }
 
 }  // namespace ferry

@@ -93,11 +93,12 @@ class Endpoint {
   /// A tensor with its type and shape, for `recv_tensor`.
   Future<void, SendError<Tensor>> send_tensor(Tag name, Tensor tensor) const;
 
-  /// The earliest message from this peer that matches, in a new buffer.
+  /// The earliest message from this peer that matches, in a new buffer of host memory.
   Future<Message> recv(const TagPattern& pattern) const;
 
-  /// The same, in memory from `allocator`. If that refuses, the message stays in its place.
-  Future<Message> recv(const TagPattern& pattern, Allocator allocator) const;
+  /// The same, in memory that `allocator` gives for `device`. If that refuses, the message stays in
+  /// its place.
+  Future<Message> recv(const TagPattern& pattern, Allocator allocator, Device device = {}) const;
 
   /// The same, into `buffer`. A longer message is consumed and reported as `truncated`.
   Future<Filled, RecvError> recv_into(const TagPattern& pattern, Buffer buffer) const;
@@ -116,7 +117,9 @@ class Endpoint {
 
   /// A message that is no tensor, or not of `type`, stays in its place and is `wrong_type`. So does
   /// a tensor or a message of frames for the plain receives.
-  Future<Tensor> recv_tensor(Tag name, std::optional<ElementType> type = {}) const;
+  /// With no `device` it arrives as `Worker::set_allocator` says.
+  Future<Tensor> recv_tensor(Tag name, std::optional<ElementType> type = {},
+                             std::optional<Device> device = {}) const;
 
   /// Reserves the earliest message that matches, to learn its size before receiving it.
   /// With `timeout(0s)` it looks only at what has arrived.

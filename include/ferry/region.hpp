@@ -27,6 +27,10 @@ class Region {
   ~Region();
 
   [[nodiscard]] std::size_t size() const noexcept;
+  [[nodiscard]] Device device() const noexcept;
+
+  /// As `Buffer::after`, for GPU memory. It does not hold back a peer that has the memory mapped.
+  void after(CudaStream stream) const;
 
   /// A new key for all of it, or for a range. It holds on any endpoint to this region's worker.
   Future<RegionKey> grant(Rights rights) const { return grant(rights, 0, size()); }
@@ -40,6 +44,7 @@ class Region {
   /// or when cancelled, it fails, and the memory is freed when that is safe.
   Future<Buffer> close() &&;
 
+  /// For GPU memory, these and `load` block, and the owner's atomics are `unsupported`.
   Result<void> read(std::size_t offset, std::span<std::byte> target) const;
   Result<void> write(std::size_t offset, ByteSpan data) const;
 

@@ -131,7 +131,18 @@ class Tensor {
   [[nodiscard]] ElementType type() const noexcept { return type_; }
   [[nodiscard]] const Shape& shape() const& noexcept;
   [[nodiscard]] Shape shape() const&& { return shape(); }
-  [[nodiscard]] Device device() const noexcept { return {}; }
+  [[nodiscard]] Device device() const noexcept { return data_.device(); }
+  /// The elements' memory, for its size, its kind and its address.
+  [[nodiscard]] const Buffer& buffer() const& noexcept { return data_; }
+  void buffer() const&& = delete;
+  [[nodiscard]] void* data() & noexcept { return data_.data(); }
+
+  /// As `Buffer::after`.
+  [[nodiscard]] Tensor after(CudaStream stream) && {
+    data_ = std::move(data_).after(stream);
+    return std::move(*this);
+  }
+
   [[nodiscard]] std::size_t element_count() const noexcept { return data_.size() / size_of(type_); }
 
   /// Views are valid while this object owns the memory, so a temporary gives none.
@@ -139,8 +150,8 @@ class Tensor {
   [[nodiscard]] std::span<const std::byte> bytes() const& noexcept { return data_.bytes(); }
   void bytes() const&& = delete;
 
-  /// The elements, or `wrong_type` if they are not `T`s. A view of `bool` reads them all first,
-  /// because a byte other than 0 or 1 is not one.
+  /// The elements, or `wrong_type` if they are not `T`s, or on a GPU. A view of `bool` reads them
+  /// all first, because a byte other than 0 or 1 is not one.
   template <Element T>
   Result<std::span<T>> view() & {
     FERRY_TRY(check_holds(element_type_of<std::remove_const_t<T>>));
@@ -160,6 +171,7 @@ class Tensor {
   }
 
   /// A copy that shares nothing with this tensor, also when `target` is where it already lives.
+  /// Where a GPU takes part it blocks.
   Result<Tensor> copy_to(Device target) const;
 
  private:
@@ -177,7 +189,7 @@ class Tensor {
 
 namespace detail {
 
-/// Another library's array in host memory, as that library describes it.
+/// Another library's array, as that library describes it.
 struct ForeignArray {
   ElementType type;
   int rank;
@@ -185,6 +197,7 @@ struct ForeignArray {
   const std::int64_t* strides;  ///< In elements; null for dense and row-major.
   void* data;
   std::uint64_t byte_offset;
+  bool on_gpu = false;  ///< Then it must be dense, row-major and aligned.
 };
 
 /// Shares the array's memory if a tensor can, and otherwise packs it into a new buffer. On success

@@ -23,4 +23,17 @@ Buffer borrow(void* pointer, std::size_t size, OnRelease on_release) {
                     {static_cast<std::byte*>(pointer), size}));
 }
 
+/// The same for device, pinned or managed memory. `on_release` runs on a thread of Ferry's, once no
+/// copy or peer uses the memory, and not at all after an error.
+template <std::invocable OnRelease>
+Result<Buffer> borrow_cuda(void* pointer, std::size_t size, OnRelease on_release) {
+  const auto own = [&] {
+    Buffer loan = borrow(pointer, size, std::move(on_release));
+    return std::move(detail::Access::state(loan).storage);
+  };
+  FERRY_TRY(detail::Slice memory,
+            detail::adopt_cuda_memory({static_cast<std::byte*>(pointer), size}, own));
+  return detail::Access::make<Buffer>(std::move(memory));
+}
+
 }  // namespace ferry::unsafe

@@ -78,7 +78,8 @@ class Worker {
   Future<From<Filled>, RecvError> recv_into(const TagPattern& pattern, Buffer buffer) const;
   Future<From<Filled>, RecvError> recv_exact(const TagPattern& pattern, Buffer buffer) const;
   Future<From<Frames>> recv_frames(const TagPattern& pattern) const;
-  Future<From<Tensor>> recv_tensor(Tag name, std::optional<ElementType> type = {}) const;
+  Future<From<Tensor>> recv_tensor(Tag name, std::optional<ElementType> type = {},
+                                   std::optional<Device> device = {}) const;
   Future<Probed> probe(const TagPattern& pattern) const;
   Future<ActiveMessage> am_recv(const TagPattern& id) const;
   Future<ActiveProbe> am_probe(const TagPattern& id) const;
@@ -104,10 +105,12 @@ class Worker {
   /// Later messages wait for `am_recv`. One that is being fetched still goes to the handler.
   void remove_am_handler(Tag id) const { set_handler(id, nullptr, false); }
 
-  /// Where the payloads of active messages in that kind of memory go from now on; `{}` for Ferry's
-  /// own. If it refuses, an `am_recv` fails and leaves the message, and one for a handler is
+  /// With the CPU: where the payloads of active messages go from now on. With a GPU: where those go
+  /// that their sender had on any GPU, and such frames, tensors and buffers of actor messages. A
+  /// worker has one of each kind, and `{}` removes it; without, payloads arrive in Ferry's host
+  /// memory. If it refuses, a receive fails and leaves the message, and one for a handler is
   /// rejected.
-  void set_allocator(MemoryKind kind, Allocator allocator) const;
+  void set_allocator(Device device, Allocator allocator) const;
 
   /// A region of zeros that peers on this host reach by loads and stores. It takes a descriptor.
   Result<Region> allocate_region(std::size_t size) const;
@@ -120,7 +123,7 @@ class Worker {
   Future<void> flush() const;
   Future<void> fence() const;
 
-  /// Copies `source` into `target`, which must have its size, a part in each turn.
+  /// Copies `source` into `target`, which must have its size, between any two kinds of memory.
   Future<Buffer, RecvError> copy(Bytes source, Buffer target) const;
 
   /// Runs the task `function(args...)` on the worker, and keeps both alive until it ends. A

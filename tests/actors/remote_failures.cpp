@@ -157,7 +157,7 @@ TEST_CASE("a peer on another version of CAF is a clear error and keeps its conne
 
 TEST_CASE("packets that are cut short or too large end their connection and take no memory") {
   const ActorNode node({{"max_actor_message", "1M"}, {"log_level", "error"}});
-  const ActorNode client({{"log_level", "error"}});
+  const ActorNode client(Options{{"log_level", "error"}});
   ok(publish(node.context, "servant", spawn(node.context, servant, 0)));
   for (const std::string& packet :
        {std::string(), packet_with(2, 0).substr(0, 17), packet_with(99, 0), packet_with(1, 0),

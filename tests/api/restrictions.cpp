@@ -99,4 +99,15 @@ TEST_CASE("a worker's thread keeps the application's signal mask and works among
   }
 }
 
+TEST_CASE("without a GPU asking for its memory is an error that says why") {
+  const auto names = gpu_names();
+  if (names) return skip("this machine has a GPU");
+  check_mentions(names.error(), "CUDA is unusable: ");
+  CHECK(devices() == std::vector{Device()});
+  check_mentions(fails(Device::named("cuda:0"), Errc::not_found), names.error().message());
+  check_mentions(fails(Buffer::allocate(8, Device(), MemoryKind::pinned), Errc::unsupported),
+                 names.error().message());
+  fails(unsafe::borrow_cuda(nullptr, 0, [] {}), Errc::unsupported);
+}
+
 }  // namespace ferry::testing

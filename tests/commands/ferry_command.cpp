@@ -35,6 +35,7 @@ TEST_CASE("info shows the version and the config and why a transport is unusable
   check_mentions(run(program("ferry", {"info"})).output, "heartbeat_timeout");
   const auto info = json_of({"info"}, {"FERRY_TRANSPORTS=TCP", "FERRY_RECEIVE_BUDGET=2 mib"});
   CHECK(info["wire_version"] == 1);
+  CHECK(info["cuda"]["reason"].is_string() == info["cuda"]["devices"].empty());
   CHECK(info["config"]["receive_budget"]["value"] == "2 MiB");
   CHECK(info["transports"][0]["usable"] == false);
   check_mentions(info["transports"][0]["reason"].get<std::string>(), "transports option");
@@ -131,7 +132,7 @@ TEST_CASE("bad usage or config exits with 2 and names the cause") {
       {{"perf", "tag-bw", "--window", "0"}, "--window"},
       {{"perf", "tag-lat", "--cpus", "0"}, "--cpus"},
       {{"perf", "tag-lat", "--transport", "verbs"}, "verbs"},
-      {{"perf", "tag-lat", "--memory", "cuda"}, "heap and pool"},
+      {{"perf", "tag-lat", "--memory", "disk"}, "heap, pool and cuda"},
       {{"perf", "am-bw", "--memory", "pool"}, "put and get"},
       {{"perf", "tag-lat", "--progress", "lazy"}, "lazy"},
       {{"perf", "tag-lat", "--connect", "nowhere"}, "host:port"},

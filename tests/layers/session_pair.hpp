@@ -94,6 +94,8 @@ class Station final : detail::FrameWriter, detail::SessionHost {
   [[nodiscard]] bool all_written() noexcept override { return true; }
 
   void request_turn() noexcept override { wants_turn_ = true; }
+  void pause_reading(bool /*paused*/) noexcept override {}
+  std::shared_ptr<detail::gpu::Peer> make_gpu_peer() override { return nullptr; }
   void disconnect() noexcept override {}
   void on_ended(const Error& /*ending*/) noexcept override {
     CHECK_FALSE(std::exchange(ended_, true));

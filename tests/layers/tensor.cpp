@@ -38,13 +38,13 @@ TEST_CASE("the CPU is named as people write it") {
   for (const char* name : {"cpu", "CPU:0", "/device:CPU:0", " /DEVICE:cpu:0\n"}) {
     CHECK(ok(Device::named(name)) == Device());
   }
-  CHECK(devices() == std::vector{Device()});
+  CHECK(devices().front() == Device());
   CHECK(Device().name() == "cpu");
   CHECK(Device().kind() == MemoryKind::host);
 }
 
 TEST_CASE("an absent or unknown device is an error that lists those present") {
-  for (const char* name : {"cuda", "cuda:0", "GPU:0", "/device:GPU:7", "cpu:1"}) {
+  for (const char* name : {"cuda:70", "GPU:70", "/device:GPU:70", "cpu:1"}) {
     check_mentions(fails(Device::named(name), Errc::not_found), "present: cpu");
   }
   for (const char* name : {"", "tpu:0", "cuda:", "cuda:-1", "cpu:0:0", "cuda0", "/device:", ":0",
@@ -258,7 +258,7 @@ TEST_CASE("a DLPack tensor that is refused stays with its owner") {
   check_refused(unsupported, "4 lanes", [](DLTensor& it) { it.dtype.lanes = 4; });
   check_refused(unsupported, "code 3 and 32", [](DLTensor& it) { it.dtype.code = 3; });
   check_refused(unsupported, "code 0 and 4", [](DLTensor& it) { it.dtype.bits = 4; });
-  check_refused(unsupported, "type 2", [](DLTensor& it) { it.device.device_type = kDLCUDA; });
+  check_refused(unsupported, "type 10", [](DLTensor& it) { it.device.device_type = kDLROCM; });
   check_refused(unsupported, "type 17", [](DLTensor& it) {
     const std::int32_t newer = 17;
     std::memcpy(&it.device.device_type, &newer, sizeof newer);

@@ -9,16 +9,21 @@ namespace ferry::testing {
 
 inline constexpr std::array<std::size_t, 7> element_counts{1, 16, 256, 4096, 65536, mib, 16 * mib};
 
-/// Calls `test(options)` for each link, in `blocking` and in `polling` mode.
+/// Calls `test(options)` with `link`, in `blocking` and in `polling` mode.
 template <class Test>
-void in_both_modes(Test test) {
-  const Options link = each_link();
+void in_both_modes(const Options& link, Test test) {
   for (const char* mode : {"blocking", "polling"}) {
     CAPTURE(std::string(mode));
     Options options = link;
     options.emplace_back("progress", mode);
     test(options);
   }
+}
+
+/// The same for each link.
+template <class Test>
+void in_both_modes(Test test) {
+  in_both_modes(each_link(), test);
 }
 
 inline bool same_bytes(std::span<const std::byte> left, std::span<const std::byte> right) {

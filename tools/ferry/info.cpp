@@ -110,6 +110,10 @@ void print_json(const Context& context, const Result<Topology>& topology) {
          {"devices", transport.devices},
          {"reason", transport.unusable ? Json(*transport.unusable) : Json()}});
   }
+  const auto gpus = gpu_names();
+  info["cuda"] = {{"usable", gpus.ok()},
+                  {"devices", gpus ? Json(*gpus) : Json::array()},
+                  {"reason", gpus ? Json() : Json(gpus.error().message())}};
   info["topology"] = json_of(topology);
   std::cout << info.dump(2, ' ', false, Json::error_handler_t::replace) << '\n';
 }
@@ -123,6 +127,11 @@ void print_text(const Context& context, const Result<Topology>& topology) {
                       : fmt::format("  {:<5} usable: {}\n", transport.name,
                                     fmt::join(transport.devices, ", ")));
   }
+  std::cout << "\nGPU memory\n";
+  const auto gpus = gpu_names();
+  if (!gpus) std::cout << fmt::format("  {}\n", gpus.error().message());
+  for (std::size_t index = 0; gpus && index < gpus->size(); ++index)
+    std::cout << fmt::format("  cuda:{}  {}\n", index, (*gpus)[index]);
   print_topology(topology);
   std::cout << "\nConfig (set with FERRY_<NAME>)\n";
   for (const Setting& setting : context.settings()) {

@@ -36,7 +36,7 @@ void describe_perf(CLI::App& perf, PerfArguments& arguments) {
            option("--window", arguments.window, "N",
                   "Unfinished operations in a stream (default 32)"),
            option("--memory", arguments.memory, "KIND",
-                  "heap, or pool for regions that Ferry allocates"),
+                  "heap, cuda, or pool for regions that Ferry allocates"),
            option("--cpus", arguments.cpus, "A,B", "Cores for the client and the server"),
            perf.add_flag("--scheduled", arguments.scheduled,
                          "Run actors on CAF's scheduler, not pinned"),

@@ -1,4 +1,4 @@
-// Messages between two actors. Eight bytes are an integer, and any other size is `Bytes`.
+// Messages between two actors. Eight host bytes are an integer, and anything else is `Bytes`.
 
 #include <ferry/actor.hpp>
 
@@ -21,7 +21,7 @@ Result<void> check_payload(const Plan& /*plan*/, Number number, std::uint64_t in
 
 Result<void> check_payload(const Plan& plan, const Bytes& bytes, std::uint64_t index) {
   if (plan.verify == 0) return {};
-  Buffer copy = Buffer::copy_of(bytes.bytes());
+  FERRY_TRY(Buffer copy, bytes.copy_to(Device()));
   return check_pattern(copy, index);
 }
 
@@ -64,7 +64,7 @@ class Driver : public caf::event_based_actor {
       return static_cast<Number>(sent_++);
     } else {
       if (plan_.verify != 0)
-        bytes_ = touched_buffer(plan_.size, sent_).expect("allocate a message").freeze();
+        bytes_ = payload_for(plan_, sent_).expect("allocate a message").freeze();
       ++sent_;
       return bytes_;
     }
@@ -149,13 +149,13 @@ Task<Result<Timing>> drive_actors(const Context& context, const Endpoint& server
                                   const Plan& plan) {
   const std::string name = name_for(plan);
   FERRY_CO_TRY(const caf::actor peer, co_await lookup(server, name));
-  FERRY_CO_TRY(Buffer buffer, touched_buffer(plan.size));
+  FERRY_CO_TRY(Buffer buffer, payload_for(plan));
   const Bytes bytes = std::move(buffer).freeze();
   const auto stopwatch = std::make_shared<Stopwatch>(plan.iters);
   const Worker worker = server.worker();
   FERRY_CO_TRY(
       const caf::actor driver,
-      plan.size == sizeof(Number)
+      plan.size == sizeof(Number) && plan.cuda == 0
           ? spawn_as_planned<Driver<Number>>(context, worker, plan, peer, bytes, stopwatch)
           : spawn_as_planned<Driver<Bytes>>(context, worker, plan, peer, bytes, stopwatch));
   FERRY_CO_TRY(co_await request(worker, driver, call_atom_v));
@@ -166,7 +166,7 @@ Task<Result<Timing>> drive_actors(const Context& context, const Endpoint& server
 Task<Result<void>> follow_actors(const Context& context, const Endpoint& client, const Plan& plan) {
   const Worker worker = client.worker();
   FERRY_CO_TRY(const caf::actor actor,
-               plan.size == sizeof(Number)
+               plan.size == sizeof(Number) && plan.cuda == 0
                    ? spawn_as_planned<Responder<Number>>(context, worker, plan)
                    : spawn_as_planned<Responder<Bytes>>(context, worker, plan));
   Result<void> outcome = publish(context, name_for(plan), actor);

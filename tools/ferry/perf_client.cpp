@@ -37,7 +37,9 @@ Result<std::string> start_server(const PerfArguments& arguments, std::optional<P
   return line.substr(ready.size());
 }
 
-void report(const Plan& plan, const std::string& transport, Timing timing, bool json) {
+void report(const Plan& plan, const EndpointInfo& endpoint, Timing timing, bool json) {
+  const std::string& transport = endpoint.link;
+  const char* gpu_path = endpoint.gpu.ipc > endpoint.gpu.staged ? "ipc" : "staged";
   std::ranges::sort(timing.samples);
   const auto percentile = [&timing](std::size_t rank) {
     return static_cast<double>(timing.samples.at(timing.samples.size() * rank / 100));
@@ -46,7 +48,7 @@ void report(const Plan& plan, const std::string& transport, Timing timing, bool 
   const double rate = messages / timing.seconds;
   const double bandwidth = rate * static_cast<double>(plan.size) / (1 << 20);
   if (json) {
-    std::cout << nlohmann::ordered_json{
+    nlohmann::ordered_json result{
         {"test", name_of(plan.test)},
         {"transport", transport},
         {"size", plan.size},
@@ -55,7 +57,9 @@ void report(const Plan& plan, const std::string& transport, Timing timing, bool 
         {"latency_us", {{"mean", 1e6 / rate}, {"p50", percentile(50)}, {"p99", percentile(99)}}},
         {"msgs_per_s", rate},
         {"mib_per_s", bandwidth},
-    } << '\n';
+    };
+    if (plan.cuda != 0) result["gpu_path"] = gpu_path;
+    std::cout << result << '\n';
     return;
   }
   std::cout << fmt::format(
@@ -64,6 +68,7 @@ void report(const Plan& plan, const std::string& transport, Timing timing, bool 
       name_of(plan.test), transport, plan.iters, plan.size, plan.verify != 0 ? ", verified" : "",
       is_ping_pong(plan.test) ? "latency" : "per message", 1e6 / rate, percentile(50),
       percentile(99), "rate", rate, bandwidth);
+  if (plan.cuda != 0) std::cout << fmt::format("  {:<12} {}\n", "GPU path", gpu_path);
 }
 
 }  // namespace
@@ -82,14 +87,14 @@ Result<void> run_perf_client(const PerfArguments& arguments) {
   FERRY_TRY(const Worker worker, context.local_worker());
   FERRY_TRY(Endpoint server, worker.connect(address).wait());
   plan.id = server.id();
-  const std::string transport = server.transport();
   auto timing = worker.block_on([&] { return measure(context, server, plan); });
   if (!timing) {
     std::move(server).abort();
     return timing.error();
   }
+  FERRY_TRY(const EndpointInfo endpoint, server.describe().wait());
   FERRY_TRY(std::move(server).close().wait());
-  report(plan, transport, std::move(*timing), arguments.json);
+  report(plan, endpoint, std::move(*timing), arguments.json);
   if (own_server) {
     own_server->signal(SIGTERM);
     own_server->wait();

@@ -23,7 +23,7 @@ struct ByPut {
 
 /// Eight bytes need no signal: they are the counter.
 bool is_bare_counter(const Plan& plan) {
-  return plan.size == sizeof(std::uint64_t) && plan.verify == 0;
+  return plan.size == sizeof(std::uint64_t) && plan.verify == 0 && plan.cuda == 0;
 }
 
 std::size_t counter_offset(const Plan& plan) {
@@ -40,7 +40,10 @@ struct Regions {
 
 Result<Region> make_region(const Worker& worker, const Plan& plan) {
   const std::size_t size = counter_offset(plan) + sizeof(std::uint64_t);
-  const auto expose = [&worker](Buffer memory) { return worker.expose(std::move(memory)); };
+  const auto expose = [&](Buffer memory) {
+    return worker.expose(plan.cuda != 0 ? memory.copy_to(device_of(plan)).expect("fill a region")
+                                        : std::move(memory));
+  };
   FERRY_TRY(Region region,
             plan.pool != 0 ? worker.allocate_region(size) : Buffer::allocate(size).map(expose));
   FERRY_TRY(const Buffer contents, touched_buffer(is_bare_counter(plan) ? 0 : plan.size, 0));
@@ -128,7 +131,7 @@ Task<Result<void>> get_stream(const Plan& plan, const RemoteRegion& remote, std:
   window.resize(std::min<std::uint64_t>(window.size(), count));
   std::vector<Buffer> buffers(window.size());
   for (Buffer& buffer : buffers) {
-    FERRY_CO_TRY(buffer, touched_buffer(plan.size));
+    FERRY_CO_TRY(buffer, payload_for(plan));
   }
   const std::uint64_t lap_length = std::max<std::uint64_t>(plan.window, count / 10'000);
   stopwatch.start();
@@ -139,7 +142,7 @@ Task<Result<void>> get_stream(const Plan& plan, const RemoteRegion& remote, std:
     if (!got) co_return got.error();
     if (plan.verify != 0) {
       FERRY_CO_TRY(check_pattern(*got, 0));
-      write_pattern(*got, 1);
+      FERRY_CO_TRY(*got, payload_for(plan, 1));
     }
     if (done + window.size() < count) window[slot] = remote.get_into(0, std::move(*got));
     if (++slot == window.size()) slot = 0;

@@ -31,6 +31,10 @@ inline void write_pattern(Buffer& buffer, std::uint64_t index) {
 }
 
 inline Result<void> check_pattern(Buffer& buffer, std::uint64_t index) {
+  if (buffer.device() != Device()) {
+    FERRY_TRY(Buffer copy, buffer.copy_to(Device()));
+    return check_pattern(copy, index);
+  }
   const bool intact = for_each_word(buffer.bytes(), index, [](auto part, std::uint64_t word) {
     return std::memcmp(part.data(), &word, part.size()) == 0;
   });
@@ -44,6 +48,14 @@ inline Result<Buffer> touched_buffer(std::uint64_t size, std::uint64_t index = ~
   FERRY_TRY(Buffer buffer, Buffer::allocate(size));
   write_pattern(buffer, index);
   return buffer;
+}
+
+inline Device device_of(const Plan& plan) { return plan.cuda != 0 ? devices().at(1) : Device(); }
+
+/// Message number `index`, in the plan's kind of memory.
+inline Result<Buffer> payload_for(const Plan& plan, std::uint64_t index = ~std::uint64_t{1}) {
+  FERRY_TRY(Buffer buffer, touched_buffer(plan.size, index));
+  return plan.cuda != 0 ? buffer.copy_to(device_of(plan)) : std::move(buffer);
 }
 
 /// The two ways to send message after message by a `Route`, which has `copy(span)` and
@@ -68,28 +80,28 @@ class CopyingSource {
 template <class Route>
 class SharingSource {
  public:
-  SharingSource(Route route, Buffer buffer, bool verify)
-      : route_(route), bytes_(std::move(buffer).freeze()), verify_(verify) {}
+  SharingSource(Route route, Buffer buffer, const Plan& plan)
+      : route_(route), bytes_(std::move(buffer).freeze()), plan_(&plan) {}
 
   Future<void, SendError<Bytes>> send(std::uint64_t index) {
-    if (verify_)
-      bytes_ = touched_buffer(bytes_.size(), index).expect("allocate a message").freeze();
+    if (plan_->verify != 0)
+      bytes_ = payload_for(*plan_, index).expect("allocate a message").freeze();
     return route_.share(bytes_);
   }
 
  private:
   Route route_;
   Bytes bytes_;
-  bool verify_;
+  const Plan* plan_;
 };
 
 /// Runs the task that `run` makes of the source for this plan.
 template <class T, class Route, class Run>
 Task<Result<T>> with_source(const Plan& plan, Route route, Run run) {
-  FERRY_CO_TRY(Buffer buffer, touched_buffer(plan.size));
-  auto test = plan.size <= largest_copied
+  FERRY_CO_TRY(Buffer buffer, payload_for(plan));
+  auto test = plan.size <= largest_copied && plan.cuda == 0
                   ? run(CopyingSource(route, std::move(buffer), plan.verify != 0))
-                  : run(SharingSource(route, std::move(buffer), plan.verify != 0));
+                  : run(SharingSource(route, std::move(buffer), plan));
   co_return co_await std::move(test);
 }
 

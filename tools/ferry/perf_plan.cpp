@@ -71,11 +71,12 @@ Result<Plan> make_plan(const PerfArguments& arguments) {
     return bad("unknown test \"{}\"; the tests are {}", arguments.test,
                fmt::join(test_names, ", "));
   const std::string memory = plain(arguments.memory);
-  if (memory != "heap" && memory != "pool")
-    return bad("--memory {}: this build has heap and pool memory", arguments.memory);
+  if (memory != "heap" && memory != "pool" && memory != "cuda")
+    return bad("--memory {}: the kinds are heap, pool and cuda", arguments.memory);
   Plan plan;
   plan.test = static_cast<PerfTest>(test - test_names.begin());
   plan.pool = memory == "pool" ? 1 : 0;
+  plan.cuda = memory == "cuda" ? 1 : 0;
   plan.scheduled = arguments.scheduled ? 1 : 0;
   plan.verify = arguments.verify ? 1 : 0;
   FERRY_TRY(plan.size, read_size("--size", arguments.size));
@@ -101,6 +102,7 @@ Result<void> check(const Plan& plan) {
   if (plan.size > std::uint64_t{8} << 30) return bad("--size is at most 8 GiB");
   if (plan.iters == 0) return bad("--iters is at least 1");
   if (plan.window == 0 || plan.window > 65536) return bad("--window is from 1 to 65536");
+  if (plan.cuda != 0) FERRY_TRY(gpu_names());
   return {};
 }
 

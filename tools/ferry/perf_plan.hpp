@@ -45,7 +45,8 @@ struct Plan {
   std::uint8_t verify = 0;
   std::uint8_t pool = 0;
   std::uint8_t scheduled = 0;
-  std::array<std::uint8_t, 7> unused{};
+  std::uint8_t cuda = 0;
+  std::array<std::uint8_t, 6> unused{};
   PerfTest test{};
   IdleMode progress{};
 };

@@ -17,7 +17,7 @@ struct ByTag {
 
 template <class Source>
 Task<Result<Timing>> ping(const Endpoint& peer, const Plan& plan, Source source) {
-  FERRY_CO_TRY(Buffer inbox, touched_buffer(plan.size));
+  FERRY_CO_TRY(Buffer inbox, payload_for(plan));
   Stopwatch stopwatch(plan.iters);
   for (std::uint64_t index = 0; index < plan.warmup + plan.iters; ++index) {
     if (index == plan.warmup) stopwatch.start();
@@ -36,7 +36,7 @@ Task<Result<Timing>> ping(const Endpoint& peer, const Plan& plan, Source source)
 
 template <class Source>
 Task<Result<void>> pong(const Endpoint& peer, const Plan& plan, Source source) {
-  FERRY_CO_TRY(Buffer inbox, touched_buffer(plan.size));
+  FERRY_CO_TRY(Buffer inbox, payload_for(plan));
   FERRY_CO_TRY(co_await peer.send_copy(verdict_tag, ""));
   for (std::uint64_t index = 0; index < plan.warmup + plan.iters; ++index) {
     auto question = co_await peer.recv_exact(data_tag, std::move(inbox));
@@ -54,7 +54,7 @@ Task<Result<void>> absorb(const Endpoint& peer, const Plan& plan) {
   std::uint64_t unposted = plan.warmup + plan.iters;
   window.resize(std::min<std::uint64_t>(window.size(), unposted));
   for (auto& receiving : window) {
-    FERRY_CO_TRY(Buffer buffer, touched_buffer(plan.size));
+    FERRY_CO_TRY(Buffer buffer, payload_for(plan));
     receiving = peer.recv_exact(data_tag, std::move(buffer));
     --unposted;
   }

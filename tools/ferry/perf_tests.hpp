@@ -2,6 +2,7 @@
 
 #include <vector>
 
+#include "tools/ferry/perf_payloads.hpp"
 #include "tools/ferry/perf_plan.hpp"
 
 // The two ends of each test. The client sends the plan, the server answers with an empty message or
@@ -35,12 +36,14 @@ Task<Result<void>> follow_actors(const Context& context, const Endpoint& client,
 
 inline Task<Result<Timing>> drive(const Context& context, const Endpoint& server,
                                   const Plan& plan) {
+  if (plan.cuda != 0) server.worker().set_allocator(device_of(plan), pool_allocator);
   if (is_between_actors(plan.test)) return drive_actors(context, server, plan);
   if (is_one_sided(plan.test)) return drive_memory(server, plan);
   return plan.test < PerfTest::am_lat ? drive_tags(server, plan) : drive_active(server, plan);
 }
 
 inline Task<Result<void>> follow(const Context& context, const Endpoint& client, const Plan& plan) {
+  if (plan.cuda != 0) client.worker().set_allocator(device_of(plan), pool_allocator);
   if (is_between_actors(plan.test)) return follow_actors(context, client, plan);
   if (is_one_sided(plan.test)) return follow_memory(client, plan);
   return plan.test < PerfTest::am_lat ? follow_tags(client, plan) : follow_active(client, plan);

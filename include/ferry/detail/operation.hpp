@@ -29,6 +29,13 @@ class Waiter {
 /// one on its own thread takes no lock and no locked instruction.
 class OperationBase : public Pooled {
  public:
+  /// Something that lives until the operation is done, such as its deadline.
+  struct Companion : Immovable {
+    virtual ~Companion() = default;
+    [[nodiscard]] virtual TimePoint deadline() const noexcept { return TimePoint::max(); }
+    std::unique_ptr<Companion> next;
+  };
+
   explicit OperationBase(Executor& executor) noexcept : executor_(executor) {}
   OperationBase(const OperationBase&) = delete;
   OperationBase& operator=(const OperationBase&) = delete;
@@ -57,6 +64,8 @@ class OperationBase : public Pooled {
   /// `reason` is `cancelled` or `timed_out`.
   void request_cancel(Errc reason);
   void set_deadline(TimePoint when);
+  /// Destroying `companion` must run no user code.
+  void accompany(std::unique_ptr<Companion> companion);
 
   /// Gives up the owner's reference without taking the result.
   void abandon() noexcept {
@@ -102,7 +111,7 @@ class OperationBase : public Pooled {
   /// After this the operation may be freed by another thread, so it must be in no list.
   void mark_done(bool outcome_matters) noexcept {
     outcome_matters_ = outcome_matters;
-    deadline_.reset();
+    companions_.reset();
     Waiter* waiter = std::exchange(waiter_, nullptr);
     if (abandoned_) [[unlikely]] {
       dispose_later();
@@ -121,7 +130,7 @@ class OperationBase : public Pooled {
 
   Ref<Executor> executor_;
   Waiter* waiter_ = nullptr;
-  std::unique_ptr<Timer> deadline_;
+  std::unique_ptr<Companion> companions_;
   RefCount references_;
   std::atomic<bool> done_{false};
   bool in_transit_ = false;

@@ -6,8 +6,10 @@
 #include <utility>
 
 #include "ferry/detail/list.hpp"
+#include "ferry/detail/panic.hpp"
 #include "ferry/detail/pool.hpp"
 #include "ferry/detail/ref.hpp"
+#include "ferry/device.hpp"
 
 namespace ferry::detail {
 
@@ -20,13 +22,27 @@ class Storage : Immovable {
   }
   [[nodiscard]] bool unique() const noexcept { return references_.unique(); }
 
+  [[nodiscard]] MemoryKind kind() const noexcept { return kind_; }
+  /// Whether Ferry reads and writes it by the GPU's copies alone.
+  [[nodiscard]] bool via_gpu() const noexcept { return via_gpu_; }
+
+  /// The storage that `Buffer::adopt` made. Null while a peer may have it mapped.
+  virtual Storage* origin() noexcept { return this; }
+
  protected:
+  Storage() = default;
+  explicit Storage(MemoryKind kind) noexcept : kind_(kind), via_gpu_(kind != MemoryKind::pinned) {}
   virtual ~Storage() = default;
+  void insist_on_gpu() noexcept {
+    if (!via_gpu_) via_gpu_ = true;
+  }
 
  private:
   virtual void destroy() noexcept { delete this; }
 
   RefCount references_;
+  MemoryKind kind_ = MemoryKind::host;
+  bool via_gpu_ = false;
 };
 
 /// Storage that is an object of the application's.
@@ -50,8 +66,25 @@ struct Slice {
     return *this;
   }
 
+  [[nodiscard]] MemoryKind kind() const noexcept {
+    return storage ? storage->kind() : MemoryKind::host;
+  }
+  [[nodiscard]] bool via_gpu() const noexcept { return storage && storage->via_gpu(); }
+  [[nodiscard]] Device device() const noexcept;
+
+  [[nodiscard]] std::span<std::byte> host_view() const noexcept {
+    if (kind() == MemoryKind::device && !bytes.empty()) [[unlikely]] {
+      panic("device memory has no host view", "use copy_to, or data() for a kernel");
+    }
+    return bytes;
+  }
+
+  [[nodiscard]] Slice part(std::size_t offset, std::size_t size) const noexcept {
+    return {storage, bytes.subspan(offset, size)};
+  }
+
   [[nodiscard]] std::string_view text() const noexcept {
-    return {reinterpret_cast<const char*>(bytes.data()), bytes.size()};
+    return {reinterpret_cast<const char*>(host_view().data()), bytes.size()};
   }
 
   Ref<Storage> storage;

@@ -1,0 +1,75 @@
+#pragma once
+
+#include "actors/protocol/failure.hpp"
+#include "actors/protocol/receiver.hpp"
+
+// A receiver's records of its messages.
+
+namespace ferry::detail {
+
+/// A message that counts against an account for as long as the mailbox holds it.
+class Receiver::Kept : public Arrival {
+ public:
+  Kept(Buffer payload, LabelPtr label, Account& account, std::uint64_t cost) noexcept
+      : Arrival(std::move(payload), std::move(label)) {
+    charge(account, cost);
+  }
+  ~Kept() override { account_->release(cost_); }
+
+  /// Replaces the charge.
+  void charge(Account& account, std::uint64_t cost) noexcept {
+    account.hold(cost);
+    if (account_ != nullptr) account_->release(cost_);
+    account_ = &account;
+    cost_ = cost;
+  }
+
+ protected:
+  explicit Kept(LabelPtr label) noexcept : Arrival(std::move(label)) {}
+
+ private:
+  Account* account_ = nullptr;
+  std::uint64_t cost_ = 0;
+};
+
+class Receiver::Announced final : public Kept, public ListNode<Announced> {
+ public:
+  Announced(Receiver& receiver, std::uint64_t its_number, LabelPtr label) noexcept
+      : Kept(std::move(label)), number(its_number), receiver_(receiver) {
+    charge(receiver.grants_.announcements, announcements_for(header().size()));
+  }
+  ~Announced() override { receiver_.note_progress(number); }
+
+  std::uint64_t number;
+  std::optional<Offer> offer;
+  std::size_t moved = 0;
+  bool in_chunks = false;
+  TimePoint since;
+
+  /// For a target on a GPU: what it waits for, while it is in the receiver's list of those.
+  struct GpuStep {
+    enum class Kind : std::uint8_t { marks, loan, loader };
+    Kind kind;
+    gpu::Copy copy;
+    std::uint64_t count = 0;  ///< The loan's size, or where the loader has to get to.
+  };
+  std::unique_ptr<GpuStep> gpu_step;
+
+ private:
+  void fetch() noexcept override {
+    receiver_.note_progress(number);
+    receiver_.fetch(*this);
+  }
+
+  void hold() noexcept override {
+    if (stage() == Stage::announced) receiver_.on_demand_.push_back(*this);
+  }
+  void refuse() noexcept override { receiver_.decline(*this, Refusal::out_of_memory); }
+  void reject(const Error& reason) noexcept override {
+    receiver_.decline(*this, Refusal::rejected, encode_failure(reason));
+  }
+
+  Receiver& receiver_;
+};
+
+}  // namespace ferry::detail

@@ -1,0 +1,39 @@
+#pragma once
+
+#include <memory>
+
+#include "core/gpu/driver.hpp"
+#include "ferry/allocator.hpp"
+
+namespace ferry::detail {
+
+/// An allocator, with the device that it is for.
+struct Supply {
+  /// Null for no allocator.
+  static std::shared_ptr<Supply> of(Device device, Allocator allocator) {
+    return allocator ? std::make_shared<Supply>(Supply{device, std::move(allocator)}) : nullptr;
+  }
+
+  /// Runs the application's code.
+  [[nodiscard]] Result<Buffer> allocate(std::size_t size) const {
+    Allocation wanted{size, device, nullptr};
+    if (device != Device()) {
+      FERRY_TRY(const gpu::ContextHandle context, gpu::driver().primary_context(device.index()));
+      FERRY_TRY(wanted.stream, gpu::driver().own_stream(context, gpu::Lane::to_device));
+    }
+    return allocator(wanted);
+  }
+
+  Device device;
+  Allocator allocator;
+};
+
+/// Where a payload goes, by where its sender had it. Null is Ferry's own host memory.
+struct Supplies {
+  [[nodiscard]] bool any() const noexcept { return for_host || for_gpu; }
+
+  std::shared_ptr<Supply> for_host;
+  std::shared_ptr<Supply> for_gpu;
+};
+
+}  // namespace ferry::detail

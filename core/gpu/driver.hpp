@@ -1,0 +1,83 @@
+#pragma once
+
+#include <array>
+#include <memory>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "ferry/detail/list.hpp"
+#include "ferry/device.hpp"
+
+// What Ferry needs of a GPU's driver. Every call works from any thread, names its context, and
+// leaves the caller's current context as it was.
+
+namespace ferry::detail::gpu {
+
+using ContextHandle = void*;
+
+/// Where an allocation lives.
+struct Place {
+  MemoryKind kind = MemoryKind::device;
+  int device = 0;
+  ContextHandle context = nullptr;  ///< Null if there are no bytes.
+};
+
+/// A point in a stream's work.
+class Event : Immovable {
+ public:
+  virtual ~Event() = default;
+  virtual Result<bool> passed() = 0;
+  virtual Result<void> await() = 0;  ///< Blocks.
+};
+
+/// Ferry has two streams in each context. They never wait for the application's.
+enum class Lane : std::uint8_t { to_device, to_host };
+
+using IpcHandle = std::array<std::byte, 64>;
+
+struct Export {
+  IpcHandle handle;
+  std::uint64_t buffer_id;  ///< Of the allocation; never used twice in a process.
+  std::uint64_t offset;
+};
+
+class Driver : Immovable {
+ public:
+  [[nodiscard]] virtual std::vector<std::string> names() const = 0;
+  /// Creates it on first use, for the rest of the process's life.
+  virtual Result<ContextHandle> primary_context(int device) = 0;
+  virtual Result<Place> locate(std::span<std::byte> bytes) = 0;
+
+  virtual Result<std::byte*> allocate(const Place& place, std::size_t size) = 0;
+  virtual void free(const Place& place, std::byte* memory) = 0;  ///< Can wait for the whole GPU.
+
+  virtual Result<CudaStream> own_stream(ContextHandle context, Lane lane) = 0;
+  /// With pageable host memory it blocks.
+  virtual Result<void> copy(ContextHandle context, CudaStream stream, std::byte* to,
+                            std::span<const std::byte> from) = 0;
+  /// For these two, `context` only gives a default stream its meaning.
+  virtual Result<std::unique_ptr<Event>> mark(ContextHandle context, CudaStream stream) = 0;
+  /// The stream's later work waits until `word`, in pinned memory, is not 0.
+  virtual Result<void> hold(ContextHandle context, CudaStream stream,
+                            const std::uint32_t* word) = 0;
+
+  /// `unsupported` for memory that has no IPC handle.
+  virtual Result<Export> export_memory(ContextHandle context, const std::byte* memory) = 0;
+  /// Gives the whole allocation of another process.
+  virtual Result<std::span<std::byte>> open(ContextHandle context, const IpcHandle& handle) = 0;
+  virtual void close(ContextHandle context, std::byte* base) = 0;  ///< Can wait for the whole GPU.
+  /// Lets kernels in `from` reach the memory of this process in `to`.
+  virtual Result<void> reach(const Place& from, const Place& to) = 0;
+
+ protected:
+  ~Driver() = default;
+};
+
+/// Loads and initialises the driver, once. `unsupported` with the reason if there is no usable GPU.
+Result<Driver*> load_driver();
+
+/// For code that has GPU memory in hand, and so a driver.
+inline Driver& driver() { return *load_driver().expect("use the GPU"); }
+
+}  // namespace ferry::detail::gpu

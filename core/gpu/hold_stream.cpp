@@ -1,0 +1,41 @@
+#include "ferry/hold_stream.hpp"
+
+#include <atomic>
+
+#include "core/gpu/pool.hpp"
+
+namespace ferry::detail {
+namespace {
+
+/// A word that a stream waits on. Destroying this lets the stream go.
+class StreamGate final : public OperationBase::Companion {
+ public:
+  explicit StreamGate(Slice word) noexcept : word_(std::move(word)) { set(0); }
+  ~StreamGate() override { set(1); }
+
+  [[nodiscard]] std::uint32_t* word() const noexcept {
+    return reinterpret_cast<std::uint32_t*>(word_.bytes.data());
+  }
+
+ private:
+  void set(std::uint32_t value) const noexcept { std::atomic_ref(*word()).store(value); }
+
+  Slice word_;
+};
+
+}  // namespace
+
+Result<void> hold_stream(Device device, CudaStream stream, OperationBase& operation) {
+  if (device == Device()) return Error(Errc::invalid_argument, "the CPU has no streams");
+  if (operation.done()) return {};
+  FERRY_TRY(const Slice word,
+            gpu::allocate(sizeof(std::uint32_t), device.index(), MemoryKind::pinned));
+  auto gate = std::make_unique<StreamGate>(word);
+  FERRY_TRY(gpu::driver().hold(gpu::place_of(word).context, stream, gate->word()));
+  // The word must not be used again before the stream has seen it.
+  order_after(word, stream);
+  operation.accompany(std::move(gate));
+  return {};
+}
+
+}  // namespace ferry::detail

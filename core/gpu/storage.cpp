@@ -1,0 +1,164 @@
+#include "core/gpu/storage.hpp"
+
+#include <algorithm>
+#include <atomic>
+
+#include "core/buffer.hpp"
+#include "core/gpu/janitor.hpp"
+#include "core/gpu/pool.hpp"
+
+namespace ferry::detail {
+namespace gpu {
+namespace {
+
+std::atomic<std::uint64_t> last_block{0};
+
+/// Stands for an event that could not be recorded.
+class FailedEvent final : public Event {
+ public:
+  explicit FailedEvent(const Error& cause) noexcept : cause_(cause) {}
+  Result<bool> passed() override { return cause_; }
+  Result<void> await() override { return cause_; }
+
+ private:
+  Error cause_;
+};
+
+void dispose_of(std::unique_ptr<Block> block) {
+  if (!block->pooled.empty()) return_to_pool(std::move(block));
+}
+
+}  // namespace
+
+Keep keep_until(Function<void()> release) {
+  struct Releaser : Immovable {
+    ~Releaser() { later(std::move(chore)); }
+    Function<void()> chore;
+  };
+  auto keep = std::make_shared<Releaser>();
+  keep->chore = std::move(release);
+  return keep;
+}
+
+Block::Block(const Place& its_place, Keep its_keep)
+    : serial(++last_block), place(its_place), keep(std::move(its_keep)) {}
+
+Block::~Block() {
+  for (const auto& each : lenders_) {
+    if (const auto lender = each.lock()) lender->recall(serial);
+  }
+}
+
+void Block::note_lender(const std::shared_ptr<Lender>& lender) {
+  const std::lock_guard lock(mutex_);
+  std::erase_if(lenders_, [](const auto& each) { return each.expired(); });
+  lenders_.push_back(lender);
+}
+
+Result<bool> have_passed(Marks& marks) {
+  while (!marks.empty()) {
+    FERRY_TRY(const bool passed, marks.back()->passed());
+    if (!passed) return false;
+    marks.pop_back();
+  }
+  return true;
+}
+
+Slice GpuStorage::make(std::unique_ptr<Block> block, std::span<std::byte> bytes, Storage* origin) {
+  return {Ref<Storage>::adopt(new GpuStorage(std::move(block), origin)), bytes};
+}
+
+GpuStorage::~GpuStorage() {
+  if (const auto passed = have_passed(marks_); passed && *passed) {
+    dispose_of(std::move(block_));
+    return;
+  }
+  later([marks = std::move(marks_), block = std::move(block_)]() mutable {
+    for (const auto& mark : marks) static_cast<void>(mark->await());
+    dispose_of(std::move(block));
+  });
+}
+
+void GpuStorage::add_mark(CudaStream stream) {
+  if (block_->place.context == nullptr) return;
+  auto event = driver().mark(block_->place.context, stream);
+  insist_on_gpu();
+  const std::lock_guard lock(mutex_);
+  std::erase_if(marks_, [](const auto& mark) {
+    const auto passed = mark->passed();
+    return passed && *passed;
+  });
+  marks_.push_back(event ? std::move(*event) : std::make_unique<FailedEvent>(event.error()));
+}
+
+void GpuStorage::collect_marks(Marks& marks) {
+  const std::lock_guard lock(mutex_);
+  std::erase_if(marks_, [&marks](const auto& mark) {
+    const auto passed = mark->passed();
+    if (!passed || !*passed) marks.push_back(mark);
+    return !passed || *passed;
+  });
+}
+
+Storage* GpuStorage::origin() noexcept {
+  if (origin_ == nullptr) return this;
+  return block_->keep.use_count() == 1 ? origin_ : nullptr;
+}
+
+Result<std::pair<ContextHandle, CudaStream>> stream_for(const Slice& to, const Slice& from) {
+  const bool inward = is_on_gpu(to) || from.kind() == MemoryKind::host;
+  ContextHandle context = place_of(inward ? to : from).context;
+  FERRY_TRY(CudaStream stream,
+            driver().own_stream(context, inward ? Lane::to_device : Lane::to_host));
+  return std::pair(context, stream);
+}
+
+Result<void> copy_and_wait(const Slice& to, const Slice& from) {
+  if (from.bytes.empty() || (!to.via_gpu() && !from.via_gpu())) {
+    copy_bytes(to.bytes.data(), from.bytes);
+    return {};
+  }
+  Marks marks;
+  for (const Slice* side : {&to, &from}) {
+    if (side->via_gpu()) GpuStorage::of(*side).collect_marks(marks);
+  }
+  for (const auto& mark : marks) FERRY_TRY(mark->await());
+  FERRY_TRY(const auto way, stream_for(to, from));
+  FERRY_TRY(driver().copy(way.first, way.second, to.bytes.data(), from.bytes));
+  FERRY_TRY(const auto end, driver().mark(way.first, way.second));
+  return end->await();
+}
+
+}  // namespace gpu
+
+Device Slice::device() const noexcept {
+  return gpu::is_on_gpu(*this)
+             ? Access::make<Device>(MemoryKind::device, gpu::place_of(*this).device)
+             : Device();
+}
+
+Result<Slice> adopt_cuda_memory(std::span<std::byte> bytes, const Function<Ref<Storage>()>& own) {
+  FERRY_TRY(gpu::Driver * driver, gpu::load_driver());
+  FERRY_TRY(const gpu::Place place, bytes.empty() ? gpu::Place() : driver->locate(bytes));
+  Ref<Storage> owner = own();
+  Storage* origin = owner.get();
+  auto block = std::make_unique<gpu::Block>(place, gpu::keep_until([last = std::move(owner)] {}));
+  return gpu::GpuStorage::make(std::move(block), bytes, origin);
+}
+
+void order_after(const Slice& memory, CudaStream stream) {
+  if (memory.kind() != MemoryKind::host) gpu::GpuStorage::of(memory).add_mark(stream);
+}
+
+}  // namespace ferry::detail
+
+ferry::Result<ferry::Buffer> ferry::Buffer::copy_to(Device target) const {
+  FERRY_TRY(Buffer copy,
+            target == Device() ? detail::allocate_for_overwrite(size()) : allocate(size(), target));
+  FERRY_TRY(detail::gpu::copy_and_wait(copy.state_, state_));
+  return copy;
+}
+
+ferry::Result<ferry::Buffer> ferry::Bytes::copy_to(Device target) const {
+  return detail::Access::make<Buffer>(state_).copy_to(target);
+}

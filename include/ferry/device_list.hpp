@@ -1,0 +1,41 @@
+#pragma once
+
+#include "ferry/device_view.hpp"
+#include "ferry/remote_region.hpp"
+
+namespace ferry {
+
+/// A peer's region in GPU memory, and the local one that kernels put from. Counters need none.
+struct DeviceEntry {
+  const RemoteRegion* remote = nullptr;
+  const Region* local = nullptr;
+};
+
+/// Regions that kernels can put to, through device.cuh. It keeps them mapped, so revoking one of
+/// their keys, or closing a local one, waits until it is dropped. Every call works from any thread.
+class DeviceList {
+ public:
+  /// For kernels in the primary context of `device`. The entries' endpoints share one worker. A
+  /// failure names the entry: `invalid_argument` for host memory, `unauthorized` for a key that is
+  /// revoked or not for writing, and `unsupported` for a peer that kernels cannot reach.
+  static Future<DeviceList> create(Device device, std::span<const DeviceEntry> entries);
+
+  [[nodiscard]] DeviceView view() const& noexcept {
+    return {static_cast<const DeviceView::Entry*>(state_.data()),
+            state_.size() / sizeof(DeviceView::Entry)};
+  }
+  void view() const&& = delete;
+
+  /// Dropping the list unmaps nothing before the work that `stream` has now is done.
+  void after(CudaStream stream) const {
+    detail::order_after(detail::Access::state(state_), stream);
+  }
+
+ private:
+  friend detail::Access;
+  explicit DeviceList(Buffer table) noexcept : state_(std::move(table)) {}
+
+  Buffer state_;
+};
+
+}  // namespace ferry

@@ -1,0 +1,102 @@
+#include <csignal>
+
+#include "tests/gpu/region_owner.hpp"
+#include "tests/support/pair.hpp"
+
+namespace ferry::testing {
+
+TEST_CASE("puts and gets work between every pair of host and GPU memory") {
+  const Options options = each_gpu_path();
+  for (const RegionKind kind : {RegionKind::gpu, RegionKind::shared, RegionKind::heap}) {
+    const GpuOwner owner(options, kind);
+    std::int64_t signals = 0;
+    for (const Device local : {Device(), gpu()}) {
+      for (const std::size_t size : {std::size_t{1}, 100 * kib, data_size}) {
+        CAPTURE(kind);
+        CAPTURE(local);
+        CAPTURE(size);
+        const auto seed = static_cast<std::uint64_t>(++signals);
+        const std::size_t offset = data_size - size;
+        auto putting =
+            owner.remote.put(offset, ok(pattern(size, seed).copy_to(local)), Signal{counter_at});
+        const Buffer there = owner.contents(signals);
+        CHECK(has_pattern(there.bytes().subspan(offset), size, seed));
+        ok(putting.wait());
+        const Buffer back = ok(owner.remote.get_into(offset, ok(Buffer::allocate(size, local))));
+        CHECK((back.device() == local && holds_pattern(back, size, seed)));
+      }
+    }
+    CHECK((ok(owner.peer().describe()).gpu.ipc > 0) ==
+          (kind == RegionKind::gpu && uses_ipc(options)));
+    CHECK(fails(owner.remote.put(data_size, gpu_pattern(9)), Errc::invalid_argument)
+              .buffer.device() == gpu());
+    ok(owner.close());
+    fails(owner.remote.put(0, gpu_pattern(9)), Errc::unauthorized);
+  }
+}
+
+TEST_CASE("a batch moves scattered pages of GPU memory behind its stream") {
+  const GpuOwner owner(each_gpu_path());
+  constexpr std::size_t page = 4 * kib;
+  constexpr std::size_t pages = 1000;
+  std::vector<Transfer> reversed(pages);
+  for (std::size_t index = 0; index < pages; ++index)
+    reversed[index] = {index * page, (pages - 1 - index) * 2 * page, page};
+  const Region source = owner.worker.expose(gpu_pattern(pages * page, 1));
+  const Region target = owner.worker.expose(gpu_pattern(pages * page, 2));
+  const Buffer result = gpu_pattern(pages * page, 3);
+  GatedStream stream;
+  stream.copy(unsafe::view(source).data(), result.data(), result.size());
+  source.after(stream.get());
+  auto putting = owner.remote.put_batch(source, reversed, Signal{counter_at});
+  owner.peer().fence().detach();
+  auto getting = owner.remote.get_batch(target, reversed, Signal{counter_at});
+  stream.open();
+  ok(putting.wait());
+  ok(getting.wait());
+  const Buffer there = owner.contents(2);
+  CHECK(has_pattern(there.bytes().subspan(reversed[0].remote_offset, page), page, 3));
+  Buffer back = ok(Buffer::allocate(pages * page));
+  ok(target.read(0, back.bytes()));
+  CHECK(has_pattern(back.bytes(), pages * page, 3));
+}
+
+TEST_CASE("atomics on GPU memory from several peers lose no update") {
+  const Node node(each_gpu_path());
+  const Region region = node.worker.expose(ok(ok(Buffer::allocate(16)).copy_to(gpu())));
+  const RegionKey key = ok(region.grant(Rights::read_write));
+  const Loopback first(node.worker);
+  const Loopback second(node.worker);
+  const std::array remotes{ok(first.client.open(key)), ok(second.client.open(key))};
+  auto waiting = region.wait_until(0, 100);
+  for (std::size_t count = 0; count < 100; ++count)
+    remotes.at(count % 2).atomic<std::uint64_t>(AtomicOp::add, 0, 1).detach();
+  CHECK(ok(waiting.wait()) == 100);
+  CHECK(ok(remotes[0].compare_swap<std::uint32_t>(12, 0, 7)) == 0);
+  CHECK(ok(region.load<std::uint32_t>(12)) == 7);
+  fails(region.atomic<std::uint64_t>(AtomicOp::add, 0, 1), Errc::unsupported);
+  fails(region.wait_until(0, 101).timeout(5ms), Errc::timed_out);
+}
+
+TEST_CASE("a region that a dead peer had mapped comes back whole") {
+  Pair pair({{"transports", "shm"}, {"log_level", "off"}}, [](Side& side) {
+    const RemoteRegion remote = ok(side.peer().open(ok(side.peer().recv_value<RegionKey>("key"))));
+    ok(remote.put(0, gpu_pattern(mib, 5)));
+    side.tell();
+    idle(side);
+  });
+  Region region = pair.worker.expose(own_gpu_pattern(mib));
+  ok(pair.peer().send_value("key", ok(region.grant(Rights::write))));
+  pair.hear();
+  pair.process().signal(SIGSTOP);
+  pair.take_peer().abort();
+  auto closing = std::move(region).close();
+  ok(pair.worker.sleep(20ms));
+  CHECK_FALSE(closing.ready());
+  pair.process().signal(SIGKILL);
+  Buffer memory = ok(closing.wait());
+  CHECK(holds_pattern(memory, mib, 5));
+  ok(memory.release<OwnDeviceMemory>());
+}
+
+}  // namespace ferry::testing

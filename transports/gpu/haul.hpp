@@ -1,0 +1,46 @@
+#pragma once
+
+#include "transports/gpu/staging.hpp"
+
+namespace ferry::detail::gpu {
+
+/// A copy within this process, of any number of runs, where one side at least is `via_gpu`. A side
+/// that is pageable goes through pinned memory, and is touched only inside `advance`.
+class Haul : Immovable {
+ public:
+  /// No run is empty.
+  Haul(Copier& copier, CopyOrder order, Signal signal);
+
+  /// Does a bounded amount of work. True once all has landed; until then the signal will come.
+  Result<bool> advance();
+
+ private:
+  Result<bool> advance_directly();
+  Result<bool> advance_loading(Loader& loader);
+  Result<bool> advance_unloading(Unloader& unloader);
+  void pass(std::size_t size) noexcept;
+
+  Copier& copier_;
+  CopyOrder order_;
+  Signal signal_;
+  std::size_t next_run_ = 0;
+  Copy copy_;
+  std::optional<Loader> loader_;
+  std::optional<Unloader> unloader_;
+};
+
+/// A haul of all of `from` that drives itself from the ready queue. `on_end` is called from there,
+/// and may destroy it.
+class Errand final : Job {
+ public:
+  Errand(Copier& copier, const Slice& to, const Slice& from,
+         Function<void(const Result<void>&)> on_end);
+
+ private:
+  void run() noexcept override;
+
+  std::optional<Haul> haul_;
+  Function<void(const Result<void>&)> on_end_;
+};
+
+}  // namespace ferry::detail::gpu
