@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "actors/worker_state.hpp"
+#include "core/gpu/janitor.hpp"
 #include "core/local_loops.hpp"
 #include "core/text.hpp"
 #include "core/thread.hpp"
@@ -165,6 +166,7 @@ Result<void> ContextState::shutdown() {
   release_runtime_on_this_thread();
   if (thread_done_.get_future().wait_until(deadline) == std::future_status::ready) {
     thread_.join();
+    gpu::await_chores(std::min<Nanoseconds>(deadline - Clock::now(), 2s));
     return outcome;
   }
   thread_.detach();

@@ -18,7 +18,7 @@ struct Supply {
   [[nodiscard]] Result<Buffer> allocate(std::size_t size) const {
     Allocation wanted{size, device, nullptr};
     if (device != Device()) {
-      FERRY_TRY(const gpu::ContextHandle context, gpu::driver().primary_context(device.index()));
+      FERRY_TRY(gpu::ContextHandle context, gpu::driver().primary_context(device.index()));
       FERRY_TRY(wanted.stream, gpu::driver().own_stream(context, gpu::Lane::to_device));
     }
     return allocator(wanted);

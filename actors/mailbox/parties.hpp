@@ -102,6 +102,7 @@ class Arrival : public UnclaimedMessages::Entry, public ListNode<Source>, public
   [[nodiscard]] bool is_whole_on_host() const noexcept {
     return stage_ == Stage::complete && !Access::state(data_).via_gpu();
   }
+  [[nodiscard]] bool is_reserved() const noexcept { return place_ == Place::reserved; }
   [[nodiscard]] bool from_gpu() const noexcept { return label_ && label_->from_gpu; }
 
  protected:

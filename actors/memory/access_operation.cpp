@@ -23,6 +23,7 @@ AccessBase::AccessBase(Verb verb, std::shared_ptr<RemoteState> remote, LocalSide
       gpu_ = std::make_unique<GpuSide>();
       gpu_->memory = memory;
       gpu_->hold = region;
+      gpu_->marks = gpu::marks_of(memory);
     }
   }
 }

@@ -22,7 +22,7 @@ class CounterWatch final : Timer {
 
   void expire() noexcept override {
     look_.emplace(copier_, Slice({}, std::as_writable_bytes(std::span(&seen_, 1))), counter_,
-                  [this](const Result<void>& outcome) { on_seen(outcome); });
+                  gpu::Marks(), [this](const Result<void>& outcome) { on_seen(outcome); });
   }
 
   void on_seen(const Result<void>& outcome) {

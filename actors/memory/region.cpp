@@ -40,8 +40,12 @@ std::size_t Region::size() const noexcept { return of(state_).memory.size(); }
 
 Device Region::device() const noexcept { return of(state_).device(); }
 
-void Region::after(CudaStream stream) const {
-  order_after(of(state_).on_gpu(state_->memory), stream);
+Result<void> Region::after(CudaStream stream) const {
+  if (device() == Device())
+    return Error(Errc::unsupported,
+                 "only a region on a GPU can wait for a stream; synchronise the stream instead");
+  order_after(state_->on_gpu(state_->memory), stream);
+  return {};
 }
 
 Future<RegionKey> Region::grant(Rights rights, std::size_t offset, std::size_t size) const {

@@ -44,6 +44,7 @@ class Receiver::Announced final : public Kept, public ListNode<Announced> {
   std::optional<Offer> offer;
   std::size_t moved = 0;
   bool in_chunks = false;
+  bool spared_once = false;
   TimePoint since;
 
   /// For a target on a GPU: what it waits for, while it is in the receiver's list of those.

@@ -25,7 +25,8 @@ Result<bool> Feed::advance(std::size_t& allowance, bool may_stage) {
 
 // True once the piece is to be staged.
 Result<bool> Feed::prepare(const Slice& piece) {
-  if (stage_ == Stage::fresh) readiness_ = peer_.copier.when_ready(piece, peer_.signal);
+  if (stage_ == Stage::fresh)
+    readiness_ = peer_.copier.when_passed(gpu::marks_of(piece), peer_.signal);
   if (stage_ > Stage::waiting) return stage_ == Stage::to_stage;
   stage_ = Stage::waiting;
   FERRY_TRY(const bool ready, readiness_.poll());

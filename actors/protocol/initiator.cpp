@@ -77,7 +77,8 @@ void Initiator::advance() noexcept {
   std::size_t moved = 0;
   while (RemoteAccess* access = queue_.front()) {
     if (access->stage_ == RemoteAccess::Stage::queued && !(access->gpu_ && access->gpu_->hauled)) {
-      if (!finished_below(access->behind_fence_)) break;
+      if (!finished_below(access->behind_fence_) || (access->gpu_ && !marks_have_passed(*access)))
+        break;
       if (!start(*access)) continue;
     }
     if (!(access->stage_ == RemoteAccess::Stage::copying ? copy(*access, moved)
@@ -94,6 +95,10 @@ bool Initiator::start(RemoteAccess& access) noexcept {
   if (window.revoked || (window.is_direct() && !window.has_permit())) {
     finish(access, Error(Errc::unauthorized,
                          "the key was revoked, or its owner has given this connection up"));
+    return false;
+  }
+  if (const auto passed = access.gpu_ ? access.gpu_->marks_passing.poll() : true; !passed) {
+    finish(access, passed.error());
     return false;
   }
   if (window.is_direct()) access.stage_ = RemoteAccess::Stage::copying;

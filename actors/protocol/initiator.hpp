@@ -65,6 +65,7 @@ class Initiator : Immovable {
 
   bool start(RemoteAccess& access) noexcept;
   bool copy(RemoteAccess& access, std::size_t& moved) noexcept;
+  bool marks_have_passed(RemoteAccess& access) noexcept;
   void start_on_gpu(RemoteAccess& access) noexcept;
   bool haul(RemoteAccess& access, gpu::Haul& haul) noexcept;
   void finish_landed() noexcept;

@@ -12,6 +12,16 @@ Result<Slice> Initiator::borrow(Window& window, const gpu::Place& user) noexcept
       host_.gpu().borrow_for_region(loan, window.terms.size, user, window.slot));
 }
 
+// Also true if that has failed.
+bool Initiator::marks_have_passed(RemoteAccess& access) noexcept {
+  RemoteAccess::GpuSide& side = *access.gpu_;
+  gpu::Peer& peer = host_.gpu();
+  if (!side.marks_passing)
+    side.marks_passing = peer.copier.when_passed(std::move(side.marks), peer.signal);
+  const auto passed = side.marks_passing.poll();
+  return !passed || *passed;
+}
+
 // It is called again for as long as the link takes no frame of the access.
 void Initiator::start_on_gpu(RemoteAccess& access) noexcept {
   RemoteAccess::GpuSide& side = *access.gpu_;

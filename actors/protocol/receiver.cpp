@@ -232,6 +232,11 @@ void Receiver::fetch_unclaimed(TimePoint now) noexcept {
       deadline_ = due;
       break;
     }
+    // An allocator may be about to give it a place.
+    if (message->is_reserved() && !std::exchange(message->spared_once, true)) {
+      host_.request_turn();
+      break;
+    }
     overdue_.push_back(*message);
   }
   int passed_over = 0;

@@ -60,6 +60,8 @@ class Receiver : Immovable {
   [[nodiscard]] TimePoint deadline() const noexcept { return deadline_; }
   void end(const Error& ending) noexcept;
 
+  /// Whether a payload has all arrived, and is on its way to the GPU.
+  [[nodiscard]] bool is_landing() const noexcept;
   [[nodiscard]] bool peer_closed() const noexcept { return peer_closed_; }
 
   /// Whether the peer has closed, and all that it sent has been dealt with.

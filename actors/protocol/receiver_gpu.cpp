@@ -9,7 +9,8 @@ void Receiver::fetch_to_gpu(Announced& message) noexcept {
   gpu::Peer& peer = host_.gpu();
   message.gpu_step = std::make_unique<Announced::GpuStep>();
   message.gpu_step->kind = Announced::GpuStep::Kind::marks;
-  message.gpu_step->copy = peer.copier.when_ready(message.gpu_target(), peer.signal);
+  message.gpu_step->copy =
+      peer.copier.when_passed(gpu::marks_of(message.gpu_target()), peer.signal);
   on_gpu_.push_back(message);
   host_.request_turn();
 }
@@ -53,6 +54,13 @@ bool Receiver::on_lend(std::uint64_t number, Part body) noexcept {
   on_gpu_.push_back(*message);
   host_.request_turn();
   return true;
+}
+
+bool Receiver::is_landing() const noexcept {
+  for (const Announced* each = on_gpu_.front(); each != nullptr; each = on_gpu_.after(*each)) {
+    if (each->gpu_step->kind == Announced::GpuStep::Kind::loader) return true;
+  }
+  return false;
 }
 
 void Receiver::follow_gpu() noexcept {

@@ -83,6 +83,8 @@ class RemoteAccess : public ListNode<RemoteAccess> {
   struct GpuSide {
     Slice memory;
     std::shared_ptr<void> hold;  ///< Kept while the GPU writes the memory.
+    gpu::Marks marks;            ///< As they were at the call.
+    gpu::Copy marks_passing;
     std::optional<gpu::Haul> haul;
     std::optional<gpu::Unloader> unloader;
     std::uint64_t loaded_up_to = 0;

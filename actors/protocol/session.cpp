@@ -58,6 +58,7 @@ void Session::advance(TimePoint now) noexcept {
   wire_.send_backlog();
   if (gpu::Peer* peer = host_.gpu_if_used(); peer != nullptr && !advance_gpu(*peer)) return;
   receiver_.advance(now);
+  if (breakage_) return on_broken(Error(*breakage_));
   // On a link that is full, whichever goes first takes all the room. So small messages do, and the
   // three kinds of bulk take turns.
   sender_.send_queue();
@@ -182,7 +183,7 @@ bool Session::advance_gpu(gpu::Peer& peer) noexcept {
   constexpr std::array kinds{FrameKind::unmap, FrameKind::unmapped, FrameKind::forget};
   for (const auto& [kind, word] : peer.take_notices())
     wire_.send_control(kinds.at(static_cast<std::size_t>(kind)), word);
-  host_.pause_reading(peer.loader().congested());
+  if (!breakage_) host_.pause_reading(peer.loader().congested());
   return !ending_;
 }
 
@@ -208,6 +209,11 @@ std::byte* Session::landing_place(const FrameHead& head) noexcept {
 
 void Session::on_broken(const Error& cause) noexcept {
   if (ending_) return;
+  // What has arrived stays receivable, so the ending waits for a moment.
+  if (receiver_.is_landing()) {
+    if (!breakage_) breakage_ = cause;
+    return;
+  }
   // A peer that has closed and delivered everything owes nothing more, however it goes away.
   if (refusal_ && receiver_.drained() && cause.code() == Errc::peer_lost) return end(*refusal_);
   end(cause.within(fmt::format("lost {}", peer_)));

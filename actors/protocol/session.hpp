@@ -86,6 +86,7 @@ class Session final : public FrameSink, Immovable {
   Sender sender_;
   Receiver receiver_;
   std::optional<Error> refusal_;
+  std::optional<Error> breakage_;
   std::optional<Error> ending_;
   TimePoint close_deadline_ = TimePoint::max();
   std::uint64_t sent_when_last_heard_ = 0;

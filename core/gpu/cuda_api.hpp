@@ -8,8 +8,10 @@
 // cuda.h renames some functions to their current version, so each name is expanded before it is
 // turned into text.
 #define FERRY_CUDA_TEXT(name) #name
+// NOLINTBEGIN(bugprone-macro-parentheses): `member` is a declarator.
 #define FERRY_CUDA_FUNCTION(member, name) \
   decltype(&(name)) member = find<decltype(&(name))>(FERRY_CUDA_TEXT(name))
+// NOLINTEND(bugprone-macro-parentheses)
 
 namespace ferry::detail::gpu {
 

@@ -116,7 +116,7 @@ class CudaDriver final : public Driver {
     const MemoryKind kind = first.managed != 0                 ? MemoryKind::managed
                             : first.type == CU_MEMORYTYPE_HOST ? MemoryKind::pinned
                                                                : MemoryKind::device;
-    Place place{kind, std::max(first.device, 0), first.context};
+    Place place{kind, std::max(first.device, 0), first.context, first.context == nullptr};
     // Stream-ordered and VMM memory belong to no context.
     if (place.context == nullptr) {
       FERRY_TRY(place.context, primary_context(place.device));
@@ -221,6 +221,9 @@ class CudaDriver final : public Driver {
 
   Result<void> reach(const Place& from, const Place& to) override {
     if (from.context == to.context || to.kind != MemoryKind::device) return {};
+    if (to.is_contextless && from.device == to.device) return {};
+    if (to.is_contextless)
+      return Error(Errc::unsupported, "it is stream-ordered or VMM memory of another GPU");
     const auto handle = [this](int device) {
       return gpus_.at(static_cast<std::size_t>(device)).handle;
     };

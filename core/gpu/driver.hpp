@@ -21,6 +21,7 @@ struct Place {
   MemoryKind kind = MemoryKind::device;
   int device = 0;
   ContextHandle context = nullptr;  ///< Null if there are no bytes.
+  bool is_contextless = false;  ///< Stream-ordered or VMM memory, which peer access does not cover.
 };
 
 /// A point in a stream's work.

@@ -1,12 +1,16 @@
 #include "core/gpu/janitor.hpp"
 
+#include <algorithm>
+#include <atomic>
 #include <chrono>
 #include <condition_variable>
 #include <cstdlib>
 #include <deque>
+#include <list>
 #include <mutex>
 
 #include "core/thread.hpp"
+#include "ferry/device.hpp"
 
 namespace ferry::detail::gpu {
 namespace {
@@ -15,6 +19,7 @@ namespace {
 constexpr std::chrono::seconds patience_at_exit{2};
 
 thread_local bool is_janitor = false;
+std::atomic<bool> has_janitor{false};
 
 class Janitor {
  public:
@@ -22,44 +27,52 @@ class Janitor {
   static Janitor& instance() {
     static auto* const janitor = [] {
       std::atexit([] { instance().retire(); });
+      has_janitor = true;
       return new Janitor;
     }();
     return *janitor;
   }
 
-  void add(Function<void()> chore) {
+  void add(Function<bool()> is_due, Function<void()> chore) {
     const std::lock_guard lock(mutex_);
-    chores_.push_back(std::move(chore));
-    ++given_;
-    start();
-  }
-
-  void await() {
-    std::unique_lock lock(mutex_);
-    start();
-    changed_.wait(lock, [this, goal = given_] { return done_ >= goal || !running_; });
-  }
-
- private:
-  // Without a thread, the chores wait for the next call.
-  void start() {
-    if (running_ || retired_ || chores_.empty()) return;
+    is_due ? void(waiting_.emplace_back(std::move(is_due), std::move(chore)))
+           : chores_.push_back(std::move(chore));
+    changed_.notify_all();
+    // Without a thread, the chores wait for the next call.
+    if (running_ || retired_) return;
     auto thread = start_thread("ferry-gpu", [this] { run(); });
     running_ = thread.ok();
     if (thread) thread->detach();
   }
 
+  void expect(int more) {
+    const std::lock_guard lock(mutex_);
+    expected_ += more;
+    changed_.notify_all();
+  }
+
+  bool await(Nanoseconds limit) {
+    std::unique_lock lock(mutex_);
+    return changed_.wait_for(lock, limit,
+                             [this] { return retired_ || (!running_ && expected_ == 0); });
+  }
+
+ private:
   void run() {
     is_janitor = true;
     std::unique_lock lock(mutex_);
-    while (!chores_.empty() && !retired_) {
-      Function<void()> chore = std::move(chores_.front());
-      chores_.pop_front();
+    while (!retired_) {
+      std::erase_if(waiting_, [this](auto& entry) {
+        const bool due = entry.first();
+        if (due) chores_.push_back(std::move(entry.second));
+        return due;
+      });
+      if (chores_.empty() && waiting_.empty()) break;
+      if (chores_.empty()) changed_.wait_for(lock, std::chrono::milliseconds(1));
+      auto batch = std::exchange(chores_, {});
       lock.unlock();
-      std::exchange(chore, {})();
+      for (; !batch.empty(); batch.pop_front()) batch.front()();
       lock.lock();
-      ++done_;
-      changed_.notify_all();
     }
     running_ = false;
     changed_.notify_all();
@@ -74,18 +87,32 @@ class Janitor {
   std::mutex mutex_;
   std::condition_variable changed_;
   std::deque<Function<void()>> chores_;
-  std::uint64_t given_ = 0;
-  std::uint64_t done_ = 0;
+  std::list<std::pair<Function<bool()>, Function<void()>>> waiting_;
+  int expected_ = 0;
   bool running_ = false;
   bool retired_ = false;
 };
 
 }  // namespace
 
-void later(Function<void()> chore) { Janitor::instance().add(std::move(chore)); }
+void later(Function<void()> chore) { Janitor::instance().add({}, std::move(chore)); }
 
-void await_chores() {
-  if (!is_janitor) Janitor::instance().await();
+void once(Function<bool()> is_due, Function<void()> chore) {
+  Janitor::instance().add(std::move(is_due), std::move(chore));
+}
+
+std::shared_ptr<void> expect_chores() {
+  Janitor::instance().expect(1);
+  return {nullptr, [](void* /*nothing*/) { Janitor::instance().expect(-1); }};
+}
+
+bool await_chores(Nanoseconds limit) {
+  return !has_janitor || (!is_janitor && Janitor::instance().await(limit));
 }
 
 }  // namespace ferry::detail::gpu
+
+ferry::Result<void> ferry::await_gpu_releases(Duration limit) {
+  if (detail::gpu::await_chores(limit.get())) return {};
+  return Error(Errc::timed_out, "dropped GPU memory still waits for a stream or a peer");
+}

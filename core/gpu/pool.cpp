@@ -28,10 +28,11 @@ class BlockPool {
     return *pool;
   }
 
-  std::unique_ptr<Block> take(const Place& place, std::size_t size) {
+  std::unique_ptr<Block> take(const Place& place, std::size_t size, std::size_t largest) {
     const std::lock_guard lock(mutex_);
-    const auto found = by_class_.find({place.kind, place.device, size});
-    if (found == by_class_.end()) return nullptr;
+    const auto found = by_class_.lower_bound({place.kind, place.device, size});
+    if (found == by_class_.end() || found->first > Key{place.kind, place.device, largest})
+      return nullptr;
     const auto newest = found->second.back();
     found->second.pop_back();
     if (found->second.empty()) by_class_.erase(found);
@@ -94,8 +95,9 @@ class BlockPool {
 Result<std::unique_ptr<Block>> new_block(const Place& place, std::size_t size) {
   auto memory = driver().allocate(place, size);
   if (!memory && memory.error().code() == Errc::out_of_memory) {
+    if (auto larger = BlockPool::instance().take(place, size, largest_allocation)) return larger;
     BlockPool::instance().clear();
-    if (!Executor::inside_any()) await_chores();
+    if (!Executor::inside_any()) await_chores(std::chrono::seconds(1));
     memory = driver().allocate(place, size);
   }
   if (!memory) return memory.error();
@@ -113,7 +115,7 @@ Result<Slice> allocate(std::size_t size, int device, MemoryKind kind) {
   if (size == 0) return GpuStorage::make(std::make_unique<Block>(place, nullptr), {});
   if (size > largest_allocation)
     return make_error(Errc::out_of_memory, "cannot allocate {} bytes", size);
-  auto block = BlockPool::instance().take(place, class_of(size));
+  auto block = BlockPool::instance().take(place, class_of(size), class_of(size));
   if (!block) {
     FERRY_TRY(place.context, loaded->primary_context(device));
     FERRY_TRY(block, new_block(place, class_of(size)));

@@ -69,35 +69,49 @@ Slice GpuStorage::make(std::unique_ptr<Block> block, std::span<std::byte> bytes,
 }
 
 GpuStorage::~GpuStorage() {
-  if (const auto passed = have_passed(marks_); passed && *passed) {
+  auto is_idle = [marks = std::move(marks_)] {
+    return std::ranges::all_of(marks, [](const auto& mark) {
+      const auto passed = mark.second->passed();
+      return !passed || *passed;
+    });
+  };
+  if (is_idle()) {
     dispose_of(std::move(block_));
-    return;
+  } else {
+    once(std::move(is_idle),
+         [block = std::move(block_)]() mutable { dispose_of(std::move(block)); });
   }
-  later([marks = std::move(marks_), block = std::move(block_)]() mutable {
-    for (const auto& mark : marks) static_cast<void>(mark->await());
-    dispose_of(std::move(block));
-  });
 }
 
-void GpuStorage::add_mark(CudaStream stream) {
-  if (block_->place.context == nullptr) return;
+void GpuStorage::add_mark(std::span<const std::byte> range, CudaStream stream) {
+  if (range.empty()) return;
   auto event = driver().mark(block_->place.context, stream);
   insist_on_gpu();
   const std::lock_guard lock(mutex_);
   std::erase_if(marks_, [](const auto& mark) {
-    const auto passed = mark->passed();
+    const auto passed = mark.second->passed();
     return passed && *passed;
   });
-  marks_.push_back(event ? std::move(*event) : std::make_unique<FailedEvent>(event.error()));
+  marks_.emplace_back(range,
+                      event ? std::move(*event) : std::make_unique<FailedEvent>(event.error()));
 }
 
-void GpuStorage::collect_marks(Marks& marks) {
+void GpuStorage::collect_marks(std::span<const std::byte> range, Marks& marks) {
   const std::lock_guard lock(mutex_);
-  std::erase_if(marks_, [&marks](const auto& mark) {
-    const auto passed = mark->passed();
-    if (!passed || !*passed) marks.push_back(mark);
+  std::erase_if(marks_, [&](const auto& mark) {
+    if (!overlap(mark.first, range)) return false;
+    const auto passed = mark.second->passed();
+    if (!passed || !*passed) marks.push_back(mark.second);
     return !passed || *passed;
   });
+}
+
+Marks marks_of(const Slice& first, const Slice& second) {
+  Marks marks;
+  for (const Slice* side : {&first, &second}) {
+    if (side->via_gpu()) GpuStorage::of(*side).collect_marks(side->bytes, marks);
+  }
+  return marks;
 }
 
 Storage* GpuStorage::origin() noexcept {
@@ -118,11 +132,7 @@ Result<void> copy_and_wait(const Slice& to, const Slice& from) {
     copy_bytes(to.bytes.data(), from.bytes);
     return {};
   }
-  Marks marks;
-  for (const Slice* side : {&to, &from}) {
-    if (side->via_gpu()) GpuStorage::of(*side).collect_marks(marks);
-  }
-  for (const auto& mark : marks) FERRY_TRY(mark->await());
+  for (const auto& mark : marks_of(to, from)) FERRY_TRY(mark->await());
   FERRY_TRY(const auto way, stream_for(to, from));
   FERRY_TRY(driver().copy(way.first, way.second, to.bytes.data(), from.bytes));
   FERRY_TRY(const auto end, driver().mark(way.first, way.second));
@@ -147,7 +157,7 @@ Result<Slice> adopt_cuda_memory(std::span<std::byte> bytes, const Function<Ref<S
 }
 
 void order_after(const Slice& memory, CudaStream stream) {
-  if (memory.kind() != MemoryKind::host) gpu::GpuStorage::of(memory).add_mark(stream);
+  if (memory.kind() != MemoryKind::host) gpu::GpuStorage::of(memory).add_mark(memory.bytes, stream);
 }
 
 }  // namespace ferry::detail

@@ -62,9 +62,9 @@ class GpuStorage final : public Storage, public Pooled {
   }
 
   [[nodiscard]] Block& block() const noexcept { return *block_; }
-  void add_mark(CudaStream stream);
-  /// Appends those that have not passed. One that has failed is given out once.
-  void collect_marks(Marks& marks);
+  void add_mark(std::span<const std::byte> range, CudaStream stream);
+  /// Appends those for any of `range` that have not passed. One that has failed is given out once.
+  void collect_marks(std::span<const std::byte> range, Marks& marks);
 
   Storage* origin() noexcept override;
 
@@ -76,11 +76,19 @@ class GpuStorage final : public Storage, public Pooled {
   std::unique_ptr<Block> block_;
   Storage* origin_;
   std::mutex mutex_;
-  Marks marks_;
+  std::vector<std::pair<std::span<const std::byte>, std::shared_ptr<Event>>> marks_;
 };
 
 inline const Place& place_of(const Slice& memory) noexcept {
   return GpuStorage::of(memory).block().place;
+}
+
+/// The marks that both have now. An operation waits for these once, and for no later one.
+Marks marks_of(const Slice& first, const Slice& second = {});
+
+inline bool overlap(std::span<const std::byte> first, std::span<const std::byte> second) noexcept {
+  return std::less()(first.data(), std::to_address(second.end())) &&
+         std::less()(second.data(), std::to_address(first.end()));
 }
 
 /// Whether the application sees it as a GPU's.

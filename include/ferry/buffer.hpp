@@ -112,7 +112,8 @@ class Buffer {
     requires(!std::is_reference_v<Owner>)
   static Result<Buffer> adopt_cuda(Owner&& owner) {
     const auto own = [&owner] {
-      return detail::Ref<detail::Storage>::adopt(new detail::OwnerStorage<Owner>(std::move(owner)));
+      return detail::Ref<detail::Storage>::adopt(
+          new detail::OwnerStorage<Owner>(std::forward<Owner>(owner)));
     };
     FERRY_TRY(detail::Slice memory,
               detail::adopt_cuda_memory(OwnerTraits<Owner>::cuda_bytes(owner), own));
@@ -150,7 +151,7 @@ class Buffer {
   void data() const&& = delete;
 
   /// Ferry neither reads, writes nor frees the memory before the work that `stream` has now is
-  /// done. It holds for all parts of the allocation, and does nothing for `host` memory.
+  /// done. It does nothing for `host` memory.
   [[nodiscard]] Buffer after(CudaStream stream) && {
     detail::order_after(state_, stream);
     return std::move(*this);

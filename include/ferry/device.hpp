@@ -6,6 +6,7 @@
 #include <string_view>
 #include <vector>
 
+#include "ferry/duration.hpp"
 #include "ferry/result.hpp"
 
 // As CUDA's headers declare it, so that a `cudaStream_t` and a `CUstream` are both a `CudaStream`.
@@ -65,6 +66,11 @@ Result<std::vector<std::string>> gpu_names();
 /// Dropped device, pinned and managed buffers are kept for reuse, up to 1 GiB for the process. This
 /// sets that limit, and frees what is past it.
 void set_gpu_pool_limit(std::size_t bytes);
+
+/// Blocks until the owners of the GPU buffers that were dropped have been destroyed, apart from
+/// those that a connected peer has open. Call it before destroying an allocator that they come
+/// from.
+Result<void> await_gpu_releases(Duration limit);
 
 std::ostream& operator<<(std::ostream& out, Device device);
 

@@ -29,8 +29,9 @@ class Region {
   [[nodiscard]] std::size_t size() const noexcept;
   [[nodiscard]] Device device() const noexcept;
 
-  /// As `Buffer::after`, for GPU memory. It does not hold back a peer that has the memory mapped.
-  void after(CudaStream stream) const;
+  /// As `Buffer::after`, for this side's later batches and copies; no peer is held back. A region
+  /// in host or pinned memory is `unsupported`.
+  Result<void> after(CudaStream stream) const;
 
   /// A new key for all of it, or for a range. It holds on any endpoint to this region's worker.
   Future<RegionKey> grant(Rights rights) const { return grant(rights, 0, size()); }

@@ -69,9 +69,11 @@ TEST_CASE("the application's allocation is adopted and given back or freed behin
   stream.copy(buffer.data(), source.data(), 1000);
   buffer = std::move(buffer).after(stream.get());
   buffer = {};
+  fails(await_gpu_releases(5ms), Errc::timed_out);
   CHECK_FALSE(freed.yet());
   stream.open();
-  freed.await();
+  ok(await_gpu_releases(60s));
+  CHECK(freed.yet());
 }
 
 TEST_CASE("a buffer is used in its own context and the caller's is left alone") {

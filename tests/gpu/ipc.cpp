@@ -112,15 +112,11 @@ TEST_CASE("a peer that is killed during transfers fails them and no part is a su
   constexpr std::size_t size = 6 * mib;
   for (int round = 0; round < 8; ++round) {
     const Pair pair(options, echo_through_gpu);
-    std::vector<Future<Filled, RecvError>> receives;
-    std::vector<Future<void, SendError<Bytes>>> sends;
+    std::vector<Future<Filled, RecvError>> receives(4);
+    std::vector<Future<void, SendError<Bytes>>> sends(4);
     const Bytes sent = gpu_pattern(size).freeze();
-    for (int count = 0; count < 4; ++count) {
-      receives.push_back(pair.peer().recv_exact(1, gpu_pattern(size, 9)));
-    }
-    for (int count = 0; count < 4; ++count) {
-      sends.push_back(pair.peer().send(1, sent));
-    }
+    for (auto& receiving : receives) receiving = pair.peer().recv_exact(1, gpu_pattern(size, 9));
+    for (auto& sending : sends) sending = pair.peer().send(1, sent);
     ok(sends.front().wait());
     ok(pair.worker.sleep(round * 700us));
     pair.process().signal(SIGKILL);
@@ -151,7 +147,7 @@ TEST_CASE("unawaited GPU sends arrive before a close ends and a shutdown frees t
     ok(pair.take_peer().close());
     pair.finish();
   }
-  freed.await();
+  CHECK(freed.yet());
 }
 
 }  // namespace ferry::testing

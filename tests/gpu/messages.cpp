@@ -211,4 +211,30 @@ TEST_CASE("frames from a GPU arrive on the host without an allocator and can be 
   }
 }
 
+TEST_CASE("a message that has all arrived survives an abort right behind it") {
+  const Options options = each_gpu_path({{"log_level", "off"}});
+  for (int round = 0; round < 5; ++round) {
+    const Pair pair(options, [](Side& side) {
+      side.hear();
+      ok(side.peer().send_sync(1, gpu_pattern(64 * kib)));
+      side.take_peer().abort();
+    });
+    auto receiving = pair.peer().recv_exact(1, memory_of(MemoryKind::device, 64 * kib));
+    pair.tell();
+    CHECK(holds_pattern(ok(receiving.wait()).buffer, 64 * kib));
+  }
+}
+
+TEST_CASE("a stream holds back only the part of an allocation that was named") {
+  const Node node(each_gpu_path());
+  const Loopback ends(node.worker);
+  Buffer front = gpu_pattern(2 * mib);
+  Buffer back = ok(front.split(mib));
+  const GatedStream stream;
+  back = std::move(back).after(stream.get());
+  auto receiving = ends.server.recv_exact(1, std::move(front));
+  ok(ends.client.send(1, pattern(mib, 1)));
+  CHECK(holds_pattern(ok(receiving.wait()).buffer, mib, 1));
+}
+
 }  // namespace ferry::testing

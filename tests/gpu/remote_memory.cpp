@@ -47,7 +47,7 @@ TEST_CASE("a batch moves scattered pages of GPU memory behind its stream") {
   const Buffer result = gpu_pattern(pages * page, 3);
   GatedStream stream;
   stream.copy(unsafe::view(source).data(), result.data(), result.size());
-  source.after(stream.get());
+  ok(source.after(stream.get()));
   auto putting = owner.remote.put_batch(source, reversed, Signal{counter_at});
   owner.peer().fence().detach();
   auto getting = owner.remote.get_batch(target, reversed, Signal{counter_at});
@@ -97,6 +97,22 @@ TEST_CASE("a region that a dead peer had mapped comes back whole") {
   Buffer memory = ok(closing.wait());
   CHECK(holds_pattern(memory, mib, 5));
   ok(memory.release<OwnDeviceMemory>());
+}
+
+TEST_CASE("a region's stream holds back later batches alone and they can be cancelled") {
+  const GpuOwner owner(each_gpu_path());
+  const Region local = owner.worker.expose(gpu_pattern(data_size, 1));
+  const Loopback ends(owner.worker);
+  const RemoteRegion served = ok(ends.client.open(ok(local.grant(Rights::read_write))));
+  const std::array whole{Transfer{0, 0, data_size}};
+  const GatedStream stream;
+  auto earlier = owner.remote.get_batch(local, whole);
+  ok(local.after(stream.get()));
+  ok(earlier.wait());
+  ok(served.put_copy(0, "a peer is not held back"));
+  fails(owner.remote.put_batch(local, whole).timeout(5ms), Errc::timed_out);
+  fails(owner.worker.expose(ok(Buffer::allocate(8, gpu(), MemoryKind::pinned))).after(stream.get()),
+        Errc::unsupported);
 }
 
 }  // namespace ferry::testing

@@ -14,21 +14,30 @@ constexpr std::chrono::microseconds longest_pause{1000};
 }  // namespace
 
 Copy Copier::start(CopyOrder order, Signal signal) {
-  Copy copy;
-  copy.state_ = std::make_shared<Copy::State>();
-  Copy::State& state = *copy.state_;
+  auto state = std::make_shared<Copy::State>();
+  if (!loop.closed()) {
+    state->order = std::move(order);
+    launch(*state);
+  }
+  return follow(std::move(state), std::move(signal));
+}
+
+Copy Copier::when_passed(Marks marks, Signal signal) {
+  auto state = std::make_shared<Copy::State>();
+  state->ended = marks.empty();
+  state->marks = std::move(marks);
+  return follow(std::move(state), std::move(signal));
+}
+
+Copy Copier::follow(std::shared_ptr<Copy::State> state, Signal signal) {
   if (loop.closed()) {
-    state.failure = worker_stopped_error();
-    state.ended = true;
-    return copy;
+    state->failure = worker_stopped_error();
+    state->ended = true;
   }
-  state.order = std::move(order);
-  state.signal = std::move(signal);
-  for (const Slice* side : {&state.order.to, &state.order.from}) {
-    if (side->via_gpu()) GpuStorage::of(*side).collect_marks(state.marks);
-  }
-  if (state.marks.empty()) launch(state);
-  if (state.ended) return copy;
+  state->signal = std::move(signal);
+  Copy copy;
+  copy.state_ = std::move(state);
+  if (copy.state_->ended) return copy;
   pending_.push_back(copy.state_);
   pause_ = {};
   loop.host_wait(*this);
@@ -40,7 +49,6 @@ Copy Copier::start(CopyOrder order, Signal signal) {
 void Copier::launch(Copy::State& copy) noexcept {
   const CopyOrder& order = copy.order;
   const auto outcome = [&]() -> Result<void> {
-    if (order.runs.empty()) return {};
     FERRY_TRY(const auto way, stream_for(order.to, order.from));
     Result<void> launched;
     for (auto run = order.runs.begin(); launched && run != order.runs.end(); ++run)
@@ -60,10 +68,6 @@ bool Copier::advance(Copy::State& copy) noexcept {
   const auto passed = copy.event ? copy.event->passed() : have_passed(copy.marks);
   if (passed && !*passed) return false;
   if (!passed) copy.failure = passed.error();
-  if (passed && !copy.event) {
-    launch(copy);
-    return copy.ended;
-  }
   copy.order = {};
   return copy.ended = true;
 }
@@ -112,10 +116,7 @@ void Copier::evict() noexcept {
 
 bool Copier::writes_to(const Slice& memory) const noexcept {
   return std::ranges::any_of(pending_, [&memory](const auto& copy) {
-    const auto target = copy->order.to.bytes;
-    return (copy->event || copy->ended) &&
-           std::less()(target.data(), std::to_address(memory.bytes.end())) &&
-           std::less()(memory.bytes.data(), std::to_address(target.end()));
+    return overlap(copy->order.to.bytes, memory.bytes);
   });
 }
 

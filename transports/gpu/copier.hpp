@@ -23,7 +23,7 @@ struct Run {
 /// With more launches than this under way in a stream, the next could block.
 inline constexpr std::size_t most_runs = 128;
 
-/// Neither side is pageable memory. With no runs, it only waits for their marks.
+/// Neither side is pageable memory.
 struct CopyOrder {
   Slice to;
   Slice from;
@@ -32,8 +32,8 @@ struct CopyOrder {
   std::shared_ptr<void> hold;
 };
 
-/// A copy that was ordered. Dropping it cancels one that still waits for marks. One that the GPU
-/// has begun goes on, and keeps its memory meanwhile.
+/// A copy that was ordered, or a wait for marks. Dropping it cancels one that still waits for
+/// marks. One that the GPU has begun goes on, and keeps its memory meanwhile.
 class Copy {
  public:
   Copy() = default;
@@ -50,7 +50,8 @@ class Copy {
   /// True once it is done.
   [[nodiscard]] Result<bool> poll() const noexcept {
     if (!state_->ended) return false;
-    return state_->failure ? Result<bool>(*state_->failure) : true;
+    const auto& failure = state_->failure;
+    return failure ? Result<bool>(*failure) : true;
   }
 
  private:
@@ -68,16 +69,14 @@ class Copy {
   std::shared_ptr<State> state_;
 };
 
-/// Starts one worker's copies when their marks have passed, and polls them. While the loop sleeps
+/// Polls one worker's copies and waits. While the loop sleeps
 /// it looks from a timer.
 class Copier final : Poller, Timer, Resident {
  public:
   explicit Copier(Loop& its_loop) noexcept : loop(its_loop) {}
 
   Copy start(CopyOrder order, Signal signal);
-  Copy when_ready(const Slice& memory, Signal signal) {
-    return start({{}, memory, {}, {}}, std::move(signal));
-  }
+  Copy when_passed(Marks marks, Signal signal);
 
   /// Whether the GPU may still write some of `memory`.
   [[nodiscard]] bool writes_to(const Slice& memory) const noexcept;
@@ -85,6 +84,7 @@ class Copier final : Poller, Timer, Resident {
   Loop& loop;
 
  private:
+  Copy follow(std::shared_ptr<Copy::State> state, Signal signal);
   static bool advance(Copy::State& copy) noexcept;
   static void launch(Copy::State& copy) noexcept;
 

@@ -37,7 +37,8 @@ void Haul::pass(std::size_t size) noexcept {
   Run& run = order_.runs[next_run_];
   run.to += size;
   run.from += size;
-  if ((run.size -= size) == 0) ++next_run_;
+  run.size -= size;
+  if (run.size == 0) ++next_run_;
 }
 
 // Each write signals, and so brings the next turn.
@@ -73,19 +74,24 @@ Result<bool> Haul::advance_unloading(Unloader& unloader) {
   return true;
 }
 
-Errand::Errand(Copier& copier, const Slice& to, const Slice& from,
-               Function<void(const Result<void>&)> on_end)
-    : on_end_(std::move(on_end)) {
-  const auto again = [this, &loop = copier.loop] { loop.schedule(*this); };
-  if (!from.bytes.empty())
-    haul_.emplace(copier, CopyOrder{to, from, {{0, 0, from.bytes.size()}}, {}}, again);
-  again();
+Errand::Errand(Copier& copier, Slice to, Slice from, Marks marks, OnEnd on_end)
+    : copier_(copier),
+      to_(std::move(to)),
+      from_(std::move(from)),
+      again_([this] { copier_.loop.schedule(*this); }),
+      readiness_(copier.when_passed(std::move(marks), again_)),
+      on_end_(std::move(on_end)) {
+  again_();
 }
 
 void Errand::run() noexcept {
-  const Result<bool> done = haul_ ? haul_->advance() : true;
+  Result<bool> done = readiness_.poll();
+  if (done && *done && !haul_ && !from_.bytes.empty())
+    haul_.emplace(copier_, CopyOrder{to_, from_, {{0, 0, from_.bytes.size()}}, {}}, again_);
+  if (haul_) done = haul_->advance();
   if (done && !*done) return;
   haul_.reset();
+  to_ = from_ = {};
   unlink();
   std::exchange(on_end_, {})(done ? Result<void>() : done.error());
 }

@@ -29,18 +29,26 @@ class Haul : Immovable {
   std::optional<Unloader> unloader_;
 };
 
-/// A haul of all of `from` that drives itself from the ready queue. `on_end` is called from there,
-/// and may destroy it.
+/// A haul of all of `from`, after some marks, that drives itself from the ready queue. `on_end` is
+/// called from there, and may destroy it.
 class Errand final : Job {
  public:
-  Errand(Copier& copier, const Slice& to, const Slice& from,
-         Function<void(const Result<void>&)> on_end);
+  using OnEnd = Function<void(const Result<void>&)>;
+
+  Errand(Copier& copier, Slice to, Slice from, Marks marks, OnEnd on_end);
+  Errand(Copier& copier, const Slice& to, const Slice& from, OnEnd on_end)
+      : Errand(copier, to, from, marks_of(to, from), std::move(on_end)) {}
 
  private:
   void run() noexcept override;
 
+  Copier& copier_;
+  Slice to_;
+  Slice from_;
+  Signal again_;
+  Copy readiness_;
   std::optional<Haul> haul_;
-  Function<void(const Result<void>&)> on_end_;
+  OnEnd on_end_;
 };
 
 }  // namespace ferry::detail::gpu

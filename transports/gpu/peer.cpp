@@ -224,9 +224,10 @@ void Peer::end() {
   auto* held = holds.release();
   auto socket = duplicate(tether->socket.get());
   if (!socket) return;
-  auto thread = start_thread("ferry-lender", [held, socket = std::move(*socket), loop = loop_] {
+  auto thread = start_thread("ferry-lender", [held, socket = std::move(*socket), loop = loop_,
+                                              expected = expect_chores()] {
     has_hung_up(socket, -1);
-    later([held, loop] { loop->post([held] { delete held; }); });
+    later([held, loop, expected] { loop->post([held, expected] { delete held; }); });
   });
   if (thread) thread->detach();
 }

@@ -32,7 +32,8 @@ void Unloader::fill() {
       order.runs.push_back({size, rest.from, part});
       size += part;
       rest.from += part;
-      if ((rest.size -= part) == 0) ++next_run_;
+      rest.size -= part;
+      if (rest.size == 0) ++next_run_;
     }
     // Few sizes, so that the pool has them.
     const auto memory =
