@@ -92,7 +92,7 @@ TEST_CASE("a call that goes wrong fails alone and says why") {
 }
 
 TEST_CASE("a call ends at its deadline and its late reply is discarded") {
-  Server server({{"call_timeout", "20ms"}});
+  Server server(Options{{"call_timeout", "20ms"}});
   const Endpoint& peer = server.peer();
   check_mentions(fails(peer.call("slow", Buffer::copy_of("1")), Errc::timed_out),
                  "no reply within 20 ms");
