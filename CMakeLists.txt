@@ -47,6 +47,7 @@ include(OptionalLibrary)
 # The layers without CAF, which ThreadSanitizer can check.
 file(GLOB_RECURSE base_sources CONFIGURE_DEPENDS
   core/*.cpp transports/*.cpp actors/mailbox/*.cpp actors/protocol/*.cpp)
+list(FILTER base_sources EXCLUDE REGEX /transports/verbs/)
 add_library(ferry_base STATIC ${base_sources})
 target_compile_features(ferry_base PUBLIC cxx_std_20)
 target_include_directories(ferry_base PUBLIC include PRIVATE .)
@@ -69,6 +70,12 @@ if(FERRY_WITH_CUDA AND CUDAToolkit_FOUND)
   target_include_directories(ferry_base SYSTEM PRIVATE ${CUDAToolkit_INCLUDE_DIRS})
   target_compile_definitions(ferry_base PRIVATE FERRY_HAS_CUDA)
   target_link_libraries(ferry_base PRIVATE ${CMAKE_DL_LIBS})
+endif()
+
+use_optional_library(ferry_base VERBS libibverbs)
+if(FERRY_HAS_VERBS)
+  file(GLOB verbs_sources CONFIGURE_DEPENDS transports/verbs/*.cpp)
+  target_sources(ferry_base PRIVATE ${verbs_sources})
 endif()
 
 use_optional_library(ferry_base HWLOC hwloc)

@@ -84,6 +84,7 @@ EndpointInfo EndpointState::describe() {
                     transport,
                     in_chunks ? "chunks over the link" : mover_,
                     links_passed_over_};
+  if (link_) link_->describe(info);
   if (const gpu::Peer* peer = gpu_if_used()) info.gpu = peer->traffic();
   if (mover_obstacle_) info.passed_over.push_back({mover_, *mover_obstacle_});
   return info;

@@ -94,6 +94,10 @@ class TransportActor final : public PinnedActor {
   TransportActor(caf::actor_config& config, WorkerState* worker, TransportSlot* slot)
       : PinnedActor(config, *worker->loop), slot_(*slot) {
     slot_.instance = slot_.backend.create(loop(), worker->context->settings);
+    slot_.instance->on_failure = [self = caf::weak_actor_ptr(ctrl())](const Error& cause) {
+      if (const auto actor = self.lock())
+        detail::send_exit(caf::actor_cast<caf::actor>(actor), to_caf_error(cause));
+    };
   }
 
   caf::behavior make_behavior() override {

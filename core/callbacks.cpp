@@ -6,10 +6,10 @@ namespace ferry::detail {
 namespace {
 
 /// Owns itself from `add` until it has run for the last time.
-class Registration final : public Job, public Resident, public Pooled {
+class Subscription final : public Job, public Resident, public Pooled {
  public:
   static Callback add(Loop& loop, Function<bool()> callback, bool repeats) {
-    auto* registration = new Registration(loop, std::move(callback), repeats);
+    auto* registration = new Subscription(loop, std::move(callback), repeats);
     auto handle = Access::make<Callback>(registration->registered_);
     loop.submit([registration, &loop] {
       loop.host_task(*registration);
@@ -19,7 +19,7 @@ class Registration final : public Job, public Resident, public Pooled {
   }
 
  private:
-  Registration(Loop& loop, Function<bool()> callback, bool repeats)
+  Subscription(Loop& loop, Function<bool()> callback, bool repeats)
       : loop_(loop), callback_(std::move(callback)), repeats_(repeats) {}
 
   void run() noexcept override {
@@ -50,11 +50,11 @@ Callback call_once(Loop& loop, Function<void()> callback) {
     callback();
     return true;
   };
-  return Registration::add(loop, std::move(counted), false);
+  return Subscription::add(loop, std::move(counted), false);
 }
 
 Callback call_each_turn(Loop& loop, Function<bool()> callback) {
-  return Registration::add(loop, std::move(callback), true);
+  return Subscription::add(loop, std::move(callback), true);
 }
 
 }  // namespace ferry::detail

@@ -100,9 +100,65 @@ Result<std::string> read_worker_host(std::string_view text, Settings& settings) 
   return settings.worker_host.empty() ? "auto" : host;
 }
 
-std::vector<Option> options() {
+Result<std::string> read_verbs_device(std::string_view text, Settings& settings) {
+  const std::string name = normalized(text);
+  if (words(name).size() != 1 || name.find(':') != std::string::npos)
+    return make_error(Errc::invalid_argument,
+                      "{} is not one device's name; verbs_port picks its port", in_quotes(text));
+  settings.verbs_device = name == "auto" ? "" : trimmed(text);
+  return settings.verbs_device.empty() ? "auto" : settings.verbs_device;
+}
+
+Reader index_or_auto(std::optional<std::uint8_t> Settings::* field) {
+  return [field](std::string_view text, Settings& settings) -> Result<std::string> {
+    settings.*field = std::nullopt;
+    if (normalized(text) == "auto") return "auto";
+    const auto number = parse_size(text);
+    if (!number || *number > 255)
+      return make_error(Errc::invalid_argument, "{} is neither auto nor between 0 and 255",
+                        in_quotes(text));
+    settings.*field = static_cast<std::uint8_t>(*number);
+    return std::to_string(*number);
+  };
+}
+
+Reader on_or_off(bool Settings::* field) {
+  return choice(field, {{"on true yes y 1", true}, {"off false no n 0", false}});
+}
+
+std::vector<Option> transport_options() {
   using S = Settings;
   return {
+      {"shm_ring_size", "128KiB", ring_size(),
+       "each direction of a shared-memory link that this side dials"},
+      {"cross_memory_attach", "on", on_or_off(&S::cross_memory_attach),
+       "whether large payloads are read straight from the sender's memory"},
+      {"verbs_device", "auto", read_verbs_device,
+       "the RDMA device; auto is the nearest to the worker's core"},
+      {"verbs_port", "auto", index_or_auto(&S::verbs_port),
+       "its port; auto is the first active one"},
+      {"verbs_gid", "auto", index_or_auto(&S::verbs_gid),
+       "its GID index; auto is the LID on InfiniBand, and RoCE v2 on Ethernet"},
+      {"verbs_mtu", "auto",
+       choice(&S::verbs_mtu, {{"auto", 0},
+                              {"256", 256},
+                              {"512", 512},
+                              {"1024 1k 1kib", 1024},
+                              {"2048 2k 2kib", 2048},
+                              {"4096 4k 4kib", 4096}}),
+       "the largest MTU to use; auto is the port's"},
+      {"verbs_shared_receives", "on", on_or_off(&S::verbs_shared_receives),
+       "whether links share a receive queue where the device has one"},
+      {"cuda_ipc", "on", on_or_off(&S::cuda_ipc),
+       "whether GPU payloads are copied straight between processes of one host"},
+      {"cuda_ipc_handles", "64", count(&S::cuda_ipc_handles),
+       "the most GPU allocations of one peer that stay mapped"},
+  };
+}
+
+std::vector<Option> options() {
+  using S = Settings;
+  std::vector<Option> all{
       {"transports", "auto", read_transports, "the links that may be used: auto, or a list"},
       {"worker_host", "auto", read_worker_host,
        "the host or interface in worker addresses; auto is loopback"},
@@ -135,16 +191,6 @@ std::vector<Option> options() {
        "the most unfinished handlers for one endpoint"},
       {"max_actor_message", "1GiB", size(&S::max_actor_message, 64 << 10),
        "the largest message that other nodes may send to an actor here"},
-      {"shm_ring_size", "128KiB", ring_size(),
-       "each direction of a shared-memory link that this side dials"},
-      {"cross_memory_attach", "on",
-       choice(&S::cross_memory_attach, {{"on true yes y 1", true}, {"off false no n 0", false}}),
-       "whether large payloads are read straight from the sender's memory"},
-      {"cuda_ipc", "on",
-       choice(&S::cuda_ipc, {{"on true yes y 1", true}, {"off false no n 0", false}}),
-       "whether GPU payloads are copied straight between processes of one host"},
-      {"cuda_ipc_handles", "64", count(&S::cuda_ipc_handles),
-       "the most GPU allocations of one peer that stay mapped"},
       {"log_level", "warn",
        choice(&S::log_level, {{"debug trace", LogLevel::debug},
                               {"info", LogLevel::info},
@@ -153,6 +199,8 @@ std::vector<Option> options() {
                               {"off none", LogLevel::off}}),
        "the least severe entries that are logged"},
   };
+  std::ranges::move(transport_options(), std::back_inserter(all));
+  return all;
 }
 
 struct Assignment {

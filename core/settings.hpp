@@ -4,6 +4,7 @@
 #include <string>
 #include <vector>
 
+#include <optional>
 #include "core/log.hpp"
 #include "ferry/config.hpp"
 #include "ferry/duration.hpp"
@@ -32,6 +33,11 @@ struct Settings {
   std::uint64_t send_queue_bytes{};
   std::uint64_t shm_ring_size{};
   bool cross_memory_attach{};
+  std::string verbs_device;  ///< Empty for "auto".
+  std::optional<std::uint8_t> verbs_port;
+  std::optional<std::uint8_t> verbs_gid;
+  std::uint64_t verbs_mtu{};  ///< 0 for "auto".
+  bool verbs_shared_receives{};
   bool cuda_ipc{};
   std::uint64_t cuda_ipc_handles{};
   LogLevel log_level{};

@@ -29,6 +29,10 @@ add_suite(actor_tests actors test_peers CAF::io)
 add_suite(conformance_tests conformance test_peers)
 add_suite(reference_tests reference test_peers)
 
+if(FERRY_HAS_VERBS)
+  add_suite(verbs_tests verbs test_peers)
+endif()
+
 if(FERRY_BUILD_TOOLS)
   find_package(nlohmann_json REQUIRED)
   add_suite(command_tests commands test_main nlohmann_json::nlohmann_json)

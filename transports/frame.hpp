@@ -25,6 +25,8 @@ inline constexpr std::size_t largest_inline_body = std::size_t{64} << 10;
 using Part = std::span<const std::byte>;
 inline constexpr std::size_t most_parts = 128;
 
+class OneSided;
+
 /// Where the protocol's frames go.
 class FrameWriter {
  public:
@@ -41,6 +43,9 @@ class FrameWriter {
   /// The largest payload worth sending without asking, and the best size for a piece of a larger.
   [[nodiscard]] virtual std::size_t eager_limit() const noexcept = 0;
   [[nodiscard]] virtual std::size_t chunk_size() const noexcept = 0;
+
+  /// Null unless the link can reach the peer's memory itself.
+  virtual OneSided* one_sided() noexcept { return nullptr; }
 
   /// Whether every frame that it took would survive the link being closed now.
   [[nodiscard]] virtual bool all_written() noexcept = 0;

@@ -2,6 +2,7 @@
 
 #include "core/fd.hpp"
 #include "core/shared_file.hpp"
+#include "ferry/description.hpp"
 #include "ferry/detail/list.hpp"
 #include "transports/frame.hpp"
 #include "transports/mover.hpp"
@@ -25,6 +26,9 @@ class Link : public FrameWriter, Immovable {
 
   /// Null if payloads can only go in chunks.
   virtual Mover* mover() noexcept { return nullptr; }
+
+  /// Adds what only this kind of link knows.
+  virtual void describe(EndpointInfo& /*info*/) const {}
 
   /// Whether the peer may be able to share memory, and a file of that peer's for `Mapping`.
   [[nodiscard]] virtual bool shares_files() const noexcept { return false; }

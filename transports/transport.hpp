@@ -24,6 +24,9 @@ class Transport : Immovable {
   /// and the channel is ready for the next one.
   virtual Task<LinkResult> dial(SetupChannel& channel) = 0;
   virtual Task<LinkResult> accept(SetupChannel& channel) = 0;
+
+  /// Set by its owner, for a failure of its device. It only signals.
+  Function<void(const Error&)> on_failure;
 };
 
 struct Backend {
@@ -32,6 +35,7 @@ struct Backend {
   /// The devices that it would use, or why it is unusable on this machine.
   Result<std::vector<std::string>> (*probe)();
 
+  /// `settings` outlives the transport.
   std::shared_ptr<Transport> (*create)(Loop& loop, const Settings& settings);
 };
 

@@ -16,10 +16,9 @@ AccessBase::AccessBase(Verb verb, std::shared_ptr<RemoteState> remote, LocalSide
         local_side_.region ? local_side_.region->memory.data() : local_side_.memory.bytes.data();
     ranges_ = local_side_.ranges;
     const auto& region = local_side_.region;
-    const Slice memory = region                         ? region->on_gpu(region->memory)
-                         : local_side_.memory.via_gpu() ? local_side_.memory
-                                                        : Slice();
-    if (!memory.bytes.empty() && (!region || !ranges_.empty())) {
+    local_memory_ = region ? region->slice() : local_side_.memory;
+    const Slice& memory = local_memory_;
+    if (memory.via_gpu() && !memory.bytes.empty() && (!region || !ranges_.empty())) {
       gpu_ = std::make_unique<GpuSide>();
       gpu_->memory = memory;
       gpu_->hold = region;
@@ -76,6 +75,7 @@ Result<void> AccessBase::wind_up() noexcept {
   // A buffer that the GPU is still writing is not given back. The copy frees it.
   if (endpoint_->worker->copier.writes_to(local_side_.memory)) local_side_.memory = {};
   gpu_.reset();
+  local_memory_ = {};
   local_side_.region.reset();
   remote_.reset();
   return verdict_.value_or(Result<void>());
@@ -87,6 +87,9 @@ void adopt_terms(RemoteState& remote, const Opened& terms) {
   const auto map = [&]() -> Result<void> {
     if (window.revoked || !remote.endpoint.open)
       return Error(Errc::closed, "the key or the connection has ended");
+    if (terms.native.exists()) return {};
+    if (remote.endpoint.link()->one_sided() != nullptr && !terms.loan.exists())
+      return Error(Errc::unsupported, "its owner cannot register it with the adapter");
     if (terms.loan.exists())
       return Error(Errc::unsupported,
                    "the region is on a GPU, so only accesses from GPU memory are direct");

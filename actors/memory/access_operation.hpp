@@ -102,6 +102,7 @@ class AccessOperation final : public Operation<T, E>, public AccessBase {
   /// In place of `launch`, for one that has failed its checks.
   Future<T, E> refuse(const Error& error) {
     gpu_.reset();
+    local_memory_ = {};
     remote_.reset();
     local_side_.region.reset();
     this->complete(failure_with<E>(error, std::move(local_side_.memory)));

@@ -23,6 +23,7 @@ class RegionState final : public Exposure,
 
   /// Call it after this process has written the memory.
   void note_local_write();
+  [[nodiscard]] const Slice& slice() const noexcept { return Access::state(buffer_); }
   [[nodiscard]] Device device() const noexcept { return buffer_.device(); }
 
   Result<RegionKey> grant(Rights rights, std::size_t offset, std::size_t size);

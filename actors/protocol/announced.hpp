@@ -46,6 +46,8 @@ class Receiver::Announced final : public Kept, public ListNode<Announced> {
   bool in_chunks = false;
   bool spared_once = false;
   TimePoint since;
+  /// Lets the sender's adapter write the target, until the message is settled.
+  std::unique_ptr<Registration> exposure;
 
   /// For a target on a GPU: what it waits for, while it is in the receiver's list of those.
   struct GpuStep {

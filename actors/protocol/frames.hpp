@@ -8,6 +8,7 @@
 #include "transports/frame.hpp"
 #include "transports/gpu/loan.hpp"
 #include "transports/mover.hpp"
+#include "transports/one_sided.hpp"
 
 // Version 1 of the frames; docs/wire-format.md has the rules. Each side numbers its messages from
 // 0 in the order that it sends or announces them, and other frames name a message by that number.
@@ -25,8 +26,8 @@ enum class FrameKind : std::uint8_t {
   close,               ///< No more messages follow.
   abort,
   // From its receiver.
-  fetch,    ///< word: the message, to be sent in chunks. Body: how many bytes, as 64 bits, and a
-            ///< `Reach` if they go to a GPU.
+  fetch,    ///< word: the message, to be sent in chunks. Body: how many bytes, as 64 bits. A
+            ///< `RemoteKey` may follow, and then a `Reach`.
   taken,    ///< word: the message, which a mover has carried.
   decline,  ///< word: the message, which will not be taken. Body: `Refusal`; a failure if rejected.
   credit,   ///< Body: `Credit`.
@@ -49,6 +50,8 @@ enum class FrameKind : std::uint8_t {
   copied,    ///< word: that message. Body: 8 bits, 1 if the loan was copied and 0 to stage it.
   unmap,     ///< word: a buffer id.
   unmapped,  ///< word: a buffer id.
+
+  placed,  ///< word: a message. Body: how many of its next bytes were written in place, as 64 bits.
 };
 
 struct Announcement {

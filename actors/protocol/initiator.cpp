@@ -35,7 +35,14 @@ class Initiator::Discarded final : public RemoteAccess {
 void Initiator::wake_owners() noexcept {
   if (written_.empty()) return;
   std::atomic_thread_fence(std::memory_order_seq_cst);
-  while (const Window* window = written_.pop_front()) {
+  while (Window* window = written_.pop_front()) {
+    // An owner that an adapter writes to cannot say that it sleeps. One nudge waits for room at
+    // most.
+    if (!window->is_direct()) {
+      if (!wire_.try_send(make_head(FrameKind::nudge, window->slot)))
+        return written_.push_back(*window);
+      continue;
+    }
     std::atomic<std::uint32_t>& sleeps = window->board->owner_sleeps;
     if (sleeps.load(std::memory_order_relaxed) != 0 && sleeps.exchange(0) != 0) {
       wire_.send_control(FrameKind::nudge, window->slot);
@@ -52,7 +59,7 @@ void Initiator::submit(RemoteAccess& access) noexcept {
 }
 
 void Initiator::cancel(RemoteAccess& access, const Error& reason) noexcept {
-  if (access.gpu_ && access.gpu_->hauled) return;
+  if (access.only_signal_left_) return;
   if (access.stage_ != RemoteAccess::Stage::queued) {
     if (access.stage_ != RemoteAccess::Stage::sent || access.writes() || access.answer_began_)
       return;
@@ -63,7 +70,9 @@ void Initiator::cancel(RemoteAccess& access, const Error& reason) noexcept {
 }
 
 void Initiator::forget(Window& window) noexcept {
+  if (window.native_accesses > 0) return;
   if (window.linked()) wake_owners();
+  if (window.linked()) wire_.send_control(FrameKind::nudge, window.slot);
   window.detach();
   // Memory that was borrowed sends the frame itself, once it is unmapped.
   const bool borrowed = window.borrowed && *window.borrowed;
@@ -74,16 +83,19 @@ void Initiator::forget(Window& window) noexcept {
 
 void Initiator::advance() noexcept {
   finish_landed();
+  finish_completed();
   std::size_t moved = 0;
   while (RemoteAccess* access = queue_.front()) {
-    if (access->stage_ == RemoteAccess::Stage::queued && !(access->gpu_ && access->gpu_->hauled)) {
+    if (access->stage_ == RemoteAccess::Stage::queued && !access->only_signal_left_) {
       if (!finished_below(access->behind_fence_) || (access->gpu_ && !marks_have_passed(*access)))
         break;
       if (!start(*access)) continue;
     }
-    if (!(access->stage_ == RemoteAccess::Stage::copying ? copy(*access, moved)
-                                                         : send(*access, moved)))
-      break;
+    const bool through = access->stage_ == RemoteAccess::Stage::copying ? copy(*access, moved)
+                         : access->stage_ == RemoteAccess::Stage::native
+                             ? issue(*access, *wire_.link().one_sided())
+                             : send(*access, moved);
+    if (!through) break;
   }
   if (moved >= slice) host_.request_turn();
   wake_owners();
@@ -102,6 +114,7 @@ bool Initiator::start(RemoteAccess& access) noexcept {
     return false;
   }
   if (window.is_direct()) access.stage_ = RemoteAccess::Stage::copying;
+  if (window.terms.native.exists() && start_natively(access)) return true;
   if (access.gpu_) start_on_gpu(access);
   return true;
 }
@@ -281,15 +294,15 @@ void Initiator::on_revoked(std::uint64_t slot) noexcept {
   Window& window = *found->second;
   window.revoked = true;
   const RemoteAccess* first = queue_.front();
-  const bool in_use =
-      first != nullptr && first->window_ == &window &&
-      (first->stage_ == RemoteAccess::Stage::copying || (first->gpu_ && first->gpu_->hauled));
+  const bool in_use = first != nullptr && first->window_ == &window &&
+                      (first->stage_ == RemoteAccess::Stage::copying || (first->only_signal_left_));
   if (!in_use) forget(window);
 }
 
 void Initiator::finish(RemoteAccess& access, const Result<void>& outcome) noexcept {
   access.unlink();
   access.gpu_.reset();
+  access.pinned_.reset();
   access.finish(outcome);
 }
 
@@ -297,8 +310,9 @@ void Initiator::end(const Error& ending) noexcept {
   for (const auto& [slot, window] : std::exchange(windows_, {})) {
     window->detach();
     window->borrowed.reset();
+    window->native_accesses = 0;
   }
-  for (List<RemoteAccess>* list : {&landing_, &sent_, &queue_}) {
+  for (List<RemoteAccess>* list : {&native_, &landing_, &sent_, &queue_}) {
     while (RemoteAccess* access = list->front()) {
       access->lost_ = access->writes();
       if (access->lost_) ++lost_;

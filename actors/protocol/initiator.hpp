@@ -8,7 +8,8 @@
 namespace ferry::detail {
 
 /// Carries out this side's remote accesses, one after another: by copies where the memory is
-/// mapped, and otherwise by frames. They need no credit, because their memory is there already.
+/// mapped, by the adapter where that reaches it, and otherwise by frames. They need no credit,
+/// because their memory is there already.
 class Initiator : Immovable {
  public:
   Initiator(Wire& wire, SessionHost& host) noexcept : wire_(wire), host_(host) {}
@@ -39,10 +40,11 @@ class Initiator : Immovable {
 
   [[nodiscard]] std::uint64_t issued() const noexcept { return issued_; }
   [[nodiscard]] bool finished_below(std::uint64_t serial) const noexcept {
-    const RemoteAccess* oldest = !landing_.empty() ? landing_.front()
-                                 : sent_.empty()   ? queue_.front()
-                                                   : sent_.front();
-    return oldest == nullptr || oldest->serial_ >= serial;
+    const auto is_past = [serial](const RemoteAccess* oldest) {
+      return oldest == nullptr || oldest->serial_ >= serial;
+    };
+    return is_past(queue_.front()) && is_past(sent_.front()) && is_past(landing_.front()) &&
+           is_past(native_.front());
   }
 
   /// How many writes the ending cut off.
@@ -69,6 +71,11 @@ class Initiator : Immovable {
   void start_on_gpu(RemoteAccess& access) noexcept;
   bool haul(RemoteAccess& access, gpu::Haul& haul) noexcept;
   void finish_landed() noexcept;
+  static void leave_signal_to_owner(RemoteAccess& access) noexcept;
+  bool start_natively(RemoteAccess& access) noexcept;
+  bool issue(RemoteAccess& access, OneSided& adapter) noexcept;
+  bool update(RemoteAccess& access, const Atomic& atomic, OneSided& adapter) noexcept;
+  void finish_completed() noexcept;
   void finish_copy(RemoteAccess& access) noexcept;
   Part next_bytes(RemoteAccess& access, std::size_t size) noexcept;
   bool send(RemoteAccess& access, std::size_t& moved) noexcept;
@@ -86,6 +93,7 @@ class Initiator : Immovable {
 
   List<RemoteAccess> queue_;  ///< Only the first may have begun.
   List<RemoteAccess> sent_;
+  List<RemoteAccess> native_;   ///< With the adapter, whole.
   List<RemoteAccess> landing_;  ///< Answered in full, and on their way to the GPU.
   std::uint64_t issued_ = 0;
   std::uint64_t fence_ = 0;

@@ -66,13 +66,18 @@ bool Initiator::haul(RemoteAccess& access, gpu::Haul& haul) noexcept {
   } else if (window.is_direct() || !access.atomic_) {
     finish_copy(access);
   } else {
-    // Only its owner can add to a counter in GPU memory: what is left is a put of nothing.
-    access.gpu_->hauled = true;
-    access.stage_ = RemoteAccess::Stage::queued;
-    access.verb_ = RemoteAccess::Verb::put;
-    access.ranges_ = {};
+    leave_signal_to_owner(access);
   }
   return true;
+}
+
+// What is left is a put of nothing.
+void Initiator::leave_signal_to_owner(RemoteAccess& access) noexcept {
+  access.only_signal_left_ = true;
+  access.stage_ = RemoteAccess::Stage::queued;
+  access.verb_ = RemoteAccess::Verb::put;
+  access.ranges_ = {};
+  access.issued_ = {};
 }
 
 // Empty if they have not left the GPU yet.

@@ -47,6 +47,7 @@ struct Opened {
   std::uint64_t offset;       ///< Of the first byte, from the end of the board.
   FileId file;
   gpu::Loan loan;
+  RemoteKey native;  ///< If the initiator's adapter can reach the memory.
 };
 
 /// The start of a region's shared file. Only the pages that are used take memory.

@@ -19,6 +19,7 @@ struct Contents {
 
   Contents(Tag its_tag, const Slice& memory, Part its_header = {}) noexcept
       : Contents(its_tag, Part(memory.bytes), its_header) {
+    storage = memory.storage.get();
     if (memory.via_gpu()) [[unlikely]] {
       pieces = {&memory, 1};
       from_gpu = gpu::is_on_gpu(memory);
@@ -31,6 +32,17 @@ struct Contents {
     more = parts.subspan(1);
     size = 0;
     for (const Part part : parts) size += part.size();
+  }
+
+  [[nodiscard]] std::vector<Slice> slices() const {
+    if (!pieces.empty()) return {pieces.begin(), pieces.end()};
+    const auto as_slice = [](Storage* owner, Part part) {
+      return Slice(owner != nullptr ? Ref<Storage>(*owner) : Ref<Storage>(),
+                   {const_cast<std::byte*>(part.data()), part.size()});
+    };
+    std::vector<Slice> all{as_slice(storage, payload)};
+    for (const Part part : more) all.push_back(as_slice(nullptr, part));
+    return all;
   }
 
   [[nodiscard]] bool labelled() const noexcept {
@@ -54,6 +66,7 @@ struct Contents {
   Part payload;                ///< Its first part.
   std::span<const Part> more;  ///< The others.
   std::uint64_t size = 0;      ///< Of all parts.
+  Storage* storage = nullptr;  ///< Of a payload in one part, if it is known.
   /// If any part is `via_gpu`: all of them, with their storage. Then only these may be read.
   std::span<const Slice> pieces;
 };

@@ -120,8 +120,30 @@ void Receiver::request_chunks(Announced& message) noexcept {
   List<Announced>::remove(message);
   message.in_chunks = true;
   message.moved = 0;
-  const std::uint64_t length = message.target().size();
-  wire_.send_control(FrameKind::fetch, message.number, bytes_of(length));
+  const auto target = message.target();
+  OneSided* adapter = wire_.link().one_sided();
+  if (adapter != nullptr && target.size() >= OneSided::smallest_registered &&
+      message.gpu_target().kind() != MemoryKind::managed) {
+    if (auto exposed = adapter->expose(target, Rights::write))
+      message.exposure = std::move(*exposed);
+  }
+  std::string body = pack(std::uint64_t{target.size()});
+  const bool to_gpu = static_cast<bool>(message.gpu_target().storage);
+  if (message.exposure || to_gpu)
+    append_field(body, message.exposure ? message.exposure->key : RemoteKey());
+  if (to_gpu) append_field(body, host_.gpu().reach());
+  wire_.send_control(FrameKind::fetch, message.number, std::as_bytes(std::span(body)));
+}
+
+bool Receiver::on_placed(std::uint64_t number, Part body) noexcept {
+  std::uint64_t size = 0;
+  Announced* message = expecting(make_head(FrameKind::chunk, number));
+  if (message == nullptr || !message->exposure || !read_body(body, size) ||
+      size > message->target().size() - message->moved)
+    return false;
+  message->moved += size;
+  note_progress(number);
+  return true;
 }
 
 Receiver::Announced* Receiver::expecting(const FrameHead& chunk) const noexcept {
@@ -185,6 +207,7 @@ void Receiver::close() noexcept {
 
 void Receiver::settle(Announced& message) noexcept {
   List<Announced>::remove(message);
+  message.exposure.reset();
   unsettled_.erase(message.number);
   if (message.number < flush_covers_) host_.request_turn();
 }
@@ -298,6 +321,7 @@ bool Receiver::ack_due() const noexcept {
 }
 
 void Receiver::end(const Error& ending) noexcept {
+  for (const auto& [number, message] : unsettled_) message->exposure.reset();
   unsettled_.clear();
   deadline_ = TimePoint::max();
   grants_.close();

@@ -45,6 +45,7 @@ class Receiver : Immovable {
   // False means that the frame breaks the protocol.
   [[nodiscard]] bool on_announce(const FrameHead& head, Part body) noexcept;
   [[nodiscard]] bool on_chunk(const FrameHead& head, std::span<const std::byte> body) noexcept;
+  [[nodiscard]] bool on_placed(std::uint64_t number, Part body) noexcept;
   [[nodiscard]] bool on_lend(std::uint64_t number, Part body) noexcept;
   [[nodiscard]] bool on_revoke(std::uint64_t number) noexcept;
   void on_flush(std::uint64_t count) noexcept;

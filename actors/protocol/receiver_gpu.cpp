@@ -79,14 +79,10 @@ void Receiver::finish_gpu_step(Announced& message) noexcept {
   const auto step = std::move(message.gpu_step);
   note_progress(message.number);
   if (step->kind == Announced::GpuStep::Kind::loader) return land(message);
+  if (step->kind == Announced::GpuStep::Kind::marks) return request_chunks(message);
   message.in_chunks = true;
-  if (step->kind == Announced::GpuStep::Kind::loan) {
-    message.moved += step->count;
-    return wire_.send_control(FrameKind::copied, message.number, bytes_of(std::uint8_t{1}));
-  }
-  const std::uint64_t length = message.target().size();
-  const std::string body = pack(length, host_.gpu().reach());
-  wire_.send_control(FrameKind::fetch, message.number, std::as_bytes(std::span(body)));
+  message.moved += step->count;
+  wire_.send_control(FrameKind::copied, message.number, bytes_of(std::uint8_t{1}));
 }
 
 }  // namespace ferry::detail

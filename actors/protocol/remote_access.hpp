@@ -42,6 +42,7 @@ struct Window : ListNode<Window> {
   std::uint32_t slot = 0;
   Opened terms{};
   bool revoked = false;
+  std::size_t native_accesses = 0;  ///< Those that the adapter has begun and not finished.
   Mapping mapping;
   RegionBoard* board = nullptr;
   std::byte* memory = nullptr;
@@ -89,9 +90,10 @@ class RemoteAccess : public ListNode<RemoteAccess> {
     std::optional<gpu::Unloader> unloader;
     std::uint64_t loaded_up_to = 0;
     bool started = false;
-    bool hauled = false;  ///< Only its signal is left to send.
   };
   std::unique_ptr<GpuSide> gpu_;
+  /// All of the local side, with its storage.
+  Slice local_memory_;
 
  private:
   friend Initiator;
@@ -107,7 +109,7 @@ class RemoteAccess : public ListNode<RemoteAccess> {
     }
   };
 
-  enum class Stage : std::uint8_t { queued, copying, sending, sent };
+  enum class Stage : std::uint8_t { queued, copying, native, sending, sent };
 
   Cursor issued_;
   Cursor answered_;
@@ -115,6 +117,11 @@ class RemoteAccess : public ListNode<RemoteAccess> {
   std::uint64_t behind_fence_ = 0;  ///< Accesses with a lower serial finish first.
   std::optional<Error> denial_;
   Stage stage_ = Stage::queued;
+  std::shared_ptr<Registration> pinned_;
+  std::uint64_t native_up_to_ = 0;      ///< The link's count behind its last request.
+  std::optional<std::uint64_t> guess_;  ///< What a compare-and-swap that is under way expects.
+  std::uint64_t found_ = 0;
+  bool only_signal_left_ = false;
   bool answer_began_ = false;
   bool lost_ = false;
 };

@@ -27,7 +27,7 @@ void Opening::revoke() noexcept {
   responder_.host_.request_turn();
   responder_.answer(FrameKind::revoked, slot_);
   if (permit_) return grant_->region->cancel_permit(*permit_);
-  if (!lent_) responder_.on_forget(slot_);
+  if (!is_reached()) responder_.on_forget(slot_);
 }
 
 bool Responder::on_request(const FrameHead& head, Part body) noexcept {
@@ -57,7 +57,8 @@ void Responder::admit(const FrameHead& head) noexcept {
   const auto found = openings_.find(head.channel & ~more_follows);
   // The signal behind a copy through a mapping must not fail alone.
   const bool is_atomic = static_cast<FrameKind>(head.kind) == FrameKind::atomic;
-  if (found != openings_.end() && (found->second.linked() || (found->second.lent_ && is_atomic))) {
+  if (found != openings_.end() &&
+      (found->second.linked() || (found->second.is_reached() && is_atomic))) {
     admitted_ = found->second.grant_;
   } else {
     deny({Errc::unauthorized, "the key was revoked"});
@@ -89,11 +90,26 @@ bool Responder::open(std::uint32_t slot, Part body) noexcept {
     if (grant.region->via_gpu())
       lent = host_.gpu().lend_for_region(grant.region->on_gpu(grant.memory), request.reach);
     terms.loan = lent.loan;
-    openings_.try_emplace(slot, *this, slot, found->second, terms).first->second.token_ =
-        std::move(lent.token);
+    auto exposure = expose(grant, terms);
+    if (exposure) terms.native = exposure->key;
+    Opening& opening = openings_.try_emplace(slot, *this, slot, found->second, terms).first->second;
+    opening.token_ = std::move(lent.token);
+    opening.exposure_ = std::move(exposure);
     answer(FrameKind::got).own_body = Buffer::copy_of(bytes_of(terms));
   }
   return true;
+}
+
+// Null if accesses have to be served. An adapter's atomics on GPU memory are not relied on.
+std::unique_ptr<Registration> Responder::expose(const Grant& grant, const Opened& terms) noexcept {
+  OneSided* adapter = wire_.link().one_sided();
+  if (adapter == nullptr || grant.memory.empty() || terms.loan.exists() ||
+      grant.region->on_gpu(grant.memory).kind() == MemoryKind::managed)
+    return nullptr;
+  auto exposed = adapter->expose(grant.memory, grant.rights);
+  if (!exposed) return nullptr;
+  if (grant.region->via_gpu()) (*exposed)->key.takes_atomics = 0;
+  return std::move(*exposed);
 }
 
 // The initiator knows the bounds and the rights, so going past them breaks the protocol.
@@ -226,6 +242,7 @@ bool Responder::send(Answer& next, std::size_t& sent) noexcept {
 void Responder::end(bool peer_let_go) noexcept {
   for (const auto& [slot, opening] : openings_) {
     if (opening.lent_) host_.gpu().quarantine(opening.grant_);
+    if (opening.exposure_) opening.grant_->region->on_written();
     if (!opening.permit_) continue;
     Exposure& region = *opening.grant_->region;
     region.quarantined |= !peer_let_go;

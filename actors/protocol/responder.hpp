@@ -25,12 +25,16 @@ class Opening : public ListNode<Opening> {
  private:
   friend Responder;
 
+  /// Whether the peer goes on reaching the memory until it has forgotten the slot.
+  [[nodiscard]] bool is_reached() const noexcept { return lent_ || exposure_; }
+
   Responder& responder_;
   std::uint32_t slot_;
   std::shared_ptr<Grant> grant_;
   std::optional<std::uint16_t> permit_;
   bool lent_;  ///< The peer can map its GPU memory.
   std::unique_ptr<gpu::Token> token_;
+  std::unique_ptr<Registration> exposure_;
 };
 
 /// Serves a peer's remote accesses. An access is admitted or denied whole, at its first frame.
@@ -79,6 +83,7 @@ class Responder : Immovable {
   void admit(const FrameHead& head) noexcept;
   void deny(const Error& reason) noexcept;
   bool open(std::uint32_t slot, Part body) noexcept;
+  std::unique_ptr<Registration> expose(const Grant& grant, const Opened& terms) noexcept;
   bool put(const FrameHead& head, Part body) noexcept;
   bool get(std::uint64_t offset, Part body) noexcept;
   bool atomic(std::uint64_t offset, Part body) noexcept;

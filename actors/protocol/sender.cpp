@@ -201,8 +201,10 @@ void Sender::finish(Outgoing& outgoing, const Result<void>& outcome) noexcept {
 
 bool Sender::on_fetch(std::uint64_t number, Part body) noexcept {
   std::uint64_t length = 0;
-  std::optional<gpu::Reach> reach;
-  if (!take_fields(body, length) || (!body.empty() && !read_body(body, reach.emplace())))
+  Destined destined;
+  if (!take_fields(body, length) || (!body.empty() && !take_fields(body, destined.key)) ||
+      (!body.empty() && !read_body(body, destined.reach.emplace())) ||
+      (destined.key.exists() && wire_.link().one_sided() == nullptr))
     return false;
   Outgoing* message = take_announced(number);
   if (message == nullptr) return number < next_number_;
@@ -210,8 +212,8 @@ bool Sender::on_fetch(std::uint64_t number, Part body) noexcept {
   if (length != contents.size && length != 0) return false;
   contents.size = length;
   message->stage_ = Outgoing::Stage::streaming;
-  if (length > 0 && !contents.pieces.empty())
-    message->feed_ = std::make_unique<Feed>(wire_, host_.gpu(), number, contents.pieces, reach);
+  if (length > 0 && (!contents.pieces.empty() || destined.key.exists()))
+    message->feed_ = std::make_unique<Feed>(wire_, host_, number, contents.slices(), destined);
   (message->feed_ ? feeding_ : streaming_).push_back(*message);
   host_.request_turn();
   return true;

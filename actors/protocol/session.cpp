@@ -110,6 +110,7 @@ bool Session::on_control(const FrameHead& head, std::span<const std::byte> body)
   switch (static_cast<FrameKind>(head.kind)) {
     case FrameKind::announce: return receiver_.on_announce(head, body);
     case FrameKind::chunk: return receiver_.on_chunk(head, body);
+    case FrameKind::placed: return receiver_.on_placed(head.word, body);
     case FrameKind::revoke: return receiver_.on_revoke(head.word);
     case FrameKind::flush: receiver_.on_flush(head.word); return true;
     case FrameKind::close: on_peer_close(); return true;

@@ -32,6 +32,15 @@ struct GpuTraffic {
   std::size_t open_handles = 0;  ///< The peer's allocations in the cache.
 };
 
+/// The work of an RDMA link on this side, while it is open.
+struct RdmaWork {
+  std::string device;  ///< With its port, addressing and MTU. Empty for any other link.
+  std::uint64_t work_requests = 0;  ///< For sends, reads, writes and atomics.
+  std::uint64_t registrations = 0;  ///< Of the application's memory.
+  std::uint64_t bytes_copied = 0;   ///< Through the link's own memory, in both directions.
+  std::uint64_t bytes_direct = 0;   ///< Read or written by the adapter in the application's memory.
+};
+
 struct EndpointInfo {
   std::uint64_t id = 0;
   std::string peer_address;
@@ -40,6 +49,7 @@ struct EndpointInfo {
   std::string mover;  ///< How large payloads come from the peer.
   std::vector<PassedOver> passed_over;
   GpuTraffic gpu = {};
+  RdmaWork rdma = {};
 };
 
 struct WorkerInfo {

@@ -187,7 +187,7 @@ class Endpoint {
   /// False once the connection has ended.
   [[nodiscard]] bool is_open() const noexcept;
 
-  /// The link in use: "shm" or "tcp".
+  /// The link in use: "shm", "verbs" or "tcp".
   [[nodiscard]] std::string transport() const;
   [[nodiscard]] std::string peer_address() const;
   [[nodiscard]] Worker worker() const;

@@ -30,7 +30,8 @@ class RemoteRegion {
   [[nodiscard]] Rights rights() const noexcept;
   [[nodiscard]] Endpoint endpoint() const;
 
-  /// Why the peer's worker serves the accesses, or nothing if they are loads and stores here.
+  /// Why the peer's worker serves the accesses, or nothing if they are loads and stores here, or
+  /// the work of an RDMA adapter.
   [[nodiscard]] std::optional<std::string> why_served() const;
 
   Future<void, SendError<Buffer>> put(std::size_t offset, Buffer data,

@@ -104,7 +104,7 @@ TEST_CASE("an endpoint says which link and mover it has and why not the others")
   CHECK(reason_against(info, "tcp") == "shm is preferred");
   check_mentions(reason_against(info, "cross-memory attach"), "off at the peer");
   info = connection_between({}, {});
-  CHECK((info.mover == "cross-memory attach" && info.passed_over.size() == 1));
+  CHECK((info.mover == "cross-memory attach" && info.passed_over.size() == 2));
   check_mentions(to_string(connection_between({}, {{"transports", "tcp"}})),
                  "not shm: the peer does not offer it");
   check_mentions(reason_against(connection_between({{"transports", "tcp"}}, {}), "shm"),

@@ -50,8 +50,8 @@ TEST_CASE("small sends and receives on the worker's thread allocate nothing in s
     Buffer reused = ok(Buffer::allocate(64));
     std::size_t before = 0;
     // Long enough for credit to be renewed many times.
-    for (int round = 0; round < 24'000; ++round) {
-      if (round == 4'000) before = allocations;
+    for (int round = 0; round < thinned(24'000, 2'000); ++round) {
+      if (round == thinned(4'000, 1'000)) before = allocations;
       FERRY_CO_TRY(co_await exchange(pair.peer(), pair.worker, reused));
     }
     co_return allocations - before;

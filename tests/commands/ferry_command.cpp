@@ -39,7 +39,7 @@ TEST_CASE("info shows the version and the config and why a transport is unusable
   CHECK(info["config"]["receive_budget"]["value"] == "2 MiB");
   CHECK(info["transports"][0]["usable"] == false);
   check_mentions(info["transports"][0]["reason"].get<std::string>(), "transports option");
-  CHECK(info["transports"][1]["devices"][0] == "lo");
+  CHECK(info["transports"][2]["devices"][0] == "lo");
 }
 
 TEST_CASE("perf verifies every byte and reports consistent figures") {
@@ -131,7 +131,7 @@ TEST_CASE("bad usage or config exits with 2 and names the cause") {
       {{"perf", "tag-lat", "--iters", "-5"}, "--iters"},
       {{"perf", "tag-bw", "--window", "0"}, "--window"},
       {{"perf", "tag-lat", "--cpus", "0"}, "--cpus"},
-      {{"perf", "tag-lat", "--transport", "verbs"}, "verbs"},
+      {{"perf", "tag-lat", "--transport", "pigeon"}, "pigeon"},
       {{"perf", "tag-lat", "--memory", "disk"}, "heap, pool and cuda"},
       {{"perf", "am-bw", "--memory", "pool"}, "put and get"},
       {{"perf", "tag-lat", "--progress", "lazy"}, "lazy"},

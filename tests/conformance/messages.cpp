@@ -36,6 +36,7 @@ TEST_CASE("every size comes back exactly in every idle mode") {
     options.emplace_back("progress", mode);
     Pair pair(options, echo);
     for (const std::size_t size : sizes) {
+      if (size > thinned(size, 3 * mib)) continue;
       CAPTURE(size);
       ok(pair.peer().send(size, pattern(size, size)));
       CHECK(has_pattern(ok(pair.peer().recv(size)), size, size));
@@ -51,6 +52,7 @@ TEST_CASE("every size comes back exactly in every idle mode") {
 }
 
 TEST_CASE("a message beyond 4 GiB arrives") {
+  if (std::getenv("TEST_VERBS_GUEST") != nullptr) return skip("4 GiB would take the guest minutes");
   constexpr std::size_t size = 4096 * mib + 4096;
   // Both sides map the same few pages over and over, so this needs little memory.
   static constexpr std::size_t period = 8 * mib;

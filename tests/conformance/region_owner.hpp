@@ -65,7 +65,8 @@ inline void with_each_owner(void (*test)(Owner&), const Options& more = {}) {
   for (const bool shared : {true, false}) {
     CAPTURE(shared);
     Owner owner(options, shared);
-    CHECK(owner.open().why_served().has_value() == (!shared || options.front().second == "tcp"));
+    CHECK(owner.open().why_served().has_value() ==
+          (!testing_verbs() && (!shared || options.front().second == "tcp")));
     test(owner);
   }
 }

@@ -56,7 +56,7 @@ TEST_CASE("long accesses hold up no message") {
   const Owner owner(each_link(), false);
   const RemoteRegion remote = owner.open();
   const Region local = owner.worker.expose(pattern(counter));
-  const std::vector<Transfer> ranges(100, {0, 0, counter});
+  const std::vector<Transfer> ranges(thinned(100U, 4U), {0, 0, counter});
   for (const auto batch : {&RemoteRegion::put_batch, &RemoteRegion::get_batch}) {
     auto moving = (remote.*batch)(local, ranges, {});
     static_cast<void>(owner.grant(Rights::read));

@@ -172,6 +172,7 @@ class Freed {
 
 /// Like `each_link`, with IPC and without it in place of cross-memory attach.
 inline Options each_gpu_path(const Options& more = {}) {
+  if (testing_verbs()) return each_link(more);
   Options options;
   SUBCASE("CUDA IPC") { options = {{"transports", "shm"}}; }
   SUBCASE("staged over shm") { options = {{"transports", "shm"}, {"cuda_ipc", "off"}}; }

@@ -42,7 +42,8 @@ class Talker final : FrameSink {
   }
 
   Task<Result<void>> set_up(Backend backend, Fd socket, bool dialler) {
-    const auto transport = backend.create(*loop_, ok(Settings::from({})));
+    const Settings settings = ok(Settings::from({}));
+    const auto transport = backend.create(*loop_, settings);
     SetupChannel channel(*loop_, std::move(socket));
     auto setup = dialler ? transport->dial(channel) : transport->accept(channel);
     FERRY_CO_TRY(link_, co_await std::move(setup));
@@ -92,6 +93,7 @@ using Next = shm::RingReader::Next;
 // The loops sleep at every chance, so one lost wake-up, for data or for room, hangs this.
 TEST_CASE("every link carries frames in order between sleeping loops") {
   for (const Backend& backend : backends()) {
+    if (!backend.probe()) continue;
     for (const std::uint64_t window : {1U, 5'000U}) {
       CAPTURE(backend.name);
       std::array<int, 2> sockets{};

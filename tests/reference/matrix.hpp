@@ -7,7 +7,12 @@
 
 namespace ferry::testing {
 
-inline constexpr std::array<std::size_t, 7> element_counts{1, 16, 256, 4096, 65536, mib, 16 * mib};
+/// An emulated adapter moves 20 MB/s, so over verbs the largest are left out.
+inline const std::vector<std::size_t> element_counts = [] {
+  std::vector<std::size_t> counts{1, 16, 256, 4096, 65536};
+  if (!testing_verbs()) counts.insert(counts.end(), {mib, 16 * mib});
+  return counts;
+}();
 
 /// Calls `test(options)` with `link`, in `blocking` and in `polling` mode.
 template <class Test>

@@ -47,6 +47,7 @@ TEST_CASE("many clients exchange arrays with several listeners") {
   const Options options = each_link();
   for (const int listener_count : {1, 2, 4}) {
     for (const int clients : {10, 50, 100}) {
+      if (clients > thinned(clients, 10)) continue;
       std::vector<Future<void>> served;
       Pair pair(options, run_clients);
       std::vector<Listener> listeners;

@@ -115,6 +115,8 @@ int main(int argc, char** argv) {
   doctest::Context tests(argc, argv);
   if (argc < 3 || argv[1] != routine_flag) return tests.run();
   in_routine = true;
+  if (const char* device = std::getenv("TEST_VERBS_PEER_DEVICE"))
+    ::setenv("FERRY_VERBS_DEVICE", device, 1);
   tests.setAsDefaultForAssertsOutOfTestCases();
   tests.setAssertHandler(on_failed_assertion);
   reinterpret_cast<Routine>(decode_function(argv[2]))({argv + 3, argv + argc});

@@ -17,8 +17,15 @@ void play(const std::vector<std::string>& arguments) {
 
 }  // namespace
 
+bool testing_verbs() { return std::getenv("TEST_VERBS_PEER_DEVICE") != nullptr; }
+
 Options each_link(const Options& more) {
   Options options;
+  if (testing_verbs()) {
+    options = {{"transports", "verbs"}};
+    options.insert(options.end(), more.begin(), more.end());
+    return options;
+  }
   SUBCASE("shm") { options = {{"transports", "shm"}}; }
   SUBCASE("shm, in chunks") { options = {{"transports", "shm"}, {"cross_memory_attach", "off"}}; }
   SUBCASE("tcp") { options = {{"transports", "tcp"}}; }

@@ -8,6 +8,15 @@ namespace ferry::testing {
 
 using Options = std::vector<std::pair<std::string, std::string>>;
 
+/// Whether tests/verbs/run has started this run. The link is then verbs alone.
+bool testing_verbs();
+
+/// An emulated adapter moves 20 MB/s, so over verbs a test does less.
+template <class T>
+T thinned(T usual, T over_verbs) {
+  return testing_verbs() ? over_verbs : usual;
+}
+
 /// Runs the rest of the test once for each link: shared memory with and without cross-memory
 /// attach, and TCP. Returns the options that select it, followed by `more`.
 Options each_link(const Options& more = {});

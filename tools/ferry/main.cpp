@@ -22,7 +22,7 @@ void describe_perf(CLI::App& perf, PerfArguments& arguments) {
     return perf.add_option(name, value, help)->type_name(type)->take_last();
   };
   auto* listen = option("--listen", arguments.listen, "ADDRESS", "Serve clients until interrupted");
-  option("--transport", arguments.transport, "NAME", "auto, shm or tcp");
+  option("--transport", arguments.transport, "NAME", "auto, shm, verbs or tcp");
   option("--progress", arguments.progress, "MODE", "adaptive, polling or blocking");
   // The client picks these for both ends.
   for (auto* for_client : {

@@ -5,34 +5,15 @@
 #include "core/fields.hpp"
 #include "core/text.hpp"
 #include "ferry/try.hpp"
+#include "transports/setup_steps.hpp"
 #include "transports/shm/handover.hpp"
 #include "transports/shm/link.hpp"
 
 // Three messages set a link up: the acceptor's invitation, the dialler's cookie with the segment,
-// and the acceptor's cookie. Each starts with a reason, which is empty unless its sender declines;
-// one that declines is the last.
+// and the acceptor's cookie.
 
 namespace ferry::detail::shm {
 namespace {
-
-template <class T>
-Task<Result<void>> tell(SetupChannel& channel, Result<T> step, int descriptor = -1) {
-  const std::string message = step ? pack(std::string_view(), *step) : pack(step.error().message());
-  FERRY_CO_TRY(co_await channel.send(message, descriptor));
-  if (!step) co_return Error(Errc::unsupported, step.error().message());
-  co_return {};
-}
-
-template <class T>
-Task<Result<T>> hear(SetupChannel& channel) {
-  FERRY_CO_TRY(const std::string message, co_await channel.receive());
-  std::string reason;
-  T step;
-  const bool whole = unpack(message, reason, step);
-  if (!reason.empty()) co_return Error(Errc::unsupported, printable(reason));
-  if (!whole) co_return malformed_setup_message();
-  co_return step;
-}
 
 /// One side's link before the cookies have been exchanged.
 struct Draft {

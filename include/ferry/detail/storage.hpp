@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstddef>
+#include <memory>
 #include <span>
 #include <string_view>
 #include <utility>
@@ -18,31 +19,46 @@ class Storage : Immovable {
  public:
   void retain() noexcept { references_.add(); }
   void release() noexcept {
-    if (references_.drop()) destroy();
+    if (!references_.drop()) return;
+    if ((flags() & has_riders) != 0) [[unlikely]] {
+      drop_riders();
+    }
+    destroy();
   }
   [[nodiscard]] bool unique() const noexcept { return references_.unique(); }
 
   [[nodiscard]] MemoryKind kind() const noexcept { return kind_; }
   /// Whether Ferry reads and writes it by the GPU's copies alone.
-  [[nodiscard]] bool via_gpu() const noexcept { return via_gpu_; }
+  [[nodiscard]] bool via_gpu() const noexcept { return (flags() & needs_gpu) != 0; }
+
+  /// Something that ends just before the memory does, such as its registration with a device. There
+  /// is one for each key, and null for none. Any thread.
+  [[nodiscard]] std::shared_ptr<void> rider(const void* key);
+  void set_rider(const void* key, std::shared_ptr<void> rider);
 
   /// The storage that `Buffer::adopt` made. Null while a peer may have it mapped.
   virtual Storage* origin() noexcept { return this; }
 
  protected:
   Storage() = default;
-  explicit Storage(MemoryKind kind) noexcept : kind_(kind), via_gpu_(kind != MemoryKind::pinned) {}
+  explicit Storage(MemoryKind kind) noexcept
+      : kind_(kind), flags_(kind != MemoryKind::pinned ? needs_gpu : 0) {}
   virtual ~Storage() = default;
-  void insist_on_gpu() noexcept {
-    if (!via_gpu_) via_gpu_ = true;
-  }
+  void insist_on_gpu() noexcept { flags_ |= needs_gpu; }
 
  private:
+  static constexpr std::uint8_t needs_gpu = 1;
+  static constexpr std::uint8_t has_riders = 2;
+
+  [[nodiscard]] std::uint8_t flags() const noexcept {
+    return flags_.load(std::memory_order_relaxed);
+  }
+  void drop_riders() noexcept;
   virtual void destroy() noexcept { delete this; }
 
   RefCount references_;
   MemoryKind kind_ = MemoryKind::host;
-  bool via_gpu_ = false;
+  std::atomic<std::uint8_t> flags_{0};
 };
 
 /// Storage that is an object of the application's.

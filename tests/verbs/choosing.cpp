@@ -1,0 +1,130 @@
+#include <sys/resource.h>
+#include <unistd.h>
+#include <iostream>
+
+#include "tests/verbs/fabric.hpp"
+
+namespace ferry::testing {
+namespace {
+
+const Options verbs_or_tcp{{"transports", "verbs, tcp"}, {"log_level", "error"}};
+
+Options with(Options options, const char* name, const char* value) {
+  options.emplace_back(name, value);
+  return options;
+}
+
+/// Checks that with `options` a connection to `address` is TCP, and that verbs alone fails.
+void check_falls_back(const Options& options, const std::string& address, const char* cause) {
+  const Node either(options);
+  const Endpoint peer = ok(either.worker.connect(address));
+  CHECK(peer.transport() == "tcp");
+  check_mentions(why_not_verbs(peer), cause);
+  check_echoes(peer, mib);
+
+  auto alone = Context::create(config_with(with(options, "transports", "verbs")));
+  if (!alone) return check_mentions(fails(std::move(alone), Errc::unsupported), cause);
+  check_mentions(fails(ok(alone->spawn_worker()).connect(address), Errc::unsupported), cause);
+}
+
+void serve_echoes(const std::vector<std::string>& /*arguments*/) {
+  const Node node(verbs_or_tcp);
+  const Listener listener = ok(node.worker.listen("127.0.0.1:0", [](Endpoint peer) -> Task<void> {
+    while (auto message = co_await peer.recv(any_tag))
+      peer.send(message->tag, std::move(message->data)).detach();
+  }));
+  std::cout << listener.address() << '\n' << std::flush;
+  ::pause();
+}
+
+struct EchoServer {
+  Process process{command_for(serve_echoes)};
+  std::string address = process.read_line().value_or("");
+};
+
+/// Root may lock any amount, so this also becomes another user.
+void limit_locked_memory(rlim_t bytes) {
+  const rlimit limit{bytes, bytes};
+  REQUIRE(::setrlimit(RLIMIT_MEMLOCK, &limit) == 0);
+  if (::geteuid() == 0) REQUIRE(::setuid(65534) == 0);
+}
+
+}  // namespace
+
+TEST_CASE("without a device verbs says so and the others work") {
+  const Node node;
+  const auto unusable = node.context.transports().at(1).unusable;
+  if (!unusable) return skip("this machine has an RDMA device");
+  const EchoServer server;
+  check_falls_back(verbs_or_tcp, server.address, unusable->c_str());
+}
+
+TEST_CASE("verbs is chosen by itself where shared memory is not possible") {
+  if (!in_guest()) return;
+  const auto as_another_user = [](const std::vector<std::string>& arguments) {
+    limit_locked_memory(64 * mib);
+    const Node node;
+    CHECK(ok(node.worker.connect(arguments.front())).transport() == "verbs");
+  };
+  const Node node;
+  const Listener listener = ok(node.worker.listen("127.0.0.1:0"));
+  CHECK(Process(command_for(as_another_user, {listener.address()})).wait() == 0);
+}
+
+TEST_CASE("the device and its port and GID and MTU can be chosen") {
+  if (!in_guest()) return;
+  const EchoServer server;
+  const Node usual(verbs_or_tcp);
+  CHECK(work_of(ok(usual.worker.connect(server.address))).device == "rxe0:1, GID 1, MTU 4096");
+
+  const Node chosen({{"transports", "Verbs"},
+                     {"verbs_device", " RXE1 "},
+                     {"verbs_port", "1"},
+                     {"verbs_gid", "1"},
+                     {"verbs_mtu", "1k"}});
+  const Endpoint peer = ok(chosen.worker.connect(server.address));
+  CHECK(work_of(peer).device == "rxe1:1, GID 1, MTU 1024");
+  check_echoes(peer, 100 * kib);
+
+  check_falls_back(with(verbs_or_tcp, "verbs_device", "mlx5_9"), server.address, "present: rxe");
+  check_falls_back(with(verbs_or_tcp, "verbs_port", "2"), server.address, "port 2 of rxe0");
+  check_falls_back(with(verbs_or_tcp, "verbs_gid", "99"), server.address, "no GID 99");
+}
+
+TEST_CASE("a port that is down means TCP") {
+  if (!in_guest()) return;
+  const EchoServer server;
+  const Node earlier(verbs_or_tcp);
+  const Fault down = Fault::link_down();
+  check_falls_back(verbs_or_tcp, server.address, "is down");
+  check_mentions(why_not_verbs(ok(earlier.worker.connect(server.address))), "is down");
+}
+
+TEST_CASE("a fabric that does not reach the peer means TCP") {
+  if (!in_guest()) return;
+  const EchoServer server;
+  const Fault cut = Fault::netem("loss 100%");
+  check_falls_back(verbs_or_tcp, server.address, "the fabric does not reach the peer");
+}
+
+TEST_CASE("a low limit on locked memory means TCP or else copies") {
+  if (!in_guest()) return;
+  const EchoServer server;
+  const auto too_low_for_a_link = [](const std::vector<std::string>& arguments) {
+    limit_locked_memory(64 * kib);
+    check_falls_back(verbs_or_tcp, arguments.front(), "ulimit -l");
+  };
+  CHECK(Process(command_for(too_low_for_a_link, {server.address})).wait() == 0);
+
+  const auto too_low_for_a_payload = [](const std::vector<std::string>& arguments) {
+    limit_locked_memory(6 * mib);
+    const Node node(verbs_or_tcp);
+    const Endpoint peer = ok(node.worker.connect(arguments.front()));
+    REQUIRE(peer.transport() == "verbs");
+    check_echoes(peer, 3 * mib);
+    CHECK(work_of(peer).bytes_copied > 6 * mib);
+  };
+  CHECK(Process(command_for(too_low_for_a_payload, {server.address})).wait() == 0);
+}
+
+}  // namespace ferry::testing

@@ -1,0 +1,125 @@
+#include <csignal>
+#include <deque>
+
+#include "tests/conformance/region_owner.hpp"
+#include "tests/verbs/fabric.hpp"
+
+namespace ferry::testing {
+namespace {
+
+/// Whether the kernel has a registration of exactly this size.
+bool is_registered(std::size_t size) {
+  return output_of("rdma resource show mr").find(" mrlen " + std::to_string(size) + " ") !=
+         std::string::npos;
+}
+
+}  // namespace
+
+TEST_CASE("a small send is one work request and no registration") {
+  if (!has_adapters()) return;
+  const Pair pair(each_link(), echo);
+  check_echoes(pair.peer(), 8);
+  const RdmaWork before = work_of(pair.peer());
+  for (int round = 0; round < 100; ++round) check_echoes(pair.peer(), 8);
+  const RdmaWork after = work_of(pair.peer());
+  CHECK(after.work_requests - before.work_requests == 100);
+  CHECK(after.registrations == 0);
+}
+
+TEST_CASE("the small sends of one turn share work requests") {
+  if (!has_adapters()) return;
+  const Pair pair(each_link(), idle);
+  ok(pair.peer().flush());
+  const RdmaWork before = work_of(pair.peer());
+  const auto burst = [&pair]() -> Task<Result<void>> {
+    for (int count = 0; count < 200; ++count) pair.peer().send_value(1, count).detach();
+    co_return co_await pair.peer().flush();
+  };
+  ok(pair.worker.block_on(burst));
+  CHECK(work_of(pair.peer()).work_requests - before.work_requests < 10);
+}
+
+TEST_CASE("a large payload is not copied and is split below the device's largest message") {
+  if (!has_adapters()) return;
+  constexpr std::size_t size = 9 * mib;
+  Pair pair(each_link(), [](Side& side) {
+    CHECK(has_pattern(ok(side.peer().recv(1)), size));
+    CHECK(work_of(side.peer()).bytes_copied < kib);
+    side.tell();
+  });
+  ok(pair.peer().send(1, pattern(size)));
+  const RdmaWork work = work_of(pair.peer());
+  CHECK(work.bytes_direct == size);
+  CHECK(work.bytes_copied < kib);
+  CHECK(work.work_requests >= size / (512 * kib));
+  CHECK(ok(pair.peer().describe()).mover == "RDMA write");
+  pair.hear();
+  pair.finish();
+}
+
+TEST_CASE("a registration stays with its buffer and ends with it") {
+  if (!has_adapters()) return;
+  constexpr std::size_t size = 123'457;
+  const Pair pair(each_link(), [](Side& side) {
+    while (side.peer().recv(1).wait()) side.tell();
+  });
+  {
+    const Bytes kept = pattern(size).freeze();
+    for (int round = 0; round < 3; ++round) {
+      ok(pair.peer().send(1, kept));
+      pair.hear();
+    }
+    CHECK(work_of(pair.peer()).registrations == 1);
+    CHECK(is_registered(size));
+  }
+  CHECK_FALSE(is_registered(size));
+}
+
+TEST_CASE("a key exposes its own range and only until it is revoked") {
+  if (!has_adapters()) return;
+  constexpr std::size_t size = 4'321;
+  const Owner owner(each_link(), false);
+  const RegionKey key = owner.grant(Rights::write, 100, size);
+  const RemoteRegion remote = ok(owner.peer().open(key));
+  ok(remote.put_copy(0, "inside"));
+  CHECK(is_registered(size));
+  CHECK_FALSE(is_registered(region_size));
+  ok(owner.peer().call("revoke", Buffer::copy_of(key.bytes())));
+  CHECK_FALSE(is_registered(size));
+}
+
+TEST_CASE("puts and gets and 64-bit atomics need nothing of the owner's threads") {
+  if (!has_adapters()) return;
+  const Owner owner(each_link(), false);
+  const RemoteRegion remote = owner.open();
+  owner.process().signal(SIGSTOP);
+  ok(remote.put(0, pattern(mib, 7), Signal{counter, 5}));
+  const Buffer back = ok(remote.get(0, mib));
+  CHECK(has_pattern(back.bytes(), mib, 7));
+  CHECK(work_of(owner.peer()).bytes_direct == 2 * mib);
+  CHECK(ok(remote.atomic(AtomicOp::add, counter, std::uint64_t{1})) == 5);
+  CHECK(ok(remote.atomic(AtomicOp::bit_xor, counter, std::uint64_t{3})) == 6);
+  CHECK(ok(remote.compare_swap(counter, std::uint64_t{5}, std::uint64_t{9})) == 5);
+  owner.process().signal(SIGCONT);
+  ok(owner.contents(9));
+}
+
+TEST_CASE("links work with and without a shared receive queue") {
+  if (!has_adapters()) return;
+  for (const char* shared : {"on", "off"}) {
+    const Node node(each_link({{"verbs_shared_receives", shared}}));
+    // More than one queue admits.
+    std::deque<Loopback> links;
+    for (int count = 0; count < 10; ++count) links.emplace_back(node.worker);
+    CHECK(output_of("rdma resource show srq").empty() == (shared == std::string("off")));
+    for (std::uint64_t seed = 0; seed < 30; ++seed) {
+      for (const Loopback& link : links) link.client.send(1, pattern(9 * kib, seed)).detach();
+    }
+    for (const Loopback& link : links) {
+      for (std::uint64_t seed = 0; seed < 30; ++seed)
+        REQUIRE(has_pattern(ok(link.server.recv(1)), 9 * kib, seed));
+    }
+  }
+}
+
+}  // namespace ferry::testing

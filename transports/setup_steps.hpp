@@ -1,0 +1,32 @@
+#pragma once
+
+#include "core/fields.hpp"
+#include "core/text.hpp"
+#include "ferry/try.hpp"
+#include "transports/setup_channel.hpp"
+
+// A step of setting up a link is a reason, which is empty unless its sender declines, and a value.
+// One that declines is the last, and is `unsupported` on both sides.
+
+namespace ferry::detail {
+
+template <class T>
+Task<Result<void>> tell(SetupChannel& channel, Result<T> step, int descriptor = -1) {
+  const std::string message = step ? pack(std::string_view(), *step) : pack(step.error().message());
+  FERRY_CO_TRY(co_await channel.send(message, descriptor));
+  if (!step) co_return Error(Errc::unsupported, step.error().message());
+  co_return {};
+}
+
+template <class T>
+Task<Result<T>> hear(SetupChannel& channel) {
+  FERRY_CO_TRY(const std::string message, co_await channel.receive());
+  std::string reason;
+  T step;
+  const bool whole = unpack(message, reason, step);
+  if (!reason.empty()) co_return Error(Errc::unsupported, printable(reason));
+  if (!whole) co_return malformed_setup_message();
+  co_return step;
+}
+
+}  // namespace ferry::detail
