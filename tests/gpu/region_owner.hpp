@@ -30,7 +30,8 @@ inline void own_gpu_region(Side& side) {
       return idle(side);
     }
     const auto value = static_cast<std::uint64_t>(*order);
-    CHECK(ok(region.wait_until(counter_at, value)) == ok(region.load<std::uint64_t>(counter_at)));
+    const std::uint64_t seen = ok(region.wait_until(counter_at, value));
+    CHECK(seen == ok(region.load<std::uint64_t>(counter_at)));
     ok(region.read(0, contents.bytes()));
     ok(side.peer().send_copy("contents", contents.bytes()));
   }
