@@ -22,14 +22,14 @@ class ReceivePool : Immovable {
   static Result<std::shared_ptr<ReceivePool>> create(std::shared_ptr<Domain> domain, bool share);
 
   /// False if it takes no more links.
-  bool admit() noexcept { return places_ > 0 && places_-- > 0; }
+  bool admit() noexcept { return take_one(places_); }
   [[nodiscard]] ibv_srq* shared_queue() const noexcept { return shared_queue_.get(); }
   /// For a new link's queue pair. These two return an error number.
   int stock(ibv_qp& pair) noexcept;
   /// `pair` may be null with a shared queue.
   int post(ibv_qp* pair, std::span<const std::uint32_t> slots) noexcept;
 
-  bool lend() noexcept { return spare_ > 0 && spare_-- > 0; }
+  bool lend() noexcept { return take_one(spare_); }
   void take_back(std::uint32_t count) noexcept { spare_ += count; }
 
   [[nodiscard]] Part slot(std::uint32_t index) const noexcept {
@@ -37,6 +37,12 @@ class ReceivePool : Immovable {
   }
 
  private:
+  static bool take_one(std::uint32_t& stock) noexcept {
+    if (stock == 0) return false;
+    --stock;
+    return true;
+  }
+
   std::shared_ptr<Domain> domain_;
   OwnMemory memory_;
   Owned<ibv_srq, ibv_destroy_srq> shared_queue_;
