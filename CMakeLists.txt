@@ -40,6 +40,7 @@ if(CAF_MAJOR_VERSION GREATER 0)
   add_compile_options(-Wno-deprecated-declarations)
 endif()
 find_package(fmt REQUIRED)
+find_package(OpenSSL 3 REQUIRED)
 find_package(spdlog REQUIRED)
 find_package(Threads REQUIRED)
 include(OptionalLibrary)
@@ -51,7 +52,7 @@ list(FILTER base_sources EXCLUDE REGEX /transports/verbs/)
 add_library(ferry_base STATIC ${base_sources})
 target_compile_features(ferry_base PUBLIC cxx_std_20)
 target_include_directories(ferry_base PUBLIC include PRIVATE .)
-target_link_libraries(ferry_base PUBLIC Threads::Threads PRIVATE fmt::fmt spdlog::spdlog)
+target_link_libraries(ferry_base PUBLIC Threads::Threads PRIVATE fmt::fmt OpenSSL::SSL spdlog::spdlog)
 
 file(GLOB actor_sources CONFIGURE_DEPENDS
   actors/*.cpp actors/active/*.cpp actors/caf/*.cpp actors/group/*.cpp actors/memory/*.cpp

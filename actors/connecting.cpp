@@ -1,6 +1,7 @@
 #include "actors/connecting.hpp"
 
 #include "actors/endpoint_state.hpp"
+#include "actors/greetings.hpp"
 #include "actors/protocol/failure.hpp"
 #include "core/fields.hpp"
 #include "core/socket.hpp"
@@ -17,29 +18,8 @@ Hello own_hello(const WorkerState& worker, Hello::Purpose purpose) {
   Hello hello{purpose, worker.context->id, worker.context->settings.heartbeat_timeout, {}, {}, {}};
   for (const TransportSlot& slot : worker.transports)
     hello.transports.emplace_back(slot.backend.name);
+  hello.encrypt = worker.context->settings.encrypt;
   return hello;
-}
-
-Task<Result<void>> greet(SetupChannel& channel, const Hello& hello) {
-  return channel.write(encode_preamble() + SetupChannel::framed(encode(hello)));
-}
-
-Task<Result<Hello>> hear_greeting(SetupChannel& channel, std::string preamble) {
-  FERRY_CO_TRY(check_preamble(preamble));
-  while (preamble.size() < preamble_size) {
-    FERRY_CO_TRY(const std::string part,
-                 co_await channel.read_some(preamble_size - preamble.size()));
-    preamble += part;
-    FERRY_CO_TRY(check_preamble(preamble));
-  }
-  FERRY_CO_TRY(const std::string message, co_await channel.receive());
-  co_return decode_hello(message);
-}
-
-Task<Result<Hello>> exchange_greetings(SetupChannel& channel, const Hello& own) {
-  const std::string nothing_yet;
-  FERRY_CO_TRY(co_await greet(channel, own));
-  co_return co_await hear_greeting(channel, nothing_yet);
 }
 
 std::unique_ptr<Heartbeats::Lease> lease_for(const ContextState& context, const Hello& peer) {
@@ -76,7 +56,8 @@ Task<Result<void>> ensure_heartbeat_line(WorkerState& worker, const SocketAddres
   FERRY_CO_TRY(Fd socket, co_await connect_socket(*worker.loop, address));
   SetupChannel channel(*worker.loop, std::move(socket));
   const Hello own = own_hello(worker, Hello::Purpose::heartbeats);
-  FERRY_CO_TRY(const Hello answer, co_await exchange_greetings(channel, own));
+  FERRY_CO_TRY(const Hello answer,
+               co_await greet_acceptor(channel, worker.context->credentials, own));
   if (answer.context != peer.context) {
     co_return Error(Errc::refused,
                     "a second connection to that address, for heartbeats, reached another process");
@@ -130,7 +111,8 @@ Task<Result<Endpoint>> introduce(WorkerState& worker, Fd& socket, const SocketAd
   Hello own = own_hello(worker, Hello::Purpose::messages);
   own.door = destination.door;
   own.greeting = destination.greeting;
-  FERRY_CO_TRY(const Hello peer, co_await exchange_greetings(channel, own));
+  FERRY_CO_TRY(const Hello peer,
+               co_await greet_acceptor(channel, worker.context->credentials, own));
   FERRY_CO_TRY(common_transports(own, peer));
   Connection connection;
   connection.peer_address = destination.name + address.to_string();
@@ -178,12 +160,10 @@ Task<Result<std::shared_ptr<Applicant>>> hear_applicant(std::shared_ptr<WorkerSt
   SetupChannel channel(*worker->loop, std::move(socket));
   const auto first_bytes = co_await channel.read_some(preamble_size);
   if (!first_bytes) co_return nullptr;
-  const auto peer = co_await hear_greeting(channel, *first_bytes);
-  // A dialler that is turned away gets the greeting too: it shows the versions spoken here.
-  const Hello own = own_hello(*worker, peer ? peer->purpose : Hello::Purpose::messages);
-  const auto greeted = co_await greet(channel, own);
+  Hello own = own_hello(*worker, Hello::Purpose::messages);
+  const auto peer =
+      co_await greet_dialler(channel, worker->context->credentials, own, *first_bytes);
   if (!peer) co_return peer.error();
-  if (!greeted) co_return greeted.error();
   if (peer->purpose == Hello::Purpose::heartbeats) {
     worker->context->heartbeats->add_line(*peer, channel.take_socket(), false);
     co_return nullptr;
@@ -211,10 +191,9 @@ Task<Result<Endpoint>> admit(std::shared_ptr<Applicant> applicant) {
                                applicant->own, applicant->peer, connection);
 }
 
-// A new socket has room for one short message, and a dialler that misses it sees a hang-up.
-void turn_away(const Applicant& applicant, const Error& reason) {
-  const std::string verdict = SetupChannel::framed(encode_failure(reason));
-  send_with_descriptor(applicant.channel.socket(), ByteSpan(verdict).get(), -1);
+// A dialler that misses it sees a hang-up.
+void turn_away(Applicant& applicant, const Error& reason) {
+  applicant.channel.send_last(encode_failure(reason));
 }
 
 }  // namespace ferry::detail

@@ -39,6 +39,6 @@ Task<Result<std::shared_ptr<Applicant>>> hear_applicant(std::shared_ptr<WorkerSt
 Task<Result<Endpoint>> admit(std::shared_ptr<Applicant> applicant);
 
 /// Any thread. The connection ends with the applicant.
-void turn_away(const Applicant& applicant, const Error& reason);
+void turn_away(Applicant& applicant, const Error& reason);
 
 }  // namespace ferry::detail

@@ -15,6 +15,15 @@ namespace ferry::detail {
 
 using namespace std::chrono_literals;
 
+namespace {
+
+Result<std::vector<std::string>> probe(const Backend& backend, const Settings& settings) {
+  if (!settings.encrypt || !backend.bypasses_tls) return backend.probe();
+  return Error(Errc::unsupported, "encrypt is on, and it would bypass TLS");
+}
+
+}  // namespace
+
 Result<std::shared_ptr<ContextState>> ContextState::create(const Config& config,
                                                            const RuntimeMaker& make_runtime) {
   FERRY_TRY(Settings settings, Settings::from(config));
@@ -32,7 +41,7 @@ Result<void> ContextState::select_transports() {
     info.name = known.emplace_back(backend.name);
     if (!settings.transports.empty() && std::ranges::count(settings.transports, info.name) == 0) {
       info.unusable = "the transports option leaves it out";
-    } else if (auto devices = backend.probe()) {
+    } else if (auto devices = probe(backend, settings)) {
       info.devices = std::move(*devices);
       usable_backends.push_back(backend);
     } else {
@@ -53,6 +62,9 @@ Result<void> ContextState::select_transports() {
 
 Result<void> ContextState::start(const RuntimeMaker& make_runtime) {
   FERRY_TRY(id, make_nonce());
+  if (!settings.secret.empty()) {
+    FERRY_TRY(credentials, Credentials::from(settings.secret));
+  }
   FERRY_TRY(runtime, make_runtime());
   runtime_if_any = runtime;
   FERRY_TRY(loop, Loop::create(log, IdleMode::blocking, 0s));
@@ -76,6 +88,7 @@ Result<void> ContextState::start(const RuntimeMaker& make_runtime) {
 }
 
 Result<Worker> ContextState::add_worker(bool local) {
+  if (loop->inherited()) return inherited_error();
   if (stopping_) return Error(Errc::closed, "the context has stopped");
   if (local && Executor::inside_any()) {
     return Error(Errc::unsupported, "code that a worker is running cannot create a local worker");
@@ -148,6 +161,8 @@ void ContextState::stop_if_done() {
 }
 
 Result<void> ContextState::shutdown() {
+  // The parent's thread keeps all of it alive, and it is not this process's to close.
+  if (loop->inherited()) return {};
   stopping_ = true;
   const Nanoseconds limit = settings.close_timeout + 2s;
   const TimePoint deadline = Clock::now() + limit;

@@ -10,6 +10,7 @@
 #include "actors/tree.hpp"
 #include "core/pending.hpp"
 #include "core/settings.hpp"
+#include "core/tls.hpp"
 #include "ferry/context.hpp"
 #include "transports/transport.hpp"
 
@@ -43,6 +44,7 @@ class ContextState : public std::enable_shared_from_this<ContextState> {
   const Settings settings;
   const Log log;
   ContextId id{};
+  std::shared_ptr<const Credentials> credentials;  ///< Null with no secret.
   std::vector<TransportInfo> transports;
   std::vector<Backend> usable_backends;
   Ref<Loop> loop;

@@ -11,10 +11,11 @@ EndpointState::EndpointState(WorkerState& its_worker, Connection& connection)
       peer_address(connection.peer_address),
       transport(connection.transport),
       source(its_worker.next_source_id(), this),
-      session(peer_address, *connection.link, connection.link->mover(), *this,
-              {its_worker.mailbox, source, its_worker.budgets,
-               its_worker.context->settings.fetch_grace},
-              its_worker.keys),
+      session(
+          peer_address, *connection.link, connection.link->mover(), *this,
+          {its_worker.mailbox, source, its_worker.budgets, its_worker.context->settings.fetch_grace,
+           its_worker.context->settings.max_message_size},
+          its_worker.keys),
       quota(its_worker.context->settings),
       link_(std::move(connection.link)),
       socket_(connection.socket.get()),
@@ -84,6 +85,7 @@ EndpointInfo EndpointState::describe() {
                     transport,
                     in_chunks ? "chunks over the link" : mover_,
                     links_passed_over_};
+  info.authenticated = worker->context->credentials != nullptr;
   if (link_) link_->describe(info);
   if (const gpu::Peer* peer = gpu_if_used()) info.gpu = peer->traffic();
   if (mover_obstacle_) info.passed_over.push_back({mover_, *mover_obstacle_});

@@ -1,6 +1,7 @@
 #include "actors/listener_state.hpp"
 
 #include "actors/connecting.hpp"
+#include "actors/greetings.hpp"
 #include "ferry/try.hpp"
 
 namespace ferry::detail {
@@ -21,6 +22,14 @@ std::string describe_peer(const Fd& socket, const SocketAddress& peer,
   return fmt::format("{} (process {})", own_address, credentials ? credentials->pid : 0);
 }
 
+Result<void> check_reach(const Settings& settings, const SocketAddress& address) {
+  if (address.is_local() || !settings.secret.empty() || settings.allow_unauthenticated) return {};
+  return make_error(Errc::unauthorized,
+                    "listening on {} would let anyone on the network in: set secret or "
+                    "secret_file, or else allow_unauthenticated",
+                    address.to_string());
+}
+
 }  // namespace
 
 ListenerState::ListenerState(std::shared_ptr<WorkerState> its_worker, const SocketAddress& address)
@@ -37,6 +46,7 @@ Task<Result<Listener>> ListenerState::listen(std::shared_ptr<WorkerState> worker
                                              std::string address, Reception reception) {
   FERRY_CO_TRY(const auto candidates, co_await resolve(*worker->loop, address));
   for (std::size_t index = 0;; ++index) {
+    FERRY_CO_TRY(check_reach(worker->context->settings, candidates[index]));
     const auto listener = std::make_shared<ListenerState>(worker, candidates[index]);
     const auto started = spawn_supervised(*listener);
     if (started) {
@@ -91,10 +101,24 @@ std::size_t ListenerState::on_events(std::uint32_t /*events*/) noexcept {
     }
     accept_failing_ = !socket;
     if (!socket || !*socket) break;
+    if (is_full()) {
+      refuse_as_busy(*socket);
+      continue;
+    }
     const std::string peer_address = describe_peer(*socket, peer, address_text);
     begin_handshake(std::move(*socket), peer_address);
   }
   return accepted;
+}
+
+// Warns once each time that it fills up.
+bool ListenerState::is_full() {
+  const std::uint64_t limit = worker->context->settings.max_pending_connections;
+  const bool full = handshakes_.size() + unaccepted_.size() >= limit;
+  if (!std::exchange(was_full_, full) && full)
+    loop.log().warn("{} refuses connections: {} are pending, which is max_pending_connections",
+                    address_text, limit);
+  return full;
 }
 
 Task<Result<void>> ListenerState::receive(Fd socket, std::string peer_address) {

@@ -54,6 +54,7 @@ class ListenerState final : public std::enable_shared_from_this<ListenerState>, 
 
  private:
   std::size_t on_events(std::uint32_t events) noexcept override;
+  bool is_full();
   void begin_handshake(Fd socket, const std::string& peer_address);
   Task<Result<void>> receive(Fd socket, std::string peer_address);
   void hand_out(Endpoint endpoint);
@@ -64,6 +65,7 @@ class ListenerState final : public std::enable_shared_from_this<ListenerState>, 
   std::optional<ServerSocket> socket_;
   Alarm resume_accepting_;
   bool accept_failing_ = false;
+  bool was_full_ = false;
   std::map<std::uint64_t, Future<void>> handshakes_;
   std::uint64_t last_handshake_ = 0;
 

@@ -1,6 +1,7 @@
 #include "actors/runtime.hpp"
 
 #include "actors/context_state.hpp"
+#include "core/thread.hpp"
 #include "ferry/actor.hpp"
 
 namespace ferry {
@@ -9,6 +10,8 @@ namespace {
 
 Result<std::shared_ptr<ActorRuntime>> start_customized(
     const std::function<void(caf::actor_system_config&)>& customize) {
+  // CAF crashes if it cannot start one of its own: up to four for actors, and three that help.
+  FERRY_TRY(check_room_for_threads(7));
   try {
     return std::make_shared<ActorRuntime>(customize);
   } catch (const std::exception& failure) {

@@ -22,6 +22,7 @@ WorkerState& of(const std::shared_ptr<WorkerState>& state) noexcept {
 }
 
 Result<void> check_driver(const WorkerState& worker) {
+  if (worker.loop->inherited()) return inherited_error();
   if (worker.finished) return worker_stopped_error();
   if (!worker.local) return Error(Errc::unsupported, "this worker runs on a thread of its own");
   if (!worker.loop->is_current())

@@ -7,6 +7,7 @@
 #include <charconv>
 #include <cstring>
 
+#include <netinet/in.h>
 #include "core/blocking_call.hpp"
 #include "core/text.hpp"
 #include "ferry/try.hpp"
@@ -91,6 +92,17 @@ Result<SocketAddress> SocketAddress::unix_path(std::string_view path) {
   return address;
 }
 
+bool SocketAddress::is_local() const noexcept {
+  constexpr unsigned loopback_net = 127;
+  if (family() == AF_INET)
+    return ntohl(reinterpret_cast<const sockaddr_in&>(storage).sin_addr.s_addr) >> 24 ==
+           loopback_net;
+  if (family() != AF_INET6) return true;
+  const in6_addr& host = reinterpret_cast<const sockaddr_in6&>(storage).sin6_addr;
+  return IN6_IS_ADDR_LOOPBACK(&host) ||
+         (IN6_IS_ADDR_V4MAPPED(&host) && host.s6_addr[12] == loopback_net);
+}
+
 std::string SocketAddress::file() const {
   return family() == AF_UNIX ? reinterpret_cast<const char*>(&storage) + path_offset : "";
 }
@@ -109,19 +121,23 @@ std::string SocketAddress::to_string() const {
                               : fmt::format("{}:{}", host.data(), port.data());
 }
 
-Future<Addresses> resolve(Loop& loop, std::string_view text) {
+Result<Addresses> parse_numeric(std::string_view text) {
   text = trimmed(text);
   if (remove_scheme(text, "unix://") || remove_scheme(text, "unix:")) {
-    const auto as_list = [](const SocketAddress& address) { return Addresses{address}; };
-    return ready_future<Addresses>(loop, SocketAddress::unix_path(text).map(as_list));
+    FERRY_TRY(const SocketAddress address, SocketAddress::unix_path(text));
+    return Addresses{address};
   }
-  auto target = split_host(text);
-  if (!target) return ready_future<Addresses>(loop, target.error());
-  if (auto numeric = look_up(*target, AI_NUMERICHOST)) {
+  FERRY_TRY(const HostAndPort target, split_host(text));
+  auto numeric = look_up(target, AI_NUMERICHOST);
+  return numeric ? std::move(*numeric) : Addresses();
+}
+
+Future<Addresses> resolve(Loop& loop, std::string_view text) {
+  if (auto numeric = parse_numeric(text); !numeric || !numeric->empty())
     return ready_future<Addresses>(loop, std::move(numeric));
-  }
-  return BlockingCall<Addresses>::create(loop, "the name lookup",
-                                         [target = *target] { return look_up(target, 0); });
+  return BlockingCall<Addresses>::create(
+      loop, "the name lookup",
+      [target = *split_host(trimmed(text))] { return look_up(target, 0); });
 }
 
 }  // namespace ferry::detail

@@ -22,6 +22,9 @@ struct SocketAddress {
   sockaddr* get() noexcept { return reinterpret_cast<sockaddr*>(&storage); }
   [[nodiscard]] int family() const noexcept { return storage.ss_family; }
 
+  /// Whether only this host can reach it.
+  [[nodiscard]] bool is_local() const noexcept;
+
   /// The file of a Unix address; empty for every other kind.
   [[nodiscard]] std::string file() const;
 
@@ -31,6 +34,9 @@ struct SocketAddress {
   sockaddr_storage storage{};
   socklen_t length = sizeof storage;
 };
+
+/// The part of `resolve` that needs no lookup: none for a host's name.
+Result<std::vector<SocketAddress>> parse_numeric(std::string_view text);
 
 /// Any thread. The addresses that "host:port", "[v6]:port" or "unix:/path" stands for; never none.
 /// A name is looked up on a thread of its own, because that can block for seconds.

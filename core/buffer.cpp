@@ -3,6 +3,7 @@
 #include <cstdlib>
 #include <new>
 
+#include <sys/mman.h>
 #include "core/error.hpp"
 #include "ferry/try.hpp"
 
@@ -77,6 +78,12 @@ bool copy_into(Buffer& empty, std::span<const std::byte> bytes) noexcept {
   }
   copy_bytes(empty.bytes().data(), bytes);
   return true;
+}
+
+bool has_headroom(std::uint64_t size) noexcept {
+  size += std::uint64_t{16} << 20;
+  void* trial = ::mmap(nullptr, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+  return trial != MAP_FAILED && ::munmap(trial, size) == 0;
 }
 
 Buffer released_later(Executor& executor, Buffer buffer) {

@@ -18,6 +18,9 @@ Result<Buffer> try_copy_of(std::span<const std::byte> bytes);
 /// The same for the message path. False without memory.
 bool copy_into(Buffer& empty, std::span<const std::byte> bytes) noexcept;
 
+/// Whether the system's limits would let this process have `size` more bytes, and a reserve.
+bool has_headroom(std::uint64_t size) noexcept;
+
 /// The same memory, whose owner is then destroyed from `executor`'s ready queue. It is for an
 /// application's buffer that a mailbox keeps, because dropping that can run the application's code.
 Buffer released_later(Executor& executor, Buffer buffer);

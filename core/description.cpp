@@ -11,6 +11,8 @@ std::string to_string(const EndpointInfo& info) {
       fmt::format("endpoint {:x} to {}{}: link {}, mover {}\n", info.id, info.peer_address,
                   info.open ? "" : " (ended)", info.link, info.mover);
   if (!info.rdma.device.empty()) text += fmt::format("  on {}\n", info.rdma.device);
+  if (info.authenticated)
+    text += info.encrypted ? "  authenticated, over TLS\n" : "  authenticated\n";
   for (const PassedOver& other : info.passed_over)
     text += fmt::format("  not {}: {}\n", other.name, other.reason);
   if (const GpuTraffic& gpu = info.gpu; gpu.direct + gpu.ipc + gpu.staged > 0) {

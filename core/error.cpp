@@ -97,6 +97,10 @@ Error current_exception_error(std::string_view thrower) {
 
 Error worker_stopped_error() { return {Errc::closed, "the worker has stopped"}; }
 
+Error inherited_error() {
+  return {Errc::closed, "the context belongs to the process that forked this one; create another"};
+}
+
 Error would_deadlock_error() {
   return {Errc::would_deadlock,
           "code that a worker is running cannot block; use co_await or then()"};

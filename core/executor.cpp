@@ -26,6 +26,7 @@ void evict_all(List<Resident>& residents) noexcept {
 }  // namespace
 
 void Executor::push_inbox(Job& job) noexcept {
+  if (inherited_) return;
   std::unique_lock lock(inbox_mutex_);
   inbox_.push_back(job);
   has_mail_.store(true);

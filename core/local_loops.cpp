@@ -20,7 +20,9 @@ struct Registry : Immovable {
   ~Registry() {
     // A task that calls exit() is inside a turn, and no turn can start within another.
     if (!Executor::inside_any()) {
-      for (const LocalLoop& local : loops) local.request_stop();
+      for (const LocalLoop& local : loops) {
+        if (!local.loop->inherited()) local.request_stop();
+      }
       drive_local_loops([] { return false; });
     }
     current = nullptr;
@@ -31,6 +33,7 @@ struct Registry : Immovable {
 
 void finish_stopped(std::vector<LocalLoop>& loops) {
   std::erase_if(loops, [](const LocalLoop& local) {
+    if (local.loop->inherited()) return true;
     if (!local.loop->stopping()) return false;
     local.loop->finish();
     return true;

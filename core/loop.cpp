@@ -6,6 +6,7 @@
 
 #include <array>
 
+#include <cstring>
 #include "ferry/try.hpp"
 
 namespace ferry::detail {
@@ -59,6 +60,8 @@ Result<Ref<Loop>> Loop::create(Log log, IdleMode mode, Nanoseconds spin_time) {
   FERRY_TRY(Fd bell, Fd::from(::eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK), action));
   FERRY_TRY(Fd alarm,
             Fd::from(::timerfd_create(CLOCK_MONOTONIC, TFD_CLOEXEC | TFD_NONBLOCK), action));
+  // So that a system which forbids waiting fails here.
+  if (epoll_event none{}; ::epoll_wait(epoll.get(), &none, 1, 0) < 0) return os_error(action);
   for (const int fd : {bell.get(), alarm.get()}) {
     // Edge-triggered, so that neither needs to be read.
     epoll_event interest{.events = EPOLLIN | EPOLLET, .data = {.ptr = nullptr}};
@@ -74,7 +77,11 @@ Loop::Loop(Log log, IdleMode mode, Nanoseconds spin_time, Fd epoll, Fd bell, Fd 
       spin_time_(spin_time),
       epoll_(std::move(epoll)),
       bell_(std::move(bell)),
-      alarm_(std::move(alarm)) {}
+      alarm_(std::move(alarm)) {
+  keep_from_children(*this);
+}
+
+Loop::~Loop() { stop_keeping(*this); }
 
 void Loop::run() {
   bind_to_this_thread();
@@ -183,6 +190,10 @@ std::size_t Loop::turn(Wait wait) noexcept {
 std::size_t Loop::poll_descriptors(bool block) noexcept {
   std::array<epoll_event, 128> events;
   const int count = ::epoll_wait(epoll_.get(), events.data(), events.size(), block ? -1 : 0);
+  if (count < 0 && errno != EINTR) [[unlikely]] {
+    panic("a worker cannot wait for events",
+          inherited() ? "a child forked on its thread must exec or _exit" : std::strerror(errno));
+  }
   if (count <= 0) return 0;
   if (block) sleeping_.store(false, std::memory_order_relaxed);
   // The alarm may be among these, and signals only once: its timer must be seen as due.

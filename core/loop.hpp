@@ -129,6 +129,7 @@ class Loop final : public Executor {
   static constexpr std::chrono::milliseconds quiet_period{1};
 
   Loop(Log log, IdleMode mode, Nanoseconds spin_time, Fd epoll, Fd bell, Fd alarm);
+  ~Loop() override;
 
   void wake() noexcept override;
   std::size_t turn(Wait wait) noexcept;

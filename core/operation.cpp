@@ -109,7 +109,7 @@ void OperationBase::dispose_later() noexcept {
 }
 
 bool OperationBase::block() {
-  if (Executor::inside_any()) return false;
+  if (Executor::inside_any() || executor_->inherited()) return false;
   if (executor_->is_current()) {
     drive_local_loops([this] { return done(); });
     if (done()) return true;

@@ -7,7 +7,9 @@
 #include <functional>
 #include <utility>
 
+#include <fcntl.h>
 #include "core/error.hpp"
+#include "core/fd.hpp"
 #include "core/text.hpp"
 #include "core/units.hpp"
 #include "ferry/try.hpp"
@@ -22,7 +24,7 @@ using Reader = std::function<Result<std::string>(std::string_view, Settings&)>;
 
 struct Option {
   std::string_view name;
-  std::string_view default_value;
+  std::string_view default_value;  ///< Empty for none.
   Reader read;
   std::string_view description;
 };
@@ -126,6 +128,50 @@ Reader on_or_off(bool Settings::* field) {
   return choice(field, {{"on true yes y 1", true}, {"off false no n 0", false}});
 }
 
+constexpr std::size_t longest_secret = 4096;
+
+// Neither its errors nor its spelling show the secret.
+Result<std::string> read_secret(std::string_view text, Settings& settings) {
+  settings.secret = text.substr(0, text.find_last_not_of("\r\n") + 1);
+  if (trimmed(settings.secret).empty()) return Error(Errc::invalid_argument, "the secret is empty");
+  if (settings.secret.size() <= longest_secret) return "set";
+  return make_error(Errc::invalid_argument, "a secret has at most {} bytes", longest_secret);
+}
+
+Result<std::string> read_secret_file(std::string_view text, Settings& settings) {
+  const std::string path(trimmed(text));
+  const std::string action = "cannot read " + in_quotes(path);
+  const Fd file(::open(path.c_str(), O_RDONLY | O_CLOEXEC));
+  std::string contents(2 * longest_secret, '\0');
+  std::size_t size = 0;
+  for (ssize_t count = 1; count > 0 && size < contents.size();) {
+    count =
+        file ? TEMP_FAILURE_RETRY(::read(file.get(), &contents[size], contents.size() - size)) : -1;
+    if (count < 0) return os_error(action, errno, Errc::invalid_argument);
+    size += static_cast<std::size_t>(count);
+  }
+  FERRY_TRY(read_secret(contents.substr(0, size), settings));
+  return path;
+}
+
+std::vector<Option> access_options() {
+  using S = Settings;
+  return {
+      {"secret", "", read_secret, "what both sides of a connection have to prove"},
+      {"secret_file", "", read_secret_file, "a file that holds the secret"},
+      {"encrypt", "off", on_or_off(&S::encrypt),
+       "whether data that leaves the host goes over TLS; it needs a secret"},
+      {"allow_unauthenticated", "off", on_or_off(&S::allow_unauthenticated),
+       "whether listening beyond loopback is allowed with no secret"},
+      {"max_pending_connections", "16384", count(&S::max_pending_connections),
+       "the most connections of one listener that are in their handshake or wait for accept"},
+      {"max_message_size", "64GiB",
+       bounded<std::uint64_t>(&S::max_message_size, 64 << 10, std::uint64_t{1} << 50, parse_size,
+                              format_size),
+       "the largest message that a peer may send here"},
+  };
+}
+
 std::vector<Option> transport_options() {
   using S = Settings;
   return {
@@ -199,6 +245,7 @@ std::vector<Option> options() {
                               {"off none", LogLevel::off}}),
        "the least severe entries that are logged"},
   };
+  std::ranges::move(access_options(), std::back_inserter(all));
   std::ranges::move(transport_options(), std::back_inserter(all));
   return all;
 }
@@ -245,25 +292,39 @@ Result<void> assign(const std::vector<Option>& known, const Assignment& assignme
   return {};
 }
 
+Result<void> check_access(const Settings& settings) {
+  const auto origin_of = [&settings](std::string_view name) {
+    return std::ranges::find(settings.listing, name, &Setting::name)->origin;
+  };
+  if (origin_of("secret") != "default" && origin_of("secret") == origin_of("secret_file"))
+    return Error(Errc::invalid_argument, "secret and secret_file are both set; use one");
+  if (settings.encrypt && settings.secret.empty())
+    return Error(Errc::invalid_argument, "encrypt needs a secret: set secret or secret_file");
+  return {};
+}
+
 }  // namespace
 
 Result<Settings> Settings::from(const Config& config) {
   const auto known = options();
   const auto& given = Access::state(config);
+  Settings settings;
   std::vector<Assignment> assignments;
   assignments.reserve(known.size());
   for (const Option& option : known) {
+    settings.listing.push_back(
+        {std::string(option.name), "not set", "default", std::string(option.description)});
+    if (option.default_value.empty()) continue;
     assignments.push_back({std::string(option.name), std::string(option.default_value), "default"});
   }
+  const auto defaults = std::ssize(assignments);
   for (const auto& [name, value] : given.options) assignments.push_back({name, value, "explicit"});
   const auto variables = environment();
-  assignments.insert(
-      given.prefer_environment ? assignments.end() : assignments.begin() + std::ssize(known),
-      variables.begin(), variables.end());
+  assignments.insert(given.prefer_environment ? assignments.end() : assignments.begin() + defaults,
+                     variables.begin(), variables.end());
 
-  Settings settings;
-  settings.listing.resize(known.size());
   for (const Assignment& assignment : assignments) FERRY_TRY(assign(known, assignment, settings));
+  FERRY_TRY(check_access(settings));
   return settings;
 }
 

@@ -40,6 +40,11 @@ struct Settings {
   bool verbs_shared_receives{};
   bool cuda_ipc{};
   std::uint64_t cuda_ipc_handles{};
+  std::string secret;  ///< Empty for none.
+  bool encrypt{};
+  bool allow_unauthenticated{};
+  std::uint64_t max_pending_connections{};
+  std::uint64_t max_message_size{};
   LogLevel log_level{};
 
   std::vector<Setting> listing;

@@ -4,6 +4,7 @@
 #include <sys/mman.h>
 #include <sys/stat.h>
 
+#include <sys/resource.h>
 #include "ferry/try.hpp"
 
 namespace ferry::detail {
@@ -15,6 +16,9 @@ constexpr int size_seals = F_SEAL_SHRINK | F_SEAL_GROW;
 
 Result<Fd> create_shared_file(std::size_t size) {
   constexpr std::string_view action = "cannot create shared memory";
+  // Past this limit the kernel would end the process by a signal.
+  if (rlimit limit{}; ::getrlimit(RLIMIT_FSIZE, &limit) == 0 && size > limit.rlim_cur)
+    return make_error(Errc::system, "{}: it is past the limit on file size (ulimit -f)", action);
   FERRY_TRY(Fd file, Fd::from(::memfd_create("ferry", MFD_CLOEXEC | MFD_ALLOW_SEALING), action));
   if (::ftruncate(file.get(), static_cast<off_t>(size)) != 0 ||
       ::fcntl(file.get(), F_ADD_SEALS, size_seals | F_SEAL_SEAL) != 0) {

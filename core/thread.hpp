@@ -11,4 +11,7 @@ namespace ferry::detail {
 /// processes that user code starts on it inherit that mask too.
 Result<std::thread> start_thread(const char* name, Function<void()> body);
 
+/// Whether this many more threads could run at once.
+Result<void> check_room_for_threads(std::size_t count);
+
 }  // namespace ferry::detail

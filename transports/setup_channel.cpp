@@ -29,12 +29,29 @@ Task<Result<std::string>> SetupChannel::receive() {
   co_return co_await read(size);
 }
 
-Task<Result<void>> SetupChannel::write(std::string bytes, int descriptor) {
-  auto rest = std::as_bytes(std::span(bytes));
-  while (!rest.empty()) {
-    const ssize_t sent = send_with_descriptor(socket(), rest, descriptor);
+ssize_t SetupChannel::pull(std::span<std::byte> room) noexcept {
+  if (peeked_.empty()) return receive_with_descriptor(socket(), room, received_descriptor_);
+  const std::size_t size = peeked_.copy(reinterpret_cast<char*>(room.data()), room.size());
+  peeked_.erase(0, size);
+  return static_cast<ssize_t>(size);
+}
+
+void SetupChannel::push(std::span<const std::byte> bytes) noexcept {
+  unsent_.append(reinterpret_cast<const char*>(bytes.data()), bytes.size());
+}
+
+bool SetupChannel::enqueue(const std::string& bytes) noexcept {
+  if (tls_) return tls_->write(*this, std::as_bytes(std::span(bytes))) >= 0;
+  unsent_ += bytes;
+  return true;
+}
+
+Task<Result<void>> SetupChannel::flush(int descriptor) {
+  while (!unsent_.empty()) {
+    const ssize_t sent =
+        send_with_descriptor(socket(), std::as_bytes(std::span(unsent_)), descriptor);
     if (sent >= 0) {
-      rest = rest.subspan(static_cast<std::size_t>(sent));
+      unsent_.erase(0, static_cast<std::size_t>(sent));
       descriptor = -1;
       continue;
     }
@@ -44,15 +61,51 @@ Task<Result<void>> SetupChannel::write(std::string bytes, int descriptor) {
   co_return {};
 }
 
-Task<Result<std::string>> SetupChannel::read_some(std::size_t most) {
-  std::string bytes(most, '\0');
+Task<Result<void>> SetupChannel::write(std::string bytes, int descriptor) {
+  if (!enqueue(bytes)) co_return malformed_setup_message();
+  co_return co_await flush(descriptor);
+}
+
+void SetupChannel::send_last(const std::string& message) noexcept {
+  if (enqueue(framed(message)))
+    send_with_descriptor(socket(), std::as_bytes(std::span(unsent_)), -1);
+}
+
+// After a read that gave nothing, for that reason.
+Task<Result<void>> SetupChannel::await_more(int cause) {
+  errno = cause;
+  if (errno == EBADMSG) co_return malformed_setup_message();
+  if (!would_block()) co_return hung_up();
+  co_return co_await descriptor_ready(loop_, socket(), EPOLLIN);
+}
+
+Task<Result<void>> SetupChannel::authenticate(std::shared_ptr<const Credentials> credentials,
+                                              bool dialler) {
+  const Error unproved(Errc::unauthorized, "the two sides do not have the same secret");
+  if (!dialler) {
+    FERRY_CO_TRY(peeked_, co_await read(Tls::opening_size));
+    if (!Tls::is_modest_opening(peeked_)) co_return unproved;
+  }
+  FERRY_CO_TRY(tls_, Tls::create(std::move(credentials), dialler));
   while (true) {
-    const ssize_t received = receive_with_descriptor(
-        socket(), std::as_writable_bytes(std::span(bytes)), received_descriptor_);
+    const ssize_t outcome = tls_->shake_hands(*this);
+    const int cause = outcome == 0 ? ECONNRESET : errno;
+    // Also after a failure, so that the other side gets the alert.
+    const Result<void> flushed = co_await flush();
+    if (outcome < 0 && cause == EBADMSG) co_return unproved;
+    if (outcome > 0 || !flushed) co_return flushed;
+    FERRY_CO_TRY(co_await await_more(cause));
+  }
+}
+
+// In small steps, so that a length alone takes no memory.
+Task<Result<std::string>> SetupChannel::read_some(std::size_t most) {
+  std::string bytes(std::min<std::size_t>(most, 1024), '\0');
+  const auto room = std::as_writable_bytes(std::span(bytes));
+  while (true) {
+    const ssize_t received = tls_ ? tls_->read(*this, room) : pull(room);
     if (received > 0) co_return bytes.substr(0, static_cast<std::size_t>(received));
-    if (received == 0) errno = ECONNRESET;
-    if (!would_block()) co_return hung_up();
-    FERRY_CO_TRY(co_await descriptor_ready(loop_, socket(), EPOLLIN));
+    FERRY_CO_TRY(co_await await_more(received == 0 ? ECONNRESET : errno));
   }
 }
 

@@ -37,6 +37,8 @@ struct Backend {
 
   /// `settings` outlives the transport.
   std::shared_ptr<Transport> (*create)(Loop& loop, const Settings& settings);
+  /// Whether its data leaves the host by another way than the dialled socket.
+  bool bypasses_tls = false;
 };
 
 /// Every backend of this build, the preferred one first.

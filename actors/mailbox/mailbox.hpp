@@ -130,6 +130,9 @@ class Mailbox : Immovable {
   void arrive(Source& source, Tag tag, std::uint64_t size,
               std::unique_ptr<Arrival> arrival) noexcept;
 
+  /// Fails the receive, if any, that would have matched a message which was refused at once.
+  void turn_away(Source& source, Tag tag, const Error& reason) noexcept;
+
   /// Starts fetching an announced message that no receive has asked for. False without memory.
   static bool prefetch(Arrival& arrival) noexcept;
 

@@ -62,10 +62,12 @@ class Account : public ListNode<Account> {
   }
 
   /// How much could be granted now. All windows together are a sixteenth of the budget.
-  [[nodiscard]] std::uint64_t grantable() noexcept {
+  /// A `frugal` account stays within its share.
+  [[nodiscard]] std::uint64_t grantable(bool frugal) noexcept {
     const std::uint64_t fair = std::min(terms_.limit, budget_.total_ / budget_.accounts_) / 16;
-    window_ = std::clamp(fair, terms_.share, terms_.window);
-    const std::uint64_t wanted = std::min(room_to_hold(), window_);
+    window_ = frugal ? terms_.share : std::clamp(fair, terms_.share, terms_.window);
+    const std::uint64_t wanted =
+        std::min(room_to_hold(), frugal ? window_ - std::min(window_, held_) : window_);
     return wanted - std::min(wanted, granted_);
   }
 

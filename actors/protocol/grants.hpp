@@ -27,6 +27,8 @@ class Grants {
  public:
   Grants(WorkerBudgets& budgets, SessionHost& host) noexcept;
 
+  /// Whether a message that nobody has asked for may be fetched.
+  [[nodiscard]] bool can_hold(std::uint64_t cost) noexcept;
   /// Sends a credit frame if one is due.
   void top_up(Wire& wire);
 
@@ -36,6 +38,10 @@ class Grants {
   Account announcements;
 
  private:
+  bool memory_is_short() noexcept;
+
+  SessionHost& host_;
+  std::uint64_t next_check_at_ = 0;  ///< In bytes held.
   bool said_full_ = false;
 };
 

@@ -17,8 +17,23 @@ static_assert(magic.size() + 2 * sizeof(std::uint16_t) == preamble_size);
 
 }  // namespace
 
-std::string encode_preamble() {
-  return std::string(magic) + pack(oldest_wire_version, newest_wire_version);
+std::string encode_preamble(Guard guard) {
+  return std::string(magic) + pack(oldest_wire_version, newest_wire_version, guard);
+}
+
+Result<void> check_guard(Guard own, Guard other) {
+  if (own == other) return {};
+  switch (other) {
+    case Guard::open:
+      return Error(Errc::unauthorized, "this side has a secret, and the other side has none");
+    case Guard::secret:
+      return Error(
+          Errc::unauthorized,
+          "the other side has a secret, and this side has none: set secret or secret_file");
+    case Guard::busy:
+      return Error(Errc::refused, "the listener is at its limit of max_pending_connections");
+  }
+  return Error(Errc::protocol_error, "the other side asks for an unknown kind of authentication");
 }
 
 Result<void> check_preamble(std::string_view arrived) {
@@ -38,20 +53,23 @@ Result<void> check_preamble(std::string_view arrived) {
 
 std::string encode(const Hello& hello) {
   return pack(hello.purpose, hello.context, hello.heartbeat_timeout.count(),
-              joined(hello.transports, ","), hello.door, hello.greeting);
+              joined(hello.transports, ","), hello.door, hello.greeting,
+              static_cast<std::uint8_t>(hello.encrypt));
 }
 
 Result<Hello> decode_hello(std::string_view message) {
   Hello hello;
   Nanoseconds::rep timeout = 0;
   std::string transports;
+  std::uint8_t encrypt = 0;
   if (!unpack(message, hello.purpose, hello.context, timeout, transports, hello.door,
-              hello.greeting) ||
+              hello.greeting, encrypt) ||
       (hello.purpose != Hello::Purpose::messages && hello.purpose != Hello::Purpose::heartbeats)) {
     return Error(Errc::protocol_error, "the other side sent a malformed hello");
   }
   hello.heartbeat_timeout = std::clamp<Nanoseconds>(Nanoseconds(timeout), 50ms, 24h);
   hello.transports = words(transports);
+  hello.encrypt = encrypt != 0;
   return hello;
 }
 

@@ -9,9 +9,9 @@
 #include "ferry/duration.hpp"
 #include "ferry/result.hpp"
 
-// The first bytes of a connection. Each side sends a preamble, whose form never changes, and then a
-// hello in the version that they agree on. The dialler's hello is in its oldest version, so that it
-// need not wait for the acceptor's preamble.
+// The first bytes of a connection. Each side sends a preamble, whose form never changes, and its
+// guard. Then, over TLS if they have a secret, each sends a hello in the version that they agree
+// on. A dialler with no secret uses its oldest version, so that it need not wait for the acceptor.
 
 namespace ferry::detail {
 
@@ -22,7 +22,13 @@ inline constexpr std::size_t preamble_size = 12;
 /// Names a context for as long as it lives.
 using ContextId = Nonce;
 
-std::string encode_preamble();
+enum class Guard : std::uint8_t { open, secret, busy };
+
+/// With the guard behind it.
+std::string encode_preamble(Guard guard);
+
+/// Why a side whose guard is `own` cannot go on, if it cannot.
+Result<void> check_guard(Guard own, Guard other);
 
 /// Checks as much of a preamble as has arrived, so that a stranger is turned away at its first
 /// wrong byte. A whole one must also share a version with this side.
@@ -41,6 +47,8 @@ struct Hello {
   // From a dialler alone.
   Nonce door{};  ///< The secret in the worker address that it dials; zeros for a listener.
   std::string greeting;
+
+  bool encrypt = false;
 };
 
 std::string encode(const Hello& hello);

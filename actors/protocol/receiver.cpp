@@ -3,6 +3,8 @@
 #include <algorithm>
 #include "actors/protocol/announced.hpp"
 #include "actors/protocol/failure.hpp"
+#include "core/error.hpp"
+#include "core/units.hpp"
 #include "ferry/limits.hpp"
 
 namespace ferry::detail {
@@ -48,6 +50,7 @@ Receiver::Receiver(Wire& wire, Mover* mover, SessionHost& host, const Setting& s
       mailbox_(setting.mailbox),
       source_(setting.source),
       fetch_grace_(setting.fetch_grace),
+      largest_message_(setting.largest_message),
       grants_(setting.budgets, host) {}
 
 bool Receiver::keep(Tag tag, Part payload, std::uint64_t cost, LabelPtr label) noexcept {
@@ -85,6 +88,10 @@ bool Receiver::on_announce(const FrameHead& head, Part body) noexcept {
       !grants_.announcements.spend(announcements_for(label ? label->header.size() : 0))) {
     return false;
   }
+  if (announcement.size > largest_message_) {
+    turn_away(tag, announcement.size);
+    return true;
+  }
   auto message = std::make_unique<Announced>(*this, next_number_++, std::move(label));
   if ((announcement.flags & Announcement::offered) != 0 && mover_ != nullptr) {
     message->offer = announcement.offer;
@@ -96,6 +103,16 @@ bool Receiver::on_announce(const FrameHead& head, Part body) noexcept {
   host_.request_turn();
   mailbox_.arrive(source_, tag, announcement.size, std::move(message));
   return true;
+}
+
+void Receiver::turn_away(Tag tag, std::uint64_t size) noexcept {
+  const Error reason = make_error(
+      Errc::truncated, "a message of {} bytes is past the receiver's max_message_size of {}", size,
+      format_size(largest_message_));
+  const std::string body = pack(Refusal::rejected) + encode_failure(reason);
+  wire_.send_control(FrameKind::decline, next_number_++, std::as_bytes(std::span(body)));
+  host_.request_turn();
+  mailbox_.turn_away(source_, tag, reason);
 }
 
 // While receives and transfers work their way towards the waiting messages, fetching ahead of them
@@ -281,7 +298,7 @@ void Receiver::fetch_unclaimed(TimePoint now) noexcept {
 
 bool Receiver::prefetch(Announced& message) noexcept {
   const std::uint64_t cost = cost_of(message.envelope.size + message.header().size());
-  if (cost > grants_.bytes.room_to_hold() || !Mailbox::prefetch(message)) return false;
+  if (!grants_.can_hold(cost) || !Mailbox::prefetch(message)) return false;
   message.charge(grants_.bytes, cost);
   fetch(message);
   return true;

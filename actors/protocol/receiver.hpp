@@ -18,6 +18,7 @@ class Receiver : Immovable {
     Source& source;
     WorkerBudgets& budgets;
     Nanoseconds fetch_grace;
+    std::uint64_t largest_message;
   };
 
   Receiver(Wire& wire, Mover* mover, SessionHost& host, const Setting& setting) noexcept;
@@ -78,6 +79,7 @@ class Receiver : Immovable {
   class Announced;
 
   bool keep(Tag tag, Part payload, std::uint64_t cost, LabelPtr label) noexcept;
+  void turn_away(Tag tag, std::uint64_t size) noexcept;
   void fetch(Announced& message) noexcept;
   void note_progress(std::uint64_t number) noexcept;
   void request_chunks(Announced& message) noexcept;
@@ -102,6 +104,7 @@ class Receiver : Immovable {
   Mailbox& mailbox_;
   Source& source_;
   Nanoseconds fetch_grace_;
+  std::uint64_t largest_message_;
   Grants grants_;
 
   std::uint64_t next_number_ = 0;

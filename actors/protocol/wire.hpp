@@ -29,6 +29,9 @@ class SessionHost {
   /// Stops or resumes the frames from the peer, while the GPU is behind with them.
   virtual void pause_reading(bool paused) noexcept = 0;
 
+  /// Whether the process could allocate this much, and still have enough for its own work.
+  [[nodiscard]] virtual bool can_spare(std::uint64_t bytes) noexcept = 0;
+
   /// Made on first use, and only while the session has not ended.
   gpu::Peer& gpu() {
     if (!gpu_) gpu_ = make_gpu_peer();

@@ -50,6 +50,8 @@ struct EndpointInfo {
   std::vector<PassedOver> passed_over;
   GpuTraffic gpu = {};
   RdmaWork rdma = {};
+  bool authenticated = false;  ///< The peer has proved the secret.
+  bool encrypted = false;      ///< The link is open, and its frames go over TLS.
 };
 
 struct WorkerInfo {

@@ -79,7 +79,9 @@ class [[nodiscard]] Future {
   /// Blocks until the operation ends, driving this thread's local workers meanwhile. In code that a
   /// worker is running, a future that is not ready gives `would_deadlock` and stays valid.
   Result<T, E> wait() {
-    if (!ready() && !state_->block()) return E(detail::would_deadlock_error());
+    if (!ready() && !state_->block())
+      return E(state_->executor().inherited() ? detail::inherited_error()
+                                              : detail::would_deadlock_error());
     return detail::take_result(*this);
   }
 

@@ -45,7 +45,7 @@ class Worker {
   [[nodiscard]] Worker clone() const;
 
   /// Listens on "host:port", "[v6]:port" or "unix:/path". Port 0 picks a free one. Connections
-  /// wait for `Listener::accept`.
+  /// wait for `Listener::accept`. Beyond loopback it needs the `secret` option.
   Future<Listener> listen(std::string_view address) const;
 
   /// The same, calling `handler(Endpoint)` on the worker for each connection. If it returns a

@@ -44,8 +44,10 @@ Endpoint next_connection(const Observer& observer) {
 
 void partition_and_heal(const std::vector<std::string>& /*arguments*/) {
   shell("ip link set lo up; echo 1 > /proc/sys/net/ipv4/ip_forward");
-  const Options options{
-      {"heartbeat_timeout", "1s"}, {"connect_timeout", "500ms"}, {"log_level", "error"}};
+  const Options options{{"heartbeat_timeout", "1s"},
+                        {"connect_timeout", "500ms"},
+                        {"log_level", "error"},
+                        {"secret", "three hosts"}};
   const ActorNode node(options);
   const Host second_host(2);
   const Host third_host(3);

@@ -20,8 +20,9 @@ EndpointInfo connection_between(const Options& dialler, const Options& acceptor)
 }  // namespace
 
 TEST_CASE("a listener accepts or rejects each connection") {
-  const Node server(each_link());
-  const Node client;
+  const Options link = each_link();
+  const Node server(link);
+  const Node client(link);
   const auto screen = [](ConnectionRequest request) -> Task<Result<void>> {
     check_mentions(request.peer_address(), "127.0.0.1:");
     if (request.greeting() != std::string("open\0sesame", 11)) {

@@ -182,7 +182,7 @@ TEST_CASE("strangers are closed alone and the log says why") {
     };
     visit("GET /\x1b[2J HTTP/1.1\r\n\r\n");
     CHECK(visit({"FERRY\x1a\r\n\7\0\11\0", 12}).starts_with({"FERRY\x1a\r\n\1\0\1\0", 12}));
-    visit({"FERRY\x1a\r\n\1\0\1\0\1\0!", 15});
+    visit({"FERRY\x1a\r\n\1\0\1\0\0\1\0!", 16});
     visit("FERRY");
     static_cast<void>(RawSocket::connect(ends.listener.address()));
     check_talks(ends.client, ends.server);
@@ -219,10 +219,7 @@ TEST_CASE("garbage after a good handshake ends that endpoint with protocol_error
   const Node node({{"log_level", "error"}});
   const Loopback ends(node.worker);
   const auto stranger = RawSocket::connect(ends.listener.address());
-  // A hello of 48 bytes: messages, a context id, a timeout, "tcp", no door and no greeting. Then
-  // two empty messages: "ready" for the verdict, and for the link.
-  stranger.write(std::string("FERRY\x1a\r\n\1\0\1\0\60\0\1", 15) + std::string(24, '\1') +
-                 std::string("\3\0tcp", 5) + std::string(22, '\0'));
+  stranger.write(plain_handshake());
   const Endpoint victim = ok(ends.listener.accept());
   stranger.write(std::string(16, '\xff'));
   fails(victim.recv(any_tag), Errc::protocol_error);

@@ -68,7 +68,7 @@ TEST_CASE("the docs list every option with its default") {
     const auto field = [&line](std::size_t start) {
       return line.substr(start, line.find("  ", start) - start);
     };
-    check_mentions(page, "| `" + field(2) + "` | " + field(25) + " |");
+    check_mentions(page, "| `" + field(2) + "` | " + field(27) + " |");
   }
 }
 

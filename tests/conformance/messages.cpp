@@ -223,13 +223,13 @@ TEST_CASE("borrowed memory is released by the time its send is done") {
 }
 
 TEST_CASE("a message too large for memory fails on both sides and blocks nothing") {
-  Pair pair(each_link(), [](Side& side) {
+  Pair pair(each_link({{"max_message_size", "1024 TiB"}}), [](Side& side) {
     // No byte of it is ever read.
     char start = 0;
     const auto refused =
-        fails(side.peer().send(1, unsafe::borrow(&start, std::size_t{1} << 60, [] {})),
+        fails(side.peer().send(1, unsafe::borrow(&start, std::size_t{1} << 50, [] {})),
               Errc::out_of_memory);
-    CHECK(refused.buffer.size() == std::size_t{1} << 60);
+    CHECK(refused.buffer.size() == std::size_t{1} << 50);
     ok(side.peer().send_copy(1, "next"));
     fails(side.take_peer().close(), Errc::closed);
   });

@@ -242,7 +242,7 @@ TEST_CASE("frames that break the protocol end the session") {
 }
 
 TEST_CASE("a handshake is checked byte by byte") {
-  const std::string preamble = detail::encode_preamble();
+  const std::string preamble = detail::encode_preamble(detail::Guard::open);
   for (std::size_t size = 0; size <= preamble.size(); ++size)
     ok(detail::check_preamble(preamble.substr(0, size)));
   check_mentions(fails(detail::check_preamble("G"), Errc::protocol_error), "not Ferry");

@@ -25,7 +25,8 @@ class Station final : detail::FrameWriter, detail::SessionHost {
   explicit Station(std::uint64_t budget)
       : mailbox(budget),
         budgets(budget, budget),
-        session("the peer", *this, nullptr, *this, {mailbox, source, budgets, grace}, keys) {}
+        session("the peer", *this, nullptr, *this, {mailbox, source, budgets, grace, 64 * mib},
+                keys) {}
   ~Station() {
     session.abort(session.closed_here());
     mailbox.discard(source);
@@ -59,14 +60,28 @@ class Station final : detail::FrameWriter, detail::SessionHost {
     const Frame frame = std::move(outbox.front());
     outbox.pop_front();
     if (std::exchange(refused_, false)) session.on_writable();
-    other.session.on_frame(frame.head, frame.body.bytes());
+    other.take(frame);
     return true;
+  }
+
+  /// Has the first half of the next frame land at `other`, as a socket would.
+  void pass_half_a_frame_to(Station& other) {
+    if (outbox.empty() || other.session.ending() || other.landing_ != nullptr) return;
+    const Frame& frame = outbox.front();
+    other.landing_ = frame.body.empty() ? nullptr : other.session.landing_place(frame.head);
+    if (other.landing_ != nullptr)
+      detail::copy_bytes(other.landing_, frame.body.bytes().first(frame.body.size() / 2));
   }
 
   [[nodiscard]] std::optional<Errc> ending() const {
     const auto& error = session.ending();
     return error ? std::optional(error->code()) : std::nullopt;
   }
+
+  bool short_of_memory = false;
+  /// What the frames alone say that it may send. It starts as the protocol's, and is never below 0.
+  std::int64_t credit = detail::initial_credit;
+  std::int64_t announcements = detail::initial_announcements;
 
   std::deque<Frame> outbox;
   std::deque<FakeSend> sends;
@@ -78,9 +93,31 @@ class Station final : detail::FrameWriter, detail::SessionHost {
   detail::Session session;
 
  private:
+  void take(const Frame& frame) {
+    detail::Part body = frame.body.bytes();
+    if (landing_ != nullptr) {
+      detail::copy_bytes(landing_ + body.size() / 2, body.subspan(body.size() / 2));
+      body = {std::exchange(landing_, nullptr), body.size()};
+    }
+    if (detail::Credit more{};
+        kind_of(frame.head) == detail::FrameKind::credit && read_body(body, more)) {
+      credit += static_cast<std::int64_t>(more.bytes);
+      announcements += more.announcements;
+    }
+    session.on_frame(frame.head, body);
+  }
+
+  static detail::FrameKind kind_of(const detail::FrameHead& head) {
+    return static_cast<detail::FrameKind>(head.kind);
+  }
+
   bool send(detail::FrameHead head, std::span<const std::byte> body) noexcept override {
     refused_ |= outbox.size() >= link_capacity;
     if (outbox.size() >= link_capacity) return false;
+    if (kind_of(head) < detail::FrameKind::announce)
+      credit -= static_cast<std::int64_t>(detail::cost_of(body.size()));
+    if (kind_of(head) == detail::FrameKind::announce) --announcements;
+    if (credit < 0 || announcements < 0) fail_test("it sent without credit", __FILE__, __LINE__);
     outbox.push_back({head, Buffer::copy_of(body)});
     return true;
   }
@@ -96,11 +133,13 @@ class Station final : detail::FrameWriter, detail::SessionHost {
   void request_turn() noexcept override { wants_turn_ = true; }
   void pause_reading(bool /*paused*/) noexcept override {}
   std::shared_ptr<detail::gpu::Peer> make_gpu_peer() override { return nullptr; }
+  bool can_spare(std::uint64_t /*bytes*/) noexcept override { return !short_of_memory; }
   void disconnect() noexcept override {}
   void on_ended(const Error& /*ending*/) noexcept override {
     CHECK_FALSE(std::exchange(ended_, true));
   }
 
+  std::byte* landing_ = nullptr;
   bool wants_turn_ = true;
   bool refused_ = false;
   bool ended_ = false;

@@ -2,21 +2,36 @@
 #include <map>
 #include <random>
 
+#include <unistd.h>
+#include <cstdlib>
 #include "tests/layers/session_pair.hpp"
 
 namespace ferry::testing {
 namespace {
 
-/// Random traffic in both directions, with delays and cancels, and then a close. Each message's tag
-/// is its number on its side, and is also the seed of its bytes.
+/// Random traffic in both directions, with splits, delays and cancels, and then a close or a cut.
+/// Each message's tag is its number on its side, and is also the seed of its bytes.
 class Schedule {
  public:
-  explicit Schedule(unsigned seed)
-      : random_(seed), pair_(seed % 2 == 0 ? 256 * kib : 4 * mib), cancels_(seed % 3 == 0) {}
+  explicit Schedule(std::uint64_t seed)
+      : random_(seed),
+        budget_(seed % 2 == 0 ? 256 * kib : 4 * mib),
+        pair_(budget_),
+        cancels_(seed % 3 == 0) {}
 
   void run() {
-    for (int step = 0; step < 1200; ++step) {
+    for (std::size_t steps = below(16) == 0 ? 2000 : below(200); steps > 0; --steps) {
       below(2) == 0 ? act(pair_.left, pair_.right) : act(pair_.right, pair_.left);
+      if (pair_.left.session.bytes_held() >
+          budget_ + std::max(budget_ / 10, detail::initial_credit))
+        FAIL("it holds more than its budget");
+    }
+    const bool cut = below(4) == 0;
+    if (cut) {
+      const Error lost(Errc::peer_lost, "the link was cut");
+      pair_.left.session.on_broken(lost);
+      pair_.left.outbox.resize(below(pair_.left.outbox.size() + 1));
+      pair_.settle();
     }
     // With a receive for everything, a close must deliver everything.
     for (auto [station, other] :
@@ -26,8 +41,8 @@ class Schedule {
     pair_.left.session.close(pair_.now + 1h);
     if (below(2) == 0) pair_.right.session.close(pair_.now + 1h);
     pair_.settle();
-    check(pair_.left, pair_.right);
-    check(pair_.right, pair_.left);
+    check(pair_.left, pair_.right, cut);
+    check(pair_.right, pair_.left, cut);
   }
 
  private:
@@ -53,6 +68,10 @@ class Schedule {
       case 7: pair_.now += below(1000) * 1us; return;
       case 8:
       case 9: station.advance(pair_.now); return;
+      case 10: station.pass_half_a_frame_to(other); return;
+      case 11:
+        if (below(16) == 0) station.short_of_memory = !station.short_of_memory;
+        [[fallthrough]];
       default: station.pass_frame_to(other);
     }
   }
@@ -73,19 +92,16 @@ class Schedule {
     return picked.done() ? nullptr : &picked;
   }
 
-  void check(const Station& from, const Station& to) const {
-    REQUIRE((from.ending() == Errc::closed || from.ending() == Errc::peer_closed));
-    CHECK(from.session.unconfirmed() == 0);
+  void check(const Station& from, const Station& to, bool cut) const {
+    REQUIRE((cut ? from.ending() == Errc::peer_lost
+                 : from.ending() == Errc::closed || from.ending() == Errc::peer_closed));
+    CHECK((cut || from.session.unconfirmed() == 0));
     CHECK(to.session.bytes_held() == 0);
-    CHECK(std::ranges::all_of(from.sends, [](const FakeSend& send) {
-      return send.sent || send.error == Errc::cancelled;
+    CHECK(std::ranges::all_of(from.sends, [cut](const FakeSend& send) {
+      return send.sent || send.error == Errc::cancelled || (cut && send.error == Errc::peer_lost);
     }));
     CHECK(std::ranges::all_of(to.receives, &FakeReceive::done));
 
-    std::vector<std::uint64_t> sent;
-    for (const auto& [key, size] : sizes_) {
-      if (key.first == &from && from.sends[key.second].sent) sent.push_back(key.second);
-    }
     std::vector<std::uint64_t> received;
     for (const FakeReceive& receive : to.receives) {
       if (!receive.received) continue;
@@ -94,10 +110,21 @@ class Schedule {
     }
     // A receive whose message was withdrawn gets a later one than the receives behind it.
     if (cancels_) std::ranges::sort(received);
-    CHECK(received == sent);
+    REQUIRE(std::ranges::adjacent_find(received, std::greater_equal()) == received.end());
+
+    // After a cut, only a flush that had succeeded promises anything.
+    std::vector<std::uint64_t> sent;
+    std::vector<std::uint64_t> promised;
+    for (std::uint64_t number = 0; number < from.sends.size(); ++number) {
+      if (!from.sends[number].sent) continue;
+      from.sends[number].is_message() ? sent.push_back(number) : void(promised = sent);
+    }
+    CHECK(std::ranges::includes(sent, received));
+    CHECK(std::ranges::includes(received, cut ? promised : sent));
   }
 
   std::mt19937_64 random_;
+  std::uint64_t budget_;
   SessionPair pair_;
   bool cancels_;
   std::map<std::pair<const Station*, std::uint64_t>, std::size_t> sizes_;
@@ -106,7 +133,9 @@ class Schedule {
 }  // namespace
 
 TEST_CASE("random schedules deliver each message once and in order") {
-  for (unsigned seed = 0; seed < 120; ++seed) {
+  const char* wanted = std::getenv("TEST_SCHEDULES");
+  for (std::uint64_t seed = 0; seed < (wanted != nullptr ? ok(parse_size(wanted)) : 2000); ++seed) {
+    ::alarm(100);
     CAPTURE(seed);
     Schedule(seed).run();
   }

@@ -29,6 +29,9 @@ Options each_link(const Options& more) {
   SUBCASE("shm") { options = {{"transports", "shm"}}; }
   SUBCASE("shm, in chunks") { options = {{"transports", "shm"}, {"cross_memory_attach", "off"}}; }
   SUBCASE("tcp") { options = {{"transports", "tcp"}}; }
+  SUBCASE("tcp, encrypted") {
+    options = {{"transports", "tcp"}, {"secret", "known to the tests"}, {"encrypt", "on"}};
+  }
   options.insert(options.end(), more.begin(), more.end());
   return options;
 }

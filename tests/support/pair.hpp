@@ -18,7 +18,7 @@ T thinned(T usual, T over_verbs) {
 }
 
 /// Runs the rest of the test once for each link: shared memory with and without cross-memory
-/// attach, and TCP. Returns the options that select it, followed by `more`.
+/// attach, and TCP with and without TLS. Returns the options that select it, followed by `more`.
 Options each_link(const Options& more = {});
 
 /// The options as variables, for another process.

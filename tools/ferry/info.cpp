@@ -135,7 +135,7 @@ void print_text(const Context& context, const Result<Topology>& topology) {
   print_topology(topology);
   std::cout << "\nConfig (set with FERRY_<NAME>)\n";
   for (const Setting& setting : context.settings()) {
-    std::cout << fmt::format("  {:<22} {:<10} {:<12} {}\n", setting.name, setting.value,
+    std::cout << fmt::format("  {:<24} {:<10} {:<12} {}\n", setting.name, setting.value,
                              setting.origin, setting.description);
   }
 }

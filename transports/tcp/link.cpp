@@ -17,7 +17,8 @@ constexpr std::size_t gather_limit = std::size_t{64} << 10;
 constexpr std::size_t large_body = std::size_t{16} << 10;
 
 constexpr std::size_t chunk_bytes = std::size_t{512} << 10;
-static_assert(gather_limit + large_body + sizeof(FrameHead) + chunk_bytes <= ByteQueue::capacity);
+constexpr std::size_t tls_overhead = std::size_t{16} << 10;
+static_assert(gather_limit + large_body + chunk_bytes + tls_overhead <= ByteQueue::capacity);
 
 /// Behind a body that lands in place there is likely another, so little is read ahead of it.
 constexpr std::size_t read_ahead = std::size_t{64} << 10;
@@ -31,15 +32,16 @@ iovec range_of(std::span<const std::byte> bytes) noexcept {
 
 }  // namespace
 
-SocketLink::SocketLink(Loop& loop, std::shared_ptr<Commons> commons) noexcept
-    : loop_(loop),
-      commons_(std::move(commons)),
-      output_(commons_->stock),
-      input_(commons_->stock) {}
+SocketLink::SocketLink(Loop& loop, std::shared_ptr<Commons> commons,
+                       std::unique_ptr<Tls> tls) noexcept
+    : loop_(loop), commons_(std::move(commons)), output_(commons_->stock), input_(commons_->stock) {
+  if (tls) sealed_ = std::make_unique<SealedSocket>(std::move(tls), commons_->stock);
+}
 
 Result<void> SocketLink::start(Fd socket, FrameSink& sink) {
   socket_ = std::move(socket);
   sink_ = &sink;
+  if (sealed_) sealed_->start(socket_.get());
   return watch(loop_, socket_.get(), EPOLLIN | EPOLLRDHUP);
 }
 
@@ -87,8 +89,8 @@ void SocketLink::run() noexcept {
 
 bool SocketLink::all_written() noexcept {
   run();
-  sink_waits_ |= !output_.empty();
-  return output_.empty();
+  sink_waits_ |= has_unsent();
+  return !has_unsent();
 }
 
 // Writes what is queued and then the frame, and queues what the socket does not take.
@@ -101,11 +103,13 @@ void SocketLink::write_out(Part head, std::span<const Part> body) noexcept {
   message.msg_iov = ranges.data();
   message.msg_iovlen = 2 + body.size();
   const ssize_t result =
-      body.empty() ? ::send(socket_.get(), ranges[0].iov_base, ranges[0].iov_len, MSG_NOSIGNAL)
-                   : ::sendmsg(socket_.get(), &message, MSG_NOSIGNAL);
+      sealed_        ? sealed_->write(std::span(ranges).first(message.msg_iovlen))
+      : body.empty() ? ::send(socket_.get(), ranges[0].iov_base, ranges[0].iov_len, MSG_NOSIGNAL)
+                     : ::sendmsg(socket_.get(), &message, MSG_NOSIGNAL);
   if (result < 0 && !would_block()) {
     // The reading side reports the failure, once it has delivered what arrived before it.
     write_failed_ = true;
+    if (errno != EPIPE && errno != ECONNRESET) write_errno_ = errno;
     ::shutdown(socket_.get(), SHUT_RDWR);
     return;
   }
@@ -122,8 +126,8 @@ void SocketLink::write_out(Part head, std::span<const Part> body) noexcept {
   queue_rest(head);
   std::ranges::for_each(body, queue_rest);
   output_.release_if_empty();
-  if (socket_full_ == output_.empty()) {
-    socket_full_ = !output_.empty();
+  if (socket_full_ != has_unsent()) {
+    socket_full_ = !socket_full_;
     update_interest();
   }
   if (socket_full_) loop_.expect_socket_traffic();
@@ -193,10 +197,11 @@ std::size_t SocketLink::receive() noexcept {
 
 bool SocketLink::read_socket() noexcept {
   const auto direct = landing_.subspan(landed_);
-  const auto room = input_.reserve(direct.empty() ? read_ahead : read_ahead_of_landing);
+  const auto room = input_.reserve(direct.empty() || sealed_ ? read_ahead : read_ahead_of_landing);
   std::array ranges{range_of(direct), range_of(room)};
-  const ssize_t result = direct.empty() ? ::recv(socket_.get(), room.data(), room.size(), 0)
-                                        : ::readv(socket_.get(), ranges.data(), ranges.size());
+  const ssize_t result = sealed_          ? sealed_->read(direct, room)
+                         : direct.empty() ? ::recv(socket_.get(), room.data(), room.size(), 0)
+                                          : ::readv(socket_.get(), ranges.data(), ranges.size());
   if (result > 0) {
     const auto count = static_cast<std::size_t>(result);
     landed_ += std::min(count, direct.size());
@@ -205,7 +210,10 @@ bool SocketLink::read_socket() noexcept {
   }
   socket_emptied_ = true;
   if (result == 0) {
-    fail({Errc::peer_lost, "its socket closed"});
+    fail(write_errno_ != 0 ? os_error("cannot write to its socket", write_errno_, Errc::peer_lost)
+                           : Error(Errc::peer_lost, "its socket closed"));
+  } else if (errno == EBADMSG) {
+    fail({Errc::protocol_error, "its bytes were changed on the way, and TLS refused them"});
   } else if (!would_block()) {
     fail(os_error("its socket failed", errno, Errc::peer_lost));
   }
@@ -264,7 +272,7 @@ void SocketLink::fail(const Error& cause) noexcept {
 
 void SocketLink::close() noexcept {
   if (std::exchange(sink_, nullptr) == nullptr) return;
-  if (!output_.empty() && !write_failed_) write_out();
+  if (has_unsent() && !write_failed_) write_out();
   write_failed_ = true;
   Poller::unlink();
   Job::unlink();

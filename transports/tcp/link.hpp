@@ -5,6 +5,7 @@
 #include "core/loop.hpp"
 #include "transports/link.hpp"
 #include "transports/tcp/byte_queue.hpp"
+#include "transports/tcp/sealed_socket.hpp"
 
 namespace ferry::detail::tcp {
 
@@ -20,7 +21,8 @@ struct Commons {
 /// and later small ones together; large bodies go from and to their own memory.
 class SocketLink final : public Link, Poller, FdWatch, Job {
  public:
-  SocketLink(Loop& loop, std::shared_ptr<Commons> commons) noexcept;
+  /// `tls` may be null.
+  SocketLink(Loop& loop, std::shared_ptr<Commons> commons, std::unique_ptr<Tls> tls) noexcept;
   ~SocketLink() override { close(); }
 
   Result<void> start(Fd socket, FrameSink& sink) override;
@@ -30,6 +32,7 @@ class SocketLink final : public Link, Poller, FdWatch, Job {
   [[nodiscard]] std::size_t eager_limit() const noexcept override;
   [[nodiscard]] std::size_t chunk_size() const noexcept override;
   [[nodiscard]] bool all_written() noexcept override;
+  void describe(EndpointInfo& info) const override { info.encrypted = sealed_ != nullptr; }
   void set_progress(Progress progress) noexcept override;
   void drain() noexcept override;
   void close() noexcept override;
@@ -42,6 +45,9 @@ class SocketLink final : public Link, Poller, FdWatch, Job {
 
   bool write(FrameHead head, std::span<const Part> parts) noexcept;
   void write_out(Part head = {}, std::span<const Part> body = {}) noexcept;
+  [[nodiscard]] bool has_unsent() const noexcept {
+    return !output_.empty() || (sealed_ && sealed_->has_unsent());
+  }
   void resume_writing() noexcept;
   void update_interest() noexcept;
 
@@ -54,12 +60,14 @@ class SocketLink final : public Link, Poller, FdWatch, Job {
   Loop& loop_;
   std::shared_ptr<Commons> commons_;
   Fd socket_;
+  std::unique_ptr<SealedSocket> sealed_;
   FrameSink* sink_ = nullptr;
   Progress progress_;
 
   ByteQueue output_;
   bool socket_full_ = false;
   bool write_failed_ = false;
+  int write_errno_ = 0;  ///< Unless it was the peer that had gone.
   bool sink_waits_ = false;
 
   ByteQueue input_;

@@ -20,14 +20,14 @@ class SocketTransport final : public Transport {
     const std::string ready;
     FERRY_CO_TRY(co_await channel.send(ready));
     FERRY_CO_TRY(co_await channel.receive());
-    co_return std::make_unique<SocketLink>(loop_, commons_);
+    co_return std::make_unique<SocketLink>(loop_, commons_, channel.take_tls());
   }
 
   Task<LinkResult> accept(SetupChannel& channel) override {
     const std::string ready;
     FERRY_CO_TRY(co_await channel.receive());
     FERRY_CO_TRY(co_await channel.send(ready));
-    co_return std::make_unique<SocketLink>(loop_, commons_);
+    co_return std::make_unique<SocketLink>(loop_, commons_, channel.take_tls());
   }
 
  private:

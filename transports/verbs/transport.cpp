@@ -82,6 +82,6 @@ std::shared_ptr<Transport> make_transport(Loop& loop, const Settings& settings) 
 
 }  // namespace
 
-Backend backend() { return {"verbs", active_ports, make_transport}; }
+Backend backend() { return {"verbs", active_ports, make_transport, true}; }
 
 }  // namespace ferry::detail::verbs

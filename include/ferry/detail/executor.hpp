@@ -85,6 +85,13 @@ class Executor : Immovable {
     }
   }
 
+  /// In a child made by `fork`: from then on it runs nothing, and drops what is posted.
+  void mark_inherited() noexcept {
+    inherited_ = true;
+    owner_.store(nullptr, std::memory_order_relaxed);
+  }
+  [[nodiscard]] bool inherited() const noexcept { return inherited_; }
+
   /// Any thread. Logs a failure that has no caller to go to.
   virtual void warn(std::string_view text) noexcept = 0;
 
@@ -182,6 +189,7 @@ class Executor : Immovable {
   int follow_ups_left_ = 0;
   bool draining_ = false;
   bool closed_ = false;
+  bool inherited_ = false;
   List<Resident> waits_;
   List<Resident> tasks_;
 

@@ -11,5 +11,6 @@ Error current_exception_error(std::string_view thrower);
 
 Error worker_stopped_error();
 Error would_deadlock_error();
+Error inherited_error();
 
 }  // namespace ferry::detail

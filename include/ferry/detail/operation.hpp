@@ -77,7 +77,8 @@ class OperationBase : public Pooled {
   }
 
   /// Returns when the operation is done, driving this thread's local workers meanwhile. Returns
-  /// false at once if the caller is code that an executor is running.
+  /// false at once if the caller is code that an executor is running, or the operation is a parent
+  /// process's.
   [[nodiscard]] bool block();
 
   /// On the executor's thread. Notifies `waiter` at once if the operation is done.

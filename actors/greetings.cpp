@@ -1,0 +1,71 @@
+#include "actors/greetings.hpp"
+
+#include "core/socket.hpp"
+#include "ferry/byte_span.hpp"
+#include "ferry/try.hpp"
+
+namespace ferry::detail {
+namespace {
+
+Task<Result<void>> hear_preamble(SetupChannel& channel, Guard own, std::string preamble) {
+  FERRY_CO_TRY(check_preamble(preamble));
+  while (preamble.size() <= preamble_size) {
+    FERRY_CO_TRY(const std::string part,
+                 co_await channel.read_some(preamble_size + 1 - preamble.size()));
+    preamble += part;
+    FERRY_CO_TRY(check_preamble(preamble));
+  }
+  co_return check_guard(own, static_cast<Guard>(preamble.back()));
+}
+
+Task<Result<Hello>> hear_hello(SetupChannel& channel, const Hello& own) {
+  FERRY_CO_TRY(const std::string message, co_await channel.receive());
+  FERRY_CO_TRY(Hello peer, decode_hello(message));
+  if (own.encrypt || peer.encrypt) channel.keep_encrypting();
+  co_return peer;
+}
+
+}  // namespace
+
+Task<Result<Hello>> greet_acceptor(SetupChannel& channel,
+                                   std::shared_ptr<const Credentials> credentials,
+                                   const Hello& own) {
+  const Guard guard = credentials ? Guard::secret : Guard::open;
+  const std::string hello = SetupChannel::framed(encode(own));
+  const std::string opening = encode_preamble(guard) + (credentials ? "" : hello);
+  const std::string nothing_yet;
+  // An acceptor that has hung up may have said why first.
+  const Result<void> sent = co_await channel.write(opening);
+  FERRY_CO_TRY(co_await hear_preamble(channel, guard, nothing_yet));
+  FERRY_CO_TRY(sent);
+  if (credentials) {
+    FERRY_CO_TRY(co_await channel.authenticate(credentials, true));
+    FERRY_CO_TRY(co_await channel.write(hello));
+  }
+  co_return co_await hear_hello(channel, own);
+}
+
+Task<Result<Hello>> greet_dialler(SetupChannel& channel,
+                                  std::shared_ptr<const Credentials> credentials, Hello& own,
+                                  std::string first_bytes) {
+  const Guard guard = credentials ? Guard::secret : Guard::open;
+  const Result<void> heard = co_await hear_preamble(channel, guard, first_bytes);
+  // A dialler that is turned away gets this too, and so learns why.
+  const std::string opening = encode_preamble(guard);
+  const Result<void> sent = co_await channel.write(opening);
+  FERRY_CO_TRY(heard);
+  FERRY_CO_TRY(sent);
+  if (credentials) FERRY_CO_TRY(co_await channel.authenticate(credentials, false));
+  FERRY_CO_TRY(Hello peer, co_await hear_hello(channel, own));
+  own.purpose = peer.purpose;
+  const std::string hello = encode(own);
+  FERRY_CO_TRY(co_await channel.send(hello));
+  co_return peer;
+}
+
+void refuse_as_busy(const Fd& socket) {
+  const std::string opening = encode_preamble(Guard::busy);
+  send_with_descriptor(socket.get(), ByteSpan(opening).get(), -1);
+}
+
+}  // namespace ferry::detail

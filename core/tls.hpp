@@ -1,0 +1,86 @@
+#pragma once
+
+#include <sys/types.h>
+
+#include <array>
+#include <memory>
+#include <span>
+#include <string_view>
+
+#include "ferry/detail/list.hpp"
+#include "ferry/result.hpp"
+
+// NOLINTBEGIN(readability-identifier-naming)
+struct bio_st;
+struct ssl_ctx_st;
+struct ssl_st;
+// NOLINTEND(readability-identifier-naming)
+
+// TLS 1.3 with a pre-shared key and an ephemeral key exchange. There are no certificates.
+
+namespace ferry::detail {
+
+/// A shared secret, ready for use. Any thread.
+class Credentials : Immovable {
+ public:
+  static Result<std::shared_ptr<const Credentials>> from(std::string_view secret);
+
+ private:
+  friend class Tls;
+
+  std::shared_ptr<ssl_ctx_st> context_;
+  std::array<unsigned char, 32> key_{};
+};
+
+/// One side of a TLS connection. It never pulls more than the record that it is reading, so a
+/// socket can go on without it.
+class Tls : Immovable {
+ public:
+  static constexpr std::size_t largest_record = std::size_t{16} << 10;
+
+  /// What the records travel on.
+  class Carrier {
+   public:
+    /// As `recv` on a non-blocking socket.
+    virtual ssize_t pull(std::span<std::byte> room) noexcept = 0;
+    virtual void push(std::span<const std::byte> bytes) noexcept = 0;
+
+   protected:
+    ~Carrier() = default;
+  };
+
+  static Result<std::unique_ptr<Tls>> create(std::shared_ptr<const Credentials> credentials,
+                                             bool dialler);
+
+  /// Whether the first bytes from a dialler start a hello of a sane size. OpenSSL would allocate
+  /// whatever size they state.
+  static constexpr std::size_t opening_size = 9;
+  static bool is_modest_opening(std::string_view opening) noexcept;
+
+  // These three are like `recv`. An `errno` of EBADMSG means that TLS itself has failed.
+
+  /// Above 0 once both sides have proved the secret.
+  ssize_t shake_hands(Carrier& carrier) noexcept;
+  /// From one record at most.
+  ssize_t read(Carrier& carrier, std::span<std::byte> room) noexcept;
+  /// Pushes all of `bytes`.
+  ssize_t write(Carrier& carrier, std::span<const std::byte> bytes) noexcept;
+
+  /// Whether some of the last record is unread.
+  [[nodiscard]] bool has_rest() const noexcept;
+
+ private:
+  struct Callbacks;
+  friend Credentials;
+
+  template <class Call>
+  ssize_t attempt(Carrier& carrier, Call call) noexcept;
+
+  std::shared_ptr<const Credentials> credentials_;
+  std::shared_ptr<ssl_st> connection_;
+  Carrier* carrier_ = nullptr;
+  ssize_t last_pull_ = 0;
+  int last_errno_ = 0;
+};
+
+}  // namespace ferry::detail

@@ -1,0 +1,97 @@
+#pragma once
+
+#include <sys/socket.h>
+
+#include <atomic>
+#include <list>
+#include <mutex>
+#include <thread>
+
+#include <poll.h>
+#include <algorithm>
+#include "tests/support/raw_socket.hpp"
+#include "tests/support/testing.hpp"
+
+namespace ferry::testing {
+
+/// The network between diallers and a listener: it records, and can be slow or change a byte.
+class Relay {
+ public:
+  explicit Relay(std::string target)
+      : target_(std::move(target)), acceptor_([this] { accept_all(); }) {}
+  Relay(const Relay&) = delete;
+  Relay& operator=(const Relay&) = delete;
+  ~Relay() {
+    ::shutdown(door_.descriptor(), SHUT_RDWR);
+    acceptor_.join();
+    for (const Line& line : lines_) line.hang_up();
+  }
+
+  [[nodiscard]] std::string address() const { return door_.address(); }
+
+  /// What the first dialler has sent, and what all sides have.
+  [[nodiscard]] std::string from_first_dialler() {
+    const std::lock_guard lock(mutex_);
+    return lines_.front().from_dialler;
+  }
+  [[nodiscard]] bool has_seen(std::string_view text) {
+    const std::lock_guard lock(mutex_);
+    return std::ranges::any_of(lines_, [text](const Line& line) {
+      return (line.from_dialler + line.from_acceptor).find(text) != std::string::npos;
+    });
+  }
+
+  std::atomic<unsigned> microseconds_per_kib = 0;
+  /// Changes the last byte of the next piece that is longer than a heartbeat.
+  std::atomic<bool> tamper = false;
+
+ private:
+  struct Line {
+    Line(const RawSocket& door, const std::string& target)
+        : dialler(door.accept()), acceptor(RawSocket::connect(target)) {}
+    void hang_up() const {
+      for (const RawSocket* end : {&dialler, &acceptor}) ::shutdown(end->descriptor(), SHUT_RDWR);
+    }
+    RawSocket dialler;
+    RawSocket acceptor;
+    std::string from_dialler;
+    std::string from_acceptor;
+    std::array<std::jthread, 2> carriers;
+  };
+
+  void accept_all() {
+    for (pollfd door{door_.descriptor(), POLLIN, 0};
+         ::poll(&door, 1, -1) < 0 || door.revents == POLLIN;) {
+      const std::lock_guard lock(mutex_);
+      Line& line = lines_.emplace_back(door_, target_);
+      line.carriers = {
+          std::jthread([&] { carry(line.dialler, line.acceptor, line.from_dialler); }),
+          std::jthread([&] { carry(line.acceptor, line.dialler, line.from_acceptor); })};
+    }
+  }
+
+  void carry(const RawSocket& from, const RawSocket& to, std::string& record) {
+    std::array<char, 16 * kib> piece{};
+    while (true) {
+      const ssize_t count = ::recv(from.descriptor(), piece.data(), piece.size(), 0);
+      if (count <= 0) break;
+      const auto size = static_cast<std::size_t>(count);
+      if (size > 20 && tamper.exchange(false)) piece[size - 1] ^= 1;
+      std::this_thread::sleep_for(size * microseconds_per_kib / kib * 1us);
+      {
+        const std::lock_guard lock(mutex_);
+        record.append(piece.data(), size);
+      }
+      if (::send(to.descriptor(), piece.data(), size, MSG_NOSIGNAL) != count) break;
+    }
+    ::shutdown(to.descriptor(), SHUT_WR);
+  }
+
+  std::string target_;
+  RawSocket door_ = RawSocket::listen();
+  std::mutex mutex_;
+  std::list<Line> lines_;
+  std::jthread acceptor_;
+};
+
+}  // namespace ferry::testing

@@ -1,0 +1,15 @@
+add_library(fuzz_targets STATIC targets.cpp connection_targets.cpp)
+target_link_libraries(fuzz_targets PUBLIC ferry fmt::fmt)
+target_include_directories(fuzz_targets PUBLIC ${PROJECT_SOURCE_DIR})
+
+add_suite(fuzz_tests replay fuzz_targets test_main)
+target_compile_definitions(fuzz_tests PRIVATE FINDINGS_DIR="${CMAKE_CURRENT_SOURCE_DIR}/findings")
+
+# An object in every build, so that it is compiled and linted.
+add_library(fuzz_entry OBJECT entry.cpp)
+target_link_libraries(fuzz_entry PUBLIC fuzz_targets)
+if(FERRY_SANITIZE MATCHES fuzzer)
+  add_executable(ferry-fuzz)
+  target_link_libraries(ferry-fuzz PRIVATE fuzz_entry)
+  target_link_options(ferry-fuzz PRIVATE -fsanitize=fuzzer)
+endif()
