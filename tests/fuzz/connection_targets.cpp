@@ -20,7 +20,8 @@ using namespace detail;
 /// Stands for the secret of the victim's key, which differs in every run.
 constexpr std::string_view key_placeholder = "<the key's name>";
 
-caf::behavior mirror(caf::event_based_actor* /*self*/) {
+// With no argument, CAF 0.17 would fail an assertion of the standard library.
+caf::behavior mirror(caf::event_based_actor* /*self*/, int /*unused*/) {
   return {[](std::int32_t number) { return number; }, [](const Bytes& bytes) { return bytes; },
           [](const std::string& text, const caf::actor& /*other*/) { return text; }};
 }
@@ -38,7 +39,7 @@ class Victim {
     key_secret_ = pack(secret_of(key).expect("read the key"));
     worker_.on_am(1, [](ActiveMessage message) { return std::move(message.data); });
     worker_.on_am_probe(2, [](ActiveProbe probe) { std::move(probe).reject("no"); });
-    actor = spawn(worker_, mirror).expect("spawn");
+    actor = spawn(worker_, mirror, 0).expect("spawn");
     publish(context, "mirror", actor).expect("publish");
   }
 
