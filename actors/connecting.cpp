@@ -117,6 +117,8 @@ Task<Result<Endpoint>> introduce(WorkerState& worker, Fd& socket, const SocketAd
   Connection connection;
   connection.peer_address = destination.name + address.to_string();
   connection.heartbeat = lease_for(*worker.context, peer);
+  while (worker.context->heartbeats->is_cut_off(peer.context))
+    FERRY_CO_TRY(co_await sleep_until(*worker.loop, Clock::now() + std::chrono::milliseconds(10)));
   if (connection.heartbeat) FERRY_CO_TRY(co_await ensure_heartbeat_line(worker, address, peer));
   const std::string ready;
   FERRY_CO_TRY(co_await channel.send(ready));

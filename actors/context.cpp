@@ -1,6 +1,7 @@
 #include "ferry/context.hpp"
 
-#include "actors/context_state.hpp"
+#include "actors/worker_state.hpp"
+#include "core/text.hpp"
 #include "ferry/try.hpp"
 #include "ferry/version.hpp"
 
@@ -39,6 +40,25 @@ Result<void> Context::shutdown() && {
 Result<void> Context::checked_shutdown() {
   FERRY_TRY(live(state_, "Context").check_all_closed());
   return std::move(*this).shutdown();
+}
+
+// A future of Ferry's would not do: its timeout needs the worker that may be stuck.
+std::string Context::dump(Duration patience) const {
+  const detail::TimePoint deadline = detail::Clock::now() + patience.get();
+  std::vector<std::pair<std::shared_ptr<detail::WorkerState>, std::future<std::string>>> asked;
+  for (const auto& worker : live(state_, "Context").workers()) {
+    std::packaged_task<std::string()> describe([worker] { return to_string(worker->describe()); });
+    asked.emplace_back(worker, describe.get_future());
+    worker->loop->enter() ? describe() : worker->loop->post(std::move(describe));
+  }
+  std::string text;
+  for (auto& [worker, answer] : asked) {
+    text += answer.wait_until(deadline) == std::future_status::ready
+                ? answer.get()
+                : fmt::format("worker {:x} does not answer: user code holds its thread{}\n",
+                              worker->id, worker->local ? ", or does not drive it" : "");
+  }
+  return "context\n" + detail::indented(text);
 }
 
 ContextInfo Context::describe() const { return live(state_, "Context").describe(); }

@@ -113,11 +113,17 @@ Result<Worker> ContextState::add_worker(bool local) {
 
 ContextInfo ContextState::describe() {
   ContextInfo info{transports, settings.listing, {}};
+  for (const auto& worker : workers()) info.workers.push_back(worker->id);
+  return info;
+}
+
+std::vector<std::shared_ptr<WorkerState>> ContextState::workers() {
+  std::vector<std::shared_ptr<WorkerState>> running;
   const std::lock_guard lock(workers_mutex_);
   for (const auto& [worker, thread] : workers_) {
-    if (!worker->finished) info.workers.push_back(worker->id);
+    if (!worker->finished) running.push_back(worker->shared_from_this());
   }
-  return info;
+  return running;
 }
 
 Result<void> ContextState::check_all_closed() {
@@ -135,7 +141,7 @@ Result<void> ContextState::check_all_closed() {
                     joined(names, ", "));
 }
 
-void ContextState::on_worker_finished(const WorkerState& worker, const Result<void>& outcome) {
+void ContextState::on_worker_finished(WorkerState& worker, const Result<void>& outcome) {
   loop->post([self = shared_from_this(), worker = worker.shared_from_this(), outcome] {
     std::unique_lock lock(self->workers_mutex_);
     auto entry = self->workers_.extract(worker.get());

@@ -26,16 +26,18 @@ class ContextState : public std::enable_shared_from_this<ContextState> {
   static Result<std::shared_ptr<ContextState>> create(const Config& config,
                                                       const RuntimeMaker& make_runtime);
   explicit ContextState(Settings its_settings)
-      : settings(std::move(its_settings)), log(settings.log_level) {}
+      : settings(std::move(its_settings)), log(settings.log_level, settings.log_sink) {}
 
   // Any thread.
   Result<Worker> add_worker(bool local);
   Result<void> shutdown();
   Result<void> check_all_closed();
   ContextInfo describe();
+  /// Those that have not finished.
+  std::vector<std::shared_ptr<WorkerState>> workers();
 
   /// Called by a worker whose loop has closed, with what it failed to deliver.
-  void on_worker_finished(const WorkerState& worker, const Result<void>& outcome);
+  void on_worker_finished(WorkerState& worker, const Result<void>& outcome);
 
   /// On the context's loop.
   void on_actor_exit();
@@ -64,7 +66,7 @@ class ContextState : public std::enable_shared_from_this<ContextState> {
 
   /// Local workers have no thread here.
   std::mutex workers_mutex_;
-  std::map<const WorkerState*, std::thread> workers_;
+  std::map<WorkerState*, std::thread> workers_;
 
   List<Pending<void>> shutdowns_;
   Result<void> outcome_;

@@ -45,7 +45,7 @@ auto receive(const EndpointPtr& state, Form form, const TagPattern& pattern, Buf
 template <class T>
 auto receive_reserved(Endpoint sender, std::uint64_t ticket, Form form, Buffer buffer = {}) {
   const EndpointPtr& state = Access::state(sender);
-  EndpointState& endpoint = live(state, "Probed");
+  EndpointState& endpoint = live(state, "Probe");
   auto* operation =
       new ReceiveOperation<T>(*endpoint.worker, &endpoint.source, form, any_tag, std::move(buffer));
   operation->start([state, operation, ticket] {
@@ -106,12 +106,12 @@ Future<void, SendError<Bytes>> Endpoint::send_sync(Tag tag, Bytes data) const {
   return queue_send(state_, Kind::synchronous, tag, std::move(data));
 }
 
-Future<void> Endpoint::send_copy(Tag tag, std::span<const std::byte> data) const {
+Future<void> Endpoint::send_copy(Tag tag, ByteSpan data) const {
   EndpointState& endpoint = of(state_);
-  if (send_now(endpoint, tag, data)) [[likely]] {
+  if (send_now(endpoint, tag, data.get())) [[likely]] {
     return ready_future<void>(endpoint.loop);
   }
-  return queue_copy(endpoint, {tag, data});
+  return queue_copy(endpoint, {tag, data.get()});
 }
 
 Future<Message> Endpoint::recv(const TagPattern& pattern) const {
@@ -132,8 +132,8 @@ Future<Filled, RecvError> Endpoint::recv_exact(const TagPattern& pattern, Buffer
   return receive<Filled>(state_, Form::exact, pattern, std::move(buffer));
 }
 
-Future<Probed> Endpoint::probe(const TagPattern& pattern) const {
-  return receive<Probed>(state_, Form::probe, pattern);
+Future<Probe> Endpoint::probe(const TagPattern& pattern) const {
+  return receive<Probe>(state_, Form::probe, pattern);
 }
 
 Future<void> Endpoint::flush() const {
@@ -191,18 +191,18 @@ Future<EndpointInfo> Endpoint::describe() const {
   return call_on(of(state_).loop, [state = state_] { return state->describe(); });
 }
 
-Probed::~Probed() {
+Probe::~Probe() {
   const auto& endpoint = Access::state(state_.sender);
   if (!endpoint) return;
   endpoint->loop.submit(
       [endpoint, ticket = state_.ticket] { endpoint->worker->mailbox.unreserve(ticket); });
 }
 
-Future<Message> Probed::recv() && {
+Future<Message> Probe::recv() && {
   return receive_reserved<Message>(std::move(state_.sender), state_.ticket, Form::allocate);
 }
 
-Future<Filled, RecvError> Probed::recv_into(Buffer buffer) && {
+Future<Filled, RecvError> Probe::recv_into(Buffer buffer) && {
   return receive_reserved<Filled>(std::move(state_.sender), state_.ticket, Form::into,
                                   std::move(buffer));
 }

@@ -64,11 +64,17 @@ void EndpointState::run() noexcept {
 
 void EndpointState::set_progress(Progress progress) noexcept {
   progress_ = progress;
-  if (!session.ending()) link_->set_progress({progress.send, progress.receive && !reading_paused_});
+  apply_progress();
+}
+
+void EndpointState::apply_progress() noexcept {
+  if (session.ending()) return;
+  const bool passes = !heartbeat_ || !heartbeat_->is_cut_off();
+  link_->set_progress({passes && progress_.send, passes && progress_.receive && !reading_paused_});
 }
 
 void EndpointState::pause_reading(bool paused) noexcept {
-  if (std::exchange(reading_paused_, paused) != paused) set_progress(progress_);
+  if (std::exchange(reading_paused_, paused) != paused) apply_progress();
 }
 
 std::shared_ptr<gpu::Peer> EndpointState::make_gpu_peer() {
@@ -89,6 +95,12 @@ EndpointInfo EndpointState::describe() {
   if (link_) link_->describe(info);
   if (const gpu::Peer* peer = gpu_if_used()) info.gpu = peer->traffic();
   if (mover_obstacle_) info.passed_over.push_back({mover_, *mover_obstacle_});
+  Census census;
+  session.survey(Clock::now(), census);
+  census.note("handler", "has not finished", dispatcher.unfinished());
+  census.note("writable()", "waits for room in the send queue", room_waiters_.count());
+  info.counters = census.counters;
+  info.pending = census.lines();
   return info;
 }
 

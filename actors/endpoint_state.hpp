@@ -82,6 +82,7 @@ class EndpointState final : public std::enable_shared_from_this<EndpointState>,
   void on_close(Function<void(const Error&)> callback);
   void wait_for_room(Pending<void>& done);
   void set_progress(Progress progress) noexcept;
+  void apply_progress() noexcept;
 
   [[nodiscard]] EndpointInfo describe();
 

@@ -82,6 +82,17 @@ void Heartbeats::add_line(const Hello& peer, Fd socket, bool dialled) {
   with_peer(peer.context, std::move(add));
 }
 
+void Heartbeats::cut_off(const ContextId& peer, bool cut) {
+  const std::lock_guard lock(cuts_mutex_);
+  cuts_.erase(peer);
+  if (cut) cuts_.insert(peer);
+}
+
+bool Heartbeats::is_cut_off(const ContextId& peer) {
+  const std::lock_guard lock(cuts_mutex_);
+  return cuts_.contains(peer);
+}
+
 // A line that ends proves nothing by itself: each connection's own socket reports a death.
 std::size_t Heartbeats::Line::on_events(std::uint32_t /*events*/) noexcept {
   unwatch();
@@ -98,6 +109,7 @@ void Heartbeats::beat(Peer& peer) noexcept {
   peer.silence += std::min<Nanoseconds>(now - peer.last_beat, 2 * peer.interval);
   peer.last_beat = now;
   for (const Line& line : peer.lines) {
+    if (is_cut_off(line.peer)) break;
     std::array<char, 4096> beats{};
     ::send(line.socket.get(), beats.data(), 1, MSG_NOSIGNAL);
     if (::recv(line.socket.get(), beats.data(), beats.size(), 0) > 0) peer.silence = {};

@@ -3,6 +3,7 @@
 #include <list>
 #include <map>
 #include <memory>
+#include <set>
 
 #include "actors/protocol/handshake.hpp"
 #include "core/waits.hpp"
@@ -22,6 +23,7 @@ class Heartbeats : public std::enable_shared_from_this<Heartbeats> {
 
     /// Calls `on_silence` once, on the context's loop, if the peer is silent for the timeout.
     void watch(Function<void()> on_silence) const;
+    [[nodiscard]] bool is_cut_off() const { return heartbeats_->is_cut_off(peer_); }
 
    private:
     std::shared_ptr<Heartbeats> heartbeats_;
@@ -34,6 +36,10 @@ class Heartbeats : public std::enable_shared_from_this<Heartbeats> {
 
   /// The dialler closes a line when its last lease ends; the acceptor waits for that.
   void add_line(const Hello& peer, Fd socket, bool dialled);
+
+  /// For `testing::Cluster`: no beat and no frame passes to or from a peer that is cut off.
+  void cut_off(const ContextId& peer, bool cut);
+  [[nodiscard]] bool is_cut_off(const ContextId& peer);
 
   /// On the loop's thread.
   void stop() noexcept { peers_.clear(); }
@@ -71,6 +77,8 @@ class Heartbeats : public std::enable_shared_from_this<Heartbeats> {
   Ref<Loop> loop_;
   Nanoseconds timeout_;
   std::map<ContextId, Peer> peers_;
+  std::mutex cuts_mutex_;
+  std::set<ContextId> cuts_;
 };
 
 }  // namespace ferry::detail

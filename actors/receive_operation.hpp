@@ -5,17 +5,17 @@
 
 #include "actors/endpoint_state.hpp"
 #include "core/buffer.hpp"
-#include "ferry/probed.hpp"
+#include "ferry/probe.hpp"
 
 namespace ferry::detail {
 
-/// Any receive or probe. `T` is `Message` or `Filled`, alone or in `From`, or `Probed`.
+/// Any receive or probe. `T` is `Message` or `Filled`, alone or in `From`, or `Probe`.
 template <class T>
 class ReceiveOperation final
     : public Operation<T, std::conditional_t<std::derived_from<T, Filled>, RecvError, Error>>,
       public Receive {
   static constexpr bool fills = std::derived_from<T, Filled>;
-  static constexpr bool probes = std::same_as<T, Probed>;
+  static constexpr bool probes = std::same_as<T, Probe>;
   using Base = Operation<T, std::conditional_t<fills, RecvError, Error>>;
 
  public:
@@ -29,7 +29,7 @@ class ReceiveOperation final
  private:
   void finish(Tag tag, Buffer& data) noexcept override {
     if constexpr (probes) {
-      this->store(Access::make<Probed>(sender(), envelope_.order, tag, envelope_.size));
+      this->store(Access::make<Probe>(sender(), envelope_.order, tag, envelope_.size));
     } else if constexpr (!fills) {
       store_as<Message>(tag, std::move(data));
     } else if (fits(envelope_.size)) {
@@ -74,7 +74,7 @@ class ReceiveOperation final
     worker_.mailbox.abandon(*this, unread);
   }
 
-  // A `Probed` puts its message back by itself.
+  // A `Probe` puts its message back by itself.
   void on_unobserved() noexcept override {
     // Once its loop has closed, the worker may be gone.
     if (probes || this->executor().closed()) return;

@@ -34,7 +34,7 @@ struct TensorCodec : Codec {
     const auto own = *device == Device() ? nullptr
                      : registered && registered->device == *device
                          ? registered
-                         : Supply::of(*device, pool_allocator);
+                         : Supply::of(*device, default_allocator);
     return {own, own};
   }
 

@@ -18,6 +18,8 @@ using namespace std::chrono_literals;
 /// What a child gets, beyond its close timeout if it has one, before it is killed.
 constexpr auto stop_margin = 500ms;
 
+constexpr std::string_view pinned_prefix = "actor ";
+
 /// Ferry's own children start again at once.
 SupervisorSpec own_policy() { return {.backoff = {0s, 0s}}; }
 
@@ -196,7 +198,10 @@ Result<void> spawn_supervised(WorkerState& worker, TransportSlot& transport) {
   spec.name = fmt::format("transport {}", transport.backend.name);
   spec.restart = Restart::permanent;
   spec.stop_deadline = stop_margin;
-  spec.start = [&] { return worker.context->runtime->spawn<TransportActor>(&worker, &transport); };
+  spec.start = [&, again = false]() mutable {
+    worker.restarts += std::exchange(again, true) ? 1U : 0U;
+    return worker.context->runtime->spawn<TransportActor>(&worker, &transport);
+  };
   spec.on_down = [&](const caf::error& reason) {
     worker.on_transport_down(transport, from_caf_error(reason));
   };
@@ -209,7 +214,8 @@ Result<void> spawn_supervised(ListenerState& listener) {
   spec.restart = Restart::transient;
   spec.stop_deadline = stop_margin;
   spec.independent = true;
-  spec.start = [&listener]() -> Result<caf::actor> {
+  spec.start = [&listener, again = false]() mutable -> Result<caf::actor> {
+    listener.worker->restarts += std::exchange(again, true) ? 1U : 0U;
     FERRY_TRY(listener.open_socket());
     caf::actor actor = spawn_for<ListenerActor>(*listener.worker->context, listener);
     if (listener.stop_requested) listener.actor.stop();
@@ -229,10 +235,19 @@ Result<void> spawn_supervised(EndpointState& endpoint) {
   return supervisor_of(endpoint.worker->actor).add(std::move(spec));
 }
 
+std::vector<std::string> pinned_actors_of(const WorkerState& worker) {
+  std::vector<std::string> names;
+  if (!worker.actor.get()) return names;
+  for (Child& child : supervisor_of(worker.actor).children()) {
+    if (child.name.starts_with(pinned_prefix)) names.push_back(std::move(child.name));
+  }
+  return names;
+}
+
 void Berth::occupy(const caf::actor& actor, Tier tier) const {
   release_runtime_at_thread_end();
   Ward ward;
-  ward.name = fmt::format("actor {}", actor.id());
+  ward.name = fmt::format("{}{}", pinned_prefix, actor.id());
   ward.tier = tier;
   ward.stop_deadline =
       tier == Tier::supervisor ? worker->context->settings.close_timeout : stop_margin;

@@ -2,6 +2,7 @@
 
 #include <memory>
 #include <mutex>
+#include <vector>
 
 #include "ferry/result.hpp"
 
@@ -54,5 +55,8 @@ void spawn_supervised(WorkerState& worker);
 Result<void> spawn_supervised(WorkerState& worker, TransportSlot& transport);
 Result<void> spawn_supervised(ListenerState& listener);
 Result<void> spawn_supervised(EndpointState& endpoint);
+
+/// On the worker's thread. The names of the application's actors there.
+std::vector<std::string> pinned_actors_of(const WorkerState& worker);
 
 }  // namespace ferry::detail

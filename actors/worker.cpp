@@ -100,8 +100,13 @@ Future<From<Filled>, RecvError> Worker::recv_exact(const TagPattern& pattern, Bu
                                     std::move(buffer));
 }
 
-Future<Probed> Worker::probe(const TagPattern& pattern) const {
-  return post_receive<Probed>(state_, of(state_), nullptr, Form::probe, pattern);
+Future<Probe> Worker::probe(const TagPattern& pattern) const {
+  return post_receive<Probe>(state_, of(state_), nullptr, Form::probe, pattern);
+}
+
+Result<Buffer> Worker::allocate_buffer(std::size_t size) const {
+  if (auto pooled = of(state_).pool->allocate(size)) return std::move(*pooled);
+  return allocate_for_overwrite(size);
 }
 
 Future<void> Worker::flush() const { return on_each_endpoint(of(state_), &Endpoint::flush); }

@@ -15,6 +15,7 @@ WorkerState::WorkerState(std::shared_ptr<ContextState> its_context, Ref<Loop> it
       loop(std::move(its_loop)),
       local(is_local),
       id(its_id),
+      pool(std::make_shared<SharedPool>(context->settings.shared_pool_size)),
       copier(*loop),
       mailbox(context->settings.receive_budget, &copier),
       budgets(context->settings.worker_receive_budget, context->settings.receive_budget) {
@@ -83,9 +84,22 @@ std::vector<std::string> WorkerState::held_open() const {
 
 WorkerInfo WorkerState::describe() const {
   WorkerInfo info{id, local, {}, {}, {}};
+  info.pool = pool->use();
+  info.restarts = restarts;
+  if (!torn_down) info.actors = pinned_actors_of(*this);
   for (const TransportSlot& slot : transports) info.transports.emplace_back(slot.backend.name);
   for (const ListenerState* listener : listeners_) info.listeners.push_back(listener->address_text);
-  for (const auto& endpoint : open_endpoints()) info.endpoints.push_back(endpoint->describe());
+  Census census;
+  mailbox.survey(nullptr, census);
+  census.note("task", "has not ended", loop->task_count());
+  info.pending = census.lines();
+  info.counters = census.counters += forgotten_;
+  for (const auto& [source, endpoint] : std::map(endpoints_.begin(), endpoints_.end())) {
+    EndpointInfo each = endpoint->describe();
+    info.counters += each.counters;
+    if (each.open)
+      (endpoint->is_usable() ? info.endpoints : info.closing).push_back(std::move(each));
+  }
   return info;
 }
 
@@ -123,7 +137,12 @@ EndpointState* WorkerState::find_endpoint(SourceId source) const noexcept {
 void WorkerState::forget(SourceId source) {
   const std::lock_guard lock(children_mutex_);
   // Its dispatcher may be further up the stack.
-  if (auto entry = endpoints_.extract(source)) drop_later(std::move(entry.mapped()));
+  if (auto entry = endpoints_.extract(source)) {
+    Census census;
+    entry.mapped()->session.survey(Clock::now(), census);
+    forgotten_ += census.counters;
+    drop_later(std::move(entry.mapped()));
+  }
 }
 
 void WorkerState::retire(EndpointState& endpoint) {

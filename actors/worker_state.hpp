@@ -58,6 +58,11 @@ class WorkerState : public std::enable_shared_from_this<WorkerState> {
   void on_transport_down(const TransportSlot& slot, const Error& reason);
 
   [[nodiscard]] SourceId next_source_id() noexcept { return ++last_source_id_; }
+  /// `visit` may end an endpoint.
+  template <class Visit>
+  void for_each_endpoint(Visit visit) const {
+    for (const auto& [source, endpoint] : endpoints_) visit(*endpoint);
+  }
   void add_endpoint(std::shared_ptr<EndpointState> endpoint);
 
   /// Null once the endpoint has been forgotten.
@@ -80,6 +85,7 @@ class WorkerState : public std::enable_shared_from_this<WorkerState> {
   const Ref<Loop> loop;
   const bool local;
   const std::uint64_t id;  ///< Random. Its endpoints have the numbers that follow.
+  const std::shared_ptr<SharedPool> pool;
   ActorRef actor;
   gpu::Copier copier;
   Mailbox mailbox;
@@ -90,6 +96,7 @@ class WorkerState : public std::enable_shared_from_this<WorkerState> {
   Switchboard switchboard;
   Requester* requester = nullptr;  ///< From the first `ferry::request` until the loop closes.
   bool torn_down = false;
+  std::uint64_t restarts = 0;
 
   /// The peers to which a heartbeat line is being dialled, and the other connects that wait for it.
   std::map<ContextId, List<Pending<void>>> line_dials;
@@ -106,6 +113,7 @@ class WorkerState : public std::enable_shared_from_this<WorkerState> {
   std::vector<const ListenerState*> listeners_;
 
   SourceId last_source_id_ = any_source;
+  Counters forgotten_;  ///< Of the endpoints that are no longer there.
 
   /// Retired endpoints with messages, the oldest first, and what each holds.
   std::map<SourceId, std::uint64_t> orphans_;

@@ -25,6 +25,8 @@ void evict_all(List<Resident>& residents) noexcept {
 
 }  // namespace
 
+constinit FERRY_DETAIL_THREAD_LOCAL int Executor::nesting = 0;
+
 void Executor::push_inbox(Job& job) noexcept {
   if (inherited_) return;
   std::unique_lock lock(inbox_mutex_);

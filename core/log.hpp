@@ -2,22 +2,17 @@
 
 #include <fmt/core.h>
 
-#include <cstdint>
 #include <memory>
+#include <mutex>
 
-namespace spdlog {
-class logger;  // NOLINT(readability-identifier-naming)
-}
+#include "ferry/config.hpp"
 
 namespace ferry::detail {
 
-enum class LogLevel : std::uint8_t { debug, info, warn, error, off };
-
-/// A context's log, on standard error. Copies share it, on any thread. Each entry is one line:
-/// control characters in it are escaped.
+/// A context's log. Copies share it, on any thread. With no sink it goes to standard error.
 class Log {
  public:
-  explicit Log(LogLevel level);
+  explicit Log(LogLevel level, LogSink sink = {});
 
   template <class... Args>
   void debug(fmt::format_string<Args...> format, Args&&... args) const {
@@ -37,10 +32,15 @@ class Log {
   }
 
  private:
+  struct Output {
+    std::mutex mutex;
+    LogSink sink;
+  };
+
   void write(LogLevel level, fmt::string_view format, fmt::format_args args) const;
 
   LogLevel level_;
-  std::shared_ptr<spdlog::logger> logger_;
+  std::shared_ptr<Output> output_;
 };
 
 }  // namespace ferry::detail

@@ -15,25 +15,28 @@ constexpr std::size_t cached_bytes = std::size_t{4} << 20;
 
 }  // namespace
 
-constinit thread_local BlockCache block_cache;
+constinit BlockCache::Lists BlockCache::no_blocks{};
+constinit FERRY_DETAIL_THREAD_LOCAL BlockCache block_cache;
 
 // A full cache is emptied, not closed: it may be full of sizes that are no longer in use.
 bool BlockCache::make_room() noexcept {
   struct ClearAtThreadEnd : Immovable {
     ~ClearAtThreadEnd() {
       block_cache.clear();
+      delete std::exchange(block_cache.free_, &no_blocks);
       block_cache.thread_ended_ = true;
     }
   };
   if (thread_ended_) return false;
   thread_local const ClearAtThreadEnd cleanup;
+  if (free_ == &no_blocks) free_ = new Lists{};
   clear();
   room_ = cached_bytes / granule;
   return room_ > 0;
 }
 
 void BlockCache::clear() noexcept {
-  for (FreeBlock*& block : free_) {
+  for (FreeBlock*& block : *free_) {
     while (block != nullptr) ::operator delete(std::exchange(block, block->next));
   }
   room_ = 0;

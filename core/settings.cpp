@@ -139,7 +139,7 @@ Result<std::string> read_secret(std::string_view text, Settings& settings) {
 }
 
 Result<std::string> read_secret_file(std::string_view text, Settings& settings) {
-  const std::string path(trimmed(text));
+  std::string path(trimmed(text));
   const std::string action = "cannot read " + in_quotes(path);
   const Fd file(::open(path.c_str(), O_RDONLY | O_CLOEXEC));
   std::string contents(2 * longest_secret, '\0');
@@ -175,8 +175,12 @@ std::vector<Option> access_options() {
 std::vector<Option> transport_options() {
   using S = Settings;
   return {
-      {"shm_ring_size", "128KiB", ring_size(),
+      {"shm_ring_size", "256KiB", ring_size(),
        "each direction of a shared-memory link that this side dials"},
+      {"shared_pool_size", "256MiB",
+       bounded<std::uint64_t>(&S::shared_pool_size, 0, std::uint64_t{1} << 40, parse_size,
+                              format_size),
+       "each worker's pool of buffers that peers on this host can take over"},
       {"cross_memory_attach", "on", on_or_off(&S::cross_memory_attach),
        "whether large payloads are read straight from the sender's memory"},
       {"verbs_device", "auto", read_verbs_device,
@@ -309,6 +313,7 @@ Result<Settings> Settings::from(const Config& config) {
   const auto known = options();
   const auto& given = Access::state(config);
   Settings settings;
+  settings.log_sink = given.log_sink;
   std::vector<Assignment> assignments;
   assignments.reserve(known.size());
   for (const Option& option : known) {

@@ -32,6 +32,7 @@ struct Settings {
   std::uint64_t send_queue_length{};
   std::uint64_t send_queue_bytes{};
   std::uint64_t shm_ring_size{};
+  std::uint64_t shared_pool_size{};
   bool cross_memory_attach{};
   std::string verbs_device;  ///< Empty for "auto".
   std::optional<std::uint8_t> verbs_port;
@@ -46,6 +47,7 @@ struct Settings {
   std::uint64_t max_pending_connections{};
   std::uint64_t max_message_size{};
   LogLevel log_level{};
+  LogSink log_sink;
 
   std::vector<Setting> listing;
 };

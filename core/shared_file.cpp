@@ -5,6 +5,7 @@
 #include <sys/stat.h>
 
 #include <sys/resource.h>
+#include <unistd.h>
 #include "ferry/try.hpp"
 
 namespace ferry::detail {
@@ -46,6 +47,14 @@ Result<Fd> open_file_of(pid_t process, const FileId& file) {
   }
   const std::string own_path = fmt::format("/proc/self/fd/{}", pinned.get());
   return Fd::from(::open(own_path.c_str(), O_RDWR | O_CLOEXEC), action);
+}
+
+void discard_pages(std::span<std::byte> memory) noexcept {
+  const auto page = static_cast<std::size_t>(::getpagesize());
+  void* start = memory.data();
+  std::size_t size = memory.size();
+  if (std::align(page, page, start, size) != nullptr)
+    ::madvise(start, size - size % page, MADV_REMOVE);
 }
 
 Result<Mapping> Mapping::of(const Fd& file) {

@@ -25,6 +25,9 @@ Result<FileId> identify(const Fd& file);
 /// Opens a file that `process` holds, which the system allows to the same user.
 Result<Fd> open_file_of(pid_t process, const FileId& file);
 
+/// Gives the whole pages of a part of a `Mapping` back to the system. They read as zeros then.
+void discard_pages(std::span<std::byte> memory) noexcept;
+
 /// All of a shared file, readable and writable.
 class Mapping {
  public:

@@ -60,4 +60,13 @@ std::string in_quotes(std::string_view text) {
                      text.size() > longest ? "..." : "");
 }
 
+std::string indented(std::string_view lines) {
+  std::string text;
+  for (const char letter : lines) {
+    if (text.empty() || text.back() == '\n') text += "  ";
+    text += letter;
+  }
+  return text;
+}
+
 }  // namespace ferry::detail

@@ -22,4 +22,7 @@ std::string printable(std::string_view text);
 /// Text from a user or a peer for use in a sentence: printable, in quotes, and cut if long.
 std::string in_quotes(std::string_view text);
 
+/// Each line behind two spaces.
+std::string indented(std::string_view lines);
+
 }  // namespace ferry::detail

@@ -1,13 +1,20 @@
-set(plain_examples hello actor_echo key_value rpc_server)
-foreach(example ${plain_examples} kv_cache shuffle work_farm)
+set(examples actor_echo file_transfer hello key_value kv_cache rpc_server shuffle work_farm)
+find_path(ASIO_INCLUDE_DIR asio.hpp)
+if(ASIO_INCLUDE_DIR)
+  list(APPEND examples asio_loop)
+  include_directories(SYSTEM ${ASIO_INCLUDE_DIR})
+endif()
+foreach(example ${examples})
   add_executable(${example} ${example}.cpp)
-  target_link_libraries(${example} PRIVATE ferry::ferry)
+  target_link_libraries(${example} PRIVATE ferry::ferry ferry_process)
 endforeach()
-target_link_libraries(kv_cache PRIVATE ferry_process)
-target_link_libraries(shuffle PRIVATE ferry_process)
-target_link_libraries(work_farm PRIVATE ferry_process)
 
 add_executable(line_count line_count/main.cpp line_count/coordinator.cpp line_count/counter.cpp)
 target_link_libraries(line_count PRIVATE ferry::ferry ferry_process)
 
-add_custom_target(examples DEPENDS ${plain_examples} kv_cache shuffle work_farm line_count)
+# The tutorial's project is built against an installed Ferry by tests/consumer/run.
+add_library(tutorial OBJECT tutorial/client.cpp tutorial/server.cpp tutorial/counter.cpp)
+target_link_libraries(tutorial PRIVATE ferry::ferry)
+set_target_properties(tutorial PROPERTIES UNITY_BUILD OFF EXCLUDE_FROM_ALL ON)
+
+add_custom_target(examples DEPENDS ${examples} line_count)

@@ -2,7 +2,8 @@ find_package(doctest REQUIRED)
 include(doctest)
 
 add_library(test_main STATIC support/main.cpp)
-target_link_libraries(test_main PUBLIC doctest::doctest ferry_base ferry_process)
+target_link_libraries(test_main PUBLIC doctest::doctest ferry_process)
+target_include_directories(test_main PUBLIC ${PROJECT_SOURCE_DIR}/include)
 target_compile_definitions(test_main PUBLIC DOCTEST_CONFIG_SUPER_FAST_ASSERTS)
 
 add_library(test_peers STATIC support/pair.cpp support/raw_socket.cpp)
@@ -20,7 +21,7 @@ function(add_suite program folder)
     PROPERTIES LABELS ${folder} TIMEOUT 120 SKIP_REGULAR_EXPRESSION "SKIPPED:" ${suite_properties})
 endfunction()
 
-add_suite(layer_tests layers test_main fmt::fmt)
+add_suite(layer_tests layers test_main ferry_base)
 add_suite(api_tests api test_peers)
 if(FERRY_HAS_PMIX)
   target_compile_definitions(api_tests PRIVATE FERRY_HAS_PMIX)
@@ -39,7 +40,7 @@ endif()
 
 if(FERRY_BUILD_TOOLS)
   find_package(nlohmann_json REQUIRED)
-  add_suite(command_tests commands test_main nlohmann_json::nlohmann_json)
+  add_suite(command_tests commands test_main ferry nlohmann_json::nlohmann_json)
   target_compile_definitions(command_tests PRIVATE SOURCE_DIR="${PROJECT_SOURCE_DIR}")
   add_dependencies(command_tests ferry_command examples)
   add_test(NAME "commands: a short soak loses nothing" COMMAND ferry-soak 10s)
@@ -49,6 +50,10 @@ endif()
 if(FERRY_HAS_CUDA AND FERRY_BUILD_TOOLS)
   include(gpu/suites.cmake)
 endif()
+
+# The code of the docs that is no whole program.
+add_library(doc_snippets OBJECT docs/snippets.cpp)
+target_link_libraries(doc_snippets PRIVATE ferry doctest::doctest)
 
 add_subdirectory(fuzz)
 add_subdirectory(compile_fail)

@@ -16,8 +16,13 @@ if(FERRY_BUILD_BENCH)
   file(GLOB bench_sources CONFIGURE_DEPENDS bench/*.cpp)
   add_executable(ferry-bench ${bench_sources})
   target_link_libraries(ferry-bench PRIVATE
-    ferry_process CAF::io CLI11::CLI11 fmt::fmt nlohmann_json::nlohmann_json ${ZMQ_LIBRARY})
-  add_dependencies(ferry-bench ferry_command)
+    ferry ferry_process CAF::io CLI11::CLI11 fmt::fmt nlohmann_json::nlohmann_json ${ZMQ_LIBRARY})
+
+  find_library(UCP_LIBRARY ucp REQUIRED)
+  find_library(UCS_LIBRARY ucs REQUIRED)
+  add_executable(ferry-bench-ucx bench/ucx/main.cpp bench/pair.cpp)
+  target_link_libraries(ferry-bench-ucx PRIVATE ferry_process ${UCP_LIBRARY} ${UCS_LIBRARY})
+  add_dependencies(ferry-bench ferry_command ferry-bench-ucx)
 endif()
 
 if(FERRY_HAS_CUDA)

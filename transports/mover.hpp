@@ -7,6 +7,7 @@
 #include <span>
 #include <string>
 #include <string_view>
+#include "core/shared_pool.hpp"
 
 namespace ferry::detail {
 
@@ -29,17 +30,16 @@ class Mover {
   virtual bool withdraw(const Offer& offer) noexcept = 0;
   virtual void release(const Offer& offer) noexcept = 0;
 
-  enum class Status : std::uint8_t { moving, declined, withdrawn };
-  struct Progress {
-    Status status;
-    std::size_t bytes;
-  };
+  /// Makes a peer's offer one that it can no longer withdraw. False if it has, or this side cannot
+  /// pull.
+  virtual bool claim(const Offer& offer) noexcept = 0;
 
-  /// Moves the next part of a peer's offer, of which the first `offset` bytes are in `target`
-  /// already. It is called once a turn until `target` is full, and so does a bounded amount of
-  /// work.
-  virtual Progress pull(const Offer& offer, std::span<std::byte> target,
-                        std::size_t offset) noexcept = 0;
+  /// Fills `target` from a claimed offer, starting at `offset` in it. False if it cannot.
+  virtual bool pull(const Offer& offer, std::size_t offset,
+                    std::span<std::byte> target) noexcept = 0;
+
+  /// Takes over a buffer of the peer's pool, if the offer stands and the pool can be mapped.
+  virtual std::optional<Buffer> take(const PoolOffer& offer, std::uint64_t size) noexcept = 0;
 
  protected:
   ~Mover() = default;

@@ -19,6 +19,7 @@ class Dispatcher final : public Job {
   /// For each task, and each reply that cannot be sent at once.
   void on_started() noexcept { ++unfinished_; }
   void on_finished() noexcept;
+  [[nodiscard]] std::uint64_t unfinished() const noexcept { return unfinished_; }
 
   /// Any thread. Whether it holds a handle to the endpoint for the next message.
   [[nodiscard]] bool has_spare_handle() const noexcept { return has_spare_handle_; }

@@ -94,7 +94,7 @@ Result<void> Mailbox::start_fetch(Receive& receive, Arrival& arrival) const noex
     if (memory.via_gpu() && size > 0) arrival.gpu_target_ = memory.part(0, size);
   } else if (receive.form_ == Form::allocate || receive.form_ == Form::parcel ||
              size <= largest_kept_) {
-    FERRY_TRY(arrival.data_, allocate_for_overwrite(size));
+    FERRY_TRY(arrival.data_, arrival.make_room());
     arrival.target_ = arrival.data_.bytes();
   }
   arrival.stage_ = Stage::moving;
@@ -103,7 +103,7 @@ Result<void> Mailbox::start_fetch(Receive& receive, Arrival& arrival) const noex
 }
 
 bool Mailbox::prefetch(Arrival& arrival) noexcept {
-  auto memory = allocate_for_overwrite(arrival.envelope.size);
+  auto memory = arrival.make_room();
   if (!memory) return false;
   arrival.data_ = std::move(*memory);
   arrival.target_ = arrival.data_.bytes();

@@ -3,6 +3,7 @@
 #include <memory>
 #include <unordered_map>
 
+#include "actors/mailbox/census.hpp"
 #include "actors/mailbox/handler_table.hpp"
 #include "actors/mailbox/parties.hpp"
 #include "core/buffer.hpp"
@@ -44,6 +45,9 @@ class Mailbox : Immovable {
                 LabelPtr label = nullptr) noexcept;
 
   [[nodiscard]] bool has_receives() const noexcept { return !posted_.empty(); }
+
+  /// Notes the receives and the messages of one source, or the receives for any.
+  void survey(const Source* from, Census& census) const;
 
   // For whoever calls the handlers. Calls, and active messages whose id has a handler, wait in one
   // queue for each source, in send order.

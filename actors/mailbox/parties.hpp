@@ -7,6 +7,7 @@
 #include <vector>
 #include "actors/mailbox/posted_receives.hpp"
 #include "actors/mailbox/unclaimed_messages.hpp"
+#include "core/buffer.hpp"
 #include "ferry/buffer.hpp"
 #include "transports/gpu/haul.hpp"
 
@@ -117,6 +118,8 @@ class Arrival : public UnclaimedMessages::Entry, public ListNode<Source>, public
 
   // For an announced message. None of these may call the mailbox.
 
+  /// Memory for the payload, when no receive brings any. The payload may be in it already.
+  virtual Result<Buffer> make_room() noexcept { return allocate_for_overwrite(envelope.size); }
   /// Starts moving the payload to `target()`.
   virtual void fetch() noexcept {}
 

@@ -49,6 +49,12 @@ class PostedReceives {
     return source == run_source_ && !run_.empty() ? run_.front() : source_list.front();
   }
 
+  template <class Visit>
+  void for_each(SourceId source, const SourceList& source_list, Visit visit) const {
+    if (source == run_source_) run_.for_each(visit);
+    source_list.for_each(visit);
+  }
+
   void remove(Entry& entry) noexcept {
     if (entry.queues_ == nullptr) return entry.Hook::unlink();
     remove_from_table(entry);

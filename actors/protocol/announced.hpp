@@ -40,10 +40,16 @@ class Receiver::Announced final : public Kept, public ListNode<Announced> {
   }
   ~Announced() override { receiver_.note_progress(number); }
 
+  [[nodiscard]] bool is_whole() const noexcept { return moved + pulled == target().size(); }
+
   std::uint64_t number;
   std::optional<Offer> offer;
-  std::size_t moved = 0;
+  std::optional<PoolOffer> pooled;
+  Buffer taken;            ///< The sender's buffer, while it is being copied to another target.
+  std::size_t moved = 0;   ///< From its start.
+  std::size_t pulled = 0;  ///< From its end, by the mover.
   bool in_chunks = false;
+  bool helped = false;  ///< Chunks come while it is pulled.
   bool spared_once = false;
   TimePoint since;
   /// Lets the sender's adapter write the target, until the message is settled.
@@ -59,6 +65,12 @@ class Receiver::Announced final : public Kept, public ListNode<Announced> {
   std::unique_ptr<GpuStep> gpu_step;
 
  private:
+  Result<Buffer> make_room() noexcept override {
+    if (!receiver_.take_from_pool(*this)) return allocate_for_overwrite(envelope.size);
+    moved = envelope.size;
+    ++receiver_.handed_over_;
+    return std::move(taken);
+  }
   void fetch() noexcept override {
     receiver_.note_progress(number);
     receiver_.fetch(*this);

@@ -52,11 +52,14 @@ enum class FrameKind : std::uint8_t {
   unmapped,  ///< word: a buffer id.
 
   placed,  ///< word: a message. Body: how many of its next bytes were written in place, as 64 bits.
+  help,    ///< word: a message that is being pulled from its end. Chunks go from its start until
+           ///< `taken`.
 };
 
 struct Announcement {
   static constexpr std::uint64_t synchronous = 1;  ///< Fetch it only for a receive.
   static constexpr std::uint64_t offered = 2;
+  static constexpr std::uint64_t pooled = 4;  ///< A `PoolOffer` follows.
 
   std::uint64_t size;
   std::uint64_t flags;

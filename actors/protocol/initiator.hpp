@@ -2,6 +2,7 @@
 
 #include <unordered_map>
 
+#include "actors/mailbox/census.hpp"
 #include "actors/protocol/remote_access.hpp"
 #include "actors/protocol/wire.hpp"
 
@@ -49,6 +50,7 @@ class Initiator : Immovable {
 
   /// How many writes the ending cut off.
   [[nodiscard]] std::uint64_t lost() const noexcept { return lost_; }
+  void survey(Census& census) const;
 
   void advance() noexcept;
   void end(const Error& ending) noexcept;

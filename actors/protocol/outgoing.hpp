@@ -91,7 +91,7 @@ class Outgoing : public ListNode<Outgoing> {
 
  private:
   friend Sender;
-  enum class Stage : std::uint8_t { queued, waiting, streaming };
+  enum class Stage : std::uint8_t { queued, waiting, helping, streaming };
 
   Contents contents_;  ///< While streaming: what is left to send.
   std::optional<Offer> offer_;
@@ -104,6 +104,7 @@ class Outgoing : public ListNode<Outgoing> {
   Kind kind_;
   Stage stage_ = Stage::queued;
   bool rejected_ = false;
+  bool pooled_ = false;  ///< Its buffer was offered for the peer to keep.
 };
 
 }  // namespace ferry::detail

@@ -13,8 +13,6 @@ namespace {
 /// How many messages that do not fit are looked past, in one turn, for a later one that does.
 constexpr int most_passed_over = 64;
 
-constexpr std::size_t pulled_per_turn = std::size_t{1} << 20;
-
 /// Reads a tag's scope and the label off the front of `body`. False if they are malformed.
 bool take_label(const FrameHead& head, Part& body, Tag& tag, LabelPtr& label) noexcept {
   LabelFields fields{};
@@ -76,6 +74,7 @@ Receiver::Verdict Receiver::on_other_eager(const FrameHead& head, Part body) noe
   if (!express && !keep(tag, body, cost, std::move(label))) return Verdict::out_of_memory;
   ++next_number_;
   ++arrived_;
+  bytes_arrived_ += body.size();
   return Mailbox::express_is_full(source_) ? Verdict::yield : Verdict::go_on;
 }
 
@@ -83,8 +82,10 @@ bool Receiver::on_announce(const FrameHead& head, Part body) noexcept {
   Announcement announcement{};
   Tag tag;
   LabelPtr label;
-  if (peer_closed_ || !take_fields(body, announcement) || !take_label(head, body, tag, label) ||
-      !body.empty() ||
+  std::optional<PoolOffer> pooled;
+  if (peer_closed_ || !take_fields(body, announcement) ||
+      ((announcement.flags & Announcement::pooled) != 0 && !take_fields(body, pooled.emplace())) ||
+      !take_label(head, body, tag, label) || !body.empty() ||
       !grants_.announcements.spend(announcements_for(label ? label->header.size() : 0))) {
     return false;
   }
@@ -96,6 +97,7 @@ bool Receiver::on_announce(const FrameHead& head, Part body) noexcept {
   if ((announcement.flags & Announcement::offered) != 0 && mover_ != nullptr) {
     message->offer = announcement.offer;
   }
+  if (mover_ != nullptr) message->pooled = pooled;
   const bool could_keep = (announcement.flags & Announcement::synchronous) == 0 &&
                           announcement.size <= grants_.bytes.capacity() - message_overhead;
   (could_keep ? fresh_ : on_demand_).push_back(*message);
@@ -126,8 +128,11 @@ void Receiver::note_progress(std::uint64_t number) noexcept {
 void Receiver::fetch(Announced& message) noexcept {
   List<Announced>::remove(message);
   if (message.gpu_target().storage) return fetch_to_gpu(message);
-  if (!message.offer || message.target().empty()) return request_chunks(message);
-  pulling_.push_back(message);
+  if (message.target().empty() ||
+      (message.moved == 0 && !message.offer && !take_from_pool(message)))
+    return request_chunks(message);
+  if (message.offer && !claim(message)) return request_chunks(message);
+  (message.helped ? helped_ : pulling_).push_back(message);
   host_.request_turn();
 }
 
@@ -136,7 +141,7 @@ void Receiver::fetch(Announced& message) noexcept {
 void Receiver::request_chunks(Announced& message) noexcept {
   List<Announced>::remove(message);
   message.in_chunks = true;
-  message.moved = 0;
+  message.moved = message.pulled = 0;
   const auto target = message.target();
   OneSided* adapter = wire_.link().one_sided();
   if (adapter != nullptr && target.size() >= OneSided::smallest_registered &&
@@ -181,7 +186,7 @@ std::byte* Receiver::landing_place(const FrameHead& head) const noexcept {
 
 bool Receiver::on_chunk(const FrameHead& head, std::span<const std::byte> body) noexcept {
   Announced* message = expecting(head);
-  if (message == nullptr) return false;
+  if (message == nullptr) return mover_ != nullptr && on_helping_chunk(head.word, body);
   if (message->gpu_target().storage) {
     on_chunk_for_gpu(*message, body);
     return true;
@@ -238,6 +243,7 @@ void Receiver::decline(Announced& message, Refusal refusal, const std::string& f
 void Receiver::land(Announced& message) noexcept {
   settle(message);
   ++arrived_;
+  bytes_arrived_ += message.envelope.size;
   mailbox_.landed(message);
 }
 
@@ -302,29 +308,6 @@ bool Receiver::prefetch(Announced& message) noexcept {
   message.charge(grants_.bytes, cost);
   fetch(message);
   return true;
-}
-
-void Receiver::pull() noexcept {
-  std::size_t pulled = 0;
-  while (Announced* message = pulling_.front()) {
-    if (pulled >= pulled_per_turn) return host_.request_turn();
-    // NOLINTNEXTLINE(bugprone-unchecked-optional-access): only offered messages are pulled.
-    const auto progress = mover_->pull(*message->offer, message->target(), message->moved);
-    message->moved += progress.bytes;
-    pulled += progress.bytes;
-    note_progress(message->number);
-    if (progress.status == Mover::Status::declined) {
-      request_chunks(*message);
-    } else if (progress.status == Mover::Status::withdrawn) {
-      withdraw(*message);
-    } else if (message->moved == message->target().size()) {
-      wire_.send_control(FrameKind::taken, message->number);
-      land(*message);
-    } else {
-      pulling_.push_back(*message);
-      return host_.request_turn();
-    }
-  }
 }
 
 std::uint64_t Receiver::settled() const noexcept {

@@ -37,6 +37,7 @@ class Receiver : Immovable {
       return Verdict::out_of_memory;
     ++next_number_;
     ++arrived_;
+    bytes_arrived_ += payload.size();
     return delivered && !mailbox_.has_receives() ? Verdict::yield : Verdict::go_on;
   }
 
@@ -73,6 +74,7 @@ class Receiver : Immovable {
   [[nodiscard]] bool finished() const noexcept { return drained() && !ack_due(); }
 
   [[nodiscard]] std::uint64_t bytes_held() const noexcept { return grants_.bytes.held(); }
+  void survey(Census& census) const;
 
  private:
   class Kept;
@@ -85,7 +87,13 @@ class Receiver : Immovable {
   void request_chunks(Announced& message) noexcept;
   void fetch_unclaimed(TimePoint now) noexcept;
   bool prefetch(Announced& message) noexcept;
+  bool take_from_pool(Announced& message) noexcept;
+  bool claim(Announced& message) noexcept;
   void pull() noexcept;
+  std::size_t take_turn(List<Announced>& line) noexcept;
+  std::size_t pull_part(Announced& message) noexcept;
+  bool on_helping_chunk(std::uint64_t number, Part body) noexcept;
+  void land_if_whole(Announced& message) noexcept;
   void fetch_to_gpu(Announced& message) noexcept;
   void on_chunk_for_gpu(Announced& message, Part body) noexcept;
   void follow_gpu() noexcept;
@@ -109,6 +117,8 @@ class Receiver : Immovable {
 
   std::uint64_t next_number_ = 0;
   std::uint64_t arrived_ = 0;
+  std::uint64_t bytes_arrived_ = 0;
+  std::uint64_t handed_over_ = 0;
   std::map<std::uint64_t, Announced*> unsettled_;
 
   /// An announced message is in at most one of these.
@@ -117,7 +127,10 @@ class Receiver : Immovable {
   List<Announced> overdue_;    ///< For a receive, or room in the budget.
   List<Announced> on_demand_;  ///< For a receive alone.
   List<Announced> pulling_;
+  List<Announced> helped_;
   List<Announced> on_gpu_;
+  std::size_t pulled_alone_ = 0;  ///< Since the last helping chunk.
+  bool was_helped_ = false;       ///< Since the last turn.
   bool receives_keep_up_ = false;
   TimePoint kept_up_at_;
   TimePoint deadline_ = TimePoint::max();

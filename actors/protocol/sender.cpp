@@ -12,17 +12,20 @@ void Sender::submit(Outgoing& outgoing) noexcept {
   }
   const bool first = queue_.empty();
   queue_.push_back(outgoing);
-  if (first) send_queue();
+  if (!first) return;
+  send_queue();
+  // So that the stall is timed.
+  if (lacks_credit()) host_.request_turn();
 }
 
 void Sender::cancel(Outgoing& outgoing, const Error& reason) noexcept {
-  if (outgoing.stage_ == Outgoing::Stage::streaming) {
+  if (outgoing.stage_ >= Outgoing::Stage::helping) {
     if (!outgoing.feed_ || outgoing.feed_->has_begun()) return;
     wire_.send_control(FrameKind::revoke, outgoing.number_);
   }
   if (outgoing.is_message()) {
     if (outgoing.stage_ == Outgoing::Stage::waiting) {
-      if (outgoing.offer_ && !mover_->withdraw(*outgoing.offer_)) return;
+      if (!reclaim(outgoing) || (outgoing.offer_ && !mover_->withdraw(*outgoing.offer_))) return;
       take_announced(outgoing.number_);
       wire_.send_control(FrameKind::revoke, outgoing.number_);
     }
@@ -46,6 +49,20 @@ void Sender::send_queue() noexcept {
   }
 }
 
+// Unless the receiver has said that it is full, more credit is on its way.
+bool Sender::is_announced(const Outgoing& message) const noexcept {
+  const std::size_t size = eager_size(message.contents_);
+  return message.kind_ == Outgoing::Kind::synchronous || size > eager_limit_ ||
+         (peer_budget_full_ && !can_be_eager(size));
+}
+
+bool Sender::lacks_credit() const noexcept {
+  const Outgoing* next = queue_.front();
+  if (next == nullptr || !next->is_message()) return false;
+  return is_announced(*next) ? announcements_ < announcements_for(next->contents_.header.size())
+                             : !can_be_eager(eager_size(next->contents_));
+}
+
 // False if it has to wait, for credit, for the link or for remote accesses.
 bool Sender::start(Outgoing& outgoing) noexcept {
   if (!outgoing.is_message() && !accesses_.finished_below(outgoing.number_)) return false;
@@ -61,12 +78,9 @@ bool Sender::start(Outgoing& outgoing) noexcept {
     flushes_.push_back(outgoing);
     return true;
   }
-  const std::size_t size = eager_size(outgoing.contents_);
-  if (outgoing.kind_ == Outgoing::Kind::synchronous || size > eager_limit_)
-    return announce(outgoing);
-  // Unless the receiver has said that it is full, more credit is on its way.
-  if (!can_be_eager(size)) return peer_budget_full_ && announce(outgoing);
-  if (!write_eager(outgoing.contents_)) return false;
+  if (is_announced(outgoing)) return announce(outgoing);
+  if (!can_be_eager(eager_size(outgoing.contents_)) || !write_eager(outgoing.contents_))
+    return false;
   finish(outgoing, {});
   return true;
 }
@@ -87,6 +101,7 @@ bool Sender::write_eager(const Contents& contents) noexcept {
     if (!wire_.try_send_parts(head, {parts.begin(), end})) return false;
   }
   credit_ -= cost_of(size);
+  bytes_sent_ += contents.size;
   ++next_number_;
   return true;
 }
@@ -95,21 +110,29 @@ bool Sender::announce(Outgoing& message) noexcept {
   const Contents& contents = message.contents_;
   const std::uint64_t cost = announcements_for(contents.header.size());
   if (announcements_ < cost) return false;
-  const auto offer = mover_ != nullptr && contents.more.empty() && contents.pieces.empty()
-                         ? mover_->offer(contents.payload)
-                         : std::nullopt;
+  const bool movable = mover_ != nullptr && contents.more.empty() && contents.pieces.empty();
+  const auto pooled = movable && contents.storage != nullptr
+                          ? SharedPool::offer(*contents.storage, contents.payload)
+                          : std::nullopt;
+  const auto offer = movable && !pooled ? mover_->offer(contents.payload) : std::nullopt;
+  message.pooled_ = pooled.has_value();
   Announcement body{contents.size, 0, offer.value_or(Offer{})};
   if (message.kind_ == Outgoing::Kind::synchronous) body.flags |= Announcement::synchronous;
   if (offer) body.flags |= Announcement::offered;
+  if (pooled) body.flags |= Announcement::pooled;
   const LabelFields label = contents.label();
-  const auto head =
-      make_head(FrameKind::announce, contents.tag.value(),
-                sizeof body + sizeof label + contents.header.size(), contents.tag.channel());
-  if (!wire_.try_send_parts(head, std::array{bytes_of(body), bytes_of(label), contents.header})) {
+  const Part place = pooled ? bytes_of(*pooled) : Part();
+  const auto head = make_head(FrameKind::announce, contents.tag.value(),
+                              sizeof body + place.size() + sizeof label + contents.header.size(),
+                              contents.tag.channel());
+  const std::array parts{bytes_of(body), place, bytes_of(label), contents.header};
+  if (!wire_.try_send_parts(head, parts)) {
     if (offer) mover_->release(*offer);
+    reclaim(message);
     return false;
   }
   announcements_ -= cost;
+  bytes_sent_ += contents.size;
   message.offer_ = offer;
   message.number_ = next_number_++;
   message.stage_ = Outgoing::Stage::waiting;
@@ -176,7 +199,9 @@ void Sender::send_chunks() noexcept {
     streamed_in_slice_ += before - left;
     if (left == 0) {
       streamed_in_slice_ = 0;
-      finish(*message, {});
+      // The receiver may still be reading a payload that this side has helped with.
+      message->stage_ == Outgoing::Stage::helping ? announced_.push_back(*message)
+                                                  : finish(*message, {});
     } else if (streamed_in_slice_ >= slice) {
       streamed_in_slice_ = 0;
       streaming_.push_back(*message);
@@ -193,10 +218,19 @@ Outgoing* Sender::take_announced(std::uint64_t number) noexcept {
   return message;
 }
 
+// False if the peer has taken the buffer out of the pool.
+bool Sender::reclaim(Outgoing& message) noexcept {
+  if (message.pooled_ && !SharedPool::withdraw(*message.contents_.storage)) return false;
+  message.pooled_ = false;
+  return true;
+}
+
+// A buffer that the peer has taken cannot be given back, so its send is done whatever else
+// happened.
 void Sender::finish(Outgoing& outgoing, const Result<void>& outcome) noexcept {
   outgoing.unlink();
   outgoing.feed_.reset();
-  outgoing.finish(outcome);
+  outgoing.finish(reclaim(outgoing) ? outcome : Result<void>());
 }
 
 bool Sender::on_fetch(std::uint64_t number, Part body) noexcept {
@@ -209,7 +243,9 @@ bool Sender::on_fetch(std::uint64_t number, Part body) noexcept {
   Outgoing* message = take_announced(number);
   if (message == nullptr) return number < next_number_;
   Contents& contents = message->contents_;
-  if (length != contents.size && length != 0) return false;
+  if ((length != contents.size && length != 0) || message->stage_ == Outgoing::Stage::helping ||
+      !reclaim(*message))
+    return false;
   contents.size = length;
   message->stage_ = Outgoing::Stage::streaming;
   if (length > 0 && (!contents.pieces.empty() || destined.key.exists()))
@@ -226,9 +262,20 @@ bool Sender::on_copied(std::uint64_t number, bool success) noexcept {
   return message != nullptr && message->feed_->on_copied(success);
 }
 
+bool Sender::on_help(std::uint64_t number) noexcept {
+  const auto found = announced_by_number_.find(number);
+  if (found == announced_by_number_.end()) return false;
+  Outgoing& message = *found->second;
+  if (!message.offer_ || message.stage_ != Outgoing::Stage::waiting) return false;
+  message.stage_ = Outgoing::Stage::helping;
+  streaming_.push_back(message);
+  host_.request_turn();
+  return true;
+}
+
 bool Sender::on_taken(std::uint64_t number) noexcept {
   Outgoing* message = take_announced(number);
-  if (message == nullptr || !message->offer_) return false;
+  if (message == nullptr || (!message->offer_ && !message->pooled_)) return false;
   finish(*message, {});
   return true;
 }
@@ -273,6 +320,7 @@ void Sender::on_credit(const Credit& credit) noexcept {
 
 void Sender::end(const Error& ending) noexcept {
   announced_by_number_.clear();
+  stalled_since_.reset();
   for (List<Outgoing>* list : {&streaming_, &feeding_, &announced_, &queue_, &flushes_}) {
     while (Outgoing* outgoing = list->front()) finish(*outgoing, ending);
   }

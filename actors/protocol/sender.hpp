@@ -3,6 +3,7 @@
 #include <optional>
 #include <unordered_map>
 
+#include "actors/mailbox/census.hpp"
 #include "actors/protocol/initiator.hpp"
 #include "actors/protocol/outgoing.hpp"
 #include "actors/protocol/wire.hpp"
@@ -64,9 +65,14 @@ class Sender : Immovable {
     return owed_ - std::min(owed_, ack_.arrived);
   }
 
+  /// Adds the time since the last call to the stall on credit, if there was one then.
+  void time_stall(TimePoint now) noexcept;
+  void survey(Census& census) const;
+
   // Frames from the receiver. False means that the frame breaks the protocol.
   [[nodiscard]] bool on_fetch(std::uint64_t number, Part body) noexcept;
   [[nodiscard]] bool on_copied(std::uint64_t number, bool success) noexcept;
+  [[nodiscard]] bool on_help(std::uint64_t number) noexcept;
   [[nodiscard]] bool on_taken(std::uint64_t number) noexcept;
   [[nodiscard]] bool on_decline(std::uint64_t number, const Error& refusal) noexcept;
   [[nodiscard]] bool on_reject(std::uint64_t number, const Error& reason) noexcept;
@@ -84,6 +90,7 @@ class Sender : Immovable {
     if (!wire_.try_send(make_head(kind, tag.value(), payload.size(), tag.channel()), payload))
       return false;
     credit_ -= cost_of(payload.size());
+    bytes_sent_ += payload.size();
     ++next_number_;
     return true;
   }
@@ -99,9 +106,12 @@ class Sender : Immovable {
   bool write_eager(const Contents& contents) noexcept;
   bool write_chunk(Outgoing& message) noexcept;
   void advance_feeds() noexcept;
+  [[nodiscard]] bool is_announced(const Outgoing& message) const noexcept;
+  [[nodiscard]] bool lacks_credit() const noexcept;
   bool start(Outgoing& outgoing) noexcept;
   bool announce(Outgoing& message) noexcept;
   Outgoing* take_announced(std::uint64_t number) noexcept;
+  static bool reclaim(Outgoing& message) noexcept;
   static void finish(Outgoing& outgoing, const Result<void>& outcome) noexcept;
 
   Wire& wire_;
@@ -124,6 +134,9 @@ class Sender : Immovable {
 
   std::uint64_t next_number_ = 0;
   std::uint64_t owed_ = 0;
+  std::uint64_t bytes_sent_ = 0;
+  Nanoseconds stalled_{0};
+  std::optional<TimePoint> stalled_since_;
   std::uint64_t flush_count_ = 0;
   Ack ack_{};
   std::uint64_t first_declined_ = ~std::uint64_t{0};

@@ -70,6 +70,7 @@ void Session::advance(TimePoint now) noexcept {
   }
   // A fence, a flush or the close may have been waiting for those.
   sender_.send_queue();
+  sender_.time_stall(now);
   if (!refusal_) return;
   if (sender_.finished() && receiver_.finished() && wire_.clear() && wire_.link().all_written()) {
     end(*refusal_);
@@ -116,6 +117,7 @@ bool Session::on_control(const FrameHead& head, std::span<const std::byte> body)
     case FrameKind::close: on_peer_close(); return true;
     case FrameKind::abort: on_broken({Errc::peer_lost, "it aborted the connection"}); return true;
     case FrameKind::fetch: return sender_.on_fetch(head.word, body);
+    case FrameKind::help: return sender_.on_help(head.word);
     case FrameKind::taken: return sender_.on_taken(head.word);
     case FrameKind::decline: return on_decline(head.word, body);
     case FrameKind::credit: {

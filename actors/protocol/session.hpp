@@ -62,6 +62,7 @@ class Session final : public FrameSink, Immovable {
     return sender_.unconfirmed() + initiator_.lost();
   }
   [[nodiscard]] std::uint64_t bytes_held() const noexcept { return receiver_.bytes_held(); }
+  void survey(TimePoint now, Census& census);
 
   /// The error for what a close or an abort on this side has ended.
   [[nodiscard]] Error closed_here(std::string_view how = "closed") const;

@@ -20,8 +20,8 @@ struct Allocation {
 /// on the worker. A buffer that is larger than the message is cut to its size.
 using Allocator = detail::Function<Result<Buffer>(const Allocation&)>;
 
-/// The allocator that gives Ferry's own memory.
-inline Result<Buffer> pool_allocator(const Allocation& wanted) {
+/// The allocator that calls `Buffer::allocate`.
+inline Result<Buffer> default_allocator(const Allocation& wanted) {
   return Buffer::allocate(wanted.size, wanted.device);
 }
 

@@ -3,6 +3,7 @@
 #include <chrono>
 #include <concepts>
 #include <cstdint>
+#include <functional>
 #include <string>
 #include <string_view>
 #include <utility>
@@ -20,6 +21,12 @@ enum class IdleMode : std::uint8_t {
   polling,   ///< Never sleeps.
   blocking,  ///< Sleeps at once.
 };
+
+enum class LogLevel : std::uint8_t { debug, info, warn, error, off };
+
+/// Gets each entry of a context's log: one line, with control characters escaped. It is called on
+/// any thread, one call at a time, and must not call Ferry. What it throws is ignored.
+using LogSink = std::function<void(LogLevel, std::string_view)>;
 
 /// One option as it is in effect.
 struct Setting {
@@ -48,6 +55,12 @@ class Config {
     return set(std::move(name), std::to_string(value.get().count()) + "ns");
   }
 
+  /// In place of standard error. It is kept until the context and all its handles are gone.
+  Config& log_to(LogSink sink) {
+    state_.log_sink = std::move(sink);
+    return *this;
+  }
+
   /// Lets variables override what is set here.
   Config& prefer_environment(bool prefer = true) noexcept {
     state_.prefer_environment = prefer;
@@ -59,6 +72,7 @@ class Config {
 
   struct State {
     std::vector<std::pair<std::string, std::string>> options;
+    LogSink log_sink;
     bool prefer_environment = false;
   } state_;
 };

@@ -26,6 +26,7 @@ class ConnectionRequest {
   /// The bytes that the peer gave to `connect`.
   [[nodiscard]] std::string greeting() const;
 
+  /// Fails if the peer has given up meanwhile. Cancelling hangs up.
   Future<Endpoint> accept() &&;
 
   /// The peer's `connect` fails with `refused` and `reason`.

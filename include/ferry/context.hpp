@@ -45,6 +45,10 @@ class Context {
   /// endpoint open. That is `refused`: the error names them, and nothing changes.
   Result<void> checked_shutdown();
 
+  /// The tree of workers, listeners, pinned actors and endpoints, with what each waits for, as text
+  /// for people. It blocks for up to `patience`, and names the workers that did not answer.
+  [[nodiscard]] std::string dump(Duration patience = std::chrono::seconds(1)) const;
+
   [[nodiscard]] ContextInfo describe() const;
   [[nodiscard]] std::vector<Setting> settings() const;
 

@@ -2,10 +2,12 @@
 
 #include <cstdint>
 #include <optional>
+#include <span>
 #include <string>
 #include <vector>
 
 #include "ferry/config.hpp"
+#include "ferry/counters.hpp"
 
 // What `describe` gives. Later versions may add members.
 
@@ -52,6 +54,15 @@ struct EndpointInfo {
   RdmaWork rdma = {};
   bool authenticated = false;  ///< The peer has proved the secret.
   bool encrypted = false;      ///< The link is open, and its frames go over TLS.
+  Counters counters = {};
+  std::vector<std::string> pending = {};  ///< What waits, and for what, as lines for people.
+};
+
+/// A worker's shared pool, in bytes.
+struct PoolUse {
+  std::uint64_t capacity = 0;
+  std::uint64_t in_use = 0;       ///< By this process.
+  std::uint64_t handed_over = 0;  ///< To peers that still hold it.
 };
 
 struct WorkerInfo {
@@ -60,6 +71,12 @@ struct WorkerInfo {
   std::vector<std::string> transports;  ///< The active ones.
   std::vector<std::string> listeners;   ///< Their addresses.
   std::vector<EndpointInfo> endpoints;  ///< The open ones, the oldest first.
+  std::vector<EndpointInfo> closing = {};
+  std::vector<std::string> actors = {};  ///< The application's that are pinned to it.
+  PoolUse pool = {};
+  Counters counters = {};      ///< With the endpoints that have ended, and receives from any peer.
+  std::uint64_t restarts = 0;  ///< Of its listeners and transports.
+  std::vector<std::string> pending = {};
 };
 
 struct ContextInfo {
@@ -72,5 +89,9 @@ struct ContextInfo {
 std::string to_string(const EndpointInfo& info);
 std::string to_string(const WorkerInfo& info);
 std::string to_string(const ContextInfo& info);
+
+/// The counters of these workers and of their endpoints, in Prometheus's text format.
+std::string to_prometheus(std::span<const WorkerInfo> workers);
+inline std::string to_prometheus(const WorkerInfo& worker) { return to_prometheus({&worker, 1}); }
 
 }  // namespace ferry

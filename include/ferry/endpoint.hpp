@@ -23,7 +23,7 @@ namespace ferry {
 
 class ActiveMessage;
 class ActiveProbe;
-class Probed;
+class Probe;
 class RemoteRegion;
 class Stream;
 class Worker;
@@ -67,11 +67,8 @@ class Endpoint {
   Future<void, SendError<Buffer>> send_sync(Tag tag, Buffer data) const;
   Future<void, SendError<Bytes>> send_sync(Tag tag, Bytes data) const;
 
-  /// These have finished with `data` when they return.
-  Future<void> send_copy(Tag tag, std::span<const std::byte> data) const;
-  Future<void> send_copy(Tag tag, std::string_view data) const {
-    return send_copy(tag, std::as_bytes(std::span(data)));
-  }
+  /// It has finished with `data` when it returns.
+  Future<void> send_copy(Tag tag, ByteSpan data) const;
 
   /// Sends the bytes of `value`, for `Buffer::as` to read.
   template <WireSafe T>
@@ -123,7 +120,7 @@ class Endpoint {
 
   /// Reserves the earliest message that matches, to learn its size before receiving it.
   /// With `timeout(0s)` it looks only at what has arrived.
-  Future<Probed> probe(const TagPattern& pattern) const;
+  Future<Probe> probe(const TagPattern& pattern) const;
 
   // Active messages. Their ids are apart from tags, and a header has up to `max_header_size` bytes.
 
@@ -195,7 +192,7 @@ class Endpoint {
   /// Differs from the id of every other endpoint and worker.
   [[nodiscard]] std::uint64_t id() const noexcept;
 
-  /// Which link and mover were chosen, and why the others were not.
+  /// A snapshot: which link and mover were chosen and why, the counters, and what is pending.
   Future<EndpointInfo> describe() const;
 
   /// Whether two handles are to the same connection.

@@ -155,6 +155,21 @@ class [[nodiscard]] Result {
   bool ok_ = true;
 };
 
+/// Whether it failed with that code.
+template <class T, class E>
+bool operator==(const Result<T, E>& result, Errc code) noexcept {
+  return !result && result.error().code() == code;
+}
+
+/// Prints "ok", with the value if that can be printed, or else the error.
+template <class Traits, class T, class E>
+auto& operator<<(std::basic_ostream<char, Traits>& out, const Result<T, E>& result) {
+  if (!result) return out << to_string(result.error());
+  out << "ok";
+  if constexpr (!std::is_void_v<T> && requires { out << *result; }) out << ": " << *result;
+  return out;
+}
+
 namespace detail {
 
 /// `Result<R>`, unless `R` is a `Result` already.

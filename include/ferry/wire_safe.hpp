@@ -2,7 +2,7 @@
 
 #include <array>
 #include <cstddef>
-#include <ranges>
+#include <span>
 #include <type_traits>
 
 namespace ferry {
@@ -23,7 +23,8 @@ concept WireSafe = enable_wire_safe<std::remove_cv_t<T>> && std::is_trivially_co
 
 /// A vector, an array or a span of such values.
 template <class Range>
-concept WireSafeRange = std::ranges::contiguous_range<Range> && std::ranges::sized_range<Range> &&
-                        WireSafe<std::ranges::range_value_t<Range>>;
+concept WireSafeRange = requires(const Range& range) {
+  requires WireSafe<typename decltype(std::span(range))::value_type>;
+};
 
 }  // namespace ferry

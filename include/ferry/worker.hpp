@@ -16,7 +16,7 @@
 #include "ferry/detail/spawn.hpp"
 #include "ferry/endpoint.hpp"
 #include "ferry/listener.hpp"
-#include "ferry/probed.hpp"
+#include "ferry/probe.hpp"
 #include "ferry/region.hpp"
 #include "ferry/worker_address.hpp"
 
@@ -68,7 +68,8 @@ class Worker {
   Future<WorkerAddress> address() const;
 
   /// Connects over the best link that both sides can use, within `connect_timeout`. A listener that
-  /// screens its connections sees the `greeting`, of up to `max_greeting_size` bytes.
+  /// screens its connections sees the `greeting`, of up to `max_greeting_size` bytes. Cancelling
+  /// hangs up, and the peer may have accepted the connection by then.
   Future<Endpoint> connect(std::string_view address, ByteSpan greeting = {}) const;
   Future<Endpoint> connect(const WorkerAddress& address) const;
 
@@ -80,7 +81,7 @@ class Worker {
   Future<From<Frames>> recv_frames(const TagPattern& pattern) const;
   Future<From<Tensor>> recv_tensor(Tag name, std::optional<ElementType> type = {},
                                    std::optional<Device> device = {}) const;
-  Future<Probed> probe(const TagPattern& pattern) const;
+  Future<Probe> probe(const TagPattern& pattern) const;
   Future<ActiveMessage> am_recv(const TagPattern& id) const;
   Future<ActiveProbe> am_probe(const TagPattern& id) const;
 
@@ -111,6 +112,11 @@ class Worker {
   /// memory. If it refuses, a receive fails and leaves the message, and one for a handler is
   /// rejected.
   void set_allocator(Device device, Allocator allocator) const;
+
+  /// A buffer that a peer on this host takes over with no copy, when its only owner sends it. Its
+  /// contents are unspecified. It is heap memory if it has 64 KiB or less, or the worker's
+  /// `shared_pool_size` is used up.
+  Result<Buffer> allocate_buffer(std::size_t size) const;
 
   /// A region of zeros that peers on this host reach by loads and stores. It takes a descriptor.
   Result<Region> allocate_region(std::size_t size) const;
@@ -146,6 +152,7 @@ class Worker {
     return spawn(std::move(args)...).wait();
   }
 
+  /// Done after `span`. Cancelling always wins.
   Future<void> sleep(Duration span) const;
 
   /// Calls `callback` once, in a later turn. It never runs if the worker stops first.
@@ -163,6 +170,7 @@ class Worker {
   /// has work. Call this on the worker's thread. Do not read or close the descriptor.
   Result<int> event_fd() const;
 
+  /// In place of the `progress` option, for this worker.
   void set_idle_mode(IdleMode mode) const;
 
   /// Switches sending or receiving off or on for every link of one transport. Operations wait
@@ -174,6 +182,7 @@ class Worker {
 
   /// Differs from the id of every other worker and endpoint.
   [[nodiscard]] std::uint64_t id() const noexcept;
+  /// A snapshot of its children, their counters and what they wait for.
   Future<WorkerInfo> describe() const;
 
   friend bool operator==(const Worker&, const Worker&) = default;

@@ -109,7 +109,7 @@ TEST_CASE("every operation has a message form") {
   fails(ask<FilledCell>(node, to, recv_exact_atom_v, Tag(1), too_large), Errc::too_short);
   CHECK(taken(too_large).size() == 10);
   fails(ask(node, from, send_atom_v, Tag(1), too_large), Errc::invalid_argument);
-  CHECK(text_of(ok(taken(ok(ask<Cell<Probed>>(node, to, probe_atom_v, Tag(1)))).recv())) == "four");
+  CHECK(text_of(ok(taken(ok(ask<Cell<Probe>>(node, to, probe_atom_v, Tag(1)))).recv())) == "four");
   fails(ask<MessageCell>(node, to, recv_atom_v, Tag(1), caf::timespan(1ms)), Errc::timed_out);
 
   auto matching = server.recv(2);
@@ -221,6 +221,7 @@ TEST_CASE("a listener that fails is restarted on the same address") {
   const Endpoint client = ok(node.worker.connect(ends.listener.address()));
   CHECK(ok(accepting.wait()).transport() == "shm");
   CHECK(ends.client.is_open());
+  CHECK(ok(node.worker.describe()).restarts == 1);
 }
 
 TEST_CASE("a transport that fails is restarted and ends only its own endpoints") {
@@ -234,6 +235,7 @@ TEST_CASE("a transport that fails is restarted and ends only its own endpoints")
   CHECK(successor(node, "transport shm", first) != nullptr);
   check_mentions(fails(receiving.wait(), Errc::system), "the shm transport failed");
   ok(over_tcp.flush());
+  CHECK(ok(node.worker.describe()).restarts == 1);
   CHECK(Loopback(node.worker).client.transport() == "shm");
 }
 

@@ -15,6 +15,15 @@ std::string contents_of(const std::string& path) {
   return text.str();
 }
 
+std::filesystem::directory_iterator files_in(const char* folder) {
+  return std::filesystem::directory_iterator(std::filesystem::path(SOURCE_DIR) / folder);
+}
+
+std::string without_spaces(std::string text) {
+  std::erase_if(text, [](char letter) { return letter == ' ' || letter == '\n'; });
+  return text;
+}
+
 Outcome count_lines_of(const std::string& text, const std::string& transport) {
   const auto path =
       std::filesystem::temp_directory_path() / ("ferry lines " + std::to_string(::getpid()));
@@ -30,12 +39,56 @@ Outcome count_lines_of(const std::string& text, const std::string& transport) {
 
 }  // namespace
 
-TEST_CASE("the programs in the docs are the examples and they run") {
-  check_mentions(contents_of("README.md"), contents_of("examples/hello.cpp"));
-  check_mentions(contents_of("docs/actors.md"), contents_of("examples/actor_echo.cpp"));
-  check_mentions(contents_of("docs/active-messages.md"), contents_of("examples/rpc_server.cpp"));
+TEST_CASE("all the code in the docs is in a file that is compiled") {
+  std::string compiled;
+  for (const char* folder :
+       {"examples", "examples/tutorial", "tests/docs", "tests/reference/kernels"}) {
+    for (const auto& file : files_in(folder))
+      compiled += file.is_regular_file() ? without_spaces(contents_of(file.path())) : "";
+  }
+  std::vector<std::filesystem::path> pages{"README.md"};
+  pages.insert(pages.end(), files_in("docs"), {});
+  int blocks = 0;
+  for (const auto& page : pages) {
+    const std::string text = contents_of(page);
+    for (auto start = text.find("```cpp"); start != std::string::npos;
+         start = text.find("```cpp", start)) {
+      start += 6;
+      const std::string code = text.substr(start, text.find("```", start) - start);
+      INFO(page, code);
+      CHECK(compiled.find(without_spaces(code)) != std::string::npos);
+      ++blocks;
+    }
+  }
+  CHECK(blocks > 10);
+}
+
+TEST_CASE("file_transfer copies a file and names one that it cannot read") {
+  const auto copy =
+      std::filesystem::temp_directory_path() / ("ferry copy " + std::to_string(::getpid()));
+  Process receiver(program("file_transfer", {"receive", "127.0.0.1:0", copy}));
+  const std::string line = receiver.read_line().value_or("");
+  const std::string address = line.substr(line.rfind(' ') + 1);
+  const Outcome missing = run(program("file_transfer", {"send", address, "/no/such/file"}));
+  CHECK(missing.status == 1);
+  check_mentions(missing.output, "/no/such/file: No such file");
+  const Outcome sent = run({"script", "-qec", R"("$PROGRAM" send "$ADDRESS" "$FILE")", "/dev/null"},
+                           {"PROGRAM=" + program("file_transfer")[0], "ADDRESS=" + address,
+                            "FILE=" + tools::own_program()});
+  CHECK(sent.status == 0);
+  check_mentions(sent.output, "##] 100%");
+  CHECK(receiver.wait() == 0);
+  CHECK((contents_of(copy) == contents_of(tools::own_program())));
+  std::filesystem::remove(copy);
+}
+
+TEST_CASE("an Asio loop drives a local worker") {
+  if (!std::filesystem::exists(program("asio_loop")[0])) return skip("Asio is not installed");
+  CHECK(run(program("asio_loop")).output == "tick from Asio's timer\n");
+}
+
+TEST_CASE("the short examples run") {
   CHECK(run(program("rpc_server")).output == "colour: blue\nsize: not_found\n");
-  check_mentions(contents_of("docs/remote-actors.md"), contents_of("examples/key_value.cpp"));
   CHECK(run(program("key_value")).output == "colour: blue\nsize: no such key\n");
   CHECK(run(program("hello")).output == "hello over shm\n");
   CHECK(run(program("actor_echo")).output == "hello, actor\n");

@@ -64,9 +64,10 @@ TEST_CASE("perf verifies every byte and reports consistent figures") {
   }
 }
 
-TEST_CASE("perf puts to and gets from pool memory") {
-  for (const char* test : {"put-lat", "put-bw", "get-bw"}) {
-    CHECK(json_of({"perf", test, "--memory", "pool", "--iters", "100"})["iters"] == 100);
+TEST_CASE("perf sends and puts and gets pool memory") {
+  for (const char* test : {"tag-lat", "tag-bw", "am-lat", "am-bw", "put-lat", "put-bw", "get-bw"}) {
+    CHECK(json_of({"perf", test, "--memory", "pool", "--size", "8", "--iters", "100"})["iters"] ==
+          100);
     CHECK(json_of({"perf", test, "--memory", "Pool", "--size", "3M", "--iters", "5",
                    "--verify"})["verified"] == true);
   }
@@ -74,8 +75,10 @@ TEST_CASE("perf puts to and gets from pool memory") {
 
 TEST_CASE("perf runs actors pinned or on the scheduler") {
   for (const char* test : {"actor-lat", "actor-bw"}) {
-    CHECK(json_of({"perf", test, "--iters", "3000", "--warmup", "0"})["iters"] == 3000);
-    CHECK(json_of({"perf", test, "--iters", "3000", "--scheduled"})["iters"] == 3000);
+    CHECK(json_of({"perf", test, "--size", "8", "--iters", "3000", "--warmup", "0"})["iters"] ==
+          3000);
+    CHECK(json_of({"perf", test, "--size", "8", "--iters", "3000", "--scheduled"})["iters"] ==
+          3000);
   }
 }
 
@@ -92,16 +95,49 @@ TEST_CASE("perf reads its options as people type them") {
 TEST_CASE("a perf server serves clients until it is interrupted") {
   Process server(program("ferry", {"perf", "--listen", "127.0.0.1:0"}));
   const std::string address = address_of(server);
-  CHECK(json_of({"perf", "tag-lat", "--connect", address, "--iters", "1"})["transport"] == "shm");
+  CHECK(json_of({"perf", "tag-lat", "--connect", address, "--size", "8", "--iters",
+                 "1"})["transport"] == "shm");
   check_refused(run(program("ferry", {"perf", "tag-bw", "--connect", address, "--cpus", "0,999"})),
                 2, "core 999");
-  CHECK(json_of({"perf", "tag-bw", "--connect", address, "--iters", "10", "--transport",
-                 "tcp"})["transport"] == "tcp");
+  CHECK(json_of({"perf", "tag-bw", "--connect", address, "--size", "8", "--iters", "10",
+                 "--transport", "tcp"})["transport"] == "tcp");
   check_refused(run(program("ferry", {"perf", "--listen", address})), 1, "Address already in use");
   server.signal(SIGINT);
   CHECK(server.wait() == 0);
   check_refused(run(program("ferry", {"perf", "tag-lat", "--connect", address})), 1,
                 "Connection refused");
+}
+
+TEST_CASE("perf with no size sweeps the sizes and shows progress on a terminal alone") {
+  const Arguments sweep = program("ferry", {"perf", "tag-bw", "--iters", "5"});
+  const Outcome piped = run(sweep);
+  CHECK(piped.status == 0);
+  CHECK(std::ranges::count(piped.output, '\n') == 13);
+  check_mentions(piped.output, "  8388608         5");
+  CHECK(piped.output.find("[1/11]") == std::string::npos);
+  const std::string typed = "\"$PROGRAM\" perf tag-bw --iters 5 --json";
+  const Outcome shown = run({"script", "-qec", typed, "/dev/null"}, {"PROGRAM=" + sweep[0]});
+  check_mentions(shown.output, "[11/11] 8388608 bytes");
+  check_mentions(shown.output, R"("size":8388608)");
+}
+
+TEST_CASE("ping shows the link and why not the others and the round trip") {
+  Process server(program("ferry", {"perf", "--listen", "127.0.0.1:0", "--transport", "tcp"}));
+  const std::string address = address_of(server);
+  const Outcome outcome = run(program("ferry", {"ping", address}));
+  CHECK(outcome.status == 0);
+  for (const char* part : {"link tcp", "not shm: the peer does not offer it", "round trip: min "})
+    check_mentions(outcome.output, part);
+
+  const Context context = ok(Context::create());
+  const WorkerAddress of_worker = ok(ok(context.spawn_worker()).address());
+  const auto report = json_of({"ping", of_worker.text(), "--count", "3"});
+  CHECK(report["transport"] == "shm");
+  CHECK(report["round_trip_us"]["min"] > 0);
+
+  server.signal(SIGINT);
+  server.wait();
+  check_refused(run(program("ferry", {"ping", address})), 1, "Connection refused");
 }
 
 TEST_CASE("perf fails with one line when its server dies") {
@@ -110,7 +146,7 @@ TEST_CASE("perf fails with one line when its server dies") {
   std::string line;
   while (!line.starts_with("listening on"))
     line = server.read_line().value_or("listening on nothing");
-  Process client(program("ferry", {"perf", "tag-bw", "--iters", "1e12", "--connect",
+  Process client(program("ferry", {"perf", "tag-bw", "--size", "8", "--iters", "1e12", "--connect",
                                    line.substr(line.rfind(' ') + 1)}),
                  {{}, true});
   check_mentions(server.read_line().value_or(""), "connected to");
@@ -123,6 +159,9 @@ TEST_CASE("bad usage or config exits with 2 and names the cause") {
   const std::vector<std::pair<Arguments, std::string>> cases{
       {{}, "name a command"},
       {{"fly"}, "fly"},
+      {{"ping"}, "ADDRESS"},
+      {{"ping", "nowhere"}, "host:port"},
+      {{"ping", "127.0.0.1:1", "--count", "0"}, "--count"},
       {{"perf"}, "name a test"},
       {{"perf", "tag-speed"}, "tag-speed"},
       {{"perf", "tag-lat", "--size", "big\n"}, "--size"},
@@ -133,7 +172,7 @@ TEST_CASE("bad usage or config exits with 2 and names the cause") {
       {{"perf", "tag-lat", "--cpus", "0"}, "--cpus"},
       {{"perf", "tag-lat", "--transport", "pigeon"}, "pigeon"},
       {{"perf", "tag-lat", "--memory", "disk"}, "heap, pool and cuda"},
-      {{"perf", "am-bw", "--memory", "pool"}, "put and get"},
+      {{"perf", "actor-bw", "--memory", "pool"}, "actor tests"},
       {{"perf", "tag-lat", "--progress", "lazy"}, "lazy"},
       {{"perf", "tag-lat", "--connect", "nowhere"}, "host:port"},
       {{"perf", "tag-lat", "--listen", "127.0.0.1:0"}, "excludes"},

@@ -1,7 +1,7 @@
 # misuse.cpp compiles as it is. Each of its macros turns one line into a mistake, which the compiler
 # must reject for the reason given here.
 add_library(correct_use OBJECT misuse.cpp)
-target_link_libraries(correct_use PRIVATE ferry_base)
+target_link_libraries(correct_use PRIVATE ferry)
 
 function(must_not_compile name reason)
   string(TOUPPER ${name} macro)

@@ -49,7 +49,7 @@ TEST_CASE("a probed message that its sender withdraws cannot be received") {
     side.tell();
     idle(side);
   });
-  Probed probed = ok(pair.peer().probe(1));
+  Probe probed = ok(pair.peer().probe(1));
   pair.tell();
   pair.hear();
   check_mentions(fails(std::move(probed).recv(), Errc::cancelled), "withdrew");

@@ -180,7 +180,7 @@ TEST_CASE("a probe reserves a message and dropping it puts the message back") {
   for (const std::size_t size : {std::size_t{5}, mib}) {
     for (std::uint64_t seed = 0; seed < 3; ++seed) ok(peer.send(9, pattern(size, seed)));
     {
-      const Probed first = ok(pair.worker.probe(any_tag));
+      const Probe first = ok(pair.worker.probe(any_tag));
       CHECK(first.size() == size);
       CHECK(first.tag() == Tag(9));
       CHECK(first.sender() == peer);

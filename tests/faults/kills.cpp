@@ -16,17 +16,26 @@ namespace {
 using Clock = std::chrono::steady_clock;
 
 constexpr std::array victim_sizes{std::size_t{8}, 300 * kib, 10 * kib,
-                                  40 * kib,       mib,       std::size_t{0}};
+                                  80 * kib,       mib,       std::size_t{0}};
+
+/// Those in the middle come from the pool.
+Buffer payload_of(const Worker& worker, std::size_t size, std::uint64_t seed = 0) {
+  return size > 64 * kib && size < mib ? pooled_pattern(worker, size, seed) : pattern(size, seed);
+}
 
 /// A short life: a handshake, messages both ways, and a close.
 void live_briefly(const std::vector<std::string>& arguments) {
   const Node node({{"log_level", "off"}}, true);
   std::vector<Buffer> payloads;
   payloads.reserve(victim_sizes.size());
-  for (const std::size_t size : victim_sizes) payloads.push_back(pattern(size, size));
+  for (const std::size_t size : victim_sizes)
+    payloads.push_back(payload_of(node.worker, size, size));
   std::cout << "dialling\n" << std::flush;
   Endpoint peer = ok(node.worker.connect(arguments[0]));
-  for (Buffer& payload : payloads) peer.send(payload.size(), std::move(payload)).detach();
+  for (Buffer& payload : payloads) {
+    const Tag tag = payload.size();
+    peer.send(tag, std::move(payload)).detach();
+  }
   std::vector<Message> held;
   held.reserve(victim_sizes.size());
   while (held.size() < victim_sizes.size()) held.push_back(ok(peer.recv(any_tag)));
@@ -74,9 +83,12 @@ class Survivor {
   }
 
   void check_bystander() const {
-    ok(pair_.peer().send(1, pattern(100 * kib)));
+    ok(pair_.peer().send(1, payload_of(pair_.worker, 100 * kib)));
     REQUIRE(has_pattern(ok(pair_.peer().recv(1)), 100 * kib));
   }
+
+  /// The bystander may still hold the last buffer that it has echoed.
+  void check_pool() const { CHECK(ok(pair_.worker.describe()).pool.handed_over <= 128 * kib); }
 
   /// A handshake that had all arrived may conclude after its dialler has died.
   void drop_latecomers() const {
@@ -102,7 +114,7 @@ class Survivor {
     receives.reserve(victim_sizes.size());
     for (const std::size_t size : victim_sizes) {
       receives.push_back(victim.recv_exact(size, ok(Buffer::allocate(size))));
-      sends.push_back(victim.send(2, pattern(size)));
+      sends.push_back(victim.send(2, payload_of(victim.worker(), size)));
     }
     bool failed = false;
     for (std::size_t index = 0; index < victim_sizes.size(); ++index) {
@@ -146,6 +158,7 @@ void kill_at_random(Options options) {
     survivor.check_bystander();
   }
   while (descriptors_and_mappings() != before) survivor.drop_latecomers();
+  survivor.check_pool();
   // The threads' caches of small blocks may have filled meanwhile.
   CHECK(heap_in_use() < heap_before + 6 * mib);
 

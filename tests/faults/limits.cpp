@@ -48,7 +48,7 @@ TEST_CASE("a length in a handshake takes no memory") {
     socket.write(plain_handshake().substr(0, 13) + "\xff\xff");
     REQUIRE(socket.read(13).size() == 13);
   }
-  CHECK(heap_in_use() < before + 200 * 8 * kib);
+  CHECK(heap_in_use() < before + 200UL * 8 * kib);
 }
 
 TEST_CASE("a message past max_message_size is refused at once and by name") {

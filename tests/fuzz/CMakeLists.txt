@@ -1,5 +1,6 @@
+# It holds the library's objects, because the shared library hides what the targets call.
 add_library(fuzz_targets STATIC targets.cpp connection_targets.cpp)
-target_link_libraries(fuzz_targets PUBLIC ferry fmt::fmt)
+target_link_libraries(fuzz_targets PUBLIC ferry_base ferry_actors)
 target_include_directories(fuzz_targets PUBLIC ${PROJECT_SOURCE_DIR})
 
 add_suite(fuzz_tests replay fuzz_targets test_main)

@@ -144,7 +144,7 @@ TEST_CASE("copies and messages cross from one GPU to another") {
   CHECK((copy.device() == second && holds_pattern(copy, mib)));
   const Pair pair(each_gpu_path(), echo_through_gpu);
   ok(pair.peer().send(1, ok(copy.copy_to(second))));
-  const Message back = ok(pair.peer().recv(1, pool_allocator, second));
+  const Message back = ok(pair.peer().recv(1, default_allocator, second));
   CHECK((back.data.device() == second && holds_pattern(back.data, mib)));
 }
 

@@ -188,7 +188,7 @@ inline bool uses_ipc(const Options& options) {
 
 /// Sends every message back under its tag, by way of GPU memory.
 inline void echo_through_gpu(Side& side) {
-  while (auto message = side.peer().recv(any_tag, pool_allocator, gpu()).wait())
+  while (auto message = side.peer().recv(any_tag, default_allocator, gpu()).wait())
     side.peer().send(message->tag, std::move(message->data)).detach();
 }
 

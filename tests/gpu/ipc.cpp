@@ -10,7 +10,7 @@ const Options over_shm{{"transports", "shm"}, {"log_level", "off"}};
 
 /// Receives into GPU memory, and answers each message with the number of handles that it has open.
 void count_handles(Side& side) {
-  while (side.peer().recv(1, pool_allocator, gpu()).wait())
+  while (side.peer().recv(1, default_allocator, gpu()).wait())
     side.peer().send_value(2, ok(side.peer().describe()).gpu.open_handles).detach();
 }
 
@@ -34,7 +34,7 @@ struct Borrower : Pair {
 
 TEST_CASE("the path that was taken can be asked") {
   const Pair pair(each_gpu_path(), echo_through_gpu);
-  auto receiving = pair.peer().recv(1, pool_allocator, gpu());
+  auto receiving = pair.peer().recv(1, default_allocator, gpu());
   ok(pair.peer().send_sync(1, own_gpu_pattern(mib)));
   CHECK(holds_pattern(ok(receiving.wait()).data, mib));
   const EndpointInfo info = ok(pair.peer().describe());
@@ -47,7 +47,7 @@ TEST_CASE("the path that was taken can be asked") {
 TEST_CASE("within one process a payload is copied directly on any link") {
   const Node node(each_gpu_path());
   const Loopback ends(node.worker);
-  auto receiving = ends.server.recv(1, pool_allocator, gpu());
+  auto receiving = ends.server.recv(1, default_allocator, gpu());
   ok(ends.client.send(1, gpu_pattern(100)));
   CHECK(holds_pattern(ok(receiving.wait()).data, 100));
   CHECK(ok(ends.client.describe()).gpu.direct == 100);
@@ -100,7 +100,7 @@ TEST_CASE("handles are closed when their peer goes") {
     ok(side.peer().send_sync(1, gpu_pattern(mib)));
     idle(side);
   });
-  ok(pair.peer().recv(1, pool_allocator, gpu()));
+  ok(pair.peer().recv(1, default_allocator, gpu()));
   CHECK(ok(pair.peer().describe()).gpu.open_handles == 1);
   pair.process().signal(SIGKILL);
   CHECK(pair.await_ending().code() == Errc::peer_lost);
@@ -137,7 +137,7 @@ TEST_CASE("unawaited GPU sends arrive before a close ends and a shutdown frees t
   {
     Pair pair(each_gpu_path(), [](Side& side) {
       for (std::uint64_t seed = 0; seed < 20; ++seed)
-        CHECK(holds_pattern(ok(side.peer().recv(1, pool_allocator, gpu())).data, mib, seed));
+        CHECK(holds_pattern(ok(side.peer().recv(1, default_allocator, gpu())).data, mib, seed));
     });
     for (std::uint64_t seed = 0; seed < 20; ++seed)
       pair.peer()

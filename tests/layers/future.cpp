@@ -151,8 +151,7 @@ TEST_CASE("requests from many threads race completion and the loop's end safely"
 }
 
 TEST_CASE("a timer is not missed when its alarm rings in the middle of a turn") {
-  const auto loop =
-      ok(detail::Loop::create(detail::Log(detail::LogLevel::off), IdleMode::blocking, 0s));
+  const auto loop = ok(detail::Loop::create(detail::Log(LogLevel::off), IdleMode::blocking, 0s));
   loop->bind_to_this_thread();
   const auto due = detail::Clock::now() + 20ms;
   auto sleeping = detail::sleep_until(*loop, due);

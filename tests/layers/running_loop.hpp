@@ -13,7 +13,7 @@ namespace ferry::testing {
 class RunningLoop {
  public:
   explicit RunningLoop(IdleMode mode = IdleMode::blocking)
-      : loop_(ok(detail::Loop::create(detail::Log(detail::LogLevel::off), mode, 50us))),
+      : loop_(ok(detail::Loop::create(detail::Log(LogLevel::off), mode, 50us))),
         thread_([this] { loop_->run(); }) {}
   RunningLoop(const RunningLoop&) = delete;
   RunningLoop& operator=(const RunningLoop&) = delete;

@@ -90,6 +90,13 @@ void Pair::finish() {
   for (const auto& process : processes) CHECK(process->wait() == 0);
 }
 
+Buffer pooled_pattern(const Worker& worker, std::size_t size, std::uint64_t seed) {
+  Buffer pooled = ok(worker.allocate_buffer(size));
+  const Buffer bytes = pattern(size, seed);
+  std::ranges::copy(bytes.bytes(), pooled.bytes().begin());
+  return pooled;
+}
+
 void echo(Side& side) {
   const auto serve = [](const Endpoint& peer) -> Task<void> {
     while (auto message = co_await peer.recv(any_tag)) {

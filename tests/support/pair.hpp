@@ -76,6 +76,9 @@ struct Pair : Side {
   std::vector<std::unique_ptr<Process>> processes;
 };
 
+/// `pattern` in a buffer from `Worker::allocate_buffer`.
+Buffer pooled_pattern(const Worker& worker, std::size_t size, std::uint64_t seed = 0);
+
 /// Sends every message back under its tag, until the connection ends.
 void echo(Side& side);
 

@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <string>
+#include <vector>
 
 // Each contender runs one case between two processes on loopback, and returns the seconds that one
 // message took: half a round trip, or its share of a stream. They throw when they fail.
@@ -9,7 +10,7 @@
 namespace ferry::bench {
 
 enum class Link : std::uint8_t { shm, tcp };
-enum class Pattern : std::uint8_t { ping_pong, stream };
+enum class Pattern : std::uint8_t { ping_pong, stream, one_by_one };
 
 enum class Verb : std::uint8_t { tag, active, put, get, pinned_actor, scheduled_actor };
 
@@ -23,13 +24,16 @@ struct Case {
   std::uint64_t iters;
   Verb verb = Verb::tag;
 
-  [[nodiscard]] std::uint64_t warmup() const noexcept { return iters / 10; }
+  [[nodiscard]] std::uint64_t warmup() const noexcept { return iters < 10 ? 2 : iters / 10; }
 };
 
-double run_ferry(const Case& test);
-
-/// The same case with tagged messages.
-double run_ferry_tags(const Case& test);
+/// `ferry perf` with more options and variables. `p99` asks for that percentile, not the mean.
+struct Variant {
+  std::vector<std::string> options = {};
+  std::vector<std::string> environment = {};
+  bool p99 = false;
+};
+double run_ferry(const Case& test, const Variant& variant = {});
 
 /// Empty if there is no `ucx_perftest` on PATH.
 std::string ucx_version();
@@ -37,6 +41,18 @@ std::string ucx_version();
 /// What UCX says that it uses for tags on that link.
 std::string ucx_transport(Link link);
 double run_ucx(const Case& test);
+
+/// A message that matches the last of `size` masked receives, with both ends in one process.
+double run_ferry_match(const Case& test);
+double run_ucx_match(const Case& test);
+
+/// Opening `iters` endpoints to another process, 400 at a time, and flushing each.
+double run_ferry_open(const Case& test);
+double run_ucx_open(const Case& test);
+
+/// A ping-pong of 8 bytes, in some surroundings.
+enum class Beside : std::uint8_t { nothing, idle_peers, bulk, another_thread };
+double run_ferry_beside(const Case& test, Beside what);
 
 double run_caf_io(const Case& test);
 

@@ -6,6 +6,7 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
+#include <sys/resource.h>
 #include <iostream>
 #include <system_error>
 
@@ -20,6 +21,10 @@ pid_t start(int core, const std::function<void()>& work) {
   const auto child = static_cast<pid_t>(checked(::fork(), "fork"));
   if (child != 0) return child;
   ::alarm(seconds_allowed);
+  rlimit descriptors{};
+  ::getrlimit(RLIMIT_NOFILE, &descriptors);
+  descriptors.rlim_cur = descriptors.rlim_max;
+  ::setrlimit(RLIMIT_NOFILE, &descriptors);
   try {
     if (!tools::pin_to_core(core)) throw std::runtime_error("the benchmark needs cores 0 and 1");
     work();

@@ -47,8 +47,8 @@ std::string ucx_output(const Case& test, const std::string& log_level) {
   Process server({"ucx_perftest", "-p", port, "-c", std::to_string(server_core)}, options);
   std::string output;
   // The server does not flush the line that says it is ready, so the client tries until it is.
-  for (int attempt = 0; attempt < 100; ++attempt) {
-    std::this_thread::sleep_for(std::chrono::milliseconds(50));
+  for (int attempt = 0; attempt < 300; ++attempt) {
+    std::this_thread::sleep_for(std::chrono::milliseconds(15));
     Process client(
         {"ucx_perftest", "127.0.0.1", "-p", port, "-c", std::to_string(client_core), "-f", "-v",
          "-t", ucx_test(test), "-O", test.pattern == Pattern::ping_pong ? "1" : "32", "-s",
@@ -65,9 +65,27 @@ std::string ucx_output(const Case& test, const std::string& log_level) {
   throw std::runtime_error("ucx_perftest failed: " + output);
 }
 
+/// The scenarios run on the libraries beside `ucx_perftest`, so that every row has the same UCX.
+double run_ucx_scenario(const std::string& name, const Case& test) {
+  const std::string perftest = Process({"sh", "-c", "command -v ucx_perftest"}).read_rest();
+  const auto libraries = std::filesystem::path(perftest).parent_path().parent_path() / "lib";
+  Process::Options options{
+      {"UCX_NET_DEVICES=lo", "UCX_LOG_LEVEL=error", "LD_LIBRARY_PATH=" + libraries.string()}};
+  if (test.link == Link::tcp) options.environment.emplace_back("UCX_TLS=tcp");
+  Process run({std::filesystem::path(tools::own_program()).replace_filename("ferry-bench-ucx"),
+               name, std::to_string(test.size), std::to_string(test.iters)},
+              options);
+  const std::string output = run.read_rest();
+  if (run.wait() != 0) throw std::runtime_error("ferry-bench-ucx failed: " + output);
+  return std::stod(output.substr(output.rfind('=') + 1));
+}
+
 }  // namespace
 
-double run_ferry(const Case& test) {
+double run_ucx_match(const Case& test) { return run_ucx_scenario("match", test); }
+double run_ucx_open(const Case& test) { return run_ucx_scenario("open", test); }
+
+double run_ferry(const Case& test, const Variant& variant) {
   std::vector<std::string> command(
       {std::filesystem::path(tools::own_program()).replace_filename("ferry"), "perf",
        ferry_test(test), "--json", "--memory",
@@ -77,16 +95,12 @@ double run_ferry(const Case& test) {
        "--iters", std::to_string(test.iters), "--warmup", std::to_string(test.warmup()), "--cpus",
        fmt::format("{},{}", client_core, server_core)});
   if (test.verb == Verb::scheduled_actor) command.emplace_back("--scheduled");
-  Process run(command);
+  command.insert(command.end(), variant.options.begin(), variant.options.end());
+  Process run(command, {variant.environment});
   const std::string output = run.read_rest();
   if (run.wait() != 0) throw std::runtime_error("ferry perf failed");
-  return 1 / nlohmann::json::parse(output).at("msgs_per_s").get<double>();
-}
-
-double run_ferry_tags(const Case& test) {
-  Case tagged = test;
-  tagged.verb = Verb::tag;
-  return run_ferry(tagged);
+  const auto microseconds = nlohmann::json::parse(output).at("latency_us");
+  return microseconds.at(variant.p99 ? "p99" : "mean").get<double>() / 1e6;
 }
 
 std::string ucx_version() {

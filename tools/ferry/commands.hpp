@@ -11,6 +11,15 @@ namespace ferry::tools {
 
 Result<void> show_info(bool json, const std::optional<std::string>& topology_file);
 
+struct PingArguments {
+  std::string address;
+  std::optional<std::string> transport;
+  std::size_t count = 100;
+  bool json = false;
+};
+
+Result<void> run_ping(const PingArguments& arguments);
+
 /// The options of `ferry perf`, as they were typed.
 struct PerfArguments {
   std::string test;
@@ -21,7 +30,7 @@ struct PerfArguments {
   std::optional<std::string> iters;
   std::optional<std::string> warmup;
   std::optional<std::string> cpus;
-  std::string size = "8";
+  std::optional<std::string> size;
   std::string window = "32";
   std::string memory = "heap";
   bool scheduled = false;

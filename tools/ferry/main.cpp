@@ -30,13 +30,14 @@ void describe_perf(CLI::App& perf, PerfArguments& arguments) {
                   "tag-lat, tag-bw, am-lat, am-bw, put-lat, put-bw, get-bw, actor-lat or actor-bw"),
            option("--connect", arguments.connect, "ADDRESS",
                   "Use that server instead of starting one"),
-           option("--size", arguments.size, "N", "Bytes in a message, such as 8 or 1M (default 8)"),
+           option("--size", arguments.size, "N",
+                  "Bytes in a message, such as 8 or 1M (default: a sweep)"),
            option("--iters", arguments.iters, "N", "Timed messages (default: by size)"),
            option("--warmup", arguments.warmup, "N", "Messages before those (default: a tenth)"),
            option("--window", arguments.window, "N",
                   "Unfinished operations in a stream (default 32)"),
            option("--memory", arguments.memory, "KIND",
-                  "heap, cuda, or pool for regions that Ferry allocates"),
+                  "heap, cuda, or pool for buffers and regions that Ferry allocates"),
            option("--cpus", arguments.cpus, "A,B", "Cores for the client and the server"),
            perf.add_flag("--scheduled", arguments.scheduled,
                          "Run actors on CAF's scheduler, not pinned"),
@@ -45,6 +46,17 @@ void describe_perf(CLI::App& perf, PerfArguments& arguments) {
        }) {
     listen->excludes(for_client);
   }
+}
+
+void describe_ping(CLI::App& ping, PingArguments& arguments) {
+  ping.add_option("ADDRESS", arguments.address, "A listener's address, or a worker's")->required();
+  ping.add_option("--transport", arguments.transport, "auto, shm, verbs or tcp")
+      ->type_name("NAME")
+      ->take_last();
+  ping.add_option("--count", arguments.count, "Round trips (default 100)")
+      ->check(CLI::Range(1, 1'000'000))
+      ->take_last();
+  ping.add_flag("--json", arguments.json, "Print JSON");
 }
 
 int run(int argc, char** argv) {
@@ -64,6 +76,9 @@ int run(int argc, char** argv) {
   PerfArguments arguments;
   auto* perf = app.add_subcommand("perf", "Measure latency or bandwidth between two processes");
   describe_perf(*perf, arguments);
+  PingArguments target;
+  auto* ping = app.add_subcommand("ping", "Show the link to an address, and its round trip");
+  describe_ping(*ping, target);
 
   try {
     app.parse(argc, argv);
@@ -72,9 +87,11 @@ int run(int argc, char** argv) {
   } catch (const CLI::ParseError& mistake) {
     return fail(bad_usage, std::string(mistake.what()) + " (see --help)");
   }
-  if (!*info && !*perf) return fail(bad_usage, "name a command: info or perf (see --help)");
+  if (app.get_subcommands().empty())
+    return fail(bad_usage, "name a command: info, perf or ping (see --help)");
 
   const auto outcome = *info              ? show_info(json, topology)
+                       : *ping            ? run_ping(target)
                        : arguments.listen ? run_perf_server(arguments)
                                           : run_perf_client(arguments);
   if (!outcome) {

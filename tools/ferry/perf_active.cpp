@@ -10,7 +10,7 @@ struct ById {
   [[nodiscard]] auto copy(std::span<const std::byte> bytes) const {
     return peer->am_send_copy(id, bytes);
   }
-  [[nodiscard]] auto share(const Bytes& bytes) const { return peer->am_send(id, bytes); }
+  [[nodiscard]] auto share(Bytes bytes) const { return peer->am_send(id, std::move(bytes)); }
 
   const Endpoint* peer;
   Tag id;

@@ -12,22 +12,17 @@ namespace ferry::tools {
 /// Up to this size a program would use `send_copy`, and above it hand over its memory.
 inline constexpr std::uint64_t largest_copied = 8 << 10;
 
-/// Calls `visit(part, expected)` for each word of message number `index`, until it returns false.
-template <class Visit>
-bool for_each_word(std::span<std::byte> bytes, std::uint64_t index, Visit visit) {
-  std::uint64_t word = (index + 1) * 0x9e3779b97f4a7c15;
-  for (; bytes.size() >= sizeof word;
-       bytes = bytes.subspan(sizeof word), word += 0x0123456789abcdef) {
-    if (!visit(bytes.first<sizeof word>(), word)) return false;
-  }
-  return bytes.empty() || visit(bytes, word);
-}
+/// Message number `index` counts up from this word, in these steps.
+constexpr std::uint64_t first_word(std::uint64_t index) { return (index + 1) * 0x9e3779b97f4a7c15; }
+inline constexpr std::uint64_t word_step = 0x0123456789abcdef;
 
 inline void write_pattern(Buffer& buffer, std::uint64_t index) {
-  for_each_word(buffer.bytes(), index, [](auto part, std::uint64_t word) {
-    std::memcpy(part.data(), &word, part.size());
-    return true;
-  });
+  const auto bytes = buffer.bytes();
+  std::uint64_t word = first_word(index);
+  for (std::size_t count = 0; count < bytes.size() / sizeof word; ++count, word += word_step)
+    std::memcpy(&bytes[count * sizeof word], &word, sizeof word);
+  const auto tail = bytes.last(bytes.size() % sizeof word);
+  std::copy_n(std::bit_cast<std::array<std::byte, 8>>(word).begin(), tail.size(), tail.begin());
 }
 
 inline Result<void> check_pattern(Buffer& buffer, std::uint64_t index) {
@@ -35,10 +30,18 @@ inline Result<void> check_pattern(Buffer& buffer, std::uint64_t index) {
     FERRY_TRY(Buffer copy, buffer.copy_to(Device()));
     return check_pattern(copy, index);
   }
-  const bool intact = for_each_word(buffer.bytes(), index, [](auto part, std::uint64_t word) {
-    return std::memcmp(part.data(), &word, part.size()) == 0;
-  });
-  if (intact) return {};
+  const auto bytes = buffer.bytes();
+  std::uint64_t word = first_word(index);
+  std::uint64_t differences = 0;
+  for (std::size_t count = 0; count < bytes.size() / sizeof word; ++count, word += word_step) {
+    std::uint64_t found = 0;
+    std::memcpy(&found, &bytes[count * sizeof word], sizeof word);
+    differences |= found ^ word;
+  }
+  const auto tail = bytes.last(bytes.size() % sizeof word);
+  if (differences == 0 &&
+      std::equal(tail.begin(), tail.end(), std::bit_cast<std::array<std::byte, 8>>(word).begin()))
+    return {};
   return Error(Errc::protocol_error,
                fmt::format("message {} arrived with other bytes than were sent", index));
 }
@@ -95,9 +98,35 @@ class SharingSource {
   const Plan* plan_;
 };
 
+/// Each message is a buffer of its own from the worker's pool, for the peer to take over.
+template <class Route>
+class PoolSource {
+ public:
+  PoolSource(Route route, const Plan& plan)
+      : route_(route), worker_(route.peer->worker()), plan_(&plan) {}
+
+  Future<void, SendError<Bytes>> send(std::uint64_t index) {
+    Buffer buffer = worker_.allocate_buffer(plan_->size).expect("allocate a message");
+    if (plan_->verify != 0) write_pattern(buffer, index);
+    return route_.share(std::move(buffer).freeze());
+  }
+
+ private:
+  Route route_;
+  Worker worker_;
+  const Plan* plan_;
+};
+
 /// Runs the task that `run` makes of the source for this plan.
 template <class T, class Route, class Run>
 Task<Result<T>> with_source(const Plan& plan, Route route, Run run) {
+  // For puts, it is the region that comes from Ferry.
+  if constexpr (requires { route.peer; }) {
+    if (plan.pool != 0) {
+      auto pooled = run(PoolSource(route, plan));
+      co_return co_await std::move(pooled);
+    }
+  }
   FERRY_CO_TRY(Buffer buffer, payload_for(plan));
   auto test = plan.size <= largest_copied && plan.cuda == 0
                   ? run(CopyingSource(route, std::move(buffer), plan.verify != 0))

@@ -13,6 +13,8 @@ namespace {
 constexpr std::array<std::string_view, 9> test_names{
     "tag-lat", "tag-bw", "am-lat", "am-bw", "put-lat", "put-bw", "get-bw", "actor-lat", "actor-bw"};
 
+constexpr std::uint64_t largest_swept = 8 << 20;
+
 template <class... Args>
 Error bad(fmt::format_string<Args...> sentence, Args&&... args) {
   return {Errc::invalid_argument, fmt::format(sentence, std::forward<Args>(args)...)};
@@ -59,11 +61,25 @@ std::uint64_t default_iters(const Plan& plan) {
   return std::clamp<std::uint64_t>((std::uint64_t{2} << 30) / (plan.size + 1), 4, most);
 }
 
+/// A count that suits 8 bytes would take hours for the largest size, so a sweep has a ceiling.
+Result<void> read_counts(const PerfArguments& arguments, Plan& plan) {
+  const std::uint64_t usual = default_iters(plan);
+  const auto limited = [&](std::uint64_t count) {
+    return arguments.size ? count : std::min(count, usual / 4);
+  };
+  FERRY_TRY(plan.iters,
+            read_count("--iters", arguments.iters.value_or(std::to_string(usual))).map(limited));
+  FERRY_TRY(plan.warmup,
+            read_count("--warmup", arguments.warmup.value_or(std::to_string(plan.iters / 10)))
+                .map(limited));
+  return {};
+}
+
 }  // namespace
 
 std::string_view name_of(PerfTest test) { return test_names.at(static_cast<std::size_t>(test)); }
 
-Result<Plan> make_plan(const PerfArguments& arguments) {
+Result<std::vector<Plan>> make_plans(const PerfArguments& arguments) {
   if (arguments.test.empty())
     return bad("name a test ({}), or use --listen", fmt::join(test_names, ", "));
   const auto* test = std::ranges::find(test_names, plain(arguments.test));
@@ -79,15 +95,17 @@ Result<Plan> make_plan(const PerfArguments& arguments) {
   plan.cuda = memory == "cuda" ? 1 : 0;
   plan.scheduled = arguments.scheduled ? 1 : 0;
   plan.verify = arguments.verify ? 1 : 0;
-  FERRY_TRY(plan.size, read_size("--size", arguments.size));
   FERRY_TRY(plan.window, read_count("--window", arguments.window));
-  FERRY_TRY(plan.iters,
-            read_count("--iters", arguments.iters.value_or(std::to_string(default_iters(plan)))));
-  FERRY_TRY(plan.warmup,
-            read_count("--warmup", arguments.warmup.value_or(std::to_string(plan.iters / 10))));
   if (arguments.cpus) FERRY_TRY(read_cores(*arguments.cpus, plan));
-  FERRY_TRY(check(plan));
-  return plan;
+  FERRY_TRY(plan.size, read_size("--size", arguments.size.value_or("8")));
+  std::vector<Plan> plans;
+  do {
+    FERRY_TRY(read_counts(arguments, plan));
+    FERRY_TRY(check(plan));
+    plans.push_back(plan);
+    plan.size *= 4;
+  } while (!arguments.size && plan.size <= largest_swept);
+  return plans;
 }
 
 Result<void> check(const Plan& plan) {
@@ -95,8 +113,8 @@ Result<void> check(const Plan& plan) {
       plan.progress > IdleMode::blocking) {
     return bad("this server does not know that test");
   }
-  if (plan.pool != 0 && !is_one_sided(plan.test))
-    return bad("--memory pool is for the put and get tests");
+  if (plan.pool != 0 && is_between_actors(plan.test))
+    return bad("--memory pool is not for the actor tests");
   if (plan.scheduled != 0 && !is_between_actors(plan.test))
     return bad("--scheduled is for the actor tests");
   if (plan.size > std::uint64_t{8} << 30) return bad("--size is at most 8 GiB");

@@ -51,8 +51,8 @@ struct Plan {
   IdleMode progress{};
 };
 
-/// Everything but `progress`, which comes from the config.
-Result<Plan> make_plan(const PerfArguments& arguments);
+/// One for each size. They have everything but `progress`, which comes from the config.
+Result<std::vector<Plan>> make_plans(const PerfArguments& arguments);
 
 /// Checks the limits, on both ends.
 Result<void> check(const Plan& plan);

@@ -10,7 +10,7 @@ struct ByTag {
   [[nodiscard]] auto copy(std::span<const std::byte> bytes) const {
     return peer->send_copy(data_tag, bytes);
   }
-  [[nodiscard]] auto share(const Bytes& bytes) const { return peer->send(data_tag, bytes); }
+  [[nodiscard]] auto share(Bytes bytes) const { return peer->send(data_tag, std::move(bytes)); }
 
   const Endpoint* peer;
 };
@@ -74,6 +74,17 @@ Task<Result<void>> absorb(const Endpoint& peer, const Plan& plan) {
   co_return co_await peer.send_copy(received_tag, "");
 }
 
+/// The same into no memory of its own, so that the sender's buffers change owner.
+Task<Result<void>> take_over(const Endpoint& peer, const Plan& plan) {
+  FERRY_CO_TRY(co_await peer.send_copy(verdict_tag, ""));
+  for (std::uint64_t index = 0; index < plan.warmup + plan.iters; ++index) {
+    if (index == plan.warmup) FERRY_CO_TRY(co_await peer.send_copy(received_tag, ""));
+    FERRY_CO_TRY(Message message, co_await peer.recv(data_tag));
+    if (plan.verify != 0) FERRY_CO_TRY(check_pattern(message.data, index));
+  }
+  co_return co_await peer.send_copy(received_tag, "");
+}
+
 }  // namespace
 
 Task<Result<Timing>> drive_tags(const Endpoint& server, const Plan& plan) {
@@ -84,7 +95,8 @@ Task<Result<Timing>> drive_tags(const Endpoint& server, const Plan& plan) {
 }
 
 Task<Result<void>> follow_tags(const Endpoint& client, const Plan& plan) {
-  if (!is_ping_pong(plan.test)) return absorb(client, plan);
+  if (!is_ping_pong(plan.test))
+    return plan.pool != 0 ? take_over(client, plan) : absorb(client, plan);
   return with_source<void>(plan, ByTag{&client},
                            [&](auto source) { return pong(client, plan, std::move(source)); });
 }

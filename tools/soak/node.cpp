@@ -117,6 +117,10 @@ class Node {
         if (reply.text() != message.text()) ++ledger_.corrupt;
       } else if (way < 6) {
         FERRY_CO_TRY(co_await peer.send_sync(message_id, message));
+      } else if (way < 50 && way % 2 == 0) {
+        FERRY_CO_TRY(Buffer pooled, peer.worker().allocate_buffer(message.size()));
+        std::ranges::copy(message.bytes(), pooled.bytes().begin());
+        peer.send(message_id, std::move(pooled)).detach();
       } else {
         (way < 30 ? peer.am_send(message_id, message) : peer.send(message_id, message)).detach();
       }

@@ -7,10 +7,12 @@
 namespace ferry::detail::shm {
 namespace {
 
-/// Above this, one copy by the kernel beats two through the ring.
-constexpr std::size_t largest_eager = std::size_t{16} << 10;
-
 constexpr std::size_t frames_per_turn = 256;
+
+/// A link that is parked after this long gives its ring's pages back, if it has used more than a
+/// few.
+constexpr std::chrono::seconds trim_after{1};
+constexpr std::size_t worth_trimming = std::size_t{12} << 10;
 
 }  // namespace
 
@@ -31,7 +33,7 @@ Result<void> RingLink::start(Fd socket, FrameSink& sink) {
 }
 
 std::size_t RingLink::eager_limit() const noexcept {
-  return std::min(largest_eager, writer_.largest_body());
+  return std::min(largest_inline_body, writer_.largest_body());
 }
 
 template <class Body>
@@ -79,7 +81,8 @@ bool RingLink::can_resume_writing() noexcept {
 }
 
 std::size_t RingLink::poll() noexcept {
-  if (std::exchange(parked_, false)) [[unlikely]] {
+  if (parked_) [[unlikely]] {
+    parked_ = false;
     own_.wants_data.store(0, std::memory_order_relaxed);
     own_.wants_room.store(0, std::memory_order_relaxed);
   }
@@ -114,10 +117,19 @@ std::size_t RingLink::deliver_frames() noexcept {
 
 bool RingLink::park() noexcept {
   parked_ = true;
+  if (reader_.release_all()) ring_if(peer_.wants_room);
+  if (writer_.written() - written_when_trimmed_ > worth_trimming && !Timer::running())
+    loop_.start(*this, Clock::now() + trim_after);
   own_.wants_data.store(progress_.receive ? 1 : 0, std::memory_order_relaxed);
   own_.wants_room.store(sink_waits_ ? 1 : 0, std::memory_order_relaxed);
   std::atomic_thread_fence(std::memory_order_seq_cst);
   return !(progress_.receive && reader_.has_record()) && !can_resume_writing();
+}
+
+void RingLink::expire() noexcept {
+  if (!parked_) return;
+  written_when_trimmed_ = writer_.written();
+  for (const auto part : writer_.unused()) discard_pages(part);
 }
 
 std::size_t RingLink::on_events(std::uint32_t /*events*/) noexcept {
@@ -159,6 +171,7 @@ void RingLink::close() noexcept {
   std::atomic_thread_fence(std::memory_order_seq_cst);
   Poller::unlink();
   Job::unlink();
+  Timer::stop();
   unwatch();
   socket_ = {};
 }

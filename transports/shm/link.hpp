@@ -13,7 +13,7 @@ namespace ferry::detail::shm {
 /// No wake-up is lost, because each side writes first and then looks, with a fence between: the
 /// sleeper its flag and then the ring, the other the ring and then the flag. The fence is paid for
 /// the first frame of a turn and once at its end, not for every frame.
-class RingLink final : public Link, Poller, FdWatch, Job {
+class RingLink final : public Link, Poller, FdWatch, Job, Timer {
  public:
   RingLink(Loop& loop, Segment segment, const Nonce& secret, bool cross_memory) noexcept;
   ~RingLink() override { close(); }
@@ -38,6 +38,7 @@ class RingLink final : public Link, Poller, FdWatch, Job {
   bool park() noexcept override;
   std::size_t on_events(std::uint32_t events) noexcept override;
   void run() noexcept override;
+  void expire() noexcept override;
 
   template <class Body>
   bool write(FrameHead head, Body body) noexcept;
@@ -56,6 +57,7 @@ class RingLink final : public Link, Poller, FdWatch, Job {
   Fd socket_;
   FrameSink* sink_ = nullptr;
   Progress progress_;
+  std::uint64_t written_when_trimmed_ = 0;
   bool sink_waits_ = false;
   bool unannounced_ = false;
   bool parked_ = false;

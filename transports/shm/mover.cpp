@@ -18,10 +18,10 @@ struct Terms {
   std::uint32_t ticket;
 };
 
-constexpr std::size_t bytes_per_turn = std::size_t{2} << 20;
-
 /// A system call costs more than copying this much twice.
 constexpr std::size_t smallest_payload = std::size_t{4} << 10;
+
+constexpr std::size_t most_pools = 16;
 
 std::string refusal() {
   return os_error("the system does not let this process read the peer").message();
@@ -71,24 +71,32 @@ void CrossMemoryMover::release(const Offer& offer) noexcept {
   free_slots_.push_back(std::bit_cast<Terms>(offer).slot);
 }
 
-Mover::Progress CrossMemoryMover::pull(const Offer& offer, std::span<std::byte> target,
-                                       std::size_t offset) noexcept {
+bool CrossMemoryMover::claim(const Offer& offer) noexcept {
   auto terms = std::bit_cast<Terms>(offer);
-  if (obstacle_ || terms.slot >= peer_.offers.size()) return {Status::declined, 0};
-  if (offset == 0 &&
-      !peer_.offers[terms.slot].compare_exchange_strong(terms.ticket, terms.ticket + 1)) {
-    return {Status::withdrawn, 0};
-  }
-  const auto part = target.subspan(offset, std::min(target.size() - offset, bytes_per_turn));
-  if (!read(terms.address + offset, part)) {
+  return !obstacle_ && terms.slot < peer_.offers.size() &&
+         peer_.offers[terms.slot].compare_exchange_strong(terms.ticket, terms.ticket + 1);
+}
+
+bool CrossMemoryMover::pull(const Offer& offer, std::size_t offset,
+                            std::span<std::byte> target) noexcept {
+  if (!read(std::bit_cast<Terms>(offer).address + offset, target)) {
     // Memory that the kernel cannot pin fails alone; a refusal will come again.
     if (errno != EFAULT) obstacle_ = refusal();
-    return {Status::declined, 0};
+    return false;
   }
   // A sender that has closed may have reused the memory while it was being read.
   std::atomic_thread_fence(std::memory_order_seq_cst);
-  if (peer_.closed.load(std::memory_order_relaxed) != 0) return {Status::declined, 0};
-  return {Status::moving, part.size()};
+  return peer_.closed.load(std::memory_order_relaxed) == 0;
+}
+
+std::optional<Buffer> CrossMemoryMover::take(const PoolOffer& offer, std::uint64_t size) noexcept {
+  if (pools_.size() == most_pools && !pools_.contains(offer.file.inode)) pools_.clear();
+  const auto [known, is_new] = pools_.try_emplace(offer.file.inode);
+  auto& pool = known->second;
+  if (is_new) {
+    if (auto mapped = open_file_of(process_, offer.file).and_then(PeerPool::map)) pool = *mapped;
+  }
+  return pool ? pool->take(offer, size) : std::nullopt;
 }
 
 bool CrossMemoryMover::read(std::uint64_t address, std::span<std::byte> target) const noexcept {

@@ -41,8 +41,9 @@ class CrossMemoryMover final : public Mover, Immovable {
   std::optional<Offer> offer(std::span<const std::byte> payload) noexcept override;
   bool withdraw(const Offer& offer) noexcept override;
   void release(const Offer& offer) noexcept override;
-  Progress pull(const Offer& offer, std::span<std::byte> target,
-                std::size_t offset) noexcept override;
+  bool claim(const Offer& offer) noexcept override;
+  bool pull(const Offer& offer, std::size_t offset, std::span<std::byte> target) noexcept override;
+  std::optional<Buffer> take(const PoolOffer& offer, std::uint64_t size) noexcept override;
 
  private:
   bool read(std::uint64_t address, std::span<std::byte> target) const noexcept;
@@ -59,6 +60,8 @@ class CrossMemoryMover final : public Mover, Immovable {
   pid_t process_ = 0;
   Cookie peer_cookie_;
   std::optional<std::string> obstacle_ = "it is not attached";
+  /// The pools that the peer has sent from lately, by inode. Null if one cannot be mapped.
+  std::map<std::uint64_t, std::shared_ptr<PeerPool>> pools_;
 };
 
 }  // namespace ferry::detail::shm

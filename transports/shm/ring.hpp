@@ -74,6 +74,16 @@ class RingWriter : public RingView {
     return needed_ <= limit_;
   }
 
+  [[nodiscard]] std::uint64_t written() const noexcept { return position_; }
+
+  /// The memory that the reader has finished with, in two parts. It may be zeroed.
+  std::array<std::span<std::byte>, 2> unused() noexcept {
+    has_room();
+    const std::size_t size = std::min<std::uint64_t>(limit_ - position_, capacity());
+    const std::size_t first = std::min(size, to_end());
+    return {std::span(at(position_), first), std::span(at(0), size - first)};
+  }
+
  private:
   template <class Fill>
   bool write(FrameHead head, std::size_t body_size, Fill fill) noexcept {
@@ -151,9 +161,10 @@ class RingReader : public RingView {
   void prefetch() const noexcept { __builtin_prefetch(at(position_ + look_ahead / 2)); }
 
   /// Gives room back, an eighth of the ring at a time. True if it did.
-  bool release() noexcept {
-    if (position_ - released_ < capacity() / 8) return false;
-    released_ = position_;
+  bool release() noexcept { return position_ - released_ >= capacity() / 8 && release_all(); }
+
+  bool release_all() noexcept {
+    if (std::exchange(released_, position_) == position_) return false;
     consumed_.store(released_, std::memory_order_release);
     return true;
   }

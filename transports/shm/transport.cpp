@@ -6,7 +6,7 @@
 #include "core/text.hpp"
 #include "ferry/try.hpp"
 #include "transports/setup_steps.hpp"
-#include "transports/shm/handover.hpp"
+#include "transports/shm/doorway.hpp"
 #include "transports/shm/link.hpp"
 
 // Three messages set a link up: the acceptor's invitation, the dialler's cookie with the segment,

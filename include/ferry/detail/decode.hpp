@@ -31,7 +31,7 @@ class Decoding final : public OperationOf<R>, public Watch {
     const Result<Message>& message = operation_of(message_).outcome();
     if (!message) return this->complete(message.error());
     if (!this->store(guarded("decoding a message", [&] { return decode_(message->data); })))
-      message_ = {};
+      std::move(message_).detach();
     this->mark_done(true);
   }
 
@@ -41,11 +41,11 @@ class Decoding final : public OperationOf<R>, public Watch {
 
   void on_abandon() noexcept override {
     unwatch();
-    message_ = {};
+    std::move(message_).detach();
     this->complete(this->cancel_error("the receive"));
   }
 
-  void on_unobserved() noexcept override { message_ = {}; }
+  void on_unobserved() noexcept override { std::move(message_).detach(); }
 
   Future<Message> message_;
   F decode_;

@@ -131,6 +131,7 @@ class Executor : Immovable {
   void host_wait(Resident& wait) noexcept { waits_.push_back(wait); }
   void host_task(Resident& task) noexcept { tasks_.push_back(task); }
 
+  [[nodiscard]] std::size_t task_count() const noexcept { return tasks_.count(); }
   [[nodiscard]] bool closed() const noexcept { return closed_; }
   [[nodiscard]] bool in_turn() const noexcept { return in_turn_; }
 
@@ -176,7 +177,7 @@ class Executor : Immovable {
   };
 
   static constexpr std::int64_t open_bias = std::int64_t{1} << 62;
-  static inline constinit thread_local int nesting = 0;
+  static constinit FERRY_DETAIL_THREAD_LOCAL int nesting;
 
   static const void* this_thread() noexcept { return &nesting; }
   [[nodiscard]] bool counts_locally() const noexcept { return is_current() && !closed_; }

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <cstddef>
+
 namespace ferry::detail {
 
 /// Base of objects that others point to, and that therefore stay where they are.
@@ -55,6 +57,20 @@ class List {
   [[nodiscard]] T* front() const noexcept { return item(root_.next_); }
   [[nodiscard]] T* back() const noexcept { return item(root_.previous_); }
   [[nodiscard]] T* after(const ListNode<Role>& node) const noexcept { return item(node.next_); }
+  /// `visit` must not change the list.
+  template <class Visit>
+  void for_each(Visit visit) const {
+    for (ListNode<Role>* node = root_.next_; node != &root_; node = node->next_)
+      visit(*static_cast<const T*>(node));
+  }
+
+  /// It walks the list.
+  [[nodiscard]] std::size_t count() const noexcept {
+    std::size_t nodes = 0;
+    for_each([&nodes](const T& /*item*/) { ++nodes; });
+    return nodes;
+  }
+
   T* pop_front() noexcept {
     if (empty()) return nullptr;
     ListNode<Role>* first = root_.next_;

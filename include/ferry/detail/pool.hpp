@@ -4,6 +4,13 @@
 #include <cstddef>
 #include <new>
 
+// A shared library's thread storage otherwise costs a call for each use. nvcc lacks the attribute.
+#ifdef __CUDACC__
+#define FERRY_DETAIL_THREAD_LOCAL thread_local
+#else
+#define FERRY_DETAIL_THREAD_LOCAL __attribute__((tls_model("initial-exec"))) thread_local
+#endif
+
 namespace ferry::detail {
 
 /// A thread's cache of freed small blocks, which keeps the message path off the heap. A block may
@@ -16,9 +23,9 @@ class BlockCache {
   void* allocate(std::size_t size) {
     if (size > largest_block) return ::operator new(size);
     const std::size_t granules = granules_for(size);
-    FreeBlock* block = free_[granules];
+    FreeBlock* block = (*free_)[granules];
     if (block == nullptr) return ::operator new(granules * granule);
-    free_[granules] = block->next;
+    (*free_)[granules] = block->next;
     room_ += granules;
     return block;
   }
@@ -30,7 +37,7 @@ class BlockCache {
       return;
     }
     room_ -= granules;
-    free_[granules] = ::new (block) FreeBlock{free_[granules]};
+    (*free_)[granules] = ::new (block) FreeBlock{(*free_)[granules]};
   }
 
  private:
@@ -45,12 +52,16 @@ class BlockCache {
   bool make_room() noexcept;
   void clear() noexcept;
 
-  std::array<FreeBlock*, largest_block / granule + 1> free_{};
+  using Lists = std::array<FreeBlock*, largest_block / granule + 1>;
+  static Lists no_blocks;
+
+  /// On the heap, because a library that is loaded late gets little of the quick thread storage.
+  Lists* free_ = &no_blocks;
   std::size_t room_ = 0;
   bool thread_ended_ = false;
 };
 
-extern constinit thread_local BlockCache block_cache;
+extern constinit FERRY_DETAIL_THREAD_LOCAL BlockCache block_cache;
 
 /// Derive from this to allocate from the block cache. A polymorphic class needs a virtual
 /// destructor, which supplies the size.

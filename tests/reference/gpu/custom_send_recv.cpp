@@ -28,7 +28,7 @@ std::vector<Table> tables() {
 
 TEST_CASE("column tables travel as one message of host and device frames") {
   Pair pair(each_gpu_path(), [](Side& side) {
-    side.worker.set_allocator(gpu(), pool_allocator);
+    side.worker.set_allocator(gpu(), default_allocator);
     while (auto table = side.peer().recv_frames(1).wait())
       ok(side.peer().send_frames(1, std::move(table->frames)));
     CHECK(side.await_ending().code() == Errc::peer_closed);

@@ -24,7 +24,7 @@ void echo_arrays(Result<Buffer> (*allocate)(const Allocation&)) {
 
 TEST_CASE_TEMPLATE("typed arrays in Ferry's device memory are echoed exactly in both modes", T,
                    std::uint8_t, std::int64_t, double) {
-  echo_arrays<T>(pool_allocator);
+  echo_arrays<T>(default_allocator);
 }
 
 TEST_CASE_TEMPLATE(

@@ -43,3 +43,9 @@ std::int64_t read_counter_in_kernel(const void* counter) {
 }
 
 }  // namespace ferry::testing
+
+// The kernel in the docs.
+__global__ void push(ferry::DeviceView list, std::uint64_t size) {
+  using namespace ferry::device;
+  put<Level::block>(list, /*entry*/ 0, /*from*/ 0, /*to*/ 0, size, Signal{0, /*offset*/ size, 1});
+}

@@ -1,4 +1,4 @@
-#include "transports/shm/handover.hpp"
+#include "transports/shm/doorway.hpp"
 
 #include "core/fields.hpp"
 #include "ferry/try.hpp"

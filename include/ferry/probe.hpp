@@ -12,19 +12,20 @@ namespace ferry {
 ///
 /// A payload that is still with its sender can be withdrawn there, or lost with the connection.
 /// Receiving it then fails, with `cancelled` or with the connection's ending.
-class Probed {
+class Probe {
  public:
-  Probed(Probed&&) noexcept = default;
-  Probed& operator=(Probed other) noexcept {
+  Probe(Probe&&) noexcept = default;
+  Probe& operator=(Probe other) noexcept {
     std::swap(state_, other.state_);
     return *this;
   }
-  ~Probed();
+  ~Probe();
 
   [[nodiscard]] Tag tag() const noexcept { return state_.tag; }
   [[nodiscard]] std::size_t size() const noexcept { return state_.size; }
   [[nodiscard]] Endpoint sender() const { return state_.sender.clone(); }
 
+  /// As on `Endpoint`, from any thread. The message has matched, so cancelling does not win.
   Future<Message> recv() &&;
   Future<Filled, RecvError> recv_into(Buffer buffer) &&;
 
@@ -38,7 +39,7 @@ class Probed {
     std::size_t size;
   };
 
-  Probed(Endpoint sender, std::uint64_t ticket, Tag tag, std::size_t size) noexcept
+  Probe(Endpoint sender, std::uint64_t ticket, Tag tag, std::size_t size) noexcept
       : state_{std::move(sender), ticket, tag, size} {}
 
   State state_;

@@ -1,0 +1,72 @@
+#pragma once
+
+#include <functional>
+#include <memory>
+#include <utility>
+
+#include "ferry/ferry.hpp"
+
+// For the tests of programs that use Ferry. It needs no particular test framework.
+
+namespace ferry::testing {
+
+/// Several nodes in this process, each a context with one worker, and the faults between them.
+/// Nodes are numbered from 0, and any other number aborts. Its calls block, and are for one thread
+/// that is no worker's.
+///
+/// The faults reach every connection and every threaded worker of a node's context, however they
+/// were made. Actors on CAF's scheduler go on running, cut off from the other nodes.
+class Cluster {
+ public:
+  using MakeContext = std::function<Result<Context>(const Config&)>;
+
+  /// Unless `config` says otherwise, nodes use `tcp`, and have a `heartbeat_timeout` of 1 s.
+  /// `make_context` is for a node that needs `create_context`.
+  static Result<Cluster> create(std::size_t size, const Config& config = {},
+                                MakeContext make_context = Context::create);
+
+  Cluster(Cluster&& other) noexcept;
+  Cluster& operator=(Cluster&& other) noexcept;
+  /// Thaws and heals all, and shuts every node down.
+  ~Cluster();
+
+  [[nodiscard]] std::size_t size() const noexcept;
+  /// These refer to the new ones after a `restart`.
+  [[nodiscard]] const Context& context(std::size_t node) const noexcept;
+  [[nodiscard]] const Worker& worker(std::size_t node) const noexcept;
+
+  /// A new connection: the end at `from`, and the end at `to`.
+  Result<std::pair<Endpoint, Endpoint>> connect(std::size_t from, std::size_t to) const;
+
+  /// Ends a node with no goodbye: its peers get `peer_lost`, and its addresses refuse.
+  void kill(std::size_t node);
+  /// Kills it, and gives its number to a new context and worker.
+  Result<void> restart(std::size_t node);
+
+  /// Stops a node's workers and heartbeats, so that its peers lose it after their timeout. Nothing
+  /// of its own ends until it is thawed, not even by a timeout.
+  void freeze(std::size_t node);
+  void thaw(std::size_t node);
+
+  /// Holds up everything between two nodes, new connections too, while both go on running.
+  void partition(std::size_t one, std::size_t other);
+  void heal(std::size_t one, std::size_t other);
+
+ private:
+  struct State;
+  explicit Cluster(std::unique_ptr<State> state) noexcept;
+
+  std::unique_ptr<State> state_;
+};
+
+}  // namespace ferry::testing
+
+#ifdef DOCTEST_LIBRARY_INCLUDED
+namespace ferry {
+
+/// doctest prints an enum as a number, unless it finds this. So include doctest first.
+// NOLINTNEXTLINE(readability-identifier-naming)
+inline doctest::String toString(Errc code) { return std::string(to_string(code)).c_str(); }
+
+}  // namespace ferry
+#endif

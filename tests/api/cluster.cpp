@@ -1,0 +1,76 @@
+#include <doctest/doctest.h>
+
+#include <ferry/testing.hpp>
+
+#include "tests/support/pair.hpp"
+
+namespace ferry::testing {
+namespace {
+
+Config link_for_cluster() { return config_with(each_link()); }
+
+void check_passes(const Endpoint& from, const Endpoint& to) {
+  ok(from.send(1, pattern(mib)));
+  CHECK(has_pattern(ok(to.recv(1)), mib));
+}
+
+}  // namespace
+
+TEST_CASE("a killed node is lost at once and can be restarted") {
+  Cluster cluster = ok(Cluster::create(3, link_for_cluster().set("heartbeat_timeout", "1h")));
+  const auto [to_victim, at_victim] = ok(cluster.connect(0, 1));
+  const auto [to_other, at_other] = ok(cluster.connect(0, 2));
+  const Listener listener = ok(cluster.worker(1).listen("127.0.0.1:0"));
+  SUBCASE("running") {}
+  SUBCASE("frozen") { cluster.freeze(1); }
+  cluster.kill(1);
+  CHECK(to_victim.recv(1).wait() == Errc::peer_lost);
+  CHECK(cluster.worker(0).connect(listener.address()).wait() == Errc::refused);
+  check_passes(to_other, at_other);
+  ok(cluster.restart(1));
+  const auto [again, at_new] = ok(cluster.connect(0, 1));
+  check_passes(again, at_new);
+}
+
+TEST_CASE("a frozen node goes on when it is thawed in time and is lost otherwise") {
+  Cluster cluster = ok(Cluster::create(2, link_for_cluster()));
+  const auto [client, server] = ok(cluster.connect(0, 1));
+  cluster.freeze(1);
+  CHECK(client.flush().timeout(50ms).wait() == Errc::timed_out);
+  CHECK(cluster.connect(1, 0) == Errc::refused);
+  cluster.thaw(1);
+  check_passes(client, server);
+  cluster.freeze(1);
+  check_mentions(fails(client.recv(1), Errc::peer_lost), "no heartbeat");
+}
+
+TEST_CASE("a partition holds up two nodes and no others") {
+  Cluster cluster = ok(Cluster::create(3, link_for_cluster()));
+  const auto [client, server] = ok(cluster.connect(0, 1));
+  const auto [to_other, at_other] = ok(cluster.connect(0, 2));
+  const Listener listener = ok(cluster.worker(1).listen("127.0.0.1:0"));
+  cluster.partition(0, 1);
+  auto sending = client.send_copy(2, "held up");
+  auto dialling = cluster.worker(0).connect(listener.address());
+  CHECK(server.recv(2).timeout(50ms).wait() == Errc::timed_out);
+  CHECK_FALSE(dialling.ready());
+  cluster.heal(1, 0);
+  CHECK(text_of(ok(server.recv(2))) == "held up");
+  ok(std::move(dialling));
+  ok(client.flush());
+
+  cluster.partition(0, 1);
+  CHECK(client.recv(1).wait() == Errc::peer_lost);
+  CHECK(server.recv(1).wait() == Errc::peer_lost);
+  check_passes(to_other, at_other);
+}
+
+TEST_CASE("results and errors print readably in assertions") {
+  CHECK(doctest::toString(Result<int>(7)) == "ok: 7");
+  CHECK(doctest::toString(Result<void>()) == "ok");
+  CHECK(doctest::toString(Buffer::allocate(1)) == "ok");
+  CHECK(doctest::toString(Result<int>(Error(Errc::refused, "no"))) == "refused: no");
+  CHECK(DOCTEST_STRINGIFY(Errc::peer_lost) == "peer_lost");
+}
+
+}  // namespace ferry::testing

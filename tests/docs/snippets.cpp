@@ -1,0 +1,132 @@
+// The code in the docs that is no whole program, word for word, in surroundings that compile.
+
+#include <doctest/doctest.h>
+
+#include <ferry/actor.hpp>
+#include <ferry/testing.hpp>
+#include <iostream>
+
+using namespace std::chrono_literals;
+
+namespace snippets {
+
+constexpr std::size_t mib = 1 << 20;
+
+void configuration() {
+  auto context = ferry::Context::create(ferry::Config().set("receive_budget", "2 MiB"));
+}
+
+ferry::Task<ferry::Result<void>> serve(ferry::Endpoint peer);
+
+auto connections() {
+  auto screen = [](ferry::ConnectionRequest request) -> ferry::Task<ferry::Result<void>> {
+    if (request.greeting() != "version 2") {
+      std::move(request).reject("this server speaks version 2");
+      co_return {};
+    }
+    FERRY_CO_TRY(ferry::Endpoint peer, co_await std::move(request).accept());
+    co_return co_await serve(std::move(peer));
+  };
+  return screen;
+}
+
+void fill(std::span<std::byte> bytes);
+
+void messaging(const ferry::Worker& worker, const ferry::Endpoint& peer) {
+  auto frame = worker.allocate_buffer(8 * mib).expect("allocate");
+  fill(frame.bytes());
+  peer.send("frame", std::move(frame)).wait().expect("send");
+}
+
+void groups(const ferry::Worker& worker) {
+  auto group = ferry::Group::join(worker).wait().expect("join");
+  group.send_value((group.rank() + 1) % group.size(), "hello", group.rank()).detach();
+  group.barrier().wait().expect("barrier");
+  std::move(group).close().wait().expect("close");
+}
+
+caf::behavior store();
+
+void supervisors(const ferry::Context& context, const ferry::Worker& worker,
+                 const ferry::Endpoint& peer) {
+  ferry::SupervisorSpec spec{
+      .strategy = ferry::Strategy::rest_for_one,
+      .children = {
+          {.name = "store",
+           .start = [&] { return ferry::spawn(context, store); },
+           .publish_as = "store"},
+          {.name = "indexer", .start = [&] { return ferry::spawn_remote(peer, "indexer"); }},
+      }};
+  caf::actor supervisor = ferry::spawn_supervisor(worker, spec).wait().expect("start");
+}
+
+float tensors() {
+  auto matrix = ferry::Tensor::adopt(std::vector<float>{1, 2, 3, 4, 5, 6}, {2, 3}).expect("adopt");
+  std::span<float> elements = matrix.view<float>().expect("view");
+  return elements[0];
+}
+
+void topology() {
+  auto topology = ferry::Topology::discover().expect("discover the topology");
+  auto nearest = topology.near_gpu("0000:3b:00.0").expect("find the GPU");
+  for (const auto& device : nearest) std::cout << device.name << ' ' << device.distance << '\n';
+}
+
+void region_owner(const ferry::Worker& worker, const ferry::Endpoint& peer) {
+  // The owner: 1 MiB of data, and a counter behind it.
+  auto region = worker.allocate_region(mib + 8).expect("allocate");
+  auto key = region.grant(ferry::Rights::read_write).wait().expect("grant");
+  peer.send_value("key", key).wait().expect("send");
+  region.wait_until(mib, 1).timeout(10s).wait().expect("wait for the signal");
+}
+
+void region_user(const ferry::Endpoint& owner, ferry::Buffer data) {
+  // Its peer.
+  auto key = owner.recv_value<ferry::RegionKey>("key").wait().expect("receive");
+  auto remote = owner.open(key).wait().expect("open");
+  remote.put(0, std::move(data), ferry::Signal{mib}).wait().expect("put");
+}
+
+void launch_kernel(void* output, ferry::CudaStream stream);
+
+void gpu_memory(const ferry::Endpoint& peer, std::size_t size, ferry::CudaStream stream) {
+  auto gpu = ferry::Device::named("cuda:0").expect("find the GPU");
+  auto buffer = ferry::Buffer::allocate(size, gpu).expect("allocate");
+  launch_kernel(buffer.data(), stream);
+  auto sending = peer.send("result", std::move(buffer).after(stream));
+
+  // The peer.
+  auto message = peer.recv("result", ferry::default_allocator, gpu).wait().expect("receive");
+}
+
+struct Point {
+  int x;
+  int y;
+};
+
+template <class Inspector>
+auto inspect(Inspector& f, Point& p) {
+  return ferry::inspect_fields(f, p.x, p.y);
+}
+
+using Adder = ferry::TypedActor<caf::result<int>(int, int)>;
+
+void observing(const ferry::Worker& worker) {
+  auto snapshot = worker.describe().wait().expect("describe");
+  std::cout << snapshot.counters.bytes_sent << '\n' << ferry::to_prometheus(snapshot);
+}
+
+void logging() {
+  auto config = ferry::Config().log_to([](ferry::LogLevel level, std::string_view line) {
+    (level >= ferry::LogLevel::warn ? std::cerr : std::clog) << "ferry: " << line << '\n';
+  });
+}
+
+TEST_CASE("a client notices that its server is cut off") {
+  auto cluster = ferry::testing::Cluster::create(2).expect("start");
+  auto [client, server] = cluster.connect(0, 1).expect("connect");
+  cluster.partition(0, 1);
+  CHECK(client.recv("answer").wait() == ferry::Errc::peer_lost);
+}
+
+}  // namespace snippets
