@@ -169,9 +169,18 @@ void EndpointState::start_closing() {
   session.close(Clock::now() + worker->context->settings.close_timeout);
 }
 
+// A send that has just failed takes one turn to end and one more to report that nobody awaited it,
+// which the outcome of a close has to count.
+template <class F>
+void EndpointState::after_failures(F call) {
+  loop.defer(
+      [self = shared_from_this(), call] { self->loop.defer([self, call] { call(*self); }); });
+}
+
 void EndpointState::close(Operation<void>& done) {
   close_outcome_wanted_ = false;
-  if (ending_reported_) return done.complete(close_outcome());
+  if (session.ending())
+    return after_failures([&done](EndpointState& self) { done.complete(self.close_outcome()); });
   closers_.push_back(&done);
   start_closing();
 }
@@ -253,9 +262,8 @@ void EndpointState::on_ended(const Error& ending) noexcept {
   } else {
     loop.log().debug("{}", ending.message());
   }
-  // The link may be further up the stack. And a send that has just failed takes one turn to end and
-  // one more to report that nobody awaited it, which the outcome of a close has to count.
-  loop.defer([self = shared_from_this()] { self->loop.defer([self] { self->report_ending(); }); });
+  // The link may be further up the stack.
+  after_failures([](EndpointState& self) { self.report_ending(); });
   actor.exit(ending);
 }
 

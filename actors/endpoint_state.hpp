@@ -146,6 +146,8 @@ class EndpointState final : public std::enable_shared_from_this<EndpointState>,
   void start_closing();
   void close_in_background();
   void on_silence();
+  template <class F>
+  void after_failures(F call);
   void report_ending();
   void tell(Function<void(const Error&)> callback);
   [[nodiscard]] Result<void> close_outcome() const;

@@ -228,4 +228,17 @@ TEST_CASE("neither an undriven worker nor a busy one is taken for dead") {
   pair.finish();
 }
 
+TEST_CASE("a close counts the sends that were dropped just before it on a lost connection") {
+  const Node node(each_link({{"log_level", "off"}}));
+  Loopback ends(node.worker);
+  std::move(ends.server).abort();
+  fails(ends.client.recv(1), Errc::peer_lost);
+  const auto send_and_close = [&]() -> Task<Result<void>> {
+    FERRY_CO_TRY(co_await node.worker.sleep(1ms));
+    for (int count = 0; count < 3; ++count) ends.client.send_copy(1, "too late").detach();
+    co_return co_await std::move(ends.client).close();
+  };
+  check_mentions(fails(node.worker.spawn(send_and_close), Errc::closed), "3 messages");
+}
+
 }  // namespace ferry::testing

@@ -74,6 +74,11 @@ class Soak {
           ++delivered;
         } else if (number < entry.confirmed) {
           ++(died_unread ? with_the_dead : lost);
+          if (!died_unread && lost <= 100) {
+            std::cerr << fmt::format("lost message {} of {} on connection {}, to life {}\n", number,
+                                     entry.sent.load(), &entry - ledger_->entries.data(),
+                                     entry.receiver.load());
+          }
         } else {
           ++(entry.told_of_failure ? failed : with_the_dead);
         }
