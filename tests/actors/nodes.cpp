@@ -15,6 +15,8 @@ void send_burst(caf::event_based_actor* self, const caf::actor& to) {
 
 void publish_and_wait(const std::vector<std::string>& arguments) {
   const ActorNode node({}, false);
+  // The worker's own actors get their ids first, so that every run gives the servant the same.
+  ok(node.worker.describe());
   ok(publish(node.context, "servant", spawn(node.context, servant, 0)));
   ok(publish(node.context, "pinned", ok(spawn(node.worker, servant, 0))));
   ok(publish(node.context, "adder", ok(spawn(node.worker, adder, 0))));

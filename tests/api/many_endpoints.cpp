@@ -52,6 +52,9 @@ Task<Result<void>> open_up_to(const Worker& worker, const std::string& address,
 }  // namespace
 
 TEST_CASE("ten thousand idle endpoints each hold little memory") {
+#ifdef FERRY_NO_BLOCK_CACHE
+  return skip("AddressSanitizer has the allocator");
+#endif
   if (!allow_descriptors(10'200)) return skip("the hard limit on descriptors is too low");
   std::string link;
   SUBCASE("shm") { link = "shm"; }
