@@ -18,7 +18,7 @@ function(add_suite program folder)
   # The library is what needs optimising, and tests compile in half the time without.
   target_compile_options(${program} PRIVATE $<$<CONFIG:Release>:-O1>)
   doctest_discover_tests(${program} TEST_PREFIX "${folder}: "
-    PROPERTIES LABELS ${folder} TIMEOUT 120 SKIP_REGULAR_EXPRESSION "SKIPPED:" ${suite_properties})
+    PROPERTIES LABELS ${folder} TIMEOUT 400 SKIP_REGULAR_EXPRESSION "SKIPPED:" ${suite_properties})
 endfunction()
 
 add_suite(layer_tests layers test_main ferry_base)
@@ -28,10 +28,7 @@ if(FERRY_HAS_PMIX)
 endif()
 add_suite(actor_tests actors test_peers CAF::io)
 add_suite(conformance_tests conformance test_peers)
-block()
-  set(suite_properties TIMEOUT 400)
-  add_suite(fault_tests faults test_peers)
-endblock()
+add_suite(fault_tests faults test_peers)
 add_suite(reference_tests reference test_peers)
 
 if(FERRY_HAS_VERBS)

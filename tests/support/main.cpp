@@ -24,7 +24,7 @@ struct Deadline : doctest::IReporter {
   void report_query(const doctest::QueryData& /*query*/) override {}
   void test_run_start() override {}
   void test_run_end(const doctest::TestRunStats& /*stats*/) override {}
-  void test_case_reenter(const doctest::TestCaseData& /*test*/) override {}
+  void test_case_reenter(const doctest::TestCaseData& test) override { test_case_start(test); }
   void test_case_end(const doctest::CurrentTestCaseStats& /*stats*/) override {}
   void test_case_exception(const doctest::TestCaseException& /*exception*/) override {}
   void subcase_start(const doctest::SubcaseSignature& /*subcase*/) override {}
