@@ -106,6 +106,9 @@ TEST_CASE("a flood at a process that is short of memory waits and all of it arri
 }
 
 TEST_CASE("at every limit on descriptors a connection works or fails with the cause") {
+#ifdef FERRY_NO_BLOCK_CACHE
+  return skip("UBSan needs a descriptor to check a virtual call");
+#endif
   const Routine dial_at_each_limit = [](const std::vector<std::string>& arguments) {
     for (rlim_t most = 3;; ++most) {
       const rlimit limit{most, 1024};
@@ -128,6 +131,9 @@ TEST_CASE("at every limit on descriptors a connection works or fails with the ca
 }
 
 TEST_CASE("a listener that is out of descriptors rests and then accepts") {
+#ifdef FERRY_NO_BLOCK_CACHE
+  return skip("UBSan needs a descriptor to check a virtual call");
+#endif
   Pair pair(Options{{"log_level", "error"}}, [](Side& side) {
     const Listener listener = ok(side.worker.listen("127.0.0.1:0"));
     rlimit limit{3, 1024};
