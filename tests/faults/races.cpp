@@ -6,6 +6,17 @@
 #include "tests/support/pair.hpp"
 
 namespace ferry::testing {
+namespace {
+
+std::uint64_t race_rounds() {
+#ifdef FERRY_NO_BLOCK_CACHE
+  return 10'000;  // Each takes ten times as long.
+#else
+  return thinned(100'000U, 2'000U);
+#endif
+}
+
+}  // namespace
 
 TEST_CASE("a hundred thousand cancels that race an arrival lose and reorder nothing") {
   const Pair pair(each_link(), echo);
@@ -14,7 +25,7 @@ TEST_CASE("a hundred thousand cancels that race an arrival lose and reorder noth
     std::array<int, 2> wins{};
     // In turns of the loop. It follows the round trip, so that both sides keep winning.
     std::uint64_t patience = 1;
-    for (std::uint64_t index = 0; index < thinned(100'000U, 2'000U); ++index) {
+    for (std::uint64_t index = 0; index < race_rounds(); ++index) {
       const std::size_t size = index % 500 == 0 ? 70 * kib : 8;
       auto receiving = pair.peer().recv(1);
       pair.peer().send(1, pattern(size, index)).detach();

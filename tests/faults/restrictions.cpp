@@ -110,6 +110,9 @@ TEST_CASE("a peer in namespaces of its own gets the best link that still works")
 }
 
 TEST_CASE("peers that poll on one core take turns") {
+#ifdef FERRY_NO_BLOCK_CACHE
+  return skip("a sanitizer makes each turn nearly as long as a time slice");
+#endif
   const Routine on_one_core = [](const std::vector<std::string>& arguments) {
     REQUIRE(tools::pin_to_core(::sched_getcpu()));
     const Pair pair({{"transports", arguments[0]}, {"progress", "polling"}}, echo);

@@ -44,7 +44,8 @@ void run_clients(Side& side) {
 }  // namespace
 
 TEST_CASE("many clients exchange arrays with several listeners") {
-  const Options options = each_link();
+  // Hundreds of TLS handshakes at once are slow under a sanitizer.
+  const Options options = each_link({{"connect_timeout", "90s"}});
   for (const int listener_count : {1, 2, 4}) {
     for (const int clients : {10, 50, 100}) {
       if (clients > thinned(clients, 10)) continue;
