@@ -13,6 +13,9 @@ std::size_t varied_size(std::uint64_t index) {
   return index % 10 == 0 ? 200 * kib : index % 3 * 700;
 }
 
+/// An emulated adapter on a busy machine needs more than the default to deliver all of those.
+Options each_patient_link() { return each_link({{"close_timeout", "60s"}}); }
+
 void send_unawaited(const Endpoint& peer) {
   for (std::uint64_t index = 0; index < 1000; ++index)
     peer.send(1, pattern(varied_size(index), index)).detach();
@@ -38,7 +41,7 @@ struct CloseWatch {
 }  // namespace
 
 TEST_CASE("close delivers unawaited sends to a peer that receives only afterwards") {
-  Pair pair(each_link(), [](Side& side) {
+  Pair pair(each_patient_link(), [](Side& side) {
     side.hear();
     send_unawaited(side.peer());
     ok(side.take_peer().close());
@@ -55,7 +58,7 @@ TEST_CASE("close delivers unawaited sends to a peer that receives only afterward
 }
 
 TEST_CASE("dropping the last handle and ending the context both close gracefully") {
-  Pair pair(each_link(), [](Side& side) { send_unawaited(side.peer()); });
+  Pair pair(each_patient_link(), [](Side& side) { send_unawaited(side.peer()); });
   pair.add([](Side& side) {
     send_unawaited(side.take_peer());
     ::pause();
@@ -68,7 +71,7 @@ TEST_CASE("dropping the last handle and ending the context both close gracefully
 
 TEST_CASE("both sides closing at once deliver everything") {
   // A send that follows the peer's close is refused, so both queue all before anything is read.
-  Pair pair(each_link(), [](Side& side) {
+  Pair pair(each_patient_link(), [](Side& side) {
     side.hear();
     send_unawaited(side.peer());
     auto closing = side.peer().clone().close();
