@@ -321,6 +321,11 @@ void Sender::on_credit(const Credit& credit) noexcept {
 void Sender::end(const Error& ending) noexcept {
   announced_by_number_.clear();
   stalled_since_.reset();
+  // The peer's acknowledgement can come before the adapter's own word that it has written.
+  for (Outgoing* next = feeding_.front(); next != nullptr;) {
+    Outgoing& message = *std::exchange(next, feeding_.after(*next));
+    if (message.number_ < ack_.settled) finish(message, {});
+  }
   for (List<Outgoing>* list : {&streaming_, &feeding_, &announced_, &queue_, &flushes_}) {
     while (Outgoing* outgoing = list->front()) finish(*outgoing, ending);
   }

@@ -55,4 +55,38 @@ class FakeSend final : public detail::Outgoing {
   Buffer payload_;
 };
 
+/// Writes at once, and never reports that a write has completed.
+class TardyAdapter final : public detail::OneSided {
+  using Registration = detail::Registration;
+
+  Result<std::unique_ptr<Registration>> expose(std::span<std::byte> memory,
+                                               Rights /*rights*/) override {
+    auto exposed = std::make_unique<Registration>();
+    exposed->key.address = reinterpret_cast<std::uint64_t>(memory.data());
+    return exposed;
+  }
+  Result<std::shared_ptr<Registration>> pin(const detail::Slice& /*memory*/,
+                                            bool /*written*/) override {
+    return std::make_shared<Registration>();
+  }
+  std::size_t write(const Registration* /*pinned*/, detail::Part local,
+                    detail::RemoteKey remote) noexcept override {
+    detail::copy_bytes(std::bit_cast<std::byte*>(remote.address), local);
+    ++issued_;
+    return local.size();
+  }
+  std::size_t read(const Registration* /*pinned*/, std::span<std::byte> /*local*/,
+                   detail::RemoteKey /*remote*/) noexcept override {
+    return 0;
+  }
+  bool update(detail::RemoteKey /*remote*/, std::uint64_t /*operand*/,
+              const std::uint64_t* /*expected*/, std::uint64_t* /*before*/) noexcept override {
+    return false;
+  }
+  [[nodiscard]] std::uint64_t issued() const noexcept override { return issued_; }
+  [[nodiscard]] std::uint64_t completed() const noexcept override { return 0; }
+
+  std::uint64_t issued_ = 0;
+};
+
 }  // namespace ferry::testing

@@ -79,6 +79,7 @@ class Station final : detail::FrameWriter, detail::SessionHost {
   }
 
   bool short_of_memory = false;
+  detail::OneSided* adapter = nullptr;
   /// What the frames alone say that it may send. It starts as the protocol's, and is never below 0.
   std::int64_t credit = detail::initial_credit;
   std::int64_t announcements = detail::initial_announcements;
@@ -128,6 +129,7 @@ class Station final : detail::FrameWriter, detail::SessionHost {
   }
   [[nodiscard]] std::size_t eager_limit() const noexcept override { return eager_bytes; }
   [[nodiscard]] std::size_t chunk_size() const noexcept override { return 8 * kib; }
+  detail::OneSided* one_sided() noexcept override { return adapter; }
   [[nodiscard]] bool all_written() noexcept override { return true; }
 
   void request_turn() noexcept override { wants_turn_ = true; }
