@@ -51,6 +51,20 @@ struct Playback {
 
 }  // namespace
 
+TEST_CASE("version 1's proof of a secret is accepted for that secret alone") {
+  const auto answer_with = [](const std::string& secret) {
+    const Node node({{"log_level", "off"}, {"secret", secret}});
+    const Listener listener = ok(node.worker.listen("127.0.0.1:0"));
+    const RawSocket socket = RawSocket::connect(listener.address());
+    socket.write(v1::bytes_in(v1::secret_opening));
+    return socket.read(14).back();
+  };
+  constexpr char tls_alert = 21;
+  constexpr char tls_handshake = 22;
+  CHECK(answer_with("version one") == tls_handshake);
+  CHECK(answer_with("version two") == tls_alert);
+}
+
 TEST_CASE("version 1's whole messages are read") {
   const Playback old;
   old.node.worker.on_am(5, [](ActiveMessage call) {
@@ -133,7 +147,7 @@ TEST_CASE("version 1's key opens a region and its answers are read") {
   CHECK(remote.size() == 16);
   auto putting = remote.put_copy(8, "eight by");
   auto getting = remote.get(8, 8);
-  auto adding = remote.atomic<std::uint64_t>(AtomicOp::add, 0, 5);
+  auto adding = remote.atomic<std::uint64_t>(0, AtomicOp::add, 5);
   for (const std::string_view frame : {v1::put, v1::get, v1::atomic}) old.expect(frame);
   old.socket.write(done_with(2));
   old.play({v1::got, v1::done, v1::denied});
