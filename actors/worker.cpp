@@ -150,10 +150,10 @@ void Worker::set_idle_mode(IdleMode mode) const {
   loop.submit([&loop, mode] { loop.set_idle_mode(mode); });
 }
 
-Future<void> Worker::set_progress(std::string_view transport, Direction direction,
-                                  bool enabled) const {
+Future<void> Worker::set_transport_enabled(std::string_view transport, Direction direction,
+                                           bool enabled) const {
   return call_on(executor(), [state = state_, name = std::string(transport), direction, enabled] {
-    return state->set_progress(name, direction, enabled);
+    return state->set_transport_enabled(name, direction, enabled);
   });
 }
 

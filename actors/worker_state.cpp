@@ -40,8 +40,8 @@ TransportSlot* WorkerState::find_transport(std::string_view name) noexcept {
   return found != transports.end() ? &*found : nullptr;
 }
 
-Result<void> WorkerState::set_progress(std::string_view transport, Direction direction,
-                                       bool enabled) {
+Result<void> WorkerState::set_transport_enabled(std::string_view transport, Direction direction,
+                                                bool enabled) {
   TransportSlot* slot = find_transport(normalized(transport));
   if (slot == nullptr) {
     return make_error(Errc::invalid_argument, "this worker has no transport {}",

@@ -52,7 +52,7 @@ class WorkerState : public std::enable_shared_from_this<WorkerState> {
   }
 
   [[nodiscard]] TransportSlot* find_transport(std::string_view name) noexcept;
-  Result<void> set_progress(std::string_view transport, Direction direction, bool enabled);
+  Result<void> set_transport_enabled(std::string_view transport, Direction direction, bool enabled);
 
   /// Ends the endpoints that use a transport whose actor has failed.
   void on_transport_down(const TransportSlot& slot, const Error& reason);

@@ -54,9 +54,10 @@ class Exposition {
     for (const WorkerInfo& worker : workers_) {
       for (const EndpointInfo& endpoint : worker.endpoints) {
         text += fmt::format(
-            "ferry_endpoint_{}{{worker=\"{:x}\",endpoint=\"{:x}\",peer=\"{}\",link=\"{}\"}} {}\n",
+            "ferry_endpoint_{}{{worker=\"{:x}\",endpoint=\"{:x}\",peer=\"{}\",transport=\"{}\"}} "
+            "{}\n",
             name, worker.id, endpoint.id, label_value(endpoint.peer_address),
-            label_value(endpoint.link), read(endpoint.counters));
+            label_value(endpoint.transport), read(endpoint.counters));
       }
     }
   }

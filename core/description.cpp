@@ -9,7 +9,7 @@ namespace ferry {
 std::string to_string(const EndpointInfo& info) {
   std::string text = fmt::format("endpoint {:x} to {}{}: link {}, mover {}\n", info.id,
                                  detail::printable(info.peer_address), info.open ? "" : " (ended)",
-                                 info.link, info.mover);
+                                 info.transport, info.mover);
   if (!info.rdma.device.empty()) text += fmt::format("  on {}\n", info.rdma.device);
   if (info.authenticated)
     text += info.encrypted ? "  authenticated, over TLS\n" : "  authenticated\n";

@@ -17,7 +17,7 @@ namespace {
 using detail::make_error;
 
 bool is_aligned(const void* pointer, ElementType type) noexcept {
-  return reinterpret_cast<std::uintptr_t>(pointer) % alignment_of(type) == 0;
+  return reinterpret_cast<std::uintptr_t>(pointer) % detail::alignment_of(type) == 0;
 }
 
 }  // namespace
@@ -103,7 +103,7 @@ Result<void> Tensor::check_fit(ElementType type, const Shape& shape,
   }
   if (size > 0 && !is_aligned(bytes.data(), type)) {
     return make_error(Errc::invalid_argument, "the data is not aligned to the {} bytes of {}",
-                      alignment_of(type), to_string(type));
+                      detail::alignment_of(type), to_string(type));
   }
   return {};
 }

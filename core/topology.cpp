@@ -130,12 +130,12 @@ Result<std::vector<NearDevice>> Topology::near_core(int os_index) const {
   const auto core = machine_->cores.find(os_index);
   if (core == machine_->cores.end()) {
     return detail::make_error(Errc::not_found, "there is no core {} (present: {})", os_index,
-                              as_ranges(cores()));
+                              detail::as_ranges(cores()));
   }
   return detail::nearest_to(core->second, *machine_);
 }
 
-std::string as_ranges(std::span<const int> numbers) {
+std::string detail::as_ranges(std::span<const int> numbers) {
   std::vector<std::string> ranges;
   for (auto first = numbers.begin(); first != numbers.end();) {
     auto last = first;

@@ -1,4 +1,4 @@
-set(examples actor_echo file_transfer hello key_value kv_cache rpc_server shuffle work_farm)
+set(examples actor_echo file_transfer hello key_value kv_cache own_system rpc_server shuffle work_farm)
 find_path(ASIO_INCLUDE_DIR asio.hpp)
 if(ASIO_INCLUDE_DIR)
   list(APPEND examples asio_loop)

@@ -116,7 +116,7 @@ void Worker::set_handler(Tag id, std::shared_ptr<Handler> handler, bool sees_hea
   live(state_, "Worker").set_handler(id, {std::move(handler), sees_header_first});
 }
 
-void Worker::set_allocator(Device device, Allocator allocator) const {
+void Worker::set_allocator(Allocator allocator, Device device) const {
   executor().submit(
       [worker = state_, device, shared = Supply::of(device, std::move(allocator))]() mutable {
         Supplies& all = worker->allocators;
@@ -138,7 +138,7 @@ Future<ActiveMessage> detail::fetch_for_handler(ActiveProbe probe, bool use_host
   return receive_probed(probe, MessageCodec{{true}, {}, use_host_allocator});
 }
 
-Future<ActiveMessage, RecvError> ActiveProbe::recv_into(Buffer buffer) && {
+Future<ActiveMessage, RecvError> ActiveProbe::recv(Buffer buffer) && {
   if (buffer.size() >= size())
     return receive_probed<IntoCodec, RecvError>(*this, {}, std::move(buffer));
   const ActiveProbe dropped = std::move(*this);

@@ -20,5 +20,6 @@ int main(int argc, char** argv) {
   auto address = ferry::WorkerAddress::from_bytes(argv[1]).expect("read the address");
   auto host = worker.connect(address).wait().expect("connect");
   auto remote = ferry::lookup(host, "counter").wait().expect("look the actor up");
-  std::cout << ferry::request<int>(worker, remote, 1).wait().expect("ask") << '\n';
+  auto total = ferry::request<int>(worker, remote, 1).timeout(std::chrono::seconds(5));
+  std::cout << total.wait().expect("ask") << '\n';
 }

@@ -22,7 +22,8 @@ class ActiveMessage {
   [[nodiscard]] bool is_call() const noexcept { return state_ != nullptr; }
 
   /// These answer a call, from any thread. They are `invalid_argument` for a message that is no
-  /// call or has been answered. The caller of `fail` gets its code and its sentence.
+  /// call or has been answered. The caller of `fail` gets its code and its sentence. A failure
+  /// does not give the answer back.
   Future<void> reply(Buffer answer) const { return reply(std::move(answer).freeze()); }
   Future<void> reply(Bytes answer) const;
   Future<void> fail(const Error& reason) const;
@@ -66,7 +67,7 @@ class ActiveProbe {
 
   /// Into the start of `buffer`, which is cut to the message's size. One that is too small comes
   /// back with `truncated`, and that counts as dropping the probe.
-  Future<ActiveMessage, RecvError> recv_into(Buffer buffer) &&;
+  Future<ActiveMessage, RecvError> recv(Buffer buffer) &&;
 
   /// Discards the message. A call fails with `refused` and `reason`, and so does a send whose
   /// payload has not left its sender.

@@ -47,7 +47,7 @@ struct EndpointInfo {
   std::uint64_t id = 0;
   std::string peer_address;
   bool open = false;
-  std::string link;
+  std::string transport;
   std::string mover;  ///< How large payloads come from the peer.
   std::vector<PassedOver> passed_over;
   GpuTraffic gpu = {};

@@ -33,7 +33,7 @@ class EndpointState;
 }
 
 struct CallOptions {
-  ByteSpan header = {};
+  ByteSpan header = {};                  ///< A view: its bytes must live until `call` returns.
   std::optional<Duration> timeout = {};  ///< In place of the `call_timeout` option.
 };
 
@@ -134,7 +134,8 @@ class Endpoint {
   Future<ActiveProbe> am_probe(const TagPattern& id) const;
 
   /// The reply of the peer's handler of `id`, or `not_found` if it has none. Cancelling, dropping
-  /// and the deadline always end the wait; the handler may run all the same.
+  /// and the deadline always end the wait; the handler may run all the same. A failure does not
+  /// give the request back: to try again, keep it as `Bytes`.
   Future<Buffer> call(Tag id, Bytes request, const CallOptions& options = {}) const;
   Future<Buffer> call(Tag id, Buffer request, const CallOptions& options = {}) const {
     return call(id, std::move(request).freeze(), options);

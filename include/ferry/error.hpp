@@ -16,7 +16,7 @@ enum class Errc : std::uint8_t {
   closed,            ///< This side closed or aborted the endpoint, listener or worker.
   peer_closed,       ///< The peer closed cleanly.
   peer_lost,         ///< The peer died, froze or aborted.
-  refused,           ///< Nothing at that address accepted the connection.
+  refused,           ///< A peer, a handler or the present state declined it.
   unauthorized,      ///< The peer may not use this side, or the other way round.
   protocol_error,    ///< The peer's bytes are not Ferry's, or not a version that this side speaks.
   truncated,         ///< The message is longer than the buffer.
@@ -51,7 +51,8 @@ class Error {
   [[nodiscard]] std::error_code error_code() const noexcept;
 
   /// Names the cause and, where there is one, the peer.
-  [[nodiscard]] const std::string& message() const noexcept { return details_->message; }
+  [[nodiscard]] const std::string& message() const& noexcept { return details_->message; }
+  [[nodiscard]] std::string message() const&& { return message(); }
 
   /// The same error, with its sentence preceded by `context` and a colon.
   [[nodiscard]] Error within(std::string_view context) const;

@@ -6,6 +6,7 @@
 #include <type_traits>
 #include <utility>
 
+#include "ferry/detail/is_task.hpp"
 #include "ferry/detail/operation.hpp"
 #include "ferry/detail/storage.hpp"
 #include "ferry/detail/watch.hpp"
@@ -94,13 +95,14 @@ class [[nodiscard]] Future {
     return std::move(*this);
   }
 
-  /// Drops the future on purpose.
+  /// Drops the future on purpose. So a send goes on, and a receive is withdrawn.
   void detach() && noexcept { const Future dropped(std::exchange(state_, nullptr)); }
 
   /// Calls `function(Result<T, E>)` once on the worker, and returns the future of what it returns.
   /// Cancelling that future cancels this one; dropping it does not stop the call.
   template <std::invocable<Result<T, E>> F>
   auto then(F function) && {
+    detail::refuse_task<std::invoke_result_t<F&, Result<T, E>>>();
     return detail::when_done(std::move(*this),
                              [function = std::move(function)](Future& finished) mutable {
                                return function(finished.wait());
@@ -132,6 +134,7 @@ class [[nodiscard]] Via {
   /// If the runner drops the call, that counts as dropping the future.
   template <std::invocable<Result<T, E>> F>
   void then(F function) && {
+    detail::refuse_task<std::invoke_result_t<F&, Result<T, E>>>();
     auto hand_over = [runner = std::move(runner_),
                       function = std::move(function)](Future<T, E>& finished) mutable {
       auto call =

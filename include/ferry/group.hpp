@@ -28,6 +28,7 @@ class Group {
  public:
   /// Finds the others through the launcher: `RANK`, `WORLD_SIZE`, `MASTER_ADDR` and `MASTER_PORT`,
   /// or else PMIx. Every process calls it, and ranks that do not are named in a `timed_out`.
+  /// Cancelling ends this side's wait; the others may have counted it in by then.
   static Future<Group> join(const Worker& worker, const GroupOptions& options = {});
 
   /// For addresses that the application has exchanged, in the order of their ranks. Members that

@@ -26,6 +26,7 @@ class Probe {
   [[nodiscard]] Endpoint sender() const { return state_.sender.clone(); }
 
   /// As on `Endpoint`, from any thread. The message has matched, so cancelling does not win.
+  /// A tensor or a message of frames is `wrong_type`, and goes back for its own kind of receive.
   Future<Message> recv() &&;
   Future<Filled, RecvError> recv_into(Buffer buffer) &&;
 

@@ -55,19 +55,20 @@ class Region {
     return load_word(offset, sizeof(T)).map(narrow<T>);
   }
 
-  /// These return what the word held.
+  /// These give what the word held. Name its type, as in `atomic<std::uint64_t>`.
   template <AtomicWord T>
-  Result<T> atomic(AtomicOp op, std::size_t offset, T operand) const {
+  Result<T> atomic(std::size_t offset, AtomicOp op, std::type_identity_t<T> operand) const {
     return apply(offset, detail::Atomic::of(op, operand)).map(narrow<T>);
   }
   template <AtomicWord T>
-  Result<T> compare_swap(std::size_t offset, T expected, T desired) const {
+  Result<T> compare_swap(std::size_t offset, std::type_identity_t<T> expected,
+                         std::type_identity_t<T> desired) const {
     return apply(offset, detail::Atomic::of(detail::Atomic::compare_swap, desired, expected))
         .map(narrow<T>);
   }
 
   /// The 64-bit counter at `offset`, once it is at least `value`. It waits for no peer in
-  /// particular, so a peer's ending does not fail it: give it a timeout.
+  /// particular, so a peer's ending does not fail it: give it a timeout. Cancelling always wins.
   Future<std::uint64_t> wait_until(std::size_t offset, std::uint64_t value) const;
 
  private:

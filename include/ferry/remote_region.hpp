@@ -52,13 +52,14 @@ class RemoteRegion {
   Future<void> get_batch(const Region& target, std::span<const Transfer> ranges,
                          std::optional<Signal> signal = {}) const;
 
-  /// These give what the word held.
+  /// These give what the word held. Name its type, as in `atomic<std::uint64_t>`.
   template <AtomicWord T>
-  Future<T> atomic(AtomicOp op, std::size_t offset, T operand) const {
+  Future<T> atomic(std::size_t offset, AtomicOp op, std::type_identity_t<T> operand) const {
     return apply<T>(offset, detail::Atomic::of(op, operand));
   }
   template <AtomicWord T>
-  Future<T> compare_swap(std::size_t offset, T expected, T desired) const {
+  Future<T> compare_swap(std::size_t offset, std::type_identity_t<T> expected,
+                         std::type_identity_t<T> desired) const {
     return apply<T>(offset, detail::Atomic::of(detail::Atomic::compare_swap, desired, expected));
   }
 

@@ -17,6 +17,8 @@ struct Read {
 /// cancelled, dropped or fails takes no byte.
 class Stream {
  public:
+  [[nodiscard]] Stream clone() const { return Stream(state_.clone()); }
+
   /// These end as `Endpoint::send` and `send_copy` do. A write that fails adds no byte.
   Future<void, SendError<Buffer>> write(Buffer data) const;
   Future<void, SendError<Bytes>> write(Bytes data) const;

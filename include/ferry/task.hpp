@@ -6,14 +6,28 @@
 #include <utility>
 
 #include "ferry/detail/fiber.hpp"
+#include "ferry/detail/is_task.hpp"
 #include "ferry/future.hpp"
 
 namespace ferry {
 
-template <class T = void>
-class Task;
-
 namespace detail {
+
+template <class T>
+void begin_task(Task<T>& task, Fiber& fiber, std::coroutine_handle<> caller) noexcept {
+  const auto frame = Access::state(task);
+  if (!frame) panic("use of a moved-from or consumed handle", "Task");
+  frame.promise().fiber = &fiber;
+  frame.promise().caller = caller;
+  fiber.continue_with(frame);
+}
+
+template <class T>
+T finish_task(Task<T> task) {
+  auto& promise = Access::state(task).promise();
+  if (promise.exception) std::rethrow_exception(promise.exception);
+  return promise.take();
+}
 
 template <class T, class E>
 struct FutureAwaiter {
@@ -28,8 +42,8 @@ struct FutureAwaiter {
 template <class T>
 struct TaskAwaiter {
   bool await_ready() noexcept { return false; }
-  void await_suspend(std::coroutine_handle<> frame) noexcept { begin(*task, *fiber, frame); }
-  T await_resume() { return finish(std::move(*task)); }
+  void await_suspend(std::coroutine_handle<> frame) noexcept { begin_task(*task, *fiber, frame); }
+  T await_resume() { return finish_task(std::move(*task)); }
 
   Task<T>* task;
   Fiber* fiber;
@@ -92,33 +106,21 @@ class [[nodiscard]] Task {
     Task get_return_object() noexcept { return Task(Frame::from_promise(*this)); }
   };
 
-  Task(Task&& other) noexcept : frame_(std::exchange(other.frame_, {})) {}
+  Task(Task&& other) noexcept : state_(std::exchange(other.state_, {})) {}
   Task& operator=(Task other) noexcept {
-    std::swap(frame_, other.frame_);
+    std::swap(state_, other.state_);
     return *this;
   }
   ~Task() {
-    if (frame_) frame_.destroy();
+    if (state_) state_.destroy();
   }
 
  private:
+  friend detail::Access;
   using Frame = std::coroutine_handle<promise_type>;
-  explicit Task(Frame frame) noexcept : frame_(frame) {}
+  explicit Task(Frame frame) noexcept : state_(frame) {}
 
-  friend void begin(Task& task, detail::Fiber& fiber, std::coroutine_handle<> caller) noexcept {
-    if (!task.frame_) detail::panic("use of a moved-from or consumed handle", "Task");
-    task.frame_.promise().fiber = &fiber;
-    task.frame_.promise().caller = caller;
-    fiber.continue_with(task.frame_);
-  }
-
-  friend T finish(Task task) {
-    promise_type& promise = task.frame_.promise();
-    if (promise.exception) std::rethrow_exception(promise.exception);
-    return promise.take();
-  }
-
-  Frame frame_;
+  Frame state_;
 };
 
 }  // namespace ferry

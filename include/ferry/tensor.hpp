@@ -1,6 +1,5 @@
 #pragma once
 
-#include <complex>
 #include <concepts>
 #include <cstddef>
 #include <cstdint>
@@ -65,10 +64,14 @@ constexpr std::size_t size_of(ElementType type) noexcept {
   return 0;
 }
 
+namespace detail {
+
 constexpr std::size_t alignment_of(ElementType type) noexcept {
   const bool pair = type == ElementType::complex64 || type == ElementType::complex128;
   return pair ? size_of(type) / 2 : size_of(type);
 }
+
+}  // namespace detail
 
 /// The element type that a C++ type stands for. C++20 has none for `float16` and `bfloat16`:
 /// specialize this for the ones that you use.
@@ -86,17 +89,14 @@ inline constexpr ElementType element_type_of = [] {
   if (std::same_as<T, std::uint64_t> || std::same_as<T, unsigned long long>) return uint64;
   if (std::same_as<T, float>) return float32;
   if (std::same_as<T, double>) return float64;
-  if (std::same_as<T, std::complex<float>>) return complex64;
-  if (std::same_as<T, std::complex<double>>) return complex128;
+  if (detail::ComplexOf<T, float>) return complex64;
+  if (detail::ComplexOf<T, double>) return complex128;
   return ElementType{};
 }();
 
 template <class T>
 concept Element = sizeof(T) == size_of(element_type_of<std::remove_const_t<T>>) &&
-                  alignof(T) <= alignment_of(element_type_of<std::remove_const_t<T>>);
-
-template <std::floating_point T>
-inline constexpr bool enable_wire_safe<std::complex<T>> = true;
+                  alignof(T) <= detail::alignment_of(element_type_of<std::remove_const_t<T>>);
 
 /// The length of each dimension, outermost first. A scalar has none.
 using Shape = std::vector<std::int64_t>;
@@ -123,7 +123,7 @@ class Tensor {
   /// Takes over `elements` without copying them. On an error, the caller still has them.
   template <Element T>
     requires Adoptable<std::vector<T>>
-  static Result<Tensor> adopt(std::vector<T>&& elements, Shape shape) {
+  static Result<Tensor> adopt(Shape shape, std::vector<T>&& elements) {
     FERRY_TRY(check_fit(element_type_of<T>, shape, std::as_bytes(std::span(elements))));
     return Tensor(element_type_of<T>, std::move(shape), Buffer::adopt(std::move(elements)));
   }

@@ -48,6 +48,9 @@ struct NearDevice {
 
 namespace detail {
 struct Machine;
+
+/// Ascending numbers in the form "0-3,8,10-11".
+std::string as_ranges(std::span<const int> numbers);
 }  // namespace detail
 
 /// A snapshot of where a machine's GPUs, cores and network devices are. Cheap to copy, and safe to
@@ -69,7 +72,8 @@ class Topology {
   [[nodiscard]] std::vector<int> cores() const;
 
   /// Every network and RDMA device, nearest first; ties go by PCI address, then RDMA first, then by
-  /// name. A GPU or a core that is not there is `not_found`.
+  /// name. A GPU or a core that is not there is `not_found`. `index` is a `Gpu`'s, and not CUDA's
+  /// or a `Device`'s: for those, pass the address from `cudaDeviceGetPCIBusId`.
   Result<std::vector<NearDevice>> near_gpu(int index) const;
   Result<std::vector<NearDevice>> near_core(int os_index) const;
 
@@ -81,8 +85,5 @@ class Topology {
 
   std::shared_ptr<const detail::Machine> machine_;
 };
-
-/// Ascending numbers in the form "0-3,8,10-11".
-std::string as_ranges(std::span<const int> numbers);
 
 }  // namespace ferry

@@ -6,12 +6,24 @@
 #include <type_traits>
 
 namespace ferry {
+namespace detail {
+
+/// `std::complex<Part>` and its likes, told by their form: `<complex>` is slow to compile.
+template <class T, class Part>
+concept ComplexOf = requires(const T& number) {
+  requires std::is_same_v<typename T::value_type, Part> && sizeof(T) == 2 * sizeof(Part);
+  number.real();
+  number.imag();
+};
+
+}  // namespace detail
 
 /// Specialize as true for a struct whose bytes mean the same in another process: it holds no
 /// pointer, and every bit pattern is a valid value. Padding travels as it is.
 template <class T>
 inline constexpr bool enable_wire_safe =
-    (std::is_arithmetic_v<T> && !std::is_same_v<T, bool>) || std::is_same_v<T, std::byte>;
+    (std::is_arithmetic_v<T> && !std::is_same_v<T, bool>) || std::is_same_v<T, std::byte> ||
+    detail::ComplexOf<T, float> || detail::ComplexOf<T, double>;
 
 template <class T, std::size_t N>
 inline constexpr bool enable_wire_safe<std::array<T, N>> = enable_wire_safe<T>;

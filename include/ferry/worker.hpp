@@ -45,11 +45,13 @@ class Worker {
   [[nodiscard]] Worker clone() const;
 
   /// Listens on "host:port", "[v6]:port" or "unix:/path". Port 0 picks a free one. Connections
-  /// wait for `Listener::accept`. Beyond loopback it needs the `secret` option.
+  /// wait for `Listener::accept`. Beyond loopback it needs the `secret` option. Cancelling, if it
+  /// wins, leaves nothing listening.
   Future<Listener> listen(std::string_view address) const;
 
   /// The same, calling `handler(Endpoint)` on the worker for each connection. If it returns a
-  /// `Task`, that is spawned, and `handler` is kept alive for it.
+  /// `Task`, that is spawned, and `handler` is kept alive for it. Dropping the endpoint closes it:
+  /// for a peer that only uses actors and handlers, `detach` it.
   template <detail::ConnectionHandler<Endpoint> Handler>
   Future<Listener> listen(std::string_view address, Handler handler) const {
     return listen_with(address, on_this_worker<Endpoint>(std::move(handler)), {});
@@ -111,7 +113,7 @@ class Worker {
   /// worker has one of each kind, and `{}` removes it; without, payloads arrive in Ferry's host
   /// memory. If it refuses, a receive fails and leaves the message, and one for a handler is
   /// rejected.
-  void set_allocator(Device device, Allocator allocator) const;
+  void set_allocator(Allocator allocator, Device device = {}) const;
 
   /// A buffer that a peer on this host takes over with no copy, when its only owner sends it. Its
   /// contents are unspecified. It is heap memory if it has 64 KiB or less, or the worker's
@@ -130,6 +132,7 @@ class Worker {
   Future<void> fence() const;
 
   /// Copies `source` into `target`, which must have its size, between any two kinds of memory.
+  /// Cancelling wins unless a GPU has begun to write, and may leave `target` partly written.
   Future<Buffer, RecvError> copy(Bytes source, Buffer target) const;
 
   /// Runs the task `function(args...)` on the worker, and keeps both alive until it ends. A
@@ -146,9 +149,13 @@ class Worker {
     return spawn([](Task<T> made) { return made; }, std::move(task));
   }
 
-  /// `spawn`, then `wait`.
+  /// `spawn`, then `wait`. In code that a worker is running it is `would_deadlock`, and starts
+  /// nothing.
   template <class... Args>
   auto block_on(Args... args) const {
+    using Outcome = decltype(spawn(std::move(args)...).wait());
+    if (detail::Executor::inside_any())
+      return Outcome(typename Outcome::ErrorType(detail::would_deadlock_error()));
     return spawn(std::move(args)...).wait();
   }
 
@@ -175,7 +182,8 @@ class Worker {
 
   /// Switches sending or receiving off or on for every link of one transport. Operations wait
   /// meanwhile, in order, and lost peers are still noticed.
-  Future<void> set_progress(std::string_view transport, Direction direction, bool enabled) const;
+  Future<void> set_transport_enabled(std::string_view transport, Direction direction,
+                                     bool enabled) const;
 
   /// Closes the worker's endpoints and listeners, fails what is pending and destroys its tasks.
   Future<void> close() &&;

@@ -101,7 +101,7 @@ TEST_CASE("worker_host names a host or an interface") {
 
 TEST_CASE("an endpoint says which link and mover it has and why not the others") {
   EndpointInfo info = connection_between({}, {{"cross_memory_attach", "off"}});
-  CHECK((info.link == "shm" && info.mover == "chunks over the link"));
+  CHECK((info.transport == "shm" && info.mover == "chunks over the link"));
   CHECK(reason_against(info, "tcp") == "shm is preferred");
   check_mentions(reason_against(info, "cross-memory attach"), "off at the peer");
   info = connection_between({}, {});

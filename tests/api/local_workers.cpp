@@ -92,13 +92,21 @@ TEST_CASE("progress is refused where it cannot work") {
   fails(threaded.progress(), Errc::unsupported);
   fails(threaded.event_fd(), Errc::unsupported);
   std::thread([&node] { fails(node.worker.progress(), Errc::unsupported); }).join();
-  const auto nest = [&node]() -> Task<void> {
+  bool started = false;
+  const auto start = [&started]() -> Task<void> {
+    started = true;
+    co_return;
+  };
+  const auto nest = [&]() -> Task<void> {
     fails(node.worker.progress(), Errc::would_deadlock);
     fails(node.worker.sleep(1h), Errc::would_deadlock);
     fails(node.context.local_worker(), Errc::unsupported);
+    fails(node.worker.block_on(start), Errc::would_deadlock);
     co_return;
   };
   ok(node.worker.block_on(nest));
+  ok(node.worker.sleep(0s));
+  CHECK_FALSE(started);
   ok(node.worker.clone().close());
   fails(node.worker.progress(), Errc::closed);
 }

@@ -82,7 +82,7 @@ TEST_CASE("Prometheus text has each family once and escapes a peer's address") {
   const std::string text = to_prometheus(std::vector{worker, WorkerInfo()});
   check_mentions(text, R"(
 # TYPE ferry_endpoint_sent_bytes_total counter
-ferry_endpoint_sent_bytes_total{worker="ab",endpoint="ac",peer="unix:@a\"b\\%0A%FF",link="shm"} 12
+ferry_endpoint_sent_bytes_total{worker="ab",endpoint="ac",peer="unix:@a\"b\\%0A%FF",transport="shm"} 12
 )");
   check_mentions(text, R"(
 ferry_worker_credit_stall_seconds_total{worker="ab"} 1.5

@@ -90,6 +90,7 @@ TEST_CASE("an Asio loop drives a local worker") {
 TEST_CASE("the short examples run") {
   CHECK(run(program("rpc_server")).output == "colour: blue\nsize: not_found\n");
   CHECK(run(program("key_value")).output == "colour: blue\nsize: no such key\n");
+  CHECK(run(program("own_system")).output == "2 4\n");
   CHECK(run(program("hello")).output == "hello over shm\n");
   CHECK(run(program("actor_echo")).output == "hello, actor\n");
 }

@@ -34,6 +34,12 @@ void use(ferry::Endpoint& peer, ferry::Buffer& buffer, std::vector<char>& text, 
   auto view = peer.recv(1).wait()->data.bytes();
 #elif defined(SPAWN_A_PLAIN_FUNCTION)
   peer.worker().spawn([] { return 1; }).detach();
+#elif defined(POST_A_COROUTINE)
+  auto posted = peer.worker().post([]() -> ferry::Task<void> { co_return; });
+#elif defined(CONTINUE_WITH_A_COROUTINE)
+  peer.flush().then([](ferry::Result<void>) -> ferry::Task<void> { co_return; }).detach();
+#elif defined(LEAVE_AN_ATOMIC_WITHOUT_A_WIDTH)
+  peer.open({}).wait().expect("open").atomic(0, ferry::AtomicOp::add, 1).detach();
 #elif defined(SEND_A_POINTER)
   peer.send_value(1, number).detach();
 #elif defined(ADOPT_A_VIEW)

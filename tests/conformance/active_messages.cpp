@@ -57,7 +57,7 @@ TEST_CASE("messages without a handler wait for am_recv and am_probe apart from t
   }
   pair.peer().am_recv(any_tag).detach();
   const RecvError error =
-      fails(ok(pair.peer().am_probe(1)).recv_into(Buffer::copy_of("tiny")), Errc::truncated);
+      fails(ok(pair.peer().am_probe(1)).recv(Buffer::copy_of("tiny")), Errc::truncated);
   CHECK(error.buffer.text() == "tiny");
   const ActiveMessage first = ok(ok(pair.peer().am_probe(any_tag)).recv());
   CHECK((has_pattern(first.data.bytes(), mib) && first.header.text() == "large"));
@@ -75,16 +75,16 @@ TEST_CASE("an allocator may refuse") {
     CHECK(ok(side.peer().call("echo", pattern(10))).size() == 10);
     side.tell();
   });
-  pair.worker.set_allocator(Device(), [](const Allocation& wanted) {
+  pair.worker.set_allocator([](const Allocation& wanted) {
     return wanted.size > kib ? Error(Errc::out_of_memory, "over my quota") : Buffer::allocate(kib);
   });
   pair.worker.on_am("echo", [](ActiveMessage message) { return std::move(message.data); });
   pair.tell();
   pair.hear();
   check_mentions(fails(pair.peer().am_recv(1), Errc::out_of_memory), "over my quota");
-  pair.worker.set_allocator(Device(), [](const Allocation&) { return Buffer::allocate(1); });
+  pair.worker.set_allocator([](const Allocation&) { return Buffer::allocate(1); });
   check_mentions(fails(pair.peer().am_recv(1), Errc::invalid_argument), "it gave 1 bytes");
-  pair.worker.set_allocator(Device(), {});
+  pair.worker.set_allocator({});
   const ActiveMessage kept = ok(pair.peer().am_recv(1));
   CHECK(has_pattern(kept.data.bytes(), mib));
 }
@@ -141,8 +141,7 @@ TEST_CASE("a peer may die while handlers are at their limit and payloads are bei
 
 TEST_CASE("receives end after a close that was cancelled") {
   const Pair pair(each_link(), idle);
-  pair.worker.set_allocator(Device(),
-                            [](const Allocation& wanted) { return Buffer::allocate(wanted.size); });
+  pair.worker.set_allocator([](const Allocation& wanted) { return Buffer::allocate(wanted.size); });
   auto active = pair.peer().am_recv(1);
   pair.process().signal(SIGSTOP);
   auto closing = pair.peer().clone().close();

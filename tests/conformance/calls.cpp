@@ -32,7 +32,7 @@ void serve(Side& side) {
     }
     FERRY_CO_TRY(Buffer target, Buffer::allocate(probe.size() + 10));
     const std::byte* place = target.bytes().data();
-    FERRY_CO_TRY(ActiveMessage message, co_await std::move(probe).recv_into(std::move(target)));
+    FERRY_CO_TRY(ActiveMessage message, co_await std::move(probe).recv(std::move(target)));
     CHECK(message.data.bytes().data() == place);
     co_return std::move(message.data);
   });

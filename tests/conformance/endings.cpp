@@ -80,12 +80,12 @@ TEST_CASE("both sides closing at once deliver everything") {
     check_all_arrived(side.peer());
   });
   const std::string link = pair.peer().transport();
-  ok(pair.worker.set_progress(link, Direction::receive, false));
+  ok(pair.worker.set_transport_enabled(link, Direction::receive, false));
   pair.tell();
   REQUIRE(pair.process().read_line() == "closing");
   send_unawaited(pair.peer());
   auto closing = pair.peer().clone().close();
-  ok(pair.worker.set_progress(link, Direction::receive, true));
+  ok(pair.worker.set_transport_enabled(link, Direction::receive, true));
   ok(closing.wait());
   check_all_arrived(pair.peer());
   pair.finish();

@@ -9,14 +9,14 @@ namespace {
 template <class T>
 void check_atomics(const RemoteRegion& remote, std::size_t at) {
   const T top = T{1} << (8 * sizeof(T) - 2);
-  ok(remote.atomic(AtomicOp::swap, at, top));
-  CHECK(ok(remote.atomic(AtomicOp::add, at, T{12})) == top);
-  CHECK(ok(remote.atomic(AtomicOp::bit_or, at, T{6})) == top + 12);
-  CHECK(ok(remote.atomic(AtomicOp::bit_xor, at, T{3})) == top + 14);
-  CHECK(ok(remote.atomic(AtomicOp::bit_and, at, T{7})) == top + 13);
-  CHECK(ok(remote.compare_swap(at, T{4}, T{9})) == 5);
-  CHECK(ok(remote.compare_swap(at, T{5}, static_cast<T>(-1))) == 5);
-  CHECK(ok(remote.atomic(AtomicOp::add, at, T{1})) == static_cast<T>(-1));
+  ok(remote.atomic<T>(at, AtomicOp::swap, top));
+  CHECK(ok(remote.atomic<T>(at, AtomicOp::add, T{12})) == top);
+  CHECK(ok(remote.atomic<T>(at, AtomicOp::bit_or, T{6})) == top + 12);
+  CHECK(ok(remote.atomic<T>(at, AtomicOp::bit_xor, T{3})) == top + 14);
+  CHECK(ok(remote.atomic<T>(at, AtomicOp::bit_and, T{7})) == top + 13);
+  CHECK(ok(remote.compare_swap<T>(at, T{4}, T{9})) == 5);
+  CHECK(ok(remote.compare_swap<T>(at, T{5}, static_cast<T>(-1))) == 5);
+  CHECK(ok(remote.atomic<T>(at, AtomicOp::add, T{1})) == static_cast<T>(-1));
   CHECK(ok(ok(remote.get(at, sizeof(T))).template as<T>()) == 0);
 }
 
@@ -84,7 +84,7 @@ TEST_CASE("a key holds on any endpoint and atomics from several processes add up
   const Script add = [](Side& side) {
     const RemoteRegion remote = ok(side.peer().open(ok(side.peer().recv_value<RegionKey>("key"))));
     for (int count = 0; count < 3000; ++count)
-      remote.atomic(AtomicOp::add, 0, std::uint64_t{1}).detach();
+      remote.atomic<std::uint64_t>(0, AtomicOp::add, 1).detach();
   };
   Pair pair(options, add);
   pair.add(add, Pair::Remote::local);
@@ -92,7 +92,7 @@ TEST_CASE("a key holds on any endpoint and atomics from several processes add up
   const RegionKey key = ok(region.grant(Rights::read_write));
   auto all = region.wait_until(0, 9000);
   for (const Endpoint& peer : pair.endpoints) ok(peer.send_value("key", key));
-  for (int count = 0; count < 3000; ++count) ok(region.atomic(AtomicOp::add, 0, std::uint64_t{1}));
+  for (int count = 0; count < 3000; ++count) ok(region.atomic<std::uint64_t>(0, AtomicOp::add, 1));
   CHECK(ok(all.wait()) == 9000);
   pair.finish();
 }

@@ -21,10 +21,10 @@ TEST_CASE("bad ranges and missing rights leave the memory untouched") {
             fails(part.get_into(101, Buffer::copy_of("x")), Errc::invalid_argument).buffer.size() ==
             1);
         check_mentions(
-            fails(part.atomic(AtomicOp::add, 0, std::uint64_t{1}), Errc::invalid_argument),
+            fails(part.atomic<std::uint64_t>(0, AtomicOp::add, 1), Errc::invalid_argument),
             "aligned");
-        fails(part.atomic(AtomicOp::add, 100, 1), Errc::invalid_argument);
-        fails(part.atomic(AtomicOp{99}, 0, 1), Errc::invalid_argument);
+        fails(part.atomic<int>(100, AtomicOp::add, 1), Errc::invalid_argument);
+        fails(part.atomic<int>(0, AtomicOp{99}, 1), Errc::invalid_argument);
         fails(part.put_copy(0, "ab", Signal{100}), Errc::invalid_argument);
         const Region local = owner.worker.expose(pattern(50, 1));
         for (const Transfer bad : {Transfer{0, 60, 50}, Transfer{49, 0, 2}, Transfer{huge, 0, 2}}) {
@@ -36,9 +36,9 @@ TEST_CASE("bad ranges and missing rights leave the memory untouched") {
         const RemoteRegion reader = ok(owner.peer().open(owner.grant(Rights::read)));
         const RemoteRegion writer = ok(owner.peer().open(owner.grant(Rights::write)));
         check_mentions(fails(reader.put_copy(0, "ab"), Errc::unauthorized), "writing");
-        fails(reader.atomic(AtomicOp::add, 0, 1), Errc::unauthorized);
+        fails(reader.atomic<int>(0, AtomicOp::add, 1), Errc::unauthorized);
         check_mentions(fails(writer.get(0, 1), Errc::unauthorized), "reading");
-        fails(writer.atomic(AtomicOp::add, 0, 1), Errc::unauthorized);
+        fails(writer.atomic<int>(0, AtomicOp::add, 1), Errc::unauthorized);
 
         reader.put_copy(0, "ab").detach();
         check_mentions(fails(owner.peer().flush(), Errc::unauthorized), "future was dropped");
@@ -67,7 +67,7 @@ TEST_CASE("damaged and foreign and revoked keys give no access") {
     ok(owner.peer().call("revoke", Buffer::copy_of(key.bytes())));
     CHECK(fails(remote.put(0, pattern(mib, 1)), Errc::unauthorized).buffer.size() == mib);
     fails(remote.get(0, 1), Errc::unauthorized);
-    fails(remote.atomic(AtomicOp::add, 0, 1), Errc::unauthorized);
+    fails(remote.atomic<int>(0, AtomicOp::add, 1), Errc::unauthorized);
     fails(owner.peer().open(key), Errc::unauthorized);
     fails(owner.peer().call("revoke", Buffer::copy_of(key.bytes())), Errc::invalid_argument);
     ok(other.get(0, 1));
@@ -211,7 +211,7 @@ TEST_CASE("a region checks its owner's ranges too") {
   fails(region.wait_until(16, 1), Errc::invalid_argument);
   fails(region.grant(Rights::read, 8, 9), Errc::invalid_argument);
   fails(region.wait_until(8, 1).timeout(1ms), Errc::timed_out);
-  CHECK(ok(region.compare_swap(8, 0, -5)) == 0);
+  CHECK(ok(region.compare_swap<int>(8, 0, -5)) == 0);
   CHECK(ok(region.load<int>(8)) == -5);
   fails(node.worker.allocate_region(~std::size_t{0}), Errc::out_of_memory);
   CHECK(ok(node.worker.allocate_region(0)).size() == 0);

@@ -61,7 +61,7 @@ void supervisors(const ferry::Context& context, const ferry::Worker& worker,
 }
 
 float tensors() {
-  auto matrix = ferry::Tensor::adopt(std::vector<float>{1, 2, 3, 4, 5, 6}, {2, 3}).expect("adopt");
+  auto matrix = ferry::Tensor::adopt({2, 3}, std::vector<float>{1, 2, 3, 4, 5, 6}).expect("adopt");
   std::span<float> elements = matrix.view<float>().expect("view");
   return elements[0];
 }
@@ -98,18 +98,6 @@ void gpu_memory(const ferry::Endpoint& peer, std::size_t size, ferry::CudaStream
   // The peer.
   auto message = peer.recv("result", ferry::default_allocator, gpu).wait().expect("receive");
 }
-
-struct Point {
-  int x;
-  int y;
-};
-
-template <class Inspector>
-auto inspect(Inspector& f, Point& p) {
-  return ferry::inspect_fields(f, p.x, p.y);
-}
-
-using Adder = ferry::TypedActor<caf::result<int>(int, int)>;
 
 void observing(const ferry::Worker& worker) {
   auto snapshot = worker.describe().wait().expect("describe");

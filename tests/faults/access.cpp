@@ -49,7 +49,8 @@ TEST_CASE("peers with one secret get every link at every kind of address") {
          {std::string("127.0.0.1:0"), "unix:@ferry secret " + std::to_string(::getpid())}) {
       const Loopback ends(node.worker, address);
       const EndpointInfo info = ok(ends.client.describe());
-      CHECK((info.link == link && info.authenticated && info.encrypted == (info.link == "tcp")));
+      CHECK((info.transport == link && info.authenticated &&
+             info.encrypted == (info.transport == "tcp")));
       ok(ends.client.send(1, pattern(mib)));
       CHECK(has_pattern(ok(ends.server.recv(1)), mib));
     }

@@ -7,7 +7,7 @@ namespace ferry::testing {
 
 TEST_CASE("buffers and tensors on a GPU travel inside actor messages") {
   const Pair pair(each_gpu_path(), [](Side& side) {
-    side.worker.set_allocator(gpu(), default_allocator);
+    side.worker.set_allocator(default_allocator, gpu());
     const auto mirror = [](caf::event_based_actor*, int) -> caf::behavior {
       return {[](const Bytes& bytes, const TensorCell& cell) {
         return caf::make_message(bytes, cell, bytes.device().name());
@@ -16,7 +16,7 @@ TEST_CASE("buffers and tensors on a GPU travel inside actor messages") {
     ok(publish(side.context, "mirror", ok(spawn(side.worker, mirror, 0))));
     idle(side);
   });
-  pair.worker.set_allocator(gpu(), default_allocator);
+  pair.worker.set_allocator(default_allocator, gpu());
   const caf::actor mirror = ok(watch(pair.peer(), "mirror"));
   const TensorCell sent(ok(Tensor::wrap(ElementType::float32, {256, 1024}, gpu_pattern(mib, 2))));
   const auto answer =

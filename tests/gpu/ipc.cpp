@@ -41,7 +41,8 @@ TEST_CASE("the path that was taken can be asked") {
   CHECK((uses_ipc(pair.options) ? info.gpu.ipc : info.gpu.staged) == 2 * mib);
   CHECK(info.gpu.ipc + info.gpu.staged + info.gpu.direct == 2 * mib);
   if (!uses_ipc(pair.options))
-    check_mentions(to_string(info), info.link == "tcp" ? "not shared memory" : "cuda_ipc is off");
+    check_mentions(to_string(info),
+                   info.transport == "tcp" ? "not shared memory" : "cuda_ipc is off");
 }
 
 TEST_CASE("within one process a payload is copied directly on any link") {

@@ -167,7 +167,7 @@ TEST_CASE("an allocator is given the size and the device and a stream for stream
 
 TEST_CASE("handlers and calls and streams take GPU memory") {
   Pair pair(each_gpu_path(), [](Side& side) {
-    side.worker.set_allocator(gpu(), default_allocator);
+    side.worker.set_allocator(default_allocator, gpu());
     side.worker.on_am("echo", [](ActiveMessage request) -> Result<Buffer> {
       if (request.data.device().name() != request.header.text())
         return Error(Errc::wrong_type, "it is elsewhere");
@@ -197,13 +197,13 @@ TEST_CASE("frames from a GPU arrive on the host without an allocator and can be 
     std::vector<Buffer> frames;
     frames.push_back(gpu_pattern(mib + 1, 1));
     frames.push_back(pattern(3, 2));
-    node.worker.set_allocator(gpu(), default_allocator);
+    node.worker.set_allocator(default_allocator, gpu());
     {
       const auto dropped = ends.server.recv_frames(1);
       ok(ends.client.send_frames(1, std::move(frames)));
       while (!dropped.ready()) std::this_thread::yield();
     }
-    if (!on_gpu) node.worker.set_allocator(gpu(), {});
+    if (!on_gpu) node.worker.set_allocator({}, gpu());
     const Frames message = ok(ends.server.recv_frames(1));
     CHECK(message.frames.at(0).device() == (on_gpu ? gpu() : Device()));
     CHECK((holds_pattern(message.frames[0], mib + 1, 1) &&

@@ -70,11 +70,11 @@ TEST_CASE("atomics on GPU memory from several peers lose no update") {
   const std::array remotes{ok(first.client.open(key)), ok(second.client.open(key))};
   auto waiting = region.wait_until(0, 100);
   for (std::size_t count = 0; count < 100; ++count)
-    remotes.at(count % 2).atomic<std::uint64_t>(AtomicOp::add, 0, 1).detach();
+    remotes.at(count % 2).atomic<std::uint64_t>(0, AtomicOp::add, 1).detach();
   CHECK(ok(waiting.wait()) == 100);
   CHECK(ok(remotes[0].compare_swap<std::uint32_t>(12, 0, 7)) == 0);
   CHECK(ok(region.load<std::uint32_t>(12)) == 7);
-  fails(region.atomic<std::uint64_t>(AtomicOp::add, 0, 1), Errc::unsupported);
+  fails(region.atomic<std::uint64_t>(0, AtomicOp::add, 1), Errc::unsupported);
   fails(region.wait_until(0, 101).timeout(5ms), Errc::timed_out);
 }
 

@@ -1,6 +1,7 @@
 #include "ferry/tensor.hpp"
 
 #include <algorithm>
+#include <complex>
 #include <cstring>
 #include <limits>
 #include <numeric>
@@ -96,9 +97,9 @@ TEST_CASE("adopting takes a vector without a copy and only if it fits") {
   using Complex = std::complex<float>;
   std::vector<Complex> values{{1, 2}, {3, 4}};
   const Complex* const address = values.data();
-  fails(Tensor::adopt(std::move(values), {3}), Errc::invalid_argument);
+  fails(Tensor::adopt({3}, std::move(values)), Errc::invalid_argument);
   // NOLINTNEXTLINE(bugprone-use-after-move,clang-analyzer-cplusplus.Move): that moved nothing.
-  Tensor tensor = ok(Tensor::adopt(std::move(values), {2, 1}));
+  Tensor tensor = ok(Tensor::adopt({2, 1}, std::move(values)));
   CHECK(tensor.type() == ElementType::complex64);
   CHECK(ok(tensor.view<Complex>()).data() == address);
   CHECK(ok(std::move(tensor).into_buffer().release<std::vector<Complex>>()).data() == address);
@@ -114,7 +115,7 @@ TEST_CASE("a view must be of the type that the tensor holds") {
 }
 
 TEST_CASE("a copy of a tensor shares nothing with it") {
-  Tensor original = ok(Tensor::adopt(std::vector{1, 2}, {1, 2}));
+  Tensor original = ok(Tensor::adopt({1, 2}, std::vector{1, 2}));
   const Tensor copy = ok(original.copy_to(Device()));
   ok(original.view<int>())[0] = 9;
   CHECK(copy.shape() == Shape{1, 2});
@@ -122,7 +123,7 @@ TEST_CASE("a copy of a tensor shares nothing with it") {
 }
 
 TEST_CASE("a moved-from tensor is empty") {
-  Tensor first = ok(Tensor::adopt(std::vector{1.0, 2.0}, {2}));
+  Tensor first = ok(Tensor::adopt({2}, std::vector{1.0, 2.0}));
   Tensor second = std::move(first);
   CHECK(std::move(second).into_buffer().size() == 16);
   // NOLINTNEXTLINE(bugprone-use-after-move)

@@ -22,26 +22,26 @@ struct QuietNode : Node {
 TEST_CASE("send and receive progress can each be switched off and on") {
   Pair pair(each_link(), echo);
   const std::string link = pair.peer().transport();
-  ok(pair.worker.set_progress(link, Direction::send, false));
+  ok(pair.worker.set_transport_enabled(link, Direction::send, false));
   auto sending = pair.peer().send_copy(1, "held");
   fails(pair.peer().recv(1).timeout(20ms), Errc::timed_out);
   CHECK_FALSE(sending.ready());
 
-  ok(pair.worker.set_progress(link, Direction::receive, false));
-  ok(pair.worker.set_progress(link, Direction::send, true));
+  ok(pair.worker.set_transport_enabled(link, Direction::receive, false));
+  ok(pair.worker.set_transport_enabled(link, Direction::send, true));
   ok(sending.wait());
   fails(pair.peer().recv(1).timeout(20ms), Errc::timed_out);
 
-  ok(pair.worker.set_progress(link, Direction::receive, true));
+  ok(pair.worker.set_transport_enabled(link, Direction::receive, true));
   CHECK(text_of(ok(pair.peer().recv(1))) == "held");
-  check_mentions(
-      fails(pair.worker.set_progress("pigeon", Direction::send, false), Errc::invalid_argument),
-      "pigeon");
+  check_mentions(fails(pair.worker.set_transport_enabled("pigeon", Direction::send, false),
+                       Errc::invalid_argument),
+                 "pigeon");
 }
 
 TEST_CASE("switching one transport off leaves the other running") {
   const Node node;
-  ok(node.worker.set_progress(" TCP ", Direction::send, false));
+  ok(node.worker.set_transport_enabled(" TCP ", Direction::send, false));
   const Loopback ends(node.worker);
   REQUIRE(ends.client.transport() == "shm");
   ok(ends.client.send_copy(1, "through"));
@@ -57,12 +57,12 @@ TEST_CASE("a hundred random switches with traffic in flight lose and reorder not
   for (int round = 0; round < 100; ++round) {
     for (int count = 0; count < 5; ++count, ++sent)
       pair.peer().send(1, pattern(size_of(sent), sent)).detach();
-    ok(pair.worker.set_progress(link, random() % 2 == 0 ? Direction::send : Direction::receive,
-                                random() % 2 == 0));
+    ok(pair.worker.set_transport_enabled(
+        link, random() % 2 == 0 ? Direction::send : Direction::receive, random() % 2 == 0));
     ok(pair.worker.sleep(random() % 300 * 1us));
   }
   for (const auto direction : {Direction::send, Direction::receive})
-    ok(pair.worker.set_progress(link, direction, true));
+    ok(pair.worker.set_transport_enabled(link, direction, true));
   for (std::uint64_t index = 0; index < sent; ++index)
     REQUIRE(has_pattern(ok(pair.peer().recv(1)), size_of(index), index));
 }
@@ -74,7 +74,7 @@ TEST_CASE("failure detection goes on while progress is off") {
     options.emplace_back("heartbeat_timeout", signal == SIGKILL ? "1h" : "1s");
     Pair pair(options, idle);
     for (const auto direction : {Direction::send, Direction::receive}) {
-      ok(pair.worker.set_progress(pair.peer().transport(), direction, false));
+      ok(pair.worker.set_transport_enabled(pair.peer().transport(), direction, false));
     }
     pair.process().signal(signal);
     CHECK(pair.await_ending().code() == Errc::peer_lost);

@@ -44,7 +44,7 @@ TEST_CASE("active messages arrive as bytes") {
 TEST_CASE("active messages arrive in a host allocator's memory") {
   in_both_modes([](const Options& options) {
     const Pair pair(options, send_on_request);
-    pair.worker.set_allocator(Device(), allocate_own);
+    pair.worker.set_allocator(allocate_own);
     receive_each_size(pair, [](Buffer payload, std::size_t size) {
       const OwnMemory own = ok(payload.release<OwnMemory>());
       CHECK(has_pattern(std::as_bytes(std::span(own)), size, size));

@@ -5,7 +5,7 @@
 namespace ferry::testing {
 namespace {
 
-Tensor matrix() { return ok(Tensor::adopt(std::vector<float>{1, 2, 3, 4, 5, 6}, {2, 3})); }
+Tensor matrix() { return ok(Tensor::adopt({2, 3}, std::vector<float>{1, 2, 3, 4, 5, 6})); }
 
 void check_matrix(const Tensor& tensor) {
   CHECK(tensor.type() == ElementType::float32);

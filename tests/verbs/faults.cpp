@@ -19,7 +19,7 @@ void check_mixed_traffic(const char* effect) {
   check_echoes(pair.peer(), 40 * kib, 4);
   for (std::uint64_t round = 0; round < 40; ++round) {
     check_echoes(pair.peer(), round);
-    CHECK(ok(remote.atomic(AtomicOp::add, counter, std::uint64_t{1})) == round);
+    CHECK(ok(remote.atomic<std::uint64_t>(counter, AtomicOp::add, 1)) == round);
   }
   // Memory that is written over as soon as it is back shows an early return.
   std::vector<char> memory(40 * kib, 'a');

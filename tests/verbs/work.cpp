@@ -97,9 +97,9 @@ TEST_CASE("puts and gets and 64-bit atomics need nothing of the owner's threads"
   const Buffer back = ok(remote.get(0, mib));
   CHECK(has_pattern(back.bytes(), mib, 7));
   CHECK(work_of(owner.peer()).bytes_direct == 2 * mib);
-  CHECK(ok(remote.atomic(AtomicOp::add, counter, std::uint64_t{1})) == 5);
-  CHECK(ok(remote.atomic(AtomicOp::bit_xor, counter, std::uint64_t{3})) == 6);
-  CHECK(ok(remote.compare_swap(counter, std::uint64_t{5}, std::uint64_t{9})) == 5);
+  CHECK(ok(remote.atomic<std::uint64_t>(counter, AtomicOp::add, 1)) == 5);
+  CHECK(ok(remote.atomic<std::uint64_t>(counter, AtomicOp::bit_xor, 3)) == 6);
+  CHECK(ok(remote.compare_swap<std::uint64_t>(counter, 5, 9)) == 5);
   owner.process().signal(SIGCONT);
   ok(owner.contents(9));
 }

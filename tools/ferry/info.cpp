@@ -92,7 +92,7 @@ void print_topology(const Result<Topology>& topology) {
     print_nearest(nearest_to(gpu, *topology));
   }
   for (const CoreGroup& group : core_groups(*topology)) {
-    std::cout << fmt::format("  Cores {}\n", as_ranges(group.cores));
+    std::cout << fmt::format("  Cores {}\n", detail::as_ranges(group.cores));
     print_nearest(group.nearest);
   }
 }

@@ -41,7 +41,7 @@ Result<std::string> start_server(const PerfArguments& arguments, std::optional<P
 enum class Form : std::uint8_t { json, text, first_row, row };
 
 void report(const Plan& plan, const EndpointInfo& endpoint, Timing timing, Form form) {
-  const std::string& transport = endpoint.link;
+  const std::string& transport = endpoint.transport;
   const char* gpu_path = endpoint.gpu.ipc > endpoint.gpu.staged ? "ipc" : "staged";
   std::ranges::sort(timing.samples);
   const auto percentile = [&timing](std::size_t rank) {

@@ -36,14 +36,14 @@ Task<Result<void>> follow_actors(const Context& context, const Endpoint& client,
 
 inline Task<Result<Timing>> drive(const Context& context, const Endpoint& server,
                                   const Plan& plan) {
-  if (plan.cuda != 0) server.worker().set_allocator(device_of(plan), default_allocator);
+  if (plan.cuda != 0) server.worker().set_allocator(default_allocator, device_of(plan));
   if (is_between_actors(plan.test)) return drive_actors(context, server, plan);
   if (is_one_sided(plan.test)) return drive_memory(server, plan);
   return plan.test < PerfTest::am_lat ? drive_tags(server, plan) : drive_active(server, plan);
 }
 
 inline Task<Result<void>> follow(const Context& context, const Endpoint& client, const Plan& plan) {
-  if (plan.cuda != 0) client.worker().set_allocator(device_of(plan), default_allocator);
+  if (plan.cuda != 0) client.worker().set_allocator(default_allocator, device_of(plan));
   if (is_between_actors(plan.test)) return follow_actors(context, client, plan);
   if (is_one_sided(plan.test)) return follow_memory(client, plan);
   return plan.test < PerfTest::am_lat ? follow_tags(client, plan) : follow_active(client, plan);

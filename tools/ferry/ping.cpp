@@ -36,7 +36,7 @@ Task<Result<std::vector<double>>> time_flushes(const Endpoint& peer, std::size_t
 void print_ping_json(const EndpointInfo& info, const std::vector<double>& trips) {
   nlohmann::ordered_json result{
       {"peer", info.peer_address},
-      {"transport", info.link},
+      {"transport", info.transport},
       {"mover", info.mover},
       {"passed_over", nlohmann::ordered_json::object()},
       {"authenticated", info.authenticated},

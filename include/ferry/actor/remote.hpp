@@ -95,6 +95,7 @@ Future<Handle> spawn_remote(const Endpoint& peer, std::string_view type, Args&&.
 
 /// A request to any actor, from code that is none. `T` is the answer's type, `void` to ignore it,
 /// or `caf::message` for any; another answer is `wrong_type`. Cancelling ends only the wait.
+/// It fails if the actor exits or is lost; against one that never answers, give it a `timeout`.
 template <class T = void, class Handle, class... Args>
 Future<T> request(const Worker& worker, const Handle& actor, Args&&... args) {
   auto answer = detail::request(worker, caf::actor_cast<caf::strong_actor_ptr>(actor),

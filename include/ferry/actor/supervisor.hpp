@@ -111,10 +111,11 @@ struct SupervisorSpec {
 
 /// An actor on `worker`, once all its children have started. If one cannot, the others are stopped.
 /// An exit message with `user_shutdown` stops it in order, and so does its worker's stopping. It
-/// can be the child of another.
+/// can be the child of another. Cancelling stops those that have started.
 Future<caf::actor> spawn_supervisor(const Worker& worker, SupervisorSpec spec);
 
-/// Gives the child's first incarnation. If that cannot start, the child is not added.
+/// Gives the child's first incarnation. If that cannot start, the child is not added. For this and
+/// `remove_child`, cancelling ends only the wait.
 Future<caf::actor> add_child(const Worker& worker, const caf::actor& supervisor, ChildSpec child);
 
 /// Done when the child has stopped. An unknown name is `not_found`.

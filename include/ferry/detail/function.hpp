@@ -5,6 +5,7 @@
 #include <type_traits>
 #include <utility>
 
+#include "ferry/detail/is_task.hpp"
 #include "ferry/detail/list.hpp"
 
 namespace ferry::detail {
@@ -20,7 +21,9 @@ class Function<R(Args...)> {
 
   template <class F>
     requires(!std::same_as<F, Function> && std::is_invocable_r_v<R, F&, Args...>)
-  Function(F callable) : target_(std::make_unique<Holder<F>>(std::move(callable))) {}
+  Function(F callable) : target_(std::make_unique<Holder<F>>(std::move(callable))) {
+    if constexpr (std::is_void_v<R>) refuse_task<std::invoke_result_t<F&, Args...>>();
+  }
 
   explicit operator bool() const noexcept { return target_ != nullptr; }
   R operator()(Args... args) const { return target_->call(std::forward<Args>(args)...); }

@@ -10,11 +10,6 @@
 
 namespace ferry::detail {
 
-template <class T>
-inline constexpr bool is_task = false;
-template <class T>
-inline constexpr bool is_task<Task<T>> = true;
-
 template <class F, class... Args>
 concept TaskFunction =
     is_task<std::invoke_result_t<F&, Args...>> || is_task<std::invoke_result_t<F&, Args&...>>;
@@ -61,12 +56,12 @@ class Spawned final : public TaskOperation<F, Args...>, public Fiber, public Res
       auto created = guarded("a task", [this] {
         // NOLINTNEXTLINE(bugprone-unchecked-optional-access): set until the task ends.
         auto invoke = [](auto&... stored) { return invoke_stored(stored...); };
-        begin(task_.emplace(std::apply(invoke, *call_)), *this, {});
+        begin_task(task_.emplace(std::apply(invoke, *call_)), *this, {});
       });
       if (!created) return end(Failure(created.error()));
     }
     // NOLINTNEXTLINE(bugprone-unchecked-optional-access): created above.
-    if (resume()) end(guarded("a task", [this] { return finish(std::move(*task_)); }));
+    if (resume()) end(guarded("a task", [this] { return finish_task(std::move(*task_)); }));
   }
 
   void on_cancel() noexcept override {

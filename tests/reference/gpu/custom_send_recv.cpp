@@ -28,13 +28,13 @@ std::vector<Table> tables() {
 
 TEST_CASE("column tables travel as one message of host and device frames") {
   Pair pair(each_gpu_path(), [](Side& side) {
-    side.worker.set_allocator(gpu(), default_allocator);
+    side.worker.set_allocator(default_allocator, gpu());
     while (auto table = side.peer().recv_frames(1).wait())
       ok(side.peer().send_frames(1, std::move(table->frames)));
     CHECK(side.await_ending().code() == Errc::peer_closed);
     CHECK_FALSE(side.peer().is_open());
   });
-  pair.worker.set_allocator(gpu(), allocate_own_on_gpu);
+  pair.worker.set_allocator(allocate_own_on_gpu, gpu());
   for (const Table& table : tables()) {
     CAPTURE(std::string(table.name));
     auto receiving = pair.peer().recv_frames(1);

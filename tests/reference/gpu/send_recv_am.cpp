@@ -18,7 +18,7 @@ void send_from_gpu_on_request(Side& side) {
 TEST_CASE("active messages arrive in a device allocator's memory") {
   in_both_modes(each_gpu_path(), [](const Options& options) {
     const Pair pair(options, send_from_gpu_on_request);
-    pair.worker.set_allocator(gpu(), allocate_own_on_gpu);
+    pair.worker.set_allocator(allocate_own_on_gpu, gpu());
     std::vector<std::size_t> sizes{0};
     sizes.insert(sizes.end(), element_counts.begin(), element_counts.end());
     for (const std::size_t size : sizes) {

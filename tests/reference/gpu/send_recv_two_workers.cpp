@@ -24,13 +24,13 @@ std::vector<Buffer> take_over(const Endpoint& peer, bool active) {
 
 TEST_CASE("two processes pass tables and arrays thirty times by tag and by active message") {
   const Pair pair(each_gpu_path(), [](Side& side) {
-    side.worker.set_allocator(gpu(), default_allocator);
+    side.worker.set_allocator(default_allocator, gpu());
     while (const auto active = side.peer().recv_value<int>("active").wait()) {
       for (int pass = 0; pass < passes; ++pass)
         pass_on(side.peer(), take_over(side.peer(), *active != 0), *active != 0);
     }
   });
-  pair.worker.set_allocator(gpu(), default_allocator);
+  pair.worker.set_allocator(default_allocator, gpu());
   for (const bool active : {false, true}) {
     for (const Table& table :
          {Table{"table", 10'000, {{}, {8, true}}}, Table{"empty", 0, {{}, {}}},

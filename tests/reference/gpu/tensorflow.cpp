@@ -23,7 +23,7 @@ TEST_CASE("a tensor sent from one device is received on another") {
         ok(side.peer().send_tensor("t", tensor_on(from)));
     }
   });
-  pair.worker.set_allocator(gpu(), default_allocator);
+  pair.worker.set_allocator(default_allocator, gpu());
   for (const Device from : devices()) {
     fails(pair.peer().recv_tensor("t", ElementType::float32, gpu()), Errc::wrong_type);
     for (const Device to : devices())

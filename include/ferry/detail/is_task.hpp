@@ -1,0 +1,22 @@
+#pragma once
+
+namespace ferry {
+
+template <class T = void>
+class Task;
+
+namespace detail {
+
+template <class T>
+inline constexpr bool is_task = false;
+template <class T>
+inline constexpr bool is_task<Task<T>> = true;
+
+/// For a callback whose result is not awaited.
+template <class Returned>
+constexpr void refuse_task() noexcept {
+  static_assert(!is_task<Returned>, "this coroutine would never run: give it to Worker::spawn");
+}
+
+}  // namespace detail
+}  // namespace ferry
