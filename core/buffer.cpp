@@ -1,9 +1,13 @@
 #include "core/buffer.hpp"
 
+#include <sys/mman.h>
+#include <unistd.h>
+
+#include <algorithm>
 #include <cstdlib>
+#include <memory>
 #include <new>
 
-#include <sys/mman.h>
 #include "core/error.hpp"
 #include "ferry/try.hpp"
 
@@ -42,8 +46,22 @@ struct HeapStorage final : Storage, Pooled {
 
 constexpr std::size_t largest_small = BlockCache::largest_block - sizeof(SmallStorage);
 
+/// Memory of this size has a whole huge page in it, wherever it starts.
+constexpr std::size_t smallest_huge = std::size_t{4} << 20;
+
+/// Above a frame's size, `memcpy` knows best: it may bypass the cache.
+constexpr std::size_t largest_in_pieces = std::size_t{64} << 10;
+
+// A peer's cross-memory read pins each page, which costs as much as copying it.
+void prefer_huge_pages(void* block, std::size_t size) noexcept {
+  static const auto page = static_cast<std::size_t>(::getpagesize());
+  if (std::align(page, page, block, size) != nullptr)
+    ::madvise(block, size / page * page, MADV_HUGEPAGE);
+}
+
 Result<Buffer> own(void* block, std::size_t size) {
   if (block == nullptr) return make_error(Errc::out_of_memory, "cannot allocate {} bytes", size);
+  if (size >= smallest_huge) prefer_huge_pages(block, size);
   return Access::make<Buffer>(
       Slice(Ref<Storage>::adopt(new HeapStorage(block)), {static_cast<std::byte*>(block), size}));
 }
@@ -54,6 +72,12 @@ Error out_of_range(std::size_t offset, std::size_t length, std::size_t size) {
 }
 
 }  // namespace
+
+void copy_in_pieces(std::byte* target, std::span<const std::byte> source) noexcept {
+  const std::size_t piece = source.size() <= largest_in_pieces ? copy_piece : source.size();
+  for (std::size_t done = 0; done < source.size(); done += piece)
+    std::memcpy(target + done, source.data() + done, std::min(piece, source.size() - done));
+}
 
 Result<Buffer> allocate_for_overwrite(std::size_t size) {
   if (size == 0) return Buffer();

@@ -32,12 +32,19 @@ inline Buffer shrink(Buffer buffer, std::size_t size) noexcept {
   return buffer;
 }
 
+/// glibc copies more than this with `rep movsb`. On AMD's processors, that halves the speed of
+/// copies into and out of a ring.
+inline constexpr std::size_t copy_piece = 2048;
+void copy_in_pieces(std::byte* target, std::span<const std::byte> source) noexcept;
+
 /// `memcpy` that accepts an empty span with a null pointer, and is quick for a word or two.
 inline void copy_bytes(std::byte* target, std::span<const std::byte> source) noexcept {
   const std::size_t size = source.size();
   if (size >= 8 && size <= 16) {
     std::memcpy(target, source.data(), 8);
     std::memcpy(target + size - 8, source.data() + size - 8, 8);
+  } else if (size > copy_piece) {
+    copy_in_pieces(target, source);
   } else if (size > 0) {
     std::memcpy(target, source.data(), size);
   }

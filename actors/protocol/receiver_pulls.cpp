@@ -10,7 +10,9 @@ namespace ferry::detail {
 namespace {
 
 constexpr std::size_t pulled_per_turn = std::size_t{1} << 20;
-constexpr std::size_t smallest_helped = std::size_t{128} << 10;
+
+/// Below this, one pull is as quick.
+constexpr std::size_t smallest_helped = std::size_t{1} << 20;
 
 /// About as long to pull as it takes the sender to fill the link.
 constexpr std::size_t smallest_part = std::size_t{32} << 10;
