@@ -1,6 +1,7 @@
 #include "actors/stream_reader.hpp"
 
 #include <algorithm>
+
 #include "actors/endpoint_state.hpp"
 
 namespace ferry::detail {

@@ -1,10 +1,10 @@
 #pragma once
 
 #include <memory>
+#include <mutex>
 #include <unordered_map>
 #include <vector>
 
-#include <mutex>
 #include "actors/context_state.hpp"
 #include "actors/mailbox/mailbox.hpp"
 #include "actors/protocol/exposure.hpp"

@@ -1,13 +1,13 @@
 #include "core/address.hpp"
 
 #include <netdb.h>
+#include <netinet/in.h>
 #include <sys/un.h>
 
 #include <array>
 #include <charconv>
 #include <cstring>
 
-#include <netinet/in.h>
 #include "core/blocking_call.hpp"
 #include "core/text.hpp"
 #include "ferry/try.hpp"

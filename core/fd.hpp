@@ -1,11 +1,11 @@
 #pragma once
 
+#include <fcntl.h>
 #include <unistd.h>
 
 #include <string_view>
 #include <utility>
 
-#include <fcntl.h>
 #include "core/error.hpp"
 #include "core/forks.hpp"
 #include "ferry/result.hpp"

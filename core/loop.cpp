@@ -5,8 +5,8 @@
 #include <sys/timerfd.h>
 
 #include <array>
-
 #include <cstring>
+
 #include "ferry/try.hpp"
 
 namespace ferry::detail {

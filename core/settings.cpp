@@ -1,5 +1,6 @@
 #include "core/settings.hpp"
 
+#include <fcntl.h>
 #include <unistd.h>
 
 #include <algorithm>
@@ -7,7 +8,6 @@
 #include <functional>
 #include <utility>
 
-#include <fcntl.h>
 #include "core/error.hpp"
 #include "core/fd.hpp"
 #include "core/text.hpp"

@@ -1,10 +1,10 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
 #include <string>
 #include <vector>
 
-#include <optional>
 #include "core/log.hpp"
 #include "ferry/config.hpp"
 #include "ferry/duration.hpp"

@@ -2,10 +2,10 @@
 
 #include <fcntl.h>
 #include <sys/mman.h>
-#include <sys/stat.h>
-
 #include <sys/resource.h>
+#include <sys/stat.h>
 #include <unistd.h>
+
 #include "ferry/try.hpp"
 
 namespace ferry::detail {

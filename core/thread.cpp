@@ -2,10 +2,10 @@
 
 #include <pthread.h>
 
-#include <system_error>
-
 #include <future>
+#include <system_error>
 #include <vector>
+
 #include "core/error.hpp"
 
 namespace ferry::detail {

@@ -7,6 +7,7 @@
 #include <span>
 #include <string>
 #include <string_view>
+
 #include "core/shared_pool.hpp"
 
 namespace ferry::detail {

@@ -1,6 +1,7 @@
 #include "actors/group/group_state.hpp"
 
 #include <set>
+
 #include "actors/connecting.hpp"
 #include "actors/group/ranks.hpp"
 #include "core/fields.hpp"

@@ -3,8 +3,8 @@
 #include <memory>
 #include <optional>
 #include <span>
-
 #include <vector>
+
 #include "actors/mailbox/posted_receives.hpp"
 #include "actors/mailbox/unclaimed_messages.hpp"
 #include "core/buffer.hpp"

@@ -1,6 +1,7 @@
 #include "actors/protocol/receiver.hpp"
 
 #include <algorithm>
+
 #include "actors/protocol/announced.hpp"
 #include "actors/protocol/failure.hpp"
 #include "core/error.hpp"

@@ -1,9 +1,9 @@
 #pragma once
 
-#include <unordered_map>
-
 #include <deque>
 #include <mutex>
+#include <unordered_map>
+
 #include "actors/remote/proxy.hpp"
 
 namespace ferry::detail {

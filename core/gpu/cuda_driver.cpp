@@ -1,6 +1,5 @@
-#include "core/gpu/driver.hpp"
-
 #include "core/error.hpp"
+#include "core/gpu/driver.hpp"
 
 #ifdef FERRY_HAS_CUDA
 #include <bit>

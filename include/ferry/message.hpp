@@ -2,8 +2,8 @@
 
 #include <cstddef>
 #include <utility>
-
 #include <vector>
+
 #include "ferry/buffer.hpp"
 #include "ferry/error.hpp"
 #include "ferry/tag.hpp"

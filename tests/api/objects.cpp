@@ -1,4 +1,5 @@
 #include <sys/resource.h>
+
 #include <ferry/actor.hpp>
 #include <ferry/object.hpp>
 

@@ -2,8 +2,8 @@
 
 #include <filesystem>
 #include <fstream>
-
 #include <iostream>
+
 #include "tests/faults/relay.hpp"
 #include "tests/support/pair.hpp"
 

@@ -3,11 +3,11 @@
 #include <csignal>
 #include <filesystem>
 #include <fstream>
+#include <iostream>
 #include <map>
 #include <random>
-
-#include <iostream>
 #include <thread>
+
 #include "tests/support/pair.hpp"
 
 namespace ferry::testing {

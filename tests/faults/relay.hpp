@@ -1,14 +1,14 @@
 #pragma once
 
+#include <poll.h>
 #include <sys/socket.h>
 
+#include <algorithm>
 #include <atomic>
 #include <list>
 #include <mutex>
 #include <thread>
 
-#include <poll.h>
-#include <algorithm>
 #include "tests/support/raw_socket.hpp"
 #include "tests/support/testing.hpp"
 

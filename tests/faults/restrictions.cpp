@@ -1,14 +1,14 @@
 #include <linux/filter.h>
 #include <linux/seccomp.h>
+#include <sched.h>
 #include <sys/prctl.h>
 #include <sys/syscall.h>
 #include <unistd.h>
 
 #include <csignal>
 #include <fstream>
-
-#include <sched.h>
 #include <iostream>
+
 #include "tests/support/pair.hpp"
 
 namespace ferry::testing {

@@ -1,9 +1,10 @@
+#include <unistd.h>
+
 #include <algorithm>
+#include <cstdlib>
 #include <map>
 #include <random>
 
-#include <unistd.h>
-#include <cstdlib>
 #include "tests/layers/session_pair.hpp"
 
 namespace ferry::testing {

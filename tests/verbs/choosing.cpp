@@ -1,5 +1,6 @@
 #include <sys/resource.h>
 #include <unistd.h>
+
 #include <iostream>
 
 #include "tests/verbs/fabric.hpp"

@@ -3,10 +3,10 @@
 #include <arpa/inet.h>
 #include <netinet/tcp.h>
 #include <sys/mman.h>
+#include <sys/resource.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
-#include <sys/resource.h>
 #include <iostream>
 #include <system_error>
 

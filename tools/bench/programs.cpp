@@ -2,13 +2,13 @@
 
 #include <fmt/core.h>
 
+#include <array>
 #include <chrono>
 #include <filesystem>
 #include <nlohmann/json.hpp>
 #include <stdexcept>
 #include <thread>
 
-#include <array>
 #include "tools/bench/contenders.hpp"
 #include "tools/bench/pair.hpp"
 #include "tools/process/process.hpp"

@@ -1,8 +1,8 @@
 // Ferry's side of the cases that `ferry perf` has no test for.
 
 #include <fmt/core.h>
-
 #include <unistd.h>
+
 #include <ferry/ferry.hpp>
 
 #include "tools/bench/pair.hpp"

@@ -1,6 +1,6 @@
 #include <fmt/core.h>
-
 #include <unistd.h>
+
 #include <algorithm>
 #include <csignal>
 #include <iostream>

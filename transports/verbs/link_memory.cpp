@@ -1,6 +1,7 @@
 // The part of a link that registers memory, and reads and writes the peer's.
 
 #include <algorithm>
+
 #include "core/buffer.hpp"
 #include "transports/verbs/link.hpp"
 
