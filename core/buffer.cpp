@@ -1,14 +1,13 @@
 #include "core/buffer.hpp"
 
 #include <sys/mman.h>
-#include <unistd.h>
 
 #include <algorithm>
 #include <cstdlib>
-#include <memory>
 #include <new>
 
 #include "core/error.hpp"
+#include "core/shared_file.hpp"
 #include "ferry/try.hpp"
 
 namespace ferry {
@@ -52,18 +51,12 @@ constexpr std::size_t smallest_huge = std::size_t{4} << 20;
 /// Above a frame's size, `memcpy` knows best: it may bypass the cache.
 constexpr std::size_t largest_in_pieces = std::size_t{64} << 10;
 
-// A peer's cross-memory read pins each page, which costs as much as copying it.
-void prefer_huge_pages(void* block, std::size_t size) noexcept {
-  static const auto page = static_cast<std::size_t>(::getpagesize());
-  if (std::align(page, page, block, size) != nullptr)
-    ::madvise(block, size / page * page, MADV_HUGEPAGE);
-}
-
 Result<Buffer> own(void* block, std::size_t size) {
   if (block == nullptr) return make_error(Errc::out_of_memory, "cannot allocate {} bytes", size);
-  if (size >= smallest_huge) prefer_huge_pages(block, size);
-  return Access::make<Buffer>(
-      Slice(Ref<Storage>::adopt(new HeapStorage(block)), {static_cast<std::byte*>(block), size}));
+  const std::span memory(static_cast<std::byte*>(block), size);
+  // A peer's cross-memory read pins each page, which costs as much as copying it.
+  if (size >= smallest_huge) advise_pages(memory, MADV_HUGEPAGE);
+  return Access::make<Buffer>(Slice(Ref<Storage>::adopt(new HeapStorage(block)), memory));
 }
 
 Error out_of_range(std::size_t offset, std::size_t length, std::size_t size) {

@@ -49,13 +49,14 @@ Result<Fd> open_file_of(pid_t process, const FileId& file) {
   return Fd::from(::open(own_path.c_str(), O_RDWR | O_CLOEXEC), action);
 }
 
-void discard_pages(std::span<std::byte> memory) noexcept {
+void advise_pages(std::span<std::byte> memory, int advice) noexcept {
   const auto page = static_cast<std::size_t>(::getpagesize());
   void* start = memory.data();
   std::size_t size = memory.size();
-  if (std::align(page, page, start, size) != nullptr)
-    ::madvise(start, size - size % page, MADV_REMOVE);
+  if (std::align(page, page, start, size) != nullptr) ::madvise(start, size - size % page, advice);
 }
+
+void discard_pages(std::span<std::byte> memory) noexcept { advise_pages(memory, MADV_REMOVE); }
 
 Result<Mapping> Mapping::of(const Fd& file) {
   struct stat status{};

@@ -28,6 +28,9 @@ Result<Fd> open_file_of(pid_t process, const FileId& file);
 /// Gives the whole pages of a part of a `Mapping` back to the system. They read as zeros then.
 void discard_pages(std::span<std::byte> memory) noexcept;
 
+/// `madvise` for the whole pages in `memory`.
+void advise_pages(std::span<std::byte> memory, int advice) noexcept;
+
 /// All of a shared file, readable and writable.
 class Mapping {
  public:
