@@ -11,14 +11,14 @@ auto inspect(Inspector& f, Point& p) {
   return ferry::inspect_fields(f, p.x, p.y);
 }
 
-CAF_BEGIN_TYPE_ID_BLOCK(shapes, caf::first_custom_type_id)
-CAF_ADD_TYPE_ID(shapes, (Point))
-CAF_END_TYPE_ID_BLOCK(shapes)
+CAF_BEGIN_TYPE_ID_BLOCK(Shapes, caf::first_custom_type_id)
+CAF_ADD_TYPE_ID(Shapes, (Point))
+CAF_END_TYPE_ID_BLOCK(Shapes)
 
 struct Config : caf::actor_system_config {
   Config() {
     ferry::configure(*this);
-    ferry::add_types<caf::id_block::shapes>(*this);
+    ferry::add_types<caf::id_block::Shapes>(*this);
   }
 };
 
