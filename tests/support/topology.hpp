@@ -101,11 +101,14 @@ inline std::string interface(Text name) {
   return object("OSDev", R"(osdev_type="2" name=")" + name + '"');
 }
 
+inline std::string rdma_device(Text name) {
+  return object("OSDev", R"(osdev_type="3" name=")" + name + '"');
+}
+
 /// An InfiniBand adapter, with the interface ibN and the RDMA device mlx5_N.
 inline std::string adapter(Text address, Text number) {
-  return pci(
-      "0000:" + address, "0207", "15b3:101b",
-      interface("ib" + number) + object("OSDev", R"(osdev_type="3" name="mlx5_)" + number + '"'));
+  return pci("0000:" + address, "0207", "15b3:101b",
+             interface("ib" + number) + rdma_device("mlx5_" + number));
 }
 
 inline std::string gpu(Text address) {

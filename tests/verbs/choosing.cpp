@@ -3,6 +3,7 @@
 
 #include <iostream>
 
+#include "tests/support/topology.hpp"
 #include "tests/verbs/fabric.hpp"
 
 namespace ferry::testing {
@@ -50,6 +51,19 @@ void limit_locked_memory(rlim_t bytes) {
   if (::geteuid() == 0) REQUIRE(::setuid(65534) == 0);
 }
 
+/// A machine with the guest's two cores and `near` in one package, and `far` in another.
+std::string machine_with(const std::string& near, const std::string& far) {
+  const auto adapter = [](const std::string& bus, const std::string& name) {
+    return xml::host_bridge(bus + '-' + bus, xml::pci("0000:" + bus + ":00.0", "0207", "15b3:101b",
+                                                      xml::rdma_device(name)));
+  };
+  return xml::machine(
+      0x77, 0x7,
+      xml::part("Package", 0, 0x33, 0x3,
+                xml::numa_group(0) + xml::numa_group(1) + adapter("10", near)) +
+          xml::part("Package", 1, 0x44, 0x4, xml::memory_and_core(2) + adapter("20", far)));
+}
+
 }  // namespace
 
 TEST_CASE("without a device verbs says so and the others work") {
@@ -90,6 +104,22 @@ TEST_CASE("the device and its port and GID and MTU can be chosen") {
   check_falls_back(with(verbs_or_tcp, "verbs_device", "mlx5_9"), server.address, "present: rxe");
   check_falls_back(with(verbs_or_tcp, "verbs_port", "2"), server.address, "port 2 of rxe0");
   check_falls_back(with(verbs_or_tcp, "verbs_gid", "99"), server.address, "no GID 99");
+}
+
+TEST_CASE("the device that is nearest to the worker is the default") {
+  if (!in_guest() || skipped_without_hwloc()) return;
+  const auto dial = [](const std::vector<std::string>& arguments) {
+    const Node node(with(verbs_or_tcp, "verbs_device", "auto"));
+    const Endpoint peer = ok(node.worker.connect(arguments.at(0)));
+    check_mentions(work_of(peer).device, arguments.at(1));
+    check_echoes(peer, kib);
+  };
+  const EchoServer server;
+  for (const auto& [near, far] : {std::pair("rxe0", "rxe1"), std::pair("rxe1", "rxe0")}) {
+    const TextFile machine(machine_with(near, far));
+    const Process::Options options{{"HWLOC_XMLFILE=" + machine.path()}};
+    CHECK(Process(command_for(dial, {server.address, near}), options).wait() == 0);
+  }
 }
 
 TEST_CASE("a port that is down means TCP") {
