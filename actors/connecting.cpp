@@ -15,7 +15,10 @@ namespace {
 enum class Role : std::uint8_t { dialler, acceptor };
 
 Hello own_hello(const WorkerState& worker, Hello::Purpose purpose) {
-  Hello hello{purpose, worker.context->id, worker.context->settings.heartbeat_timeout, {}, {}, {}};
+  Hello hello;
+  hello.purpose = purpose;
+  hello.context = worker.context->id;
+  hello.heartbeat_timeout = worker.context->settings.heartbeat_timeout;
   for (const TransportSlot& slot : worker.transports)
     hello.transports.emplace_back(slot.backend.name);
   hello.encrypt = worker.context->settings.encrypt;
@@ -84,6 +87,9 @@ Task<Result<Endpoint>> establish(WorkerState& worker, SetupChannel& channel, Rol
                                  const Hello& own, const Hello& peer, Connection& connection) {
   FERRY_CO_TRY(const auto names,
                role == Role::dialler ? common_transports(own, peer) : common_transports(peer, own));
+  connection.wire_version = agreed_version(own, peer);
+  connection.own_share = own.grants_share;
+  connection.peer_share = peer.grants_share;
   std::vector<std::string> reasons;
   for (const std::string& name : names) {
     const auto transport = worker.find_transport(name)->instance;

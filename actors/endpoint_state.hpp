@@ -18,6 +18,9 @@ struct Connection {
   std::string peer_address;
   std::string transport;
   std::vector<PassedOver> passed_over;
+  std::uint16_t wire_version = oldest_wire_version;  ///< The one that both sides agreed on.
+  bool own_share = true;                             ///< `grants_share` of this side's hello.
+  bool peer_share = true;                            ///< And of the peer's.
   std::unique_ptr<Link> link;
   Fd socket;
   std::unique_ptr<Heartbeats::Lease> heartbeat;  ///< Null within one context.

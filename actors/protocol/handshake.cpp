@@ -51,26 +51,50 @@ Result<void> check_preamble(std::string_view arrived) {
                     newest, oldest_wire_version, newest_wire_version);
 }
 
+VersionRange versions_in(std::string_view preamble) noexcept {
+  VersionRange versions;
+  preamble.remove_prefix(magic.size());
+  take_field(preamble, versions);
+  return versions;
+}
+
 std::string encode(const Hello& hello) {
   return pack(hello.purpose, hello.context, hello.heartbeat_timeout.count(),
               joined(hello.transports, ","), hello.door, hello.greeting,
-              static_cast<std::uint8_t>(hello.encrypt));
+              static_cast<std::uint8_t>(hello.encrypt), hello.versions,
+              static_cast<std::uint8_t>(hello.grants_share));
 }
 
-Result<Hello> decode_hello(std::string_view message) {
+Result<Hello> decode_hello(std::string_view message, VersionRange announced) {
   Hello hello;
   Nanoseconds::rep timeout = 0;
   std::string transports;
   std::uint8_t encrypt = 0;
-  if (!unpack(message, hello.purpose, hello.context, timeout, transports, hello.door,
-              hello.greeting, encrypt) ||
+  std::uint8_t grants_share = 1;
+  hello.versions = {1, 1};
+  const auto take = [&message](auto&... fields) { return (take_field(message, fields) && ...); };
+  if (!take(hello.purpose, hello.context, timeout, transports, hello.door, hello.greeting,
+            encrypt) ||
+      (!message.empty() && !take(hello.versions, grants_share)) ||
       (hello.purpose != Hello::Purpose::messages && hello.purpose != Hello::Purpose::heartbeats)) {
     return Error(Errc::protocol_error, "the other side sent a malformed hello");
+  }
+  if (hello.versions != announced) {
+    return make_error(Errc::protocol_error,
+                      "the handshake was changed on the way: the other side speaks wire versions "
+                      "{} to {}, but its preamble arrived with {} to {}",
+                      hello.versions.oldest, hello.versions.newest, announced.oldest,
+                      announced.newest);
   }
   hello.heartbeat_timeout = std::clamp<Nanoseconds>(Nanoseconds(timeout), 50ms, 24h);
   hello.transports = words(transports);
   hello.encrypt = encrypt != 0;
+  hello.grants_share = grants_share != 0;
   return hello;
+}
+
+std::uint16_t agreed_version(const Hello& own, const Hello& peer) noexcept {
+  return std::min(own.versions.newest, peer.versions.newest);
 }
 
 Result<std::vector<std::string>> common_transports(const Hello& dialler, const Hello& acceptor) {

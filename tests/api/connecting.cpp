@@ -181,7 +181,7 @@ TEST_CASE("strangers are closed alone and the log says why") {
       return stranger.read_to_end();
     };
     visit("GET /\x1b[2J HTTP/1.1\r\n\r\n");
-    CHECK(visit({"FERRY\x1a\r\n\7\0\11\0", 12}).starts_with({"FERRY\x1a\r\n\1\0\1\0", 12}));
+    CHECK(visit({"FERRY\x1a\r\n\7\0\11\0", 12}).starts_with({"FERRY\x1a\r\n\1\0\2\0", 12}));
     visit({"FERRY\x1a\r\n\1\0\1\0\0\1\0!", 16});
     visit("FERRY");
     static_cast<void>(RawSocket::connect(ends.listener.address()));
@@ -208,7 +208,7 @@ TEST_CASE("dialling something that is not this Ferry gives the reason") {
     return fails(connecting.wait(), code);
   };
   check_mentions(dial("SSH-2.0-OpenSSH\r\n", Errc::protocol_error), "not Ferry");
-  check_mentions(dial({"FERRY\x1a\r\n\2\0\3\0", 12}, Errc::protocol_error), "wire versions 2 to 3");
+  check_mentions(dial({"FERRY\x1a\r\n\3\0\4\0", 12}, Errc::protocol_error), "wire versions 3 to 4");
   check_mentions(dial("", Errc::timed_out), "connect_timeout");
   auto connecting = node.worker.connect(server.address());
   connecting.cancel();

@@ -34,7 +34,7 @@ std::string address_of(Process& server) {
 TEST_CASE("info shows the version and the config and why a transport is unusable") {
   check_mentions(run(program("ferry", {"info"})).output, "heartbeat_timeout");
   const auto info = json_of({"info"}, {"FERRY_TRANSPORTS=TCP", "FERRY_RECEIVE_BUDGET=2 mib"});
-  CHECK(info["wire_version"] == 1);
+  CHECK(info["wire_version"] == 2);
   CHECK(info["cuda"]["reason"].is_string() == info["cuda"]["devices"].empty());
   CHECK(info["config"]["receive_budget"]["value"] == "2 MiB");
   CHECK(info["transports"][0]["usable"] == false);

@@ -247,17 +247,20 @@ TEST_CASE("a handshake is checked byte by byte") {
     ok(detail::check_preamble(preamble.substr(0, size)));
   check_mentions(fails(detail::check_preamble("G"), Errc::protocol_error), "not Ferry");
   ok(detail::check_preamble(preamble.substr(0, 8) + std::string("\1\0\7\0", 4)));
-  check_mentions(fails(detail::check_preamble(preamble.substr(0, 8) + std::string("\2\0\7\0", 4)),
+  check_mentions(fails(detail::check_preamble(preamble.substr(0, 8) + std::string("\3\0\7\0", 4)),
                        Errc::protocol_error),
-                 "versions 2 to 7");
+                 "versions 3 to 7");
 
   const detail::Hello hello{
-      detail::Hello::Purpose::messages, {1, 2}, 3s, {"shm", "tcp"}, {3, 4}, "hi"};
+      detail::Hello::Purpose::messages, {1, 2}, 3s, {"shm", "tcp"}, {3, 4}, "hi", false, {}, false};
   const std::string message = encode(hello);
   for (std::size_t size = 0; size < message.size(); ++size) {
-    fails(detail::decode_hello(message.substr(0, size)), Errc::protocol_error);
+    fails(detail::decode_hello(message.substr(0, size), {}), Errc::protocol_error);
   }
-  const detail::Hello decoded = ok(detail::decode_hello(message + "a later version's fields"));
+  const std::string of_version_1 = message.substr(0, message.size() - 5);
+  CHECK(ok(detail::decode_hello(of_version_1, {1, 1})).grants_share);
+  const detail::Hello decoded = ok(detail::decode_hello(message + "a later version's fields", {}));
+  CHECK_FALSE(decoded.grants_share);
   CHECK(decoded.context == hello.context);
   CHECK(decoded.heartbeat_timeout == 3s);
   CHECK(decoded.transports == hello.transports);

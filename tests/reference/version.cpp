@@ -19,7 +19,7 @@ TEST_CASE("the version is there as a string") {
 
 TEST_CASE("so are the CAF and wire versions") {
   CHECK(std::ranges::count(caf_version(), '.') == 2);
-  CHECK(wire_version() == 1);
+  CHECK(wire_version() == 2);
 }
 
 }  // namespace ferry::testing
