@@ -4,6 +4,7 @@
 
 #include "actors/worker_state.hpp"
 #include "core/gpu/janitor.hpp"
+#include "core/inbox.hpp"
 #include "core/local_loops.hpp"
 #include "core/text.hpp"
 #include "core/thread.hpp"
@@ -70,6 +71,7 @@ Result<void> ContextState::start(const RuntimeMaker& make_runtime) {
   FERRY_TRY(loop, Loop::create(log, IdleMode::blocking, 0s));
   heartbeats = std::make_shared<Heartbeats>(*loop, settings.heartbeat_timeout);
   auto thread = start_thread("ferry-context", [self = shared_from_this()] {
+    Inbox::never_hold_back_this_thread();
     self->loop->run();
     self->runtime.reset();
     self->thread_done_.set_value();

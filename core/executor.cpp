@@ -1,5 +1,8 @@
 #include "ferry/detail/executor.hpp"
 
+#include <algorithm>
+
+#include "core/inbox.hpp"
 #include "ferry/detail/join.hpp"
 #include "ferry/detail/ref.hpp"
 
@@ -9,15 +12,7 @@ namespace {
 /// How many turns tasks get to react to failed awaits before they are destroyed.
 constexpr int farewell_turns = 16;
 constexpr int follow_ups_per_pass = 8;
-
-std::size_t run_all(List<Job>& jobs) noexcept {
-  std::size_t count = 0;
-  while (Job* job = jobs.pop_front()) {
-    job->run();
-    ++count;
-  }
-  return count;
-}
+constexpr std::size_t inbox_jobs_per_turn = 1024;
 
 void evict_all(List<Resident>& residents) noexcept {
   while (Resident* resident = residents.pop_front()) resident->evict();
@@ -27,31 +22,49 @@ void evict_all(List<Resident>& residents) noexcept {
 
 constinit FERRY_DETAIL_THREAD_LOCAL int Executor::nesting = 0;
 
+Executor::Executor() : inbox_(std::make_unique<Inbox>(has_mail_)) {}
+Executor::~Executor() = default;
+
 void Executor::push_inbox(Job& job) noexcept {
   if (inherited_) return;
-  std::unique_lock lock(inbox_mutex_);
-  inbox_.push_back(job);
-  has_mail_.store(true);
-  const bool take_over = std::exchange(ownerless_, false);
-  lock.unlock();
-  if (!take_over) return wake();
+  if (!inbox_->push(job, is_current())) return wake();
   const Ref<Executor> alive(*this);
   bind_to_this_thread();
   run_until_empty();
 }
 
 std::size_t Executor::drain_inbox() noexcept {
-  if (draining_) return 0;
-  List<Job> jobs;
-  {
-    const std::lock_guard lock(inbox_mutex_);
-    jobs.append(inbox_);
-    has_mail_.store(false, std::memory_order_relaxed);
-  }
+  return draining_ ? 0 : run_inbox(inbox_->collect());
+}
+
+// The share grows with a backlog, or two workers that post much to each other in every turn would
+// never catch up.
+std::size_t Executor::drain_inbox_share() noexcept {
+  return run_inbox(std::max(inbox_jobs_per_turn, inbox_->collect() / 4));
+}
+
+std::size_t Executor::run_inbox(std::size_t most) noexcept {
   const Inside inside;
   draining_ = true;
-  const std::size_t count = run_all(jobs);
+  std::size_t count = 0;
+  for (; count < most; ++count) {
+    Job* job = inbox_->take();
+    if (job == nullptr) break;
+    job->run();
+    inbox_->count_job();
+  }
   draining_ = false;
+  if (inbox_->has_collected()) has_mail_.store(true, std::memory_order_relaxed);
+  return count;
+}
+
+std::size_t Executor::run_all(List<Job>& jobs) noexcept {
+  std::size_t count = 0;
+  while (Job* job = jobs.pop_front()) {
+    job->run();
+    inbox_->count_job();
+    ++count;
+  }
   return count;
 }
 
@@ -79,12 +92,8 @@ void Executor::run_until_empty() noexcept {
     evict_all(waits_);
     for (int turn = 0; turn < farewell_turns; ++turn) run_ready();
     evict_all(tasks_);
-    const std::lock_guard lock(inbox_mutex_);
-    if (inbox_.empty() && ready_.empty() && waits_.empty()) {
-      owner_.store(nullptr, std::memory_order_relaxed);
-      ownerless_ = true;
-      return;
-    }
+    inbox_->release(inbox_->taken());
+    if (ready_.empty() && waits_.empty() && inbox_->disown_if_empty(owner_)) return;
   }
 }
 

@@ -7,6 +7,7 @@
 #include <array>
 #include <cstring>
 
+#include "core/inbox.hpp"
 #include "ferry/try.hpp"
 
 namespace ferry::detail {
@@ -165,7 +166,7 @@ std::size_t Loop::turn(Wait wait) noexcept {
   if (slept) sleeping_.store(false, std::memory_order_relaxed);
   now_ = Clock::now();
 
-  if (has_mail_.load(std::memory_order_relaxed)) work += drain_inbox();
+  if (has_mail_.load(std::memory_order_relaxed)) work += drain_inbox_share();
   const bool descriptors_matter = active_.empty() || now_ < socket_traffic_until_;
   if (wait != Wait::until_woken &&
       (descriptors_matter || slept || now_ >= next_descriptor_check_)) {
@@ -176,7 +177,10 @@ std::size_t Loop::turn(Wait wait) noexcept {
   work += poll_active(may_spin && next_turn_.empty() ? idle_polls : 1);
   // After the pollers, so that a message which has arrived beats a timeout.
   if (timers_.earliest() <= now_) work += timers_.expire(now_);
+  // Jobs that the user code takes from the inbox have their effects in the next turn.
+  const std::size_t taken = inbox().taken();
   work += run_user_code();
+  if (taken > 0) inbox().release(taken);
   while (Job* job = turn_end_.pop_front()) job->run();
   if (now_ >= next_parking_) park_quiet();
 
@@ -231,7 +235,7 @@ std::size_t Loop::run_user_code() noexcept {
     List<Job> jobs;
     jobs.append(next_turn_);
     next_turn_urgent_ = false;
-    while (Job* job = jobs.pop_front()) job->run();
+    run_all(jobs);
     work += std::exchange(extra_work_, 0);
   }
   return work;

@@ -55,8 +55,7 @@ class DeferredCall final : public Operation<T, E>, Deferred, Watch {
   }
 
   void on_cancel() noexcept override {
-    if (made_.valid())
-      return operation_of(made_).request_cancel(this->cancel_reason().value_or(Errc::cancelled));
+    if (made_.valid()) return this->forward_cancel(operation_of(made_));
     if (proceeding_) return;
     group_->withdraw(other_, *this);
     proceed(this->cancel_error(fmt::format("the wait for a connection to rank {}", other_)));

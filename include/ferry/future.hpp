@@ -89,9 +89,10 @@ class [[nodiscard]] Future {
   /// Asks the operation to end with `cancelled`. The result tells whether that came in time.
   void cancel() { operation().request_cancel(Errc::cancelled); }
 
-  /// Like `cancel` once `limit` has passed, with `timed_out`. The earliest limit holds.
+  /// Like `cancel` once `limit` has passed, with `timed_out`. The earliest limit holds. Where
+  /// a cancel would come too late, it still ends a transfer that stands still for that long.
   Future timeout(Duration limit) && {
-    if (!ready()) state_->set_deadline(detail::Clock::now() + limit.get());
+    if (!ready()) state_->set_timeout(limit.get());
     return std::move(*this);
   }
 
@@ -183,8 +184,7 @@ class Continuation final : public OperationOf<R>, public Watch {
   }
 
   void on_cancel() noexcept override {
-    if (!call_) return;
-    operation_of(call_->source).request_cancel(this->cancel_reason().value_or(Errc::cancelled));
+    if (call_) this->forward_cancel(operation_of(call_->source));
   }
 
   void on_unobserved() noexcept override {

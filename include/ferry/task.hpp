@@ -13,6 +13,9 @@ namespace ferry {
 
 namespace detail {
 
+/// Destroys the frame of a task that never ran. Its arguments may be more such tasks, to any depth.
+void destroy_unstarted(std::coroutine_handle<> frame) noexcept;
+
 template <class T>
 void begin_task(Task<T>& task, Fiber& fiber, std::coroutine_handle<> caller) noexcept {
   const auto frame = Access::state(task);
@@ -42,11 +45,19 @@ struct FutureAwaiter {
 template <class T>
 struct TaskAwaiter {
   bool await_ready() noexcept { return false; }
-  void await_suspend(std::coroutine_handle<> frame) noexcept { begin_task(*task, *fiber, frame); }
-  T await_resume() { return finish_task(std::move(*task)); }
+  void await_suspend(std::coroutine_handle<> frame) noexcept {
+    begin_task(*task, *fiber, frame);
+    awaited.frame = std::exchange(Access::state(*task), {});
+    fiber->push(awaited);
+  }
+  T await_resume() {
+    using Frame = std::coroutine_handle<typename Task<T>::promise_type>;
+    return finish_task(Access::make<Task<T>>(Frame::from_address(fiber->pop().frame.address())));
+  }
 
   Task<T>* task;
   Fiber* fiber;
+  Fiber::Awaited awaited;
 };
 
 class PromiseBase : public Pooled {
@@ -69,7 +80,7 @@ class PromiseBase : public Pooled {
   }
   template <class T>
   TaskAwaiter<T> await_transform(Task<T>&& task) noexcept {
-    return {&task, fiber};
+    return {&task, fiber, {}};
   }
 
   Fiber* fiber = nullptr;
@@ -112,7 +123,8 @@ class [[nodiscard]] Task {
     return *this;
   }
   ~Task() {
-    if (state_) state_.destroy();
+    if (!state_) return;
+    state_.promise().fiber != nullptr ? state_.destroy() : detail::destroy_unstarted(state_);
   }
 
  private:

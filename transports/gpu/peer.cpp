@@ -4,6 +4,8 @@
 #include <poll.h>
 #include <sys/socket.h>
 
+#include <algorithm>
+
 #include "core/gpu/janitor.hpp"
 #include "core/thread.hpp"
 

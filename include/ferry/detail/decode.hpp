@@ -35,9 +35,7 @@ class Decoding final : public OperationOf<R>, public Watch {
     this->mark_done(true);
   }
 
-  void on_cancel() noexcept override {
-    operation_of(message_).request_cancel(this->cancel_reason().value_or(Errc::cancelled));
-  }
+  void on_cancel() noexcept override { this->forward_cancel(operation_of(message_)); }
 
   void on_abandon() noexcept override {
     unwatch();

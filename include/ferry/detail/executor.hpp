@@ -3,6 +3,7 @@
 #include <atomic>
 #include <cstddef>
 #include <cstdint>
+#include <memory>
 #include <mutex>
 #include <string_view>
 #include <utility>
@@ -12,6 +13,8 @@
 #include "ferry/detail/timer.hpp"
 
 namespace ferry::detail {
+
+class Inbox;
 
 /// Something to run later. Destroying a job takes it out of its queue.
 class Job : public ListNode<Job> {
@@ -64,6 +67,7 @@ class Executor : Immovable {
   }
 
   /// Any thread. Appends `call` to the inbox. The caller holds a reference that `call` cannot free.
+  /// A thread that keeps posting to a full inbox is held back here, as `Inbox` describes.
   template <class F>
   void post(F call) {
     push_inbox(*new Call<F>(std::move(call)));
@@ -139,8 +143,8 @@ class Executor : Immovable {
   static bool inside_any() noexcept { return nesting > 0; }
 
  protected:
-  Executor() = default;
-  virtual ~Executor() = default;
+  Executor();
+  virtual ~Executor();
 
   /// Marks this thread as running an executor for a scope.
   struct Inside : Immovable {
@@ -158,7 +162,12 @@ class Executor : Immovable {
 
   /// These return the number of jobs run. Jobs that become ready meanwhile wait for the next call.
   std::size_t drain_inbox() noexcept;
+  /// Like `drain_inbox`, but it leaves what is more than one turn's share.
+  std::size_t drain_inbox_share() noexcept;
   std::size_t run_ready() noexcept;
+  std::size_t run_all(List<Job>& jobs) noexcept;
+
+  [[nodiscard]] Inbox& inbox() const noexcept { return *inbox_; }
 
   List<Job> ready_;
   TimerQueue timers_;
@@ -182,6 +191,7 @@ class Executor : Immovable {
   static const void* this_thread() noexcept { return &nesting; }
   [[nodiscard]] bool counts_locally() const noexcept { return is_current() && !closed_; }
   void push_inbox(Job& job) noexcept;
+  std::size_t run_inbox(std::size_t most) noexcept;
   void run_until_empty() noexcept;
 
   std::atomic<const void*> owner_{nullptr};
@@ -194,9 +204,7 @@ class Executor : Immovable {
   List<Resident> waits_;
   List<Resident> tasks_;
 
-  std::mutex inbox_mutex_;
-  List<Job> inbox_;
-  bool ownerless_ = false;
+  std::unique_ptr<Inbox> inbox_;
   std::atomic<std::int64_t> shared_references_{open_bias};
 };
 

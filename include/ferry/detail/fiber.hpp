@@ -3,6 +3,7 @@
 #include <coroutine>
 #include <utility>
 
+#include "ferry/detail/origin.hpp"
 #include "ferry/detail/watch.hpp"
 
 namespace ferry::detail {
@@ -11,7 +12,16 @@ namespace ferry::detail {
 /// comes back here, so the stack stays flat whether or not the compiler makes tail calls.
 class Fiber : public Watch {
  public:
+  /// The frame of a task that another awaits. The fiber owns it from `push` until `pop`.
+  struct Awaited {
+    std::coroutine_handle<> frame;
+    Awaited* outer = nullptr;
+  };
+
   explicit Fiber(Executor& home) noexcept : home_(home) {}
+
+  void push(Awaited& awaited) noexcept { awaited.outer = std::exchange(innermost_, &awaited); }
+  Awaited& pop() noexcept { return *std::exchange(innermost_, innermost_->outer); }
 
   /// False when the fiber has had its share of this turn, and must let other work run.
   bool spend_budget() noexcept { return --budget_ > 0; }
@@ -25,6 +35,14 @@ class Fiber : public Watch {
   }
 
  protected:
+  /// That of the code which created the fiber.
+  [[nodiscard]] Origin origin() const noexcept { return origin_; }
+
+  /// Destroys the awaited frames, innermost first. Their own destructors would do that recursively.
+  void destroy_awaited() noexcept {
+    while (innermost_ != nullptr) pop().frame.destroy();
+  }
+
   /// Runs frames until one waits or the budget is spent. True when the outermost has ended.
   bool resume() noexcept {
     budget_ = steps_per_turn;
@@ -45,6 +63,8 @@ class Fiber : public Watch {
 
   Executor& home_;
   std::coroutine_handle<> next_;
+  Awaited* innermost_ = nullptr;
+  Origin origin_ = current_origin;
   int budget_ = 0;
   bool suspended_ = false;
 };

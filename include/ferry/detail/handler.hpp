@@ -21,6 +21,9 @@ class Handler : Immovable {
   virtual ~Handler() = default;
   virtual Handled handle(ActiveMessage& /*message*/, Executor& /*worker*/) noexcept { return {}; }
   virtual Handled handle(ActiveProbe& /*probe*/, Executor& /*worker*/) noexcept { return {}; }
+
+  /// Whether handling a message can go on after `handle` has returned.
+  [[nodiscard]] virtual bool starts_tasks() const noexcept { return false; }
 };
 
 template <class R>
@@ -55,6 +58,10 @@ class HandlerFor final : public Handler {
   explicit HandlerFor(F function) : function_(std::make_shared<F>(std::move(function))) {}
 
   using Handler::handle;
+
+  [[nodiscard]] bool starts_tasks() const noexcept override {
+    return is_task<std::invoke_result_t<F&, Argument>>;
+  }
 
   Handled handle(Argument& argument, Executor& worker) noexcept override {
     using Returned = std::invoke_result_t<F&, Argument>;

@@ -77,9 +77,7 @@ class Join final : public OperationOf<R>, public Resident {
   }
 
   void on_cancel() noexcept override {
-    for (OperationBase* operation : operations_) {
-      operation->request_cancel(this->cancel_reason().value_or(Errc::cancelled));
-    }
+    for (OperationBase* operation : operations_) this->forward_cancel(*operation);
   }
 
   void on_abandon() noexcept override { evict(); }

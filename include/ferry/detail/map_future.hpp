@@ -21,9 +21,7 @@ class MappedFuture final : public OperationOf<R>, public Watch {
     outcome ? this->complete(function_(*outcome)) : this->complete(outcome.error());
   }
 
-  void on_cancel() noexcept override {
-    operation_of(source_).request_cancel(this->cancel_reason().value_or(Errc::cancelled));
-  }
+  void on_cancel() noexcept override { this->forward_cancel(operation_of(source_)); }
 
   void on_abandon() noexcept override {
     unwatch();

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <atomic>
+#include <cstdint>
 #include <memory>
 #include <optional>
 #include <utility>
@@ -32,7 +33,7 @@ class OperationBase : public Pooled {
   /// Something that lives until the operation is done, such as its deadline.
   struct Companion : Immovable {
     virtual ~Companion() = default;
-    [[nodiscard]] virtual TimePoint deadline() const noexcept { return TimePoint::max(); }
+    [[nodiscard]] virtual bool is_timeout() const noexcept { return false; }
     std::unique_ptr<Companion> next;
   };
 
@@ -63,7 +64,8 @@ class OperationBase : public Pooled {
 
   /// `reason` is `cancelled` or `timed_out`.
   void request_cancel(Errc reason);
-  void set_deadline(TimePoint when);
+  /// The timeout that expires first holds.
+  void set_timeout(Nanoseconds limit);
   /// Destroying `companion` must run no user code.
   void accompany(std::unique_ptr<Companion> companion);
 
@@ -97,6 +99,18 @@ class OperationBase : public Pooled {
   /// A request to cancel, which the operation may ignore.
   virtual void on_cancel() noexcept {}
 
+  /// For the `on_cancel` of an operation that only waits for `source`: passes the request on, with
+  /// the timeout behind it. `on_cancel` is then called again if a timeout follows a plain cancel.
+  void forward_cancel(OperationBase& source);
+
+  /// Any number that is 0 before the transfer has moved, and changes while it moves.
+  [[nodiscard]] virtual std::uint64_t progress() const noexcept { return 0; }
+
+  /// A timeout has expired without ending the operation, and `progress` has not changed for a whole
+  /// period: the timeout's length, but at least 100 ms. The first period starts with the timeout.
+  /// It is called again after each further such period, until the operation is done.
+  virtual void on_stalled() noexcept {}
+
   /// The future was dropped while the operation was pending.
   virtual void on_abandon() noexcept {}
 
@@ -122,9 +136,13 @@ class OperationBase : public Pooled {
   }
 
  private:
+  class Timeout;
+  class StallTimer;
+
   template <class F>
   void request(F call);
-  void cancel(Errc reason) noexcept;
+  void cancel(Errc reason, std::uint32_t timeout_ms) noexcept;
+  void add_companion(std::unique_ptr<Companion> companion) noexcept;
   void abandon_on_executor() noexcept;
   void dispose() noexcept;
   void dispose_later() noexcept;
@@ -137,7 +155,9 @@ class OperationBase : public Pooled {
   bool in_transit_ = false;
   bool abandoned_ = false;
   bool outcome_matters_ = false;
+  bool forwards_cancel_ = false;
   std::optional<Errc> cancel_reason_;
+  std::uint32_t expired_timeout_ms_ = 0;  ///< Its length, rounded up; 0 until one has expired.
 };
 
 template <class T, class E = Error>

@@ -50,6 +50,7 @@ class Spawned final : public TaskOperation<F, Args...>, public Fiber, public Res
 
  private:
   void run() noexcept override {
+    const OriginScope scope(origin());
     if (this->cancel_reason()) return end(Failure(this->cancel_error("the task")));
     if (!task_) {
       if (this->executor().closed()) return evict();
@@ -80,6 +81,7 @@ class Spawned final : public TaskOperation<F, Args...>, public Fiber, public Res
   void end(Outcome outcome) noexcept {
     unwatch();
     List<Resident>::remove(*this);
+    destroy_awaited();
     task_.reset();
     call_.reset();
     this->complete(std::move(outcome));
