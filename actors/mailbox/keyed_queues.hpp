@@ -1,6 +1,8 @@
 #pragma once
 
 #include <cstdint>
+#include <map>
+#include <memory>
 #include <utility>
 #include <vector>
 
@@ -55,15 +57,19 @@ class KeyedQueues : Immovable {
     static_cast<Hook&>(item).queue_ = queue;
     ++items_;
     const Item* last = queue->items.back();
-    if (last == nullptr || last->order() < item.order()) return queue->items.push_back(item);
-    Item* later = queue->items.front();
-    while (later->order() < item.order()) later = queue->items.after(*later);
-    List<Item, Hook>::insert_before(*later, item);
+    if (!queue->by_order && (last == nullptr || last->order() < item.order())) [[likely]] {
+      return queue->items.push_back(item);
+    }
+    insert_in_order(*queue, item);
   }
 
   void remove(Hook& item) noexcept {
     item.unlink();
     --items_;
+    if (auto& index = item.queue_->by_order) [[unlikely]] {
+      index->erase(static_cast<Item&>(item).order());
+      if (index->empty()) index.reset();
+    }
     if (item.queue_ != recent_ && item.queue_->items.empty()) erase(*item.queue_);
   }
 
@@ -72,8 +78,23 @@ class KeyedQueues : Immovable {
     explicit Queue(const MatchKey& its_key) noexcept : key(its_key) {}
     MatchKey key;
     List<Item, Hook> items;
+    /// Made when an item first belongs in the middle, and kept until the queue is empty.
+    std::unique_ptr<std::map<std::uint64_t, Item*>> by_order;
     Queue* next_in_slot = nullptr;
   };
+
+  static void insert_in_order(Queue& queue, Item& item) {
+    if (!queue.by_order) {
+      Item* each = queue.items.front();
+      if (item.order() < each->order()) return List<Item, Hook>::insert_before(*each, item);
+      queue.by_order = std::make_unique<std::map<std::uint64_t, Item*>>();
+      for (; each != nullptr; each = queue.items.after(*each))
+        queue.by_order->emplace_hint(queue.by_order->end(), each->order(), each);
+    }
+    const auto later = std::next(queue.by_order->emplace(item.order(), &item).first);
+    if (later == queue.by_order->end()) return queue.items.push_back(item);
+    List<Item, Hook>::insert_before(*later->second, item);
+  }
 
   [[nodiscard]] std::size_t slot_of(const MatchKey& key) const noexcept {
     std::uint64_t hash = key.tag + key.source * 0x9e3779b97f4a7c15 + key.scope * 0xc2b2ae3d27d4eb4f;
