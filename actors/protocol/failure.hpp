@@ -12,7 +12,12 @@
 namespace ferry::detail {
 
 inline std::string encode_failure(const Error& error) {
-  return pack(error.code(), error.message());
+  // A failure that has come up a chain of calls has its cause at the end, so the middle is cut.
+  constexpr std::size_t half = 497;
+  const std::string& sentence = error.message();
+  if (sentence.size() <= 1000) return pack(error.code(), sentence);
+  return pack(error.code(),
+              sentence.substr(0, half) + " ... " + sentence.substr(sentence.size() - half));
 }
 
 /// A code that tells how this side's own operation or connection ended would mislead, so a peer's
