@@ -44,6 +44,10 @@ class FrameWriter {
   [[nodiscard]] virtual std::size_t eager_limit() const noexcept = 0;
   [[nodiscard]] virtual std::size_t chunk_size() const noexcept = 0;
 
+  /// If a body is landing within `from`, has the rest of it land at the same offset from `to`.
+  virtual void move_landing_place(std::span<const std::byte> /*from*/, std::byte* /*to*/) noexcept {
+  }
+
   /// Null unless the link can reach the peer's memory itself.
   virtual OneSided* one_sided() noexcept { return nullptr; }
 

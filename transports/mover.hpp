@@ -29,6 +29,8 @@ class Mover {
 
   /// True if the peer has not begun to read, and now never will.
   virtual bool withdraw(const Offer& offer) noexcept = 0;
+  /// True if the peer has claimed the offer and not committed it, and now never will.
+  virtual bool withdraw_claimed(const Offer& offer) noexcept = 0;
   virtual void release(const Offer& offer) noexcept = 0;
 
   /// Makes a peer's offer one that it can no longer withdraw. False if it has, or this side cannot
@@ -38,6 +40,10 @@ class Mover {
   /// Fills `target` from a claimed offer, starting at `offset` in it. False if it cannot.
   virtual bool pull(const Offer& offer, std::size_t offset,
                     std::span<std::byte> target) noexcept = 0;
+
+  /// Says that all of a claimed offer has been read. False if the sender has withdrawn it first, so
+  /// that the bytes may not be the message's.
+  virtual bool commit(const Offer& offer) noexcept = 0;
 
   /// Takes over a buffer of the peer's pool, if the offer stands and the pool can be mapped.
   virtual std::optional<Buffer> take(const PoolOffer& offer, std::uint64_t size) noexcept = 0;

@@ -7,7 +7,8 @@
 
 // An offer has a slot on its sender's board, which holds the offer's even ticket while it stands.
 // The receiver swaps in ticket + 1 before it reads, and the sender 0 to withdraw. Only one of them
-// can win, and neither waits for the other.
+// can win, and neither waits for the other. When the receiver has read it all, it swaps in 0; a
+// sender that has tired of waiting does the same, and again only one wins.
 
 namespace ferry::detail::shm {
 namespace {
@@ -67,6 +68,12 @@ bool CrossMemoryMover::withdraw(const Offer& offer) noexcept {
   return own_.offers[terms.slot].compare_exchange_strong(terms.ticket, 0);
 }
 
+bool CrossMemoryMover::withdraw_claimed(const Offer& offer) noexcept {
+  const auto terms = std::bit_cast<Terms>(offer);
+  std::uint32_t claimed = terms.ticket + 1;
+  return own_.offers[terms.slot].compare_exchange_strong(claimed, 0);
+}
+
 void CrossMemoryMover::release(const Offer& offer) noexcept {
   free_slots_.push_back(std::bit_cast<Terms>(offer).slot);
 }
@@ -87,6 +94,12 @@ bool CrossMemoryMover::pull(const Offer& offer, std::size_t offset,
   // A sender that has closed may have reused the memory while it was being read.
   std::atomic_thread_fence(std::memory_order_seq_cst);
   return peer_.closed.load(std::memory_order_relaxed) == 0;
+}
+
+bool CrossMemoryMover::commit(const Offer& offer) noexcept {
+  const auto terms = std::bit_cast<Terms>(offer);
+  std::uint32_t claimed = terms.ticket + 1;
+  return peer_.offers[terms.slot].compare_exchange_strong(claimed, 0);
 }
 
 std::optional<Buffer> CrossMemoryMover::take(const PoolOffer& offer, std::uint64_t size) noexcept {

@@ -40,6 +40,8 @@ class CrossMemoryMover final : public Mover, Immovable {
 
   std::optional<Offer> offer(std::span<const std::byte> payload) noexcept override;
   bool withdraw(const Offer& offer) noexcept override;
+  bool withdraw_claimed(const Offer& offer) noexcept override;
+  bool commit(const Offer& offer) noexcept override;
   void release(const Offer& offer) noexcept override;
   bool claim(const Offer& offer) noexcept override;
   bool pull(const Offer& offer, std::size_t offset, std::span<std::byte> target) noexcept override;

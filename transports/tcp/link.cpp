@@ -263,6 +263,12 @@ void SocketLink::begin_landing(const FrameHead& head) noexcept {
   landed_ = arrived.size();
 }
 
+void SocketLink::move_landing_place(std::span<const std::byte> from, std::byte* to) noexcept {
+  const auto offset = reinterpret_cast<std::uintptr_t>(landing_.data()) -
+                      reinterpret_cast<std::uintptr_t>(from.data());
+  if (!landing_.empty() && offset < from.size()) landing_ = {to + offset, landing_.size()};
+}
+
 void SocketLink::fail(const Error& cause) noexcept {
   FrameSink* sink = sink_;
   write_failed_ = true;

@@ -29,6 +29,7 @@ class SocketLink final : public Link, Poller, FdWatch, Job {
   bool send(FrameHead head, std::span<const std::byte> body) noexcept override;
   bool send_parts(FrameHead head, std::span<const Part> parts) noexcept override;
   void gather() noexcept override;
+  void move_landing_place(std::span<const std::byte> from, std::byte* to) noexcept override;
   [[nodiscard]] std::size_t eager_limit() const noexcept override;
   [[nodiscard]] std::size_t chunk_size() const noexcept override;
   [[nodiscard]] bool all_written() noexcept override;
