@@ -1,9 +1,10 @@
 #pragma once
 
-#include <atomic>
 #include <cstdint>
+#include <mutex>
+#include <unordered_map>
 
-#include "actors/mailbox/label.hpp"
+#include "actors/mailbox/lane.hpp"
 #include "core/error.hpp"
 #include "core/settings.hpp"
 
@@ -18,41 +19,64 @@ constexpr bool needs_quota(Tag tag) noexcept {
 
 /// Bounds an endpoint's unfinished sends. It counts from the call, on the caller's thread, so that
 /// sends on their way to a busy worker are bounded too.
+///
+/// When some lanes have filled it, each other lane still gets a sixteenth, up to twice the limit in
+/// all.
 class SendQuota {
  public:
+  static constexpr LaneId accesses{LaneId::Kind::access, 0};
+
   explicit SendQuota(const Settings& settings) noexcept
-      : most_sends_(settings.send_queue_length), most_copied_(settings.send_queue_bytes) {}
+      : most_{settings.send_queue_length, settings.send_queue_bytes} {}
 
   [[nodiscard]] bool has_room() const noexcept {
-    return sends_ < most_sends_ && copied_ < most_copied_;
+    const std::lock_guard lock(mutex_);
+    return total_.sends < most_.sends && total_.copied < most_.copied;
   }
 
   /// The send that crosses the byte limit is admitted, so that one of any size can go.
-  Result<void> take(std::uint64_t copied) {
-    if (copied > 0 && copied_ >= most_copied_) return full("send_queue_bytes", most_copied_);
-    std::uint64_t sends = sends_;
-    do {
-      if (sends >= most_sends_) return full("send_queue_length", most_sends_);
-    } while (!sends_.compare_exchange_weak(sends, sends + 1));
-    if (copied > 0) copied_ += copied;
+  Result<void> take(std::uint64_t copied, LaneId lane = accesses) {
+    const std::lock_guard lock(mutex_);
+    Use& own = lanes_[lane];
+    const bool too_large = copied > 0 && !admits(own.copied, total_.copied, most_.copied);
+    if (too_large || !admits(own.sends, total_.sends, most_.sends)) {
+      if (own.sends == 0) lanes_.erase(lane);
+      return too_large ? full("send_queue_bytes", most_.copied)
+                       : full("send_queue_length", most_.sends);
+    }
+    for (Use* use : {&own, &total_}) *use = {use->sends + 1, use->copied + copied};
     return {};
   }
 
-  void give_back(std::uint64_t copied) noexcept {
-    if (copied > 0) copied_ -= copied;
-    --sends_;
+  void give_back(std::uint64_t copied, LaneId lane = accesses) noexcept {
+    const std::lock_guard lock(mutex_);
+    Use& own = lanes_[lane];
+    for (Use* use : {&own, &total_}) *use = {use->sends - 1, use->copied - copied};
+    if (own.sends == 0 && lanes_.size() > empty_lanes_kept) lanes_.erase(lane);
   }
 
  private:
+  struct Use {
+    std::uint64_t sends = 0;
+    std::uint64_t copied = 0;
+  };
+
+  /// That saves allocations.
+  static constexpr std::size_t empty_lanes_kept = 8;
+
+  static bool admits(std::uint64_t own, std::uint64_t total, std::uint64_t most) noexcept {
+    return total < most || (own <= (most - 1) / 16 && total - most < most);
+  }
+
   static Error full(std::string_view option, std::uint64_t limit) {
     return make_error(Errc::queue_full, "the queue is at its {} of {}; await writable()", option,
                       limit);
   }
 
-  std::uint64_t most_sends_;
-  std::uint64_t most_copied_;
-  std::atomic<std::uint64_t> sends_{0};
-  std::atomic<std::uint64_t> copied_{0};
+  const Use most_;
+  mutable std::mutex mutex_;
+  Use total_;
+  std::unordered_map<LaneId, Use> lanes_;
 };
 
 }  // namespace ferry::detail

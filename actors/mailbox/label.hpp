@@ -3,6 +3,7 @@
 #include <memory>
 
 #include "ferry/buffer.hpp"
+#include "ferry/delivery.hpp"
 #include "ferry/tag.hpp"
 
 // What a message is, beside its tag and its payload. The numbers are part of the wire format.
@@ -40,6 +41,9 @@ inline constexpr Tag stream_end = Spaces::into(Space::stream, Tag(1));
 inline constexpr Channel actor_channel("ferry.actors");
 inline constexpr Channel barrier_channel("ferry.barrier");
 
+/// What an unclaimed message costs beside its payload: its record and its index entries.
+inline constexpr std::uint64_t message_overhead = 512;
+
 enum class Layout : std::uint8_t {
   plain,
   frames,   ///< The payload is a table and frames.
@@ -47,9 +51,30 @@ enum class Layout : std::uint8_t {
   failure,  ///< A reply whose header is an error.
 };
 
+/// An active message's `Delivery` and its depth, in one byte. A message has depth 0 unless a
+/// handler's task has sent it; then it is one deeper than that handler's own message.
+class Routing {
+ public:
+  static constexpr std::uint32_t deepest = 63;
+
+  constexpr Routing() = default;
+  constexpr Routing(Delivery delivery, std::uint32_t depth) noexcept
+      : bits_(static_cast<std::uint8_t>(static_cast<unsigned>(delivery) << 6 | depth)) {}
+
+  [[nodiscard]] constexpr Delivery delivery() const noexcept {
+    return static_cast<Delivery>(bits_ >> 6);
+  }
+  [[nodiscard]] constexpr std::uint32_t depth() const noexcept { return bits_ & deepest; }
+  friend constexpr bool operator==(Routing, Routing) = default;
+
+ private:
+  std::uint8_t bits_ = 0;
+};
+
 /// A message without one is plain, comes from host memory, has no header and is no call.
 struct Label : Pooled {
   Layout layout = Layout::plain;
+  Routing routing;
   bool from_gpu = false;         ///< The sender had the payload, or a frame of it, on a GPU.
   bool seen_by_handler = false;  ///< If it is put back, it is dropped.
   std::uint64_t call = 0;        ///< The tag for the reply, if not 0.

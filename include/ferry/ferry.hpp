@@ -12,6 +12,7 @@
 #include "ferry/connection_request.hpp"
 #include "ferry/context.hpp"
 #include "ferry/counters.hpp"
+#include "ferry/delivery.hpp"
 #include "ferry/description.hpp"
 #include "ferry/device.hpp"
 #include "ferry/device_list.hpp"

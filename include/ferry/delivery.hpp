@@ -1,0 +1,15 @@
+#pragma once
+
+#include <cstdint>
+
+namespace ferry {
+
+/// When the handler of an active message or a call starts, against the sender's other messages.
+enum class Delivery : std::uint8_t {
+  ordered,        ///< In send order, among those that are `ordered`.
+  unordered,      ///< As soon as it has arrived. It waits for no other message, and none for it.
+  high_priority,  ///< In send order among those of high priority, and ahead of all others that
+                  ///< wait.
+};
+
+}  // namespace ferry
