@@ -22,6 +22,7 @@ Hello own_hello(const WorkerState& worker, Hello::Purpose purpose) {
   for (const TransportSlot& slot : worker.transports)
     hello.transports.emplace_back(slot.backend.name);
   hello.encrypt = worker.context->settings.encrypt;
+  hello.grants_share = worker.budgets.grants_shares();
   return hello;
 }
 
@@ -88,7 +89,8 @@ Task<Result<Endpoint>> establish(WorkerState& worker, SetupChannel& channel, Rol
   FERRY_CO_TRY(const auto names,
                role == Role::dialler ? common_transports(own, peer) : common_transports(peer, own));
   connection.wire_version = agreed_version(own, peer);
-  connection.own_share = own.grants_share;
+  // Version 1 has no way to do without one.
+  connection.own_share = own.grants_share || connection.wire_version == 1;
   connection.peer_share = peer.grants_share;
   std::vector<std::string> reasons;
   for (const std::string& name : names) {
@@ -181,6 +183,11 @@ Task<Result<std::shared_ptr<Applicant>>> hear_applicant(std::shared_ptr<WorkerSt
   FERRY_CO_TRY(co_await channel.receive());
   auto applicant =
       std::make_shared<Applicant>(Applicant{worker, std::move(channel), peer_address, own, *peer});
+  if (!own.grants_share && agreed_version(own, *peer) == 1) {
+    turn_away(*applicant,
+              {Errc::refused, "messages of peers that have left fill its worker_receive_budget"});
+    co_return nullptr;
+  }
   if (peer->door == door) co_return std::move(applicant);
   turn_away(*applicant,
             {Errc::refused, peer->door == Nonce{}

@@ -11,12 +11,16 @@ EndpointState::EndpointState(WorkerState& its_worker, Connection& connection)
       peer_address(connection.peer_address),
       transport(connection.transport),
       source(its_worker.next_source_id(), this),
-      session(
-          peer_address, *connection.link, connection.link->mover(), *this,
-          {its_worker.mailbox, source, its_worker.budgets, its_worker.context->settings.fetch_grace,
-           its_worker.context->settings.max_message_size},
-          its_worker.keys),
+      session(peer_address, *connection.link, connection.link->mover(), *this,
+              {its_worker.mailbox,
+               source,
+               its_worker.budgets,
+               its_worker.context->settings.fetch_grace,
+               its_worker.context->settings.max_message_size,
+               {connection.wire_version, connection.own_share, connection.peer_share}},
+              its_worker.keys),
       quota(its_worker.context->settings),
+      dispatcher(*this, its_worker, *this, connection.own_share),
       link_(std::move(connection.link)),
       socket_(connection.socket.get()),
       heartbeat_(std::move(connection.heartbeat)),
@@ -55,6 +59,7 @@ Result<Endpoint> EndpointState::open_on(WorkerState& worker, Connection connecti
 
 void EndpointState::run() noexcept {
   session.advance(Clock::now());
+  dispatcher.retry();
   if (session.refusal()) on_room();
   const TimePoint deadline = session.deadline();
   if (deadline != TimePoint::max() && (!alarm_.running() || deadline < alarm_.when())) {
@@ -97,7 +102,7 @@ EndpointInfo EndpointState::describe() {
   if (mover_obstacle_) info.passed_over.push_back({mover_, *mover_obstacle_});
   Census census;
   session.survey(Clock::now(), census);
-  census.note("handler", "has not finished", dispatcher.unfinished());
+  census.note("handler", "has not finished", dispatcher.limits().unfinished());
   census.note("writable()", "waits for room in the send queue", room_waiters_.count());
   info.counters = census.counters;
   info.pending = census.lines();
@@ -109,6 +114,16 @@ void EndpointState::on_silence() {
   if (!session.ending()) link_->drain();
   session.on_broken(make_error(Errc::peer_lost, "it has sent no heartbeat for {}",
                                format_duration(worker->context->settings.heartbeat_timeout)));
+}
+
+void EndpointState::on_budget_stuck() noexcept {
+  const std::string holders = Mailbox::largest_holders(source);
+  loop.log().warn(
+      "{} cannot send, because the receive budget is full and nothing is being taken from it. {}",
+      peer_address,
+      holders.empty()
+          ? "Actors' mailboxes or other peers' messages fill it"
+          : fmt::format("Its messages that wait are {}; receive or discard them", holders));
 }
 
 void EndpointState::wait_for_room(Pending<void>& done) {
@@ -135,8 +150,7 @@ void EndpointState::on_dropped_send_failed(const Error& error, bool counted) {
 }
 
 void EndpointState::on_dropped_access_failed(const Error& error, bool counted) {
-  if (access_failure_)
-    access_failure_ = error.within("a remote write whose future was dropped failed");
+  fail_next_flush(error.within("a remote write whose future was dropped failed"));
   on_dropped_send_failed(error, counted);
 }
 
@@ -256,6 +270,8 @@ void EndpointState::on_ended(const Error& ending) noexcept {
   Job::unlink();
   alarm_.stop();
   on_room();
+  dispatcher.on_connection_ended();
+  dispatcher.retry();
   if (rider || dispatcher.has_spare_handle()) loop.schedule(dispatcher);
   if (ending.code() == Errc::protocol_error) {
     loop.warn(ending.message());

@@ -108,7 +108,18 @@ class EndpointState final : public std::enable_shared_from_this<EndpointState>,
 
   /// The same for a remote write, which the next flush also reports.
   void on_dropped_access_failed(const Error& error, bool counted);
-  Result<void> take_access_failure() { return std::exchange(access_failure_, {}); }
+
+  void fail_next_flush(const Error& error) {
+    if (dropped_failure_) dropped_failure_ = error;
+  }
+  Result<void> take_dropped_failure() { return std::exchange(dropped_failure_, {}); }
+
+  /// The end of a sentence about a message that has not left, if the peer has no room for it.
+  [[nodiscard]] std::string_view note_on_budget() const noexcept {
+    return session.peer_is_full()
+               ? ": it has not been sent, because the peer's receive budget is full"
+               : "";
+  }
 
   void on_stop_request() { close_in_background(); }
   void on_actor_exit(const Error& reason) { session.abort(reason); }
@@ -121,7 +132,7 @@ class EndpointState final : public std::enable_shared_from_this<EndpointState>,
   Source source;
   Session session;
   SendQuota quota;
-  Dispatcher dispatcher{*this};
+  Dispatcher dispatcher;
   std::unique_ptr<StreamReader> stream_reader;  ///< Made by the first read.
   std::optional<Error> stream_refusal;          ///< Why nothing more can be written.
   std::shared_ptr<Rider> rider;
@@ -137,6 +148,8 @@ class EndpointState final : public std::enable_shared_from_this<EndpointState>,
   };
 
   void on_message_for_handler() noexcept override { loop.schedule(dispatcher); }
+  void queue_for_handler(Arrival& arrival) noexcept override { dispatcher.enqueue(arrival); }
+  void on_budget_stuck() noexcept override;
   void on_received_enough() noexcept override;
   void request_turn() noexcept override { loop.schedule(*this); }
   void pause_reading(bool paused) noexcept override;
@@ -167,7 +180,7 @@ class EndpointState final : public std::enable_shared_from_this<EndpointState>,
   std::optional<std::string> mover_obstacle_;
   std::atomic<bool> kept_open_{false};
   std::atomic<bool> closing_{false};
-  Result<void> access_failure_;
+  Result<void> dropped_failure_;  ///< For the next flush.
   bool counts_to_close_ = false;
   std::atomic<std::size_t> handles_{0};
 

@@ -169,11 +169,25 @@ class ParcelReceive final : public Operation<typename C::Value, E>, Receive, Job
     return true;
   }
 
+  [[nodiscard]] std::string subject() const {
+    return "the receive from " + (wanted_.endpoint ? wanted_.endpoint->peer_address : "any peer");
+  }
+
   void on_cancel() noexcept override {
     if (head_copy_) return;
-    const Error reason = this->cancel_error(
-        "the receive from " + (wanted_.endpoint ? wanted_.endpoint->peer_address : "any peer"));
+    const Error reason = this->cancel_error(subject());
     if (!end_between_steps(reason)) mailbox().cancel(*this, reason);
+  }
+
+  [[nodiscard]] std::uint64_t progress() const noexcept override { return bytes_arrived(); }
+
+  void on_stalled() noexcept override {
+    if (head_copy_) return;
+    const Error reason = stalled_error(subject());
+    // Memory from an allocator has nobody to go back to, so the message keeps it.
+    if (std::same_as<E, RecvError> && mailbox().give_up(*this, reason)) return;
+    buffer_ = released_later(this->executor(), std::move(buffer_));
+    mailbox().abandon(*this, reason);
   }
 
   void on_abandon() noexcept override {

@@ -68,6 +68,15 @@ class ReceiveOperation final
     worker_.mailbox.cancel(*this, this->cancel_error(subject()));
   }
 
+  [[nodiscard]] std::uint64_t progress() const noexcept override { return bytes_arrived(); }
+
+  void on_stalled() noexcept override {
+    const Error reason = stalled_error(subject());
+    if (worker_.mailbox.give_up(*this, reason)) return;
+    buffer_ = released_later(this->executor(), std::move(buffer_));
+    worker_.mailbox.abandon(*this, reason);
+  }
+
   void on_abandon() noexcept override {
     static const Error unread(Errc::cancelled, "the receive was dropped");
     buffer_ = released_later(this->executor(), std::move(buffer_));

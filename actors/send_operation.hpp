@@ -39,7 +39,9 @@ class SendOperation final : public Operation<void, E>, Outgoing, Job {
     operation->scatter_ = std::move(scatter);
 
     const bool bounded = operation->is_message() && needs_quota(contents.tag);
-    if (const auto admitted = bounded ? endpoint.quota.take(copied) : Result<void>(); !admitted) {
+    if (const auto admitted =
+            bounded ? endpoint.quota.take(copied, contents.lane()) : Result<void>();
+        !admitted) {
       operation->end(admitted.error().within("cannot send to " + endpoint.peer_address));
     } else {
       if (bounded) operation->quota_taken_ = copied;
@@ -68,14 +70,16 @@ class SendOperation final : public Operation<void, E>, Outgoing, Job {
         Outgoing(kind, contents),
         endpoint_(endpoint.shared_from_this()),
         payload_(std::move(payload)),
-        tag_(contents.tag) {}
+        tag_(contents.tag),
+        lane_id_(contents.lane()),
+        size_(contents.size) {}
 
   [[nodiscard]] bool in_stream() const noexcept { return Spaces::of(tag_) == Space::stream; }
 
   [[nodiscard]] bool is_reply() const noexcept { return Spaces::of(tag_) == Space::reply; }
 
   void begin() noexcept {
-    if (is_reply()) endpoint_->dispatcher.on_started();
+    if (is_reply()) endpoint_->dispatcher.on_reply_queued(size_);
     if (const auto& refusal = endpoint_->session.refusal()) return finish(*refusal);
     if (const auto& refusal = endpoint_->stream_refusal; refusal && in_stream())
       return finish(*refusal);
@@ -95,13 +99,16 @@ class SendOperation final : public Operation<void, E>, Outgoing, Job {
     // An access that has just ended takes one more turn to report that nobody awaited it.
     if (kind() == Kind::flush && !std::exchange(lingered_, true))
       return this->executor().schedule(*this);
-    if (is_reply()) endpoint_->dispatcher.on_finished();
+    if (is_reply()) endpoint_->dispatcher.on_reply_left(size_);
     if (quota_taken_) {
-      endpoint_->quota.give_back(*quota_taken_);
+      endpoint_->quota.give_back(*quota_taken_, lane_id_);
       endpoint_->on_room();
     }
     const Result<void> verdict = verdict_.value_or(Result<void>());
-    end(verdict && kind() == Kind::flush ? endpoint_->take_access_failure() : verdict);
+    // A flush that fails for the same message reports it too, and one that was cancelled does not.
+    const bool reports = kind() == Kind::flush && (verdict || !this->cancel_reason());
+    const Result<void> dropped = reports ? endpoint_->take_dropped_failure() : Result<void>();
+    end(verdict ? dropped : verdict);
   }
 
   void end(const Result<void>& outcome) noexcept {
@@ -115,17 +122,35 @@ class SendOperation final : public Operation<void, E>, Outgoing, Job {
     outcome ? this->complete() : this->complete(E(outcome.error()));
   }
 
-  void on_cancel() noexcept override {
-    if (verdict_) return;
-    const auto what = fmt::format("the {} to {}",
-                                  is_message()            ? "send"
-                                  : kind() == Kind::flush ? "flush"
-                                                          : "fence",
-                                  endpoint_->peer_address);
-    endpoint_->session.cancel(*this, this->cancel_error(what));
+  [[nodiscard]] Error why_cancelled() const {
+    const Error reason = this->cancel_error(fmt::format("the {} to {}",
+                                                        is_message()            ? "send"
+                                                        : kind() == Kind::flush ? "flush"
+                                                                                : "fence",
+                                                        endpoint_->peer_address));
+    if (reason.code() != Errc::timed_out) return reason;
+    return make_error(reason.code(), "{}: it {}", reason.message(),
+                      endpoint_->session.state_of(*this));
+  }
+
+  void note_withdrawal() noexcept {
     if (!verdict_) return;
     counted_ = false;
     if (tag_ == stream_end) endpoint_->stream_refusal.reset();
+  }
+
+  void on_cancel() noexcept override {
+    if (verdict_) return;
+    endpoint_->session.cancel(*this, why_cancelled());
+    note_withdrawal();
+  }
+
+  [[nodiscard]] std::uint64_t progress() const noexcept override { return bytes_streamed(); }
+
+  void on_stalled() noexcept override {
+    if (verdict_) return;
+    endpoint_->session.give_up(*this, why_cancelled());
+    note_withdrawal();
   }
 
   void on_unobserved() noexcept override {
@@ -136,8 +161,9 @@ class SendOperation final : public Operation<void, E>, Outgoing, Job {
           error.within("an earlier write to the stream failed, and its future was dropped");
     }
     // A send that its owner cancelled is no loss.
-    if (error.code() != Errc::cancelled)
-      endpoint_->on_dropped_send_failed(error, counted_ && !rejected());
+    if (error.code() == Errc::cancelled) return;
+    endpoint_->on_dropped_send_failed(error, counted_ && !rejected());
+    endpoint_->fail_next_flush(error.within("a send whose future was dropped failed"));
   }
 
   std::shared_ptr<EndpointState> endpoint_;
@@ -145,6 +171,8 @@ class SendOperation final : public Operation<void, E>, Outgoing, Job {
   Buffer header_;
   std::unique_ptr<Scatter> scatter_;
   Tag tag_;
+  LaneId lane_id_;
+  std::uint64_t size_;
   std::optional<Result<void>> verdict_;
   std::optional<std::uint64_t> quota_taken_;
   bool lingered_ = false;

@@ -138,6 +138,7 @@ void WorkerState::forget(SourceId source) {
   const std::lock_guard lock(children_mutex_);
   // Its dispatcher may be further up the stack.
   if (auto entry = endpoints_.extract(source)) {
+    entry.mapped()->dispatcher.stop_waiting();
     Census census;
     entry.mapped()->session.survey(Clock::now(), census);
     forgotten_ += census.counters;
@@ -147,19 +148,26 @@ void WorkerState::forget(SourceId source) {
 
 void WorkerState::retire(EndpointState& endpoint) {
   const SourceId source = endpoint.source.id();
-  if (const auto earlier = orphans_.extract(source)) orphaned_bytes_ -= earlier.mapped();
-  if (!endpoint.source.has_messages()) return forget(source);
-  orphaned_bytes_ += orphans_[source] = sizeof endpoint + endpoint.session.bytes_held();
-  // Without a bound, a server whose handlers leave messages unread would grow for ever.
-  while (orphaned_bytes_ > context->settings.worker_receive_budget / 2 && orphans_.size() > 1) {
-    const auto oldest = orphans_.extract(orphans_.begin());
-    orphaned_bytes_ -= oldest.mapped();
-    EndpointState& orphan = *find_endpoint(oldest.key());
-    if (orphan.has_handles()) continue;
-    context->log.warn("discarded {} bytes of unread messages from {}, whose endpoint was dropped",
-                      orphan.session.bytes_held(), orphan.peer_address);
-    mailbox.discard(orphan.source);
-    forget(oldest.key());
+  if (Mailbox::has_messages_for_worker(endpoint.source)) {
+    orphans_.insert(source);
+    if (!budgets.grants_shares() && !std::exchange(warned_of_orphans_, true)) {
+      context->log.warn(
+          "messages of peers that have left fill the worker_receive_budget, so new peers can send "
+          "only what is waited for. Those of {} are {}; receive or discard them",
+          endpoint.peer_address, Mailbox::largest_holders(endpoint.source));
+    }
+    return;
+  }
+  // Only a handle could have read the stream, and the application has dropped the last.
+  if (endpoint.source.has_messages()) mailbox.discard(endpoint.source);
+  orphans_.erase(source);
+  forget(source);
+}
+
+void WorkerState::retire_orphans() {
+  for (const SourceId source : std::vector(orphans_.begin(), orphans_.end())) {
+    EndpointState& orphan = *find_endpoint(source);
+    if (!orphan.has_handles()) retire(orphan);
   }
 }
 

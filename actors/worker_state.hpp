@@ -2,6 +2,7 @@
 
 #include <memory>
 #include <mutex>
+#include <set>
 #include <unordered_map>
 #include <vector>
 
@@ -69,8 +70,10 @@ class WorkerState : public std::enable_shared_from_this<WorkerState> {
   [[nodiscard]] EndpointState* find_endpoint(SourceId source) const noexcept;
 
   /// For an endpoint that has ended and has no handle. It is forgotten, unless it has messages that
-  /// an any-source receive may still want.
+  /// a handler or an any-source receive may still want.
   void retire(EndpointState& endpoint);
+  /// Forgets those of them whose messages have all gone.
+  void retire_orphans();
 
   /// Remembers a close that failed while the worker was stopping, for the caller of that.
   void on_close_failed(const Error& error);
@@ -115,9 +118,8 @@ class WorkerState : public std::enable_shared_from_this<WorkerState> {
   SourceId last_source_id_ = any_source;
   Counters forgotten_;  ///< Of the endpoints that are no longer there.
 
-  /// Retired endpoints with messages, the oldest first, and what each holds.
-  std::map<SourceId, std::uint64_t> orphans_;
-  std::uint64_t orphaned_bytes_ = 0;
+  std::set<SourceId> orphans_;  ///< Retired endpoints with messages.
+  bool warned_of_orphans_ = false;
 
   List<Pending<void>> closers_;
   Result<void> outcome_;

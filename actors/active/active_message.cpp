@@ -3,6 +3,7 @@
 #include "actors/active/call.hpp"
 #include "actors/active/header.hpp"
 #include "actors/active/receiving.hpp"
+#include "actors/active/routing.hpp"
 #include "actors/parcel_receive.hpp"
 #include "actors/send_operation.hpp"
 
@@ -58,13 +59,14 @@ struct ProbeCodec : Codec {
 TagPattern active(const TagPattern& id) noexcept { return Spaces::into(Space::active, id); }
 
 template <class Payload>
-auto send_active(EndpointState& endpoint, Tag id, Payload data, Part header) {
+auto send_active(EndpointState& endpoint, Tag id, Payload data, Part header, Delivery delivery) {
   using Failure = SendError<Payload>;
   if (header.size() > max_header_size) [[unlikely]] {
     return ready_future<void, Failure>(endpoint.loop,
                                        Failure(header_too_long(header), std::move(data)));
   }
-  const Contents contents(Spaces::into(Space::active, id), Access::state(data), header);
+  Contents contents(Spaces::into(Space::active, id), Access::state(data), header);
+  contents.routing = routing_to(endpoint, delivery, false);
   return send_owned(endpoint, contents, std::move(data));
 }
 
@@ -80,20 +82,25 @@ Future<ActiveMessage, E> receive_probed(ActiveProbe& probe, C codec, Buffer buff
 
 }  // namespace
 
-Future<void, SendError<Buffer>> Endpoint::am_send(Tag id, Buffer data, ByteSpan header) const {
-  return send_active(live(state_, "Endpoint"), id, std::move(data), header.get());
+Future<void, SendError<Buffer>> Endpoint::am_send(Tag id, Buffer data, ByteSpan header,
+                                                  Delivery delivery) const {
+  return send_active(live(state_, "Endpoint"), id, std::move(data), header.get(), delivery);
 }
 
-Future<void, SendError<Bytes>> Endpoint::am_send(Tag id, Bytes data, ByteSpan header) const {
-  return send_active(live(state_, "Endpoint"), id, std::move(data), header.get());
+Future<void, SendError<Bytes>> Endpoint::am_send(Tag id, Bytes data, ByteSpan header,
+                                                 Delivery delivery) const {
+  return send_active(live(state_, "Endpoint"), id, std::move(data), header.get(), delivery);
 }
 
-Future<void> Endpoint::am_send_copy(Tag id, ByteSpan data, ByteSpan header) const {
+Future<void> Endpoint::am_send_copy(Tag id, ByteSpan data, ByteSpan header,
+                                    Delivery delivery) const {
   EndpointState& endpoint = live(state_, "Endpoint");
   if (header.get().size() > max_header_size) [[unlikely]] {
     return ready_future<void>(endpoint.loop, header_too_long(header.get()));
   }
-  return send_copied(endpoint, {Spaces::into(Space::active, id), data.get(), header.get()});
+  Contents contents(Spaces::into(Space::active, id), data.get(), header.get());
+  contents.routing = routing_to(endpoint, delivery, false);
+  return send_copied(endpoint, contents);
 }
 
 Future<ActiveMessage> Endpoint::am_recv(const TagPattern& id) const {

@@ -10,12 +10,12 @@ using namespace detail;
 using Outcome = Operation<std::optional<Bytes>>;
 
 /// The contents of a cell. It tells the dispatcher when it has been taken, or dropped untaken.
-class Delivery : Immovable {
+class CellContents : Immovable {
  public:
-  Delivery(ActiveMessage message, Outcome& outcome)
+  CellContents(ActiveMessage message, Outcome& outcome)
       : message_(std::move(message)), outcome_(outcome) {}
 
-  ~Delivery() {
+  ~CellContents() {
     const Ref<Executor> worker(outcome_.executor());
     worker->submit([&outcome = outcome_, taken = taken_] {
       taken ? outcome.complete(std::nullopt)
@@ -40,10 +40,12 @@ class ActorHandler final : public Handler {
 
   using Handler::handle;
 
+  [[nodiscard]] bool starts_tasks() const noexcept override { return true; }
+
   Handled handle(ActiveMessage& message, Executor& worker) noexcept override {
     auto* outcome = new Outcome(worker);
     auto future = future_of(*outcome);
-    auto give = [delivery = std::make_unique<Delivery>(std::move(message), *outcome)] {
+    auto give = [delivery = std::make_unique<CellContents>(std::move(message), *outcome)] {
       return delivery->take();
     };
     caf::anon_send(actor_, am_atom_v,

@@ -3,6 +3,7 @@
 #include "actors/active/call.hpp"
 
 #include "actors/active/header.hpp"
+#include "actors/active/routing.hpp"
 #include "actors/protocol/failure.hpp"
 #include "actors/send_operation.hpp"
 #include "core/units.hpp"
@@ -23,9 +24,11 @@ class CallOperation final : public Operation<Buffer>, Receive, Watch, Timer {
         id_(id),
         limit_(limit) {}
 
-  void begin(Bytes request, Part header, TimePoint started) {
+  void begin(Bytes request, Part header, TimePoint started, Routing routing, Origin origin) {
     Contents contents(Spaces::into(Space::active, id_), Access::state(request), header);
     contents.call = ++endpoint_->last_call;
+    contents.routing = routing;
+    if (origin.depth != 0) note_nested(origin);
     if (!endpoint_->session.try_send(contents)) {
       sending_ = SendOperation<Bytes, Error>::create(*endpoint_, Outgoing::Kind::message, contents,
                                                      std::move(request));
@@ -44,13 +47,23 @@ class CallOperation final : public Operation<Buffer>, Receive, Watch, Timer {
     return fmt::format("the call of {} at {}", describe_id(id_), endpoint_->peer_address);
   }
 
+  // The handler that has made this call may be one of those at a limit, and now waits for a peer.
+  void note_nested(Origin origin) {
+    const WorkerState& worker = *endpoint_->worker;
+    EndpointState* served = worker.find_endpoint(origin.endpoint - worker.id);
+    if (served == nullptr) return;
+    nested_in_ = served->shared_from_this();
+    served->dispatcher.on_nested_call_started();
+  }
+
   void give_up(const Error& reason) noexcept {
     if (!verdict_) endpoint_->worker->mailbox.abandon(*this, reason);
   }
 
   void expire() noexcept override {
-    give_up(make_error(Errc::timed_out, "{} had no reply within {}", subject(),
-                       format_duration(limit_)));
+    const bool unsent = sending_.valid() && !sending_.ready();
+    give_up(make_error(Errc::timed_out, "{} had no reply within {}{}", subject(),
+                       format_duration(limit_), unsent ? endpoint_->note_on_budget() : ""));
   }
   void on_cancel() noexcept override { give_up(cancel_error(subject())); }
   void on_abandon() noexcept override { on_cancel(); }
@@ -75,6 +88,7 @@ class CallOperation final : public Operation<Buffer>, Receive, Watch, Timer {
       if (const auto sent = take_result(sending_); !sent) give_up(sent.error());
       return;
     }
+    if (nested_in_) std::exchange(nested_in_, nullptr)->dispatcher.on_nested_call_ended();
     if (sending_.valid()) sending_.cancel();
     ignore(std::move(sending_));
     handle.reset();
@@ -86,6 +100,7 @@ class CallOperation final : public Operation<Buffer>, Receive, Watch, Timer {
   }
 
   std::shared_ptr<EndpointState> endpoint_;
+  std::shared_ptr<EndpointState> nested_in_;
   Tag id_;
   Nanoseconds limit_;
   Future<void> sending_;
@@ -143,9 +158,10 @@ Future<Buffer> Endpoint::call(Tag id, Bytes request, const CallOptions& options)
   if (header.size() > max_header_size)
     return ready_future<Buffer>(endpoint.loop, header_too_long(header));
   auto begin = [handle = clone(), request = std::move(request), header = Buffer::copy_of(header),
-                now = Clock::now()](CallOperation& operation) mutable {
+                now = Clock::now(), routing = routing_to(endpoint, options.delivery, true),
+                origin = current_origin](CallOperation& operation) mutable {
     operation.handle = std::move(handle);
-    operation.begin(std::move(request), header.bytes(), now);
+    operation.begin(std::move(request), header.bytes(), now, routing, origin);
   };
   const Nanoseconds limit =
       options.timeout ? options.timeout->get() : endpoint.worker->context->settings.call_timeout;

@@ -8,9 +8,13 @@ namespace ferry::detail {
 namespace {
 
 constexpr int messages_per_turn = 256;
+constexpr int messages_per_actor_turn = 32;
 
 /// Enough that the link does not idle while a handler runs.
 constexpr std::size_t most_fetches = 2;
+constexpr std::size_t most_unordered_fetches = 16;
+
+constexpr std::chrono::seconds stall_before_passing{1};
 
 Error unknown_id(Tag id) {
   return make_error(Errc::not_found, "there is no handler for {}", describe_id(id));
@@ -18,125 +22,357 @@ Error unknown_id(Tag id) {
 
 }  // namespace
 
-void Dispatcher::run() noexcept {
-  // A fetch may be the endpoint's last owner.
-  const auto alive = fetches_.empty() && endpoint_.open ? nullptr : endpoint_.shared_from_this();
-  dispatch();
-  if (!endpoint_.open && endpoint_.rider && !Job::linked() && (fetches_.empty() || at_limit()))
-    endpoint_.rider->on_drained();
-  const bool has_handle = spare_ && Access::state(spare_->sender).get() == &endpoint_;
-  if (has_handle != has_spare_handle_) has_spare_handle_ = has_handle;
-  if (has_handle && endpoint_.outlives_a_handle()) return;
-  if (!spare_) return;
-  has_spare_handle_ = false;
-  // That may destroy this too.
-  std::exchange(spare_, std::nullopt);
+Dispatcher::Dispatcher(EndpointState& endpoint, WorkerState& worker, SessionHost& host,
+                       bool has_share) noexcept
+    : endpoint_(endpoint),
+      mailbox_(worker.mailbox),
+      limits_(worker.budgets, worker.context->settings.handler_concurrency, has_share, host),
+      runner_(endpoint),
+      stall_alarm_([this] {
+        stalled_ = true;
+        retry();
+      }) {}
+
+void Dispatcher::enqueue(Arrival& arrival) noexcept {
+  Lane& lane = lanes_.try_emplace(arrival.lane(), arrival.lane()).first->second;
+  lane.queue.add(arrival);
+  if (lane.id.kind() == LaneId::Kind::actor) actors_ready_.push_back(lane);
+  endpoint_.loop.schedule(*this);
 }
 
-void Dispatcher::dispatch() noexcept {
-  endpoint_.worker->mailbox.take_express(endpoint_.source,
-                                         [this](Parcel& parcel) { return hand_express(parcel); });
-  for (int count = 0; count < messages_per_turn; ++count) {
-    if (!step()) return;
-  }
+void Dispatcher::resume(LaneId id) noexcept {
+  const auto found = paused_.erase(id) != 0 ? lanes_.find(id) : lanes_.end();
+  if (found == lanes_.end()) return;
+  actors_ready_.push_back(found->second);
   endpoint_.loop.schedule(*this);
+}
+
+void Dispatcher::retry() noexcept {
+  if (!held_up_ && actors_waiting_.empty()) return;
+  actors_ready_.append(actors_waiting_);
+  endpoint_.loop.schedule(*this);
+}
+
+void Dispatcher::on_task_started(const Payload& payload) {
+  limits_.hold(payload);
+  limits_.on_task_started(payload.lane);
+}
+
+void Dispatcher::on_task_ended(const Payload& payload) noexcept {
+  limits_.release(payload);
+  limits_.on_task_ended(payload.lane);
+  stall_alarm_.stop();
+  retry();
+}
+
+void Dispatcher::on_reply_left(std::uint64_t size) noexcept {
+  limits_.on_reply_left(size);
+  retry();
+}
+
+void Dispatcher::on_nested_call_started() noexcept {
+  if (nested_calls_++ == 0) retry();
+}
+
+void Dispatcher::stop_waiting() noexcept {
+  limits_.wait_for_room(false);
+  stall_alarm_.stop();
+  held_up_ = false;
+}
+
+void Dispatcher::on_fetched(Lane& lane) noexcept {
+  if (lane.id.kind() == LaneId::Kind::actor) actors_ready_.push_back(lane);
+  run();
+}
+
+void Dispatcher::run() noexcept {
+  Source& source = endpoint_.source;
+  // A fetch may be the endpoint's last owner.
+  const auto alive =
+      !source.handlers_are_behind && endpoint_.open ? nullptr : endpoint_.shared_from_this();
+  mailbox_.take_express(source, [this](Parcel& parcel) { return hand_express(parcel); });
+  if (source.handlers_are_behind) serve_queues();
+  if (!endpoint_.open && endpoint_.rider && !Job::linked() && actors_ready_.empty() &&
+      actors_waiting_.empty() && actors_parked_.empty())
+    endpoint_.rider->on_drained();
+  // That may destroy this too.
+  runner_.review_spare_handle();
 }
 
 bool Dispatcher::allocates_for(const HandlerTable::Entry& entry) const noexcept {
   return endpoint_.worker->allocators.for_host && entry.own_limit == 0;
 }
 
-bool Dispatcher::at_limit() const noexcept {
-  return unfinished_ >= endpoint_.worker->context->settings.handler_concurrency;
-}
-
-[[gnu::always_inline]] inline void Dispatcher::hand_whole(Handler& handler,
-                                                          Parcel& parcel) noexcept {
-  const Tag id = Spaces::into(Space::tags, parcel.envelope.tag);
-  if (!spare_ || Access::state(spare_->sender).get() != &endpoint_) {
-    spare_ = Access::make<ActiveMessage>(id, Buffer(), Buffer(), endpoint_.handle(), nullptr);
-  }
-  ActiveMessage& message = *spare_;
-  message.id = id;
-  message.data = std::move(parcel.data);
-  if (parcel.label) {
-    message.header = std::move(parcel.label->header);
-    Access::state(message) = call_of(parcel.label->call);
-  }
-  invoke(handler, message, id, Access::state(message));
-  message.data = {};
-  message.header = {};
-  Access::state(message).reset();
+bool Dispatcher::needs_fetch(const Arrival& arrival,
+                             const HandlerTable::Entry& entry) const noexcept {
+  return !entry.sees_header_first &&
+         (!arrival.is_whole_on_host() || arrival.from_gpu() || allocates_for(entry));
 }
 
 [[gnu::always_inline]] inline bool Dispatcher::hand_express(Parcel& parcel) noexcept {
-  const HandlerTable::Entry* entry = endpoint_.worker->mailbox.handlers().find(parcel.envelope.tag);
-  if (entry == nullptr || entry->sees_header_first || at_limit() || !fetches_.empty() ||
-      allocates_for(*entry) || (parcel.label && parcel.label->from_gpu))
+  const HandlerTable::Entry* entry = mailbox_.handlers().find(parcel.envelope.tag);
+  if (entry == nullptr || entry->sees_header_first || allocates_for(*entry) ||
+      (parcel.label && parcel.label->from_gpu))
     return false;
-  hand_whole(*entry->handler, parcel);
+  const LaneId lane = LaneId::of(parcel.envelope.tag, parcel.label.get());
+  std::optional<Payload> payload{Payload{lane}};
+  if (lane.kind() == LaneId::Kind::actor) {
+    if (!paused_.empty() && paused_.contains(lane)) return false;
+    note_actor_part(parcel.envelope.tag);
+  } else {
+    if (!limits_.is_below_concurrency(lane) || limits_.waits_for_replies(lane)) return false;
+    if (entry->handler->starts_tasks()) {
+      payload = limits_.find_room(
+          lane, parcel.envelope.size + (parcel.label ? parcel.label->header.size() : 0));
+    }
+  }
+  if (payload) runner_.run(*entry->handler, parcel, *payload);
+  return payload.has_value();
+}
+
+void Dispatcher::serve_queues() noexcept {
+  using Kind = LaneId::Kind;
+  held_up_ = at_limit_ = false;
+  bool more = false;
+  for (const Kind kind : {Kind::high_priority, Kind::ordered, Kind::unordered}) more |= serve(kind);
+  serve_actors();
+  if (more || !actors_ready_.empty()) endpoint_.loop.schedule(*this);
+
+  limits_.wait_for_room(held_up_);
+  if (!at_limit_ && !more) stalled_ = false;
+  if (!at_limit_) {
+    stall_alarm_.stop();
+  } else if (!stalled_ && !stall_alarm_.running()) {
+    endpoint_.loop.start(stall_alarm_, Clock::now() + stall_before_passing);
+  }
+  if (endpoint_.open) endpoint_.session.let_nested_pass(at_limit_ && lets_nested_pass());
+  tidy();
+}
+
+// True if it has had its share of the turn.
+bool Dispatcher::serve(LaneId::Kind kind) noexcept {
+  for (int count = 0; count < messages_per_turn; ++count) {
+    if (step_among_depths(kind) != Step::made) return false;
+  }
   return true;
 }
 
-// False if there is nothing to do for now.
-[[gnu::always_inline]] inline bool Dispatcher::step() noexcept {
-  WorkerState& worker = *endpoint_.worker;
-  if (at_limit()) return false;
-  if (!fetches_.empty()) [[unlikely]] {
-    fetch_ahead();
-    if (!fetches_.front().message.ready()) return false;
-    finish_fetch();
-    return true;
-  }
+// The earliest message goes first. If that waits at a limit, the earliest of those that are deeper.
+Dispatcher::Step Dispatcher::step_among_depths(LaneId::Kind kind) noexcept {
   // A handler that another thread has set or removed counts from then on.
   static_cast<void>(endpoint_.loop.enter());
-  Arrival* arrival = Mailbox::next_for_handler(endpoint_.source);
-  if (arrival == nullptr) return false;
-  const Tag id = Spaces::into(Space::tags, arrival->envelope.tag);
-  const HandlerTable::Entry* entry = worker.mailbox.handlers().find(arrival->envelope.tag);
+  const bool ordered = kind != LaneId::Kind::unordered;
+  for (std::uint64_t least_depth = 0;;) {
+    Lane* first = nullptr;
+    for (auto next = lanes_.lower_bound({kind, least_depth});
+         next != lanes_.end() && next->first.kind() == kind; ++next) {
+      Lane& lane = next->second;
+      if (!lane.empty() && (first == nullptr || (ordered && lane.order() < first->order())))
+        first = &lane;
+    }
+    if (first == nullptr) return Step::idle;
+    const Step outcome = ordered ? step(*first) : step_unordered(*first);
+    if (outcome == Step::made || (outcome == Step::at_limit && break_cycle(*first)))
+      return Step::made;
+    if (outcome == Step::at_limit) held_up_ = at_limit_ = true;
+    if (ordered && (outcome == Step::idle || !lets_nested_pass())) return outcome;
+    least_depth = first->id.key() + 1;
+  }
+}
+
+Dispatcher::Step Dispatcher::step(Lane& lane) noexcept {
+  if (limits_.waits_for_replies(lane.id)) {
+    held_up_ = true;
+    return Step::idle;
+  }
+  if (!limits_.is_below_concurrency(lane.id) &&
+      !(lets_nested_pass() && limits_.is_deep_enough(lane.id)))
+    return Step::at_limit;
+  if (lane.id.kind() == LaneId::Kind::unordered) return Step::made;
+  if (lane.fetches.empty()) return start(lane, *lane.queue.front());
+  fetch_ahead(lane);
+  if (lane.fetches.empty() || !lane.fetches.front().message.ready()) return Step::idle;
+  finish_fetch(lane, lane.fetches.begin());
+  return Step::made;
+}
+
+Dispatcher::Step Dispatcher::step_unordered(Lane& lane) noexcept {
+  if (const Step allowed = step(lane); allowed != Step::made) return allowed;
+  const auto fetched =
+      std::ranges::find_if(lane.fetches, [](const Fetch& fetch) { return fetch.message.ready(); });
+  if (fetched != lane.fetches.end()) {
+    finish_fetch(lane, fetched);
+    return Step::made;
+  }
+  Step oldest = Step::idle;
+  if (Arrival* waiting = lane.passed_over.front()) oldest = start(lane, *waiting);
+  Arrival* next = oldest == Step::made ? nullptr : lane.queue.front();
+  if (next == nullptr) return oldest;
+  if (start(lane, *next) != Step::made) lane.passed_over.add(*next);
+  return Step::made;
+}
+
+// Hands a message to its handler, or begins to fetch it.
+Dispatcher::Step Dispatcher::start(Lane& lane, Arrival& arrival) noexcept {
+  const HandlerTable::Entry* entry = mailbox_.handlers().find(arrival.envelope.tag);
   if (entry == nullptr) {
-    pass_on(*arrival);
+    arrival.call() != 0 ? refuse(arrival, unknown_id(arrival.envelope.tag))
+                        : mailbox_.leave_to_receives(arrival);
+    return Step::made;
+  }
+  const bool fetches = needs_fetch(arrival, *entry);
+  if (fetches && lane.fetches.size() == most_unordered_fetches) return Step::idle;
+  const auto payload = find_room(lane, arrival, *entry);
+  if (!payload) return Step::at_limit;
+  if (fetches) {
+    start_fetch(lane, arrival, *entry, *payload);
   } else if (entry->sees_header_first) {
-    ActiveProbe probe = probe_of(*arrival);
-    invoke(*entry->handler, probe, id, Access::state(probe).call);
-  } else if (!arrival->is_whole_on_host() || arrival->from_gpu() || allocates_for(*entry)) {
-    start_fetch(*arrival, *entry);
+    ActiveProbe probe = probe_of(arrival);
+    runner_.run(*entry->handler, probe, *payload);
   } else {
-    Parcel parcel = Mailbox::take(*arrival);
-    hand_whole(*entry->handler, parcel);
+    Parcel parcel = Mailbox::take(arrival);
+    runner_.run(*entry->handler, parcel, *payload);
+  }
+  return Step::made;
+}
+
+// Memory from an allocator is the application's, and so is what a handler with a probe asks for.
+std::optional<Dispatcher::Payload> Dispatcher::find_room(
+    const Lane& lane, const Arrival& arrival, const HandlerTable::Entry& entry) const noexcept {
+  const bool lasts = entry.handler->starts_tasks();
+  if (!lasts && !needs_fetch(arrival, entry)) return Payload{lane.id};
+  const bool own_memory = entry.sees_header_first || allocates_for(entry) ||
+                          (arrival.from_gpu() && endpoint_.worker->allocators.for_gpu);
+  const std::uint64_t size = arrival.header().size() + (own_memory ? 0 : arrival.envelope.size);
+  auto payload = limits_.find_room(lane.id, size);
+  if (!payload && !lasts && lane.fetches.size() < most_fetches)
+    payload = HandlerLimits::past_the_limit(lane.id, size);
+  return payload;
+}
+
+// Calls cannot be nested any deeper, so no other message will come that could free this lane's
+// handlers.
+bool Dispatcher::break_cycle(Lane& lane) noexcept {
+  if (lane.id.key() != Routing::deepest || nested_calls_ == 0 || !limits_.has_tasks(lane.id))
+    return false;
+  const Error cycle = make_error(
+      Errc::would_deadlock,
+      "calls are nested more than {} deep and their handlers are at handler_concurrency or the "
+      "receive budget, so they probably call each other in a cycle",
+      Routing::deepest);
+  Arrival* arrival = lane.passed_over.empty() ? lane.queue.front() : lane.passed_over.front();
+  if (!lane.fetches.empty()) {
+    const Fetch& first = lane.fetches.front();
+    if (!first.call || !first.message.ready()) return false;
+    finish_fetch(lane, lane.fetches.begin(), &cycle);
+  } else if (arrival->call() != 0) {
+    refuse(*arrival, cycle);
+  } else {
+    return false;
   }
   return true;
 }
 
-std::shared_ptr<Call> Dispatcher::call_of(std::uint64_t number) const {
-  return number != 0 ? std::make_shared<Call>(endpoint_.handle(), number) : nullptr;
+void Dispatcher::refuse(Arrival& arrival, const Error& reason) noexcept {
+  const auto call = runner_.call_of(arrival.call());
+  const Tag id = arrival.envelope.tag;
+  Mailbox::drop(arrival, reason);
+  runner_.conclude(reason, id, call.get());
+}
+
+void Dispatcher::serve_actors() noexcept {
+  for (int left = messages_per_turn; left > 0 && !actors_ready_.empty();) {
+    Lane& lane = *actors_ready_.front();
+    Step outcome = Step::made;
+    for (int count = 0; count < messages_per_actor_turn && outcome == Step::made; ++count, --left)
+      outcome = step_actor(lane);
+    if (lane.id.key() == 0) actors_ready_.append(actors_waiting_);
+    if (lane.empty()) {
+      lanes_.erase(LaneId(lane.id));
+    } else {
+      (outcome == Step::made   ? actors_ready_
+       : outcome == Step::idle ? actors_parked_
+                               : actors_waiting_)
+          .push_back(lane);
+    }
+  }
+}
+
+Dispatcher::Step Dispatcher::step_actor(Lane& lane) noexcept {
+  if (lane.empty() || paused_.contains(lane.id)) return Step::idle;
+  const auto control = lane.id.key() != 0 ? lanes_.find(LaneId::of_actor(0)) : lanes_.end();
+  if (control != lanes_.end() && !control->second.empty() && control->second.order() < lane.order())
+    return Step::at_limit;
+  if (!lane.fetches.empty()) {
+    fetch_ahead(lane);
+    if (lane.fetches.empty() || !lane.fetches.front().message.ready()) return Step::idle;
+    note_actor_part(lane.fetches.front().id);
+    finish_fetch(lane, lane.fetches.begin());
+    return Step::made;
+  }
+  Arrival& arrival = *lane.queue.front();
+  const HandlerTable::Entry* entry = mailbox_.handlers().find(arrival.envelope.tag);
+  if (entry == nullptr) {
+    Mailbox::drop(arrival, unknown_id(arrival.envelope.tag));
+  } else if (!needs_fetch(arrival, *entry)) {
+    note_actor_part(arrival.envelope.tag);
+    Parcel parcel = Mailbox::take(arrival);
+    runner_.run(*entry->handler, parcel, {lane.id});
+  } else if (arrival.stage() != Arrival::Stage::announced || in_mid_message_.contains(lane.id) ||
+             endpoint_.session.grants().may_fetch_for_charge(lane.id, arrival.envelope.size)) {
+    start_fetch(lane, arrival, *entry, {lane.id});
+  } else {
+    endpoint_.session.grants().wait_for_room();
+    return Step::at_limit;
+  }
+  return Step::made;
+}
+
+// An actor message's attachments have odd ids. What has come of it is let go only when the rest
+// has, so that cannot wait for room.
+void Dispatcher::note_actor_part(Tag id) {
+  const LaneId lane = LaneId::of_actor(id.value() >> 1);
+  if (id.value() % 2 == 1) {
+    in_mid_message_.insert(lane);
+  } else if (!in_mid_message_.empty()) {
+    in_mid_message_.erase(lane);
+  }
+}
+
+void Dispatcher::tidy() noexcept {
+  bool behind = !actors_ready_.empty() || !actors_waiting_.empty() || !actors_parked_.empty();
+  for (auto next = lanes_.begin();
+       next != lanes_.end() && next->first.kind() != LaneId::Kind::actor;) {
+    const bool empty = next->second.empty();
+    behind |= !empty;
+    next = empty && next->first.key() != 0 ? lanes_.erase(next) : std::next(next);
+  }
+  endpoint_.source.handlers_are_behind = behind;
 }
 
 ActiveProbe Dispatcher::probe_of(Arrival& arrival) const {
-  endpoint_.worker->mailbox.reserve_for_handler(arrival);
+  mailbox_.reserve_for_handler(arrival);
   const Envelope& envelope = arrival.envelope;
   return Access::make<ActiveProbe>(
       endpoint_.handle(), envelope.order, Spaces::into(Space::tags, envelope.tag),
-      Buffer::copy_of(arrival.header()), envelope.size, call_of(arrival.call()));
+      Buffer::copy_of(arrival.header()), envelope.size, runner_.call_of(arrival.call()));
 }
 
-void Dispatcher::pass_on(Arrival& arrival) noexcept {
-  const auto call = call_of(arrival.call());
-  if (!call) return endpoint_.worker->mailbox.leave_to_receives(arrival);
-  const Tag id = arrival.envelope.tag;
-  Mailbox::drop(arrival, unknown_id(id));
-  conclude(unknown_id(id), id, call.get());
-}
-
-void Dispatcher::fetch_ahead() noexcept {
-  Arrival* next =
-      fetches_.size() < most_fetches ? Mailbox::next_for_handler(endpoint_.source) : nullptr;
+void Dispatcher::fetch_ahead(Lane& lane) noexcept {
+  Arrival* next = lane.fetches.size() < most_fetches ? lane.queue.front() : nullptr;
   if (next == nullptr || next->stage() == Arrival::Stage::complete) return;
-  const HandlerTable::Entry* entry = endpoint_.worker->mailbox.handlers().find(next->envelope.tag);
-  if (entry != nullptr && !entry->sees_header_first) start_fetch(*next, *entry);
+  const HandlerTable::Entry* entry = mailbox_.handlers().find(next->envelope.tag);
+  if (entry == nullptr || entry->sees_header_first) return;
+  if (lane.id.kind() != LaneId::Kind::actor) {
+    if (const auto payload = find_room(lane, *next, *entry))
+      start_fetch(lane, *next, *entry, *payload);
+  } else if (endpoint_.session.grants().may_fetch_for_charge(lane.id, next->envelope.size)) {
+    start_fetch(lane, *next, *entry, {lane.id});
+  }
 }
 
-void Dispatcher::start_fetch(Arrival& arrival, const HandlerTable::Entry& entry) noexcept {
+void Dispatcher::start_fetch(Lane& lane, Arrival& arrival, const HandlerTable::Entry& entry,
+                             const Payload& payload) noexcept {
   if (entry.own_limit != 0 && arrival.envelope.size > entry.own_limit) {
     const Error failure = make_error(Errc::protocol_error,
                                      "{} sent {} bytes of an actor message, past max_actor_message",
@@ -144,9 +380,14 @@ void Dispatcher::start_fetch(Arrival& arrival, const HandlerTable::Entry& entry)
     Mailbox::drop(arrival, failure);
     return endpoint_.session.abort(failure);
   }
-  Fetch& fetch = fetches_.emplace_back();
+  Fetch& fetch = lane.fetches.emplace_back();
+  fetch.order = arrival.envelope.order;
+  limits_.hold(fetch.payload = payload);
+  if (lane.id.kind() == LaneId::Kind::actor && arrival.stage() == Arrival::Stage::announced)
+    fetch.charge = endpoint_.session.charge(lane.id, arrival.envelope.size);
   ActiveProbe probe = probe_of(arrival);
   fetch.owner = this;
+  fetch.lane = &lane;
   fetch.handler = entry.handler;
   fetch.id = probe.id();
   fetch.call = Access::state(probe).call;
@@ -154,59 +395,21 @@ void Dispatcher::start_fetch(Arrival& arrival, const HandlerTable::Entry& entry)
   fetch.watch(operation_of(fetch.message), endpoint_.loop);
 }
 
-void Dispatcher::finish_fetch() noexcept {
-  Fetch& fetch = fetches_.front();
-  fetch.unwatch();
-  const Tag id = fetch.id;
-  const auto handler = std::move(fetch.handler);
-  const auto call = std::move(fetch.call);
-  auto message = take_result(fetch.message);
-  fetches_.pop_front();
-  if (message) return invoke(*handler, *message, id, call);
+void Dispatcher::finish_fetch(Lane& lane, std::list<Fetch>::iterator fetch,
+                              const Error* refusal) noexcept {
+  fetch->unwatch();
+  const Tag id = fetch->id;
+  const auto handler = std::move(fetch->handler);
+  const auto call = std::move(fetch->call);
+  const Payload payload = handler->starts_tasks() ? fetch->payload : Payload{lane.id};
+  limits_.release(fetch->payload);
+  auto message = take_result(fetch->message);
+  lane.fetches.erase(fetch);
+  if (refusal != nullptr) return runner_.conclude(*refusal, id, call.get());
+  if (message) return runner_.run(*handler, *message, call, payload);
   // Its sender knows about a message that it withdrew, or lost with the connection.
   if (call || (message.error().code() != Errc::cancelled && endpoint_.open))
-    conclude(message.error(), id, call.get());
-}
-
-template <class Argument>
-void Dispatcher::invoke(Handler& handler, Argument& argument, Tag id,
-                        std::shared_ptr<Call> call) noexcept {
-  Handled handled = handler.handle(argument, endpoint_.loop);
-  if (handled.index() != 0) follow_up(handled, id, std::move(call));
-}
-
-void Dispatcher::follow_up(Handled& handled, Tag id, std::shared_ptr<Call> call) noexcept {
-  if (auto* verdict = std::get_if<Verdict>(&handled))
-    return conclude(std::move(*verdict), id, call.get());
-  on_started();
-  auto then = [endpoint = endpoint_.shared_from_this(), id,
-               call = std::move(call)](Verdict verdict) {
-    endpoint->dispatcher.conclude(std::move(verdict), id, call.get());
-    endpoint->dispatcher.on_finished();
-  };
-  std::get<2>(std::move(handled)).then(std::move(then)).detach();
-}
-
-void Dispatcher::conclude(Verdict verdict, Tag id, Call* call) noexcept {
-  if (verdict && !*verdict) return;
-  Future<void> sending;
-  if (call != nullptr)
-    sending = call->answer(verdict ? Result<Bytes>(verdict->value_or(Bytes())) : verdict.error());
-  if (!verdict) {
-    const Errc code = verdict.error().code();
-    const bool only_ended =
-        code == Errc::cancelled || code == Errc::closed || code == Errc::peer_closed;
-    if (code == Errc::exception || (!sending.valid() && !only_ended)) {
-      endpoint_.loop.log().warn("an active message from {} with {} failed: {}",
-                                endpoint_.peer_address, describe_id(id), verdict.error().message());
-    }
-  }
-  ignore(std::move(sending));
-}
-
-void Dispatcher::on_finished() noexcept {
-  if (at_limit()) endpoint_.loop.schedule(*this);
-  --unfinished_;
+    runner_.conclude(message.error(), id, call.get());
 }
 
 }  // namespace ferry::detail

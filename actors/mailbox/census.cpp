@@ -2,6 +2,9 @@
 
 #include <fmt/core.h>
 
+#include <algorithm>
+#include <unordered_map>
+
 #include "actors/mailbox/mailbox.hpp"
 
 namespace ferry::detail {
@@ -46,10 +49,41 @@ std::vector<std::string> Census::lines() const {
   return all;
 }
 
+std::string Mailbox::largest_holders(const Source& source) {
+  struct Total {
+    Tag tag;
+    std::uint64_t messages = 0;
+    std::uint64_t bytes = 0;
+  };
+  std::unordered_map<Tag, Total> by_tag;
+  source.messages_.for_each([&by_tag](const Arrival& arrival) {
+    const Tag tag = arrival.envelope.tag;
+    Total& total = by_tag.try_emplace(tag, Total{tag}).first->second;
+    ++total.messages;
+    total.bytes += arrival.envelope.size;
+  });
+  std::vector<Total> totals;
+  totals.reserve(by_tag.size());
+  for (const auto& [tag, total] : by_tag) totals.push_back(total);
+  std::ranges::sort(totals, std::greater(), [](const Total& total) {
+    return std::pair(total.bytes + total.messages * message_overhead, total.tag.value());
+  });
+  constexpr std::size_t named = 3;
+  std::string text;
+  for (const Total& total : std::span(totals).first(std::min(named, totals.size()))) {
+    text += fmt::format("{}{} for {} ({} bytes)", text.empty() ? "" : ", ", total.messages,
+                        tag_text(total.tag), total.bytes);
+  }
+  if (totals.size() > named) text += fmt::format(", and {} more tags", totals.size() - named);
+  return text;
+}
+
 void Mailbox::survey(const Source* from, Census& census) const {
   const Source& source = from != nullptr ? *from : anyone_;
   posted_.for_each(source.id(), source.receives_, [&census](const PostedReceives::Entry& entry) {
     const auto& receive = static_cast<const Receive&>(entry);
+    if (receive.form_ == Receive::Form::discard)
+      return census.note("discard", receive.pattern_, "goes on until it is cancelled");
     ++census.counters.posted_receives;
     census.note(receive.form_ == Receive::Form::probe ? "probe" : "receive", receive.pattern_,
                 "waits for a message");

@@ -14,18 +14,8 @@ bool Mailbox::divert(Arrival& arrival) noexcept {
   if (entry == nullptr && arrival.call() == 0) return false;
   if (entry == nullptr || entry->sees_header_first) arrival.hold();
   arrival.place_ = Arrival::Place::for_handler;
-
-  Source& source = *arrival.source_;
-  const Arrival* last = source.for_handlers_.back();
-  if (last == nullptr || last->envelope.order < arrival.envelope.order) [[likely]] {
-    source.for_handlers_.push_back(arrival);
-  } else {
-    Arrival* later = source.for_handlers_.front();
-    while (later->envelope.order < arrival.envelope.order)
-      later = source.for_handlers_.after(*later);
-    List<Arrival, UnclaimedMessages::Entry>::insert_before(*later, arrival);
-  }
-  source.host_->on_message_for_handler();
+  arrival.source_->handlers_are_behind = true;
+  arrival.source_->host_->queue_for_handler(arrival);
   return true;
 }
 

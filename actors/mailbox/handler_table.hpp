@@ -24,7 +24,10 @@ class HandlerTable {
   /// Null if there is none. It is valid until the next `exchange`.
   [[nodiscard]] const Entry* find(Tag id) noexcept {
     if (id != recent_id_) {
-      const auto found = entries_.find(id);
+      // All actor traffic has one handler, because its ids name lanes.
+      const auto found = entries_.find(id.channel() == actor_channel
+                                           ? Spaces::into(Space::active, Tag(0).in(actor_channel))
+                                           : id);
       recent_ = found != entries_.end() ? &found->second : nullptr;
       recent_id_ = id;
     }
@@ -35,11 +38,17 @@ class HandlerTable {
   std::shared_ptr<Handler> exchange(Tag id, Entry entry) {
     recent_id_ = {};
     const auto previous = entries_.extract(id);
+    if (previous && previous.mapped().sees_header_first) --probing_;
+    if (entry.handler && entry.sees_header_first) ++probing_;
     if (entry.handler) entries_.emplace(id, std::move(entry));
     return previous ? previous.mapped().handler : nullptr;
   }
 
+  /// Whether any handler decides on a payload before it has left its sender.
+  [[nodiscard]] bool any_sees_header_first() const noexcept { return probing_ > 0; }
+
  private:
+  std::size_t probing_ = 0;
   std::unordered_map<Tag, Entry> entries_;
   Tag recent_id_;  ///< The default is no id, because it is in another space.
   const Entry* recent_ = nullptr;

@@ -10,48 +10,93 @@ using Stage = Arrival::Stage;
 
 bool is_counted(Tag tag) noexcept { return Spaces::of(tag) <= Space::active; }
 
-Error withdrawn_error() { return {Errc::cancelled, "the sender withdrew the probed message"}; }
-
 }  // namespace
+
+Error Mailbox::withdrawn_error() {
+  return {Errc::cancelled, "the sender withdrew the probed message"};
+}
+
+Arrival* Mailbox::find_unclaimed(const Receive& receive) noexcept {
+  const SourceId from = receive.from_->id();
+  auto* found = unclaimed_.empty() ? nullptr : unclaimed_.find(from, receive.pattern_);
+  if (!misread_.empty()) [[unlikely]] {
+    found = misread_.find(from, receive.pattern_, found, [&](const auto& entry) {
+      return from != any_source || !objection_to(receive, static_cast<const Arrival&>(entry));
+    });
+  }
+  return static_cast<Arrival*>(found);
+}
+
+void Mailbox::take_unclaimed(Arrival& arrival) noexcept {
+  arrival.place_ == Arrival::Place::misread ? misread_.remove(arrival, arrival.label_.get())
+                                            : unclaimed_.remove(arrival);
+}
+
+void Mailbox::leave_unclaimed(Arrival& arrival, bool misread) noexcept {
+  arrival.place_ = misread ? Arrival::Place::misread : Arrival::Place::unclaimed;
+  misread ? misread_.add(arrival, arrival.label_.get()) : unclaimed_.add(arrival);
+}
 
 void Mailbox::seek(Receive& receive) noexcept {
   Source& from = *receive.from_;
-  if (auto* found = unclaimed_.empty() ? nullptr : unclaimed_.find(from.id(), receive.pattern_)) {
-    if (!takes_layout(receive, static_cast<Arrival&>(*found))) return;
-    unclaimed_.remove(*found);
-    return claim(receive, static_cast<Arrival&>(*found));
+  Arrival* found = find_unclaimed(receive);
+  if (found == nullptr) return from.ending_ ? receive.fail(*from.ending_) : wait(receive);
+  if (const auto objection = objection_to(receive, *found)) [[unlikely]] {
+    if (&from == &anyone_) {
+      take_unclaimed(*found);
+      leave_unclaimed(*found, true);
+    }
+    return receive.fail(*objection);
   }
-  if (from.ending_) return receive.fail(*from.ending_);
-  wait(receive);
+  take_unclaimed(*found);
+  claim(receive, *found);
 }
 
 void Mailbox::offer(Arrival& arrival) noexcept {
   const Envelope& envelope = arrival.envelope;
   const Space space = Spaces::of(envelope.tag);
   if (space == Space::active && divert(arrival)) return;
+  bool misread = false;
   while (auto* receive = static_cast<Receive*>(posted_.find(envelope.source, envelope.tag))) {
+    if (receive->form_ == Form::discard) return throw_away(*receive, arrival);
     posted_.remove(*receive);
-    if (takes_layout(*receive, arrival)) return claim(*receive, arrival);
+    const auto objection = objection_to(*receive, arrival);
+    if (!objection) return claim(*receive, arrival);
+    misread |= receive->from_ == &anyone_;
+    receive->fail(*objection);
   }
   if (space == Space::reply) return drop(arrival, {Errc::refused, "the caller no longer waits"});
-  arrival.place_ = Arrival::Place::unclaimed;
-  unclaimed_.add(arrival);
+  leave_unclaimed(arrival, misread);
 }
 
-// Fails a receive that would misread the message.
-bool Mailbox::takes_layout(Receive& receive, const Arrival& arrival) noexcept {
-  if (receive.form_ == Form::parcel ||
-      (receive.into_takes_parcels_ && receive.form_ == Form::into)) {
-    const auto objection = receive.objection(arrival.label_.get());
-    if (objection) receive.fail(*objection);
-    return !objection;
+void Mailbox::post_discard(Receive& receive, Source* from) noexcept {
+  receive.from_ = from != nullptr ? from : &anyone_;
+  posted_.number(receive);
+  while (Arrival* found = find_unclaimed(receive)) {
+    take_unclaimed(*found);
+    throw_away(receive, *found);
   }
+  seek(receive);
+}
+
+// The sender sees a message that was received. A payload that it still has stays there.
+void Mailbox::throw_away(Receive& discard, Arrival& arrival) noexcept {
+  Buffer nothing;
+  discard.finish(arrival.envelope.tag, nothing);
+  if (arrival.stage_ == Stage::complete) return delete &arrival;
+  arrival.place_ = Arrival::Place::unwanted;
+  if (std::exchange(arrival.stage_, Stage::moving) == Stage::announced) arrival.fetch();
+}
+
+// Why the receive would misread the message, if it would.
+std::optional<Error> Mailbox::objection_to(const Receive& receive, const Arrival& arrival) {
+  if (receive.form_ == Form::parcel || (receive.into_takes_parcels_ && receive.form_ == Form::into))
+    return receive.objection(arrival.label_.get());
   const Layout layout = arrival.label_ ? arrival.label_->layout : Layout::plain;
-  if (layout == Layout::plain || receive.form_ == Form::probe) return true;
-  receive.fail({Errc::wrong_type, layout == Layout::tensor
-                                      ? "the message is a tensor, and waits for recv_tensor"
-                                      : "the message has frames, and waits for recv_frames"});
-  return false;
+  if (layout == Layout::plain || receive.form_ >= Form::probe) return std::nullopt;
+  return Error(Errc::wrong_type, layout == Layout::tensor
+                                     ? "the message is a tensor, and waits for recv_tensor"
+                                     : "the message has frames, and waits for recv_frames");
 }
 
 void Mailbox::reserve(Arrival& arrival) noexcept {
@@ -71,7 +116,7 @@ void Mailbox::claim(Receive& receive, Arrival& arrival) noexcept {
     Buffer nothing;
     return receive.finish(receive.envelope_.tag, nothing);
   }
-  if (arrival.stage_ == Stage::complete) return hand_over(receive, arrival);
+  if (arrival.stage_ == Stage::complete) return finish_or_hold(receive, arrival);
   if (arrival.stage_ == Stage::announced) {
     if (const auto started = start_fetch(receive, arrival); !started) {
       // Left in its place, the message would fail every later receive too.
@@ -81,8 +126,7 @@ void Mailbox::claim(Receive& receive, Arrival& arrival) noexcept {
       return receive.fail(started.error().within("a message went back to its sender"));
     }
   }
-  receive.claim_ = &arrival;
-  arrival.claimant_ = &receive;
+  pair_up(receive, arrival);
 }
 
 Result<void> Mailbox::start_fetch(Receive& receive, Arrival& arrival) const noexcept {
@@ -122,19 +166,24 @@ void Mailbox::hand_over(Receive& receive, Arrival& arrival) noexcept {
   Buffer data = std::move(arrival.data_);
   Source& source = *arrival.source_;
   const bool counted = is_counted(arrival.envelope.tag);
+  unpair(receive);
   delete &arrival;
-  receive.claim_ = nullptr;
   if (fits) copy_bytes(Access::state(receive.buffer_).bytes.data(), data.bytes());
   receive.finish(receive.envelope_.tag, data);
   if (counted) source.count_received();
 }
 
 void Mailbox::post_reserved(Receive& receive, Source& from, std::uint64_t ticket) noexcept {
-  receive.from_ = nullptr;
+  // A receive with an allocator has matched as a probe, and only now looks at the message's form.
+  const bool misread_by_any = std::exchange(receive.from_, nullptr) == &anyone_;
   const auto node = reserved_.extract(ticket);
   if (node.empty()) return receive.fail(from.ending_.value_or(withdrawn_error()));
   Arrival& arrival = *node.mapped();
-  takes_layout(receive, arrival) ? claim(receive, arrival) : offer(arrival);
+  const auto objection = objection_to(receive, arrival);
+  if (!objection) return claim(receive, arrival);
+  receive.fail(*objection);
+  if (misread_by_any) return leave_unclaimed(arrival, true);
+  offer(arrival);
 }
 
 void Mailbox::unreserve(std::uint64_t ticket) noexcept {
@@ -157,35 +206,12 @@ void Mailbox::drop(Arrival& arrival, const Error& reason) noexcept {
   delete &arrival;
 }
 
-void Mailbox::cancel(Receive& receive, const Error& reason) noexcept {
-  if (receive.posted()) {
-    posted_.remove(receive);
-    receive.fail(reason);
-  } else {
-    receive.cancellation_ = std::make_unique<Error>(reason);
-  }
-}
-
-void Mailbox::abandon(Receive& receive, const Error& reason) noexcept {
-  Arrival* arrival = receive.claim_;
-  if (arrival == nullptr ||
-      (!arrival->relocation_ && arrival->target_.size() != arrival->envelope.size)) {
-    return cancel(receive, reason);
-  }
-  arrival->relocation_.reset();
-  // The payload goes on arriving where it was going, so the message keeps that memory.
-  if (std::exchange(arrival->in_place_, false)) {
-    arrival->data_ = shrink(std::move(receive.buffer_), arrival->envelope.size);
-  }
-  arrival->claimant_ = nullptr;
-  receive.claim_ = nullptr;
-  receive.fail(reason);
-  offer(*arrival);
-}
-
 void Mailbox::put_back(Source& source, const Envelope& envelope, Buffer data,
                        LabelPtr label) noexcept {
-  auto* arrival = new Arrival(std::move(data), std::move(label));
+  auto* arrival =
+      source.keeper != nullptr
+          ? source.keeper->keep(envelope.tag, std::move(data), std::move(label)).release()
+          : new Arrival(std::move(data), std::move(label));
   arrival->envelope = envelope;
   arrival->source_ = &source;
   if (is_counted(envelope.tag)) --source.received_;
@@ -204,27 +230,19 @@ void Mailbox::arrive(Source& source, Tag tag, std::uint64_t size,
 void Mailbox::turn_away(Source& source, Tag tag, const Error& reason) noexcept {
   if (Spaces::of(tag) == Space::stream)
     source.first_lost_in_stream_ = std::min(source.first_lost_in_stream_, ++last_arrival_);
-  if (auto* receive = static_cast<Receive*>(posted_.find(source.id(), tag)))
-    cancel(*receive, reason);
-}
-
-void Mailbox::landed(Arrival& arrival) noexcept {
-  arrival.stage_ = Stage::complete;
-  arrival.in_place_ = false;
-  arrival.gpu_target_ = {};
-  if (arrival.claimant_ != nullptr) return hand_over(*arrival.claimant_, arrival);
-  if (arrival.place_ == Arrival::Place::unwanted) delete &arrival;
+  auto* receive = static_cast<Receive*>(posted_.find(source.id(), tag));
+  if (receive != nullptr && receive->form_ != Form::discard) cancel(*receive, reason);
 }
 
 // Returns the receive that had matched the message, if any.
 Receive* Mailbox::destroy(Arrival& arrival) noexcept {
   Receive* claimant = arrival.claimant_;
   if (claimant != nullptr) {
-    claimant->claim_ = nullptr;
+    unpair(*claimant);
   } else if (arrival.place_ == Arrival::Place::reserved) {
     reserved_.erase(arrival.envelope.order);
-  } else if (arrival.place_ == Arrival::Place::unclaimed) {
-    unclaimed_.remove(arrival);
+  } else if (arrival.place_ <= Arrival::Place::misread) {
+    take_unclaimed(arrival);
   }
   delete &arrival;
   return claimant;
@@ -234,14 +252,6 @@ void Mailbox::note_loss(const Arrival& arrival) noexcept {
   std::uint64_t& first = arrival.source_->first_lost_in_stream_;
   if (Spaces::of(arrival.envelope.tag) == Space::stream)
     first = std::min(first, arrival.envelope.order);
-}
-
-void Mailbox::withdraw(Arrival& arrival) noexcept {
-  Receive* claimant = destroy(arrival);
-  if (claimant == nullptr) return;
-  if (claimant->cancellation_) return claimant->fail(Error(*claimant->cancellation_));
-  if (claimant->from_ == nullptr) return claimant->fail(withdrawn_error());
-  seek(*claimant);
 }
 
 void Mailbox::end(Source& source, const Error& ending) noexcept {
@@ -254,8 +264,19 @@ void Mailbox::end(Source& source, const Error& ending) noexcept {
     }
     arrival = next;
   }
+  review(source);
   while (auto* receive = posted_.one_for(source.id(), source.receives_))
     cancel(static_cast<Receive&>(*receive), ending);
+}
+
+bool Mailbox::has_messages_for_worker(const Source& source) noexcept {
+  const Arrival* each = source.messages_.back();
+  if (each != nullptr && Spaces::of(each->envelope.tag) == Space::stream) {
+    each = source.messages_.front();
+    while (each != nullptr && Spaces::of(each->envelope.tag) == Space::stream)
+      each = source.messages_.after(*each);
+  }
+  return each != nullptr || !source.express_.empty();
 }
 
 void Mailbox::discard(Source& source) noexcept {

@@ -5,10 +5,17 @@
 
 #include "actors/mailbox/census.hpp"
 #include "actors/mailbox/handler_table.hpp"
+#include "actors/mailbox/misread_messages.hpp"
 #include "actors/mailbox/parties.hpp"
 #include "core/buffer.hpp"
 
 namespace ferry::detail {
+
+/// The error of a receive that `Mailbox::give_up` ends.
+inline Error stalled_error(const std::string& subject) {
+  return {Errc::timed_out,
+          subject + " timed out: its message has stopped coming, and stays in its place"};
+}
 
 /// Matches one worker's messages with its receives: the earliest receive takes the earliest
 /// message. It does no I/O and reads no clock.
@@ -25,9 +32,12 @@ class Mailbox : Immovable {
   [[gnu::always_inline]] void post(Receive& receive, Source* from) noexcept {
     receive.from_ = from != nullptr ? from : &anyone_;
     posted_.number(receive);
-    if (!unclaimed_.empty() || receive.from_->ending_) return seek(receive);
+    if (!unclaimed_.empty() || !misread_.empty() || receive.from_->ending_) return seek(receive);
     wait(receive);
   }
+
+  /// For a receive of the form `discard`.
+  void post_discard(Receive& receive, Source* from) noexcept;
 
   /// Receives the message that a probe reserved. Its ticket is its envelope's order.
   void post_reserved(Receive& receive, Source& from, std::uint64_t ticket) noexcept;
@@ -40,6 +50,10 @@ class Mailbox : Immovable {
   /// The same for a receive whose result nobody wants; what it has matched goes back to its place.
   void abandon(Receive& receive, const Error& reason) noexcept;
 
+  /// The same for one whose payload has stopped coming, and which keeps its buffer. False, with
+  /// nothing changed, if a GPU or an adapter may still write that.
+  [[nodiscard]] bool give_up(Receive& receive, const Error& reason) noexcept;
+
   /// Returns a message that was received but never seen to its place.
   void put_back(Source& source, const Envelope& envelope, Buffer data,
                 LabelPtr label = nullptr) noexcept;
@@ -49,20 +63,22 @@ class Mailbox : Immovable {
   /// Notes the receives and the messages of one source, or the receives for any.
   void survey(const Source* from, Census& census) const;
 
+  /// Names the tags whose messages from `source` take the most memory.
+  [[nodiscard]] static std::string largest_holders(const Source& source);
+
+  /// Whether anything but parts of its stream waits, which only its endpoint can read.
+  [[nodiscard]] static bool has_messages_for_worker(const Source& source) noexcept;
+
   // For whoever calls the handlers. Calls, and active messages whose id has a handler, wait in one
-  // queue for each source, in send order.
+  // queue for each lane of each source, in send order.
 
   /// Messages that were waiting for a receive go to the new handler. Returns the old one.
   std::shared_ptr<Handler> set_handler(Tag id, HandlerTable::Entry entry);
   [[nodiscard]] HandlerTable& handlers() noexcept { return handlers_; }
 
-  [[nodiscard]] static Arrival* next_for_handler(const Source& source) noexcept {
-    return source.for_handlers_.front();
-  }
-
-  /// A small message for a handler skips that queue while it is empty, and needs no record of its
-  /// own. `hand(Parcel&)` is called for each such message until it returns false, and that one and
-  /// the rest join the queue.
+  /// A small message for a handler skips those queues while they are empty, and needs no record of
+  /// its own. `hand(Parcel&)` is called for each such message until it returns false, and that one
+  /// and the rest join the queue.
   template <class Hand>
   void take_express(Source& source, Hand hand) noexcept {
     std::size_t taken = 0;
@@ -94,6 +110,10 @@ class Mailbox : Immovable {
                                           std::span<const std::byte> payload) noexcept {
     auto* receive = static_cast<Receive*>(posted_.find(source.id(), tag));
     if (receive == nullptr) return false;
+    if (!source.matched_.empty()) [[unlikely]] {
+      if (receive->form_ >= Receive::Form::parcel || !may_finish(source, *receive, tag))
+        return false;
+    }
     Buffer data;
     if (receive->fits(payload.size())) {
       const Slice& target = Access::state(receive->buffer_);
@@ -116,7 +136,7 @@ class Mailbox : Immovable {
                                           std::span<const std::byte> payload,
                                           LabelPtr& label) noexcept {
     Buffer data;
-    if (!source.for_handlers_.empty() || source.express_.size() == most_express ||
+    if (source.handlers_are_behind || source.express_.size() == most_express ||
         handlers_.find(tag) == nullptr || !copy_into(data, payload)) {
       return false;
     }
@@ -140,10 +160,17 @@ class Mailbox : Immovable {
   /// Starts fetching an announced message that no receive has asked for. False without memory.
   static bool prefetch(Arrival& arrival) noexcept;
 
+  /// The payload has begun to move, so a cancel no longer withdraws the message.
+  void firm_up(Arrival& arrival) noexcept;
+
+  /// Lets the receives that are held end, as if every match of `source` were firm.
+  void stop_holding(Source& source) noexcept;
+
   /// The payload is in its target. This may destroy `arrival`.
   void landed(Arrival& arrival) noexcept;
 
-  /// Destroys a message whose payload will not come. A receive that had matched it waits again.
+  /// Destroys a message whose payload will not come. A receive that had matched it gets the
+  /// message that it would have got without it.
   void withdraw(Arrival& arrival) noexcept;
 
   /// Call it before withdrawing a message that its sender has not cancelled.
@@ -173,18 +200,39 @@ class Mailbox : Immovable {
   bool divert(Arrival& arrival) noexcept;
   void reserve(Arrival& arrival) noexcept;
   void claim(Receive& receive, Arrival& arrival) noexcept;
-  static bool takes_layout(Receive& receive, const Arrival& arrival) noexcept;
+  [[nodiscard]] Arrival* find_unclaimed(const Receive& receive) noexcept;
+  void take_unclaimed(Arrival& arrival) noexcept;
+  void leave_unclaimed(Arrival& arrival, bool misread) noexcept;
+  static void throw_away(Receive& discard, Arrival& arrival) noexcept;
+  static std::optional<Error> objection_to(const Receive& receive, const Arrival& arrival);
+  static Error withdrawn_error();
   Result<void> start_fetch(Receive& receive, Arrival& arrival) const noexcept;
   void hand_over(Receive& receive, Arrival& arrival) noexcept;
   void relocate(Receive& receive, Arrival& arrival) noexcept;
   void fail_claimant(Receive& receive, const Error& error) const noexcept;
   Receive* destroy(Arrival& arrival) noexcept;
 
+  // In matches.cpp.
+  static void pair_up(Receive& receive, Arrival& arrival) noexcept;
+  static void unpair(Receive& receive) noexcept;
+  template <class Found>
+  static bool find_rival(const Source& source, const Receive& receive, Tag tag,
+                         Found found) noexcept;
+  static void pass_rivals(const Source& source, const Receive& receive, Tag tag) noexcept;
+  static bool may_finish(const Source& source, const Receive& receive, Tag tag) noexcept;
+  void finish_or_hold(Receive& receive, Arrival& arrival) noexcept;
+  void review(Source& source) noexcept;
+  static Receive* successor_of(const Source& source, const Receive& displaced) noexcept;
+  static void take_over(Source& source, Receive& displaced) noexcept;
+  void rematch(Source& source, Receive& displaced) noexcept;
+  static bool move_out_of(const Receive& claimant, Arrival& arrival) noexcept;
+
   std::uint64_t largest_kept_;
   gpu::Copier* copier_;
   HandlerTable handlers_;
   PostedReceives posted_;
   UnclaimedMessages unclaimed_;
+  MisreadMessages misread_;
   std::unordered_map<std::uint64_t, Arrival*> reserved_;
   Source anyone_{any_source};
   std::uint64_t last_arrival_ = 0;

@@ -5,6 +5,7 @@
 #include <span>
 #include <vector>
 
+#include "actors/mailbox/lane.hpp"
 #include "actors/mailbox/posted_receives.hpp"
 #include "actors/mailbox/unclaimed_messages.hpp"
 #include "core/buffer.hpp"
@@ -32,11 +33,23 @@ class Source : Immovable {
   /// These only signal: they must not call the mailbox.
   class Host {
    public:
+    /// A message waits for `take_express`.
     virtual void on_message_for_handler() noexcept = 0;
+    /// The host puts the message in the `HandlerQueue` of its lane.
+    virtual void queue_for_handler(Arrival& arrival) noexcept = 0;
     virtual void on_received_enough() noexcept = 0;
 
    protected:
     ~Host() = default;
+  };
+
+  /// Makes the record of a message that is put back, which counts against the budget again.
+  class Keeper {
+   public:
+    virtual std::unique_ptr<Arrival> keep(Tag tag, Buffer payload, LabelPtr label) noexcept = 0;
+
+   protected:
+    ~Keeper() = default;
   };
 
   explicit Source(SourceId id, Host* host = nullptr) noexcept : id_(id), host_(host) {}
@@ -57,8 +70,16 @@ class Source : Immovable {
     return first_lost_in_stream_ < part.order;
   }
 
+  /// Whether a receive may be waiting only for an earlier match to become firm.
+  [[nodiscard]] bool is_holding() const noexcept { return holding_; }
+
+  Keeper* keeper = nullptr;
+  /// Set when a message is queued for a handler. The host clears it once its queues are empty.
+  bool handlers_are_behind = false;
+
  private:
   friend Mailbox;
+  using Matches = PostedReceives::SourceList;
 
   void count_received() noexcept {
     if (++received_ == enough_) [[unlikely]] {
@@ -73,8 +94,9 @@ class Source : Immovable {
   std::uint64_t first_lost_in_stream_ = ~std::uint64_t{0};
   PostedReceives::SourceList receives_;
   List<Arrival, Source> messages_;
-  List<Arrival, UnclaimedMessages::Entry> for_handlers_;
-  std::vector<Parcel> express_;  ///< Ahead of `for_handlers_`.
+  Matches matched_;  ///< The receives that have matched its messages and not ended, in that order.
+  bool holding_ = false;
+  std::vector<Parcel> express_;  ///< Ahead of the handlers' queues.
   std::optional<Error> ending_;
 };
 
@@ -85,11 +107,12 @@ class Arrival : public UnclaimedMessages::Entry, public ListNode<Source>, public
 
   /// A complete message.
   explicit Arrival(Buffer payload, LabelPtr label = nullptr) noexcept
-      : data_(std::move(payload)), label_(std::move(label)), stage_(Stage::complete) {}
+      : data_(std::move(payload)), label_(std::move(label)), stage_(Stage::complete), firm_(true) {}
   virtual ~Arrival() = default;
 
   [[nodiscard]] Stage stage() const noexcept { return stage_; }
   [[nodiscard]] std::uint64_t call() const noexcept { return label_ ? label_->call : 0; }
+  [[nodiscard]] LaneId lane() const noexcept { return LaneId::of(envelope.tag, label_.get()); }
   [[nodiscard]] std::span<const std::byte> header() const noexcept {
     return label_ ? label_->header.bytes() : std::span<const std::byte>();
   }
@@ -110,11 +133,21 @@ class Arrival : public UnclaimedMessages::Entry, public ListNode<Source>, public
   /// An announced message.
   explicit Arrival(LabelPtr label) noexcept : label_(std::move(label)) {}
 
+  /// Like `Mailbox::firm_up`, for use where the mailbox cannot be called.
+  void mark_firm() noexcept { firm_ = true; }
+
  private:
   friend Mailbox;
+  friend Receive;
 
   /// Where it waits while it has no claimant.
-  enum class Place : std::uint8_t { unclaimed, reserved, for_handler, unwanted };
+  enum class Place : std::uint8_t { unclaimed, misread, reserved, for_handler, unwanted };
+
+  /// False if the payload is left out, because it is too large to keep for a receive that is too
+  /// small for it.
+  [[nodiscard]] bool keeps_payload() const noexcept {
+    return in_place_ || data_.size() == envelope.size;
+  }
 
   // For an announced message. None of these may call the mailbox.
 
@@ -122,6 +155,12 @@ class Arrival : public UnclaimedMessages::Entry, public ListNode<Source>, public
   virtual Result<Buffer> make_room() noexcept { return allocate_for_overwrite(envelope.size); }
   /// Starts moving the payload to `target()`.
   virtual void fetch() noexcept {}
+
+  /// How many bytes have moved.
+  [[nodiscard]] virtual std::uint64_t progress() const noexcept { return 0; }
+
+  /// Has what is yet to come go to `target`, instead of to `target()`. False if it cannot.
+  virtual bool redirect(std::span<std::byte> /*target*/) noexcept { return false; }
 
   /// Leaves the payload with the sender until `fetch`, however long that takes.
   virtual void hold() noexcept {}
@@ -141,6 +180,7 @@ class Arrival : public UnclaimedMessages::Entry, public ListNode<Source>, public
   Stage stage_ = Stage::announced;
   Place place_ = Place::unclaimed;
   bool in_place_ = false;  ///< The target is in the claimant's buffer.
+  bool firm_ = false;      ///< Its sender can no longer cancel it.
 };
 
 /// A receive or a probe. The mailbox ends it exactly once, by `finish` or `fail`, after which it
@@ -148,7 +188,8 @@ class Arrival : public UnclaimedMessages::Entry, public ListNode<Source>, public
 class Receive : public PostedReceives::Entry {
  public:
   /// `parcel` is `allocate` for a message of any layout. The first three take plain ones alone.
-  enum class Form : std::uint8_t { allocate, into, exact, parcel, probe };
+  /// `discard` stays posted, and has `finish` called for each message that it destroys.
+  enum class Form : std::uint8_t { allocate, into, exact, parcel, probe, discard };
 
   Receive(Form form, const TagPattern& pattern, Buffer&& buffer) noexcept
       : buffer_(std::move(buffer)), form_(form), pattern_(pattern) {}
@@ -161,6 +202,11 @@ class Receive : public PostedReceives::Entry {
 
  protected:
   ~Receive() = default;
+
+  /// How many bytes of the message that it has matched have arrived.
+  [[nodiscard]] std::uint64_t bytes_arrived() const noexcept {
+    return claim_ != nullptr ? claim_->progress() : 0;
+  }
 
   /// The payload is in `buffer_` if it fits, and otherwise in `data`. `data` is empty for a probe,
   /// and for a message of the wrong size that was too large to keep.
@@ -188,6 +234,9 @@ class Receive : public PostedReceives::Entry {
  private:
   friend Mailbox;
 
+  bool held_ = false;    ///< Its message is complete, and an earlier match is not firm.
+  bool passed_ = false;  ///< A later receive has ended with a message that it would have taken.
+  Source* matched_in_ = nullptr;
   Source* from_ = nullptr;
   Arrival* claim_ = nullptr;
   std::unique_ptr<Error> cancellation_;  ///< Lost to a match, and wins if that is withdrawn.

@@ -9,20 +9,19 @@ void Mailbox::relocate(Receive& receive, Arrival& arrival) noexcept {
   const std::uint64_t size = arrival.envelope.size;
   const bool fits = receive.fits(size);
   auto host = allocate_for_overwrite(fits ? 0 : size);
-  const auto give_up = [this, &receive, &arrival](const Error& error) {
-    arrival.claimant_ = nullptr;
-    receive.claim_ = nullptr;
+  const auto leave = [this, &receive, &arrival](const Error& error) {
+    unpair(receive);
     fail_claimant(receive, error.within("cannot copy a message, which stays in its place"));
     offer(arrival);
   };
-  if (!host) return give_up(host.error());
+  if (!host) return leave(host.error());
   receive.claim_ = &arrival;
   arrival.claimant_ = &receive;
   const Slice target = Access::state(fits ? receive.buffer_ : *host).part(0, size);
-  auto on_end = [this, &receive, &arrival, give_up,
+  auto on_end = [this, &receive, &arrival, leave,
                  copy = std::move(*host)](const Result<void>& outcome) mutable {
     arrival.relocation_.reset();
-    if (!outcome) return give_up(outcome.error());
+    if (!outcome) return leave(outcome.error());
     arrival.data_ = std::move(copy);
     hand_over(receive, arrival);
   };

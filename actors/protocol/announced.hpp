@@ -7,38 +7,25 @@
 
 namespace ferry::detail {
 
-/// A message that counts against an account for as long as the mailbox holds it.
+/// A message that counts against the budget for as long as the mailbox holds it.
 class Receiver::Kept : public Arrival {
  public:
-  Kept(Buffer payload, LabelPtr label, Account& account, std::uint64_t cost) noexcept
-      : Arrival(std::move(payload), std::move(label)) {
-    charge(account, cost);
-  }
-  ~Kept() override { account_->release(cost_); }
+  Kept(Buffer payload, LabelPtr label, Charge its_charge) noexcept
+      : Arrival(std::move(payload), std::move(label)), charge(std::move(its_charge)) {}
 
-  /// Replaces the charge.
-  void charge(Account& account, std::uint64_t cost) noexcept {
-    account.hold(cost);
-    if (account_ != nullptr) account_->release(cost_);
-    account_ = &account;
-    cost_ = cost;
-  }
+  Charge charge;
 
  protected:
   explicit Kept(LabelPtr label) noexcept : Arrival(std::move(label)) {}
-
- private:
-  Account* account_ = nullptr;
-  std::uint64_t cost_ = 0;
 };
 
 class Receiver::Announced final : public Kept, public ListNode<Announced> {
  public:
   Announced(Receiver& receiver, std::uint64_t its_number, LabelPtr label) noexcept
-      : Kept(std::move(label)), number(its_number), receiver_(receiver) {
-    charge(receiver.grants_.announcements, announcements_for(header().size()));
-  }
+      : Kept(std::move(label)), number(its_number), receiver_(receiver) {}
   ~Announced() override { receiver_.note_progress(number); }
+
+  using Arrival::mark_firm;
 
   [[nodiscard]] bool is_whole() const noexcept { return moved + pulled == target().size(); }
 
@@ -74,6 +61,14 @@ class Receiver::Announced final : public Kept, public ListNode<Announced> {
   void fetch() noexcept override {
     receiver_.note_progress(number);
     receiver_.fetch(*this);
+  }
+
+  [[nodiscard]] std::uint64_t progress() const noexcept override { return moved + pulled; }
+
+  bool redirect(std::span<std::byte> memory) noexcept override {
+    if (exposure) return false;
+    receiver_.wire_.link().move_landing_place(target(), memory.data());
+    return true;
   }
 
   void hold() noexcept override {

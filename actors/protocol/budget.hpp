@@ -15,12 +15,19 @@ class Budget : Immovable {
  public:
   explicit Budget(std::uint64_t total) noexcept : total_(total) {}
 
+  [[nodiscard]] std::uint64_t total() const noexcept { return total_; }
+  [[nodiscard]] std::uint64_t drawn() const noexcept { return drawn_; }
+
+  /// Whether connections that have ended hold all of it.
+  [[nodiscard]] bool is_left_full() const noexcept { return drawn_by_closed_ >= total_; }
+
  private:
   friend Account;
 
   std::uint64_t total_;
   std::uint64_t drawn_ = 0;
-  std::uint64_t accounts_ = 0;
+  std::uint64_t drawn_by_closed_ = 0;
+  std::uint64_t busy_accounts_ = 0;
   List<Account> waiting_;
 };
 
@@ -28,23 +35,25 @@ class Budget : Immovable {
 class Account : public ListNode<Account> {
  public:
   struct Terms {
-    std::uint64_t share;   ///< Always available, and granted from the start.
-    std::uint64_t limit;   ///< The most that it may use.
-    std::uint64_t window;  ///< The most that is worth granting ahead.
+    std::uint64_t share;  ///< Available whatever the others use, until the connection ends.
+    std::uint64_t limit;  ///< The most that it may use.
+    /// What it costs to keep an ended connection for the sake of what is held.
+    std::uint64_t overhead = 0;
   };
 
   Account(Budget& budget, const Terms& terms, SessionHost& host) noexcept
-      : budget_(budget), host_(host), terms_(terms), granted_(terms.share), window_(terms.share) {
+      : budget_(budget), host_(host), terms_(terms) {
     terms_.limit = std::max(terms.limit, terms.share);
-    ++budget_.accounts_;
   }
 
+  [[nodiscard]] const Budget& budget() const noexcept { return budget_; }
+  [[nodiscard]] std::uint64_t share() const noexcept { return terms_.share; }
+  [[nodiscard]] std::uint64_t limit() const noexcept { return terms_.limit; }
   [[nodiscard]] std::uint64_t granted() const noexcept { return granted_; }
   [[nodiscard]] std::uint64_t held() const noexcept { return held_; }
-  [[nodiscard]] bool running_low() const noexcept { return granted_ <= window_ / 2; }
 
   /// How much more could be held now, and at best. Unused credit does not count against that, or a
-  /// large message within the limit might never fit. So the limit can be passed by one window.
+  /// large message within the limit might never fit.
   [[nodiscard]] std::uint64_t room_to_hold() const noexcept {
     const std::uint64_t others = std::min(budget_.drawn_ - drawn_, budget_.total_);
     const std::uint64_t most = std::min(terms_.limit, terms_.share + budget_.total_ - others);
@@ -54,6 +63,17 @@ class Account : public ListNode<Account> {
     return std::min(terms_.limit, terms_.share + budget_.total_);
   }
 
+  /// Its part of the budget if that were divided among the accounts whose peers are sending.
+  [[nodiscard]] std::uint64_t fair_part() const noexcept {
+    return std::min(terms_.limit,
+                    budget_.total_ / std::max<std::uint64_t>(budget_.busy_accounts_, 1));
+  }
+  [[nodiscard]] bool is_busy() const noexcept { return busy_; }
+  void set_busy(bool busy) noexcept {
+    if (std::exchange(busy_, busy) != busy)
+      busy ? ++budget_.busy_accounts_ : --budget_.busy_accounts_;
+  }
+
   /// The peer has used some of its grant. False if it had not that much.
   [[nodiscard]] bool spend(std::uint64_t amount) noexcept {
     if (amount > granted_) return false;
@@ -61,19 +81,15 @@ class Account : public ListNode<Account> {
     return true;
   }
 
-  /// How much could be granted now. All windows together are a sixteenth of the budget.
-  /// A `frugal` account stays within its share.
-  [[nodiscard]] std::uint64_t grantable(bool frugal) noexcept {
-    const std::uint64_t fair = std::min(terms_.limit, budget_.total_ / budget_.accounts_) / 16;
-    window_ = frugal ? terms_.share : std::clamp(fair, terms_.share, terms_.window);
-    const std::uint64_t wanted =
-        std::min(room_to_hold(), frugal ? window_ - std::min(window_, held_) : window_);
-    return wanted - std::min(wanted, granted_);
-  }
-
   void grant(std::uint64_t amount) noexcept {
     granted_ += amount;
     settle();
+  }
+  /// The peer will not use some of its grant. False if it had not that much.
+  [[nodiscard]] bool take_back(std::uint64_t amount) noexcept {
+    if (!spend(amount)) return false;
+    settle();
+    return true;
   }
   void hold(std::uint64_t amount) noexcept {
     held_ += amount;
@@ -90,8 +106,9 @@ class Account : public ListNode<Account> {
 
   /// The peer is gone: so are its grant and its share. What is held counts until it is released.
   void close() noexcept {
-    unlink();
-    --budget_.accounts_;
+    if (std::exchange(closed_, true)) return;
+    set_busy(false);
+    budget_.drawn_by_closed_ += drawn_;
     granted_ = terms_.share = 0;
     settle();
   }
@@ -103,9 +120,10 @@ class Account : public ListNode<Account> {
   }
 
   void settle() noexcept {
-    const std::uint64_t used = held_ + granted_;
+    const std::uint64_t used = held_ + granted_ + (closed_ && held_ > 0 ? terms_.overhead : 0);
     const std::uint64_t before = std::exchange(drawn_, used - std::min(used, terms_.share));
     budget_.drawn_ += drawn_ - before;
+    if (closed_) budget_.drawn_by_closed_ += drawn_ - before;
     if (drawn_ >= before) return;
     while (Account* waiter = budget_.waiting_.front()) waiter->wake();
   }
@@ -113,10 +131,51 @@ class Account : public ListNode<Account> {
   Budget& budget_;
   SessionHost& host_;
   Terms terms_;
-  std::uint64_t granted_;
-  std::uint64_t window_;
+  std::uint64_t granted_ = 0;
   std::uint64_t held_ = 0;
   std::uint64_t drawn_ = 0;
+  bool busy_ = false;
+  bool closed_ = false;
+};
+
+/// A worker's limits on what its peers can make it hold.
+struct WorkerBudgets {
+  /// Announcements get an allowance of their own, 1/32 of the bytes, so that payloads which
+  /// fill the budget cannot keep out a message that a receive is waiting for.
+  static constexpr std::uint64_t announcements_in(std::uint64_t bytes) noexcept {
+    return bytes / 32 / message_overhead;
+  }
+
+  /// What the other lanes get when some have filled a budget.
+  static constexpr std::uint64_t reserve_in(std::uint64_t bytes) noexcept { return bytes / 8; }
+
+  /// For the payloads of running handlers, and their replies. It is apart from the budget, so that
+  /// handlers can start, and so make room there, when that is full.
+  static constexpr std::uint64_t for_handlers_in(std::uint64_t bytes) noexcept {
+    return bytes / 4 * 3;
+  }
+
+  /// The state of an endpoint, roughly.
+  static constexpr std::uint64_t endpoint_overhead = 4096;
+
+  WorkerBudgets(std::uint64_t for_worker, std::uint64_t for_endpoint) noexcept
+      : bytes(for_worker),
+        announcements(announcements_in(for_worker)),
+        reserve(reserve_in(for_worker)),
+        handlers(for_handlers_in(for_worker)),
+        endpoint_bytes(for_endpoint) {}
+
+  /// A share lies outside the budgets, so peers that came, used theirs and left could take any
+  /// amount of memory. Once they have filled a budget, new connections get none.
+  [[nodiscard]] bool grants_shares() const noexcept {
+    return !bytes.is_left_full() && !handlers.is_left_full();
+  }
+
+  Budget bytes;
+  Budget announcements;
+  Budget reserve;
+  Budget handlers;
+  std::uint64_t endpoint_bytes;
 };
 
 }  // namespace ferry::detail

@@ -4,13 +4,13 @@
 #include <cstring>
 #include <span>
 
-#include "actors/mailbox/label.hpp"
+#include "actors/mailbox/lane.hpp"
 #include "transports/frame.hpp"
 #include "transports/gpu/loan.hpp"
 #include "transports/mover.hpp"
 #include "transports/one_sided.hpp"
 
-// Version 1 of the frames; docs/wire-format.md has the rules. Each side numbers its messages from
+// The frames; docs/wire-format.md has the rules. Each side numbers its messages from
 // 0 in the order that it sends or announces them, and other frames name a message by that number.
 
 namespace ferry::detail {
@@ -30,7 +30,7 @@ enum class FrameKind : std::uint8_t {
             ///< `RemoteKey` may follow, and then a `Reach`.
   taken,    ///< word: the message, which a mover has carried.
   decline,  ///< word: the message, which will not be taken. Body: `Refusal`; a failure if rejected.
-  credit,   ///< Body: `Credit`.
+  credit,   ///< word: the largest payload that may be pushed. Body: `Credit`.
   ack,      ///< word: the last flush seen. Body: `Ack`.
 
   // Remote memory; see memory_frames.hpp.
@@ -54,12 +54,48 @@ enum class FrameKind : std::uint8_t {
   placed,  ///< word: a message. Body: how many of its next bytes were written in place, as 64 bits.
   help,    ///< word: a message that is being pulled from its end. Chunks go from its start until
            ///< `taken`.
+
+  // From version 2.
+  lane_request,   ///< word: a lane that needs credit. Body: a number for this request, as 64 bits.
+  lane_credit,    ///< word: that lane. Body: `LaneCredit`.
+  lane_release,   ///< word: a lane. Its sender gives up the lane's credit, and what is on its way.
+  credit_return,  ///< Body: the `Credit` that an idle sender gives back.
+  ping,
+  pong,
+
+  /// Kinds from here to `last_optional` are skipped by a side that does not know them.
+  first_optional = 96,
+  last_optional = 127,
 };
+
+/// What the two sides of a connection have settled in their hellos.
+struct Agreement {
+  [[nodiscard]] constexpr bool has_lanes() const noexcept { return version >= 2; }
+
+  std::uint16_t version = 2;
+  bool own_share = true;  ///< Whether the peer starts with credit here, and this side there.
+  bool peer_share = true;
+};
+
+/// Whose credit a message has used.
+enum class Payer : std::uint8_t { connection, lane };
+
+/// Set in the kind of an eager frame or an announcement that has used its lane's credit.
+inline constexpr unsigned paid_by_lane = 0x80;
+
+constexpr FrameHead paid_by(Payer payer, FrameHead head) noexcept {
+  if (payer == Payer::lane) head.kind = (head.kind | paid_by_lane) & 0xffU;
+  return head;
+}
+
+/// So many channels and actors of one connection can have credit of their own at once.
+inline constexpr std::size_t most_lanes_with_credit = 4096;
 
 struct Announcement {
   static constexpr std::uint64_t synchronous = 1;  ///< Fetch it only for a receive.
   static constexpr std::uint64_t offered = 2;
   static constexpr std::uint64_t pooled = 4;  ///< A `PoolOffer` follows.
+  static constexpr std::uint64_t pushed = 8;  ///< It has used bytes, and its chunks follow unasked.
 
   std::uint64_t size;
   std::uint64_t flags;
@@ -70,7 +106,7 @@ struct LabelFields {
   std::uint8_t scope;
   Layout layout;
   std::uint8_t from_gpu;
-  std::uint8_t unused;
+  Routing routing;
   std::uint32_t header_size;
   std::uint64_t call;
 };
@@ -83,9 +119,23 @@ struct Lending {
 enum class Refusal : std::uint8_t { closing = 1, out_of_memory = 2, rejected = 3 };
 
 struct Credit {
+  /// No more bytes are coming for now. Version 1 has only this flag, as any number but 0.
+  static constexpr std::uint32_t full = 1;
+  /// Handlers are held up at a limit, so a deeper message may go past one that has no credit.
+  static constexpr std::uint32_t nested_may_pass = 2;
+  /// A handler decides on payloads before they move, so active messages are not pushed.
+  static constexpr std::uint32_t probes_first = 4;
+  /// Announced messages wait for room, or there is none for more announcements.
+  static constexpr std::uint32_t backed_up = 8;
+
   std::uint64_t bytes;
   std::uint32_t announcements;
-  std::uint32_t budget_full;  ///< Not 0: no more bytes are coming for now, so announce instead.
+  std::uint32_t flags;
+};
+
+struct LaneCredit {
+  Credit credit;
+  std::uint64_t request;
 };
 
 struct Ack {
@@ -93,8 +143,6 @@ struct Ack {
   std::uint64_t arrived;  ///< How many have arrived.
 };
 
-/// What an unclaimed message costs beside its payload: its record and its index entries.
-inline constexpr std::uint64_t message_overhead = 512;
 constexpr std::uint64_t cost_of(std::uint64_t size) noexcept { return size + message_overhead; }
 
 /// An announcement with a header counts as several.

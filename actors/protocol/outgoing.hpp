@@ -2,6 +2,7 @@
 
 #include <optional>
 
+#include "actors/mailbox/lane.hpp"
 #include "actors/protocol/feed.hpp"
 #include "actors/protocol/frames.hpp"
 #include "ferry/detail/list.hpp"
@@ -10,6 +11,7 @@
 namespace ferry::detail {
 
 class Sender;
+struct SendLane;
 
 /// A view of a message to send.
 struct Contents {
@@ -46,14 +48,17 @@ struct Contents {
   }
 
   [[nodiscard]] bool labelled() const noexcept {
-    return layout != Layout::plain || !header.empty() || call != 0 || from_gpu;
+    return layout != Layout::plain || !header.empty() || call != 0 || from_gpu ||
+           routing != Routing();
   }
+
+  [[nodiscard]] LaneId lane() const noexcept { return LaneId::of(tag, routing); }
 
   [[nodiscard]] LabelFields label() const noexcept {
     return {static_cast<std::uint8_t>(Spaces::scope_of(tag)),
             layout,
             static_cast<std::uint8_t>(from_gpu),
-            0,
+            routing,
             static_cast<std::uint32_t>(header.size()),
             call};
   }
@@ -61,6 +66,7 @@ struct Contents {
   Tag tag;
   Layout layout = Layout::plain;
   bool from_gpu = false;
+  Routing routing;  ///< Left as it is for a version 1 peer.
   std::uint64_t call = 0;
   Part header;
   Part payload;                ///< Its first part.
@@ -73,7 +79,7 @@ struct Contents {
 
 /// A message, a flush or a fence that could not finish at once. The sender ends it exactly once, by
 /// `finish`, and then touches neither it nor its payload. `finish` must not call the sender.
-class Outgoing : public ListNode<Outgoing> {
+class Outgoing : public ListNode<Outgoing>, public ListNode<Sender> {
  public:
   enum class Kind : std::uint8_t { message, synchronous, flush, fence };
 
@@ -81,6 +87,14 @@ class Outgoing : public ListNode<Outgoing> {
 
   [[nodiscard]] Kind kind() const noexcept { return kind_; }
   [[nodiscard]] bool is_message() const noexcept { return kind_ < Kind::flush; }
+
+  [[nodiscard]] std::size_t header_size() const noexcept { return contents_.header.size(); }
+
+  /// Its place among all that was submitted.
+  [[nodiscard]] std::uint64_t serial() const noexcept { return serial_; }
+
+  /// How many bytes of its payload have gone in chunks.
+  [[nodiscard]] std::uint64_t bytes_streamed() const noexcept { return progress_; }
 
   /// Whether the peer's application turned it down. The session does not count that as a loss.
   [[nodiscard]] bool rejected() const noexcept { return rejected_; }
@@ -97,13 +111,19 @@ class Outgoing : public ListNode<Outgoing> {
   std::optional<Offer> offer_;
   std::unique_ptr<Feed> feed_;
 
-  /// A flush or a fence in the queue: how many remote accesses it waits for. A flush that was
-  /// sent: how many messages it covers.
+  SendLane* lane_ = nullptr;      ///< While it is queued or goes in chunks.
+  std::optional<Error> refusal_;  ///< For a flush: why a message before it was not taken.
+
+  /// A message: its number on the wire. A flush or a fence that waits: how many remote accesses
+  /// for. A flush that was sent: how many messages it covers.
   std::uint64_t number_ = 0;
+  std::uint64_t serial_ = 0;
+  std::uint64_t progress_ = 0;
   std::uint64_t flush_count_ = 0;
   Kind kind_;
   Stage stage_ = Stage::queued;
   bool rejected_ = false;
+  bool to_gpu_ = false;
   bool pooled_ = false;  ///< Its buffer was offered for the peer to keep.
 };
 

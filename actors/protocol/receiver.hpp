@@ -5,13 +5,14 @@
 
 #include "actors/mailbox/mailbox.hpp"
 #include "actors/protocol/grants.hpp"
+#include "actors/protocol/round_trip.hpp"
 #include "ferry/duration.hpp"
 
 namespace ferry::detail {
 
 /// The receiving half of a session: puts a peer's messages in the mailbox, fetches announced
 /// payloads, and acknowledges. It must outlive those messages.
-class Receiver : Immovable {
+class Receiver final : Source::Keeper, Immovable {
  public:
   struct Setting {
     Mailbox& mailbox;
@@ -19,6 +20,7 @@ class Receiver : Immovable {
     WorkerBudgets& budgets;
     Nanoseconds fetch_grace;
     std::uint64_t largest_message;
+    Agreement agreement = {};
   };
 
   Receiver(Wire& wire, Mover* mover, SessionHost& host, const Setting& setting) noexcept;
@@ -28,12 +30,12 @@ class Receiver : Immovable {
   /// `yield`: the last posted receive has its message, and the application should get to post the
   /// next before more frames are read.
   [[gnu::always_inline]] Verdict on_eager(Tag tag, std::span<const std::byte> payload) noexcept {
-    if (!grants_.bytes.spend(cost_of(payload.size())) || peer_closed_) [[unlikely]] {
+    if (!grants_.spend_bytes(cost_of(payload.size())) || peer_closed_) [[unlikely]] {
       return Verdict::broken;
     }
-    if (grants_.bytes.running_low()) host_.request_turn();
+    if (grants_.running_low() || wants_ack_timer_) host_.request_turn();
     const bool delivered = mailbox_.try_deliver(source_, tag, payload);
-    if (!delivered && !keep(tag, payload, cost_of(payload.size()), nullptr))
+    if (!delivered && !keep(tag, payload, cost_of(payload.size()), nullptr, Payer::connection))
       return Verdict::out_of_memory;
     ++next_number_;
     ++arrived_;
@@ -42,14 +44,15 @@ class Receiver : Immovable {
   }
 
   /// The same for one that is not a plain tagged message.
-  Verdict on_other_eager(const FrameHead& head, Part body) noexcept;
+  Verdict on_other_eager(const FrameHead& head, Part body, Payer payer) noexcept;
+  Verdict on_announce(const FrameHead& head, Part body, Payer payer) noexcept;
 
   // False means that the frame breaks the protocol.
-  [[nodiscard]] bool on_announce(const FrameHead& head, Part body) noexcept;
   [[nodiscard]] bool on_chunk(const FrameHead& head, std::span<const std::byte> body) noexcept;
   [[nodiscard]] bool on_placed(std::uint64_t number, Part body) noexcept;
   [[nodiscard]] bool on_lend(std::uint64_t number, Part body) noexcept;
   [[nodiscard]] bool on_revoke(std::uint64_t number) noexcept;
+  [[nodiscard]] bool on_pong() noexcept;
   void on_flush(std::uint64_t count) noexcept;
   void on_close() noexcept;
 
@@ -59,8 +62,21 @@ class Receiver : Immovable {
   /// From now on, what cannot be fetched at once is declined.
   void close() noexcept;
 
+  [[nodiscard]] Grants& grants() noexcept { return grants_; }
+
+  /// Says whether handlers are held up at a limit, and may be waiting for deeper messages.
+  void let_nested_pass(bool allowed) noexcept {
+    if (std::exchange(nested_may_pass_, allowed) != allowed && grants_.any_lane_has_asked())
+      host_.request_turn();
+  }
+
+  /// Tells the peer what has arrived, if that is news and the link has room.
+  void acknowledge() noexcept;
+
   void advance(TimePoint now) noexcept;
-  [[nodiscard]] TimePoint deadline() const noexcept { return deadline_; }
+  [[nodiscard]] TimePoint deadline() const noexcept {
+    return std::min({fetch_at_, ack_at_, stop_holding_at_, warn_at_});
+  }
   void end(const Error& ending) noexcept;
 
   /// Whether a payload has all arrived, and is on its way to the GPU.
@@ -73,14 +89,19 @@ class Receiver : Immovable {
   /// Whether the peer has also been told so.
   [[nodiscard]] bool finished() const noexcept { return drained() && !ack_due(); }
 
-  [[nodiscard]] std::uint64_t bytes_held() const noexcept { return grants_.bytes.held(); }
+  [[nodiscard]] std::uint64_t bytes_held() const noexcept { return grants_.bytes_held(); }
   void survey(Census& census) const;
 
  private:
   class Kept;
   class Announced;
 
-  bool keep(Tag tag, Part payload, std::uint64_t cost, LabelPtr label) noexcept;
+  bool keep(Tag tag, Part payload, std::uint64_t cost, LabelPtr label, Payer payer) noexcept;
+  std::unique_ptr<Arrival> keep(Tag tag, Buffer payload, LabelPtr label) noexcept override;
+  Verdict accept_pushed(Tag tag, std::uint64_t size, LabelPtr label) noexcept;
+  void grant_credit(TimePoint now) noexcept;
+  void limit_holding(TimePoint now) noexcept;
+  void watch_for_stall(TimePoint now) noexcept;
   void turn_away(Tag tag, std::uint64_t size) noexcept;
   void fetch(Announced& message) noexcept;
   void note_progress(std::uint64_t number) noexcept;
@@ -113,7 +134,9 @@ class Receiver : Immovable {
   Source& source_;
   Nanoseconds fetch_grace_;
   std::uint64_t largest_message_;
+  bool has_lanes_;
   Grants grants_;
+  RoundTrip round_trip_;
 
   std::uint64_t next_number_ = 0;
   std::uint64_t arrived_ = 0;
@@ -133,12 +156,21 @@ class Receiver : Immovable {
   bool was_helped_ = false;       ///< Since the last turn.
   bool receives_keep_up_ = false;
   TimePoint kept_up_at_;
-  TimePoint deadline_ = TimePoint::max();
+  TimePoint fetch_at_ = TimePoint::max();
+  TimePoint stop_holding_at_ = TimePoint::max();
+  bool nested_may_pass_ = false;
+  bool heard_announcement_ = false;  ///< Since the last turn.
+
+  TimePoint warn_at_ = TimePoint::max();
+  std::uint64_t releases_seen_ = 0;
+  bool warned_ = false;
 
   std::uint64_t flush_count_ = 0;
   std::uint64_t flush_covers_ = 0;
   std::uint64_t acked_flush_count_ = 0;
   Ack acked_{};
+  TimePoint ack_at_ = TimePoint::max();  ///< For one that no flush has asked for.
+  bool wants_ack_timer_;                 ///< Whether the next arrival has to start that timer.
   bool closing_ = false;
   bool peer_closed_ = false;
 };

@@ -45,6 +45,7 @@ bool Receiver::on_lend(std::uint64_t number, Part body) noexcept {
     return true;
   }
   peer.count(lending.loan, lending.size);
+  mailbox_.firm_up(*message);
   message->in_chunks = false;
   message->gpu_step = std::make_unique<Announced::GpuStep>();
   message->gpu_step->kind = Announced::GpuStep::Kind::loan;

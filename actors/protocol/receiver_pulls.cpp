@@ -89,6 +89,8 @@ bool Receiver::on_helping_chunk(std::uint64_t number, Part body) noexcept {
 
 void Receiver::land_if_whole(Announced& message) noexcept {
   if (!message.is_whole()) return;
+  // If the sender has given up meanwhile, its `revoke` is on its way.
+  if (message.offer && !mover_->commit(*message.offer)) return List<Announced>::remove(message);
   message.taken = {};
   wire_.send_control(FrameKind::taken, message.number);
   land(message);

@@ -3,35 +3,88 @@
 #include <algorithm>
 
 namespace ferry::detail {
+namespace {
+
+/// Lanes with messages take turns of this much credit.
+constexpr std::uint64_t lane_turn = std::uint64_t{64} << 10;
+
+}  // namespace
+
+bool Sender::try_send_in_lane(const Contents& contents) noexcept {
+  const std::size_t size = eager_size(contents);
+  if (size > eager_limit_) return false;
+  SendLane* lane = nullptr;
+  if (queued_ != 0 || !lanes_.has_bytes(cost_of(size))) {
+    lane = lanes_.find(contents.lane());
+    if (lanes_.next_ready() != nullptr || (lane != nullptr && !lane->queue.empty()) ||
+        is_behind(contents.lane(), last_serial_ + 1))
+      return false;
+  }
+  const auto payer = lanes_.payer_of_bytes(lane, cost_of(size));
+  if (!payer || !write_eager(contents, lane, *payer)) return false;
+  confirmations_.on_sent(contents);
+  return true;
+}
+
 void Sender::submit(Outgoing& outgoing) noexcept {
+  outgoing.serial_ = ++last_serial_;
   if (outgoing.is_message()) {
-    ++owed_;
+    confirmations_.on_sent(outgoing.contents_);
+    unfinished_.push_back(outgoing);
+    SendLane& lane = *(outgoing.lane_ = &lanes_.get(outgoing.contents_.lane()));
+    const bool first = lane.queue.empty();
+    lane.queue.push_back(outgoing);
+    ++queued_;
+    if (!first) return;
+    lanes_.make_ready(lane);
+  } else if (outgoing.kind_ == Outgoing::Kind::fence) {
+    outgoing.number_ = accesses_.issued();
+    accesses_.fence();
+    fences_.push_back(outgoing);
+    ++queued_;
   } else {
     outgoing.number_ = accesses_.issued();
-    if (outgoing.kind_ == Outgoing::Kind::fence) accesses_.fence();
+    outgoing.refusal_ = peer_is_closing_;
+    flushes_.push_back(outgoing);
+    fetch_is_urgent_ |= !announced_.empty();
   }
-  const bool first = queue_.empty();
-  queue_.push_back(outgoing);
-  if (!first) return;
   send_queue();
   // So that the stall is timed.
-  if (lacks_credit()) host_.request_turn();
+  if (lanes_.any_stalled() && !stalled_since_) host_.request_turn();
 }
 
 void Sender::cancel(Outgoing& outgoing, const Error& reason) noexcept {
+  if (!outgoing.is_message()) {
+    finish(outgoing, reason);
+    return host_.request_turn();
+  }
   if (outgoing.stage_ >= Outgoing::Stage::helping) {
     if (!outgoing.feed_ || outgoing.feed_->has_begun()) return;
-    wire_.send_control(FrameKind::revoke, outgoing.number_);
+  } else if (outgoing.stage_ == Outgoing::Stage::waiting) {
+    if (!reclaim(outgoing) || (outgoing.offer_ && !mover_->withdraw(*outgoing.offer_))) return;
   }
-  if (outgoing.is_message()) {
-    if (outgoing.stage_ == Outgoing::Stage::waiting) {
-      if (!reclaim(outgoing) || (outgoing.offer_ && !mover_->withdraw(*outgoing.offer_))) return;
-      take_announced(outgoing.number_);
-      wire_.send_control(FrameKind::revoke, outgoing.number_);
-    }
-    --owed_;
+  withdraw(outgoing, reason);
+}
+
+void Sender::give_up(Outgoing& message, const Error& reason) noexcept {
+  if (!message.is_message() || message.feed_ || message.to_gpu_) return;
+  if (message.stage_ == Outgoing::Stage::streaming) return withdraw(message, reason);
+  if (!reclaim(message)) {
+    // The peer has the buffer, and only its word of that is missing.
+    take_announced(message.number_);
+    return finish(message, {});
   }
-  finish(outgoing, reason);
+  if (has_lanes_ && message.offer_ && mover_->withdraw_claimed(*message.offer_))
+    withdraw(message, reason);
+}
+
+void Sender::withdraw(Outgoing& message, const Error& reason) noexcept {
+  if (message.stage_ != Outgoing::Stage::queued) {
+    take_announced(message.number_);
+    wire_.send_control(FrameKind::revoke, message.number_);
+  }
+  confirmations_.on_withdrawn(message.contents_);
+  finish(message, reason);
   host_.request_turn();
 }
 
@@ -40,77 +93,133 @@ void Sender::close() noexcept {
   send_queue();
 }
 
+void Sender::advance(TimePoint now) noexcept {
+  time_stall(now);
+  lanes_.return_idle_credit(now, next_number_);
+}
+
 void Sender::send_queue() noexcept {
-  while (Outgoing* next = queue_.front()) {
-    if (!start(*next)) return;
+  while (Outgoing* fence = fences_.front()) {
+    if (!accesses_.finished_below(fence->number_)) break;
+    finish(*fence, {});
   }
-  if (closing_ && !close_sent_ && accesses_.finished_below(accesses_.issued())) {
-    close_sent_ = wire_.try_send(make_head(FrameKind::close, 0));
+  while (SendLane* lane = lanes_.next_ready()) {
+    if (!take_turn(*lane)) return;
   }
+  if (!flushes_.empty() && !send_flushes()) return;
+  if (!closing_ || close_sent_ || queued_ != 0 || !accesses_.finished_below(accesses_.issued()))
+    return;
+  // The peer may be gone before it would read a flush frame that came behind the close.
+  if (!flushes_.empty() && !send_flush_frame()) return;
+  while (Outgoing* flush = flushes_.front()) await_ack(*flush, next_number_);
+  close_sent_ = wire_.try_send(make_head(FrameKind::close, 0));
 }
 
-// Unless the receiver has said that it is full, more credit is on its way.
-bool Sender::is_announced(const Outgoing& message) const noexcept {
-  const std::size_t size = eager_size(message.contents_);
-  return message.kind_ == Outgoing::Kind::synchronous || size > eager_limit_ ||
-         (peer_budget_full_ && !can_be_eager(size));
-}
-
-bool Sender::lacks_credit() const noexcept {
-  const Outgoing* next = queue_.front();
-  if (next == nullptr || !next->is_message()) return false;
-  return is_announced(*next) ? announcements_ < announcements_for(next->contents_.header.size())
-                             : !can_be_eager(eager_size(next->contents_));
-}
-
-// False if it has to wait, for credit, for the link or for remote accesses.
-bool Sender::start(Outgoing& outgoing) noexcept {
-  if (!outgoing.is_message() && !accesses_.finished_below(outgoing.number_)) return false;
-  if (outgoing.kind_ == Outgoing::Kind::fence) {
-    finish(outgoing, {});
-    return true;
+// False if the link is full. A lane that has sent anything goes to the back before it finds that it
+// has no credit, so the next credit is another's first.
+bool Sender::take_turn(SendLane& lane) noexcept {
+  std::uint64_t spent = 0;
+  Obstacle obstacle = Obstacle::none;
+  while (spent < lane_turn && obstacle == Obstacle::none) {
+    Outgoing& message = *lane.queue.front();
+    const bool last = lane.queue.after(message) == nullptr;
+    const std::uint64_t cost = cost_of(std::min(message.contents_.size, lane_turn));
+    obstacle = start(lane, message);
+    // With its last message, the lane may be gone.
+    if (obstacle == Obstacle::none && last) return true;
+    if (obstacle == Obstacle::none) spent += cost;
   }
-  if (outgoing.kind_ == Outgoing::Kind::flush) {
-    if (!wire_.try_send(make_head(FrameKind::flush, flush_count_ + 1))) return false;
-    outgoing.flush_count_ = ++flush_count_;
-    outgoing.number_ = next_number_;
-    outgoing.stage_ = Outgoing::Stage::waiting;
-    flushes_.push_back(outgoing);
-    return true;
+  if (spent > 0) {
+    lanes_.make_ready(lane, true);
+  } else if (obstacle == Obstacle::no_credit) {
+    lanes_.stall(lane);
+    // They may be allowed past a lane that has no credit.
+    lanes_.retry_those_behind();
+  } else if (obstacle == Obstacle::behind) {
+    lanes_.put_behind(lane);
   }
-  if (is_announced(outgoing)) return announce(outgoing);
-  if (!can_be_eager(eager_size(outgoing.contents_)) || !write_eager(outgoing.contents_))
-    return false;
-  finish(outgoing, {});
-  return true;
+  return obstacle != Obstacle::link_full;
 }
 
-bool Sender::write_eager(const Contents& contents) noexcept {
-  if (!contents.labelled()) return write_eager(contents.tag, contents.payload);
-  const LabelFields label = contents.label();
+bool Sender::is_behind(LaneId lane, std::uint64_t serial) const noexcept {
+  return (!fences_.empty() && fences_.front()->serial_ < serial) ||
+         lanes_.is_behind_another(lane, serial);
+}
+
+// Unless the receiver has said that it is full, more bytes are on their way.
+Sender::Obstacle Sender::start(SendLane& lane, Outgoing& message) noexcept {
+  if (is_behind(lane.id, message.serial_)) return Obstacle::behind;
+  const Contents& contents = message.contents_;
   const std::size_t size = eager_size(contents);
-  const auto head =
-      make_head(FrameKind::eager_labelled, contents.tag.value(), size, contents.tag.channel());
-  const std::array first{bytes_of(label), contents.header, contents.payload};
-  if (contents.more.empty()) [[likely]] {
-    if (!wire_.try_send_parts(head, first)) return false;
-  } else {
-    std::array<Part, most_parts> parts;
-    const auto end =
-        std::ranges::copy(contents.more, std::ranges::copy(first, parts.begin()).out).out;
-    if (!wire_.try_send_parts(head, {parts.begin(), end})) return false;
+  if (message.kind_ == Outgoing::Kind::message && size <= eager_limit_) {
+    if (const auto payer = lanes_.payer_of_bytes(&lane, cost_of(size))) {
+      if (!write_eager(contents, &lane, *payer)) return Obstacle::link_full;
+      finish(message, {});
+      return Obstacle::none;
+    }
+    if (lanes_.peer_says(Credit::full)) lanes_.ask_for_credit(lane);
+    if (!lanes_.is_full(lane)) return Obstacle::no_credit;
   }
-  credit_ -= cost_of(size);
+  const bool pushed = may_push(message);
+  const std::uint64_t count = announcements_for(contents.header.size());
+  const auto payer = pushed ? Payer::connection : lanes_.payer_of_announcements(lane, count);
+  if (!payer) {
+    lanes_.ask_for_credit(lane);
+    return Obstacle::no_credit;
+  }
+  if (!announce(message, *payer, pushed)) return Obstacle::link_full;
+  if (pushed) {
+    lanes_.spend_bytes(cost_of(contents.size + contents.header.size()));
+    stream(message, Outgoing::Stage::streaming);
+    return Obstacle::none;
+  }
+  lanes_.spend_announcements(lane, *payer, count);
+  leave_list(message);
+  message.stage_ = Outgoing::Stage::waiting;
+  announced_.push_back(message);
+  announced_by_number_.emplace(message.number_, &message);
+  fetch_is_urgent_ |= !flushes_.empty() && message.serial_ < flushes_.back()->serial_;
+  return Obstacle::none;
+}
+
+bool Sender::write_eager(const Contents& contents, SendLane* lane, Payer payer) noexcept {
+  const std::size_t size = eager_size(contents);
+  if (!contents.labelled()) {
+    if (!wire_.try_send(paid_by(payer, eager_head(contents.tag, size)), contents.payload))
+      return false;
+  } else {
+    const LabelFields label = contents.label();
+    const auto head = paid_by(payer, make_head(FrameKind::eager_labelled, contents.tag.value(),
+                                               size, contents.tag.channel()));
+    const std::array first{bytes_of(label), contents.header, contents.payload};
+    if (contents.more.empty()) [[likely]] {
+      if (!wire_.try_send_parts(head, first)) return false;
+    } else {
+      std::array<Part, most_parts> parts;
+      const auto end =
+          std::ranges::copy(contents.more, std::ranges::copy(first, parts.begin()).out).out;
+      if (!wire_.try_send_parts(head, {parts.begin(), end})) return false;
+    }
+  }
+  lanes_.spend_bytes(lane, payer, cost_of(size));
   bytes_sent_ += contents.size;
   ++next_number_;
   return true;
 }
 
-bool Sender::announce(Outgoing& message) noexcept {
+// On a long path, a payload within the credit follows its announcement without being asked for.
+bool Sender::may_push(const Outgoing& message) const noexcept {
   const Contents& contents = message.contents_;
-  const std::uint64_t cost = announcements_for(contents.header.size());
-  if (announcements_ < cost) return false;
-  const bool movable = mover_ != nullptr && contents.more.empty() && contents.pieces.empty();
+  return contents.size > 0 && contents.size <= lanes_.push_limit() &&
+         message.kind_ == Outgoing::Kind::message && contents.pieces.empty() &&
+         lanes_.has_bytes(cost_of(contents.size + contents.header.size())) &&
+         (Spaces::of(contents.tag) != Space::active || !lanes_.peer_says(Credit::probes_first));
+}
+
+bool Sender::announce(Outgoing& message, Payer payer, bool pushed) noexcept {
+  const Contents& contents = message.contents_;
+  const bool movable =
+      mover_ != nullptr && !pushed && contents.more.empty() && contents.pieces.empty();
   const auto pooled = movable && contents.storage != nullptr
                           ? SharedPool::offer(*contents.storage, contents.payload)
                           : std::nullopt;
@@ -120,25 +229,61 @@ bool Sender::announce(Outgoing& message) noexcept {
   if (message.kind_ == Outgoing::Kind::synchronous) body.flags |= Announcement::synchronous;
   if (offer) body.flags |= Announcement::offered;
   if (pooled) body.flags |= Announcement::pooled;
+  if (pushed) body.flags |= Announcement::pushed;
   const LabelFields label = contents.label();
   const Part place = pooled ? bytes_of(*pooled) : Part();
   const auto head = make_head(FrameKind::announce, contents.tag.value(),
                               sizeof body + place.size() + sizeof label + contents.header.size(),
                               contents.tag.channel());
   const std::array parts{bytes_of(body), place, bytes_of(label), contents.header};
-  if (!wire_.try_send_parts(head, parts)) {
+  if (!wire_.try_send_parts(paid_by(payer, head), parts)) {
     if (offer) mover_->release(*offer);
     reclaim(message);
     return false;
   }
-  announcements_ -= cost;
   bytes_sent_ += contents.size;
   message.offer_ = offer;
   message.number_ = next_number_++;
-  message.stage_ = Outgoing::Stage::waiting;
-  announced_.push_back(message);
-  announced_by_number_.emplace(message.number_, &message);
   return true;
+}
+
+void Sender::stream(Outgoing& message, Outgoing::Stage stage) noexcept {
+  leave_list(message);
+  message.stage_ = stage;
+  message.lane_ = &lanes_.get(message.contents_.lane());
+  message.lane_->streaming.push_back(message);
+  lanes_.make_streaming(*message.lane_);
+  host_.request_turn();
+}
+
+// A flush is a frame behind the last of the messages before it. While those wait, an earlier frame
+// has the peer fetch them without their grace. False if the link is full.
+bool Sender::send_flushes() noexcept {
+  if (fetch_is_urgent_ && !send_flush_frame()) return false;
+  while (Outgoing* flush = flushes_.front()) {
+    const Outgoing* oldest = unfinished_.front();
+    if (!accesses_.finished_below(flush->number_) ||
+        (oldest != nullptr && oldest->serial_ < flush->serial_))
+      break;
+    if (!send_flush_frame()) return false;
+    // Later messages of other lanes may have gone first, and it does not wait for those.
+    await_ack(*flush, announced_.empty() ? next_number_ : announced_.front()->number_);
+  }
+  return true;
+}
+
+bool Sender::send_flush_frame() noexcept {
+  if (!wire_.try_send(make_head(FrameKind::flush, flush_count_ + 1))) return false;
+  ++flush_count_;
+  fetch_is_urgent_ = false;
+  return true;
+}
+
+void Sender::await_ack(Outgoing& flush, std::uint64_t covers) noexcept {
+  flush.flush_count_ = flush_count_;
+  flush.number_ = covers;
+  flush.stage_ = Outgoing::Stage::waiting;
+  flushes_sent_.push_back(flush);
 }
 
 bool Sender::write_chunk(Outgoing& message) noexcept {
@@ -161,6 +306,7 @@ bool Sender::write_chunk(Outgoing& message) noexcept {
   if (!wire_.try_send_parts(head, std::span(parts).first(count))) return false;
   rest.size -= size;
   message.contents_ = rest;
+  message.progress_ += size;
   return true;
 }
 
@@ -187,24 +333,29 @@ void Sender::advance_feeds() noexcept {
   if (allowance == 0) host_.request_turn();
 }
 
+// Lanes take turns by the chunk, and the messages of a lane by the slice.
 void Sender::send_chunks() noexcept {
   if (!feeding_.empty()) advance_feeds();
   std::size_t streamed_in_turn = 0;
-  while (Outgoing* message = streaming_.front()) {
+  while (SendLane* lane = lanes_.next_streaming()) {
     if (streamed_in_turn >= slice) return host_.request_turn();
-    const std::uint64_t& left = message->contents_.size;
+    Outgoing& message = *lane->streaming.front();
+    const std::uint64_t& left = message.contents_.size;
     const std::uint64_t before = left;
-    if (!write_chunk(*message)) return;
+    if (!write_chunk(message)) return;
     streamed_in_turn += before - left;
-    streamed_in_slice_ += before - left;
-    if (left == 0) {
-      streamed_in_slice_ = 0;
+    lane->streamed_in_slice += before - left;
+    lanes_.make_streaming(*lane, true);
+    if (left > 0 && lane->streamed_in_slice < slice) continue;
+    lane->streamed_in_slice = 0;
+    if (left > 0) {
+      lane->streaming.push_back(message);
+    } else if (message.stage_ == Outgoing::Stage::helping) {
       // The receiver may still be reading a payload that this side has helped with.
-      message->stage_ == Outgoing::Stage::helping ? announced_.push_back(*message)
-                                                  : finish(*message, {});
-    } else if (streamed_in_slice_ >= slice) {
-      streamed_in_slice_ = 0;
-      streaming_.push_back(*message);
+      leave_list(message);
+      announced_.push_back(message);
+    } else {
+      finish(message, {});
     }
   }
 }
@@ -225,11 +376,27 @@ bool Sender::reclaim(Outgoing& message) noexcept {
   return true;
 }
 
+void Sender::leave_list(Outgoing& outgoing) noexcept {
+  List<Outgoing>::remove(outgoing);
+  const bool queued = outgoing.stage_ == Outgoing::Stage::queued;
+  if (queued && outgoing.kind_ != Outgoing::Kind::flush) {
+    --queued_;
+    lanes_.retry_those_behind();
+  }
+  SendLane* lane = std::exchange(outgoing.lane_, nullptr);
+  if (lane == nullptr) return;
+  // The message behind it may need less credit.
+  if (queued && !lane->queue.empty() && lanes_.next_ready() != lane) lanes_.make_ready(*lane);
+  lanes_.tidy(*lane);
+}
+
 // A buffer that the peer has taken cannot be given back, so its send is done whatever else
 // happened.
 void Sender::finish(Outgoing& outgoing, const Result<void>& outcome) noexcept {
-  outgoing.unlink();
+  leave_list(outgoing);
+  List<Outgoing, Sender>::remove(outgoing);
   outgoing.feed_.reset();
+  if (outgoing.stage_ != Outgoing::Stage::queued && !flushes_.empty()) host_.request_turn();
   outgoing.finish(reclaim(outgoing) ? outcome : Result<void>());
 }
 
@@ -247,10 +414,14 @@ bool Sender::on_fetch(std::uint64_t number, Part body) noexcept {
       !reclaim(*message))
     return false;
   contents.size = length;
+  message->to_gpu_ = destined.reach.has_value();
+  if (length == 0 || (contents.pieces.empty() && !destined.key.exists())) {
+    stream(*message, Outgoing::Stage::streaming);
+    return true;
+  }
   message->stage_ = Outgoing::Stage::streaming;
-  if (length > 0 && (!contents.pieces.empty() || destined.key.exists()))
-    message->feed_ = std::make_unique<Feed>(wire_, host_, number, contents.slices(), destined);
-  (message->feed_ ? feeding_ : streaming_).push_back(*message);
+  message->feed_ = std::make_unique<Feed>(wire_, host_, number, contents.slices(), destined);
+  feeding_.push_back(*message);
   host_.request_turn();
   return true;
 }
@@ -264,36 +435,37 @@ bool Sender::on_copied(std::uint64_t number, bool success) noexcept {
 
 bool Sender::on_help(std::uint64_t number) noexcept {
   const auto found = announced_by_number_.find(number);
-  if (found == announced_by_number_.end()) return false;
+  if (found == announced_by_number_.end()) return number < next_number_;
   Outgoing& message = *found->second;
   if (!message.offer_ || message.stage_ != Outgoing::Stage::waiting) return false;
-  message.stage_ = Outgoing::Stage::helping;
-  streaming_.push_back(message);
-  host_.request_turn();
+  stream(message, Outgoing::Stage::helping);
   return true;
 }
 
 bool Sender::on_taken(std::uint64_t number) noexcept {
-  Outgoing* message = take_announced(number);
-  if (message == nullptr || (!message->offer_ && !message->pooled_)) return false;
-  finish(*message, {});
+  const auto found = announced_by_number_.find(number);
+  if (found == announced_by_number_.end()) return number < next_number_;
+  if (!found->second->offer_ && !found->second->pooled_) return false;
+  finish(*take_announced(number), {});
   return true;
 }
 
-bool Sender::on_decline(std::uint64_t number, const Error& refusal) noexcept {
+// The flushes behind a message that was not taken fail with it. Later ones do not, because the send
+// has told its owner. A rejection is the peer's answer, and no failure of the flush.
+bool Sender::on_decline(std::uint64_t number, Refusal refusal, const Error& reason) noexcept {
   Outgoing* message = take_announced(number);
   if (message == nullptr) return number < next_number_;
-  first_declined_ = std::min(first_declined_, number);
-  refusal_ = refusal;
-  finish(*message, refusal);
-  return true;
-}
-
-bool Sender::on_reject(std::uint64_t number, const Error& reason) noexcept {
-  Outgoing* message = take_announced(number);
-  if (message == nullptr) return number < next_number_;
-  --owed_;
-  message->rejected_ = true;
+  if (refusal == Refusal::closing) peer_is_closing_ = reason;
+  if (refusal == Refusal::rejected) {
+    confirmations_.on_withdrawn(message->contents_);
+    message->rejected_ = true;
+  }
+  for (List<Outgoing>* list : {&flushes_, &flushes_sent_}) {
+    for (Outgoing* flush = list->front(); flush != nullptr && refusal != Refusal::rejected;
+         flush = list->after(*flush)) {
+      if (flush->serial_ > message->serial_) flush->refusal_ = reason;
+    }
+  }
   finish(*message, reason);
   return true;
 }
@@ -302,20 +474,23 @@ bool Sender::on_ack(std::uint64_t flush_count, const Ack& ack) noexcept {
   if (flush_count > flush_count_ || ack.settled > next_number_ || ack.arrived > next_number_)
     return false;
   ack_ = ack;
-  while (Outgoing* flush = flushes_.front()) {
+  confirmations_.on_arrived(ack.arrived);
+  while (Outgoing* flush = flushes_sent_.front()) {
     if (flush->flush_count_ > flush_count || flush->number_ > ack.settled) break;
-    finish(*flush,
-           refusal_ && first_declined_ < flush->number_ ? Result<void>(*refusal_) : Result<void>());
+    finish(*flush, flush->refusal_ ? Result<void>(*flush->refusal_) : Result<void>());
   }
   if (close_sent_) host_.request_turn();
   return true;
 }
 
-void Sender::on_credit(const Credit& credit) noexcept {
-  credit_ += credit.bytes;
-  announcements_ += credit.announcements;
-  peer_budget_full_ = credit.budget_full != 0;
-  if (!queue_.empty()) host_.request_turn();
+void Sender::on_credit(const Credit& credit, std::uint64_t push_limit) noexcept {
+  lanes_.on_credit(credit, push_limit);
+  if (queued_ != 0 || lanes_.deadline() == TimePoint::max()) host_.request_turn();
+}
+
+void Sender::on_lane_credit(LaneId lane, const LaneCredit& credit) noexcept {
+  lanes_.on_lane_credit(lane, credit);
+  host_.request_turn();
 }
 
 void Sender::end(const Error& ending) noexcept {
@@ -326,7 +501,8 @@ void Sender::end(const Error& ending) noexcept {
     Outgoing& message = *std::exchange(next, feeding_.after(*next));
     if (message.number_ < ack_.settled) finish(message, {});
   }
-  for (List<Outgoing>* list : {&streaming_, &feeding_, &announced_, &queue_, &flushes_}) {
+  while (Outgoing* message = unfinished_.front()) finish(*message, ending);
+  for (List<Outgoing>* list : {&fences_, &flushes_sent_, &flushes_}) {
     while (Outgoing* outgoing = list->front()) finish(*outgoing, ending);
   }
 }

@@ -11,10 +11,11 @@ Session::Session(std::string peer, FrameWriter& link, Mover* mover, SessionHost&
                  const Receiver::Setting& setting, const Keyring& keys) noexcept
     : peer_(std::move(peer)),
       host_(host),
+      has_lanes_(setting.agreement.has_lanes()),
       wire_(link),
       initiator_(wire_, host),
       responder_(wire_, host, keys),
-      sender_(wire_, mover, host, initiator_),
+      sender_(wire_, mover, host, initiator_, setting.agreement),
       receiver_(wire_, mover, host, setting) {}
 
 Error Session::closed_here(std::string_view how) const {
@@ -37,6 +38,8 @@ void Session::on_peer_close() noexcept {
 
 void Session::abort(const Error& ending) noexcept {
   if (ending_) return;
+  // What has arrived stays receivable, so the peer need not count it as lost.
+  if (has_lanes_) receiver_.acknowledge();
   wire_.try_send(make_head(FrameKind::abort, 0));
   end(ending);
 }
@@ -70,7 +73,7 @@ void Session::advance(TimePoint now) noexcept {
   }
   // A fence, a flush or the close may have been waiting for those.
   sender_.send_queue();
-  sender_.time_stall(now);
+  sender_.advance(now);
   if (!refusal_) return;
   if (sender_.finished() && receiver_.finished() && wire_.clear() && wire_.link().all_written()) {
     end(*refusal_);
@@ -81,35 +84,46 @@ void Session::advance(TimePoint now) noexcept {
 }
 
 TimePoint Session::deadline() const noexcept {
-  return ending_ ? TimePoint::max() : std::min(close_deadline_, receiver_.deadline());
+  return ending_ ? TimePoint::max()
+                 : std::min({close_deadline_, receiver_.deadline(), sender_.deadline()});
 }
 
 // The first message since this side's last one may be an answer that is being waited for. Looking
 // for more would cost it a cache miss.
 [[gnu::noinline]] Receiver::Verdict Session::on_other_eager(const FrameHead& head,
                                                             Part body) noexcept {
-  const auto verdict = receiver_.on_other_eager(head, body);
+  const auto verdict = receiver_.on_other_eager(head, body, Payer::connection);
   const bool answers = std::exchange(sent_when_last_heard_, sender_.sent()) != sender_.sent();
   return verdict == Receiver::Verdict::go_on && answers ? Receiver::Verdict::yield : verdict;
 }
 
 bool Session::on_frame(const FrameHead& head, std::span<const std::byte> body) noexcept {
   const std::uint32_t scope = scope_in(head);
-  if (scope > scope_in(make_head(FrameKind::eager_labelled, 0))) {
-    if (!on_control(head, body)) reject(head);
-    return !ending_;
-  }
-  const auto verdict =
-      scope <= 1 ? receiver_.on_eager(tag_of(head, scope), body) : on_other_eager(head, body);
+  constexpr std::uint32_t labelled = scope_in(make_head(FrameKind::eager_labelled, 0));
+  const auto verdict = scope <= 1          ? receiver_.on_eager(tag_of(head, scope), body)
+                       : scope <= labelled ? on_other_eager(head, body)
+                                           : on_other_frame(head, body);
   if (verdict == Receiver::Verdict::broken) reject(head);
   if (verdict == Receiver::Verdict::out_of_memory) run_out_of_memory(head);
   return verdict == Receiver::Verdict::go_on;
 }
 
+[[gnu::noinline]] Receiver::Verdict Session::on_other_frame(FrameHead head, Part body) noexcept {
+  using Verdict = Receiver::Verdict;
+  const Payer payer = has_lanes_ && head.kind > paid_by_lane ? Payer::lane : Payer::connection;
+  if (payer == Payer::lane) head.kind &= paid_by_lane - 1;
+  const auto kind = static_cast<FrameKind>(head.kind);
+  if (kind == FrameKind::announce) return receiver_.on_announce(head, body, payer);
+  if (payer == Payer::lane) {
+    return kind <= FrameKind::eager_labelled ? receiver_.on_other_eager(head, body, payer)
+                                             : Verdict::broken;
+  }
+  return !on_control(head, body) ? Verdict::broken : ending_ ? Verdict::yield : Verdict::go_on;
+}
+
 // False if the frame breaks the protocol.
 bool Session::on_control(const FrameHead& head, std::span<const std::byte> body) noexcept {
   switch (static_cast<FrameKind>(head.kind)) {
-    case FrameKind::announce: return receiver_.on_announce(head, body);
     case FrameKind::chunk: return receiver_.on_chunk(head, body);
     case FrameKind::placed: return receiver_.on_placed(head.word, body);
     case FrameKind::revoke: return receiver_.on_revoke(head.word);
@@ -123,27 +137,53 @@ bool Session::on_control(const FrameHead& head, std::span<const std::byte> body)
     case FrameKind::credit: {
       Credit credit{};
       if (!read_body(body, credit)) return false;
-      sender_.on_credit(credit);
+      sender_.on_credit(credit, head.word);
       return true;
     }
     case FrameKind::ack: {
       Ack ack{};
       return read_body(body, ack) && sender_.on_ack(head.word, ack);
     }
-    default: return on_memory_frame(head, body);
+    default: return has_lanes_ ? on_flow_frame(head, body) : on_memory_frame(head, body);
+  }
+}
+
+// A later version may append fields to these.
+bool Session::on_flow_frame(const FrameHead& head, Part body) noexcept {
+  const auto kind = static_cast<FrameKind>(head.kind);
+  const LaneId lane(head.word);
+  std::uint32_t request = 0;
+  LaneCredit granted{};
+  switch (kind) {
+    case FrameKind::lane_request:
+      return take_fields(body, request) && grants().on_lane_request(lane, request);
+    case FrameKind::lane_credit:
+      if (!take_fields(body, granted)) return false;
+      sender_.on_lane_credit(lane, granted);
+      return true;
+    case FrameKind::lane_release: return grants().on_lane_release(lane);
+    case FrameKind::credit_return:
+      return take_fields(body, granted.credit) && grants().on_credit_return(granted.credit);
+    case FrameKind::ping: wire_.send_control(FrameKind::pong, head.word); return true;
+    case FrameKind::pong: return receiver_.on_pong();
+    default:
+      return (kind >= FrameKind::first_optional && kind <= FrameKind::last_optional) ||
+             on_memory_frame(head, body);
   }
 }
 
 bool Session::on_decline(std::uint64_t number, Part body) noexcept {
   Refusal refusal{};
   if (!take_fields(body, refusal)) return false;
-  if (refusal == Refusal::rejected) {
-    return sender_.on_reject(number, decode_failure(body).within(peer_ + " rejected a message"));
-  }
+  if (refusal == Refusal::rejected)
+    return sender_.on_decline(number, refusal,
+                              decode_failure(body).within(peer_ + " rejected a message"));
+  if (refusal == Refusal::out_of_memory)
+    return sender_.on_decline(
+        number, refusal, make_error(Errc::out_of_memory, "{} has no memory for a message", peer_));
   return sender_.on_decline(
-      number, refusal == Refusal::out_of_memory
-                  ? make_error(Errc::out_of_memory, "{} has no memory for a message", peer_)
-                  : make_error(Errc::peer_closed, "{} is closing, and declined a message", peer_));
+      number, Refusal::closing,
+      make_error(Errc::peer_closed, "{} is closing, and declined a message", peer_));
 }
 
 bool Session::on_memory_frame(const FrameHead& head, Part body) noexcept {

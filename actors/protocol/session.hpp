@@ -38,6 +38,25 @@ class Session final : public FrameSink, Immovable {
     sender_.cancel(outgoing, reason);
   }
 
+  void give_up(Outgoing& outgoing, const Error& reason) noexcept {
+    sender_.give_up(outgoing, reason);
+  }
+  [[nodiscard]] std::string_view state_of(const Outgoing& outgoing) const noexcept {
+    return sender_.state_of(outgoing);
+  }
+
+  [[nodiscard]] bool peer_is_full() const noexcept { return sender_.peer_is_full(); }
+
+  /// Whether the peer speaks version 2. If not, messages have no `Routing`, and actors one lane.
+  [[nodiscard]] bool has_lanes() const noexcept { return has_lanes_; }
+
+  /// See `Grants::charge`.
+  [[nodiscard]] Charge charge(LaneId lane, std::uint64_t bytes) noexcept {
+    return grants().charge(lane, bytes);
+  }
+  [[nodiscard]] Grants& grants() noexcept { return receiver_.grants(); }
+  void let_nested_pass(bool allowed) noexcept { receiver_.let_nested_pass(allowed); }
+
   /// Nothing new may be started there once there is a refusal.
   [[nodiscard]] Initiator& accesses() noexcept { return initiator_; }
 
@@ -59,7 +78,7 @@ class Session final : public FrameSink, Immovable {
   [[nodiscard]] const std::optional<Error>& ending() const noexcept { return ending_; }
   [[nodiscard]] bool close_timed_out() const noexcept { return close_timed_out_; }
   [[nodiscard]] std::uint64_t unconfirmed() const noexcept {
-    return sender_.unconfirmed() + initiator_.lost();
+    return sender_.confirmations().unconfirmed(close_timed_out_) + initiator_.lost();
   }
   [[nodiscard]] std::uint64_t bytes_held() const noexcept { return receiver_.bytes_held(); }
   void survey(TimePoint now, Census& census);
@@ -69,6 +88,8 @@ class Session final : public FrameSink, Immovable {
 
  private:
   Receiver::Verdict on_other_eager(const FrameHead& head, Part body) noexcept;
+  Receiver::Verdict on_other_frame(FrameHead head, Part body) noexcept;
+  bool on_flow_frame(const FrameHead& head, Part body) noexcept;
   bool on_control(const FrameHead& head, std::span<const std::byte> body) noexcept;
   bool on_decline(std::uint64_t number, Part body) noexcept;
   bool on_memory_frame(const FrameHead& head, Part body) noexcept;
@@ -81,6 +102,7 @@ class Session final : public FrameSink, Immovable {
 
   std::string peer_;
   SessionHost& host_;
+  bool has_lanes_;
   Wire wire_;
   Initiator initiator_;
   Responder responder_;

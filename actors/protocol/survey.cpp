@@ -6,33 +6,43 @@ namespace ferry::detail {
 
 void Sender::time_stall(TimePoint now) noexcept {
   if (stalled_since_) stalled_ += now - *stalled_since_;
-  stalled_since_ = lacks_credit() ? std::optional(now) : std::nullopt;
+  stalled_since_ = lanes_.any_stalled() ? std::optional(now) : std::nullopt;
+}
+
+std::string_view Sender::state_of(const Outgoing& outgoing) const noexcept {
+  const bool full = peer_is_full();
+  if (!outgoing.is_message()) {
+    return outgoing.stage_ == Outgoing::Stage::waiting   ? "waits for the peer to acknowledge"
+           : !accesses_.finished_below(outgoing.number_) ? "waits for earlier remote accesses"
+           : full ? "waits for earlier sends, and the peer's receive budget is full"
+                  : "waits for earlier sends";
+  }
+  if (outgoing.feed_) return "is sending its payload, or waits for the GPU or the adapter";
+  if (outgoing.stage_ != Outgoing::Stage::queued) {
+    return outgoing.lane_ != nullptr ? "is sending its payload"
+           : full ? "waits for the peer to receive it, because the peer's receive budget is full"
+                  : "waits for the peer to receive it";
+  }
+  if (!fences_.empty() && fences_.front()->serial_ < outgoing.serial_)
+    return "waits for earlier remote accesses";
+  if (!lanes_.any_stalled()) return "waits for room on the link";
+  return full ? "waits for credit, because the peer's receive budget is full"
+              : "waits for credit, which the peer's worker gives when it runs";
 }
 
 void Sender::survey(Census& census) const {
   census.counters.messages_sent = next_number_;
   census.counters.bytes_sent = bytes_sent_;
   census.counters.stalled_on_credit = stalled_;
-  const auto note_all = [&census](const List<Outgoing>& list, std::string_view state) {
-    list.for_each([&](const Outgoing& each) {
-      if (!each.is_message())
-        return census.note(each.kind_ == Outgoing::Kind::flush ? "flush" : "fence", state);
-      ++census.counters.unfinished_sends;
-      census.note("send", each.contents_.tag, state);
+  unfinished_.for_each([&](const Outgoing& message) {
+    ++census.counters.unfinished_sends;
+    census.note("send", message.contents_.tag, state_of(message));
+  });
+  for (const List<Outgoing>* list : {&fences_, &flushes_, &flushes_sent_}) {
+    list->for_each([&](const Outgoing& each) {
+      census.note(each.kind_ == Outgoing::Kind::flush ? "flush" : "fence", state_of(each));
     });
-  };
-  const Outgoing* next = queue_.front();
-  const bool fenced =
-      next != nullptr && !next->is_message() && !accesses_.finished_below(next->number_);
-  note_all(queue_, fenced            ? "waits for earlier remote accesses"
-                   : !lacks_credit() ? "waits for room on the link"
-                   : peer_budget_full_
-                       ? "waits for credit, because the peer's receive budget is full"
-                       : "waits for credit, which the peer's worker gives when it runs");
-  note_all(announced_, "waits for the peer to receive it");
-  note_all(streaming_, "is sending its payload");
-  note_all(feeding_, "is sending its payload, or waits for the GPU or the adapter");
-  note_all(flushes_, "waits for the peer to acknowledge");
+  }
 }
 
 void Initiator::survey(Census& census) const {

@@ -26,6 +26,9 @@ class SessionHost {
   /// Called once, after every operation has ended.
   virtual void on_ended(const Error& ending) noexcept = 0;
 
+  /// Called at most once, when the peer has long had no credit and nothing is being taken.
+  virtual void on_budget_stuck() noexcept = 0;
+
   /// Stops or resumes the frames from the peer, while the GPU is behind with them.
   virtual void pause_reading(bool paused) noexcept = 0;
 

@@ -9,6 +9,7 @@
 
 #include "ferry/allocator.hpp"
 #include "ferry/byte_span.hpp"
+#include "ferry/delivery.hpp"
 #include "ferry/description.hpp"
 #include "ferry/detail/decode.hpp"
 #include "ferry/detail/function.hpp"
@@ -35,12 +36,13 @@ class EndpointState;
 struct CallOptions {
   ByteSpan header = {};                  ///< A view: its bytes must live until `call` returns.
   std::optional<Duration> timeout = {};  ///< In place of the `call_timeout` option.
+  Delivery delivery = Delivery::ordered;
 };
 
 enum class CountFrom : std::uint8_t { now, creation };
 
 /// A connection to one peer. Every call works from any thread and starts its operation at once, so
-/// the order of calls is the order on the wire. Dropping the last handle closes in the background.
+/// the order of calls is the order of a lane. Dropping the last handle closes in the background.
 ///
 /// Cancelling wins against a receive that has matched nothing, and against a send whose payload has
 /// not begun to move. Then no message is consumed, or delivered.
@@ -122,12 +124,20 @@ class Endpoint {
   /// With `timeout(0s)` it looks only at what has arrived.
   Future<Probe> probe(const TagPattern& pattern) const;
 
+  /// Throws away this peer's messages that match: those that have arrived, and later ones for which
+  /// no earlier receive waits. It goes on, also if its future is dropped, until it is cancelled or
+  /// times out or the connection ends. It then succeeds, with their number.
+  Future<std::uint64_t> discard(const TagPattern& pattern) const;
+
   // Active messages. Their ids are apart from tags, and a header has up to `max_header_size` bytes.
 
   /// For the peer's handler of `id`, or else for its `am_recv`. They end as `send` and `send_copy`.
-  Future<void, SendError<Buffer>> am_send(Tag id, Buffer data, ByteSpan header = {}) const;
-  Future<void, SendError<Bytes>> am_send(Tag id, Bytes data, ByteSpan header = {}) const;
-  Future<void> am_send_copy(Tag id, ByteSpan data, ByteSpan header = {}) const;
+  Future<void, SendError<Buffer>> am_send(Tag id, Buffer data, ByteSpan header = {},
+                                          Delivery delivery = Delivery::ordered) const;
+  Future<void, SendError<Bytes>> am_send(Tag id, Bytes data, ByteSpan header = {},
+                                         Delivery delivery = Delivery::ordered) const;
+  Future<void> am_send_copy(Tag id, ByteSpan data, ByteSpan header = {},
+                            Delivery delivery = Delivery::ordered) const;
 
   /// The earliest one from this peer that matches and has no handler.
   Future<ActiveMessage> am_recv(const TagPattern& id) const;
@@ -152,7 +162,7 @@ class Endpoint {
 
   /// Done when the peer has acknowledged every earlier send and remote access. Past the peer's
   /// receive budget, and after `send_sync`, that waits for its application. It fails, once, if a
-  /// put or an atomic whose future was dropped has failed.
+  /// send, a put or an atomic whose future was dropped has failed.
   Future<void> flush() const;
 
   /// Earlier remote accesses finish before later ones begin, and before later messages leave. That

@@ -25,7 +25,7 @@ enum class Errc : std::uint8_t {
   invalid_argument,  ///< A bad address, option or value.
   unsupported,       ///< No usable transport, or not possible on this kind of worker.
   out_of_memory,
-  would_deadlock,  ///< A blocking call from code that a worker is running.
+  would_deadlock,  ///< A blocking call from code that a worker is running, or a cycle of calls.
   exception,       ///< An exception escaped a task or a continuation.
   system,          ///< A system call or an actor failed; see `Error::error_code`.
   not_found,       ///< No handler, device or other thing of that name.

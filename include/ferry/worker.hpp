@@ -84,6 +84,10 @@ class Worker {
   Future<From<Tensor>> recv_tensor(Tag name, std::optional<ElementType> type = {},
                                    std::optional<Device> device = {}) const;
   Future<Probe> probe(const TagPattern& pattern) const;
+
+  /// `Endpoint::discard` for every peer, also for those that have left.
+  Future<std::uint64_t> discard(const TagPattern& pattern) const;
+
   Future<ActiveMessage> am_recv(const TagPattern& id) const;
   Future<ActiveProbe> am_probe(const TagPattern& id) const;
 

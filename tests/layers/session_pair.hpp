@@ -79,6 +79,7 @@ class Station final : detail::FrameWriter, detail::SessionHost {
   }
 
   bool short_of_memory = false;
+  int stuck_warnings = 0;
   detail::OneSided* adapter = nullptr;
   /// What the frames alone say that it may send. It starts as the protocol's, and is never below 0.
   std::int64_t credit = detail::initial_credit;
@@ -117,7 +118,16 @@ class Station final : detail::FrameWriter, detail::SessionHost {
     if (outbox.size() >= link_capacity) return false;
     if (kind_of(head) < detail::FrameKind::announce)
       credit -= static_cast<std::int64_t>(detail::cost_of(body.size()));
-    if (kind_of(head) == detail::FrameKind::announce) --announcements;
+    if (detail::Announcement first{}; kind_of(head) == detail::FrameKind::announce) {
+      std::memcpy(&first, body.data(), sizeof first);
+      const bool pushed = (first.flags & detail::Announcement::pushed) != 0;
+      pushed ? credit -= static_cast<std::int64_t>(detail::cost_of(first.size)) : --announcements;
+    }
+    if (detail::Credit less{};
+        kind_of(head) == detail::FrameKind::credit_return && read_body(body, less)) {
+      credit -= static_cast<std::int64_t>(less.bytes);
+      announcements -= less.announcements;
+    }
     if (credit < 0 || announcements < 0) fail_test("it sent without credit", __FILE__, __LINE__);
     outbox.push_back({head, Buffer::copy_of(body)});
     return true;
@@ -133,6 +143,7 @@ class Station final : detail::FrameWriter, detail::SessionHost {
   [[nodiscard]] bool all_written() noexcept override { return true; }
 
   void request_turn() noexcept override { wants_turn_ = true; }
+  void on_budget_stuck() noexcept override { ++stuck_warnings; }
   void pause_reading(bool /*paused*/) noexcept override {}
   std::shared_ptr<detail::gpu::Peer> make_gpu_peer() override { return nullptr; }
   bool can_spare(std::uint64_t /*bytes*/) noexcept override { return !short_of_memory; }
