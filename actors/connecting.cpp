@@ -26,50 +26,6 @@ Hello own_hello(const WorkerState& worker, Hello::Purpose purpose) {
   return hello;
 }
 
-std::unique_ptr<Heartbeats::Lease> lease_for(const ContextState& context, const Hello& peer) {
-  if (peer.context == context.id) return nullptr;
-  return std::make_unique<Heartbeats::Lease>(context.heartbeats, peer.context);
-}
-
-/// While this lives, other connects to the same peer wait instead of dialling lines of their own.
-struct LineDial : Immovable {
-  LineDial(WorkerState& its_worker, const ContextId& its_peer)
-      : worker(its_worker), peer(its_peer) {
-    worker.line_dials.try_emplace(peer);
-  }
-  ~LineDial() { finish_all<void>(worker.line_dials.extract(peer).mapped(), {}); }
-
-  WorkerState& worker;
-  ContextId peer;
-};
-
-/// Done before the link is set up, while the other side's worker is sure to be accepting.
-Task<Result<void>> ensure_heartbeat_line(WorkerState& worker, const SocketAddress& address,
-                                         const Hello& peer) {
-  Heartbeats& heartbeats = *worker.context->heartbeats;
-  while (true) {
-    FERRY_CO_TRY(const bool present, co_await heartbeats.has_dialled(peer.context));
-    if (present) co_return {};
-    const auto other = worker.line_dials.find(peer.context);
-    if (other == worker.line_dials.end()) break;
-    auto* turn = new Pending<void>(*worker.loop, "the wait for a heartbeat line");
-    other->second.push_back(*turn);
-    FERRY_CO_TRY(co_await future_of(*turn));
-  }
-  const LineDial dialling(worker, peer.context);
-  FERRY_CO_TRY(Fd socket, co_await connect_socket(*worker.loop, address));
-  SetupChannel channel(*worker.loop, std::move(socket));
-  const Hello own = own_hello(worker, Hello::Purpose::heartbeats);
-  FERRY_CO_TRY(const Hello answer,
-               co_await greet_acceptor(channel, worker.context->credentials, own));
-  if (answer.context != peer.context) {
-    co_return Error(Errc::refused,
-                    "a second connection to that address, for heartbeats, reached another process");
-  }
-  heartbeats.add_line(answer, channel.take_socket(), true);
-  co_return {};
-}
-
 /// Why each transport that was not tried is not in use.
 void explain_others(const WorkerState& worker, const Hello& peer, Connection& connection) {
   for (const TransportInfo& other : worker.context->transports) {
@@ -124,10 +80,17 @@ Task<Result<Endpoint>> introduce(WorkerState& worker, Fd& socket, const SocketAd
   FERRY_CO_TRY(common_transports(own, peer));
   Connection connection;
   connection.peer_address = destination.name + address.to_string();
-  connection.heartbeat = lease_for(*worker.context, peer);
+  connection.heartbeat =
+      std::make_unique<Heartbeats::Lease>(worker.context->heartbeats, peer, true);
   while (worker.context->heartbeats->is_cut_off(peer.context))
     FERRY_CO_TRY(co_await sleep_until(*worker.loop, Clock::now() + std::chrono::milliseconds(10)));
-  if (connection.heartbeat) FERRY_CO_TRY(co_await ensure_heartbeat_line(worker, address, peer));
+  // Before the verdict, while the other side's listener is sure to be open.
+  if (connection.heartbeat->needs_line()) {
+    auto line = connection.heartbeat->dial_line({address, worker.context->credentials,
+                                                 own_hello(worker, Hello::Purpose::heartbeats),
+                                                 worker.context->settings.connect_timeout});
+    FERRY_CO_TRY(co_await std::move(line));
+  }
   const std::string ready;
   FERRY_CO_TRY(co_await channel.send(ready));
   FERRY_CO_TRY(const std::string verdict, co_await channel.receive());
@@ -175,11 +138,12 @@ Task<Result<std::shared_ptr<Applicant>>> hear_applicant(std::shared_ptr<WorkerSt
       co_await greet_dialler(channel, worker->context->credentials, own, *first_bytes);
   if (!peer) co_return peer.error();
   if (peer->purpose == Hello::Purpose::heartbeats) {
-    worker->context->heartbeats->add_line(*peer, channel.take_socket(), false);
+    worker->context->heartbeats->accept_line(*peer, channel.take_socket());
     co_return nullptr;
   }
   FERRY_CO_TRY(common_transports(*peer, own));
-  // The dialler has its heartbeat line now, so whoever decides may also close the listener.
+  // A version 1 dialler has its heartbeat line after this, so whoever decides may also close the
+  // listener.
   FERRY_CO_TRY(co_await channel.receive());
   auto applicant =
       std::make_shared<Applicant>(Applicant{worker, std::move(channel), peer_address, own, *peer});
@@ -201,7 +165,8 @@ Task<Result<Endpoint>> admit(std::shared_ptr<Applicant> applicant) {
   FERRY_CO_TRY(co_await applicant->channel.send(welcome));
   Connection connection;
   connection.peer_address = applicant->peer_address;
-  connection.heartbeat = lease_for(*applicant->worker->context, applicant->peer);
+  connection.heartbeat = std::make_unique<Heartbeats::Lease>(applicant->worker->context->heartbeats,
+                                                             applicant->peer, false);
   co_return co_await establish(*applicant->worker, applicant->channel, Role::acceptor,
                                applicant->own, applicant->peer, connection);
 }

@@ -69,7 +69,7 @@ Result<void> ContextState::start(const RuntimeMaker& make_runtime) {
   FERRY_TRY(runtime, make_runtime());
   runtime_if_any = runtime;
   FERRY_TRY(loop, Loop::create(log, IdleMode::blocking, 0s));
-  heartbeats = std::make_shared<Heartbeats>(*loop, settings.heartbeat_timeout);
+  heartbeats = std::make_shared<Heartbeats>(*loop, settings);
   auto thread = start_thread("ferry-context", [self = shared_from_this()] {
     Inbox::never_hold_back_this_thread();
     self->loop->run();

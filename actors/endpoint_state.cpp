@@ -44,14 +44,13 @@ Result<Endpoint> EndpointState::open_on(WorkerState& worker, Connection connecti
   // First, or a handle that another thread makes and drops would be the last.
   Endpoint first = self->handle();
   worker.add_endpoint(self);
+  self->heartbeat_->watch(self->link_->heartbeat(),
+                          [weak = self->weak_from_this(), loop = worker.loop] {
+                            loop->post([weak] {
+                              if (const auto endpoint = weak.lock()) endpoint->on_silence();
+                            });
+                          });
   self->set_progress(worker.find_transport(self->transport)->progress);
-  if (self->heartbeat_) {
-    self->heartbeat_->watch([weak = self->weak_from_this(), loop = worker.loop] {
-      loop->post([weak] {
-        if (const auto endpoint = weak.lock()) endpoint->on_silence();
-      });
-    });
-  }
   self->run();
   self->loop.log().debug("connected to {} over {}", self->peer_address, self->transport);
   return first;

@@ -23,7 +23,7 @@ struct Connection {
   bool peer_share = true;                            ///< And of the peer's.
   std::unique_ptr<Link> link;
   Fd socket;
-  std::unique_ptr<Heartbeats::Lease> heartbeat;  ///< Null within one context.
+  std::unique_ptr<Heartbeats::Lease> heartbeat;
 };
 
 /// What an endpoint actor owns: a session, run on a link and a loop. It stays after the actor has

@@ -1,85 +1,97 @@
 #include "actors/heartbeats.hpp"
 
-#include <sys/socket.h>
-
 #include <algorithm>
-#include <array>
-
-#include "core/pending.hpp"
 
 namespace ferry::detail {
 namespace {
 
-constexpr int beats_per_timeout = 10;
+constexpr int beats_per_timeout = 5;
 
 }  // namespace
 
-Heartbeats::Peer::Peer(Heartbeats& owner)
-    : interval(owner.timeout_ / beats_per_timeout),
-      last_beat(Clock::now()),
-      next_beat([&owner, this] { owner.beat(*this); }) {
-  owner.loop_->start(next_beat, last_beat + interval);
-}
-
-bool Heartbeats::Peer::has_dialled_line() const noexcept {
-  return std::ranges::any_of(lines, &Line::dialled);
-}
-
-// Applies `change` on the loop, then lets go of what nothing needs any more.
 template <class F>
-void Heartbeats::with_peer(const ContextId& id, F change) {
-  loop_->post([self = shared_from_this(), id, change = std::move(change)]() mutable {
-    if (self->loop_->stopping()) return;
-    Peer& peer = self->peers_.try_emplace(id, *self).first->second;
-    change(peer);
-    if (peer.leases > 0) return;
-    peer.lines.remove_if([](const Line& line) { return line.dialled; });
-    if (peer.lines.empty()) self->peers_.erase(id);
+void Heartbeats::post(F change) {
+  loop_->post([self = shared_from_this(), change = std::move(change)]() mutable {
+    if (!self->loop_->stopping()) change(*self);
   });
 }
 
-Heartbeats::Lease::Lease(std::shared_ptr<Heartbeats> heartbeats, const ContextId& peer)
-    : heartbeats_(std::move(heartbeats)), peer_(peer) {
-  heartbeats_->with_peer(peer_, [](Peer& held) { ++held.leases; });
+Heartbeats::Lease::Lease(std::shared_ptr<Heartbeats> heartbeats, Hello peer, bool dialled)
+    : heartbeats_(std::move(heartbeats)), peer_(std::move(peer)), dialled_(dialled) {
+  if (!needs_line()) return;
+  heartbeats_->post([peer = peer_, dialled](Heartbeats& all) {
+    SharedLine& shared = all.line_to(peer);
+    ++shared.leases;
+    if (dialled) ++shared.dialled_leases;
+  });
 }
 
 Heartbeats::Lease::~Lease() {
-  heartbeats_->with_peer(peer_, [key = this](Peer& held) {
-    --held.leases;
-    held.watchers.erase(key);
+  heartbeats_->post([key = this, peer = peer_.context, has_line = needs_line(),
+                     dialled = dialled_](Heartbeats& all) {
+    all.monitors_.erase(key);
+    if (!has_line) return;
+    SharedLine& shared = all.lines_.at(peer);
+    --shared.leases;
+    if (dialled) --shared.dialled_leases;
+    all.drop_line_if_unused(peer);
   });
 }
 
-void Heartbeats::Lease::watch(Function<void()> on_silence) const {
-  heartbeats_->with_peer(peer_,
-                         [key = this, on_silence = std::move(on_silence)](Peer& peer) mutable {
-                           // The peer has just completed a handshake.
-                           peer.silence = {};
-                           peer.watchers.emplace(key, std::move(on_silence));
-                         });
-}
-
-Future<bool> Heartbeats::has_dialled(const ContextId& peer) {
-  return call_on(*loop_, [self = shared_from_this(), peer] {
-    const auto found = self->peers_.find(peer);
-    return found != self->peers_.end() && found->second.has_dialled_line();
-  });
-}
-
-void Heartbeats::add_line(const Hello& peer, Fd socket, bool dialled) {
-  auto add = [this, id = peer.context, interval = peer.heartbeat_timeout / beats_per_timeout,
-              socket = std::move(socket), dialled](Peer& to) mutable {
-    if (dialled && to.has_dialled_line()) return;
-    to.silence = {};
-    Line& line = to.lines.emplace_back(*this, id, std::move(socket), dialled);
-    if (auto watching = line.watch(*loop_, line.socket.get(), EPOLLRDHUP); !watching) {
-      loop_->warn(watching.error().message());
-    }
-    if (interval >= to.interval) return;
-    to.interval = interval;
-    loop_->start(to.next_beat, to.last_beat + interval);
+Future<void> Heartbeats::Lease::dial_line(HeartbeatLine::Dial dial) const {
+  auto begin = [all = heartbeats_, peer = peer_, dial = std::move(dial)](Pending<void>& done) {
+    if (all->loop_->stopping()) return done.finish(Error(Errc::closed, "the context has stopped"));
+    all->line_to(peer).line->keep_dialled(dial, done);
   };
-  with_peer(peer.context, std::move(add));
+  return launch<Pending<void>>(*heartbeats_->loop_, std::move(begin), "dialling a heartbeat line");
+}
+
+void Heartbeats::Lease::watch(std::shared_ptr<Heartbeat> heartbeat,
+                              Function<void()> on_silence) const {
+  // The acceptor finishes the handshake first, and learns from this beat that the dialler has too.
+  if (dialled_ && !needs_line() && !is_cut_off()) heartbeat->send_beat();
+  heartbeats_->post([key = this, peer = peer_.context, peer_timeout = peer_.heartbeat_timeout,
+                     has_line = needs_line(), dialled = dialled_, heartbeat = std::move(heartbeat),
+                     on_silence = std::move(on_silence)](Heartbeats& all) mutable {
+    const Nanoseconds timeout = all.settings_.heartbeat_timeout;
+    Monitor& monitor = all.monitors_.try_emplace(key, all).first->second;
+    monitor.peer = peer;
+    monitor.heartbeat = std::move(heartbeat);
+    monitor.on_silence = std::move(on_silence);
+    monitor.awaits_first_beat = !dialled && !has_line;
+    monitor.interval = std::min(timeout, peer_timeout) / beats_per_timeout;
+    monitor.last_tick = Clock::now();
+    if (has_line) {
+      monitor.line = all.lines_.at(peer).line.get();
+      monitor.heard_on_line = monitor.line->times_heard();
+      monitor.heartbeat->probe_with_tcp(timeout);
+    }
+    all.schedule_tick(monitor);
+  });
+}
+
+void Heartbeats::accept_line(const Hello& peer, Fd socket) {
+  post([peer, socket = std::move(socket)](Heartbeats& all) mutable {
+    all.line_to(peer).line->add_accepted(std::move(socket));
+  });
+}
+
+Heartbeats::SharedLine& Heartbeats::line_to(const Hello& peer) {
+  SharedLine& shared = lines_[peer.context];
+  if (shared.line) return shared;
+  auto on_hang_up = [this, id = peer.context] {
+    post([id](Heartbeats& all) { all.drop_line_if_unused(id); });
+  };
+  shared.line = std::make_unique<HeartbeatLine>(*loop_, peer, settings_.heartbeat_timeout,
+                                                std::move(on_hang_up));
+  return shared;
+}
+
+void Heartbeats::drop_line_if_unused(const ContextId& peer) {
+  const auto found = lines_.find(peer);
+  if (found == lines_.end() || found->second.dialled_leases > 0) return;
+  found->second.line->stop_dialling();
+  if (found->second.leases == 0 && !found->second.line->has_sockets()) lines_.erase(found);
 }
 
 void Heartbeats::cut_off(const ContextId& peer, bool cut) {
@@ -93,33 +105,48 @@ bool Heartbeats::is_cut_off(const ContextId& peer) {
   return cuts_.contains(peer);
 }
 
-// A line that ends proves nothing by itself: each connection's own socket reports a death.
-std::size_t Heartbeats::Line::on_events(std::uint32_t /*events*/) noexcept {
-  unwatch();
-  socket = {};
-  dialled = false;
-  owner.with_peer(
-      peer, [](Peer& its) { its.lines.remove_if([](const Line& line) { return !line.socket; }); });
-  return 1;
+void Heartbeats::stop() noexcept {
+  monitors_.clear();
+  for (auto& [peer, shared] : lines_) shared.line->stop_dialling();
+  lines_.clear();
 }
 
-void Heartbeats::beat(Peer& peer) noexcept {
+// At a multiple of the interval, so that one waking serves all connections that share it.
+void Heartbeats::schedule_tick(Monitor& monitor) noexcept {
+  const TimePoint last = monitor.last_tick;
+  loop_->start(monitor.next_tick,
+               last + monitor.interval - last.time_since_epoch() % monitor.interval);
+}
+
+// A line speaks for the peer's process, but not for a socket whose packets are being lost.
+bool Heartbeats::has_heard(Monitor& monitor) noexcept {
+  const bool on_socket = monitor.heartbeat->has_heard();
+  if (monitor.line == nullptr) return on_socket;
+  const std::uint64_t times = monitor.line->times_heard();
+  const bool on_line = std::exchange(monitor.heard_on_line, times) != times;
+  return on_socket || (on_line && !monitor.heartbeat->is_retransmitting());
+}
+
+void Heartbeats::tick(Monitor& monitor) noexcept {
   const TimePoint now = Clock::now();
   // Time in which this process was itself stopped is not the peer's silence.
-  peer.silence += std::min<Nanoseconds>(now - peer.last_beat, 2 * peer.interval);
-  peer.last_beat = now;
-  for (const Line& line : peer.lines) {
-    if (is_cut_off(line.peer)) break;
-    std::array<char, 4096> beats{};
-    ::send(line.socket.get(), beats.data(), 1, MSG_NOSIGNAL);
-    if (::recv(line.socket.get(), beats.data(), beats.size(), 0) > 0) peer.silence = {};
+  monitor.silence += std::min<Nanoseconds>(now - monitor.last_tick, 2 * monitor.interval);
+  monitor.last_tick = now;
+  if (is_cut_off(monitor.peer)) {
+    monitor.awaits_first_beat = false;
+  } else {
+    if (monitor.line == nullptr) monitor.heartbeat->send_beat();
+    if (has_heard(monitor)) {
+      monitor.silence = {};
+      monitor.awaits_first_beat = false;
+    }
   }
-  if (peer.silence >= timeout_) {
-    for (const auto& [lease, on_silence] : std::exchange(peer.watchers, {})) on_silence();
-    // After a partition TCP may not retry for minutes, so the next connection dials a new line.
-    peer.lines.remove_if([](const Line& line) { return line.dialled; });
-  }
-  loop_->start(peer.next_beat, now + peer.interval);
+  // Until its worker has taken the handshake's last step, the dialler sends no beats.
+  const Nanoseconds limit = monitor.awaits_first_beat
+                                ? std::max(settings_.heartbeat_timeout, settings_.connect_timeout)
+                                : settings_.heartbeat_timeout;
+  // Ticks are a little early or late, which must not add a whole interval.
+  monitor.silence + monitor.interval / 8 >= limit ? monitor.on_silence() : schedule_tick(monitor);
 }
 
 }  // namespace ferry::detail

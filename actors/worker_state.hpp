@@ -100,9 +100,6 @@ class WorkerState : public std::enable_shared_from_this<WorkerState> {
   Requester* requester = nullptr;  ///< From the first `ferry::request` until the loop closes.
   bool torn_down = false;
   std::uint64_t restarts = 0;
-
-  /// The peers to which a heartbeat line is being dialled, and the other connects that wait for it.
-  std::map<ContextId, List<Pending<void>>> line_dials;
   std::atomic<bool> finished{false};
 
  private:

@@ -1,10 +1,13 @@
 #pragma once
 
+#include <memory>
+
 #include "core/fd.hpp"
 #include "core/shared_file.hpp"
 #include "ferry/description.hpp"
 #include "ferry/detail/list.hpp"
 #include "transports/frame.hpp"
+#include "transports/heartbeat.hpp"
 #include "transports/mover.hpp"
 
 namespace ferry::detail {
@@ -23,6 +26,9 @@ class Link : public FrameWriter, Immovable {
   /// Takes the socket that was dialled. It stays open under every kind of link, so that the kernel
   /// reports the peer's death.
   virtual Result<void> start(Fd socket, FrameSink& sink) = 0;
+
+  /// It may outlive the link, and does nothing once that is closed.
+  [[nodiscard]] virtual std::shared_ptr<Heartbeat> heartbeat() const noexcept = 0;
 
   /// Null if payloads can only go in chunks.
   virtual Mover* mover() noexcept { return nullptr; }

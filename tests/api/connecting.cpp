@@ -274,9 +274,9 @@ TEST_CASE("a dropped listener's address is free for the next call") {
     CHECK(ok(node.worker.listen(address)).address() == address);
 }
 
-TEST_CASE("connects that start together share one heartbeat line") {
+TEST_CASE("connects that start together take one descriptor at each end") {
   const Routine routine = [](const auto&) {
-    // Both ends of 200 connections fit; a line for each would not.
+    // Both ends of 200 connections fit; a second socket for each would not.
     const rlimit limit{600, 600};
     REQUIRE(::setrlimit(RLIMIT_NOFILE, &limit) == 0);
     const Node server({{"transports", "tcp"}});

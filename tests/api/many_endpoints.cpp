@@ -1,6 +1,7 @@
 #include <sys/resource.h>
 #include <unistd.h>
 
+#include <ctime>
 #include <fstream>
 
 #include "tests/support/pair.hpp"
@@ -69,6 +70,25 @@ TEST_CASE("ten thousand idle endpoints each hold little memory") {
     MESSAGE(count, " endpoints on ", link, " hold ", each, " bytes each");
     CHECK(each <= (link == "tcp" ? 16 : 64) * kib);
   }
+}
+
+TEST_CASE("the heartbeats of a thousand idle endpoints use under a fiftieth of a core") {
+  if (!allow_descriptors(1'200)) return skip("the hard limit on descriptors is too low");
+  const Pair pair(each_link(), answer_calls);
+  const std::string address = text_of(ok(pair.peer().recv(1)));
+  std::vector<Endpoint> peers;
+  ok(pair.worker.block_on(open_up_to(pair.worker, address, peers, thinned(1'000U, 10U), 8)));
+  // Two seconds hold one round of beats.
+  const auto share_of_a_core = [&pair] {
+    const std::clock_t start = std::clock();
+    ok(pair.worker.sleep(2s));
+    return static_cast<double>(std::clock() - start) / CLOCKS_PER_SEC / 2;
+  };
+  // A busy machine makes each waking dearer.
+  double share = share_of_a_core();
+  for (int again = 0; again < 4 && share >= 0.02; ++again) share = share_of_a_core();
+  MESSAGE("they use ", share, " of a core");
+  CHECK(share < 0.02);
 }
 
 TEST_CASE("an endpoint that has been busy gives its rings' pages back") {

@@ -14,7 +14,8 @@
 
 namespace ferry::testing {
 
-/// The network between diallers and a listener: it records, and can be slow or change a byte.
+/// The network between diallers and a listener: it records, and can be slow, change bytes or lose
+/// them.
 class Relay {
  public:
   explicit Relay(std::string target)
@@ -32,20 +33,39 @@ class Relay {
   /// What the first dialler has sent, and what all sides have.
   [[nodiscard]] std::string from_first_dialler() {
     const std::lock_guard lock(mutex_);
-    return lines_.front().from_dialler;
+    return lines_.front().from_dialler.record;
   }
   [[nodiscard]] bool has_seen(std::string_view text) {
     const std::lock_guard lock(mutex_);
     return std::ranges::any_of(lines_, [text](const Line& line) {
-      return (line.from_dialler + line.from_acceptor).find(text) != std::string::npos;
+      return (line.from_dialler.record + line.from_acceptor.record).find(text) != std::string::npos;
     });
   }
 
+  /// From now on, what the first connection carries in those directions is lost in silence.
+  void drop_first(bool from_dialler, bool from_acceptor) {
+    const std::lock_guard lock(mutex_);
+    lines_.front().from_dialler.lost = from_dialler;
+    lines_.front().from_acceptor.lost = from_acceptor;
+  }
+
+  [[nodiscard]] std::size_t connections() {
+    const std::lock_guard lock(mutex_);
+    return lines_.size();
+  }
+
   std::atomic<unsigned> microseconds_per_kib = 0;
-  /// Changes the last byte of the next piece that is longer than a heartbeat.
+  /// Changes the last byte of the next piece that is longer than a bare frame head.
   std::atomic<bool> tamper = false;
+  /// Makes each preamble say that version 1 is its sender's newest.
+  std::atomic<bool> downgrade = false;
 
  private:
+  struct Flow {
+    std::string record;
+    std::atomic<bool> lost = false;
+  };
+
   struct Line {
     Line(const RawSocket& door, const std::string& target)
         : dialler(door.accept()), acceptor(RawSocket::connect(target)) {}
@@ -54,8 +74,8 @@ class Relay {
     }
     RawSocket dialler;
     RawSocket acceptor;
-    std::string from_dialler;
-    std::string from_acceptor;
+    Flow from_dialler;
+    Flow from_acceptor;
     std::array<std::jthread, 2> carriers;
   };
 
@@ -70,21 +90,23 @@ class Relay {
     }
   }
 
-  void carry(const RawSocket& from, const RawSocket& to, std::string& record) {
+  void carry(const RawSocket& from, const RawSocket& to, Flow& flow) {
     std::array<char, 16 * kib> piece{};
     while (true) {
       const ssize_t count = ::recv(from.descriptor(), piece.data(), piece.size(), 0);
       if (count <= 0) break;
       const auto size = static_cast<std::size_t>(count);
+      if (flow.lost) continue;
+      if (downgrade && size > 10 && flow.record.empty()) piece[10] = 1;
       if (size > 20 && tamper.exchange(false)) piece[size - 1] ^= 1;
       std::this_thread::sleep_for(size * microseconds_per_kib / kib * 1us);
       {
         const std::lock_guard lock(mutex_);
-        record.append(piece.data(), size);
+        flow.record.append(piece.data(), size);
       }
       if (::send(to.descriptor(), piece.data(), size, MSG_NOSIGNAL) != count) break;
     }
-    ::shutdown(to.descriptor(), SHUT_WR);
+    if (!flow.lost) ::shutdown(to.descriptor(), SHUT_WR);
   }
 
   std::string target_;

@@ -17,6 +17,16 @@ inline std::string bytes_in(std::string_view digits) {
 inline constexpr std::string_view handshake =
     "46455252591a0d0a01000100003300010101010101010101010101010101010100e40b5402000000"
     "030074637000000000000000000000000000000000020068690000000000";
+/// An acceptor's preamble and hello, with a heartbeat timeout of 1 s: for messages, and for a line.
+inline constexpr std::string_view acceptor_hello =
+    "46455252591a0d0a0100010000310001b0baa16a4203607d6e21a6db98fab3c900ca9a3b00000000"
+    "030074637000000000000000000000000000000000000000";
+inline constexpr std::string_view acceptor_line_hello =
+    "46455252591a0d0a0100010000310002b0baa16a4203607d6e21a6db98fab3c900ca9a3b00000000"
+    "030074637000000000000000000000000000000000000000";
+/// What follows its hello for messages: the verdict, the `tcp` link, and the first credit.
+inline constexpr std::string_view acceptor_welcome =
+    "000000001000001200000000000000000000000000803d0000000000c000000000000000";
 /// A dialler's preamble and its first TLS record, with the secret "version one".
 inline constexpr std::string_view secret_opening =
     "46455252591a0d0a0100010001160301011f0100011b0303805e1dac21b3ae9042616c6fda756391"

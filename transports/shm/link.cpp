@@ -27,6 +27,7 @@ RingLink::RingLink(Loop& loop, Segment segment, const Nonce& secret, bool cross_
 
 Result<void> RingLink::start(Fd socket, FrameSink& sink) {
   socket_ = std::move(socket);
+  heartbeat_->start(socket_.get());
   sink_ = &sink;
   loop_.activate(*this);
   return watch(loop_, socket_.get(), EPOLLIN);
@@ -112,6 +113,7 @@ std::size_t RingLink::deliver_frames() noexcept {
     ++frames;
     if (reader_.release()) ring_if(peer_.wants_room);
   }
+  if (frames > 0) heartbeat_->note_arrival();
   return frames;
 }
 
@@ -135,8 +137,11 @@ void RingLink::expire() noexcept {
 std::size_t RingLink::on_events(std::uint32_t /*events*/) noexcept {
   std::array<char, 256> bells;
   const ssize_t received = ::recv(socket_.get(), bells.data(), bells.size(), 0);
-  if (received > 0 || (received < 0 && would_block())) {
-    loop_.activate(*this);
+  if (received < 0 && would_block()) return 0;
+  if (received > 0) {
+    heartbeat_->note_arrival();
+    if (std::count(bells.begin(), bells.begin() + received, Heartbeat::beat_byte) < received)
+      loop_.activate(*this);
     return 0;
   }
   drain();
@@ -173,6 +178,7 @@ void RingLink::close() noexcept {
   Job::unlink();
   Timer::stop();
   unwatch();
+  heartbeat_->stop();
   socket_ = {};
 }
 

@@ -29,6 +29,9 @@ class RingLink final : public Link, Poller, FdWatch, Job, Timer {
   [[nodiscard]] Result<Fd> open_peer_file(const FileId& file) const override {
     return open_file_of(mover_.process(), file);
   }
+  [[nodiscard]] std::shared_ptr<Heartbeat> heartbeat() const noexcept override {
+    return heartbeat_;
+  }
   void set_progress(Progress progress) noexcept override;
   void drain() noexcept override;
   void close() noexcept override;
@@ -55,6 +58,7 @@ class RingLink final : public Link, Poller, FdWatch, Job, Timer {
   RingReader reader_;
   CrossMemoryMover mover_;
   Fd socket_;
+  std::shared_ptr<Heartbeat> heartbeat_ = std::make_shared<Heartbeat>();
   FrameSink* sink_ = nullptr;
   Progress progress_;
   std::uint64_t written_when_trimmed_ = 0;

@@ -34,14 +34,16 @@ iovec range_of(std::span<const std::byte> bytes) noexcept {
 
 SocketLink::SocketLink(Loop& loop, std::shared_ptr<Commons> commons,
                        std::unique_ptr<Tls> tls) noexcept
-    : loop_(loop), commons_(std::move(commons)), output_(commons_->stock), input_(commons_->stock) {
-  if (tls) sealed_ = std::make_unique<SealedSocket>(std::move(tls), commons_->stock);
-}
+    : loop_(loop),
+      commons_(std::move(commons)),
+      stream_(std::make_shared<Stream>(std::move(tls), commons_->stock)),
+      output_(commons_->stock),
+      input_(commons_->stock) {}
 
 Result<void> SocketLink::start(Fd socket, FrameSink& sink) {
   socket_ = std::move(socket);
   sink_ = &sink;
-  if (sealed_) sealed_->start(socket_.get());
+  stream_->start(socket_.get());
   return watch(loop_, socket_.get(), EPOLLIN | EPOLLRDHUP);
 }
 
@@ -93,40 +95,23 @@ bool SocketLink::all_written() noexcept {
   return !has_unsent();
 }
 
-// Writes what is queued and then the frame, and queues what the socket does not take.
+// Writes the frames that were gathered, and then this one.
 void SocketLink::write_out(Part head, std::span<const Part> body) noexcept {
   std::array<iovec, 2 + most_parts> ranges;
   ranges[0] = range_of(output_.contents());
   ranges[1] = range_of(head);
   std::ranges::transform(body, ranges.begin() + 2, range_of);
-  msghdr message{};
-  message.msg_iov = ranges.data();
-  message.msg_iovlen = 2 + body.size();
-  const ssize_t result =
-      sealed_        ? sealed_->write(std::span(ranges).first(message.msg_iovlen))
-      : body.empty() ? ::send(socket_.get(), ranges[0].iov_base, ranges[0].iov_len, MSG_NOSIGNAL)
-                     : ::sendmsg(socket_.get(), &message, MSG_NOSIGNAL);
-  if (result < 0 && !would_block()) {
+  const auto written = stream_->write(std::span(ranges).first(head.empty() ? 1 : 2 + body.size()));
+  if (written == Stream::Written::failed) {
     // The reading side reports the failure, once it has delivered what arrived before it.
     write_failed_ = true;
     if (errno != EPIPE && errno != ECONNRESET) write_errno_ = errno;
     ::shutdown(socket_.get(), SHUT_RDWR);
     return;
   }
-  auto written = static_cast<std::size_t>(std::max<ssize_t>(result, 0));
-  const auto take = [&written](std::size_t size) {
-    const std::size_t taken = std::min(size, written);
-    written -= taken;
-    return taken;
-  };
-  output_.consume(take(output_.size()));
-  const auto queue_rest = [&](Part part) {
-    if (const Part rest = part.subspan(take(part.size())); !rest.empty()) output_.append(rest);
-  };
-  queue_rest(head);
-  std::ranges::for_each(body, queue_rest);
+  output_.consume(output_.size());
   output_.release_if_empty();
-  if (socket_full_ != has_unsent()) {
+  if (socket_full_ != (written == Stream::Written::partly)) {
     socket_full_ = !socket_full_;
     update_interest();
   }
@@ -147,6 +132,7 @@ void SocketLink::update_interest() noexcept {
 
 void SocketLink::set_progress(Progress progress) noexcept {
   progress_ = progress;
+  stream_->set_reading(progress.receive);
   update_interest();
   resume_writing();
   if (frames_kept_) loop_.activate(*this);
@@ -167,8 +153,9 @@ std::size_t SocketLink::on_events(std::uint32_t events) noexcept {
     loop_.activate(*this);
     return work;
   }
-  loop_.expect_socket_traffic();
-  return Poller::linked() ? work : work + receive();
+  const std::size_t received = Poller::linked() ? 0 : receive();
+  if (received > 0 || Poller::linked()) loop_.expect_socket_traffic();
+  return work + received;
 }
 
 std::size_t SocketLink::poll() noexcept {
@@ -188,7 +175,10 @@ std::size_t SocketLink::receive() noexcept {
   std::size_t work = frames_kept_ ? deliver_frames() : 0;
   for (int reads = 0; reads < reads_per_turn; ++reads) {
     if (sink_ == nullptr || frames_kept_ || (work > 0 && landing_.empty()) || !read_socket()) break;
-    work += 1 + deliver_frames();
+    work += deliver_frames();
+    // Beats alone are no work, so an idle worker goes back to sleep at once.
+    if (work == 0 && landing_.empty() && input_.empty()) break;
+    ++work;
   }
   input_.release_if_empty();
   if (frames_kept_ && sink_ != nullptr) loop_.activate(*this);
@@ -197,11 +187,9 @@ std::size_t SocketLink::receive() noexcept {
 
 bool SocketLink::read_socket() noexcept {
   const auto direct = landing_.subspan(landed_);
-  const auto room = input_.reserve(direct.empty() || sealed_ ? read_ahead : read_ahead_of_landing);
-  std::array ranges{range_of(direct), range_of(room)};
-  const ssize_t result = sealed_          ? sealed_->read(direct, room)
-                         : direct.empty() ? ::recv(socket_.get(), room.data(), room.size(), 0)
-                                          : ::readv(socket_.get(), ranges.data(), ranges.size());
+  const auto room = input_.reserve(
+      direct.empty() || stream_->is_encrypted() ? read_ahead : read_ahead_of_landing);
+  const ssize_t result = stream_->read(direct, room);
   if (result > 0) {
     const auto count = static_cast<std::size_t>(result);
     landed_ += std::min(count, direct.size());
@@ -234,6 +222,10 @@ std::size_t SocketLink::deliver_frames() noexcept {
     const auto bytes = input_.contents();
     FrameHead head;
     std::memcpy(&head, bytes.data(), sizeof head);
+    if (head.kind == 0 && head.size == 0) [[unlikely]] {
+      input_.consume(sizeof head);  // A beat.
+      continue;
+    }
     if (bytes.size() - sizeof head < head.size) {
       begin_landing(head);
       break;
@@ -283,6 +275,7 @@ void SocketLink::close() noexcept {
   Poller::unlink();
   Job::unlink();
   unwatch();
+  stream_->stop();
   socket_ = {};
 }
 

@@ -5,7 +5,7 @@
 #include "core/loop.hpp"
 #include "transports/link.hpp"
 #include "transports/tcp/byte_queue.hpp"
-#include "transports/tcp/sealed_socket.hpp"
+#include "transports/tcp/stream.hpp"
 
 namespace ferry::detail::tcp {
 
@@ -33,7 +33,8 @@ class SocketLink final : public Link, Poller, FdWatch, Job {
   [[nodiscard]] std::size_t eager_limit() const noexcept override;
   [[nodiscard]] std::size_t chunk_size() const noexcept override;
   [[nodiscard]] bool all_written() noexcept override;
-  void describe(EndpointInfo& info) const override { info.encrypted = sealed_ != nullptr; }
+  void describe(EndpointInfo& info) const override { info.encrypted = stream_->is_encrypted(); }
+  [[nodiscard]] std::shared_ptr<Heartbeat> heartbeat() const noexcept override { return stream_; }
   void set_progress(Progress progress) noexcept override;
   void drain() noexcept override;
   void close() noexcept override;
@@ -46,9 +47,7 @@ class SocketLink final : public Link, Poller, FdWatch, Job {
 
   bool write(FrameHead head, std::span<const Part> parts) noexcept;
   void write_out(Part head = {}, std::span<const Part> body = {}) noexcept;
-  [[nodiscard]] bool has_unsent() const noexcept {
-    return !output_.empty() || (sealed_ && sealed_->has_unsent());
-  }
+  [[nodiscard]] bool has_unsent() const noexcept { return !output_.empty() || socket_full_; }
   void resume_writing() noexcept;
   void update_interest() noexcept;
 
@@ -61,11 +60,11 @@ class SocketLink final : public Link, Poller, FdWatch, Job {
   Loop& loop_;
   std::shared_ptr<Commons> commons_;
   Fd socket_;
-  std::unique_ptr<SealedSocket> sealed_;
+  std::shared_ptr<Stream> stream_;
   FrameSink* sink_ = nullptr;
   Progress progress_;
 
-  ByteQueue output_;
+  ByteQueue output_;  ///< Small frames that are being gathered.
   bool socket_full_ = false;
   bool write_failed_ = false;
   int write_errno_ = 0;  ///< Unless it was the peer that had gone.

@@ -48,6 +48,7 @@ Task<Result<void>> PairLink::try_fabric() {
 
 Result<void> PairLink::start(Fd socket, FrameSink& sink) {
   socket_ = std::move(socket);
+  heartbeat_->start(socket_.get());
   sink_ = &sink;
   loop_.activate(*this);
   return watch(loop_, socket_.get(), EPOLLIN);
@@ -141,6 +142,7 @@ void PairLink::on_completion(const ibv_wc& completion) noexcept {
     sink_has_news_ |= sink_waits_ || sends_->completed() < issued_;
     sends_->on_completion(completion.wr_id);
   } else {
+    heartbeat_->note_arrival();
     if (arrived_.size() + emptied_.size() + owed_ >= window_)
       note_failure({Errc::protocol_error, "it sent a message without a credit"});
     const std::uint32_t credits =
@@ -228,6 +230,7 @@ bool PairLink::park() noexcept {
 std::size_t PairLink::on_events(std::uint32_t /*events*/) noexcept {
   std::array<char, 256> unused;
   const ssize_t received = ::recv(socket_.get(), unused.data(), unused.size(), 0);
+  if (received > 0) heartbeat_->note_arrival();
   if (received > 0 || (received < 0 && would_block())) return 0;
   drain();
   if (sink_ != nullptr) fail({Errc::peer_lost, "its socket closed"});
@@ -272,6 +275,7 @@ void PairLink::close() noexcept {
   }
   pair_.pair.reset();
   pair_.completions.reset();
+  heartbeat_->stop();
   socket_ = {};
 }
 

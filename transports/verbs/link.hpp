@@ -36,6 +36,9 @@ class PairLink final : public Link, OneSided, Poller, FdWatch, Job {
   [[nodiscard]] bool all_written() noexcept override;
   OneSided* one_sided() noexcept override { return this; }
   void describe(EndpointInfo& info) const override;
+  [[nodiscard]] std::shared_ptr<Heartbeat> heartbeat() const noexcept override {
+    return heartbeat_;
+  }
   void set_progress(Progress progress) noexcept override;
   void drain() noexcept override;
   void close() noexcept override;
@@ -85,6 +88,7 @@ class PairLink final : public Link, OneSided, Poller, FdWatch, Job {
   QueuePair pair_;
   Loop& loop_;
   Fd socket_;
+  std::shared_ptr<Heartbeat> heartbeat_ = std::make_shared<Heartbeat>();
   FrameSink* sink_ = nullptr;
   Progress progress_;
   std::optional<Error> failure_;
