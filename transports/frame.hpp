@@ -2,6 +2,7 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <memory>
 #include <span>
 
 #include "ferry/error.hpp"
@@ -26,6 +27,7 @@ using Part = std::span<const std::byte>;
 inline constexpr std::size_t most_parts = 128;
 
 class OneSided;
+class PeerPresence;
 
 /// Where the protocol's frames go.
 class FrameWriter {
@@ -50,6 +52,9 @@ class FrameWriter {
 
   /// Null unless the link can reach the peer's memory itself.
   virtual OneSided* one_sided() noexcept { return nullptr; }
+
+  /// Null unless the peer can map memory of this side, and it can be told when that is over.
+  virtual std::shared_ptr<PeerPresence> watch_peer() { return nullptr; }
 
   /// Whether every frame that it took would survive the link being closed now.
   [[nodiscard]] virtual bool all_written() noexcept = 0;

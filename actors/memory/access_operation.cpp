@@ -6,7 +6,8 @@ AccessBase::AccessBase(Verb verb, std::shared_ptr<RemoteState> remote, LocalSide
     : RemoteAccess(verb, *remote->window),
       remote_(std::move(remote)),
       local_side_(std::move(local)),
-      endpoint_(remote_->endpoint.shared_from_this()) {
+      endpoint_(remote_->endpoint.shared_from_this()),
+      is_get_(verb == Verb::get) {
   if (verb == Verb::open || verb == Verb::atomic) {
     local_ = reinterpret_cast<std::byte*>(&answer_);
     single_range_.size = verb == Verb::open ? sizeof answer_.terms : sizeof answer_.word;
@@ -62,6 +63,14 @@ void AccessBase::cancel(const Error& reason) noexcept {
   if (!verdict_) endpoint_->session.accesses().cancel(*this, reason);
 }
 
+std::uint64_t AccessBase::transfer_progress() const noexcept {
+  return verdict_ ? steps() : endpoint_->session.accesses().progress_of(*this);
+}
+
+bool AccessBase::interrupt(const Error& reason) noexcept {
+  return verdict_ || endpoint_->session.accesses().interrupt(*this, reason);
+}
+
 // Letting go can run the application's code, which has to wait for the ready queue.
 void AccessBase::finish(const Result<void>& outcome) noexcept {
   verdict_ = outcome;
@@ -71,7 +80,7 @@ void AccessBase::finish(const Result<void>& outcome) noexcept {
 Result<void> AccessBase::wind_up() noexcept {
   endpoint_->quota.give_back(quota_taken_.value_or(0));
   endpoint_->on_room();
-  if (local_side_.region && verb_ == Verb::get) local_side_.region->note_local_write();
+  if (local_side_.region && is_get_) local_side_.region->note_local_write();
   // A buffer that the GPU is still writing is not given back. The copy frees it.
   if (endpoint_->worker->copier.writes_to(local_side_.memory)) local_side_.memory = {};
   gpu_.reset();

@@ -51,6 +51,9 @@ class AccessBase : public RemoteAccess, public Job {
   Result<void> admit(std::uint64_t copied);
   void begin() noexcept;
   void cancel(const Error& reason) noexcept;
+  [[nodiscard]] std::uint64_t transfer_progress() const noexcept;
+  /// False if it goes on, because a GPU or an adapter has its memory.
+  [[nodiscard]] bool interrupt(const Error& reason) noexcept;
 
   /// Lets go of all but the local memory, and returns the outcome.
   Result<void> wind_up() noexcept;
@@ -68,6 +71,7 @@ class AccessBase : public RemoteAccess, public Job {
   void finish(const Result<void>& outcome) noexcept override;
 
   std::shared_ptr<EndpointState> endpoint_;
+  bool is_get_;  ///< `verb_` changes when only its signal is left.
   Transfer single_range_;
   std::optional<Result<void>> verdict_;
   std::optional<std::uint64_t> quota_taken_;
@@ -113,6 +117,7 @@ class AccessOperation final : public Operation<T, E>, public AccessBase {
   void run() noexcept override {
     auto remote = remote_;
     const Result<void> outcome = wind_up();
+    if (given_up_) return this->release();
     Slice memory = std::move(local_side_.memory);
     if (!outcome) return this->complete(failure_with<E>(outcome.error(), std::move(memory)));
     if constexpr (std::same_as<T, RemoteRegion>) {
@@ -130,6 +135,16 @@ class AccessOperation final : public Operation<T, E>, public AccessBase {
 
   void on_cancel() noexcept override {
     AccessBase::cancel(this->cancel_error("the access to memory of " + endpoint().peer_address));
+  }
+  [[nodiscard]] std::uint64_t progress() const noexcept override { return transfer_progress(); }
+  void on_stalled() noexcept override {
+    const Error reason = this->cancel_error("the access to memory of " + endpoint().peer_address +
+                                            ", which has begun and can still take effect,");
+    if (interrupt(reason)) return;
+    // Only the wait ends. The access keeps itself and its memory until the hardware has finished.
+    given_up_ = true;
+    this->retain();
+    this->complete(failure_with<E>(reason, {}));
   }
   void on_abandon() noexcept override {
     if (!writes() && !local_side_.region) on_cancel();

@@ -1,6 +1,7 @@
 #include "actors/protocol/initiator.hpp"
 
-#include <vector>
+#include <algorithm>
+#include <cstring>
 
 namespace ferry::detail {
 namespace {
@@ -12,41 +13,19 @@ constexpr std::size_t range_overhead = 256;
 
 }  // namespace
 
-/// Stands in for an access that was cancelled after it was sent, until its answer has come.
-class Initiator::Discarded final : public RemoteAccess {
- public:
-  explicit Discarded(const RemoteAccess& original)
-      : RemoteAccess(original.verb_, *original.window_),
-        kept_(original.ranges_.begin(), original.ranges_.end()) {
-    window_ = nullptr;
-    ranges_ = kept_;
-    issued_ = original.issued_;
-    serial_ = original.serial_;
-    stage_ = Stage::sent;
-  }
-
- private:
-  void finish(const Result<void>& /*outcome*/) noexcept override { delete this; }
-
-  std::vector<Transfer> kept_;
-};
-
 // As with the ring's doorbell, each side writes and then looks, with a fence between.
 void Initiator::wake_owners() noexcept {
   if (written_.empty()) return;
   std::atomic_thread_fence(std::memory_order_seq_cst);
   while (Window* window = written_.pop_front()) {
-    // An owner that an adapter writes to cannot say that it sleeps. One nudge waits for room at
-    // most.
-    if (!window->is_direct()) {
-      if (!wire_.try_send(make_head(FrameKind::nudge, window->slot)))
-        return written_.push_back(*window);
-      continue;
+    // An owner that an adapter writes to cannot say that it sleeps, so it is always nudged.
+    if (window->is_direct() && !window->owes_nudge) {
+      std::atomic<std::uint32_t>& sleeps = window->board->owner_sleeps;
+      if (sleeps.load(std::memory_order_relaxed) == 0 || sleeps.exchange(0) == 0) continue;
     }
-    std::atomic<std::uint32_t>& sleeps = window->board->owner_sleeps;
-    if (sleeps.load(std::memory_order_relaxed) != 0 && sleeps.exchange(0) != 0) {
-      wire_.send_control(FrameKind::nudge, window->slot);
-    }
+    // One nudge for each window waits for room, however often it is written meanwhile.
+    window->owes_nudge = !wire_.try_send(make_head(FrameKind::nudge, window->slot));
+    if (window->owes_nudge) return written_.push_back(*window);
   }
 }
 
@@ -56,17 +35,6 @@ void Initiator::submit(RemoteAccess& access) noexcept {
   const bool first = queue_.empty();
   queue_.push_back(access);
   if (first) advance();
-}
-
-void Initiator::cancel(RemoteAccess& access, const Error& reason) noexcept {
-  if (access.only_signal_left_) return;
-  if (access.stage_ != RemoteAccess::Stage::queued) {
-    if (access.stage_ != RemoteAccess::Stage::sent || access.writes() || access.answer_began_)
-      return;
-    List<RemoteAccess>::insert_before(access, *new Discarded(access));
-  }
-  finish(access, reason);
-  host_.request_turn();
 }
 
 void Initiator::forget(Window& window) noexcept {
@@ -134,6 +102,7 @@ bool Initiator::copy(RemoteAccess& access, std::size_t& moved) noexcept {
     access.verb_ == Verb::put ? std::memmove(remote, local, size)
                               : std::memmove(local, remote, size);
     at.advance(access.ranges_, size);
+    ++access.steps_;
     moved += size + range_overhead;
   }
   finish_copy(access);
@@ -217,6 +186,7 @@ bool Initiator::send_frame(RemoteAccess& access, FrameKind kind, std::uint64_t o
   if (!last) wire_.link().gather();
   if (!wire_.try_send(make_head(kind, offset, body.size(), slot), body)) return false;
   if (access.stage_ == RemoteAccess::Stage::queued) ++begun_;
+  ++access.steps_;
   access.stage_ = last ? RemoteAccess::Stage::sent : RemoteAccess::Stage::sending;
   return true;
 }
@@ -237,15 +207,26 @@ std::byte* Initiator::landing_place(const FrameHead& head) noexcept {
   }
   access->answer_began_ = true;
   if (access->gpu_) return host_.gpu().loader().room_for(access->gpu_->memory, head.size);
-  if (access->local_ != nullptr)
-    return access->local_ + access->ranges_[at.range].local_offset + at.offset;
-  return scratch_.room_for(head.size);
+  if (access->local_ == nullptr) return scratch_.room_for(head.size);
+  std::byte* place = access->local_ + access->ranges_[at.range].local_offset + at.offset;
+  arriving_ = {place, head.size};
+  return place;
+}
+
+// The other fields are checked where they are used, since a wrong one only makes accesses served.
+bool Initiator::are_valid(Part terms) const noexcept {
+  Opened opened{};
+  return read_body(terms, opened) && opened.rights >= Rights::read &&
+         opened.rights <= Rights::read_write && opened.misalignment < sizeof(std::uint64_t) &&
+         (!opened.native.exists() || wire_.link().one_sided() != nullptr);
 }
 
 bool Initiator::on_got(const FrameHead& head, Part body) noexcept {
   std::byte* place = landing_place(head);
   if (place == nullptr) return false;
+  arriving_ = {};
   RemoteAccess& access = *answered_next();
+  ++access.steps_;
   if (RemoteAccess::GpuSide* side = access.gpu_.get()) {
     gpu::Loader& loader = host_.gpu().loader();
     loader.write(side->memory,
@@ -257,7 +238,9 @@ bool Initiator::on_got(const FrameHead& head, Part body) noexcept {
   }
   access.answered_.advance(access.ranges_, body.size());
   if (access.answered_.offset == 0 && unanswered_reads_-- == most_unanswered) host_.request_turn();
-  return true;
+  const bool has_terms =
+      access.verb_ == Verb::open && access.local_ != nullptr && access.answered_.offset == 0;
+  return !has_terms || are_valid({access.local_, sizeof(Opened)});
 }
 
 bool Initiator::on_denied(const Error& reason) noexcept {
@@ -314,7 +297,7 @@ void Initiator::end(const Error& ending) noexcept {
   }
   for (List<RemoteAccess>* list : {&native_, &landing_, &sent_, &queue_}) {
     while (RemoteAccess* access = list->front()) {
-      access->lost_ = access->writes();
+      access->lost_ = access->writes() && !access->given_up_;
       if (access->lost_) ++lost_;
       finish(*access, ending);
     }

@@ -30,6 +30,13 @@ class Initiator : Immovable {
   /// Ends `access` with `reason` if it has not begun, or only reads and has had no answer yet.
   void cancel(RemoteAccess& access, const Error& reason) noexcept;
 
+  /// Ends `access` with `reason` at any stage. What was sent of it still takes effect, and the rest
+  /// is never sent. False if that cannot be done, because a GPU or an adapter has its memory.
+  [[nodiscard]] bool interrupt(RemoteAccess& access, const Error& reason) noexcept;
+
+  /// Like `RemoteAccess::steps`, with the work of an adapter or a GPU.
+  [[nodiscard]] std::uint64_t progress_of(const RemoteAccess& access) const noexcept;
+
   /// For a window that was submitted in an open, and has no access under way.
   void forget(Window& window) noexcept;
 
@@ -65,8 +72,10 @@ class Initiator : Immovable {
   [[nodiscard]] std::byte* landing_place(const FrameHead& head) noexcept;
 
  private:
-  class Discarded;
+  class StandIn;
 
+  bool leave_stand_in(RemoteAccess& access) noexcept;
+  [[nodiscard]] bool are_valid(Part terms) const noexcept;
   bool start(RemoteAccess& access) noexcept;
   bool copy(RemoteAccess& access, std::size_t& moved) noexcept;
   bool marks_have_passed(RemoteAccess& access) noexcept;
@@ -103,6 +112,7 @@ class Initiator : Immovable {
   std::uint64_t done_ = 0;
   std::size_t unanswered_reads_ = 0;
   std::uint64_t lost_ = 0;
+  Part arriving_;    ///< The landing place of a `got` that has not arrived whole.
   Scratch scratch_;  ///< Where the answer to a cancelled access lands.
 };
 

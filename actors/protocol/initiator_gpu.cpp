@@ -59,6 +59,7 @@ void Initiator::start_on_gpu(RemoteAccess& access) noexcept {
 bool Initiator::haul(RemoteAccess& access, gpu::Haul& haul) noexcept {
   Window& window = *access.window_;
   const auto done = haul.advance();
+  access.steps_ = haul.steps();
   if (done && !*done) return false;
   if (!done) {
     finish(access, done.error());
@@ -71,7 +72,7 @@ bool Initiator::haul(RemoteAccess& access, gpu::Haul& haul) noexcept {
   return true;
 }
 
-// What is left is a put of nothing.
+// The data has gone by IPC or RDMA, so only the signal remains to be sent: as a put with no ranges.
 void Initiator::leave_signal_to_owner(RemoteAccess& access) noexcept {
   access.only_signal_left_ = true;
   access.stage_ = RemoteAccess::Stage::queued;

@@ -42,6 +42,7 @@ struct Window : ListNode<Window> {
   std::uint32_t slot = 0;
   Opened terms{};
   bool revoked = false;
+  bool owes_nudge = false;          ///< Its owner sleeps, and the link had no room to tell it.
   std::size_t native_accesses = 0;  ///< Those that the adapter has begun and not finished.
   Mapping mapping;
   RegionBoard* board = nullptr;
@@ -61,6 +62,9 @@ class RemoteAccess : public ListNode<RemoteAccess> {
   virtual ~RemoteAccess() = default;
 
   [[nodiscard]] bool writes() const noexcept { return verb_ == Verb::put || atomic_.has_value(); }
+
+  /// Changes whenever some of it is sent, copied or answered.
+  [[nodiscard]] std::uint64_t steps() const noexcept { return steps_; }
 
   /// Whether the session counts it among what is unconfirmed.
   [[nodiscard]] bool lost() const noexcept { return lost_; }
@@ -94,6 +98,8 @@ class RemoteAccess : public ListNode<RemoteAccess> {
   std::unique_ptr<GpuSide> gpu_;
   /// All of the local side, with its storage.
   Slice local_memory_;
+  /// Its caller has been told that it failed, so an ending does not count it as lost.
+  bool given_up_ = false;
 
  private:
   friend Initiator;
@@ -113,6 +119,7 @@ class RemoteAccess : public ListNode<RemoteAccess> {
 
   Cursor issued_;
   Cursor answered_;
+  std::uint64_t steps_ = 0;
   std::uint64_t serial_ = 0;
   std::uint64_t behind_fence_ = 0;  ///< Accesses with a lower serial finish first.
   std::optional<Error> denial_;

@@ -19,7 +19,9 @@ class RemoteState;
 /// `invalid_argument`, and missing rights or a revoked key `unauthorized`; then no byte is touched.
 ///
 /// Cancelling wins until an access has begun, and against a single get until its first byte is
-/// back. A dropped put or atomic goes on, and its failure is reported by `flush` and `close`.
+/// back. A timeout also ends one that stands still: that write can take effect in part or whole
+/// until a `flush` has succeeded, but signals only behind all of its data. A dropped put or atomic
+/// goes on, and its failure is reported by `flush` and `close`.
 class RemoteRegion {
  public:
   RemoteRegion(RemoteRegion&&) noexcept = default;

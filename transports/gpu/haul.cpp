@@ -28,6 +28,7 @@ Result<bool> Haul::advance_directly() {
     const auto runs = std::span(order_.runs)
                           .subspan(next_run_, std::min(order_.runs.size() - next_run_, most_runs));
     next_run_ += runs.size();
+    ++steps_;
     copy_ =
         copier_.start({order_.to, order_.from, {runs.begin(), runs.end()}, order_.hold}, signal_);
   }
@@ -35,6 +36,7 @@ Result<bool> Haul::advance_directly() {
 
 void Haul::pass(std::size_t size) noexcept {
   Run& run = order_.runs[next_run_];
+  ++steps_;
   run.to += size;
   run.from += size;
   run.size -= size;

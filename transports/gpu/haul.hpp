@@ -14,6 +14,11 @@ class Haul : Immovable {
   /// Does a bounded amount of work. True once all has landed; until then the signal will come.
   Result<bool> advance();
 
+  /// Grows whenever a part has been copied.
+  [[nodiscard]] std::uint64_t steps() const noexcept {
+    return steps_ + (loader_ ? loader_->landed() : 0);
+  }
+
  private:
   Result<bool> advance_directly();
   Result<bool> advance_loading(Loader& loader);
@@ -24,6 +29,7 @@ class Haul : Immovable {
   CopyOrder order_;
   Signal signal_;
   std::size_t next_run_ = 0;
+  std::uint64_t steps_ = 0;
   Copy copy_;
   std::optional<Loader> loader_;
   std::optional<Unloader> unloader_;
