@@ -81,6 +81,11 @@ void EndpointState::pause_reading(bool paused) noexcept {
   if (std::exchange(reading_paused_, paused) != paused) apply_progress();
 }
 
+std::uint64_t EndpointState::most_unsettled() const noexcept {
+  const Settings& settings = worker->context->settings;
+  return 2 * settings.send_queue_length + WorkerBudgets::announcements_in(settings.receive_budget);
+}
+
 std::shared_ptr<gpu::Peer> EndpointState::make_gpu_peer() {
   return std::make_shared<gpu::Peer>(worker->copier, worker->context->settings, socket_,
                                      link_->shares_files(), [this] { request_turn(); });

@@ -154,6 +154,7 @@ class EndpointState final : public std::enable_shared_from_this<EndpointState>,
   void request_turn() noexcept override { loop.schedule(*this); }
   void pause_reading(bool paused) noexcept override;
   bool can_spare(std::uint64_t bytes) noexcept override { return has_headroom(bytes); }
+  [[nodiscard]] std::uint64_t most_unsettled() const noexcept override;
   std::shared_ptr<gpu::Peer> make_gpu_peer() override;
   void disconnect() noexcept override;
   void on_ended(const Error& ending) noexcept override;

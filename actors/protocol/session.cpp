@@ -12,7 +12,7 @@ Session::Session(std::string peer, FrameWriter& link, Mover* mover, SessionHost&
     : peer_(std::move(peer)),
       host_(host),
       has_lanes_(setting.agreement.has_lanes()),
-      wire_(link),
+      wire_(link, host),
       initiator_(wire_, host),
       responder_(wire_, host, keys),
       sender_(wire_, mover, host, initiator_, setting.agreement),
@@ -58,6 +58,7 @@ void Session::end(const Error& ending) noexcept {
 
 void Session::advance(TimePoint now) noexcept {
   if (ending_) return;
+  if (wire_.overflowed()) return abort(wire_.overflow(peer_));
   wire_.send_backlog();
   if (gpu::Peer* peer = host_.gpu_if_used(); peer != nullptr && !advance_gpu(*peer)) return;
   receiver_.advance(now);

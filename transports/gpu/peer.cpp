@@ -12,6 +12,9 @@
 namespace ferry::detail::gpu {
 namespace {
 
+/// More allocations than a GPU has room for, at the 2 MiB that an IPC handle covers at least.
+constexpr std::size_t most_unmapping = std::size_t{1} << 20;
+
 Result<Fd> duplicate(int socket) {
   return Fd::from(::fcntl(socket, F_DUPFD_CLOEXEC, 0), "cannot keep the connection's socket");
 }
@@ -113,11 +116,11 @@ bool Peer::on_unmapped(std::uint64_t buffer_id) {
   return true;
 }
 
-std::shared_ptr<void> Peer::farewell(Notice notice) {
-  const auto tell = [self = shared_from_this(), notice](void* /*nothing*/) {
-    self->loop_->post([self, notice] {
+std::shared_ptr<void> Peer::when_released(std::function<void(Peer&)> call) {
+  const auto tell = [self = shared_from_this(), call = std::move(call)](void* /*nothing*/) {
+    self->loop_->post([self, call] {
       if (!self->loader_) return;
-      self->notices_.push_back(notice);
+      call(*self);
       self->signal();
     });
   };
@@ -178,14 +181,33 @@ Result<Slice> Peer::borrow_for_region(const Loan& loan, std::size_t size, const 
     FERRY_TRY(memory, open(loan, user, last));
   }
   FERRY_TRY(memory, within(memory, loan.offset, size));
-  *last = farewell({Notice::Kind::forget, slot});
+  *last =
+      when_released([slot](Peer& self) { self.notices_.push_back({Notice::Kind::forget, slot}); });
   return memory;
 }
 
-// The janitor works in order, so the answer also follows a handle that the cache has just evicted.
 void Peer::on_unmap(std::uint64_t buffer_id) {
+  if (unmapping_.size() == most_unmapping) {
+    return fail(make_error(Errc::protocol_error,
+                           "it has asked to unmap {} allocations without waiting for a reply",
+                           most_unmapping));
+  }
   mapped_.remove_if([buffer_id](const Mapped& each) { return each.buffer_id == buffer_id; });
-  later([last = farewell({Notice::Kind::unmapped, buffer_id})] {});
+  unmapping_.push_back(buffer_id);
+  if (unmapping_.size() == 1) confirm_unmapping();
+}
+
+// The janitor works in order, so the answers also follow a handle that the cache has just evicted.
+// One chore covers all requests so far, so a peer cannot fill the janitor's queue.
+void Peer::confirm_unmapping() {
+  auto guard = when_released([covered = std::ssize(unmapping_)](Peer& self) {
+    auto& ids = self.unmapping_;
+    for (const std::uint64_t id : std::span(ids.begin(), ids.begin() + covered))
+      self.notices_.push_back({Notice::Kind::unmapped, id});
+    ids.erase(ids.begin(), ids.begin() + covered);
+    if (!ids.empty()) self.confirm_unmapping();
+  });
+  later([last = std::move(guard)] {});
 }
 
 void Peer::count(const Loan& loan, std::uint64_t size) noexcept {

@@ -83,8 +83,9 @@ class Peer final : public Lender, public std::enable_shared_from_this<Peer>, Imm
   void on_recalled(std::uint64_t block);
   Result<void> tie();
   Result<Slice> open(const Loan& loan, const Place& user, std::shared_ptr<void> farewell);
-  /// An object whose end, on any thread, queues `notice`.
-  std::shared_ptr<void> farewell(Notice notice);
+  /// An object whose end, on any thread, has `call` made on the loop's unless this has ended.
+  std::shared_ptr<void> when_released(std::function<void(Peer&)> call);
+  void confirm_unmapping();
 
   Ref<Loop> loop_;
   int socket_;
@@ -95,6 +96,7 @@ class Peer final : public Lender, public std::enable_shared_from_this<Peer>, Imm
   std::shared_ptr<Tether> tether_;
   std::optional<Error> failure_;
   std::vector<Notice> notices_;
+  std::vector<std::uint64_t> unmapping_;  ///< The buffer ids whose `unmapped` is not due yet.
   GpuTraffic traffic_;
 
   std::map<std::uint64_t, std::pair<std::uint64_t, Keep>> lent_;  ///< By block: its buffer id.
