@@ -1,5 +1,5 @@
 # It holds the library's objects, because the shared library hides what the targets call.
-add_library(fuzz_targets STATIC targets.cpp connection_targets.cpp)
+add_library(fuzz_targets STATIC targets.cpp answers_target.cpp connection_targets.cpp)
 target_link_libraries(fuzz_targets PUBLIC ferry_base ferry_actors)
 target_include_directories(fuzz_targets PUBLIC ${PROJECT_SOURCE_DIR})
 

@@ -9,6 +9,7 @@
 #include "actors/remote/codec.hpp"
 #include "core/fields.hpp"
 #include "core/socket.hpp"
+#include "tests/fuzz/frame_bytes.hpp"
 #include "tests/fuzz/targets.hpp"
 #include "tests/support/raw_socket.hpp"
 
@@ -94,22 +95,6 @@ Victim& victim(bool with_secret = false) {
   if (!with_secret) return *open;
   static auto* const guarded = new Victim(Config().set("secret", "not in the input"));
   return *guarded;
-}
-
-std::string frame(FrameKind kind, std::uint64_t word, const std::string& body = {},
-                  Channel channel = {}) {
-  return pack(std::bit_cast<Nonce>(make_head(kind, word, body.size(), channel))) + body;
-}
-
-template <class T>
-std::string raw(const T& value) {
-  return {reinterpret_cast<const char*>(&value), sizeof value};
-}
-
-std::string label(std::uint8_t scope, Layout layout, const std::string& header,
-                  std::uint64_t call = 0) {
-  return raw(LabelFields{scope, layout, 0, 0, static_cast<std::uint32_t>(header.size()), call}) +
-         header;
 }
 
 std::vector<std::string> handshake_seeds() {

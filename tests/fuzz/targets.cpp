@@ -144,6 +144,7 @@ std::span<const Target> targets() {
   static const std::array all{handshake_target(),
                               frames_target(),
                               actors_target(),
+                              answers_target(),
                               Target{"ring", feed_ring, ring_seeds},
                               Target{"addresses", feed_address, address_seeds},
                               Target{"keys", feed_key, key_seeds},

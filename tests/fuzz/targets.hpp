@@ -22,4 +22,6 @@ Target handshake_target();
 Target frames_target();
 Target actors_target();
 
+Target answers_target();
+
 }  // namespace ferry::fuzzing
