@@ -80,7 +80,12 @@ void AccessBase::finish(const Result<void>& outcome) noexcept {
 Result<void> AccessBase::wind_up() noexcept {
   endpoint_->quota.give_back(quota_taken_.value_or(0));
   endpoint_->on_room();
-  if (local_side_.region && is_get_) local_side_.region->note_local_write();
+  if (local_side_.region && is_get_) {
+    for (const Transfer& range : local_side_.ranges) {
+      local_side_.region->note_local_write(
+          local_side_.region->memory.subspan(range.local_offset, range.size));
+    }
+  }
   // A buffer that the GPU is still writing is not given back. The copy frees it.
   if (endpoint_->worker->copier.writes_to(local_side_.memory)) local_side_.memory = {};
   gpu_.reset();

@@ -62,11 +62,10 @@ Future<void> Region::revoke(const RegionKey& key) const {
   const WorkerState& worker = *of(state_).worker;
   const auto secret = secret_of(key);
   if (!secret) return ready_future<void>(*worker.loop, secret.error());
-  const auto begin = [state = state_, secret = *secret](Pending<void>& done) {
+  const auto begin = [state = state_, secret = *secret](Revocation& done) {
     state->revoke(secret, done);
   };
-  return launch<Pending<void>>(*worker.loop, begin, "the wait for peers to let go of a revoked key")
-      .timeout(worker.context->settings.close_timeout);
+  return launch<Revocation>(*worker.loop, begin).timeout(worker.context->settings.close_timeout);
 }
 
 Future<Buffer> Region::close() && {
@@ -92,7 +91,7 @@ Result<void> Region::write(std::size_t offset, ByteSpan data) const {
     return gpu::copy_and_wait(state_->on_gpu(target),
                               {{}, {const_cast<std::byte*>(data.get().data()), target.size()}});
   copy_bytes(target.data(), data.get());
-  state_->note_local_write();
+  state_->note_local_write(target);
   return {};
 }
 
@@ -114,7 +113,7 @@ Result<std::uint64_t> Region::apply(std::size_t offset, const Atomic& atomic) co
     return Error(Errc::unsupported,
                  "the owner of a region in GPU memory has no atomics; use a kernel");
   const std::uint64_t before = perform(atomic, place);
-  state_->note_local_write();
+  state_->note_local_write({place, atomic.width});
   return before;
 }
 
@@ -122,8 +121,8 @@ Future<std::uint64_t> Region::wait_until(std::size_t offset, std::uint64_t value
   Loop& loop = *of(state_).worker->loop;
   const auto place = word_at(*state_, offset, sizeof value);
   if (!place) return ready_future<std::uint64_t>(loop, place.error());
-  const auto begin = [state = state_](RegionState::Wait& wait) { state->wait(wait); };
-  return launch<RegionState::Wait>(loop, begin, reinterpret_cast<std::uint64_t*>(*place), value);
+  const auto begin = [state = state_](CounterWait& wait) { state->wait(wait); };
+  return launch<CounterWait>(loop, begin, reinterpret_cast<std::uint64_t*>(*place), value);
 }
 
 std::span<std::byte> unsafe::view(const Region& region) noexcept {

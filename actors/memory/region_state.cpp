@@ -16,14 +16,17 @@ RegionState::RegionState(WorkerState& its_worker, Buffer buffer, RegionBoard* bo
       worker(its_worker.shared_from_this()),
       buffer_(std::move(buffer)),
       file_(std::move(file)),
-      owner_sleeps_(board != nullptr ? board->owner_sleeps : unshared_sleeps_) {
+      users_(*its_worker.loop),
+      waits_(*its_worker.loop, board != nullptr ? board->owner_sleeps : unshared_sleeps_) {
   if (Access::state(buffer_).via_gpu()) gpu_storage_ = Access::state(buffer_).storage;
 }
 
 RegionState::~RegionState() {
   gpu_storage_ = {};
   Pending<Buffer>* closer = closers_.front();
-  if (closer != nullptr) closer->finish(quarantined ? try_copy_of(memory) : std::move(buffer_));
+  if (closer == nullptr) return;
+  // A lost peer has a mapping of its own, so it goes on writing pages that nobody else has.
+  closer->finish(users_.has_lost_peers() ? try_copy_of(memory) : std::move(buffer_));
 }
 
 std::shared_ptr<RegionState> RegionState::share(RegionState* state) {
@@ -56,25 +59,22 @@ Result<RegionKey> RegionState::grant(Rights rights, std::size_t offset, std::siz
   if (worker->torn_down) return worker_stopped_error();
   FERRY_TRY(const Nonce secret, make_nonce());
   auto grant = std::make_shared<Grant>();
+  grant->key = secret;
   grant->region = shared_from_this();
   grant->memory = memory.subspan(offset, size);
   grant->rights = rights;
   worker->keys.emplace(secret, std::move(grant));
-  secrets_.insert(secret);
+  users_.add(secret);
   return key_for(secret);
 }
 
-void RegionState::revoke(const Nonce& secret, Pending<void>& done) {
-  if (secrets_.erase(secret) == 0) {
-    return done.finish(
+void RegionState::revoke(const Nonce& secret, Revocation& done) {
+  if (!users_.knows(secret)) {
+    return done.end(
         Error(Errc::invalid_argument, "the key is not this region's, or was revoked before"));
   }
-  const auto found = worker->keys.find(secret);
-  if (found == worker->keys.end()) return done.finish({});
-  auto waiting = std::make_unique<List<Pending<void>>>();
-  waiting->push_back(done);
-  found->second->on_unused = [waiting = std::move(waiting)] { finish_all<void>(*waiting, {}); };
   withdraw(secret);
+  users_.await_unused(secret, done);
 }
 
 void RegionState::withdraw(const Nonce& secret) {
@@ -84,64 +84,25 @@ void RegionState::withdraw(const Nonce& secret) {
 
 void RegionState::close(Pending<Buffer>* done) {
   if (done != nullptr) closers_.push_back(*done);
-  for (const Nonce& secret : std::exchange(secrets_, {})) withdraw(secret);
-  for (auto* list : {&waits_, &gpu_waits_}) {
-    while (Wait* wait = list->front()) wait->end(Error(Errc::closed, "the region was closed"));
-  }
-  Poller::unlink();
+  for (const Nonce& secret : users_.keys()) withdraw(secret);
+  const Error closed(Errc::closed, "the region was closed");
+  waits_.fail_all(closed);
+  while (CounterWait* wait = gpu_waits_.front()) wait->end(closed);
 }
 
-void RegionState::wait(Wait& wait) {
-  (via_gpu() ? gpu_waits_ : waits_).push_back(wait);
+void RegionState::wait(CounterWait& wait) {
   worker->loop->host_wait(wait);
-  if (!via_gpu()) return on_written();
+  if (!via_gpu()) return waits_.add(wait);
+  gpu_waits_.push_back(wait);
   wait.watcher = std::make_unique<CounterWatch>(
       worker->copier, on_gpu({reinterpret_cast<std::byte*>(wait.counter), sizeof wait.value}),
       wait.value, [&wait](const Result<std::uint64_t>& outcome) { wait.end(outcome); });
 }
 
-void RegionState::note_local_write() {
-  std::atomic_thread_fence(std::memory_order_seq_cst);
-  if (owner_sleeps_.load(std::memory_order_relaxed) == 0 || owner_sleeps_.exchange(0) == 0) return;
-  worker->loop->submit([self = shared_from_this()] { self->on_written(); });
-}
-
-void RegionState::on_written() noexcept {
-  if (waits_.empty()) return;
-  end_reached();
-  if (waits_.empty() || Poller::linked() || worker->loop->closed()) return;
-  owner_sleeps_.store(0, std::memory_order_relaxed);
-  worker->loop->activate(*this);
-}
-
-std::size_t RegionState::poll() noexcept {
-  const std::size_t ended = end_reached();
-  if (waits_.empty()) Poller::unlink();
-  return ended;
-}
-
-std::size_t RegionState::end_reached() noexcept {
-  std::size_t ended = 0;
-  for (Wait* wait = waits_.front(); wait != nullptr;) {
-    Wait* next = waits_.after(*wait);
-    if (const std::uint64_t value = std::atomic_ref(*wait->counter).load(std::memory_order_acquire);
-        value >= wait->value) {
-      wait->end(value);
-      ++ended;
-    }
-    wait = next;
-  }
-  return ended;
-}
-
-// As with the ring's doorbell, each side writes and then looks, with a fence between.
-bool RegionState::park() noexcept {
-  if (waits_.empty()) return true;
-  owner_sleeps_.store(1);
-  for (const Wait* wait = waits_.front(); wait != nullptr; wait = waits_.after(*wait)) {
-    if (std::atomic_ref(*wait->counter).load() >= wait->value) return false;
-  }
-  return true;
+void RegionState::note_local_write(Part range) {
+  if (worker->loop->can_call()) return waits_.on_written(range);
+  if (waits_.note_written(range))
+    worker->loop->post([self = shared_from_this()] { self->waits_.check_noted(); });
 }
 
 }  // namespace ferry::detail

@@ -1,8 +1,7 @@
 #pragma once
 
-#include <set>
-
-#include "actors/memory/counter_watch.hpp"
+#include "actors/memory/counter_waits.hpp"
+#include "actors/memory/key_users.hpp"
 #include "actors/worker_state.hpp"
 #include "ferry/region.hpp"
 
@@ -11,29 +10,30 @@ namespace ferry::detail {
 /// A region. Its handle, its grants and the accesses that use it as their local side share it, so
 /// it is destroyed when nothing can touch the memory; that happens on the worker's ready queue.
 /// Calls are for the worker's thread unless they say otherwise.
-class RegionState final : public Exposure,
-                          Poller,
-                          public std::enable_shared_from_this<RegionState> {
+class RegionState final : public Exposure, public std::enable_shared_from_this<RegionState> {
  public:
-  class Wait;
-
   // Any thread.
   static Result<std::shared_ptr<RegionState>> allocate(WorkerState& worker, std::size_t size);
   static std::shared_ptr<RegionState> adopt(WorkerState& worker, Buffer buffer);
 
-  /// Call it after this process has written the memory.
-  void note_local_write();
+  /// Call it after this process has written `range`.
+  void note_local_write(Part range);
   [[nodiscard]] const Slice& slice() const noexcept { return Access::state(buffer_); }
   [[nodiscard]] Device device() const noexcept { return buffer_.device(); }
 
   Result<RegionKey> grant(Rights rights, std::size_t offset, std::size_t size);
-  void revoke(const Nonce& secret, Pending<void>& done);
-  void wait(Wait& wait);
+  void revoke(const Nonce& secret, Revocation& done);
+  void wait(CounterWait& wait);
 
   /// The handle has gone. `done`, if any, gets the memory in the end.
   void close(Pending<Buffer>* done);
 
-  void on_written() noexcept override;
+  void on_written(Part range) noexcept override { waits_.on_written(range); }
+  void on_written_directly() noexcept override { waits_.on_written_directly(); }
+  void on_peer_lost(const Nonce& key, std::shared_ptr<PeerPresence> peer) override {
+    users_.on_peer_lost(key, std::move(peer));
+  }
+  void on_grant_ended(const Nonce& key) noexcept override { users_.on_grant_ended(key); }
 
   const std::shared_ptr<WorkerState> worker;
 
@@ -44,40 +44,14 @@ class RegionState final : public Exposure,
 
   static std::shared_ptr<RegionState> share(RegionState* state);
   void withdraw(const Nonce& secret);
-  std::size_t end_reached() noexcept;
-  std::size_t poll() noexcept override;
-  bool park() noexcept override;
 
   Buffer buffer_;
   Fd file_;
   std::atomic<std::uint32_t> unshared_sleeps_{0};
-  std::atomic<std::uint32_t>& owner_sleeps_;
-  std::set<Nonce> secrets_;
-  List<Wait, Pending<std::uint64_t>> waits_;
-  List<Wait, Pending<std::uint64_t>> gpu_waits_;
+  KeyUsers users_;
+  CounterWaits waits_;
+  List<CounterWait, Pending<std::uint64_t>> gpu_waits_;
   List<Pending<Buffer>> closers_;
-};
-
-/// A `wait_until`.
-class RegionState::Wait final : public Pending<std::uint64_t>, public Resident {
- public:
-  Wait(Executor& executor, std::uint64_t* its_counter, std::uint64_t its_value) noexcept
-      : Pending(executor, "the wait for a counter"), counter(its_counter), value(its_value) {}
-
-  void end(Result<std::uint64_t> outcome) noexcept {
-    List<Resident>::remove(*this);
-    watcher.reset();
-    finish(std::move(outcome));
-  }
-
-  std::uint64_t* const counter;
-  const std::uint64_t value;
-  std::unique_ptr<CounterWatch> watcher;  ///< For GPU memory.
-
- private:
-  void on_cancel() noexcept override { end(cancel_error("the wait for a counter")); }
-  void on_abandon() noexcept override { on_cancel(); }
-  void evict() noexcept override { end(worker_stopped_error()); }
 };
 
 }  // namespace ferry::detail

@@ -5,7 +5,7 @@
 #include <vector>
 
 #include "actors/protocol/memory_frames.hpp"
-#include "ferry/detail/function.hpp"
+#include "transports/peer_presence.hpp"
 
 // The memory that a worker lets its peers reach. All of this is for that worker's thread.
 
@@ -16,12 +16,25 @@ class Opening;
 /// A region, as its peers' sessions see it.
 class Exposure : Immovable {
  public:
-  /// A peer has written. It only signals.
-  virtual void on_written() noexcept = 0;
+  // These four only signal.
 
-  /// Gives `opened` a permit and the file, if the region has a file and a permit is left.
+  /// This worker has written `range` for a peer.
+  virtual void on_written(Part range) noexcept = 0;
+
+  /// A peer that reaches the memory by itself has written somewhere, or is about to.
+  virtual void on_written_directly() noexcept = 0;
+
+  /// The connection of a peer that has the memory mapped under `key` has ended without its word
+  /// that it has stopped. It may be in the middle of an access until it has left.
+  virtual void on_peer_lost(const Nonce& key, std::shared_ptr<PeerPresence> peer) = 0;
+
+  /// The grant of `key` has been destroyed.
+  virtual void on_grant_ended(const Nonce& key) noexcept = 0;
+
+  [[nodiscard]] bool has_file() const noexcept { return file_.inode != 0; }
+
+  /// Gives `opened` a permit and the region's file, if a permit is left.
   void lend_permit(Opened& opened) {
-    if (file_.inode == 0) return;
     if (free_permits_.empty()) {
       if (permits_used_ == board_->permits.size()) return;
       free_permits_.push_back(permits_used_++);
@@ -50,9 +63,6 @@ class Exposure : Immovable {
   /// Lives while an atomic has a word of GPU memory out on the host.
   std::weak_ptr<void> word_lock;
 
-  /// A peer that had it mapped went without letting go, and may still be in the middle of a write.
-  bool quarantined = false;
-
  protected:
   Exposure(std::span<std::byte> bytes, RegionBoard* board, const FileId& file) noexcept
       : memory(bytes), board_(board), file_(file) {}
@@ -68,18 +78,16 @@ class Exposure : Immovable {
   std::uint32_t last_ticket_ = 0;
 };
 
-/// What one key allows. Whatever could still touch the memory under it shares this, so its
-/// destruction is the end of a revocation.
+/// What one key allows. Whatever could still touch the memory under it shares this, except a peer
+/// that was reported to `Exposure::on_peer_lost`.
 struct Grant : Immovable {
-  ~Grant() {
-    if (on_unused) on_unused();
-  }
+  ~Grant() { region->on_grant_ended(key); }
 
+  Nonce key{};
   std::shared_ptr<Exposure> region;
   std::span<std::byte> memory;
   Rights rights{};
   List<Opening> openings;
-  Function<void()> on_unused;  ///< It only signals.
 };
 
 /// The keys in force, by their secret.

@@ -85,7 +85,8 @@ bool Responder::open(std::uint32_t slot, Part body) noexcept {
     terms.rights = grant.rights;
     terms.misalignment = reinterpret_cast<std::uintptr_t>(grant.memory.data()) % 8;
     terms.offset = static_cast<std::uint64_t>(grant.memory.data() - grant.region->memory.data());
-    if (request.can_map != 0) grant.region->lend_permit(terms);
+    if (request.can_map != 0 && grant.region->has_file() && can_watch_peer())
+      grant.region->lend_permit(terms);
     gpu::Peer::Lent lent;
     if (grant.region->via_gpu())
       lent = host_.gpu().lend_for_region(grant.region->on_gpu(grant.memory), request.reach);
@@ -95,9 +96,16 @@ bool Responder::open(std::uint32_t slot, Part body) noexcept {
     Opening& opening = openings_.try_emplace(slot, *this, slot, found->second, terms).first->second;
     opening.token_ = std::move(lent.token);
     opening.exposure_ = std::move(exposure);
+    if (opening.permit_ || opening.exposure_) grant.region->on_written_directly();
     answer(FrameKind::got).own_body = Buffer::copy_of(bytes_of(terms));
   }
   return true;
+}
+
+// Otherwise nobody could tell when a peer that was given up has stopped writing.
+bool Responder::can_watch_peer() {
+  if (!presence_) presence_ = wire_.link().watch_peer();
+  return presence_ != nullptr;
 }
 
 // Null if accesses have to be served. An adapter's atomics on GPU memory are not relied on.
@@ -142,7 +150,7 @@ bool Responder::put(const FrameHead& head, Part body) noexcept {
     return true;
   }
   if (place != body.data()) copy_bytes(place, body);
-  admitted_->region->on_written();
+  admitted_->region->on_written({place, body.size()});
   return true;
 }
 
@@ -164,7 +172,7 @@ bool Responder::atomic(std::uint64_t offset, Part body) noexcept {
     return false;
   if (operation.op == Atomic::signal && answers_.empty() && !admitted_->region->via_gpu()) {
     perform(operation, place);
-    admitted_->region->on_written();
+    admitted_->region->on_written({place, operation.width});
     return true;
   }
   // In line, because a signal must not overtake the gets before it.
@@ -179,7 +187,7 @@ void Responder::on_forget(std::uint64_t slot) noexcept { openings_.erase(slot); 
 
 void Responder::on_nudge(std::uint64_t slot) noexcept {
   if (const auto found = openings_.find(slot); found != openings_.end())
-    found->second.grant_->region->on_written();
+    found->second.grant_->region->on_written_directly();
 }
 
 Responder::Answer& Responder::answer(FrameKind kind, std::uint64_t word) noexcept {
@@ -213,7 +221,7 @@ bool Responder::send(Answer& next, std::size_t& sent) noexcept {
     const auto performed = outcome ? *outcome : std::nullopt;
     if (!performed) return false;
     const std::uint64_t before = *performed;
-    std::exchange(next.grant, nullptr)->region->on_written();
+    std::exchange(next.grant, nullptr)->region->on_written(next.memory);
     if (next.atomic.op == Atomic::signal) return true;
     next.kind = FrameKind::got;
     next.own_body = Buffer::copy_of(bytes_of(before));
@@ -242,14 +250,14 @@ bool Responder::send(Answer& next, std::size_t& sent) noexcept {
 void Responder::end(bool peer_let_go) noexcept {
   for (const auto& [slot, opening] : openings_) {
     if (opening.lent_) host_.gpu().quarantine(opening.grant_);
-    if (opening.exposure_) opening.grant_->region->on_written();
-    if (!opening.permit_) continue;
+    if (!opening.permit_ && !opening.exposure_) continue;
     Exposure& region = *opening.grant_->region;
-    region.quarantined |= !peer_let_go;
+    if (opening.permit_ && !peer_let_go) region.on_peer_lost(opening.grant_->key, presence_);
     // Its last nudge may not have come.
-    region.on_written();
+    region.on_written_directly();
   }
   openings_.clear();
+  presence_.reset();
   answers_.clear();
   admitted_.reset();
 }

@@ -84,6 +84,7 @@ class Responder : Immovable {
   void deny(const Error& reason) noexcept;
   bool open(std::uint32_t slot, Part body) noexcept;
   std::unique_ptr<Registration> expose(const Grant& grant, const Opened& terms) noexcept;
+  bool can_watch_peer();
   bool put(const FrameHead& head, Part body) noexcept;
   bool get(std::uint64_t offset, Part body) noexcept;
   bool atomic(std::uint64_t offset, Part body) noexcept;
@@ -99,6 +100,7 @@ class Responder : Immovable {
   SessionHost& host_;
   const Keyring& keys_;
   std::unordered_map<std::uint64_t, Opening> openings_;
+  std::shared_ptr<PeerPresence> presence_;  ///< Set before the peer gets a permit.
 
   bool in_access_ = false;
   std::shared_ptr<Grant> admitted_;  ///< Null if the access was denied.

@@ -37,8 +37,9 @@ class Region {
   Future<RegionKey> grant(Rights rights) const { return grant(rights, 0, size()); }
   Future<RegionKey> grant(Rights rights, std::size_t offset, std::size_t size) const;
 
-  /// No access starts under `key` any more. Done when those under way have ended and every peer
-  /// has unmapped the memory, or `timed_out` after `close_timeout`.
+  /// No access starts under `key` any more. Success means that none is under way either, so no byte
+  /// changes under it afterwards. `timed_out`, after `close_timeout`, means that its range is still
+  /// unsafe; call this again to wait on, until it succeeds.
   Future<void> revoke(const RegionKey& key) const;
 
   /// Revokes every key, and gives the memory back once nothing can touch it. After `close_timeout`,

@@ -172,7 +172,7 @@ void RingLink::fail(const Error& cause) noexcept {
 void RingLink::close() noexcept {
   if (std::exchange(sink_, nullptr) == nullptr) return;
   progress_ = {false, false};
-  own_.closed.store(1, std::memory_order_relaxed);
+  own_.closed.store(1, std::memory_order_release);
   std::atomic_thread_fence(std::memory_order_seq_cst);
   Poller::unlink();
   Job::unlink();

@@ -3,6 +3,7 @@
 #include "core/loop.hpp"
 #include "transports/link.hpp"
 #include "transports/shm/mover.hpp"
+#include "transports/shm/presence.hpp"
 #include "transports/shm/ring.hpp"
 #include "transports/shm/segment.hpp"
 
@@ -24,6 +25,9 @@ class RingLink final : public Link, Poller, FdWatch, Job, Timer {
   [[nodiscard]] std::size_t eager_limit() const noexcept override;
   [[nodiscard]] std::size_t chunk_size() const noexcept override { return writer_.largest_body(); }
   [[nodiscard]] bool all_written() noexcept override { return true; }
+  std::shared_ptr<PeerPresence> watch_peer() override {
+    return presence_of(mover_.process(), segment_);
+  }
   CrossMemoryMover* mover() noexcept override { return &mover_; }
   [[nodiscard]] bool shares_files() const noexcept override { return true; }
   [[nodiscard]] Result<Fd> open_peer_file(const FileId& file) const override {

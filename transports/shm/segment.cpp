@@ -29,7 +29,7 @@ Result<Segment> Segment::map(const Fd& file, bool dialler) {
 }
 
 Half Segment::half(std::size_t index) const noexcept {
-  const auto memory = mapping_.bytes();
+  const auto memory = mapping_->bytes();
   const std::size_t ring_size = (memory.size() - boards_size) / 2;
   return {reinterpret_cast<Board*>(memory.data()) + index,
           memory.subspan(boards_size + index * ring_size, ring_size)};

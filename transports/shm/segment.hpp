@@ -3,6 +3,7 @@
 #include <array>
 #include <atomic>
 #include <cstdint>
+#include <memory>
 #include <span>
 
 #include "core/shared_file.hpp"
@@ -16,7 +17,8 @@ struct Board {
   alignas(128) std::atomic<std::uint32_t> wants_data;
   std::atomic<std::uint32_t> wants_room;
 
-  /// Set before a side takes back the memory that it had offered.
+  /// Set before a side takes back the memory that it had offered. It makes no remote access
+  /// afterwards.
   std::atomic<std::uint32_t> closed;
 
   /// How far this side has read the ring that leads to it.
@@ -33,7 +35,8 @@ struct Half {
   std::span<std::byte> ring;
 };
 
-/// A mapping of a sealed memfd: the dialler's board, the acceptor's, then their rings.
+/// A mapping of a sealed memfd: the dialler's board, the acceptor's, then their rings. Copies
+/// share the mapping.
 class Segment {
  public:
   static Result<Fd> create(std::size_t ring_size);
@@ -43,11 +46,11 @@ class Segment {
   [[nodiscard]] Half peer() const noexcept { return half(dialler_ ? 1 : 0); }
 
  private:
-  Segment(Mapping mapping, bool dialler) noexcept
-      : mapping_(std::move(mapping)), dialler_(dialler) {}
+  Segment(Mapping mapping, bool dialler)
+      : mapping_(std::make_shared<Mapping>(std::move(mapping))), dialler_(dialler) {}
   [[nodiscard]] Half half(std::size_t index) const noexcept;
 
-  Mapping mapping_;
+  std::shared_ptr<const Mapping> mapping_;
   bool dialler_;
 };
 
