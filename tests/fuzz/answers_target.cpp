@@ -159,6 +159,21 @@ std::vector<std::string> answers_to_accesses(std::uint64_t before) {
   return {done(1), got + done(2), got + done(3), got, got + done(5)};
 }
 
+/// What only version 2 can answer. The sends that wait for credit are in channel 0.
+std::vector<std::string> answers_with_lanes() {
+  using enum FrameKind;
+  const std::uint64_t lane = LaneId(LaneId::Kind::tags, 0).number();
+  const Credit plenty{1 << 20, 16, Credit::nested_may_pass};
+  return {frame(lane_credit, lane, raw(LaneCredit{plenty, 1})),
+          frame(credit, 1 << 20, raw(plenty)),
+          frame(ping, 0),
+          frame(lane_request, lane, pack(std::uint64_t{1})),
+          frame(lane_release, lane),
+          frame(credit_return, 0, raw(Credit{512, 1, 0})),
+          frame(first_optional, 0, "unknown"),
+          frame(pong, 0)};
+}
+
 std::vector<std::string> answer_seeds() {
   namespace v1 = testing::version_1;
   using Pieces = std::vector<std::string>;
@@ -177,6 +192,7 @@ std::vector<std::string> answer_seeds() {
                                  v1::bytes_in(v1::credit)}),
       then(then(accesses, {answer_to_open(7)}), recorded(v1::fetch, v1::decline, v1::ack)),
       recorded(v1::reply, v1::eager_name, v1::tensor, v1::two_frames, v1::eager_stream, v1::close),
+      answers_with_lanes(),
       then(recorded(v1::announce), {"\14", "\7", v1::bytes_in(v1::chunk)}),
       recorded(v1::fetch_in_place, v1::taken, v1::help, v1::copied, v1::unmapped, v1::placed)};
   std::vector<std::string> seeds;

@@ -24,8 +24,8 @@ std::string raw(const T& value) {
 
 inline std::string label(std::uint8_t scope, detail::Layout layout, const std::string& header,
                          std::uint64_t call = 0) {
-  return raw(detail::LabelFields{scope, layout, 0, 0, static_cast<std::uint32_t>(header.size()),
-                                 call}) +
+  return raw(detail::LabelFields{
+             scope, layout, 0, {}, static_cast<std::uint32_t>(header.size()), call}) +
          header;
 }
 
