@@ -62,6 +62,12 @@ class Initiator : Immovable {
   void advance() noexcept;
   void end(const Error& ending) noexcept;
 
+  /// For a link that has closed ahead of `end`, which tells the owners that direct accesses are
+  /// over. `advance` must not be called in between.
+  void unmap_all() noexcept {
+    for (const auto& [slot, window] : windows_) window->detach();
+  }
+
   // Frames from the responder. False means that the frame breaks the protocol.
   [[nodiscard]] bool on_got(const FrameHead& head, Part body) noexcept;
   [[nodiscard]] bool on_denied(const Error& reason) noexcept;

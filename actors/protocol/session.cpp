@@ -256,6 +256,7 @@ void Session::on_broken(const Error& cause) noexcept {
   // What has arrived stays receivable, so the ending waits for a moment.
   if (receiver_.is_landing()) {
     if (!breakage_) breakage_ = cause;
+    initiator_.unmap_all();
     return;
   }
   // A peer that has closed and delivered everything owes nothing more, however it goes away.
