@@ -99,6 +99,27 @@ TEST_CASE("a region that a dead peer had mapped comes back whole") {
   ok(memory.release<OwnDeviceMemory>());
 }
 
+TEST_CASE("a GPU region stays unsafe while a peer that was given up has it mapped") {
+  Pair pair({{"transports", "shm"}, {"close_timeout", "100ms"}, {"log_level", "off"}},
+            [](Side& side) {
+              const auto key = ok(side.peer().recv_value<RegionKey>("key"));
+              const RemoteRegion remote = ok(side.peer().open(key));
+              ok(remote.put(0, gpu_pattern(mib)));
+              side.tell();
+              idle(side);
+            });
+  const Region region = pair.worker.expose(own_gpu_pattern(mib));
+  const RegionKey key = ok(region.grant(Rights::write));
+  ok(pair.peer().send_value("key", key));
+  pair.hear();
+  pair.process().signal(SIGSTOP);
+  pair.take_peer().abort();
+  check_mentions(fails(region.revoke(key), Errc::timed_out), "unsafe");
+  pair.process().signal(SIGCONT);
+  const auto deadline = std::chrono::steady_clock::now() + 30s;
+  while (!region.revoke(key).wait()) REQUIRE(std::chrono::steady_clock::now() < deadline);
+}
+
 TEST_CASE("a region's stream holds back later batches alone and they can be cancelled") {
   const GpuOwner owner(each_gpu_path());
   const Region local = owner.worker.expose(gpu_pattern(data_size, 1));
