@@ -21,6 +21,9 @@ class Confirmations {
     if (Spaces::of(message.tag) == Space::reply) ++replies_;
   }
 
+  /// The message that was just sent is Ferry's own, so its loss is none of the application's.
+  void on_own_message() noexcept { ++own_; }
+
   /// For a message that will not arrive, and whose sender has been told.
   void on_withdrawn(const Contents& message) noexcept {
     --sent_;
@@ -42,12 +45,13 @@ class Confirmations {
   }
 
  private:
-  [[nodiscard]] std::uint64_t sends() const noexcept { return sent_ - calls_ - replies_; }
+  [[nodiscard]] std::uint64_t sends() const noexcept { return sent_ - calls_ - replies_ - own_; }
   [[nodiscard]] std::uint64_t missing() const noexcept { return sent_ - std::min(sent_, arrived_); }
 
   std::uint64_t sent_ = 0;
   std::uint64_t calls_ = 0;
   std::uint64_t replies_ = 0;
+  std::uint64_t own_ = 0;
   std::uint64_t arrived_ = 0;
   std::uint64_t confirmed_sends_ = 0;
   std::uint64_t confirmed_replies_ = 0;

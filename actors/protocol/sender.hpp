@@ -80,6 +80,7 @@ class Sender : Immovable {
 
   [[nodiscard]] std::uint64_t sent() const noexcept { return next_number_; }
   [[nodiscard]] const Confirmations& confirmations() const noexcept { return confirmations_; }
+  void on_own_message() noexcept { confirmations_.on_own_message(); }
 
   /// Adds the time since the last call to the stall on credit, if there was one then.
   void time_stall(TimePoint now) noexcept;

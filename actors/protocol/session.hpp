@@ -77,6 +77,8 @@ class Session final : public FrameSink, Immovable {
 
   [[nodiscard]] const std::optional<Error>& ending() const noexcept { return ending_; }
   [[nodiscard]] bool close_timed_out() const noexcept { return close_timed_out_; }
+  /// Leaves the message that was just sent out of `unconfirmed`. It must be one of 64 KiB or less.
+  void on_own_message() noexcept { sender_.on_own_message(); }
   [[nodiscard]] std::uint64_t unconfirmed() const noexcept {
     return sender_.confirmations().unconfirmed(close_timed_out_) + initiator_.lost();
   }
