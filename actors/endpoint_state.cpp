@@ -233,7 +233,8 @@ void EndpointState::drop_handle() noexcept {
 }
 
 Result<void> EndpointState::close_outcome() const {
-  const std::uint64_t count = session.unconfirmed() + dropped_failures_;
+  const std::uint64_t unconfirmed = session.unconfirmed() + (rider ? rider->unsent() : 0);
+  const std::uint64_t count = unconfirmed + dropped_failures_;
   const auto& ending = session.ending();
   if (count == 0 || !ending) return {};
   const std::string summary =
@@ -242,7 +243,7 @@ Result<void> EndpointState::close_outcome() const {
     return make_error(Errc::timed_out, "{} within the close_timeout of {}", summary,
                       format_duration(worker->context->settings.close_timeout));
   }
-  if (session.unconfirmed() == 0) {
+  if (unconfirmed == 0) {
     return make_error(Errc::closed, "{}: sends failed whose futures were dropped", summary);
   }
   return ending->within(summary);

@@ -37,8 +37,14 @@ class EndpointState final : public std::enable_shared_from_this<EndpointState>,
   /// A protocol on top of active messages, which has state for each connection.
   class Rider {
    public:
+    /// A flush is about to begin, and covers what is sent now.
+    virtual void on_flush() noexcept = 0;
+
     /// The last chance to send.
     virtual void on_closing() noexcept = 0;
+
+    /// How many messages it has taken from the application and not passed on to the session.
+    [[nodiscard]] virtual std::uint64_t unsent() const noexcept = 0;
 
     /// The connection has ended, and the handlers have had what arrived. From the ready queue.
     virtual void on_drained() noexcept = 0;

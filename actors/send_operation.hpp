@@ -50,9 +50,9 @@ class SendOperation final : public Operation<void, E>, Outgoing, Job {
     return future_of(*operation);
   }
 
-  /// On the loop's thread, for a send that needs no quota and has no future. Unlike `create`, it
+  /// On the loop's thread, for a send that needs no quota. Unlike `create`, it
   /// never waits behind the inbox, so it keeps its place among direct sends.
-  static void send_here(EndpointState& endpoint, Contents contents, Payload&& payload) {
+  static Future<void, E> send_here(EndpointState& endpoint, Contents contents, Payload&& payload) {
     Buffer header = Buffer::copy_of(contents.header);
     contents.header = header.bytes();
     auto scatter = own_pieces(contents);
@@ -60,7 +60,7 @@ class SendOperation final : public Operation<void, E>, Outgoing, Job {
     operation->scatter_ = std::move(scatter);
     operation->header_ = std::move(header);
     operation->begin();
-    ignore(future_of(*operation));
+    return future_of(*operation);
   }
 
  private:
@@ -85,6 +85,7 @@ class SendOperation final : public Operation<void, E>, Outgoing, Job {
       return finish(*refusal);
     if (tag_ == stream_end)
       endpoint_->stream_refusal.emplace(Errc::closed, "the stream was finished on this side");
+    if (kind() == Kind::flush && endpoint_->rider) endpoint_->rider->on_flush();
     counted_ = true;
     endpoint_->session.submit(*this);
   }

@@ -1,10 +1,8 @@
 #pragma once
 
-#include <list>
 #include <unordered_map>
 
 #include "actors/remote/packet.hpp"
-#include "core/waits.hpp"
 
 namespace ferry::detail {
 
@@ -14,7 +12,7 @@ class Route;
 /// it relays for. It tells the peer when one exits, and how far each has got through its messages.
 class Exports {
  public:
-  explicit Exports(Route& route);
+  explicit Exports(Route& route) noexcept : route_(route) {}
 
   /// For an actor whose handle the peer is about to get. However soon it exits, the peer hears why.
   void introduce(const caf::strong_actor_ptr& actor);
@@ -28,8 +26,8 @@ class Exports {
   /// Null if it was forgotten, or never given out.
   [[nodiscard]] caf::strong_actor_ptr find(const ActorKey& key) const;
 
-  /// Counts a message that is about to be delivered. An empty one counts as consumed.
-  void count(const ActorKey& key, std::uint64_t cost, const caf::message& message);
+  /// The actor has got through messages of that cost.
+  void on_consumed(const ActorKey& key, std::uint64_t cost);
 
   /// Drops those that were introduced a while ago, and that the peer has not watched.
   void sweep();
@@ -42,25 +40,13 @@ class Exports {
     std::optional<ExitWatch> exit_watch;
     bool watched = false;
     int idle_sweeps = 0;
-    std::uint64_t unsampled = 0;
-  };
-
-  /// CAF does not tell when an actor has handled a message. But it lets go of the message then, and
-  /// a second reference shows that. One message in many is kept so, and stands for those before it.
-  struct Sample {
-    ActorKey actor;
-    std::uint64_t cost;
-    caf::message message;
+    std::uint64_t unreported = 0;
   };
 
   Entry& add(const ActorKey& key, const caf::strong_actor_ptr& actor);
-  void report_consumed();
 
   Route& route_;
   std::unordered_map<ActorKey, Entry, ActorKey::Hash> entries_;
-  std::list<Sample> samples_;
-  Nanoseconds pause_{};
-  Alarm next_look_;
 };
 
 }  // namespace ferry::detail

@@ -59,15 +59,12 @@ void Imports::terminate_all() {
     terminate(*proxies_.begin()->second, caf::exit_reason::remote_link_unreachable);
 }
 
-void Imports::flush_all() {
-  for (const auto& [key, proxy] : proxies_) route_.outbox.flush(*proxy);
-}
-
 void Imports::sweep() {
   std::vector<caf::strong_actor_ptr> released;
   for (const auto& [key, proxy] : proxies_) {
     const bool used = proxy->ctrl()->strong_refs > 1 || proxy->ctrl()->weak_refs > 1 ||
-                      proxy->backlog > 0 || proxy->is_observed();
+                      proxy->backlog > 0 || proxy->is_observed() ||
+                      route_.outgoing_lanes.in_flight_to(key);
     proxy->idle_sweeps = used ? 0 : proxy->idle_sweeps + 1;
     if (proxy->idle_sweeps < sweeps_before_release) continue;
     if (auto last = route_.node->forget(*proxy, true)) released.push_back(std::move(last));

@@ -30,7 +30,11 @@ class Imports final : caf::proxy_registry::backend {
 
   void terminate(Proxy& proxy, const caf::error& reason);
   void terminate_all();
-  void flush_all();
+
+  template <class F>
+  void for_each(F visit) const {
+    for (const auto& [key, proxy] : proxies_) visit(*proxy);
+  }
 
   /// Releases the proxies that nothing has referred to or observed for a while.
   void sweep();

@@ -49,7 +49,7 @@ class Inquiries::Asking final : public Operation<caf::strong_actor_ptr>, public 
   }
 
   void on_cancel() noexcept override {
-    if (route_ && route_->peer_node) route_->tell({PacketKind::cancel, {}, {}, serial_});
+    if (route_ && route_->peer_node) route_->inquiries.send_cancel(serial_, inquiry);
     end(cancel_error(
         fmt::format("the wait for {} at {}", in_quotes(inquiry.name), peer_.peer_address())));
   }
@@ -71,9 +71,24 @@ Future<caf::strong_actor_ptr> Inquiries::ask(const Endpoint& peer, Inquiry inqui
 
 void Inquiries::send(std::uint64_t serial, Asking& asking) {
   const Inquiry& inquiry = asking.inquiry;
-  const auto told =
-      route_.try_tell({kind_of(inquiry), {}, {}, serial, inquiry.name, inquiry.arguments});
+  const Packet packet{kind_of(inquiry), {}, {}, serial, inquiry.name, inquiry.arguments};
+  const auto told = route_.try_tell(packet, [&] { return lane_for(inquiry); });
   if (!told) asking.end(told.error());
+}
+
+// The arguments of a spawn can be large, and would hold up every actor in the control lane.
+LaneKey Inquiries::lane_for(const Inquiry& inquiry) {
+  return inquiry.kind == Inquiry::Kind::spawn ? route_.outgoing_lanes.for_message({}, {}, false)
+                                              : control_lane;
+}
+
+// The cancel of a spawn has to be behind the spawn, and ahead of the watch that its answer leads
+// to. Those are in two lanes, so it goes in both.
+void Inquiries::send_cancel(std::uint64_t serial, const Inquiry& inquiry) {
+  if (!route_.is_open()) return;
+  const Packet cancel{PacketKind::cancel, {}, {}, serial};
+  route_.tell(cancel);
+  if (const LaneKey lane = lane_for(inquiry); lane != control_lane) route_.tell(cancel, lane);
 }
 
 void Inquiries::on_hello() {

@@ -41,6 +41,8 @@ class Inquiries {
   };
 
   void send(std::uint64_t serial, Asking& asking);
+  LaneKey lane_for(const Inquiry& inquiry);
+  void send_cancel(std::uint64_t serial, const Inquiry& inquiry);
   void answer(std::uint64_t serial, const Result<Names::Binding>& outcome);
   void answer_watches();
   Result<Names::Binding> spawn(Packet& packet);

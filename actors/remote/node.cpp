@@ -18,6 +18,12 @@ caf::strong_actor_ptr Node::import(const caf::node_id& node, caf::actor_id id, R
   return proxy;
 }
 
+caf::strong_actor_ptr Node::find(const caf::node_id& node, caf::actor_id id) {
+  const std::lock_guard lock(mutex_);
+  const auto found = proxies_.find({id, node});
+  return found != proxies_.end() ? found->second : nullptr;
+}
+
 caf::strong_actor_ptr Node::find_for_relay(const caf::node_id& node, caf::actor_id id,
                                            const Route& asking) {
   std::unique_lock lock(mutex_);

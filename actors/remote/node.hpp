@@ -1,5 +1,6 @@
 #pragma once
 
+#include <atomic>
 #include <unordered_map>
 
 #include "actors/remote/names.hpp"
@@ -19,6 +20,9 @@ class Node {
   /// The proxy for an actor of another node. A new one goes by `route`.
   caf::strong_actor_ptr import(const caf::node_id& node, caf::actor_id id, Route& route);
 
+  /// Null if there is no proxy for that actor.
+  caf::strong_actor_ptr find(const caf::node_id& node, caf::actor_id id);
+
   /// The proxy for a peer that wants an actor relayed. Null if no route but `asking` leads there.
   caf::strong_actor_ptr find_for_relay(const caf::node_id& node, caf::actor_id id,
                                        const Route& asking);
@@ -32,6 +36,7 @@ class Node {
 
   caf::actor_system& system;
   Names names;
+  std::atomic<std::uint64_t> answers_waiting{0};  ///< The sum of its routes' `AnswerBacklog`s.
 
  private:
   std::mutex mutex_;

@@ -5,18 +5,19 @@
 
 namespace ferry::detail {
 
+ActorKey Outbox::key_for(const Proxy& to) const {
+  return to.route.get() == &route_ ? to.key : route_.key_at_peer(to.node(), to.id());
+}
+
 void Outbox::send(Proxy& to, caf::strong_actor_ptr sender, caf::message_id id,
                   caf::message message) {
   Letter letter;
-  letter.urgent = id.is_response() || message.match_elements<caf::exit_msg>() ||
-                  message.match_elements<caf::down_msg>();
+  letter.urgent = needs_no_room(id, message);
   letter.waits_for_all = !sender && message.match_elements<caf::exit_msg>() &&
                          message.get_as<caf::exit_msg>(0).reason != caf::exit_reason::kill;
   letter.id = id;
-  const ActorKey target =
-      to.route.get() == &route_ ? to.key : route_.key_at_peer(to.node(), to.id());
-  Packet packet{PacketKind::message, target, route_.key_of(sender),
-                id.integer_value(),  {},     std::move(message)};
+  Packet packet{PacketKind::message, key_for(to), route_.key_of(sender),
+                id.integer_value(),  {},          std::move(message)};
   letter.sender = std::move(sender);
   const auto written = write(to, packet, letter);
   if (written) return;
@@ -43,23 +44,38 @@ Result<void> Outbox::write(Proxy& to, const Packet& packet, Letter& letter) {
   letter.cost = writer.bytes().size() + actor_message_overhead;
   for (const Attachment& attachment : letter.attachments)
     letter.cost += attachment.data.size() + actor_message_overhead;
+  if (letter.id.is_response()) route_.answers.on_answer(letter.cost);
 
   if (route_.can_call() && letter.attachments.empty() && route_.is_open() && !must_wait(to, letter))
       [[likely]] {
     prepare(to, letter);
-    route_.send_copy(writer.bytes());
+    const LaneKey lane = lane_for(to, letter);
     if (!letter.id.is_response()) to.unconsumed += letter.cost;
+    if (route_.try_send(lane, writer.bytes())) return {};
+    route_.send(lane, letter.attachments, Bytes::copy_of(writer.bytes()), track(to, letter));
     return {};
   }
   FERRY_TRY(Buffer copy, try_copy_of(writer.bytes()));
   letter.packet = std::move(copy).freeze();
+  letter.transmission = track(to, letter);
   to.backlog += letter.cost;
+  ++unsent_;
   std::unique_lock lock(written_mutex_);
   written_.push_back({++last_written_, to.ctrl(), std::move(letter)});
   const std::uint64_t serial = last_written_;
   lock.unlock();
   route_.in_order([this, serial] { accept_written(serial); });
   return {};
+}
+
+std::shared_ptr<Transmission> Outbox::track(Proxy& to, const Letter& letter) {
+  if (!letter.id.is_response() && !(letter.id.is_request() && letter.sender)) return nullptr;
+  return std::make_shared<Transmission>(route_, to.ctrl(), letter.sender, letter.id, letter.cost);
+}
+
+LaneKey Outbox::lane_for(const Proxy& to, const Letter& letter) {
+  return route_.outgoing_lanes.for_message(key_for(to), route_.key_of(letter.sender),
+                                           letter.urgent && !letter.waits_for_all);
 }
 
 void Outbox::accept_written(std::uint64_t last) {
@@ -86,31 +102,40 @@ void Outbox::prepare(Proxy& to, const Letter& letter) {
   route_.exports.introduce(letter.sender);
   // The answer to one that is delegated back to its own node does not come this way.
   if (letter.id.is_request() && letter.sender->node() != route_.peer_node)
-    requests_.try_emplace({route_.key_of(letter.sender), letter.id.request_id().integer_value()},
-                          Request{letter.sender, letter.id});
+    route_.requests.add(letter.sender, letter.id);
 }
 
 void Outbox::accept(Proxy& to, Letter letter) {
   const bool gone = to.route.get() == &route_ && to.has_terminated();
   if (gone || !route_.is_open()) {
     to.backlog -= letter.cost;
+    // It is no loss if its actor has exited, or it was sent after this side's close.
+    if (route_.is_open() || closed_) --unsent_;
     if (letter.id.is_request()) bounce(letter.sender, letter.id, route_.ending_for_requests());
     return;
   }
   prepare(to, letter);
   if (!must_wait(to, letter)) return transmit(to, letter);
+  // The actor gets a whole sweep in which to make room.
+  if (to.waiting.empty()) to.consumed_since_sweep = true;
   if (letter.sender) ++backlogs_[letter.sender.get()].letters;
   to.waiting.push_back(std::move(letter));
 }
 
 void Outbox::transmit(Proxy& to, Letter& letter) {
-  route_.send(letter.attachments, std::move(letter.packet));
+  if (route_.is_open()) {
+    route_.send(lane_for(to, letter), letter.attachments, std::move(letter.packet),
+                letter.transmission);
+    --unsent_;
+  }
+  const bool has_room = letter.urgent || to.unconsumed < actor_window;
   if (!letter.id.is_response()) to.unconsumed += letter.cost;
-  on_left(to, letter);
+  // One without room stays in the backlog, or each flush would make room for as much again.
+  has_room ? reduce_backlog(to, letter.cost) : void(to.beyond_window += letter.cost);
 }
 
-void Outbox::on_left(Proxy& proxy, const Letter& letter) {
-  const std::uint64_t left = proxy.backlog -= letter.cost;
+void Outbox::reduce_backlog(Proxy& proxy, std::uint64_t cost) {
+  const std::uint64_t left = proxy.backlog -= cost;
   if (proxy.route.get() == &route_ && left <= route_.most_backlog / 2)
     finish_all<void>(proxy.room_waiters, {});
 }
@@ -121,22 +146,66 @@ void Outbox::leave_queue(const Letter& letter) {
   if (const auto exit = backlogs_.extract(found).mapped().exit) send_down(letter.sender, *exit);
 }
 
-void Outbox::send_waiting(Proxy& proxy, bool regardless) {
+void Outbox::send_first_waiting(Proxy& proxy) {
+  Letter letter = std::move(proxy.waiting.front());
+  proxy.waiting.pop_front();
+  transmit(proxy, letter);
+  leave_queue(letter);
+}
+
+void Outbox::send_waiting(Proxy& proxy) {
   while (!proxy.waiting.empty() &&
-         (regardless || proxy.unconsumed < actor_window || proxy.waiting.front().urgent)) {
-    Letter letter = std::move(proxy.waiting.front());
-    proxy.waiting.pop_front();
-    transmit(proxy, letter);
-    leave_queue(letter);
-  }
+         (proxy.unconsumed < actor_window || proxy.waiting.front().urgent))
+    send_first_waiting(proxy);
 }
 
 void Outbox::on_consumed(Proxy& proxy, std::uint64_t cost) {
+  proxy.consumed_since_sweep = true;
   proxy.unconsumed -= std::min(cost, proxy.unconsumed);
-  send_waiting(proxy, false);
+  const std::uint64_t excess = proxy.unconsumed - std::min(proxy.unconsumed, actor_window);
+  if (proxy.beyond_window > excess)
+    reduce_backlog(proxy, std::exchange(proxy.beyond_window, excess) - excess);
+  send_waiting(proxy);
 }
 
-void Outbox::flush(Proxy& proxy) { send_waiting(proxy, true); }
+// Letting go of a letter can run the application's code, which may add to the imports.
+std::vector<caf::strong_actor_ptr> Outbox::with_waiting_letters() const {
+  std::vector<caf::strong_actor_ptr> actors;
+  route_.imports.for_each([&actors](Proxy& proxy) {
+    if (!proxy.waiting.empty()) actors.emplace_back(proxy.ctrl());
+  });
+  return actors;
+}
+
+void Outbox::flush() {
+  accept_written();
+  for (const caf::strong_actor_ptr& actor : with_waiting_letters()) {
+    Proxy& proxy = *as_proxy(actor);
+    while (!proxy.waiting.empty()) send_first_waiting(proxy);
+  }
+}
+
+void Outbox::close() {
+  flush();
+  closed_ = true;
+}
+
+// An actor that handles nothing until it has an answer or a down message never makes room for the
+// messages that are ahead of that.
+void Outbox::sweep() {
+  const auto may_be_awaited = [this](const Letter& letter) {
+    const auto backlog = backlogs_.find(letter.sender.get());
+    return letter.urgent || (backlog != backlogs_.end() && backlog->second.exit);
+  };
+  for (const caf::strong_actor_ptr& actor : with_waiting_letters()) {
+    Proxy& proxy = *as_proxy(actor);
+    if (std::exchange(proxy.consumed_since_sweep, false)) continue;
+    const auto last = std::find_if(proxy.waiting.rbegin(), proxy.waiting.rend(), may_be_awaited);
+    for (auto count = std::distance(last, proxy.waiting.rend());
+         count > 0 && !proxy.waiting.empty(); --count)
+      send_first_waiting(proxy);
+  }
+}
 
 void Outbox::wait_for_room(Proxy& proxy, Pending<void>& done) {
   if (proxy.has_terminated()) return done.finish(from_caf_error(route_.ending_for_requests()));
@@ -147,7 +216,8 @@ void Outbox::discard(Proxy& proxy, const caf::error& reason) {
   finish_all<void>(proxy.room_waiters, from_caf_error(reason));
   for (const Letter& letter : std::exchange(proxy.waiting, {})) {
     proxy.backlog -= letter.cost;
-    if (letter.id.is_request() && take_requester(route_.key_of(letter.sender), letter.id))
+    if (!route_.has_ended()) --unsent_;
+    if (letter.id.is_request() && route_.requests.take(route_.key_of(letter.sender), letter.id))
       bounce(letter.sender, letter.id, reason);
     leave_queue(letter);
   }
@@ -158,27 +228,8 @@ void Outbox::send_down(const caf::strong_actor_ptr& actor, const caf::error& rea
     found->second.exit = reason;
     return;
   }
-  const auto tell = [&](const caf::error& told) {
-    return route_.tell(
-        {PacketKind::down, {}, route_.key_of(actor), 0, {}, caf::make_message(told)});
-  };
-  // A reason may hold what cannot leave this process.
-  if (!tell(reason)) tell(to_caf_error(from_caf_error(reason)));
+  route_.tell_down(route_.key_of(actor), reason);
   route_.exports.forget(route_.key_of(actor));
-}
-
-caf::strong_actor_ptr Outbox::take_requester(const ActorKey& requester, caf::message_id response) {
-  auto entry = requests_.extract({requester, response.request_id().integer_value()});
-  return entry ? std::move(entry.mapped().requester) : nullptr;
-}
-
-void Outbox::forget_exited_requesters() {
-  std::erase_if(requests_, [](const auto& entry) { return has_exited(entry.second.requester); });
-}
-
-void Outbox::fail_requests(const caf::error& reason) {
-  for (const auto& [key, request] : std::exchange(requests_, {}))
-    bounce(request.requester, request.id, reason);
 }
 
 }  // namespace ferry::detail

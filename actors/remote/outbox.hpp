@@ -8,8 +8,8 @@
 
 namespace ferry::detail {
 
-/// A route's messages on their way out, and the requests among them that have no answer yet. A
-/// message waits here while its receiver has a window's worth that it has not got through.
+/// A route's messages on their way out. A message waits here while its receiver has a window's
+/// worth that it has not got through.
 class Outbox {
  public:
   explicit Outbox(Route& route) noexcept : route_(route) {}
@@ -27,8 +27,16 @@ class Outbox {
   [[nodiscard]] bool has_backlog(const caf::strong_actor_ptr& sender) const {
     return backlogs_.contains(sender.get());
   }
-  /// Sends all that waits, room or not: the connection is about to close.
-  void flush(Proxy& proxy);
+
+  /// Sends all that has been written, room or not.
+  void flush();
+  /// The same, for the last time.
+  void close();
+  /// How many messages have not been sent, or never were because the connection ended.
+  [[nodiscard]] std::uint64_t unsent() const noexcept { return unsent_; }
+
+  /// Sends the answers and exits, with all before them, that wait for an actor that has stalled.
+  void sweep();
 
   /// Drops what waits for an actor that has gone, and fails its requests.
   void discard(Proxy& proxy, const caf::error& reason);
@@ -36,31 +44,7 @@ class Outbox {
   /// Tells the peer that an actor has exited, behind that actor's messages.
   void send_down(const caf::strong_actor_ptr& actor, const caf::error& reason);
 
-  /// The actor that waits for this answer, once. Null if there is none.
-  caf::strong_actor_ptr take_requester(const ActorKey& requester, caf::message_id response);
-
-  [[nodiscard]] bool has_requests() const noexcept { return !requests_.empty(); }
-  void forget_exited_requesters();
-  void fail_requests(const caf::error& reason);
-
  private:
-  struct RequestKey {
-    ActorKey requester;
-    std::uint64_t number;
-
-    friend bool operator==(const RequestKey&, const RequestKey&) = default;
-    struct Hash {
-      std::size_t operator()(const RequestKey& key) const noexcept {
-        return key.requester.id * 0x9e3779b97f4a7c15 + key.number;
-      }
-    };
-  };
-
-  struct Request {
-    caf::strong_actor_ptr requester;
-    caf::message_id id;
-  };
-
   /// What an actor has waiting, and how it exited if it has.
   struct Backlog {
     std::size_t letters = 0;
@@ -78,8 +62,13 @@ class Outbox {
   void accept(Proxy& to, Letter letter);
   void prepare(Proxy& to, const Letter& letter);
   void transmit(Proxy& to, Letter& letter);
-  void send_waiting(Proxy& proxy, bool regardless);
-  void on_left(Proxy& proxy, const Letter& letter);
+  [[nodiscard]] ActorKey key_for(const Proxy& to) const;
+  LaneKey lane_for(const Proxy& to, const Letter& letter);
+  std::shared_ptr<Transmission> track(Proxy& to, const Letter& letter);
+  [[nodiscard]] std::vector<caf::strong_actor_ptr> with_waiting_letters() const;
+  void send_first_waiting(Proxy& proxy);
+  void send_waiting(Proxy& proxy);
+  void reduce_backlog(Proxy& proxy, std::uint64_t cost);
   void leave_queue(const Letter& letter);
 
   Route& route_;
@@ -87,7 +76,8 @@ class Outbox {
   std::mutex written_mutex_;
   std::deque<Written> written_;
   std::uint64_t last_written_ = 0;
-  std::unordered_map<RequestKey, Request, RequestKey::Hash> requests_;
+  std::atomic<std::uint64_t> unsent_{0};
+  bool closed_ = false;
   std::unordered_map<caf::actor_control_block*, Backlog> backlogs_;
 };
 

@@ -10,10 +10,18 @@
 
 namespace ferry::detail {
 
-inline constexpr Tag packet_id = Tag(0).in(actor_channel);
+/// Names one of a route's lanes in one direction. Nothing overtakes a packet of the control lane.
+using LaneKey = std::uint64_t;
+inline constexpr LaneKey control_lane = 0;
+inline constexpr LaneKey last_lane = (LaneKey{1} << 56) - 1;
+
+constexpr Tag packet_id_in(LaneKey lane) noexcept { return Tag(lane << 1).in(actor_channel); }
+constexpr LaneKey lane_of_id(Tag id) noexcept { return id.value() >> 1; }
 
 /// A payload of the packet that follows. Its header is an `AttachmentKind`, and a tensor's form.
-inline constexpr Tag attachment_id = Tag(1).in(actor_channel);
+constexpr Tag attachment_id_in(LaneKey lane) noexcept {
+  return Tag(lane << 1 | 1).in(actor_channel);
+}
 enum class AttachmentKind : std::uint8_t { empty_cell = 1, bytes, tensor };
 inline constexpr std::size_t most_attachments = 65536;
 
@@ -33,6 +41,14 @@ enum class PacketKind : std::uint8_t {
   spawn,
   cancel,
   answer,  ///< The message is an error, or an actor and its interface.
+
+  // From wire version 2 on.
+  open_lane,   ///< target.id: the lane.
+  close_lane,  ///< target.id: a lane whose packets have all been read.
+  after,       ///< Its lane goes on once `word` packets of the lane `target.id` have been read.
+  sync,        ///< word: how many packets its lane has had, with this one.
+  synced,      ///< target.id: a lane. word: that of the `sync` that was read there.
+  abandon,     ///< sender: a requester. Bit n of target.id: it has given up request `word` + n.
 };
 
 /// Where an actor that a packet names lives.
@@ -73,6 +89,15 @@ inline constexpr std::uint64_t caf_wire_version =
 /// their way to one actor or in its mailbox.
 inline constexpr std::uint64_t actor_message_overhead = 256;
 inline constexpr std::uint64_t actor_window = std::uint64_t{4} << 20;
+
+/// An answer, an exit or a down message: its actor may handle nothing else until it has that.
+inline bool needs_no_room(caf::message_id id, const caf::message& message) {
+  return id.is_response() || message.match_elements<caf::exit_msg>() ||
+         message.match_elements<caf::down_msg>();
+}
+
+/// The same for a request and its answer.
+inline std::uint64_t request_number(caf::message_id id) { return id.request_id().integer_value(); }
 
 struct Packet {
   PacketKind kind{};

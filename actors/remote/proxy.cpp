@@ -67,16 +67,40 @@ void Proxy::tell_link(PacketKind kind, caf::abstract_actor* other) {
   });
 }
 
-void Proxy::answer_by(caf::message_id response, std::shared_ptr<Route> other) {
-  const std::lock_guard lock(detours_mutex_);
-  detours_.emplace(response.request_id().integer_value(), std::move(other));
+void Proxy::answer_by(caf::message_id response, const std::shared_ptr<Route>& other) {
+  const std::lock_guard lock(routes_mutex_);
+  if (!detours_.contains(other))
+    std::erase_if(detours_, [](const auto& each) { return each.first.expired(); });
+  detours_[other].insert(request_number(response));
   has_detours_ = true;
 }
 
 std::shared_ptr<Route> Proxy::take_detour(caf::message_id response) {
-  const std::lock_guard lock(detours_mutex_);
-  auto entry = detours_.extract(response.request_id().integer_value());
-  return entry ? std::move(entry.mapped()) : nullptr;
+  const std::lock_guard lock(routes_mutex_);
+  for (auto& [other, numbers] : detours_) {
+    if (numbers.erase(request_number(response))) return other.lock();
+  }
+  return nullptr;
+}
+
+void Proxy::note_relayed_by(const std::shared_ptr<Route>& onward) {
+  const std::lock_guard lock(routes_mutex_);
+  std::erase_if(relayed_by_, [](const auto& each) { return each.expired(); });
+  relayed_by_.insert(onward);
+}
+
+void Proxy::abandon(RequestSet::Block numbers) {
+  std::unique_lock lock(routes_mutex_);
+  for (auto& [other, requests] : detours_) requests.erase(numbers);
+  const auto relayed_by = relayed_by_;
+  lock.unlock();
+  for (const auto& each : relayed_by) {
+    const auto onward = each.lock();
+    if (!onward) continue;
+    onward->post([&requests = onward->requests, requester = ActorKey{id(), node()}, numbers] {
+      requests.abandon(requester, numbers);
+    });
+  }
 }
 
 }  // namespace ferry::detail

@@ -2,8 +2,11 @@
 
 #include <atomic>
 #include <list>
+#include <set>
 
 #include "actors/remote/codec.hpp"
+#include "actors/remote/request_set.hpp"
+#include "actors/remote/transmission.hpp"
 #include "core/pending.hpp"
 
 namespace ferry::detail {
@@ -17,6 +20,7 @@ struct Letter {
   caf::strong_actor_ptr sender;
   caf::message_id id;
   std::uint64_t cost = 0;
+  std::shared_ptr<Transmission> transmission;  ///< For a request or an answer.
 
   /// An answer, an exit or a down message needs no room, and waits only behind its own sender.
   bool urgent = false;
@@ -31,7 +35,13 @@ class Proxy final : public Mailless {
       : Mailless(config), route(std::move(its_route)), key(std::move(its_key)) {}
 
   /// Has the answer to one of this actor's requests go back the way that the request came.
-  void answer_by(caf::message_id response, std::shared_ptr<Route> other);
+  void answer_by(caf::message_id response, const std::shared_ptr<Route>& other);
+
+  /// Says that `onward` has passed on requests of this actor.
+  void note_relayed_by(const std::shared_ptr<Route>& onward);
+
+  /// Forgets requests that this actor no longer waits for.
+  void abandon(RequestSet::Block numbers);
 
   /// Makes or ends the remote half of a link.
   void tell_link(PacketKind kind, caf::abstract_actor* other);
@@ -39,13 +49,15 @@ class Proxy final : public Mailless {
   const std::shared_ptr<Route> route;
   const ActorKey key;  ///< As the route's peer knows it.
 
-  /// The cost of what has been written and has not left.
+  /// The cost of what has been written and has not left, or has left beyond the window.
   std::atomic<std::uint64_t> backlog{0};
 
   // For the route's thread.
   bool adopted = false;
   int idle_sweeps = 0;
   std::uint64_t unconsumed = 0;
+  std::uint64_t beyond_window = 0;  ///< The part of `backlog` that has left.
+  bool consumed_since_sweep = false;
   std::list<Letter> waiting;
   List<Pending<void>> room_waiters;
 
@@ -56,8 +68,9 @@ class Proxy final : public Mailless {
   std::shared_ptr<Route> take_detour(caf::message_id response);
 
   std::atomic<bool> has_detours_{false};
-  std::mutex detours_mutex_;
-  std::unordered_map<std::uint64_t, std::shared_ptr<Route>> detours_;
+  std::mutex routes_mutex_;
+  std::map<std::weak_ptr<Route>, RequestSet, std::owner_less<>> detours_;
+  std::set<std::weak_ptr<Route>, std::owner_less<>> relayed_by_;
 };
 
 /// Null for any other kind of actor.

@@ -1,5 +1,7 @@
 // Requests from code that is no actor.
 
+#include "actors/remote/requester.hpp"
+
 #include <unordered_map>
 
 #include "actors/remote/route.hpp"
@@ -25,10 +27,10 @@ class Requester final : public Mailless, public Resident {
     void on_cancel() noexcept override {
       requester->asked_.erase(number);
       if (const Proxy* remote = as_proxy(proxy)) {
-        remote->route->post(
-            [&route = *remote->route, asker = requester->id(), id = caf::make_message_id(number)] {
-              route.outbox.take_requester({asker}, id);
-            });
+        remote->route->post([&route = *remote->route, asker = requester->id(),
+                             given_up = RequestSet::Block::of(number)] {
+          route.requests.abandon({asker}, given_up);
+        });
       }
       complete(cancel_error("the request"));
     }
@@ -95,6 +97,11 @@ class Requester final : public Mailless, public Resident {
   std::unordered_map<std::uint64_t, Asked*> asked_;
   std::uint64_t last_number_ = 0;
 };
+
+bool is_requester_of_a_worker(const caf::strong_actor_ptr& actor) {
+  const caf::abstract_actor& any = *actor->get();
+  return typeid(any) == typeid(Requester);
+}
 
 Future<caf::message> request(const Worker& worker, caf::strong_actor_ptr actor,
                              caf::message message) {

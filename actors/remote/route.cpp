@@ -11,6 +11,24 @@ namespace {
 
 constexpr std::chrono::milliseconds sweep_interval{500};
 
+/// The smallest `max_message_size` that a peer can have.
+constexpr std::size_t never_refused = std::size_t{64} << 10;
+
+// What is lost with its connection is reported by the ending. If only a buffer of a request or an
+// answer is missing, the peer fails the message itself.
+void on_send_failed(EndpointState& endpoint, Tag id, const Error& reason,
+                    const Transmission* transmission) {
+  const bool rejected = reason.code() != Errc::out_of_memory;
+  if (endpoint.session.refusal() && reason.code() != Errc::truncated) return;
+  if (transmission == nullptr) {
+    const Error failure = reason.within("a message to an actor failed");
+    endpoint.on_dropped_send_failed(failure, !rejected);
+    endpoint.fail_next_flush(failure);
+  } else if (id == packet_id_in(lane_of_id(id))) {
+    transmission->on_refused(reason);
+  }
+}
+
 }  // namespace
 
 Route::Route(EndpointState& endpoint, std::shared_ptr<Node> its_node)
@@ -18,9 +36,12 @@ Route::Route(EndpointState& endpoint, std::shared_ptr<Node> its_node)
       node(std::move(its_node)),
       peer_name(endpoint.peer_address),
       most_backlog(endpoint.worker->context->settings.send_queue_bytes),
+      most_received(endpoint.worker->context->settings.max_actor_message),
+      answers(endpoint.worker->context->settings, node->answers_waiting),
       endpoint_(&endpoint),
       next_sweep_([this] { post([this] { sweep(); }); }),
-      peer_limit_(endpoint.worker->context->settings.max_actor_message) {}
+      peer_limit_(most_received),
+      has_lanes_(endpoint.session.has_lanes()) {}
 
 Result<std::shared_ptr<Route>> Route::of(EndpointState& endpoint) {
   if (!endpoint.rider) {
@@ -63,31 +84,51 @@ caf::error Route::ending_for_requests() const {
   return ending_ ? to_caf_error(*ending_) : caf::error(caf::sec::request_receiver_down);
 }
 
-Result<void> Route::try_tell(const Packet& packet) {
+Result<void> Route::try_tell(const Packet& packet, const std::function<LaneKey()>& pick_lane) {
   if (!is_open()) return {};
   PacketWriter writer;
   FERRY_TRY(writer.write(node->system, packet));
   FERRY_TRY(auto attachments, take_within_limit(writer));
-  send(attachments, Bytes::copy_of(writer.bytes()));
+  const LaneKey lane = pick_lane();
+  if (!attachments.empty() || !is_open() || !try_send(lane, writer.bytes()))
+    send(lane, attachments, Bytes::copy_of(writer.bytes()));
+  if (is_open() && writer.bytes().size() <= never_refused) endpoint_->session.on_own_message();
   return {};
 }
 
-void Route::send_bytes(Tag id, std::span<const std::byte> header, Bytes data) {
+void Route::tell(const Packet& packet, LaneKey lane) {
+  static_cast<void>(try_tell(packet, [lane] { return lane; }));
+}
+
+void Route::tell_down(const ActorKey& actor, const caf::error& reason) {
+  const auto tell = [&](const caf::error& told) {
+    return try_tell({PacketKind::down, {}, actor, 0, {}, caf::make_message(told)},
+                    [&] { return outgoing_lanes.for_down(actor); })
+        .ok();
+  };
+  // A reason may hold what cannot leave this process.
+  if (!tell(reason)) tell(to_caf_error(from_caf_error(reason)));
+}
+
+void Route::send_bytes(Tag id, std::span<const std::byte> header, Bytes data,
+                       const std::shared_ptr<Transmission>& transmission) {
   const Contents contents(Spaces::into(Space::active, id), Access::state(data), header);
   if (endpoint_->session.try_send(contents)) return endpoint_->worker->drop_later(std::move(data));
-  SendOperation<Bytes, Error>::send_here(*endpoint_, contents, std::move(data));
+  SendOperation<Bytes, Error>::send_here(*endpoint_, contents, std::move(data))
+      .then([endpoint = share_endpoint(), id, transmission](const Result<void>& sent) {
+        if (!sent) on_send_failed(*endpoint, id, sent.error(), transmission.get());
+      })
+      .detach();
 }
 
-void Route::send(std::vector<Attachment>& attachments, Bytes packet) {
+void Route::send(LaneKey lane, std::vector<Attachment>& attachments, Bytes packet,
+                 const std::shared_ptr<Transmission>& transmission) {
   if (!is_open()) return;
-  for (Attachment& attachment : attachments)
-    send_bytes(attachment_id, ByteSpan(attachment.header).get(), std::move(attachment.data));
-  send_bytes(packet_id, {}, std::move(packet));
-}
-
-void Route::send_copy(std::span<const std::byte> packet) {
-  if (!endpoint_->session.try_send(Spaces::into(Space::active, packet_id), packet))
-    send_bytes(packet_id, {}, Bytes::copy_of(packet));
+  for (Attachment& attachment : attachments) {
+    send_bytes(attachment_id_in(lane), ByteSpan(attachment.header).get(),
+               std::move(attachment.data), transmission);
+  }
+  send_bytes(packet_id_in(lane), {}, std::move(packet), transmission);
 }
 
 void Route::keep_open() {
@@ -99,11 +140,15 @@ void Route::keep_open() {
 // CAF does not tell when the last handle to an actor has gone, short of destroying it.
 void Route::sweep() {
   if (has_ended()) return;
-  outbox.forget_exited_requesters();
+  answers.age();
+  outbox.sweep();
+  outgoing_lanes.sweep();
   imports.sweep();
   exports.sweep();
-  if (imports.empty() && exports.empty() && inquiries.empty() && !outbox.has_requests())
-    return handle_.reset();
+  const bool unused =
+      imports.empty() && exports.empty() && inquiries.empty() && outgoing_lanes.empty();
+  requests.sweep(unused);
+  if (unused && requests.empty()) return handle_.reset();
   loop->start(next_sweep_, Clock::now() + sweep_interval);
 }
 
@@ -119,9 +164,11 @@ void Route::end(const Error& ending) {
   }
   endpoint_ = nullptr;
   next_sweep_.stop();
-  attachments_.clear();
+  incoming_lanes.clear();
+  outgoing_lanes.clear();
+  deliveries.release_all();
   inquiries.end(ending);
-  outbox.fail_requests(to_caf_error(ending));
+  requests.fail_all(to_caf_error(ending));
   imports.terminate_all();
   exports.clear();
   handle_.reset();

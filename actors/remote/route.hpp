@@ -1,11 +1,16 @@
 #pragma once
 
 #include "actors/endpoint_state.hpp"
+#include "actors/remote/answer_backlog.hpp"
+#include "actors/remote/deliveries.hpp"
 #include "actors/remote/exports.hpp"
 #include "actors/remote/imports.hpp"
+#include "actors/remote/incoming_lanes.hpp"
 #include "actors/remote/inquiries.hpp"
 #include "actors/remote/node.hpp"
+#include "actors/remote/open_requests.hpp"
 #include "actors/remote/outbox.hpp"
+#include "actors/remote/outgoing_lanes.hpp"
 
 namespace ferry::detail {
 
@@ -60,43 +65,73 @@ class Route final : public EndpointState::Rider, public std::enable_shared_from_
     return !has_ended() && !endpoint_->session.refusal();
   }
 
-  /// These do nothing once the connection is closing. The first two fail if it cannot be written.
-  Result<void> try_tell(const Packet& packet);
-  bool tell(const Packet& packet) { return try_tell(packet).ok(); }
-  void send(std::vector<Attachment>& attachments, Bytes packet);
-  void send_copy(std::span<const std::byte> packet);
+  [[nodiscard]] bool has_lanes() const noexcept { return has_lanes_; }
+
+  // These two are for a route that has not ended.
+  [[nodiscard]] std::shared_ptr<EndpointState> share_endpoint() const {
+    return endpoint_->shared_from_this();
+  }
+  [[nodiscard]] Charge charge(LaneKey lane, std::uint64_t bytes) const {
+    return endpoint_->session.charge(LaneId::of_actor(lane), bytes);
+  }
+
+  // These do nothing once the connection is closing.
+
+  /// Fails if the packet cannot be written, and otherwise calls `pick_lane` once.
+  Result<void> try_tell(const Packet& packet, const std::function<LaneKey()>& pick_lane);
+  void tell(const Packet& packet, LaneKey lane = control_lane);
+  void tell_down(const ActorKey& actor, const caf::error& reason);
+
+  /// Keeps `transmission`, if there is one, for as long as any part waits in the endpoint's queue.
+  void send(LaneKey lane, std::vector<Attachment>& attachments, Bytes packet,
+            const std::shared_ptr<Transmission>& transmission = {});
+
+  /// For an open route. Sends a copy now, or does nothing.
+  bool try_send(LaneKey lane, std::span<const std::byte> packet) {
+    return endpoint_->session.try_send(Spaces::into(Space::active, packet_id_in(lane)), packet);
+  }
 
   /// Call it when a table has gained an entry.
   void keep_open();
 
   void on_active_message(ActiveMessage& message);
+  /// False if the packet breaks the protocol.
+  bool on_incoming(Incoming& incoming);
 
   const Ref<Loop> loop;
   const std::shared_ptr<Node> node;
   const std::string peer_name;
   const std::uint64_t most_backlog;
+  const std::uint64_t most_received;
 
   /// Set by the peer's hello, before there is any proxy.
   caf::node_id peer_node;
 
+  AnswerBacklog answers;
   Outbox outbox{*this};
+  OpenRequests requests{*this};
+  OutgoingLanes outgoing_lanes{*this};
+  IncomingLanes incoming_lanes{*this};
+  Deliveries deliveries{*this};
   Imports imports{*this};
   Exports exports{*this};
   Inquiries inquiries{*this};
 
  private:
-  void on_closing() noexcept override {
-    outbox.accept_written();
-    imports.flush_all();
-  }
+  void on_flush() noexcept override { outbox.flush(); }
+  void on_closing() noexcept override { outbox.close(); }
+  [[nodiscard]] std::uint64_t unsent() const noexcept override { return outbox.unsent(); }
   void on_drained() noexcept override;
 
-  bool on_packet(Packet& packet, const Result<void>& read, std::uint64_t cost);
+  bool on_packet(Packet& packet, const Result<void>& read, const Incoming& incoming);
   bool on_hello(const Packet& packet);
-  void on_message(Packet& packet, const Result<void>& read, std::uint64_t cost);
+  void on_message(Packet& packet, const Result<void>& read, const Incoming& incoming);
+  void on_answer(Packet& packet, caf::strong_actor_ptr sender, const Incoming& incoming);
+  void on_abandon(const Packet& packet);
   void on_link(const Packet& packet);
   void on_down(const Packet& packet, const Result<void>& read);
-  void send_bytes(Tag id, std::span<const std::byte> header, Bytes data);
+  void send_bytes(Tag id, std::span<const std::byte> header, Bytes data,
+                  const std::shared_ptr<Transmission>& transmission);
   void sweep();
   void end(const Error& ending);
 
@@ -105,9 +140,7 @@ class Route final : public EndpointState::Rider, public std::enable_shared_from_
   Alarm next_sweep_;
   std::atomic<std::size_t> posted_{0};
   std::uint64_t peer_limit_;
-
-  std::vector<Arrived> attachments_;
-  std::uint64_t attached_bytes_ = 0;
+  bool has_lanes_;
 
   mutable std::mutex ending_mutex_;
   std::optional<Error> ending_;

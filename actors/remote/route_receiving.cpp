@@ -1,5 +1,6 @@
 // What a route does with its peer's packets.
 
+#include "actors/remote/requester.hpp"
 #include "actors/remote/route.hpp"
 #include "actors/remote/service.hpp"
 
@@ -23,34 +24,13 @@ class PacketHandler final : public Handler {
 void serve_actors(WorkerState& worker) {
   const HandlerTable::Entry entry{std::make_shared<PacketHandler>(), false,
                                   worker.context->settings.max_actor_message};
-  worker.set_handler(packet_id, entry);
-  worker.set_handler(attachment_id, entry);
+  worker.set_handler(packet_id_in(control_lane), entry);
+  worker.set_handler(attachment_id_in(control_lane), entry);
 }
 
 void Route::on_active_message(ActiveMessage& message) {
   if (has_ended()) return;
-  attached_bytes_ += message.data.size();
-  bool valid = attached_bytes_ <= endpoint_->worker->context->settings.max_actor_message;
-  if (valid && message.id == attachment_id) {
-    auto arrived = read_attachment(message.header.bytes(), std::move(message.data));
-    valid = arrived && attachments_.size() < most_attachments;
-    if (valid) attachments_.push_back(std::move(*arrived));
-  } else if (valid) {
-    const std::uint64_t cost =
-        std::exchange(attached_bytes_, 0) + actor_message_overhead * (1 + attachments_.size());
-    Packet packet;
-    // Before a hello, a handle in a packet would make a proxy with no way to its node.
-    const bool in_turn = !message.data.empty() && message.data.device() == Device() &&
-                         (message.data.bytes()[0] == static_cast<std::byte>(PacketKind::hello)) !=
-                             static_cast<bool>(peer_node);
-    const auto read =
-        in_turn ? read_packet(message.data.bytes(), imports.registry(), attachments_, packet)
-                : Error(Errc::protocol_error, "");
-    imports.after_reading();
-    attachments_.clear();
-    valid = (read || read.error().code() != Errc::protocol_error) && on_packet(packet, read, cost);
-  }
-  if (valid || has_ended()) return;
+  if (incoming_lanes.on_active_message(message) || has_ended()) return;
   const Error failure =
       make_error(Errc::protocol_error,
                  "{} sent an actor packet that is malformed or past max_actor_message", peer_name);
@@ -58,12 +38,25 @@ void Route::on_active_message(ActiveMessage& message) {
   end(failure);
 }
 
+bool Route::on_incoming(Incoming& incoming) {
+  const Buffer& data = incoming.packet;
+  // Before a hello, a handle in a packet would make a proxy with no way to its node.
+  if (data.empty() || data.device() != Device() ||
+      (data.bytes()[0] == static_cast<std::byte>(PacketKind::hello)) ==
+          static_cast<bool>(peer_node))
+    return false;
+  Packet packet;
+  const auto read = read_packet(data.bytes(), imports.registry(), incoming.attachments, packet);
+  imports.after_reading();
+  return (read || read.error().code() != Errc::protocol_error) && on_packet(packet, read, incoming);
+}
+
 // False if it breaks the protocol.
-bool Route::on_packet(Packet& packet, const Result<void>& read, std::uint64_t cost) {
+bool Route::on_packet(Packet& packet, const Result<void>& read, const Incoming& incoming) {
   switch (packet.kind) {
     case PacketKind::hello: return on_hello(packet);
     case PacketKind::message:
-      on_message(packet, read, cost);
+      on_message(packet, read, incoming);
       // A pinned actor would be in the queue now.
       if (!loop->has_more_to_run()) loop->give_way();
       break;
@@ -83,6 +76,12 @@ bool Route::on_packet(Packet& packet, const Result<void>& read, std::uint64_t co
     case PacketKind::spawn: inquiries.on_question(packet, read); break;
     case PacketKind::cancel: inquiries.on_cancel(packet.word); break;
     case PacketKind::answer: inquiries.on_answer(packet, read); break;
+    case PacketKind::open_lane:
+    case PacketKind::close_lane:
+    case PacketKind::after:
+    case PacketKind::sync: return incoming_lanes.on_packet(packet, incoming.lane);
+    case PacketKind::synced: outgoing_lanes.on_synced(packet.target.id, packet.word); break;
+    case PacketKind::abandon: on_abandon(packet); break;
     default: return false;
   }
   return true;
@@ -102,7 +101,7 @@ bool Route::on_hello(const Packet& packet) {
   return true;
 }
 
-void Route::on_message(Packet& packet, const Result<void>& read, std::uint64_t cost) {
+void Route::on_message(Packet& packet, const Result<void>& read, const Incoming& incoming) {
   const auto id = caf::make_message_id(packet.word);
   // CAF's streams need state on both sides that a route does not carry.
   if (id.category() != caf::message_id::normal_message_category &&
@@ -114,27 +113,44 @@ void Route::on_message(Packet& packet, const Result<void>& read, std::uint64_t c
                                ", and failed");
   };
   if (id.is_response()) {
-    const auto requester = outbox.take_requester(packet.target, id);
-    if (requester)
-      deliver(requester, std::move(sender), id,
-              read ? std::move(packet.message) : caf::make_message(to_caf_error(failure())));
-    return;
+    if (!read) packet.message = caf::make_message(to_caf_error(failure()));
+    return on_answer(packet, std::move(sender), incoming);
   }
   if (id.is_request() && sender && !imports.find(packet.sender)) {
     if (Proxy* elsewhere = as_proxy(sender)) elsewhere->answer_by(id, shared_from_this());
     // It may be one that went out here and was delegated back.
-    outbox.take_requester(key_of(sender), id);
+    requests.take(key_of(sender), id);
   }
-  exports.count(packet.target, cost, packet.message);
   const auto target = exports.find(packet.target);
+  if (read && target) [[likely]] {
+    return deliveries.add(
+        packet.target, target,
+        {std::move(sender), id, std::move(packet.message), incoming.lane, incoming.cost});
+  }
+  exports.on_consumed(packet.target, incoming.cost);
   if (!read) {
     if (!id.is_request()) loop->warn(failure().message());
     bounce(sender, id, to_caf_error(failure()));
-  } else if (target) {
-    deliver(target, std::move(sender), id, std::move(packet.message));
   } else if (id.is_request()) {
     bounce(sender, id, caf::sec::request_receiver_down);
   }
+}
+
+void Route::on_answer(Packet& packet, caf::strong_actor_ptr sender, const Incoming& incoming) {
+  const auto id = caf::make_message_id(packet.word);
+  const auto requester = requests.take(packet.target, id);
+  if (!requester) return;
+  // The answer to a `ferry::request` belongs to the application at once.
+  if (is_requester_of_a_worker(requester))
+    return deliver(requester, std::move(sender), id, std::move(packet.message));
+  deliveries.add(packet.target, requester,
+                 {std::move(sender), id, std::move(packet.message), incoming.lane, incoming.cost});
+}
+
+void Route::on_abandon(const Packet& packet) {
+  const auto requester =
+      node->find(packet.sender.node ? packet.sender.node : peer_node, packet.sender.id);
+  if (Proxy* proxy = as_proxy(requester)) proxy->abandon({packet.word, packet.target.id});
 }
 
 // From the sender's side, so that only a target that is itself a proxy passes it on.
@@ -149,6 +165,7 @@ void Route::on_link(const Packet& packet) {
 void Route::on_down(const Packet& packet, const Result<void>& read) {
   Proxy* proxy = imports.find(packet.sender);
   if (proxy == nullptr) return;
+  deliveries.release_from(proxy->ctrl());
   if (!read)
     return imports.terminate(*proxy, to_caf_error(read.error().within("the actor's exit reason")));
   imports.terminate(*proxy, packet.message.match_elements<caf::error>()

@@ -184,8 +184,7 @@ TEST_CASE("a message that is cut short anywhere is refused") {
     const bool is_request = packet.sender != onward && packet.data.text()[0] == 2;
     const auto bytes =
         packet.data.bytes().first(packet.data.size() - (is_request ? cut->load() : 0));
-    if (back)
-      (packet.sender == onward ? *back : onward).am_send_copy(actor_packets, bytes).detach();
+    if (back) (packet.sender == onward ? *back : onward).am_send_copy(packet.id, bytes).detach();
   });
   const caf::actor actor = ok(lookup(ok(client.worker.connect(ok(tap.address()))), "servant"));
   ok(client.ask(actor, 1));
