@@ -7,9 +7,9 @@
 
 namespace ferry::soak {
 
-/// One life of a process: serves at `addresses[index]`, and sends to the others, until the ledger
-/// says to stop. It prints a line when it has stopped sending.
-void run_node(Ledger& ledger, std::uint32_t life, std::size_t index,
-              const std::vector<std::string>& addresses);
+/// One life of a process: serves at its own address, and sends to the others, until the ledger says
+/// to stop. It prints a line when it has stopped sending.
+void run_node(Ledger& ledger, std::uint32_t life, const std::string& own_address,
+              const std::vector<std::string>& others);
 
 }  // namespace ferry::soak
