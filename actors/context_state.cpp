@@ -6,6 +6,7 @@
 #include "core/gpu/janitor.hpp"
 #include "core/inbox.hpp"
 #include "core/local_loops.hpp"
+#include "core/secret.hpp"
 #include "core/text.hpp"
 #include "core/thread.hpp"
 #include "core/units.hpp"
@@ -64,6 +65,7 @@ Result<void> ContextState::select_transports() {
 Result<void> ContextState::start(const RuntimeMaker& make_runtime) {
   FERRY_TRY(id, make_nonce());
   if (!settings.secret.empty()) {
+    warn_about_secret(settings.secret, log);
     FERRY_TRY(credentials, Credentials::from(settings.secret));
   }
   FERRY_TRY(runtime, make_runtime());

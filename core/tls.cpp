@@ -4,6 +4,7 @@
 #include <openssl/ssl.h>
 
 #include "core/error.hpp"
+#include "core/secret.hpp"
 
 namespace ferry::detail {
 namespace {
@@ -11,6 +12,9 @@ namespace {
 constexpr std::array<unsigned char, 5> key_identity{'f', 'e', 'r', 'r', 'y'};
 constexpr const char* suite_name = "TLS_AES_128_GCM_SHA256";
 constexpr std::array<unsigned char, 2> suite_number{0x13, 0x01};
+
+/// The first is offered. The others are what a version 1 dialler may offer, by its system's choice.
+constexpr const char* key_exchange_groups = "X25519:P-256:P-384:P-521";
 
 Error openssl_error() {
   const char* reason = ::ERR_reason_error_string(::ERR_get_error());
@@ -92,6 +96,12 @@ Result<std::shared_ptr<const Credentials>> Credentials::from(std::string_view se
       ::EVP_Digest(secret.data(), secret.size(), self->key_.data(), nullptr, ::EVP_sha256(),
                    nullptr) != 1)
     return openssl_error();
+  // A system that forbids X25519, as FIPS mode may, keeps its own list.
+  if (SSL_CTX_set1_groups_list(context, key_exchange_groups) != 1) ::ERR_clear_error();
+  self->mismatch_ =
+      "the two sides do not have the same secret: " +
+      hidden_part_of(secret).value_or(
+          "if they look alike, the other side's may have a byte-order mark or a trailing space");
   ::SSL_CTX_clear_options(context, SSL_OP_ENABLE_MIDDLEBOX_COMPAT | SSL_OP_ALLOW_NO_DHE_KEX);
   SSL_CTX_set_mode(context, SSL_MODE_RELEASE_BUFFERS);
   // No authority is trusted, so an acceptor cannot show a certificate in place of the secret.
@@ -160,6 +170,11 @@ ssize_t Tls::read(Carrier& carrier, std::span<std::byte> room) noexcept {
 
 ssize_t Tls::write(Carrier& carrier, std::span<const std::byte> bytes) noexcept {
   if (bytes.empty()) return 0;
+  // The update goes out ahead of these bytes. If OpenSSL cannot take it now, the next write asks.
+  if (records_written_ >= records_per_key &&
+      ::SSL_key_update(connection_.get(), SSL_KEY_UPDATE_NOT_REQUESTED) == 1)
+    records_written_ = 0;
+  records_written_ += (bytes.size() + largest_record - 1) / largest_record;
   return attempt(carrier, [bytes](SSL* connection) {
     return ::SSL_write(connection, bytes.data(), static_cast<int>(bytes.size()));
   });

@@ -5,6 +5,7 @@
 #include <array>
 #include <memory>
 #include <span>
+#include <string>
 #include <string_view>
 
 #include "ferry/detail/list.hpp"
@@ -25,11 +26,15 @@ class Credentials : Immovable {
  public:
   static Result<std::shared_ptr<const Credentials>> from(std::string_view secret);
 
+  /// The error for a peer that has not proved this secret, with the likely cause.
+  [[nodiscard]] Error mismatch() const { return {Errc::unauthorized, mismatch_}; }
+
  private:
   friend class Tls;
 
   std::shared_ptr<ssl_ctx_st> context_;
   std::array<unsigned char, 32> key_{};
+  std::string mismatch_;
 };
 
 /// One side of a TLS connection. It never pulls more than the record that it is reading, so a
@@ -37,6 +42,10 @@ class Credentials : Immovable {
 class Tls : Immovable {
  public:
   static constexpr std::size_t largest_record = std::size_t{16} << 10;
+
+  /// A direction changes its key after this many records. RFC 8446, section 5.5, allows AES-GCM
+  /// 2^24.5.
+  static constexpr std::size_t records_per_key = std::size_t{1} << 16;
 
   /// What the records travel on.
   class Carrier {
@@ -81,6 +90,7 @@ class Tls : Immovable {
   Carrier* carrier_ = nullptr;
   ssize_t last_pull_ = 0;
   int last_errno_ = 0;
+  std::size_t records_written_ = 0;  ///< With the current key.
 };
 
 }  // namespace ferry::detail

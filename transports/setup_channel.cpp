@@ -81,10 +81,14 @@ Task<Result<void>> SetupChannel::await_more(int cause) {
 
 Task<Result<void>> SetupChannel::authenticate(std::shared_ptr<const Credentials> credentials,
                                               bool dialler) {
-  const Error unproved(Errc::unauthorized, "the two sides do not have the same secret");
+  const Error unproved = credentials->mismatch();
   if (!dialler) {
     FERRY_CO_TRY(peeked_, co_await read(Tls::opening_size));
     if (!Tls::is_modest_opening(peeked_)) co_return unproved;
+  }
+  // Only now, when the other side has spoken, so that a silent one takes no turn.
+  if (admission_ != nullptr) {
+    FERRY_CO_TRY(co_await admission_->wait());
   }
   FERRY_CO_TRY(tls_, Tls::create(std::move(credentials), dialler));
   while (true) {

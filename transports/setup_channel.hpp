@@ -2,6 +2,7 @@
 
 #include <string>
 
+#include "core/admission_queue.hpp"
 #include "core/fd.hpp"
 #include "core/loop.hpp"
 #include "core/tls.hpp"
@@ -13,7 +14,9 @@ namespace ferry::detail {
 /// It never reads past what was asked for, so the link finds its first frame untouched.
 class SetupChannel final : Tls::Carrier {
  public:
-  SetupChannel(Loop& loop, Fd socket) noexcept : loop_(loop), socket_(std::move(socket)) {}
+  /// With `admission`, the key exchange waits for its turn there.
+  SetupChannel(Loop& loop, Fd socket, AdmissionQueue* admission = nullptr) noexcept
+      : loop_(loop), admission_(admission), socket_(std::move(socket)) {}
 
   /// A Unix socket can carry a `descriptor` too.
   Task<Result<void>> send(const std::string& message, int descriptor = -1);
@@ -50,6 +53,7 @@ class SetupChannel final : Tls::Carrier {
   Task<Result<void>> await_more(int cause);
 
   Loop& loop_;
+  AdmissionQueue* admission_;
   Fd socket_;
   Fd received_descriptor_;
   std::unique_ptr<Tls> tls_;

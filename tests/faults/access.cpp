@@ -1,3 +1,4 @@
+#include <sys/resource.h>
 #include <unistd.h>
 
 #include <filesystem>
@@ -88,6 +89,93 @@ TEST_CASE("a secret comes from a file or a variable and its line end is no part 
   refused({{"secret_file", "/dev/zero"}}, "at most 4096");
   refused({{"encrypt", "on"}}, "needs a secret");
   std::filesystem::remove(path);
+}
+
+TEST_CASE("a secret that differs by what an editor hides gets an error that names it") {
+  const std::string path =
+      std::filesystem::temp_directory_path() / ("ferry hidden " + std::to_string(::getpid()));
+  const Options from_file{{"secret_file", path}, {"log_level", "off"}};
+  const std::string text = password;
+  for (const auto& [saved, cause] :
+       {std::pair("\xef\xbb\xbf" + text + "\r\n", "UTF-8 byte-order mark"),
+        {"\xff\xfe" + text, "UTF-16 byte-order mark"},
+        {text + " \n", "has a trailing space"},
+        {"\n" + text, "an empty line"}}) {
+    std::ofstream(path) << saved;
+    check_mentions(fails(try_between(from_file, guarded_by(password)), Errc::unauthorized), cause);
+    check_mentions(fails(try_between(guarded_by(password), from_file), Errc::unauthorized),
+                   "the other side's may have a byte-order mark or a trailing space");
+    ok(try_between(from_file, from_file));
+  }
+  std::filesystem::remove(path);
+}
+
+TEST_CASE("a secret that is short or has a hidden part is warned of") {
+  const auto log_with = [](const std::string& secret) {
+    const Routine start = [](const auto&) { const Node node; };
+    return run(command_for(start), {"FERRY_SECRET=" + secret}).output;
+  };
+  check_mentions(log_with("fifteen letters"), "shorter than 16 bytes");
+  check_mentions(log_with(std::string(password) + " "), "trailing space");
+  CHECK(log_with(password) == "");
+}
+
+TEST_CASE("a downgrade to version 1 on the way is detected") {
+  const Node client(unsealed);
+  const Node server(unsealed);
+  const Listener listener = ok(server.worker.listen("127.0.0.1:0"));
+  Relay relay(listener.address());
+  relay.downgrade = true;
+  fails(client.worker.connect(relay.address()), Errc::refused);
+  fails(listener.accept().timeout(0s), Errc::timed_out);
+  relay.downgrade = false;
+  ok(client.worker.connect(relay.address()));
+}
+
+TEST_CASE("a burst of connects with a secret succeeds beside silent strangers") {
+  const Routine burst = [](const auto&) {
+    const rlimit limit{4000, 4000};
+    if (::setrlimit(RLIMIT_NOFILE, &limit) != 0) return skip("too few descriptors are allowed");
+    const Options options =
+        guarded_by(password, {{"transports", "tcp"}, {"connect_timeout", "60s"}});
+    const Node client(options);
+    const Node server(options);
+    const Listener listener = ok(server.worker.listen("127.0.0.1:0"));
+    // Each says that it has a secret, starts a TLS hello, and says no more.
+    struct Stranger {
+      explicit Stranger(const std::string& address) : socket(RawSocket::connect(address)) {
+        socket.write({"FERRY\x1a\r\n\1\0\1\0\1\26\3\1\1\0\1\0\0\xfc", 22});
+      }
+      RawSocket socket;
+    };
+    std::list<Stranger> strangers;
+    while (strangers.size() < 200) strangers.emplace_back(listener.address());
+    std::vector<Future<Endpoint>> connecting(1500);
+    for (auto& each : connecting) each = client.worker.connect(listener.address()).timeout(50s);
+    for (auto& each : ok(when_all(std::move(connecting)))) ok(each.wait());
+  };
+  const Outcome outcome = run(command_for(burst));
+  CHECK_MESSAGE(outcome.status == 0, outcome.output);
+}
+
+TEST_CASE("the key exchange is X25519, and the keys are updated as records pass") {
+  Watched watched(sealed, sealed);
+  // The key share: its group, and its size of 32 bytes.
+  CHECK(watched.relay.has_seen({"\0\x33\0\x26\0\x24\0\x1d\0\x20", 10}));
+  const auto before = watched.relay.from_first_dialler().size();
+  // The sleep ends the turn, so that each message is a record of its own.
+  const auto send_records = [&watched]() -> Task<Result<void>> {
+    for (int count = 0; count < 66'000; ++count) {
+      FERRY_CO_TRY(co_await watched.near.send_value(1, count));
+      FERRY_CO_TRY(co_await watched.client.worker.sleep(0s));
+    }
+    co_return co_await watched.near.flush();
+  };
+  ok(watched.client.worker.block_on(send_records));
+  for (int count = 0; count < 66'000; ++count) REQUIRE(ok(watched.far.recv_value<int>(1)) == count);
+  // A KeyUpdate is a record of 22 bytes, where the smallest with a frame has 33.
+  const std::string sent = watched.relay.from_first_dialler();
+  CHECK(sent.find(std::string_view{"\x17\3\3\0\x16", 5}, before) != std::string::npos);
 }
 
 TEST_CASE("the secret reaches no log and no description") {
