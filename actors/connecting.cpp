@@ -19,24 +19,40 @@ Hello own_hello(const WorkerState& worker, Hello::Purpose purpose) {
   hello.purpose = purpose;
   hello.context = worker.context->id;
   hello.heartbeat_timeout = worker.context->settings.heartbeat_timeout;
-  for (const TransportSlot& slot : worker.transports)
-    hello.transports.emplace_back(slot.backend.name);
+  for (const TransportSlot& slot : worker.transports) {
+    if (slot.instance) hello.transports.emplace_back(slot.backend.name);
+  }
   hello.encrypt = worker.context->settings.encrypt;
   hello.grants_share = worker.budgets.grants_shares();
   return hello;
 }
 
+/// Why a transport that this side could use was not tried.
+std::string reason_not_tried(const TransportSlot& slot, const Hello& own, const Hello& peer,
+                             const std::string& chosen) {
+  if (slot.given_up) return slot.given_up->message();
+  if (std::ranges::count(own.transports, slot.backend.name) == 0) return "it was restarting";
+  if (std::ranges::count(peer.transports, slot.backend.name) == 0)
+    return "the peer does not offer it";
+  return chosen + " is preferred";
+}
+
 /// Why each transport that was not tried is not in use.
-void explain_others(const WorkerState& worker, const Hello& peer, Connection& connection) {
+void explain_others(WorkerState& worker, const Hello& own, const Hello& peer,
+                    Connection& connection) {
   for (const TransportInfo& other : worker.context->transports) {
     if (other.name == connection.transport ||
         std::ranges::count(connection.passed_over, other.name, &PassedOver::name) > 0)
       continue;
-    const bool offered = std::ranges::count(peer.transports, other.name) > 0;
     connection.passed_over.push_back(
-        {other.name, other.unusable.value_or(offered ? connection.transport + " is preferred"
-                                                     : "the peer does not offer it")});
+        {other.name, other.unusable ? *other.unusable
+                                    : reason_not_tried(*worker.find_transport(other.name), own,
+                                                       peer, connection.transport)});
   }
+}
+
+Error transport_stopped(const std::string& name) {
+  return make_error(Errc::closed, "the {} transport stopped during the handshake", name);
 }
 
 /// Tries each transport that both sides have, until one gives a link.
@@ -51,12 +67,14 @@ Task<Result<Endpoint>> establish(WorkerState& worker, SetupChannel& channel, Rol
   std::vector<std::string> reasons;
   for (const std::string& name : names) {
     const auto transport = worker.find_transport(name)->instance;
-    if (!transport) co_return make_error(Errc::closed, "the {} transport has stopped", name);
+    if (!transport) co_return transport_stopped(name);
     auto setup = role == Role::dialler ? transport->dial(channel) : transport->accept(channel);
     auto link = co_await std::move(setup);
     if (link) {
+      // A transport's failure ends only the endpoints that exist by then.
+      if (worker.find_transport(name)->instance != transport) co_return transport_stopped(name);
       connection.transport = name;
-      explain_others(worker, peer, connection);
+      explain_others(worker, own, peer, connection);
       connection.link = std::move(*link);
       connection.socket = channel.take_socket();
       co_return EndpointState::open_on(worker, std::move(connection));
@@ -71,7 +89,7 @@ Task<Result<Endpoint>> establish(WorkerState& worker, SetupChannel& channel, Rol
 
 Task<Result<Endpoint>> introduce(WorkerState& worker, Fd& socket, const SocketAddress& address,
                                  const Destination& destination) {
-  SetupChannel channel(*worker.loop, std::move(socket));
+  SetupChannel channel(*worker.loop, std::move(socket), &worker.key_exchanges);
   Hello own = own_hello(worker, Hello::Purpose::messages);
   own.door = destination.door;
   own.greeting = destination.greeting;
@@ -130,7 +148,7 @@ Future<Endpoint> connect(WorkerState& worker, Destination destination, const std
 Task<Result<std::shared_ptr<Applicant>>> hear_applicant(std::shared_ptr<WorkerState> worker,
                                                         Fd socket, std::string peer_address,
                                                         Nonce door) {
-  SetupChannel channel(*worker->loop, std::move(socket));
+  SetupChannel channel(*worker->loop, std::move(socket), &worker->key_exchanges);
   const auto first_bytes = co_await channel.read_some(preamble_size);
   if (!first_bytes) co_return nullptr;
   Hello own = own_hello(*worker, Hello::Purpose::messages);

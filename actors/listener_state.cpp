@@ -204,10 +204,15 @@ void ListenerState::stop() {
   stop_requested = true;
   // At once, so that a listen which follows finds the address free.
   close_socket();
-  if (open) actor.stop();
+  if (!open) return;
+  actor.stop();
+  cancel_restart(*this);
 }
 
 Error ListenerState::closed_error() const {
+  if (given_up)
+    return make_error(Errc::closed, "the listener on {} is closed: {}", address_text,
+                      given_up->message());
   return make_error(Errc::closed, "the listener on {} is closed", address_text);
 }
 

@@ -50,7 +50,8 @@ class ListenerState final : public std::enable_shared_from_this<ListenerState>, 
   std::string address_text;  ///< Fixed before there is a handle.
   ActorRef actor;
   std::atomic<bool> open{true};
-  bool stop_requested = false;  ///< Also for an actor that starts after the request.
+  bool stop_requested = false;    ///< It is then not restarted.
+  std::optional<Error> given_up;  ///< Why its supervisor no longer restarts it.
 
  private:
   std::size_t on_events(std::uint32_t events) noexcept override;

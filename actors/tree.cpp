@@ -20,14 +20,14 @@ constexpr auto stop_margin = 500ms;
 
 constexpr std::string_view pinned_prefix = "actor ";
 
-/// Ferry's own children start again at once.
-SupervisorSpec own_policy() { return {.backoff = {0s, 0s}}; }
+/// For each listener and transport. One whose start keeps failing is given up after five seconds.
+RestartBudget own_restart_budget() { return {10, 30s, Backoff(), true}; }
 
 class SupervisingActor : public PinnedActor {
  public:
   SupervisingActor(caf::actor_config& config, Loop& its_loop)
       : PinnedActor(config, its_loop),
-        supervisor(*this, own_policy(),
+        supervisor(*this, SupervisorSpec(),
                    {[this](TimePoint when) { loop().start(alarm_, when); },
                     [this](const caf::error& reason) { finish(reason); },
                     [this](const std::string& event) { loop().warn(event); }}),
@@ -197,6 +197,8 @@ Result<void> spawn_supervised(WorkerState& worker, TransportSlot& transport) {
   Ward spec;
   spec.name = fmt::format("transport {}", transport.backend.name);
   spec.restart = Restart::permanent;
+  spec.own_budget = own_restart_budget();
+  spec.on_given_up = [&transport](const Error& cause) { transport.given_up = cause; };
   spec.stop_deadline = stop_margin;
   spec.start = [&, again = false]() mutable {
     worker.restarts += std::exchange(again, true) ? 1U : 0U;
@@ -212,14 +214,15 @@ Result<void> spawn_supervised(ListenerState& listener) {
   Ward spec;
   spec.name = "listener";
   spec.restart = Restart::transient;
+  spec.own_budget = own_restart_budget();
+  spec.is_wanted = [&listener] { return !listener.stop_requested; };
+  spec.on_given_up = [&listener](const Error& cause) { listener.given_up = cause; };
   spec.stop_deadline = stop_margin;
   spec.independent = true;
   spec.start = [&listener, again = false]() mutable -> Result<caf::actor> {
     listener.worker->restarts += std::exchange(again, true) ? 1U : 0U;
     FERRY_TRY(listener.open_socket());
-    caf::actor actor = spawn_for<ListenerActor>(*listener.worker->context, listener);
-    if (listener.stop_requested) listener.actor.stop();
-    return actor;
+    return spawn_for<ListenerActor>(*listener.worker->context, listener);
   };
   spec.on_gone = [state = listener.shared_from_this()] { state->on_gone(); };
   return supervisor_of(listener.worker->actor).add(std::move(spec));
@@ -233,6 +236,10 @@ Result<void> spawn_supervised(EndpointState& endpoint) {
   spec.independent = true;
   spec.start = [&] { return spawn_for<EndpointActor>(context, endpoint); };
   return supervisor_of(endpoint.worker->actor).add(std::move(spec));
+}
+
+void cancel_restart(ListenerState& listener) {
+  supervisor_of(listener.worker->actor).forget_unwanted();
 }
 
 std::vector<std::string> pinned_actors_of(const WorkerState& worker) {

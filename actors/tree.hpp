@@ -56,6 +56,9 @@ Result<void> spawn_supervised(WorkerState& worker, TransportSlot& transport);
 Result<void> spawn_supervised(ListenerState& listener);
 Result<void> spawn_supervised(EndpointState& endpoint);
 
+/// On the worker's thread, after `stop_requested` is set. Ends a listener that waits for a restart.
+void cancel_restart(ListenerState& listener);
+
 /// On the worker's thread. The names of the application's actors there.
 std::vector<std::string> pinned_actors_of(const WorkerState& worker);
 

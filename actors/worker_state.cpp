@@ -19,7 +19,8 @@ WorkerState::WorkerState(std::shared_ptr<ContextState> its_context, Ref<Loop> it
       copier(*loop),
       mailbox(context->settings.receive_budget, &copier),
       budgets(context->settings.worker_receive_budget, context->settings.receive_budget) {
-  for (const Backend& backend : context->usable_backends) transports.push_back({backend, {}, {}});
+  for (const Backend& backend : context->usable_backends)
+    transports.push_back({backend, {}, {}, {}});
 }
 
 void WorkerState::start() {
@@ -87,7 +88,9 @@ WorkerInfo WorkerState::describe() const {
   info.pool = pool->use();
   info.restarts = restarts;
   if (!torn_down) info.actors = pinned_actors_of(*this);
-  for (const TransportSlot& slot : transports) info.transports.emplace_back(slot.backend.name);
+  for (const TransportSlot& slot : transports) {
+    if (!slot.given_up) info.transports.emplace_back(slot.backend.name);
+  }
   for (const ListenerState* listener : listeners_) info.listeners.push_back(listener->address_text);
   Census census;
   mailbox.survey(nullptr, census);

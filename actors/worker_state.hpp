@@ -2,6 +2,7 @@
 
 #include <memory>
 #include <mutex>
+#include <optional>
 #include <set>
 #include <unordered_map>
 #include <vector>
@@ -21,6 +22,7 @@ struct TransportSlot {
   Backend backend;
   std::shared_ptr<Transport> instance;  ///< Null while its actor is down.
   Progress progress;
+  std::optional<Error> given_up;  ///< Why it is no longer restarted.
 };
 
 /// What a worker actor owns: the mailbox, the budgets and the endpoints. Calls are for the loop's
@@ -97,6 +99,7 @@ class WorkerState : public std::enable_shared_from_this<WorkerState> {
   Keyring keys;
   Supplies allocators;
   Switchboard switchboard;
+  AdmissionQueue key_exchanges{*loop};
   Requester* requester = nullptr;  ///< From the first `ferry::request` until the loop closes.
   bool torn_down = false;
   std::uint64_t restarts = 0;

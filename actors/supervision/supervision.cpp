@@ -11,12 +11,23 @@ Nanoseconds pause_after(const Backoff& backoff, std::size_t earlier) noexcept {
   return std::min(pause, backoff.most.get());
 }
 
+std::optional<TimePoint> RestartBudget::take(TimePoint now) {
+  std::erase_if(restarts_, [&](TimePoint earlier) { return now - earlier > period_; });
+  const std::size_t earlier = restarts_.size();
+  if (earlier >= max_restarts_) return std::nullopt;
+  restarts_.push_back(now);
+  if (!first_at_once_) return now + pause_after(backoff_, earlier);
+  return earlier == 0 ? now : now + pause_after(backoff_, earlier - 1);
+}
+
+std::string RestartBudget::to_string() const {
+  return fmt::format("{} restarts within {}", max_restarts_, format_duration(period_));
+}
+
 Supervision::Supervision(caf::event_based_actor& self, const SupervisorSpec& spec, Host host)
     : self_(self),
       strategy_(spec.strategy),
-      max_restarts_(spec.max_restarts),
-      period_(spec.period.get()),
-      backoff_(spec.backoff),
+      budget_(spec.max_restarts, spec.period.get(), spec.backoff),
       host_(std::move(host)) {
   detail::on_down(self_, [this](const caf::down_msg& down) { on_down(down); });
 }
@@ -53,6 +64,16 @@ bool Supervision::remove(const std::string& name, std::function<void()> on_gone)
   ask_to_stop(found->first);
   advance();
   return true;
+}
+
+void Supervision::forget_unwanted() {
+  for (auto next = to_start_.begin(); next != to_start_.end();) {
+    const Position position = (next++)->first;
+    if (const Ward& ward = entries_.at(position).ward; !ward.is_wanted || ward.is_wanted())
+      continue;
+    to_start_.erase(position);
+    forget(position);
+  }
 }
 
 void Supervision::stop(const caf::error& reason) {
@@ -129,20 +150,22 @@ void Supervision::on_stopped(Position position) {
 }
 
 void Supervision::on_failure(Position position, const Error& cause) {
-  const std::string& name = entries_.at(position).ward.name;
-  const TimePoint now = Clock::now();
-  while (!restarts_.empty() && now - restarts_.front() > period_) restarts_.pop_front();
-  if (restarts_.size() >= max_restarts_) {
-    const Error failure = cause.within(fmt::format("gave up on {} after {} restarts within {}",
-                                                   name, max_restarts_, format_duration(period_)));
+  Ward& ward = entries_.at(position).ward;
+  if (ward.is_wanted && !ward.is_wanted()) return forget(position);
+  const bool alone = ward.own_budget.has_value();
+  RestartBudget& budget = ward.own_budget ? *ward.own_budget : budget_;
+  const std::optional<TimePoint> due = budget.take(Clock::now());
+  if (!due) {
+    const Error failure =
+        cause.within(fmt::format("gave up on {} after {}", ward.name, budget.to_string()));
     host_.report(failure.message());
+    if (ward.on_given_up) ward.on_given_up(failure);
     forget(position);
-    return stop(to_caf_error(failure));
+    if (!alone) stop(to_caf_error(failure));
+    return;
   }
-  host_.report(fmt::format("restarting {}: {}", name, cause.message()));
-  const TimePoint due = now + pause_after(backoff_, restarts_.size());
-  restarts_.push_back(now);
-  to_start_[position] = due;
+  host_.report(fmt::format("restarting {}: {}", ward.name, cause.message()));
+  to_start_[position] = *due;
   if (strategy_ == Strategy::one_for_one) return;
   auto next =
       strategy_ == Strategy::one_for_all ? entries_.begin() : entries_.upper_bound(position);

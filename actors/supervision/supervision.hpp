@@ -1,10 +1,10 @@
 #pragma once
 
-#include <deque>
 #include <map>
 #include <optional>
 #include <set>
 #include <unordered_map>
+#include <vector>
 
 #include "actors/caf/compat.hpp"
 #include "ferry/actor/supervisor.hpp"
@@ -13,6 +13,30 @@ namespace ferry::detail {
 
 /// The pause after `earlier` pauses.
 Nanoseconds pause_after(const Backoff& backoff, std::size_t earlier) noexcept;
+
+/// How often children may be restarted, and after what pause.
+class RestartBudget {
+ public:
+  RestartBudget(std::size_t max_restarts, Nanoseconds period, const Backoff& backoff,
+                bool first_at_once = false)
+      : max_restarts_(max_restarts),
+        period_(period),
+        backoff_(backoff),
+        first_at_once_(first_at_once) {}
+
+  /// Counts a restart and gives the time that it is due, or nothing if the budget is spent.
+  std::optional<TimePoint> take(TimePoint now);
+
+  /// As in "5 restarts within 10 s".
+  [[nodiscard]] std::string to_string() const;
+
+ private:
+  std::size_t max_restarts_;
+  Nanoseconds period_;
+  Backoff backoff_;
+  bool first_at_once_;
+  std::vector<TimePoint> restarts_;
+};
 
 /// A child, as a supervision sees it.
 struct Ward {
@@ -27,6 +51,12 @@ struct Ward {
   /// slow one does not use up the time of the others.
   bool independent = false;
 
+  /// With a budget of its own it does not use the supervision's, and is given up alone.
+  std::optional<RestartBudget> own_budget;
+
+  /// Optional. A child that is down is forgotten, and not restarted, once this gives false.
+  std::function<bool()> is_wanted;
+
   /// One of these is set. The second's future belongs to the supervising actor's worker.
   std::function<Result<caf::actor>()> start;
   std::function<Future<caf::actor>()> start_later;
@@ -34,6 +64,9 @@ struct Ward {
   /// Optional. `on_down` is called for each exit, and `on_gone` after the last.
   std::function<void(const caf::error&)> on_down;
   std::function<void()> on_gone;
+
+  /// Optional. Called before `on_gone` when a budget is spent.
+  std::function<void(const Error&)> on_given_up;
 };
 
 /// Supervision on CAF monitors, for any event-based actor to embed: Ferry's own tree, and the
@@ -62,6 +95,9 @@ class Supervision {
 
   /// Stops the child of that name for good, and then calls `on_gone`. False if there is none.
   bool remove(const std::string& name, std::function<void()> on_gone);
+
+  /// Forgets the children that wait for a restart and are no longer wanted.
+  void forget_unwanted();
 
   /// Stops the children in reverse order of `add`.
   void stop(const caf::error& reason);
@@ -98,9 +134,7 @@ class Supervision {
 
   caf::event_based_actor& self_;
   Strategy strategy_;
-  std::size_t max_restarts_;
-  Nanoseconds period_;
-  Backoff backoff_;
+  RestartBudget budget_;
   Host host_;
 
   std::map<Position, Entry> entries_;
@@ -115,7 +149,6 @@ class Supervision {
   TimePoint next_kill_ = TimePoint::max();
   TimePoint started_up_to_;  ///< What was due by then has started, or waits for a sibling.
 
-  std::deque<TimePoint> restarts_;
   std::optional<caf::error> stop_reason_;
   bool finished_ = false;
 };

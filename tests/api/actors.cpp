@@ -1,10 +1,14 @@
+#include <unistd.h>
+
 #include <algorithm>
 #include <csignal>
 #include <ferry/actor.hpp>
+#include <filesystem>
 #include <future>
 #include <thread>
 
 #include "tests/support/pair.hpp"
+#include "tests/support/raw_socket.hpp"
 
 namespace ferry::testing {
 namespace {
@@ -250,20 +254,74 @@ TEST_CASE("an endpoint whose actor is killed is reported and not restarted") {
   }
 }
 
-TEST_CASE("too many restarts stop the worker and no other") {
+TEST_CASE("a transport that keeps failing is given up alone") {
   const Node node(quiet);
-  const Worker other = ok(node.context.spawn_worker());
-  auto pending = node.worker.recv(1);
-  const Error reason = down_after(node, actor_of(node.worker), [&node] {
+  const Node tcp_only({{"transports", "tcp"}});
+  const Listener listener = ok(node.worker.listen("127.0.0.1:0"));
+  const Endpoint healthy = ok(tcp_only.worker.connect(listener.address()));
+  for (int failures = 0; failures < 11; ++failures) {
     caf::actor transport;
-    for (int failures = 0; failures < 6; ++failures) {
-      transport = successor(node, "transport tcp", transport);
-      kill(node, transport);
+    while (!(transport = child_named(node, "transport shm"))) ok(node.worker.sleep(5ms));
+    kill(node, transport);
+    while (child_named(node, "transport shm") == transport) {
     }
-  });
-  check_mentions(reason, "gave up on transport tcp after 5 restarts");
-  fails(pending.wait(), Errc::closed);
-  ok(other.sleep(0s));
+  }
+  CHECK(std::ranges::count(ok(node.worker.describe()).transports, "shm") == 0);
+  ok(healthy.flush());
+  const Loopback ends(node.worker);
+  CHECK(ends.client.transport() == "tcp");
+  check_mentions(to_string(ok(ends.client.describe())),
+                 "gave up on transport shm after 10 restarts");
+}
+
+TEST_CASE("a listener that cannot restart is tried again with pauses, and harms no endpoint") {
+  namespace fs = std::filesystem;
+  const fs::path folder =
+      fs::temp_directory_path() / ("ferry restart " + std::to_string(::getpid()));
+  fs::create_directory(folder);
+  const Node node(quiet);
+  Loopback ends(node.worker, "unix:" + (folder / "socket").string());
+  auto accepting = ends.listener.accept();
+  fs::remove_all(folder);
+  kill(node, actor_of(ends.listener));
+  while (ok(node.worker.describe()).restarts < 7) ok(node.worker.sleep(5ms));
+  CHECK(ends.listener.is_open());
+  SUBCASE("until it can") {
+    fs::create_directory(folder);
+    successor(node, "listener", nullptr);
+    const Endpoint later = ok(node.worker.connect(ends.listener.address()));
+    ok(std::move(accepting));
+  }
+  SUBCASE("until it is closed") {
+    ok(std::move(ends.listener).close());
+    CHECK(ok(node.worker.describe()).restarts < 10);
+    fails(std::move(accepting), Errc::closed);
+  }
+  SUBCASE("until it is given up") {
+    check_mentions(fails(std::move(accepting).timeout(60s), Errc::closed),
+                   "gave up on listener after 10 restarts");
+    CHECK_FALSE(ends.listener.is_open());
+  }
+  ok(ends.client.flush());
+  fs::remove_all(folder);
+}
+
+TEST_CASE("a handshake does not outlive its transport") {
+  const Node node(quiet);
+  const Listener listener = ok(node.worker.listen("127.0.0.1:0"));
+  const std::string handshake = plain_handshake();
+  const auto dialler = RawSocket::connect(listener.address());
+  // All but the request for the link. The verdict says that the acceptor is waiting for that.
+  dialler.write(handshake.substr(0, handshake.size() - 2));
+  const std::string opening = dialler.read(15);
+  CHECK(dialler.read(static_cast<unsigned char>(opening.at(13)) + 2U)
+            .ends_with(std::string(2, '\0')));
+  const caf::actor first = child_named(node, "transport tcp");
+  kill(node, first);
+  successor(node, "transport tcp", first);
+  dialler.write(std::string(2, '\0'));
+  CHECK(dialler.read(3).size() == 2);
+  fails(listener.accept().timeout(0s), Errc::timed_out);
 }
 
 TEST_CASE("killing the root takes the whole tree down") {
