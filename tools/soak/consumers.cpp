@@ -39,6 +39,8 @@ Task<Result<Buffer>> read_from_stream(Stream stream) {
   co_return Buffer::adopt(std::string(head.text()) + std::string(body.text()));
 }
 
+}  // namespace
+
 /// The receiving side of one connection.
 class Consumers {
  public:
@@ -157,8 +159,6 @@ class Consumers {
   const Worker& worker_;
   std::uint64_t budget_;
 };
-
-}  // namespace
 
 Task<Result<void>> consume(const Context& context, const Connection& connection, std::uint32_t life,
                            std::uint64_t budget) {

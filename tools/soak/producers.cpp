@@ -6,7 +6,6 @@
 #include "tools/soak/stamp.hpp"
 
 namespace ferry::soak {
-namespace {
 
 class Producer {
  public:
@@ -150,8 +149,6 @@ class Producer {
   bool stopped_;
   std::mt19937_64 random_;
 };
-
-}  // namespace
 
 Task<Result<void>> produce(const Connection& connection, Flow flow, std::uint64_t seed) {
   Producer producer(connection, flow, seed);

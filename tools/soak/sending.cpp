@@ -28,6 +28,8 @@ void plan(Entry& entry, Random& random, bool as_group) {
   if (entry.stopped != Flow::none) entry.of(entry.stopped).planned = most_messages;
 }
 
+}  // namespace
+
 /// The sending side of one connection.
 class Sending {
  public:
@@ -150,6 +152,8 @@ class Sending {
   std::vector<Future<void>> producers_;
   bool ending_ = false;
 };
+
+namespace {
 
 /// The greeting is the entry's index, and for a group the dialler's worker address.
 Task<Result<Connection>> dial(Ledger& ledger, std::uint32_t index, const Worker& worker,
