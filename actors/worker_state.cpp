@@ -155,8 +155,8 @@ void WorkerState::retire(EndpointState& endpoint) {
     orphans_.insert(source);
     if (!budgets.grants_shares() && !std::exchange(warned_of_orphans_, true)) {
       context->log.warn(
-          "messages of peers that have left fill the worker_receive_budget, so new peers can send "
-          "only what is waited for. Those of {} are {}; receive or discard them",
+          "messages of peers that have left fill the worker_receive_budget, so new peers get no "
+          "credit of their own. Those of {} are {}; receive or discard them",
           endpoint.peer_address, Mailbox::largest_holders(endpoint.source));
     }
     return;

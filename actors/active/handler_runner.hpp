@@ -2,8 +2,8 @@
 
 #include <optional>
 
-#include "actors/active/handler_limits.hpp"
 #include "actors/mailbox/mailbox.hpp"
+#include "actors/protocol/handler_limits.hpp"
 #include "ferry/detail/handler.hpp"
 
 namespace ferry::detail {

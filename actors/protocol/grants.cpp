@@ -10,11 +10,11 @@ constexpr std::uint64_t largest_announcement_window = 1024;
 /// With less credit than this, a sender may be unable to send its next message.
 constexpr std::uint64_t largest_cost = cost_of(largest_inline_body);
 
-/// What a lane may hold from the reserve, and what it may once half of that is gone. The smaller
+/// What a lane may hold from the reserve, and what it may once most of that is gone. The smaller
 /// share lets many more lanes have some.
 constexpr std::uint64_t lane_share = initial_credit;
 constexpr std::uint64_t small_lane_share = std::uint64_t{8} << 10;
-constexpr std::uint64_t smallest_reserve = 3 * lane_share;
+constexpr std::uint64_t smallest_reserve = std::uint64_t{1} << 20;
 
 /// These need no reserve, so every lane can always say what it has to send.
 constexpr std::uint64_t lane_announcements = 16;
@@ -118,7 +118,7 @@ Charge Grants::charge(LaneId lane, std::uint64_t bytes) noexcept {
 std::uint64_t Grants::room_in(const Lane& lane) const noexcept {
   const std::uint64_t free =
       minus(reserve_.room_to_hold(), reserve_.granted()) + lane.granted_bytes;
-  const bool plenty = free + std::min(lane.bytes, lane_share) >= reserve_.capacity() / 2;
+  const bool plenty = free + std::min(lane.bytes, lane_share) >= reserve_.capacity() / 4;
   return std::min(free, minus(plenty ? lane_share : small_lane_share, lane.bytes));
 }
 

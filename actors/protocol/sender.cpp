@@ -244,6 +244,7 @@ bool Sender::announce(Outgoing& message, Payer payer, bool pushed) noexcept {
   bytes_sent_ += contents.size;
   message.offer_ = offer;
   message.number_ = next_number_++;
+  last_announced_serial_ = std::max(last_announced_serial_, message.serial_);
   return true;
 }
 
@@ -256,20 +257,21 @@ void Sender::stream(Outgoing& message, Outgoing::Stage stage) noexcept {
   host_.request_turn();
 }
 
-// A flush is a frame behind the last of the messages before it. While those wait, an earlier frame
-// has the peer fetch them without their grace. False if the link is full.
+// A flush is a frame behind the messages before it, and an ack that says they are settled. If later
+// messages of other lanes were announced first, the ack may never say that. The frame then waits
+// until the earlier ones have finished, and another ahead of it has the peer fetch them without
+// their grace. False if the link is full.
 bool Sender::send_flushes() noexcept {
-  if (fetch_is_urgent_ && !send_flush_frame()) return false;
   while (Outgoing* flush = flushes_.front()) {
     const Outgoing* oldest = unfinished_.front();
+    const bool is_last = queued_ == 0 && last_announced_serial_ < flush->serial_;
     if (!accesses_.finished_below(flush->number_) ||
-        (oldest != nullptr && oldest->serial_ < flush->serial_))
+        (!is_last && oldest != nullptr && oldest->serial_ < flush->serial_))
       break;
     if (!send_flush_frame()) return false;
-    // Later messages of other lanes may have gone first, and it does not wait for those.
-    await_ack(*flush, announced_.empty() ? next_number_ : announced_.front()->number_);
+    await_ack(*flush, is_last || announced_.empty() ? next_number_ : announced_.front()->number_);
   }
-  return true;
+  return !fetch_is_urgent_ || send_flush_frame();
 }
 
 bool Sender::send_flush_frame() noexcept {

@@ -147,6 +147,7 @@ class Sender : Immovable {
   SendLanes lanes_;
 
   std::uint64_t last_serial_ = 0;
+  std::uint64_t last_announced_serial_ = 0;
   List<Outgoing, Sender> unfinished_;  ///< The messages, as they were submitted.
   List<Outgoing> announced_;
   List<Outgoing> feeding_;

@@ -1,4 +1,4 @@
-#include "actors/active/handler_limits.hpp"
+#include "actors/protocol/handler_limits.hpp"
 
 namespace ferry::detail {
 
