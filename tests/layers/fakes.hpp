@@ -1,6 +1,7 @@
 #pragma once
 
 #include "actors/mailbox/mailbox.hpp"
+#include "actors/protocol/exposure.hpp"
 #include "actors/protocol/sender.hpp"
 #include "tests/support/testing.hpp"
 
@@ -35,8 +36,15 @@ class FakeReceive final : public detail::Receive {
 
 class FakeSend final : public detail::Outgoing {
  public:
-  FakeSend(Kind kind, Tag tag, Buffer payload)
-      : Outgoing(kind, {tag, payload.bytes()}), payload_(std::move(payload)) {}
+  struct Label {
+    std::optional<std::uint64_t> header;
+    std::uint64_t call;
+    detail::Routing routing;
+  };
+
+  FakeSend(Kind kind, Tag tag, Buffer payload, const Label& label = {})
+      : FakeSend(kind, tag, std::move(payload), label,
+                 label.header ? Buffer::copy_of(detail::bytes_of(*label.header)) : Buffer()) {}
 
   [[nodiscard]] bool done() const noexcept { return sent || error; }
 
@@ -44,6 +52,19 @@ class FakeSend final : public detail::Outgoing {
   std::optional<Errc> error;
 
  private:
+  FakeSend(Kind kind, Tag tag, Buffer payload, const Label& label, Buffer header)
+      : Outgoing(kind, contents_of(tag, payload, header, label)),
+        payload_(std::move(payload)),
+        header_(std::move(header)) {}
+
+  static detail::Contents contents_of(Tag tag, const Buffer& payload, const Buffer& header,
+                                      const Label& label) {
+    detail::Contents contents(tag, payload.bytes(), header.bytes());
+    contents.call = label.call;
+    contents.routing = label.routing;
+    return contents;
+  }
+
   // The payload is freed at once, so that a sanitizer sees any later use.
   void finish(const Result<void>& outcome) noexcept override {
     CHECK_FALSE(done());
@@ -53,6 +74,50 @@ class FakeSend final : public detail::Outgoing {
   }
 
   Buffer payload_;
+  Buffer header_;
+};
+
+/// Memory that a station's peer may reach.
+class FakeRegion final : public detail::Exposure {
+ public:
+  explicit FakeRegion(std::span<std::byte> bytes) : Exposure(bytes, nullptr, {}) {}
+
+ private:
+  void on_written(detail::Part /*range*/) noexcept override {}
+  void on_written_directly() noexcept override {}
+  void on_peer_lost(const detail::Nonce& /*key*/,
+                    std::shared_ptr<detail::PeerPresence> /*peer*/) override {}
+  void on_grant_ended(const detail::Nonce& /*key*/) noexcept override {}
+};
+
+/// The opening of the key of all zeros, or a put or a get of `data` at `offset`.
+class FakeAccess final : public detail::RemoteAccess {
+ public:
+  explicit FakeAccess(detail::Window& window) : RemoteAccess(Verb::open, window) {
+    aim(reinterpret_cast<std::byte*>(&window.terms), 0, sizeof window.terms);
+  }
+  FakeAccess(Verb verb, detail::Window& window, std::uint64_t its_offset, Buffer its_data)
+      : RemoteAccess(verb, window), offset(its_offset), data(std::move(its_data)) {
+    aim(data.bytes().data(), offset, data.size());
+  }
+
+  std::uint64_t offset = 0;
+  Buffer data;
+  std::optional<Result<void>> outcome;
+
+ private:
+  void aim(std::byte* local, std::uint64_t remote, std::size_t size) {
+    local_ = local;
+    range_.remote_offset = remote;
+    range_.size = size;
+    ranges_ = {&range_, 1};
+  }
+  void finish(const Result<void>& result) noexcept override {
+    CHECK_FALSE(outcome);
+    outcome = result;
+  }
+
+  Transfer range_{};
 };
 
 /// Writes at once, and never reports that a write has completed.

@@ -239,6 +239,87 @@ TEST_CASE("frames that break the protocol end the session") {
   CHECK(verdict_on(FrameKind::revoke, 0, 0) == Errc::protocol_error);
   CHECK(verdict_on(FrameKind::ack, 1, sizeof(detail::Ack)) == Errc::protocol_error);
   CHECK(verdict_on(FrameKind{200}, 0, 0) == Errc::protocol_error);
+  CHECK(verdict_on(FrameKind{detail::paid_by_lane + 1}, 0, 8) == Errc::protocol_error);
+  CHECK(verdict_on(FrameKind::lane_request, 0, 8) == Errc::protocol_error);
+  CHECK(verdict_on(FrameKind::lane_release, 0, 0) == Errc::protocol_error);
+  CHECK(verdict_on(FrameKind::pong, 0, 0) == Errc::protocol_error);
+  CHECK_FALSE(verdict_on(FrameKind::first_optional, 0, 100));
+}
+
+TEST_CASE_FIXTURE(SessionPair, "a flush does not wait for a later message that has passed it") {
+  for (int count = 0; count < 100; ++count) left.send(1, Station::eager_bytes);
+  const auto& flush = left.flush();
+  const auto& unmatched = left.send(Tag(1).in(Channel(1U)), 8, 0, Kind::synchronous);
+  settle();
+  CHECK(flush.sent);
+  CHECK_FALSE(unmatched.done());
+}
+
+TEST_CASE_FIXTURE(SessionPair, "arrivals are confirmed without a flush") {
+  left.send(1, 8);
+  settle();
+  CHECK(left.session.unconfirmed() == 1);
+  pass(50ms);
+  CHECK(left.session.unconfirmed() == 0);
+}
+
+TEST_CASE("a peer has credit beyond its share only while it sends") {
+  SessionPair pair(64 * mib);
+  auto& [now, left, right] = pair;
+  CHECK(right.budgets.bytes.drawn() == 0);
+  for (int count = 0; count < 100; ++count) {
+    right.receive(1);
+    left.send(1, Station::eager_bytes);
+    pair.settle();
+  }
+  CHECK(right.budgets.bytes.drawn() > mib);
+  pair.pass(1s);
+  pair.pass(1s);
+  CHECK(right.budgets.bytes.drawn() == 0);
+  CHECK(left.credit == detail::initial_credit);
+}
+
+TEST_CASE("a large send costs no round trip on a long path, and is asked for on a short one") {
+  for (const auto one_way : {10us, 10'000us}) {
+    SessionPair pair(64 * mib);
+    auto& [now, left, right] = pair;
+    for (int count = 0; count < 20; ++count) {
+      const auto& receive = right.receive(1);
+      left.send(1, large);
+      while (!receive.done()) {
+        for (auto [from, to] : {std::pair(&left, &right), std::pair(&right, &left)}) {
+          from->advance(now += one_way);
+          while (from->pass_frame_to(*to)) from->advance(now);
+        }
+      }
+      REQUIRE(got(receive, large));
+    }
+    CHECK((right.frames_sent[FrameKind::fetch] < 10) == (one_way > 1ms));
+  }
+}
+
+TEST_CASE_FIXTURE(SessionPair,
+                  "a receive is held behind a match that is not firm for a second at most") {
+  const auto& first = right.receive(1);
+  const auto& second = right.receive(1);
+  auto& withdrawn = left.send(1, large);
+  left.send(1, 8);
+  while (left.pass_frame_to(right)) right.advance(now);
+  CHECK_FALSE(second.done());
+  right.advance(now + 1s);
+  CHECK(got(second, 8));
+  // The next message would be out of order for it.
+  left.session.cancel(withdrawn, cancellation);
+  settle();
+  CHECK(first.error == Errc::cancelled);
+}
+
+TEST_CASE_FIXTURE(SessionPair, "a budget that stays full is reported once") {
+  for (int count = 0; count < 1200; ++count) left.send(1, Station::eager_bytes);
+  pass(2s);
+  CHECK(right.stuck_warnings == 0);
+  for (int count = 0; count < 5; ++count) pass(4s);
+  CHECK(right.stuck_warnings == 1);
 }
 
 TEST_CASE("a handshake is checked byte by byte") {

@@ -1,14 +1,19 @@
 #pragma once
 
-#include <deque>
+#include <unistd.h>
 
+#include <cstdlib>
+#include <deque>
+#include <map>
+
+#include "actors/mailbox/handler_queue.hpp"
 #include "actors/protocol/session.hpp"
 #include "tests/layers/fakes.hpp"
 
 namespace ferry::testing {
 
 /// One session with its mailbox, and a link that only queues what it is given.
-class Station final : detail::FrameWriter, detail::SessionHost {
+class Station final : detail::FrameWriter, detail::SessionHost, detail::Source::Host {
  public:
   using Kind = detail::Outgoing::Kind;
   using Form = detail::Receive::Form;
@@ -22,11 +27,14 @@ class Station final : detail::FrameWriter, detail::SessionHost {
     Buffer body;
   };
 
-  explicit Station(std::uint64_t budget)
+  explicit Station(std::uint64_t budget, detail::Agreement agreement = {})
       : mailbox(budget),
         budgets(budget, budget),
-        session("the peer", *this, nullptr, *this, {mailbox, source, budgets, grace, 64 * mib},
-                keys) {}
+        session("the peer", *this, nullptr, *this,
+                {mailbox, source, budgets, grace, 64 * mib, agreement}, keys) {
+    source.handlers_are_behind = true;
+    if (!agreement.peer_share) credit = 0;
+  }
   ~Station() {
     session.abort(session.closed_here());
     mailbox.discard(source);
@@ -73,6 +81,8 @@ class Station final : detail::FrameWriter, detail::SessionHost {
       detail::copy_bytes(other.landing_, frame.body.bytes().first(frame.body.size() / 2));
   }
 
+  [[nodiscard]] detail::SessionHost& host() { return *this; }
+
   [[nodiscard]] std::optional<Errc> ending() const {
     const auto& error = session.ending();
     return error ? std::optional(error->code()) : std::nullopt;
@@ -85,11 +95,13 @@ class Station final : detail::FrameWriter, detail::SessionHost {
   std::int64_t credit = detail::initial_credit;
   std::int64_t announcements = detail::initial_announcements;
 
+  std::map<detail::FrameKind, std::uint64_t> frames_sent;
   std::deque<Frame> outbox;
   std::deque<FakeSend> sends;
   std::deque<FakeReceive> receives;
   detail::Mailbox mailbox;
-  detail::Source source{1};
+  detail::Source source{1, this};
+  std::map<detail::LaneId, detail::HandlerQueue> handler_queues;
   detail::WorkerBudgets budgets;
   detail::Keyring keys;
   detail::Session session;
@@ -116,12 +128,16 @@ class Station final : detail::FrameWriter, detail::SessionHost {
   bool send(detail::FrameHead head, std::span<const std::byte> body) noexcept override {
     refused_ |= outbox.size() >= link_capacity;
     if (outbox.size() >= link_capacity) return false;
+    ++frames_sent[kind_of(head)];
     if (kind_of(head) < detail::FrameKind::announce)
       credit -= static_cast<std::int64_t>(detail::cost_of(body.size()));
     if (detail::Announcement first{}; kind_of(head) == detail::FrameKind::announce) {
       std::memcpy(&first, body.data(), sizeof first);
+      detail::LabelFields label{};
+      std::memcpy(&label, &body[sizeof first], sizeof label);
       const bool pushed = (first.flags & detail::Announcement::pushed) != 0;
-      pushed ? credit -= static_cast<std::int64_t>(detail::cost_of(first.size)) : --announcements;
+      pushed ? credit -= static_cast<std::int64_t>(detail::cost_of(first.size + label.header_size))
+             : --announcements;
     }
     if (detail::Credit less{};
         kind_of(head) == detail::FrameKind::credit_return && read_body(body, less)) {
@@ -137,10 +153,21 @@ class Station final : detail::FrameWriter, detail::SessionHost {
     for (const detail::Part part : parts) body.insert(body.end(), part.begin(), part.end());
     return send(head, body);
   }
+  void move_landing_place(std::span<const std::byte> from, std::byte* to) noexcept override {
+    if (std::less_equal()(from.data(), landing_) &&
+        std::less()(landing_, from.data() + from.size()))
+      landing_ = to + (landing_ - from.data());
+  }
   [[nodiscard]] std::size_t eager_limit() const noexcept override { return eager_bytes; }
   [[nodiscard]] std::size_t chunk_size() const noexcept override { return 8 * kib; }
   detail::OneSided* one_sided() noexcept override { return adapter; }
   [[nodiscard]] bool all_written() noexcept override { return true; }
+
+  void on_message_for_handler() noexcept override {}
+  void queue_for_handler(detail::Arrival& arrival) noexcept override {
+    handler_queues[arrival.lane()].add(arrival);
+  }
+  void on_received_enough() noexcept override {}
 
   void request_turn() noexcept override { wants_turn_ = true; }
   void on_budget_stuck() noexcept override { ++stuck_warnings; }
@@ -160,7 +187,11 @@ class Station final : detail::FrameWriter, detail::SessionHost {
 
 /// Two sessions on a virtual clock.
 struct SessionPair {
-  explicit SessionPair(std::uint64_t budget = 4 * mib) : left(budget), right(budget) { settle(); }
+  explicit SessionPair(std::uint64_t budget = 4 * mib, detail::Agreement agreement = {})
+      : left(budget, agreement),
+        right(budget, {agreement.version, agreement.peer_share, agreement.own_share}) {
+    settle();
+  }
 
   /// Runs until nothing happens without time passing.
   void settle() {
@@ -182,5 +213,17 @@ struct SessionPair {
   Station left;
   Station right;
 };
+
+/// Calls `run(seed)` as often as TEST_SCHEDULES says.
+template <class Run>
+void for_each_schedule(Run run) {
+  const char* wanted = std::getenv("TEST_SCHEDULES");
+  const std::uint64_t count = wanted != nullptr ? ok(parse_size(wanted)) : 2000;
+  for (std::uint64_t seed = 0; seed < count; ++seed) {
+    ::alarm(100);
+    CAPTURE(seed);
+    run(seed);
+  }
+}
 
 }  // namespace ferry::testing

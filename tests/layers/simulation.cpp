@@ -1,7 +1,4 @@
-#include <unistd.h>
-
 #include <algorithm>
-#include <cstdlib>
 #include <map>
 #include <random>
 
@@ -109,8 +106,6 @@ class Schedule {
       const std::uint64_t number = received.emplace_back(receive.envelope().tag.value());
       REQUIRE(has_pattern(receive.data.bytes(), sizes_.at({&from, number}), number));
     }
-    // A receive whose message was withdrawn gets a later one than the receives behind it.
-    if (cancels_) std::ranges::sort(received);
     REQUIRE(std::ranges::adjacent_find(received, std::greater_equal()) == received.end());
 
     // After a cut, only a flush that had succeeded promises anything.
@@ -134,12 +129,7 @@ class Schedule {
 }  // namespace
 
 TEST_CASE("random schedules deliver each message once and in order") {
-  const char* wanted = std::getenv("TEST_SCHEDULES");
-  for (std::uint64_t seed = 0; seed < (wanted != nullptr ? ok(parse_size(wanted)) : 2000); ++seed) {
-    ::alarm(100);
-    CAPTURE(seed);
-    Schedule(seed).run();
-  }
+  for_each_schedule([](std::uint64_t seed) { Schedule(seed).run(); });
 }
 
 }  // namespace ferry::testing
