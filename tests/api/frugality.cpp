@@ -78,4 +78,34 @@ TEST_CASE("an idle context with a peer uses under a thousandth of a core") {
   CHECK(share < 0.001);
 }
 
+// Each would take minutes, and so pass the test's deadline, if it walked a queue for each message.
+TEST_CASE("late handlers and dropped receives put many messages in order") {
+  constexpr std::uint64_t count = 400'000;
+  const Node node({{"receive_budget", "1G"}, {"worker_receive_budget", "1G"}}, true);
+  const Loopback link(node.worker);
+  std::vector<Future<Message>> receives;
+  receives.reserve(count);
+  for (std::uint64_t index = 0; index < count; ++index) {
+    receives.push_back(link.server.recv(1));
+    ok(link.client.send_value(1, index));
+    ok(link.client.am_send_copy(index % 2, std::as_bytes(std::span(&index, 1))));
+  }
+  ok(link.client.send_copy(2, ""));
+  ok(link.client.flush());
+  ok(link.server.probe(2));
+  for (std::uint64_t index = 0; index < count; index += 2) receives[index] = {};
+  receives.clear();
+
+  std::uint64_t in_order = 0;
+  for (const int id : {0, 1}) {
+    node.worker.on_am(id, [&in_order](const ActiveMessage& message) {
+      in_order += ok(message.data.as<std::uint64_t>()) == in_order ? 1U : 0U;
+    });
+  }
+  ok(link.client.call(3, Bytes()).then([](const Result<Buffer>& /*not_found*/) {}));
+  CHECK(in_order == count);
+  for (std::uint64_t index = 0; index < count; ++index)
+    REQUIRE(ok(link.server.recv_value<std::uint64_t>(1)) == index);
+}
+
 }  // namespace ferry::testing

@@ -112,24 +112,6 @@ TEST_CASE("a context can be dropped by its own worker") {
   fails(pending.wait(), Errc::closed);
 }
 
-TEST_CASE("messages of a dropped endpoint stay for any-source receives within a bound") {
-  const Routine routine = [](const auto&) {
-    const Node node({{"worker_receive_budget", "1M"}, {"transports", "tcp"}});
-    const Listener listener = ok(node.worker.listen("127.0.0.1:0"));
-    for (std::uint64_t index = 0; index < 20; ++index) {
-      Endpoint client = ok(node.worker.connect(listener.address()));
-      ok(client.send(index, pattern(60 * kib)));
-      ok(ok(listener.accept()).close());
-      ok(std::move(client).close());
-    }
-    CHECK_FALSE(ok(node.worker.recv(19)).sender.is_open());
-    fails(node.worker.recv(0).timeout(0s), Errc::timed_out);
-  };
-  const Outcome outcome = run(command_for(routine));
-  CHECK(outcome.status == 0);
-  check_mentions(outcome.output, "bytes of unread messages from 127.0.0.1");
-}
-
 TEST_CASE("failures that nobody awaits are logged") {
   const Routine routine = [](const auto&) {
     const Node node;

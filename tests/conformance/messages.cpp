@@ -231,6 +231,7 @@ TEST_CASE("a message too large for memory fails on both sides and blocks nothing
               Errc::out_of_memory);
     CHECK(refused.buffer.size() == std::size_t{1} << 50);
     ok(side.peer().send_copy(1, "next"));
+    ok(side.peer().flush());
     fails(side.take_peer().close(), Errc::closed);
   });
   fails(pair.worker.recv(any_tag), Errc::out_of_memory);

@@ -113,4 +113,20 @@ TEST_CASE("a buffer is viewed only as whole and aligned elements") {
   CHECK(ok(rest.view<char>()).size() == 16);
 }
 
+TEST_CASE("a message of the wrong form fails one any-source receive, and stops no other peer") {
+  const Node node(each_link());
+  const Loopback odd(node.worker);
+  const Loopback plain(node.worker);
+  ok(odd.client.send_frames("job", std::vector{Bytes::copy_of("a"), Bytes::copy_of("b")}));
+  ok(odd.client.flush());
+  ok(plain.client.send_copy("job", "plain"));
+  ok(plain.client.flush());
+  fails(node.worker.recv("job"), Errc::wrong_type);
+  fails(node.worker.recv_tensor("job"), Errc::wrong_type);
+  fails(node.worker.recv_tensor("job").timeout(0s), Errc::timed_out);
+  CHECK(text_of(ok(node.worker.recv("job"))) == "plain");
+  fails(odd.server.recv("job"), Errc::wrong_type);
+  CHECK(ok(node.worker.recv_frames("job")).frames.size() == 2);
+}
+
 }  // namespace ferry::testing
