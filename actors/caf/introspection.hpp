@@ -4,9 +4,20 @@
 
 #include "actors/caf/compat.hpp"
 
-// What CAF knows about an actor of this node, and has no call for.
+// What CAF knows about an actor or a message, and has no call for.
 
 namespace ferry::detail {
+
+/// Cheaper than `match_elements`, which would be a noticeable part of a small message's cost.
+inline bool is_exit_or_down(const caf::message& message) {
+#if CAF_MAJOR_VERSION == 0
+  const std::uint32_t token = message.type_token();
+  if (token != caf::make_type_token<caf::exit_msg>() &&
+      token != caf::make_type_token<caf::down_msg>()) [[likely]]
+    return false;
+#endif
+  return message.match_elements<caf::exit_msg>() || message.match_elements<caf::down_msg>();
+}
 
 using OnAwaited = std::function<void(const std::vector<caf::message_id>&)>;
 

@@ -34,6 +34,8 @@ Deliveries::Deliveries(Route& route)
 
 Deliveries::Target& Deliveries::target_for(const ActorKey& key,
                                            const caf::strong_actor_ptr& actor) {
+  if (recent_ != nullptr && recent_->actor == actor && recent_->key == key) [[likely]]
+    return *recent_;
   if (!endpoint_) {
     endpoint_ = route_.share_endpoint();
     route_.loop->host_wait(*this);
@@ -42,6 +44,7 @@ Deliveries::Target& Deliveries::target_for(const ActorKey& key,
   if (!target.actor) target.key = key;
   // A relay may have a new proxy under the same key.
   if (target.actor != actor) target.actor = actor;
+  recent_ = &target;
   return target;
 }
 
@@ -239,6 +242,7 @@ void Deliveries::run() noexcept {
   if (held_count_ > 0 && route_.answers.expects_too_many())
     route_.answers.on_request_kept_back(now);
   const bool admitted = held_count_ > 0 && admit_in_turn();
+  recent_ = nullptr;
   std::erase_if(targets_, [](const auto& each) {
     return each.second.batches.empty() && each.second.held.empty();
   });
@@ -253,6 +257,7 @@ void Deliveries::run() noexcept {
 void Deliveries::evict() noexcept {
   const auto alive = route_.shared_from_this();
   release_all();
+  recent_ = nullptr;
   std::exchange(targets_, {});
   requests_ = 0;
   rest();

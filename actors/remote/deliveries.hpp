@@ -96,6 +96,7 @@ class Deliveries final : Job, Resident {
   Route& route_;
   std::shared_ptr<EndpointState> endpoint_;  ///< Set while there is a target: charges refer to it.
   std::unordered_map<ActorKey, Target, ActorKey::Hash> targets_;
+  Target* recent_ = nullptr;
   std::uint64_t requests_ = 0;
   std::uint64_t held_count_ = 0;
   std::uint64_t last_serial_ = 0;

@@ -13,7 +13,7 @@ void Outbox::send(Proxy& to, caf::strong_actor_ptr sender, caf::message_id id,
                   caf::message message) {
   Letter letter;
   letter.urgent = needs_no_room(id, message);
-  letter.waits_for_all = !sender && message.match_elements<caf::exit_msg>() &&
+  letter.waits_for_all = letter.urgent && !sender && message.match_elements<caf::exit_msg>() &&
                          message.get_as<caf::exit_msg>(0).reason != caf::exit_reason::kill;
   letter.id = id;
   Packet packet{PacketKind::message, key_for(to), route_.key_of(sender),

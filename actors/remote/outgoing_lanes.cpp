@@ -27,16 +27,23 @@ void OutgoingLanes::put_behind(const Position& earlier, LaneKey key, Lane& lane)
 
 LaneKey OutgoingLanes::for_message(const ActorKey& target, const ActorKey& sender, bool urgent) {
   if (!route_.has_lanes()) return control_lane;
+  if (recent_ && recent_->target == target && recent_->sender == sender &&
+      recent_->urgent == urgent) [[likely]] {
+    recent_->pair->last.count = ++recent_->lane->sent;
+    return recent_->pair->last.lane;
+  }
   Pair& pair = pairs_[sender][target];
   LaneKey& key = urgent ? pair.urgent_lane : lane_to_[target];
   Lane& lane = open(key);
   put_behind(pair.last, key, lane);
   pair.last = {key, ++lane.sent};
+  recent_ = Recent{target, sender, urgent, &pair, &lane};
   return key;
 }
 
 LaneKey OutgoingLanes::for_down(const ActorKey& actor) {
   if (!in_flight_from(actor)) return control_lane;
+  recent_.reset();
   ByActor<Pair>& pairs = pairs_[actor];
   Pair& down = pairs[ActorKey()];
   Lane& lane = open(down.urgent_lane);
@@ -66,6 +73,7 @@ bool OutgoingLanes::in_flight_from(const ActorKey& sender) const {
 }
 
 void OutgoingLanes::sweep() {
+  recent_.reset();
   for (auto next = lanes_.begin(); next != lanes_.end();) {
     auto& [key, lane] = *next;
     if (lane.synced == lane.sent) {
@@ -87,6 +95,7 @@ void OutgoingLanes::sweep() {
 }
 
 void OutgoingLanes::clear() {
+  recent_.reset();
   lanes_.clear();
   lane_to_.clear();
   pairs_.clear();

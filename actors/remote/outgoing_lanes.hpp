@@ -1,5 +1,6 @@
 #pragma once
 
+#include <optional>
 #include <unordered_map>
 
 #include "actors/remote/packet.hpp"
@@ -56,6 +57,15 @@ class OutgoingLanes {
     LaneKey urgent_lane = control_lane;
   };
 
+  /// The last call of `for_message`, which the next one usually repeats.
+  struct Recent {
+    ActorKey target;
+    ActorKey sender;
+    bool urgent;
+    Pair* pair;
+    Lane* lane;
+  };
+
   Lane& open(LaneKey& key);
   [[nodiscard]] bool in_flight(const Position& position) const;
   void put_behind(const Position& earlier, LaneKey key, Lane& lane);
@@ -66,6 +76,7 @@ class OutgoingLanes {
   LaneKey last_key_ = control_lane;
   ByActor<LaneKey> lane_to_;
   ByActor<ByActor<Pair>> pairs_;  ///< By sender, and then by target.
+  std::optional<Recent> recent_;
 };
 
 }  // namespace ferry::detail

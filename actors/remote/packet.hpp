@@ -2,7 +2,7 @@
 
 #include <cstdint>
 
-#include "actors/caf/compat.hpp"
+#include "actors/caf/introspection.hpp"
 #include "actors/mailbox/label.hpp"
 
 // What nodes tell each other; docs/wire-format.md has the rules. Each packet is one active message:
@@ -92,8 +92,7 @@ inline constexpr std::uint64_t actor_window = std::uint64_t{4} << 20;
 
 /// An answer, an exit or a down message: its actor may handle nothing else until it has that.
 inline bool needs_no_room(caf::message_id id, const caf::message& message) {
-  return id.is_response() || message.match_elements<caf::exit_msg>() ||
-         message.match_elements<caf::down_msg>();
+  return id.is_response() || is_exit_or_down(message);
 }
 
 /// The same for a request and its answer.

@@ -9,6 +9,7 @@ namespace {
 
 /// The message of an exit whose source has terminated, or null.
 const caf::exit_msg* posthumous_exit(const caf::message& message) {
+  if (!is_exit_or_down(message)) return nullptr;
   const auto* exit =
       message.match_elements<caf::exit_msg>() ? &message.get_as<caf::exit_msg>(0) : nullptr;
   if (exit == nullptr || !exit->source) return nullptr;
