@@ -149,7 +149,10 @@ void Deliveries::put_in_mailbox(Target& target, Delivery delivery) {
     route_.answers.on_request_delivered();
   }
   if (!delivery.message.empty()) batch.last = delivery.message;
-  look_within(batch.cost >= cost_per_batch ? Nanoseconds(shortest_look) : usual_look);
+  const bool full = batch.cost >= cost_per_batch;
+  look_within(full ? Nanoseconds(shortest_look) : usual_look);
+  // A pinned actor has had its turn by then, and the next payload can reuse this one's memory.
+  if (full) route_.loop->schedule(*this);
   deliver(target.actor, std::move(delivery.sender), delivery.id, std::move(delivery.message));
 }
 
