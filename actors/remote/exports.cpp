@@ -65,7 +65,9 @@ caf::strong_actor_ptr Exports::find(const ActorKey& key) const {
 
 void Exports::on_consumed(const ActorKey& key, std::uint64_t cost) {
   const auto found = entries_.find(key);
-  if (found != entries_.end() && (found->second.unreported += cost) >= cost_per_report)
+  if (found == entries_.end()) return;
+  found->second.unreported += cost;
+  if (found->second.unreported >= cost_per_report)
     route_.tell({PacketKind::consumed, {}, key, std::exchange(found->second.unreported, 0)});
 }
 

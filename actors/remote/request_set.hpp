@@ -38,7 +38,8 @@ class RequestSet {
     block.members &= found != blocks_.end() ? found->second : 0;
     if (block.members == 0) return block;
     size_ -= static_cast<std::size_t>(std::popcount(block.members));
-    if ((found->second &= ~block.members) == 0) blocks_.erase(found);
+    found->second &= ~block.members;
+    if (found->second == 0) blocks_.erase(found);
     return block;
   }
   bool erase(std::uint64_t number) { return erase(Block::of(number)).members != 0; }

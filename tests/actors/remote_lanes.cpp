@@ -62,7 +62,9 @@ TEST_CASE("messages and answers between two actors keep one order") {
   const auto asker = [&in_order](caf::event_based_actor* self, const caf::actor& other) {
     const auto count = [&in_order, self, next = std::make_shared<std::int32_t>(0)](
                            std::int32_t number, const Bytes& /*ballast*/) {
-      if (number == *next && ++*next < 2 * rounds) return;
+      const bool expected = number == *next;
+      if (expected) ++*next;
+      if (expected && *next < 2 * rounds) return;
       in_order.set_value(*next);
       self->quit();
     };

@@ -78,7 +78,8 @@ class Node {
     FERRY_CO_TRY(Endpoint peer, co_await std::move(request).accept());
     Connection connection(ledger_, index, std::move(peer));
     if (digits < greeting.size()) {
-      FERRY_CO_TRY(const WorkerAddress other, WorkerAddress::from_bytes(greeting.substr(digits + 1)));
+      FERRY_CO_TRY(const WorkerAddress other,
+                   WorkerAddress::from_bytes(greeting.substr(digits + 1)));
       FERRY_CO_TRY(const WorkerAddress own, co_await worker_.address());
       connection.peer.send_copy("address", own.text()).detach();
       std::vector members{other, own};
