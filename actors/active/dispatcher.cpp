@@ -77,7 +77,6 @@ void Dispatcher::on_nested_call_started() noexcept {
 void Dispatcher::stop_waiting() noexcept {
   limits_.wait_for_room(false);
   stall_alarm_.stop();
-  held_up_ = false;
 }
 
 void Dispatcher::on_fetched(Lane& lane) noexcept {
