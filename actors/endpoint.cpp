@@ -1,5 +1,6 @@
 #include "ferry/endpoint.hpp"
 
+#include "actors/active/routing.hpp"
 #include "actors/parcel_receive.hpp"
 #include "actors/receive_operation.hpp"
 #include "actors/send_operation.hpp"
@@ -52,6 +53,11 @@ auto receive_reserved(Endpoint sender, std::uint64_t ticket, Form form, Buffer b
     state->worker->mailbox.post_reserved(*operation, state->source, ticket);
   });
   return future_of(*operation);
+}
+
+Future<void> wait_for_room(const EndpointPtr& state, std::optional<LaneId> lane) {
+  const auto wait = [state, lane](Pending<void>& done) { state->wait_for_room(done, lane); };
+  return launch<Pending<void>>(of(state).loop, wait, "the wait for room in the send queue");
 }
 
 struct AllocatingCodec : Codec {
@@ -144,9 +150,15 @@ Future<void> Endpoint::fence() const {
   return SendOperation<Bytes, Error>::create(of(state_), Kind::fence, {}, {});
 }
 
-Future<void> Endpoint::writable() const {
-  const auto wait = [state = state_](Pending<void>& done) { state->wait_for_room(done); };
-  return launch<Pending<void>>(of(state_).loop, wait, "the wait for room in the send queue");
+Future<void> Endpoint::writable() const { return wait_for_room(state_, std::nullopt); }
+
+Future<void> Endpoint::writable(Channel channel) const {
+  return wait_for_room(state_, LaneId::of(Tag().in(channel)));
+}
+
+Future<void> Endpoint::writable(Delivery delivery) const {
+  const Routing routing = routing_to(of(state_), delivery, true);
+  return wait_for_room(state_, LaneId::of(Spaces::into(Space::active, Tag()), routing));
 }
 
 Future<void> Endpoint::close() && {

@@ -107,7 +107,8 @@ EndpointInfo EndpointState::describe() {
   Census census;
   session.survey(Clock::now(), census);
   census.note("handler", "has not finished", dispatcher.limits().unfinished());
-  census.note("writable()", "waits for room in the send queue", room_waiters_.count());
+  for (const auto& [lane, waiters] : room_waiters_)
+    census.note("writable()", "waits for room in the send queue", waiters.count());
   info.counters = census.counters;
   info.pending = census.lines();
   return info;
@@ -130,17 +131,19 @@ void EndpointState::on_budget_stuck() noexcept {
           : fmt::format("Its messages that wait are {}; receive or discard them", holders));
 }
 
-void EndpointState::wait_for_room(Pending<void>& done) {
-  room_waiters_.push_back(done);
+void EndpointState::wait_for_room(Pending<void>& done, std::optional<LaneId> lane) {
+  if (!session.refusal() && quota.has_room(lane)) return done.finish({});
+  room_waiters_[lane].push_back(done);
   on_room();
 }
 
 void EndpointState::on_room() noexcept {
-  if (room_waiters_.empty()) return;
-  if (const auto& refusal = session.refusal()) {
-    finish_all<void>(room_waiters_, *refusal);
-  } else if (quota.has_room()) {
-    finish_all<void>(room_waiters_, {});
+  const auto& refusal = session.refusal();
+  for (auto next = room_waiters_.begin(); next != room_waiters_.end();) {
+    auto& [lane, waiters] = *next;
+    if (refusal || quota.has_room(lane))
+      finish_all(waiters, refusal ? Result<void>(*refusal) : Result<void>());
+    next = waiters.empty() ? room_waiters_.erase(next) : std::next(next);
   }
 }
 

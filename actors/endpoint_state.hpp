@@ -1,6 +1,7 @@
 #pragma once
 
 #include <atomic>
+#include <map>
 #include <memory>
 #include <string>
 #include <vector>
@@ -89,7 +90,8 @@ class EndpointState final : public std::enable_shared_from_this<EndpointState>,
   Result<void> close_after(std::uint64_t count, CountFrom start);
   void abort();
   void on_close(Function<void(const Error&)> callback);
-  void wait_for_room(Pending<void>& done);
+  /// With no `lane`, for room in the queue as a whole.
+  void wait_for_room(Pending<void>& done, std::optional<LaneId> lane);
   void set_progress(Progress progress) noexcept;
   void apply_progress() noexcept;
 
@@ -191,7 +193,7 @@ class EndpointState final : public std::enable_shared_from_this<EndpointState>,
   bool counts_to_close_ = false;
   std::atomic<std::size_t> handles_{0};
 
-  List<Pending<void>> room_waiters_;
+  std::map<std::optional<LaneId>, List<Pending<void>>> room_waiters_;
   std::vector<Operation<void>*> closers_;
   std::vector<Function<void(const Error&)>> close_callbacks_;
   std::uint64_t dropped_failures_ = 0;

@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <mutex>
+#include <optional>
 #include <unordered_map>
 
 #include "actors/mailbox/lane.hpp"
@@ -29,9 +30,13 @@ class SendQuota {
   explicit SendQuota(const Settings& settings) noexcept
       : most_{settings.send_queue_length, settings.send_queue_bytes} {}
 
-  [[nodiscard]] bool has_room() const noexcept {
+  /// With no `lane`, whether the total is below the limits.
+  [[nodiscard]] bool has_room(std::optional<LaneId> lane) const noexcept {
     const std::lock_guard lock(mutex_);
-    return total_.sends < most_.sends && total_.copied < most_.copied;
+    const auto found = lane ? lanes_.find(*lane) : lanes_.end();
+    const Use own = found != lanes_.end() ? found->second : lane ? Use() : total_;
+    return admits(own.sends, total_.sends, most_.sends) &&
+           admits(own.copied, total_.copied, most_.copied);
   }
 
   /// The send that crosses the byte limit is admitted, so that one of any size can go.

@@ -172,6 +172,11 @@ class Endpoint {
   /// Done when the send queue has room.
   Future<void> writable() const;
 
+  /// The same for the tagged messages of one channel, or for active messages and calls. These have
+  /// some room also while another lane has filled the queue.
+  Future<void> writable(Channel channel) const;
+  Future<void> writable(Delivery delivery) const;
+
   /// Delivers everything sent earlier, then ends the connection for all clones. After
   /// `close_timeout`, or when cancelled, it aborts. It fails if any message is unconfirmed, or if a
   /// send whose future was dropped had failed, and says how many. What has arrived stays

@@ -22,8 +22,10 @@ void use_other_lanes(Side& side, bool with_calls, bool with_stream) {
   const Endpoint& peer = side.peer();
   for (std::uint64_t round = 0; round < 20; ++round) {
     // No receive is posted for these before the step below.
+    ok(peer.writable(Channel(7U)));
     ok(peer.send(Tag(round).in(Channel(7U)), pattern(4 * kib, round)));
     const Delivery delivery = with_calls ? Delivery::ordered : Delivery::high_priority;
+    ok(peer.writable(delivery));
     const Buffer reply = ok(peer.call("echo", pattern(100 * kib, round), {.delivery = delivery}));
     CHECK(has_pattern(reply.bytes(), 100 * kib, round));
     if (with_stream) ok(peer.stream().write(pattern(kib, round)));
@@ -55,6 +57,7 @@ TEST_CASE("a channel that nobody reads stops no other lane, and loses nothing") 
       return side.peer().send(1, pattern(index % 8 == 0 ? 70 * kib : 2 * kib, index));
     });
     use_other_lanes(side, true, true);
+    fails(side.peer().writable(Channel()).timeout(1ms), Errc::timed_out);
     ok(side.peer().send_value(Tag(1).in(Channel(8U)), count));
     ok(side.peer().flush());
   });
