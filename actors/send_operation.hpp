@@ -72,7 +72,8 @@ class SendOperation final : public Operation<void, E>, Outgoing, Job {
         payload_(std::move(payload)),
         tag_(contents.tag),
         lane_id_(contents.lane()),
-        size_(contents.size) {}
+        size_(contents.size),
+        is_handlers_flush_(kind == Kind::flush && current_origin.endpoint == endpoint.id()) {}
 
   [[nodiscard]] bool in_stream() const noexcept { return Spaces::of(tag_) == Space::stream; }
 
@@ -87,11 +88,13 @@ class SendOperation final : public Operation<void, E>, Outgoing, Job {
       endpoint_->stream_refusal.emplace(Errc::closed, "the stream was finished on this side");
     if (kind() == Kind::flush && endpoint_->rider) endpoint_->rider->on_flush();
     counted_ = true;
+    if (is_handlers_flush_) endpoint_->dispatcher.on_flush_started(*this);
     endpoint_->session.submit(*this);
   }
 
   // Dropping the payload can run the application's code, which has to wait for the ready queue.
   void finish(const Result<void>& outcome) noexcept override {
+    if (is_handlers_flush_) endpoint_->dispatcher.on_flush_ended(*this);
     verdict_ = outcome;
     this->executor().schedule(*this);
   }
@@ -174,6 +177,7 @@ class SendOperation final : public Operation<void, E>, Outgoing, Job {
   Tag tag_;
   LaneId lane_id_;
   std::uint64_t size_;
+  bool is_handlers_flush_;
   std::optional<Result<void>> verdict_;
   std::optional<std::uint64_t> quota_taken_;
   bool lingered_ = false;

@@ -144,8 +144,31 @@ void Dispatcher::serve_queues() noexcept {
   } else if (!stalled_ && !stall_alarm_.running()) {
     endpoint_.loop.start(stall_alarm_, Clock::now() + stall_before_passing);
   }
-  if (endpoint_.open) endpoint_.session.let_nested_pass(at_limit_ && lets_nested_pass());
+  if (endpoint_.open) report_to_peer();
   tidy();
+}
+
+// A flush waits for every earlier message, so also for those that the peer's limit keeps out. If
+// all handlers on both sides wait for one, none ever ends. The peer's word can be out of date, so
+// it counts only once nothing has ended here for a while.
+void Dispatcher::report_to_peer() noexcept {
+  Session& session = endpoint_.session;
+  const bool all_flush =
+      at_limit_ && stalled_ && !flushes_.empty() && flushes_.size() >= limits_.tasks();
+  session.report_handlers((at_limit_ && lets_nested_pass() ? Credit::nested_may_pass : 0) |
+                          (all_flush ? Credit::handlers_flush : 0));
+  if (!all_flush || !session.peer_says(Credit::handlers_flush)) return;
+  const Error cycle = make_error(
+      Errc::would_deadlock,
+      "the flush to {} is part of a cycle: on both sides, every handler waits for a flush of "
+      "messages that the other's handler_concurrency or receive budget keeps out",
+      endpoint_.peer_address);
+  for (Outgoing* flush : std::exchange(flushes_, {})) session.cancel(*flush, cycle);
+}
+
+void Dispatcher::on_flush_started(Outgoing& flush) {
+  flushes_.insert(&flush);
+  retry();
 }
 
 // True if it has had its share of the turn.

@@ -11,6 +11,7 @@
 
 namespace ferry::detail {
 
+class Outgoing;
 class WorkerState;
 
 /// Decides which of one peer's active messages goes to its handler next, from the ready queue.
@@ -40,6 +41,10 @@ class Dispatcher final : public Job {
   /// For each call that one of its handlers makes.
   void on_nested_call_started() noexcept;
   void on_nested_call_ended() noexcept { --nested_calls_; }
+
+  /// For each flush of this connection that one of its handlers makes.
+  void on_flush_started(Outgoing& flush);
+  void on_flush_ended(Outgoing& flush) noexcept { flushes_.erase(&flush); }
 
   void on_connection_ended() noexcept { limits_.close(); }
   /// The worker is about to let go of the endpoint, which another thread may then destroy.
@@ -102,6 +107,7 @@ class Dispatcher final : public Job {
   void serve_actors() noexcept;
   Step step_actor(Lane& lane) noexcept;
   void note_actor_part(Tag id);
+  void report_to_peer() noexcept;
   void tidy() noexcept;
 
   [[nodiscard]] bool lets_nested_pass() const noexcept { return nested_calls_ > 0 || stalled_; }
@@ -134,6 +140,7 @@ class Dispatcher final : public Job {
   bool held_up_ = false;  ///< A message waits at a limit, or for replies to leave.
   bool at_limit_ = false;
   std::uint64_t nested_calls_ = 0;
+  std::unordered_set<Outgoing*> flushes_;
   /// Handlers can also wait for the peer in ways that Ferry does not see. So if none has ended for
   /// a while at a limit, deeper messages pass as if they were making calls.
   Alarm stall_alarm_;

@@ -127,6 +127,8 @@ struct Credit {
   static constexpr std::uint32_t probes_first = 4;
   /// Announced messages wait for room, or there is none for more announcements.
   static constexpr std::uint32_t backed_up = 8;
+  /// Handlers are at a limit, and every one of them waits for a flush of this connection.
+  static constexpr std::uint32_t handlers_flush = 16;
 
   std::uint64_t bytes;
   std::uint32_t announcements;

@@ -114,12 +114,18 @@ Charge Grants::charge(LaneId lane, std::uint64_t bytes) noexcept {
   return charge;
 }
 
+// On a long path, a lane that has shown that it is being consumed needs more to keep moving.
+std::uint64_t Grants::share_of(const Lane& lane) const noexcept {
+  return std::max(long_path_ && lane.consumed >= lane_share ? reserve_.capacity() / 4 : 0,
+                  lane_share);
+}
+
 // How much more the reserve would hold for `lane`.
 std::uint64_t Grants::room_in(const Lane& lane) const noexcept {
   const std::uint64_t free =
       minus(reserve_.room_to_hold(), reserve_.granted()) + lane.granted_bytes;
   const bool plenty = free + std::min(lane.bytes, lane_share) >= reserve_.capacity() / 4;
-  return std::min(free, minus(plenty ? lane_share : small_lane_share, lane.bytes));
+  return std::min(free, minus(plenty ? share_of(lane) : small_lane_share, lane.bytes));
 }
 
 std::optional<Payer> Grants::room_for(LaneId id, std::uint64_t cost) noexcept {
@@ -219,7 +225,7 @@ void Grants::top_up(Wire& wire, std::uint32_t flags, std::uint64_t largest_push)
 void Grants::top_up_lane(Wire& wire, Lane& lane, bool frugal) {
   Credit credit{};
   bool full = false;
-  if (lane.granted_bytes <= lane_share / 2) {
+  if (lane.granted_bytes <= share_of(lane) / 2) {
     credit.bytes = worth_granting(lane.granted_bytes,
                                   frugal ? 0 : minus(room_in(lane), lane.granted_bytes), full);
     lane.granted_bytes += credit.bytes;
@@ -252,7 +258,7 @@ bool Grants::on_lane_request(LaneId id, std::uint32_t request) noexcept {
 bool Grants::on_lane_release(LaneId id) noexcept {
   Lane* lane = find_asking(id);
   if (lane == nullptr || !reserve_.take_back(std::exchange(lane->granted_bytes, 0))) return false;
-  lane->granted_announcements = lane->request = 0;
+  lane->consumed = lane->granted_announcements = lane->request = 0;
   lane->said_full.reset();
   lane->unlink();
   --asked_;
@@ -294,7 +300,8 @@ void Charge::hold(std::uint64_t bytes, Payer payer) noexcept {
 // What a lane's own credit has let in goes on counting against the reserve.
 void Charge::add(std::uint64_t bytes) noexcept {
   const Grants::Lane& lane = *state_.lane;
-  const bool reserved = lane.request != 0 && lane.bytes + bytes <= 2 * lane_share &&
+  const bool reserved = lane.request != 0 &&
+                        lane.bytes + bytes <= 2 * state_.grants->share_of(lane) &&
                         bytes > state_.grants->bytes_.room_to_hold();
   hold(bytes, reserved ? Payer::lane : Payer::connection);
   state_.lane->handed_out += bytes;
@@ -305,6 +312,7 @@ void Charge::release() noexcept {
   Grants::Lane& lane = *state_.lane;
   const std::uint64_t bytes = state_.bytes + state_.reserve;
   lane.bytes -= bytes;
+  lane.consumed += state_.reserve;
   if (state_.handed_out) lane.handed_out -= bytes;
   lane.announcements -= state_.announcements;
   --lane.charges;

@@ -86,6 +86,7 @@ class Grants : Immovable {
     std::uint64_t charges = 0;
     std::uint64_t bytes = 0;
     std::uint64_t handed_out = 0;  ///< Of those bytes, what has left the mailbox.
+    std::uint64_t consumed = 0;    ///< What has come from the reserve and gone again.
     std::uint64_t announcements = 0;
     std::uint64_t granted_bytes = 0;
     std::uint64_t granted_announcements = 0;
@@ -96,6 +97,7 @@ class Grants : Immovable {
   Lane& lane_of(LaneId id);
   Lane* find_asking(LaneId id) noexcept;
   void note_change(Lane& lane) noexcept;
+  [[nodiscard]] std::uint64_t share_of(const Lane& lane) const noexcept;
   [[nodiscard]] std::uint64_t room_in(const Lane& lane) const noexcept;
   bool memory_is_short() noexcept;
   std::uint64_t grant_bytes(bool frugal, std::uint32_t& flags) noexcept;

@@ -49,9 +49,8 @@ class HandlerLimits : Immovable {
   void on_reply_queued(std::uint64_t size) noexcept;
   void on_reply_left(std::uint64_t size) noexcept;
 
-  [[nodiscard]] std::uint64_t unfinished() const noexcept {
-    return tasks_[0] + tasks_[1] + tasks_[2] + replies_;
-  }
+  [[nodiscard]] std::uint64_t tasks() const noexcept { return tasks_[0] + tasks_[1] + tasks_[2]; }
+  [[nodiscard]] std::uint64_t unfinished() const noexcept { return tasks() + replies_; }
   [[nodiscard]] std::uint64_t bytes_held() const noexcept { return account_.held(); }
 
   /// Has the host asked for a turn when another peer's handlers have made room, or stops that.

@@ -118,7 +118,7 @@ Receiver::Verdict Receiver::on_announce(const FrameHead& head, Part body, Payer 
   heard_announcement_ = true;
   host_.request_turn();
   if (has_lanes_ && (announcement.flags & Announcement::pushed) != 0)
-    return accept_pushed(tag, announcement.size, std::move(label));
+    return accept_pushed(tag, announcement.size, std::move(label), payer);
   const LaneId lane = LaneId::of(tag, label.get());
   const std::uint64_t count = announcements_for(label ? label->header.size() : 0);
   if (!(payer == Payer::lane ? grants_.spend_announcements(lane, count)
@@ -143,15 +143,17 @@ Receiver::Verdict Receiver::on_announce(const FrameHead& head, Part body, Payer 
 }
 
 // Like an eager message, it has been promised its memory.
-Receiver::Verdict Receiver::accept_pushed(Tag tag, std::uint64_t size, LabelPtr label) noexcept {
+Receiver::Verdict Receiver::accept_pushed(Tag tag, std::uint64_t size, LabelPtr label,
+                                          Payer payer) noexcept {
   const std::uint64_t cost = cost_of(size + (label ? label->header.size() : 0));
-  if (size == 0 || size > largest_message_ || cost < size || !grants_.spend_bytes(cost))
-    return Verdict::broken;
   const LaneId lane = LaneId::of(tag, label.get());
+  if (size == 0 || size > largest_message_ || cost < size ||
+      !(payer == Payer::lane ? grants_.spend_bytes(lane, cost) : grants_.spend_bytes(cost)))
+    return Verdict::broken;
   auto message = std::make_unique<Announced>(*this, next_number_, std::move(label));
   message->envelope.size = size;
   if (!Mailbox::prefetch(*message)) return Verdict::out_of_memory;
-  message->charge = grants_.hold_bytes(lane, cost, Payer::connection);
+  message->charge = grants_.hold_bytes(lane, cost, payer);
   message->in_chunks = true;
   message->mark_firm();
   unsettled_.emplace_hint(unsettled_.end(), next_number_++, message.get());
@@ -340,7 +342,7 @@ void Receiver::grant_credit(TimePoint now) noexcept {
   }
   const bool pushes = round_trip_.is_long();
   std::uint32_t flags = overdue_.empty() ? 0 : Credit::backed_up;
-  if (nested_may_pass_ && grants_.any_lane_has_asked()) flags |= Credit::nested_may_pass;
+  flags |= grants_.any_lane_has_asked() ? handler_flags_ : handler_flags_ & Credit::handlers_flush;
   if (pushes && mailbox_.handlers().any_sees_header_first()) flags |= Credit::probes_first;
   grants_.top_up(wire_, flags, pushes ? largest_message_ : 0);
 }

@@ -64,9 +64,10 @@ class Receiver final : Source::Keeper, Immovable {
 
   [[nodiscard]] Grants& grants() noexcept { return grants_; }
 
-  /// Says whether handlers are held up at a limit, and may be waiting for deeper messages.
-  void let_nested_pass(bool allowed) noexcept {
-    if (std::exchange(nested_may_pass_, allowed) != allowed && grants_.any_lane_has_asked())
+  /// Sets the flags of `Credit` that say how the handlers stand.
+  void report_handlers(std::uint32_t flags) noexcept {
+    const std::uint32_t changed = std::exchange(handler_flags_, flags) ^ flags;
+    if ((changed != 0 && grants_.any_lane_has_asked()) || (changed & Credit::handlers_flush) != 0)
       host_.request_turn();
   }
 
@@ -98,7 +99,7 @@ class Receiver final : Source::Keeper, Immovable {
 
   bool keep(Tag tag, Part payload, std::uint64_t cost, LabelPtr label, Payer payer) noexcept;
   std::unique_ptr<Arrival> keep(Tag tag, Buffer payload, LabelPtr label) noexcept override;
-  Verdict accept_pushed(Tag tag, std::uint64_t size, LabelPtr label) noexcept;
+  Verdict accept_pushed(Tag tag, std::uint64_t size, LabelPtr label, Payer payer) noexcept;
   void grant_credit(TimePoint now) noexcept;
   void limit_holding(TimePoint now) noexcept;
   void watch_for_stall(TimePoint now) noexcept;
@@ -158,7 +159,7 @@ class Receiver final : Source::Keeper, Immovable {
   TimePoint kept_up_at_;
   TimePoint fetch_at_ = TimePoint::max();
   TimePoint stop_holding_at_ = TimePoint::max();
-  bool nested_may_pass_ = false;
+  std::uint32_t handler_flags_ = 0;
   bool heard_announcement_ = false;  ///< Since the last turn.
 
   TimePoint warn_at_ = TimePoint::max();

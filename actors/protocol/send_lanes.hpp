@@ -49,8 +49,8 @@ class SendLanes : Immovable {
   void retry_those_behind() noexcept { ready_.append(behind_); }
   [[nodiscard]] bool any_stalled() const noexcept { return !stalled_.empty(); }
 
-  /// Whether a message of `lane` with that serial number has to let another lane's go first.
-  [[nodiscard]] bool is_behind_another(LaneId lane, std::uint64_t serial) const noexcept;
+  /// Whether a message of that lane with that serial number has to let another lane's go first.
+  [[nodiscard]] bool is_behind_another(LaneId id, std::uint64_t serial) const noexcept;
 
   // Lanes with payloads in chunks take turns likewise.
 

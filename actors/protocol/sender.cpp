@@ -160,16 +160,19 @@ Sender::Obstacle Sender::start(SendLane& lane, Outgoing& message) noexcept {
     if (lanes_.peer_says(Credit::full)) lanes_.ask_for_credit(lane);
     if (!lanes_.is_full(lane)) return Obstacle::no_credit;
   }
-  const bool pushed = may_push(message);
+  const std::uint64_t push_cost = cost_of(contents.size + contents.header.size());
+  auto payer = may_push(message) ? lanes_.payer_of_bytes(&lane, push_cost) : std::nullopt;
+  const bool pushed = payer.has_value();
+  if (!pushed && may_push(message) && peer_is_full()) lanes_.ask_for_credit(lane);
   const std::uint64_t count = announcements_for(contents.header.size());
-  const auto payer = pushed ? Payer::connection : lanes_.payer_of_announcements(lane, count);
+  if (!pushed) payer = lanes_.payer_of_announcements(lane, count);
   if (!payer) {
     lanes_.ask_for_credit(lane);
     return Obstacle::no_credit;
   }
   if (!announce(message, *payer, pushed)) return Obstacle::link_full;
   if (pushed) {
-    lanes_.spend_bytes(cost_of(contents.size + contents.header.size()));
+    lanes_.spend_bytes(&lane, *payer, push_cost);
     stream(message, Outgoing::Stage::streaming);
     return Obstacle::none;
   }
@@ -212,7 +215,6 @@ bool Sender::may_push(const Outgoing& message) const noexcept {
   const Contents& contents = message.contents_;
   return contents.size > 0 && contents.size <= lanes_.push_limit() &&
          message.kind_ == Outgoing::Kind::message && contents.pieces.empty() &&
-         lanes_.has_bytes(cost_of(contents.size + contents.header.size())) &&
          (Spaces::of(contents.tag) != Space::active || !lanes_.peer_says(Credit::probes_first));
 }
 
@@ -487,7 +489,9 @@ bool Sender::on_ack(std::uint64_t flush_count, const Ack& ack) noexcept {
 
 void Sender::on_credit(const Credit& credit, std::uint64_t push_limit) noexcept {
   lanes_.on_credit(credit, push_limit);
-  if (queued_ != 0 || lanes_.deadline() == TimePoint::max()) host_.request_turn();
+  if (queued_ != 0 || !flushes_.empty() || !flushes_sent_.empty() ||
+      lanes_.deadline() == TimePoint::max())
+    host_.request_turn();
 }
 
 void Sender::on_lane_credit(LaneId lane, const LaneCredit& credit) noexcept {

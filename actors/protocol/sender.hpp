@@ -55,6 +55,7 @@ class Sender : Immovable {
   /// adapter has the payload, or a version 1 peer is reading it.
   void give_up(Outgoing& message, const Error& reason) noexcept;
 
+  [[nodiscard]] bool peer_says(std::uint32_t flag) const noexcept { return lanes_.peer_says(flag); }
   [[nodiscard]] bool peer_is_full() const noexcept {
     return lanes_.peer_says(Credit::full | Credit::backed_up);
   }

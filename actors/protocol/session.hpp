@@ -55,7 +55,10 @@ class Session final : public FrameSink, Immovable {
     return grants().charge(lane, bytes);
   }
   [[nodiscard]] Grants& grants() noexcept { return receiver_.grants(); }
-  void let_nested_pass(bool allowed) noexcept { receiver_.let_nested_pass(allowed); }
+  void report_handlers(std::uint32_t flags) noexcept { receiver_.report_handlers(flags); }
+  [[nodiscard]] bool peer_says(std::uint32_t flag) const noexcept {
+    return sender_.peer_says(flag);
+  }
 
   /// Nothing new may be started there once there is a refusal.
   [[nodiscard]] Initiator& accesses() noexcept { return initiator_; }

@@ -91,6 +91,30 @@ TEST_CASE("a cycle of calls fails at the limit, and says so") {
   ok(count_down(link.client, 40, 8));
 }
 
+TEST_CASE("handlers that all wait for flushes which cannot end are told so") {
+  const Node node(
+      each_link({{"receive_budget", "256K"}, {"call_timeout", "5min"}, {"log_level", "error"}}));
+  node.worker.on_am(1, [](ActiveMessage call) -> Task<Result<Bytes>> {
+    FERRY_CO_TRY(co_await call.sender.flush());
+    co_return Bytes();
+  });
+  const Loopback link(node.worker);
+  std::vector<Future<Buffer>> replies;
+  ok(node.worker.block_on([&]() -> Task<void> {
+    for (int count = 0; count < 60; ++count)
+      replies.push_back((count % 2 == 0 ? link.client : link.server).call(1, pattern(30 * kib)));
+    co_return;
+  }));
+  std::size_t told = 0;
+  for (auto& reply : replies) {
+    const auto outcome = reply.wait();
+    if (outcome) continue;
+    CHECK(outcome.error().code() == Errc::would_deadlock);
+    ++told;
+  }
+  CHECK(told > 0);
+}
+
 TEST_CASE("what a handler sends keeps its order while no handler is held up") {
   const Node node(each_link());
   const Loopback link(node.worker);
