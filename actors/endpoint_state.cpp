@@ -128,7 +128,7 @@ void EndpointState::on_budget_stuck() noexcept {
       peer_address,
       holders.empty()
           ? "Actors' mailboxes or other peers' messages fill it"
-          : fmt::format("Its messages that wait are {}; receive or discard them", holders));
+          : fmt::format("Its messages that wait for a receive or a handler are {}", holders));
 }
 
 void EndpointState::wait_for_room(Pending<void>& done, std::optional<LaneId> lane) {

@@ -184,8 +184,7 @@ class ParcelReceive final : public Operation<typename C::Value, E>, Receive, Job
   void on_stalled() noexcept override {
     if (head_copy_) return;
     const Error reason = stalled_error(subject());
-    // Memory from an allocator has nobody to go back to, so the message keeps it.
-    if (std::same_as<E, RecvError> && mailbox().give_up(*this, reason)) return;
+    if (mailbox().give_up(*this, reason)) return;
     buffer_ = released_later(this->executor(), std::move(buffer_));
     mailbox().abandon(*this, reason);
   }

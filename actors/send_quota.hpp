@@ -22,7 +22,7 @@ constexpr bool needs_quota(Tag tag) noexcept {
 /// sends on their way to a busy worker are bounded too.
 ///
 /// When some lanes have filled it, each other lane still gets a sixteenth, up to twice the limit in
-/// all.
+/// all. Past that, a lane that has no send still gets one.
 class SendQuota {
  public:
   static constexpr LaneId accesses{LaneId::Kind::access, 0};
@@ -35,8 +35,8 @@ class SendQuota {
     const std::lock_guard lock(mutex_);
     const auto found = lane ? lanes_.find(*lane) : lanes_.end();
     const Use own = found != lanes_.end() ? found->second : lane ? Use() : total_;
-    return admits(own.sends, total_.sends, most_.sends) &&
-           admits(own.copied, total_.copied, most_.copied);
+    return admits_first(own) || (admits(own.sends, total_.sends, most_.sends) &&
+                                 admits(own.copied, total_.copied, most_.copied));
   }
 
   /// The send that crosses the byte limit is admitted, so that one of any size can go.
@@ -44,7 +44,8 @@ class SendQuota {
     const std::lock_guard lock(mutex_);
     Use& own = lanes_[lane];
     const bool too_large = copied > 0 && !admits(own.copied, total_.copied, most_.copied);
-    if (too_large || !admits(own.sends, total_.sends, most_.sends)) {
+    if ((too_large || !admits(own.sends, total_.sends, most_.sends)) &&
+        !(admits_first(own) && copied <= largest_first)) {
       if (own.sends == 0) lanes_.erase(lane);
       return too_large ? full("send_queue_bytes", most_.copied)
                        : full("send_queue_length", most_.sends);
@@ -68,6 +69,13 @@ class SendQuota {
 
   /// That saves allocations.
   static constexpr std::size_t empty_lanes_kept = 8;
+
+  static constexpr std::uint64_t largest_first = std::uint64_t{64} << 10;
+
+  [[nodiscard]] bool admits_first(const Use& own) const noexcept {
+    constexpr std::size_t most_lanes = 1024;
+    return own.sends == 0 && lanes_.size() <= most_lanes;
+  }
 
   static bool admits(std::uint64_t own, std::uint64_t total, std::uint64_t most) noexcept {
     return total < most || (own <= (most - 1) / 16 && total - most < most);

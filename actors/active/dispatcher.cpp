@@ -36,6 +36,7 @@ Dispatcher::Dispatcher(EndpointState& endpoint, WorkerState& worker, SessionHost
 void Dispatcher::enqueue(Arrival& arrival) noexcept {
   Lane& lane = lanes_.try_emplace(arrival.lane(), arrival.lane()).first->second;
   lane.queue.add(arrival);
+  if (arrival.call() != 0) lane.last_call = std::max(lane.last_call, arrival.envelope.order);
   if (lane.id.kind() == LaneId::Kind::actor) actors_ready_.push_back(lane);
   endpoint_.loop.schedule(*this);
 }
@@ -155,7 +156,8 @@ void Dispatcher::report_to_peer() noexcept {
   Session& session = endpoint_.session;
   const bool all_flush =
       at_limit_ && stalled_ && !flushes_.empty() && flushes_.size() >= limits_.tasks();
-  session.report_handlers((at_limit_ && lets_nested_pass() ? Credit::nested_may_pass : 0) |
+  session.report_handlers((at_limit_ && nested_calls_ > 0 ? Credit::calls_may_pass : 0) |
+                          (at_limit_ && stalled_ ? Credit::all_may_pass : 0) |
                           (all_flush ? Credit::handlers_flush : 0));
   if (!all_flush || !session.peer_says(Credit::handlers_flush)) return;
   const Error cycle = make_error(
@@ -179,6 +181,12 @@ bool Dispatcher::serve(LaneId::Kind kind) noexcept {
   return true;
 }
 
+// Passing breaks the order, so it needs a reason to think that the running handlers wait for it.
+bool Dispatcher::may_pass(Lane& lane) const noexcept {
+  return stalled_ || (nested_calls_ > 0 &&
+                      (!lane.id.is_ordered_across_depths() || lane.order() <= lane.last_call));
+}
+
 // The earliest message goes first. If that waits at a limit, the earliest of those that are deeper.
 Dispatcher::Step Dispatcher::step_among_depths(LaneId::Kind kind) noexcept {
   // A handler that another thread has set or removed counts from then on.
@@ -193,11 +201,13 @@ Dispatcher::Step Dispatcher::step_among_depths(LaneId::Kind kind) noexcept {
         first = &lane;
     }
     if (first == nullptr) return Step::idle;
-    const Step outcome = ordered ? step(*first) : step_unordered(*first);
+    const Step outcome = !ordered                               ? step_unordered(*first)
+                         : least_depth == 0 || may_pass(*first) ? step(*first)
+                                                                : Step::at_limit;
     if (outcome == Step::made || (outcome == Step::at_limit && break_cycle(*first)))
       return Step::made;
     if (outcome == Step::at_limit) held_up_ = at_limit_ = true;
-    if (ordered && (outcome == Step::idle || !lets_nested_pass())) return outcome;
+    if (ordered && outcome == Step::idle) return outcome;
     least_depth = first->id.key() + 1;
   }
 }
@@ -208,7 +218,7 @@ Dispatcher::Step Dispatcher::step(Lane& lane) noexcept {
     return Step::idle;
   }
   if (!limits_.is_below_concurrency(lane.id) &&
-      !(lets_nested_pass() && limits_.is_deep_enough(lane.id)))
+      !(may_pass(lane) && limits_.is_deep_enough(lane.id)))
     return Step::at_limit;
   if (lane.id.kind() == LaneId::Kind::unordered) return Step::made;
   if (lane.fetches.empty()) return start(lane, *lane.queue.front());

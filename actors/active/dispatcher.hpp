@@ -87,7 +87,8 @@ class Dispatcher final : public Job {
     }
 
     LaneId id;
-    std::list<Fetch> fetches;  ///< Ahead of the queue.
+    std::uint64_t last_call = 0;  ///< The place of its latest call among all arrivals.
+    std::list<Fetch> fetches;     ///< Ahead of the queue.
     HandlerQueue queue;
     HandlerQueue passed_over;  ///< If it is unordered: those that wait for room.
   };
@@ -110,7 +111,7 @@ class Dispatcher final : public Job {
   void report_to_peer() noexcept;
   void tidy() noexcept;
 
-  [[nodiscard]] bool lets_nested_pass() const noexcept { return nested_calls_ > 0 || stalled_; }
+  [[nodiscard]] bool may_pass(Lane& lane) const noexcept;
   [[nodiscard]] bool allocates_for(const HandlerTable::Entry& entry) const noexcept;
   [[nodiscard]] bool needs_fetch(const Arrival& arrival,
                                  const HandlerTable::Entry& entry) const noexcept;
@@ -142,7 +143,7 @@ class Dispatcher final : public Job {
   std::uint64_t nested_calls_ = 0;
   std::unordered_set<Outgoing*> flushes_;
   /// Handlers can also wait for the peer in ways that Ferry does not see. So if none has ended for
-  /// a while at a limit, deeper messages pass as if they were making calls.
+  /// a while at a limit, every deeper message passes.
   Alarm stall_alarm_;
   bool stalled_ = false;
 };

@@ -47,6 +47,11 @@ class KeyedQueues : Immovable {
     return queue != nullptr ? queue->items.front() : nullptr;
   }
 
+  /// The next item under the same key, or null.
+  [[nodiscard]] static Item* after(const Hook& item) noexcept {
+    return item.queue_->items.after(item);
+  }
+
   void insert(const MatchKey& key, Item& item) {
     Queue* queue = find(key);
     if (queue == nullptr) queue = &add(key);

@@ -19,6 +19,13 @@ Error Mailbox::withdrawn_error() {
 Arrival* Mailbox::find_unclaimed(const Receive& receive) noexcept {
   const SourceId from = receive.from_->id();
   auto* found = unclaimed_.empty() ? nullptr : unclaimed_.find(from, receive.pattern_);
+  // A peer that has stopped sending would otherwise take every receive of a loop that serves all.
+  constexpr auto is_moving = [](const UnclaimedMessages::Entry& entry) {
+    return !static_cast<const Arrival&>(entry).source_->stalled_;
+  };
+  if (from == any_source && found != nullptr && !is_moving(*found)) [[unlikely]] {
+    if (auto* other = unclaimed_.find_if(receive.pattern_, is_moving)) found = other;
+  }
   if (!misread_.empty()) [[unlikely]] {
     found = misread_.find(from, receive.pattern_, found, [&](const auto& entry) {
       return from != any_source || !objection_to(receive, static_cast<const Arrival&>(entry));
@@ -256,6 +263,7 @@ void Mailbox::note_loss(const Arrival& arrival) noexcept {
 
 void Mailbox::end(Source& source, const Error& ending) noexcept {
   source.ending_ = ending;
+  source.stalled_ = false;
   for (Arrival* arrival = source.messages_.front(); arrival != nullptr;) {
     Arrival* next = source.messages_.after(*arrival);
     if (arrival->stage_ != Stage::complete) {

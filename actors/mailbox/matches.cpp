@@ -187,6 +187,7 @@ void Mailbox::abandon(Receive& receive, const Error& reason) noexcept {
 bool Mailbox::give_up(Receive& receive, const Error& reason) noexcept {
   Arrival* arrival = receive.claim_;
   if (arrival == nullptr || arrival->relocation_) return true;
+  arrival->source_->stalled_ = true;
   if (arrival->keeps_payload()) {
     if (arrival->in_place_ && !move_out_of(receive, *arrival)) return false;
     abandon(receive, reason);
@@ -206,6 +207,7 @@ bool Mailbox::give_up(Receive& receive, const Error& reason) noexcept {
 
 void Mailbox::landed(Arrival& arrival) noexcept {
   Source& source = *arrival.source_;
+  source.stalled_ = false;
   arrival.stage_ = Arrival::Stage::complete;
   arrival.firm_ = true;
   arrival.gpu_target_ = {};
@@ -219,6 +221,7 @@ void Mailbox::landed(Arrival& arrival) noexcept {
 
 void Mailbox::withdraw(Arrival& arrival) noexcept {
   Source& source = *arrival.source_;
+  source.stalled_ = false;
   Receive* claimant = arrival.claimant_;
   if (claimant != nullptr && claimant->matched_in_ != nullptr) {
     // It keeps its place among the matches.

@@ -96,6 +96,7 @@ class Source : Immovable {
   List<Arrival, Source> messages_;
   Matches matched_;  ///< The receives that have matched its messages and not ended, in that order.
   bool holding_ = false;
+  bool stalled_ = false;         ///< A receive has given up on a payload, and none has ended since.
   std::vector<Parcel> express_;  ///< Ahead of the handlers' queues.
   std::optional<Error> ending_;
 };

@@ -62,6 +62,18 @@ UnclaimedMessages::Entry* UnclaimedMessages::find(SourceId source, const TagPatt
   return listing != nullptr ? &listing->entry : nullptr;
 }
 
+UnclaimedMessages::Entry* UnclaimedMessages::find_if(const TagPattern& pattern,
+                                                     bool (*wanted)(const Entry&)) {
+  constexpr int most_passed_over = 8192;
+  const PatternShape shape(any_source, pattern);
+  const Listing* listing = index_for(shape).queues.front(shape.key(any_source, pattern.tag()));
+  for (int count = 0; listing != nullptr && count < most_passed_over; ++count) {
+    if (wanted(listing->entry)) return &listing->entry;
+    listing = KeyedQueues<Listing>::after(*listing);
+  }
+  return nullptr;
+}
+
 // The indexes are kept with the most recently used first.
 UnclaimedMessages::Index& UnclaimedMessages::index_for(const PatternShape& shape) {
   auto found = std::ranges::find(indexes_, shape, &Index::shape);

@@ -43,6 +43,10 @@ class UnclaimedMessages {
   /// The earliest message that such a receive accepts, or null.
   [[nodiscard]] Entry* find(SourceId source, const TagPattern& pattern);
 
+  /// The earliest from any source that is also `wanted`, or null if that is not among the first few
+  /// thousand.
+  [[nodiscard]] Entry* find_if(const TagPattern& pattern, bool (*wanted)(const Entry&));
+
  private:
   struct Index;
 

@@ -121,14 +121,17 @@ enum class Refusal : std::uint8_t { closing = 1, out_of_memory = 2, rejected = 3
 struct Credit {
   /// No more bytes are coming for now. Version 1 has only this flag, as any number but 0.
   static constexpr std::uint32_t full = 1;
-  /// Handlers are held up at a limit, so a deeper message may go past one that has no credit.
-  static constexpr std::uint32_t nested_may_pass = 2;
+  /// Handlers are held up at a limit, so a deeper lane with a call may go past one that has no
+  /// credit.
+  static constexpr std::uint32_t calls_may_pass = 2;
   /// A handler decides on payloads before they move, so active messages are not pushed.
   static constexpr std::uint32_t probes_first = 4;
   /// Announced messages wait for room, or there is none for more announcements.
   static constexpr std::uint32_t backed_up = 8;
   /// Handlers are at a limit, and every one of them waits for a flush of this connection.
   static constexpr std::uint32_t handlers_flush = 16;
+  /// They have been held up for long, so any deeper lane may.
+  static constexpr std::uint32_t all_may_pass = 32;
 
   std::uint64_t bytes;
   std::uint32_t announcements;

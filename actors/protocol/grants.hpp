@@ -20,11 +20,11 @@ class Grants : Immovable {
 
   /// The peer has used credit. False if it had not that much.
   [[nodiscard]] bool spend_bytes(std::uint64_t cost) noexcept { return bytes_.spend(cost); }
-  [[nodiscard]] bool spend_bytes(LaneId lane, std::uint64_t cost) noexcept;
+  [[nodiscard]] bool spend_bytes(LaneId id, std::uint64_t cost) noexcept;
   [[nodiscard]] bool spend_announcements(std::uint64_t count) noexcept {
     return announcements_.spend(count);
   }
-  [[nodiscard]] bool spend_announcements(LaneId lane, std::uint64_t count) noexcept;
+  [[nodiscard]] bool spend_announcements(LaneId id, std::uint64_t count) noexcept;
 
   /// Whether `top_up` may have something to say after bytes were spent.
   [[nodiscard]] bool running_low() const noexcept { return bytes_.granted() <= byte_window_ / 2; }
@@ -34,7 +34,7 @@ class Grants : Immovable {
   [[nodiscard]] Charge hold_announcements(LaneId lane, std::uint64_t count, Payer payer) noexcept;
 
   /// Who has room for a payload that came with no credit, if anyone.
-  [[nodiscard]] std::optional<Payer> room_for(LaneId lane, std::uint64_t cost) noexcept;
+  [[nodiscard]] std::optional<Payer> room_for(LaneId id, std::uint64_t cost) noexcept;
   [[nodiscard]] bool could_ever_hold(std::uint64_t size) const noexcept {
     return size <= bytes_.capacity() - std::min(bytes_.capacity(), message_overhead);
   }
@@ -43,7 +43,7 @@ class Grants : Immovable {
   [[nodiscard]] Charge charge(LaneId lane, std::uint64_t bytes) noexcept;
   /// Whether a payload may be fetched for such a charge. A lane that has none gets one payload past
   /// the budget, so that any size can be received.
-  [[nodiscard]] bool may_fetch_for_charge(LaneId lane, std::uint64_t size) noexcept;
+  [[nodiscard]] bool may_fetch_for_charge(LaneId id, std::uint64_t size) noexcept;
 
   /// Asks for a turn when there may be more room.
   void wait_for_room() noexcept { bytes_.wait_for_room(); }
@@ -57,8 +57,8 @@ class Grants : Immovable {
   void top_up(Wire& wire, std::uint32_t flags, std::uint64_t largest_push);
 
   // Frames from the sender. False means that the frame breaks the protocol.
-  [[nodiscard]] bool on_lane_request(LaneId lane, std::uint32_t request) noexcept;
-  [[nodiscard]] bool on_lane_release(LaneId lane) noexcept;
+  [[nodiscard]] bool on_lane_request(LaneId id, std::uint32_t request) noexcept;
+  [[nodiscard]] bool on_lane_release(LaneId id) noexcept;
   [[nodiscard]] bool on_credit_return(const Credit& credit) noexcept;
 
   void close() noexcept;

@@ -48,12 +48,15 @@ void SendLanes::make_streaming(SendLane& lane, bool had_turn) noexcept {
 
 // What a handler sends may be what the peer's handlers are waiting for. So it goes past shallower
 // messages that have no credit, once the peer has said that its handlers are held up.
-bool SendLanes::is_behind_another(LaneId id, std::uint64_t serial) const noexcept {
+bool SendLanes::is_behind_another(LaneId id, std::uint64_t serial, bool has_call) const noexcept {
   if (id.kind() == LaneId::Kind::actor) {
     const auto control = lanes_.find(LaneId::of_actor(0));
     return id.key() != 0 && control != lanes_.end() && starts_before(control->second, serial);
   }
   if (!id.is_ordered_across_depths()) return false;
+  const auto may_pass = [this](bool with_call) {
+    return peer_says(Credit::all_may_pass) || (with_call && peer_says(Credit::calls_may_pass));
+  };
   for (std::uint64_t least_depth = 0; least_depth <= id.key();) {
     const SendLane* first = nullptr;
     for (auto next = lanes_.lower_bound({id.kind(), least_depth});
@@ -62,9 +65,11 @@ bool SendLanes::is_behind_another(LaneId id, std::uint64_t serial) const noexcep
         first = &next->second;
     }
     if (first == nullptr) return false;
-    if (!peer_says(Credit::nested_may_pass) || first->request == 0 ||
-        payer_of_announcements(*first, announcements_for(first->queue.front()->header_size())))
-      return true;
+    const bool is_stuck =
+        first->request != 0 &&
+        !payer_of_announcements(*first, announcements_for(first->queue.front()->header_size()));
+    const bool stays = is_stuck || (least_depth > 0 && !may_pass(first->has_call()));
+    if (!stays || !may_pass(has_call)) return true;
     least_depth = first->id.key() + 1;
   }
   return true;

@@ -13,7 +13,12 @@ namespace ferry::detail {
 struct SendLane : ListNode<SendLane>, ListNode<Outgoing> {
   explicit SendLane(LaneId its_id) noexcept : id(its_id) {}
 
+  [[nodiscard]] bool has_call() const noexcept {
+    return !queue.empty() && queue.front()->serial() <= last_call;
+  }
+
   LaneId id;
+  std::uint64_t last_call = 0;  ///< The serial number of its latest call.
   List<Outgoing> queue;
   List<Outgoing> streaming;  ///< Messages whose payloads go in chunks.
   std::size_t streamed_in_slice = 0;
@@ -50,7 +55,8 @@ class SendLanes : Immovable {
   [[nodiscard]] bool any_stalled() const noexcept { return !stalled_.empty(); }
 
   /// Whether a message of that lane with that serial number has to let another lane's go first.
-  [[nodiscard]] bool is_behind_another(LaneId id, std::uint64_t serial) const noexcept;
+  [[nodiscard]] bool is_behind_another(LaneId id, std::uint64_t serial,
+                                       bool has_call) const noexcept;
 
   // Lanes with payloads in chunks take turns likewise.
 

@@ -17,7 +17,7 @@ bool Sender::try_send_in_lane(const Contents& contents) noexcept {
   if (queued_ != 0 || !lanes_.has_bytes(cost_of(size))) {
     lane = lanes_.find(contents.lane());
     if (lanes_.next_ready() != nullptr || (lane != nullptr && !lane->queue.empty()) ||
-        is_behind(contents.lane(), last_serial_ + 1))
+        is_behind(contents.lane(), last_serial_ + 1, contents.call != 0))
       return false;
   }
   const auto payer = lanes_.payer_of_bytes(lane, cost_of(size));
@@ -35,7 +35,9 @@ void Sender::submit(Outgoing& outgoing) noexcept {
     const bool first = lane.queue.empty();
     lane.queue.push_back(outgoing);
     ++queued_;
-    if (!first) return;
+    if (outgoing.contents_.call != 0) lane.last_call = outgoing.serial_;
+    // A call can take the messages before it past another lane.
+    if (!first && (outgoing.contents_.call == 0 || lane.id.key() == 0)) return;
     lanes_.make_ready(lane);
   } else if (outgoing.kind_ == Outgoing::Kind::fence) {
     outgoing.number_ = accesses_.issued();
@@ -141,14 +143,14 @@ bool Sender::take_turn(SendLane& lane) noexcept {
   return obstacle != Obstacle::link_full;
 }
 
-bool Sender::is_behind(LaneId lane, std::uint64_t serial) const noexcept {
+bool Sender::is_behind(LaneId lane, std::uint64_t serial, bool has_call) const noexcept {
   return (!fences_.empty() && fences_.front()->serial_ < serial) ||
-         lanes_.is_behind_another(lane, serial);
+         lanes_.is_behind_another(lane, serial, has_call);
 }
 
 // Unless the receiver has said that it is full, more bytes are on their way.
 Sender::Obstacle Sender::start(SendLane& lane, Outgoing& message) noexcept {
-  if (is_behind(lane.id, message.serial_)) return Obstacle::behind;
+  if (is_behind(lane.id, message.serial_, lane.has_call())) return Obstacle::behind;
   const Contents& contents = message.contents_;
   const std::size_t size = eager_size(contents);
   if (message.kind_ == Outgoing::Kind::message && size <= eager_limit_) {

@@ -117,7 +117,7 @@ class Sender : Immovable {
   }
 
   bool try_send_in_lane(const Contents& contents) noexcept;
-  [[nodiscard]] bool is_behind(LaneId lane, std::uint64_t serial) const noexcept;
+  [[nodiscard]] bool is_behind(LaneId lane, std::uint64_t serial, bool has_call) const noexcept;
   bool take_turn(SendLane& lane) noexcept;
   Obstacle start(SendLane& lane, Outgoing& message) noexcept;
   bool write_eager(const Contents& contents, SendLane* lane, Payer payer) noexcept;

@@ -133,6 +133,37 @@ TEST_CASE("what a handler sends keeps its order while no handler is held up") {
   CHECK(sizes == std::vector<std::size_t>{large, 0});
 }
 
+TEST_CASE("plain messages keep their order at a limit, while their handlers make calls") {
+  const Node node(each_link({{"handler_concurrency", "1"}}));
+  const Loopback link(node.worker);
+  std::uint64_t sent = 0;
+  std::vector<std::uint64_t> started;
+  const auto send_next = [&] {
+    link.client.am_send_copy("event", std::as_bytes(std::span(&sent, 1))).detach();
+    ++sent;
+  };
+  node.worker.on_am("ask", [](const ActiveMessage& /*call*/) { return Bytes(); });
+  node.worker.on_am("event", [&started](ActiveMessage event) -> Task<void> {
+    started.push_back(ok(event.data.as<std::uint64_t>()));
+    const auto answer = co_await event.sender.call("ask", Bytes());
+    CHECK(answer);
+  });
+  node.worker.on_am("send", [&](ActiveMessage /*call*/) -> Task<Bytes> {
+    send_next();
+    co_return Bytes();
+  });
+  ok(node.worker.block_on([&]() -> Task<void> {
+    for (int round = 0; round < 20; ++round) {
+      for (int count = 0; count < 10; ++count) send_next();
+      const auto done = co_await link.server.call("send", Bytes());
+      CHECK(done);
+    }
+  }));
+  ok(link.client.call("ask", Bytes()));
+  CHECK(started.size() == 220);
+  CHECK(std::ranges::is_sorted(started));
+}
+
 TEST_CASE("the payloads of slow handlers stay within their allowance") {
   Pair pair(each_link({{"receive_budget", "4M"}, {"log_level", "error"}}), [](Side& side) {
     side.hear();

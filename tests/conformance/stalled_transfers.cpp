@@ -67,6 +67,10 @@ TEST_CASE("a receive times out while its sender computes, and loses no message")
   // An adapter that was told where to write keeps that memory.
   if (!testing_verbs()) CHECK(error.buffer.bytes().data() == memory);
   fails(pair.peer().recv_frames(1).timeout(100ms), Errc::timed_out);
+  const Loopback other(pair.worker);
+  ok(other.client.send_copy(1, "from a peer that runs"));
+  ok(other.client.flush());
+  CHECK(text_of(ok(pair.worker.recv(1))) == "from a peer that runs");
   auto again = pair.peer().recv(1);
   continue_until_done(pair, again);
   CHECK(has_pattern(ok(again.wait()), mib));

@@ -207,7 +207,7 @@ class SimulatedApplication {
         (payload ? stepped : at_limit) = true;
       }
     }
-    station.session.report_handlers(at_limit_[0] || at_limit_[1] ? detail::Credit::nested_may_pass
+    station.session.report_handlers(at_limit_[0] || at_limit_[1] ? detail::Credit::calls_may_pass
                                                                  : 0);
     return stepped;
   }
