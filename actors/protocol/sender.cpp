@@ -105,8 +105,10 @@ void Sender::send_queue() noexcept {
     if (!accesses_.finished_below(fence->number_)) break;
     finish(*fence, {});
   }
+  // Also before the lanes, or later messages that keep the link full would hold a flush back.
+  if (!flushes_.empty() && !send_flushes()) return;
   while (SendLane* lane = lanes_.next_ready()) {
-    if (!take_turn(*lane)) return;
+    if ((owes_turn_to_bulk() && lanes_.next_streaming() != nullptr) || !take_turn(*lane)) return;
   }
   if (!flushes_.empty() && !send_flushes()) return;
   if (!closing_ || close_sent_ || queued_ != 0 || !accesses_.finished_below(accesses_.issued()))
@@ -122,14 +124,17 @@ void Sender::send_queue() noexcept {
 bool Sender::take_turn(SendLane& lane) noexcept {
   std::uint64_t spent = 0;
   Obstacle obstacle = Obstacle::none;
-  while (spent < lane_turn && obstacle == Obstacle::none) {
+  while (spent < lane_turn) {
     Outgoing& message = *lane.queue.front();
     const bool last = lane.queue.after(message) == nullptr;
     const std::uint64_t cost = cost_of(std::min(message.contents_.size, lane_turn));
+    const bool is_small = message.contents_.size <= eager_limit_;
     obstacle = start(lane, message);
+    if (obstacle != Obstacle::none) break;
+    spent += cost;
+    spent_since_bulk_ += is_small ? cost : 0;
     // With its last message, the lane may be gone.
-    if (obstacle == Obstacle::none && last) return true;
-    if (obstacle == Obstacle::none) spent += cost;
+    if (last) return true;
   }
   if (spent > 0) {
     lanes_.make_ready(lane, true);
@@ -342,6 +347,7 @@ void Sender::advance_feeds() noexcept {
 // Lanes take turns by the chunk, and the messages of a lane by the slice.
 void Sender::send_chunks() noexcept {
   if (!feeding_.empty()) advance_feeds();
+  if (lanes_.next_streaming() == nullptr) spent_since_bulk_ = 0;
   std::size_t streamed_in_turn = 0;
   while (SendLane* lane = lanes_.next_streaming()) {
     if (streamed_in_turn >= slice) return host_.request_turn();
@@ -349,6 +355,7 @@ void Sender::send_chunks() noexcept {
     const std::uint64_t& left = message.contents_.size;
     const std::uint64_t before = left;
     if (!write_chunk(message)) return;
+    spent_since_bulk_ = 0;
     streamed_in_turn += before - left;
     lane->streamed_in_slice += before - left;
     lanes_.make_streaming(*lane, true);

@@ -66,6 +66,10 @@ class Sender : Immovable {
   /// Sends the close frame behind everything that was submitted.
   void close() noexcept;
 
+  /// Whether small messages from the queues have had as much of the link as a chunk takes, since
+  /// payloads last had any.
+  [[nodiscard]] bool owes_turn_to_bulk() const noexcept { return spent_since_bulk_ >= slice / 4; }
+
   /// These three do what was put off.
   void send_queue() noexcept;
   void send_chunks() noexcept;
@@ -147,6 +151,7 @@ class Sender : Immovable {
   bool has_lanes_;
   SendLanes lanes_;
 
+  std::uint64_t spent_since_bulk_ = 0;
   std::uint64_t last_serial_ = 0;
   std::uint64_t last_announced_serial_ = 0;
   List<Outgoing, Sender> unfinished_;  ///< The messages, as they were submitted.

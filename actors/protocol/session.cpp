@@ -63,9 +63,9 @@ void Session::advance(TimePoint now) noexcept {
   if (gpu::Peer* peer = host_.gpu_if_used(); peer != nullptr && !advance_gpu(*peer)) return;
   receiver_.advance(now);
   if (breakage_) return on_broken(Error(*breakage_));
-  // On a link that is full, whichever goes first takes all the room. So small messages do, and the
-  // three kinds of bulk take turns.
-  sender_.send_queue();
+  // On a link that is full, whichever goes first takes all the room. So small messages do, unless
+  // they have had their share, and the three kinds of bulk take turns.
+  if (!sender_.owes_turn_to_bulk()) sender_.send_queue();
   const unsigned first = bulk_turn_ = (bulk_turn_ + 1) % 3;
   for (unsigned turn = first; turn != first + 3; ++turn) {
     turn % 3 == 0   ? responder_.advance()

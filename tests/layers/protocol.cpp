@@ -255,6 +255,29 @@ TEST_CASE_FIXTURE(SessionPair, "a flush does not wait for a later message that h
   CHECK_FALSE(unmatched.done());
 }
 
+TEST_CASE("small messages that keep the link full hold back no flush and no payload") {
+  SessionPair pair(64 * mib);
+  auto& [now, left, right] = pair;
+  const auto flood = [&pair](int rounds) {
+    for (; rounds > 0; --rounds) {
+      pair.left.send(1, Station::eager_bytes);
+      pair.right.receive(1);
+      pair.left.pass_frame_to(pair.right);
+      pair.right.pass_frame_to(pair.left);
+      pair.left.advance(pair.now);
+      pair.right.advance(pair.now);
+    }
+  };
+  for (int count = 0; count < 30; ++count) left.send(1, Station::eager_bytes);
+  const auto& flush = left.flush();
+  flood(200);
+  CHECK(flush.sent);
+  const auto& receive = right.receive(Tag(1).in(Channel(1U)));
+  left.send(Tag(1).in(Channel(1U)), 20 * kib);
+  flood(1000);
+  CHECK(got(receive, 20 * kib));
+}
+
 TEST_CASE_FIXTURE(SessionPair, "arrivals are confirmed without a flush") {
   left.send(1, 8);
   settle();
