@@ -42,11 +42,12 @@ class SendQuota {
   /// The send that crosses the byte limit is admitted, so that one of any size can go.
   Result<void> take(std::uint64_t copied, LaneId lane = accesses) {
     const std::lock_guard lock(mutex_);
-    Use& own = lanes_[lane];
+    Use& own = use_of(lane);
     const bool too_large = copied > 0 && !admits(own.copied, total_.copied, most_.copied);
-    if ((too_large || !admits(own.sends, total_.sends, most_.sends)) &&
-        !(admits_first(own) && copied <= largest_first)) {
-      if (own.sends == 0) lanes_.erase(lane);
+    const bool fits = !too_large && admits(own.sends, total_.sends, most_.sends);
+    const bool is_first = admits_first(own) && copied <= largest_first;
+    if (!fits && !is_first) {
+      if (own.sends == 0) forget(lane);
       return too_large ? full("send_queue_bytes", most_.copied)
                        : full("send_queue_length", most_.sends);
     }
@@ -56,9 +57,9 @@ class SendQuota {
 
   void give_back(std::uint64_t copied, LaneId lane = accesses) noexcept {
     const std::lock_guard lock(mutex_);
-    Use& own = lanes_[lane];
+    Use& own = use_of(lane);
     for (Use* use : {&own, &total_}) *use = {use->sends - 1, use->copied - copied};
-    if (own.sends == 0 && lanes_.size() > empty_lanes_kept) lanes_.erase(lane);
+    if (own.sends == 0 && lanes_.size() > empty_lanes_kept) forget(lane);
   }
 
  private:
@@ -71,6 +72,15 @@ class SendQuota {
   static constexpr std::size_t empty_lanes_kept = 8;
 
   static constexpr std::uint64_t largest_first = std::uint64_t{64} << 10;
+
+  Use& use_of(LaneId lane) {
+    if (recent_ == nullptr || recent_->first != lane) recent_ = &*lanes_.try_emplace(lane).first;
+    return recent_->second;
+  }
+  void forget(LaneId lane) noexcept {
+    recent_ = nullptr;
+    lanes_.erase(lane);
+  }
 
   [[nodiscard]] bool admits_first(const Use& own) const noexcept {
     constexpr std::size_t most_lanes = 1024;
@@ -90,6 +100,7 @@ class SendQuota {
   mutable std::mutex mutex_;
   Use total_;
   std::unordered_map<LaneId, Use> lanes_;
+  std::pair<const LaneId, Use>* recent_ = nullptr;
 };
 
 }  // namespace ferry::detail

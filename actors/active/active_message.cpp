@@ -98,8 +98,14 @@ Future<void> Endpoint::am_send_copy(Tag id, ByteSpan data, ByteSpan header,
   if (header.get().size() > max_header_size) [[unlikely]] {
     return ready_future<void>(endpoint.loop, header_too_long(header.get()));
   }
-  Contents contents(Spaces::into(Space::active, id), data.get(), header.get());
-  contents.routing = routing_to(endpoint, delivery, false);
+  const Tag tag = Spaces::into(Space::active, id);
+  const Routing routing = routing_to(endpoint, delivery, false);
+  if (header.get().empty() && routing == Routing() && endpoint.loop.enter() &&
+      endpoint.session.try_send(tag, data.get())) [[likely]] {
+    return ready_future<void>(endpoint.loop);
+  }
+  Contents contents(tag, data.get(), header.get());
+  contents.routing = routing;
   return send_copied(endpoint, contents);
 }
 

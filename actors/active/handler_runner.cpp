@@ -5,17 +5,25 @@
 
 namespace ferry::detail {
 
+namespace {
+
+template <class Argument>
+[[gnu::noinline]] Handled start_task(Handler& handler, Argument& argument, EndpointState& endpoint,
+                                     LaneId lane) noexcept {
+  const auto depth = static_cast<std::uint32_t>(lane.key());
+  const OriginScope scope({endpoint.id(), std::min(depth + 1, Routing::deepest)});
+  return handler.handle(argument, endpoint.loop);
+}
+
+}  // namespace
+
 // A handler that ends at once keeps nothing from starting, so what it sends is not nested.
 template <class Argument>
 [[gnu::always_inline]] inline void HandlerRunner::invoke(Handler& handler, Argument& argument,
                                                          Tag id, std::shared_ptr<Call> call,
                                                          const Payload& payload) noexcept {
-  std::optional<OriginScope> scope;
-  if (payload.cost != 0) {
-    const auto depth = static_cast<std::uint32_t>(payload.lane.key());
-    scope.emplace(Origin{endpoint_.id(), std::min(depth + 1, Routing::deepest)});
-  }
-  Handled handled = handler.handle(argument, endpoint_.loop);
+  Handled handled = payload.cost == 0 ? handler.handle(argument, endpoint_.loop)
+                                      : start_task(handler, argument, endpoint_, payload.lane);
   if (handled.index() != 0) follow_up(handled, id, std::move(call), payload);
 }
 
