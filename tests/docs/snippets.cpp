@@ -38,6 +38,20 @@ void messaging(const ferry::Worker& worker, const ferry::Endpoint& peer) {
   peer.send("frame", std::move(frame)).wait().expect("send");
 }
 
+void discarding(const ferry::Endpoint& peer, std::uint64_t request_id) {
+  peer.discard(request_id).timeout(1min).detach();  // the tokens of a request that was cancelled
+}
+
+void priority(const ferry::Endpoint& peer) {
+  using ferry::Bytes;
+  auto status = peer.call("status", Bytes(), {.delivery = ferry::Delivery::high_priority});
+}
+
+void revoking(const ferry::Region& region, const ferry::RegionKey& key) {
+  while (region.revoke(key).wait() == ferry::Errc::timed_out) {
+  }
+}
+
 void groups(const ferry::Worker& worker) {
   auto group = ferry::Group::join(worker).wait().expect("join");
   group.send_value((group.rank() + 1) % group.size(), "hello", group.rank()).detach();

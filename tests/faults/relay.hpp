@@ -55,13 +55,15 @@ class Relay {
   }
 
   std::atomic<unsigned> microseconds_per_kib = 0;
-  /// Changes the last byte of the next piece that is longer than a bare frame head.
+  /// Changes the last byte of the dialler's next piece that is longer than a bare frame head.
   std::atomic<bool> tamper = false;
   /// Makes each preamble say that version 1 is its sender's newest.
   std::atomic<bool> downgrade = false;
 
  private:
   struct Flow {
+    explicit Flow(bool from_dialler) : is_from_dialler(from_dialler) {}
+    bool is_from_dialler;
     std::string record;
     std::atomic<bool> lost = false;
   };
@@ -74,8 +76,8 @@ class Relay {
     }
     RawSocket dialler;
     RawSocket acceptor;
-    Flow from_dialler;
-    Flow from_acceptor;
+    Flow from_dialler{true};
+    Flow from_acceptor{false};
     std::array<std::jthread, 2> carriers;
   };
 
@@ -98,7 +100,7 @@ class Relay {
       const auto size = static_cast<std::size_t>(count);
       if (flow.lost) continue;
       if (downgrade && size > 10 && flow.record.empty()) piece[10] = 1;
-      if (size > 20 && tamper.exchange(false)) piece[size - 1] ^= 1;
+      if (size > 20 && flow.is_from_dialler && tamper.exchange(false)) piece[size - 1] ^= 1;
       std::this_thread::sleep_for(size * microseconds_per_kib / kib * 1us);
       {
         const std::lock_guard lock(mutex_);
