@@ -69,9 +69,8 @@ caf::behavior caller_back(caf::event_based_actor* self, const caf::actor& other)
 
 /// Answers numbers with 100 KiB. Given another actor, asks that 300 times and then answers.
 caf::behavior both_ways(caf::event_based_actor* self, int /*unused*/) {
-  const Bytes ballast = pattern(100 * kib).freeze();
   return {
-      [ballast](std::int32_t, const Bytes&) { return ballast; },
+      [ballast = pattern(100 * kib).freeze()](std::int32_t, const Bytes&) { return ballast; },
       [self, load = pattern(8 * kib).freeze()](const caf::actor& other) {
         auto done = self->make_response_promise();
         const auto left = std::make_shared<int>(300);

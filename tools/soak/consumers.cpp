@@ -79,7 +79,7 @@ class Consumers {
     const std::uint32_t index = connection_.index;
     const bool pinned = flow == Flow::actor_requests ? index % 2 == 0 : flow == Flow::pinned_actor;
     Ledger* const ledger = &connection_.ledger;
-    FERRY_TRY(const caf::actor actor,
+    FERRY_TRY(caf::actor actor,
               pinned ? spawn(worker_, booking_actor, ledger, index, flow)
                      : Result<caf::actor>(spawn(context, booking_actor, ledger, index, flow)));
     FERRY_TRY(publish(context, actor_name(index, flow), actor));

@@ -83,8 +83,8 @@ void Relay::accept() {
   line.ends[0].socket = dialler;
   line.ends[1].socket = acceptor;
   line.delay = std::chrono::milliseconds(random_() % 6);
-  // If this fails, so does the first read, and that hangs up on the dialler.
-  static_cast<void>(::connect(acceptor, reinterpret_cast<const sockaddr*>(&target), sizeof target));
+  // The first read then ends the line, which hangs up on the dialler.
+  if (::connect(acceptor, reinterpret_cast<const sockaddr*>(&target), sizeof target) != 0) return;
   const int on = 1;
   for (const End& end : line.ends)
     ::setsockopt(end.socket, IPPROTO_TCP, TCP_NODELAY, &on, sizeof on);
