@@ -41,13 +41,6 @@ void Dispatcher::enqueue(Arrival& arrival) noexcept {
   endpoint_.loop.schedule(*this);
 }
 
-void Dispatcher::resume(LaneId id) noexcept {
-  const auto found = paused_.erase(id) != 0 ? lanes_.find(id) : lanes_.end();
-  if (found == lanes_.end()) return;
-  actors_ready_.push_back(found->second);
-  endpoint_.loop.schedule(*this);
-}
-
 void Dispatcher::retry() noexcept {
   if (!held_up_ && actors_waiting_.empty()) return;
   actors_ready_.append(actors_waiting_);
@@ -93,7 +86,7 @@ void Dispatcher::run() noexcept {
   mailbox_.take_express(source, [this](Parcel& parcel) { return hand_express(parcel); });
   if (source.handlers_are_behind) serve_queues();
   if (!endpoint_.open && endpoint_.rider && !Job::linked() && actors_ready_.empty() &&
-      actors_waiting_.empty() && actors_parked_.empty())
+      actors_waiting_.empty() && actors_fetching_.empty())
     endpoint_.rider->on_drained();
   // That may destroy this too.
   runner_.review_spare_handle();
@@ -117,7 +110,6 @@ bool Dispatcher::needs_fetch(const Arrival& arrival,
   const LaneId lane = LaneId::of(parcel.envelope.tag, parcel.label.get());
   std::optional<Payload> payload{Payload{lane}};
   if (lane.kind() == LaneId::Kind::actor) {
-    if (!paused_.empty() && paused_.contains(lane)) return false;
     note_actor_part(parcel.envelope.tag);
   } else {
     if (!limits_.is_below_concurrency(lane) || limits_.waits_for_replies(lane)) return false;
@@ -323,7 +315,7 @@ void Dispatcher::serve_actors() noexcept {
       lanes_.erase(LaneId(lane.id));
     } else {
       (outcome == Step::made   ? actors_ready_
-       : outcome == Step::idle ? actors_parked_
+       : outcome == Step::idle ? actors_fetching_
                                : actors_waiting_)
           .push_back(lane);
     }
@@ -331,7 +323,7 @@ void Dispatcher::serve_actors() noexcept {
 }
 
 Dispatcher::Step Dispatcher::step_actor(Lane& lane) noexcept {
-  if (lane.empty() || paused_.contains(lane.id)) return Step::idle;
+  if (lane.empty()) return Step::idle;
   const auto control = lane.id.key() != 0 ? lanes_.find(LaneId::of_actor(0)) : lanes_.end();
   if (control != lanes_.end() && !control->second.empty() && control->second.order() < lane.order())
     return Step::at_limit;
@@ -372,7 +364,7 @@ void Dispatcher::note_actor_part(Tag id) {
 }
 
 void Dispatcher::tidy() noexcept {
-  bool behind = !actors_ready_.empty() || !actors_waiting_.empty() || !actors_parked_.empty();
+  bool behind = !actors_ready_.empty() || !actors_waiting_.empty() || !actors_fetching_.empty();
   for (auto next = lanes_.begin();
        next != lanes_.end() && next->first.kind() != LaneId::Kind::actor;) {
     const bool empty = next->second.empty();

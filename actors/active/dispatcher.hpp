@@ -24,10 +24,6 @@ class Dispatcher final : public Job {
   /// For the mailbox.
   void enqueue(Arrival& arrival) noexcept;
 
-  /// While a lane of actor traffic is paused, its messages stay in the mailbox.
-  void pause(LaneId lane) { paused_.insert(lane); }
-  void resume(LaneId lane) noexcept;
-
   /// Takes another look if anything waits at a limit, which may have moved.
   void retry() noexcept;
 
@@ -133,9 +129,8 @@ class Dispatcher final : public Job {
   std::map<LaneId, Lane> lanes_;
   /// A lane of actor traffic that has messages is in one of these.
   List<Lane> actors_ready_;
-  List<Lane> actors_waiting_;  ///< For room, or for lane 0.
-  List<Lane> actors_parked_;   ///< For `resume`, or for a payload.
-  std::unordered_set<LaneId> paused_;
+  List<Lane> actors_waiting_;                  ///< For room, or for lane 0.
+  List<Lane> actors_fetching_;                 ///< For a payload.
   std::unordered_set<LaneId> in_mid_message_;  ///< Their last part was an attachment.
 
   bool held_up_ = false;  ///< A message waits at a limit, or for replies to leave.
