@@ -163,7 +163,7 @@ std::vector<std::string> answers_to_accesses(std::uint64_t before) {
 std::vector<std::string> answers_with_lanes() {
   using enum FrameKind;
   const std::uint64_t lane = LaneId(LaneId::Kind::tags, 0).number();
-  const Credit plenty{1 << 20, 16, Credit::nested_may_pass};
+  const Credit plenty{1 << 20, 16, Credit::calls_may_pass};
   return {frame(lane_credit, lane, raw(LaneCredit{plenty, 1})),
           frame(credit, 1 << 20, raw(plenty)),
           frame(ping, 0),
