@@ -123,6 +123,10 @@ std::string describe_id(Tag id) {
                     : fmt::format("id {}", id.value());
 }
 
+Error no_handler_for(Tag id) {
+  return make_error(Errc::not_found, "there is no handler for {}", describe_id(id));
+}
+
 Call::~Call() {
   if (!answered_) ignore(answer(Error(Errc::refused, "the handler did not reply")));
 }

@@ -9,6 +9,7 @@ namespace ferry::detail {
 
 /// An active message's id, for a sentence.
 std::string describe_id(Tag id);
+Error no_handler_for(Tag id);
 
 /// A peer's call, which is answered exactly once: at the latest with a failure, when this is
 /// destroyed. Every call works from any thread.

@@ -1,24 +1,15 @@
 #include "actors/active/dispatcher.hpp"
 
 #include "actors/active/call.hpp"
-#include "actors/active/receiving.hpp"
 #include "actors/endpoint_state.hpp"
 
 namespace ferry::detail {
 namespace {
 
 constexpr int messages_per_turn = 256;
-constexpr int messages_per_actor_turn = 32;
-
-/// Enough that the link does not idle while a handler runs.
-constexpr std::size_t most_fetches = 2;
 constexpr std::size_t most_unordered_fetches = 16;
 
 constexpr std::chrono::seconds stall_before_passing{1};
-
-Error unknown_id(Tag id) {
-  return make_error(Errc::not_found, "there is no handler for {}", describe_id(id));
-}
 
 }  // namespace
 
@@ -28,23 +19,23 @@ Dispatcher::Dispatcher(EndpointState& endpoint, WorkerState& worker, SessionHost
       mailbox_(worker.mailbox),
       limits_(worker.budgets, worker.context->settings.handler_concurrency, has_share, host),
       runner_(endpoint),
+      fetcher_(*this, endpoint, worker, limits_, runner_),
+      actors_(endpoint, mailbox_, fetcher_, runner_),
       stall_alarm_([this] {
         stalled_ = true;
         retry();
       }) {}
 
 void Dispatcher::enqueue(Arrival& arrival) noexcept {
+  endpoint_.loop.schedule(*this);
+  if (arrival.lane().kind() == LaneId::Kind::actor) return actors_.enqueue(arrival);
   Lane& lane = lanes_.try_emplace(arrival.lane(), arrival.lane()).first->second;
   lane.queue.add(arrival);
   if (arrival.call() != 0) lane.last_call = std::max(lane.last_call, arrival.envelope.order);
-  if (lane.id.kind() == LaneId::Kind::actor) actors_ready_.push_back(lane);
-  endpoint_.loop.schedule(*this);
 }
 
 void Dispatcher::retry() noexcept {
-  if (!held_up_ && actors_waiting_.empty()) return;
-  actors_ready_.append(actors_waiting_);
-  endpoint_.loop.schedule(*this);
+  if (actors_.retry() || held_up_) endpoint_.loop.schedule(*this);
 }
 
 void Dispatcher::on_task_started(const Payload& payload) {
@@ -74,7 +65,7 @@ void Dispatcher::stop_waiting() noexcept {
 }
 
 void Dispatcher::on_fetched(Lane& lane) noexcept {
-  if (lane.id.kind() == LaneId::Kind::actor) actors_ready_.push_back(lane);
+  if (lane.id.kind() == LaneId::Kind::actor) actors_.on_fetched(lane);
   run();
 }
 
@@ -85,32 +76,21 @@ void Dispatcher::run() noexcept {
       !source.handlers_are_behind && endpoint_.open ? nullptr : endpoint_.shared_from_this();
   mailbox_.take_express(source, [this](Parcel& parcel) { return hand_express(parcel); });
   if (source.handlers_are_behind) serve_queues();
-  if (!endpoint_.open && endpoint_.rider && !Job::linked() && actors_ready_.empty() &&
-      actors_waiting_.empty() && actors_fetching_.empty())
+  if (!endpoint_.open && endpoint_.rider && !Job::linked() && actors_.empty())
     endpoint_.rider->on_drained();
   // That may destroy this too.
   runner_.review_spare_handle();
 }
 
-bool Dispatcher::allocates_for(const HandlerTable::Entry& entry) const noexcept {
-  return endpoint_.worker->allocators.for_host && entry.own_limit == 0;
-}
-
-bool Dispatcher::needs_fetch(const Arrival& arrival,
-                             const HandlerTable::Entry& entry) const noexcept {
-  return !entry.sees_header_first &&
-         (!arrival.is_whole_on_host() || arrival.from_gpu() || allocates_for(entry));
-}
-
 [[gnu::always_inline]] inline bool Dispatcher::hand_express(Parcel& parcel) noexcept {
   const HandlerTable::Entry* entry = mailbox_.handlers().find(parcel.envelope.tag);
-  if (entry == nullptr || entry->sees_header_first || allocates_for(*entry) ||
+  if (entry == nullptr || entry->sees_header_first || fetcher_.allocates_for(*entry) ||
       (parcel.label && parcel.label->from_gpu))
     return false;
   const LaneId lane = LaneId::of(parcel.envelope.tag, parcel.label.get());
   std::optional<Payload> payload{Payload{lane}};
   if (lane.kind() == LaneId::Kind::actor) {
-    note_actor_part(parcel.envelope.tag);
+    actors_.note_part(parcel.envelope.tag);
   } else {
     if (!limits_.is_below_concurrency(lane) || limits_.waits_for_replies(lane)) return false;
     if (entry->handler->starts_tasks()) {
@@ -127,8 +107,7 @@ void Dispatcher::serve_queues() noexcept {
   held_up_ = at_limit_ = false;
   bool more = false;
   for (const Kind kind : {Kind::high_priority, Kind::ordered, Kind::unordered}) more |= serve(kind);
-  serve_actors();
-  if (more || !actors_ready_.empty()) endpoint_.loop.schedule(*this);
+  if (actors_.serve() || more) endpoint_.loop.schedule(*this);
 
   limits_.wait_for_room(held_up_);
   if (!at_limit_ && !more) stalled_ = false;
@@ -215,8 +194,8 @@ Dispatcher::Step Dispatcher::step(Lane& lane) noexcept {
   if (lane.id.kind() == LaneId::Kind::unordered) return Step::made;
   if (lane.fetches.empty()) return start(lane, *lane.queue.front());
   fetch_ahead(lane);
-  if (lane.fetches.empty() || !lane.fetches.front().message.ready()) return Step::idle;
-  finish_fetch(lane, lane.fetches.begin());
+  if (!lane.first_is_fetched()) return Step::idle;
+  fetcher_.finish(lane, lane.fetches.begin());
   return Step::made;
 }
 
@@ -225,7 +204,7 @@ Dispatcher::Step Dispatcher::step_unordered(Lane& lane) noexcept {
   const auto fetched =
       std::ranges::find_if(lane.fetches, [](const Fetch& fetch) { return fetch.message.ready(); });
   if (fetched != lane.fetches.end()) {
-    finish_fetch(lane, fetched);
+    fetcher_.finish(lane, fetched);
     return Step::made;
   }
   Step oldest = Step::idle;
@@ -240,18 +219,18 @@ Dispatcher::Step Dispatcher::step_unordered(Lane& lane) noexcept {
 Dispatcher::Step Dispatcher::start(Lane& lane, Arrival& arrival) noexcept {
   const HandlerTable::Entry* entry = mailbox_.handlers().find(arrival.envelope.tag);
   if (entry == nullptr) {
-    arrival.call() != 0 ? refuse(arrival, unknown_id(arrival.envelope.tag))
+    arrival.call() != 0 ? refuse(arrival, no_handler_for(arrival.envelope.tag))
                         : mailbox_.leave_to_receives(arrival);
     return Step::made;
   }
-  const bool fetches = needs_fetch(arrival, *entry);
+  const bool fetches = fetcher_.is_needed(arrival, *entry);
   if (fetches && lane.fetches.size() == most_unordered_fetches) return Step::idle;
   const auto payload = find_room(lane, arrival, *entry);
   if (!payload) return Step::at_limit;
   if (fetches) {
-    start_fetch(lane, arrival, *entry, *payload);
+    fetcher_.start(lane, arrival, *entry, *payload);
   } else if (entry->sees_header_first) {
-    ActiveProbe probe = probe_of(arrival);
+    ActiveProbe probe = fetcher_.probe_of(arrival);
     runner_.run(*entry->handler, probe, *payload);
   } else {
     Parcel parcel = Mailbox::take(arrival);
@@ -264,12 +243,12 @@ Dispatcher::Step Dispatcher::start(Lane& lane, Arrival& arrival) noexcept {
 std::optional<Dispatcher::Payload> Dispatcher::find_room(
     const Lane& lane, const Arrival& arrival, const HandlerTable::Entry& entry) const noexcept {
   const bool lasts = entry.handler->starts_tasks();
-  if (!lasts && !needs_fetch(arrival, entry)) return Payload{lane.id};
-  const bool own_memory = entry.sees_header_first || allocates_for(entry) ||
+  if (!lasts && !fetcher_.is_needed(arrival, entry)) return Payload{lane.id};
+  const bool own_memory = entry.sees_header_first || fetcher_.allocates_for(entry) ||
                           (arrival.from_gpu() && endpoint_.worker->allocators.for_gpu);
   const std::uint64_t size = arrival.header().size() + (own_memory ? 0 : arrival.envelope.size);
   auto payload = limits_.find_room(lane.id, size);
-  if (!payload && !lasts && lane.fetches.size() < most_fetches)
+  if (!payload && !lasts && lane.fetches.size() < Lane::most_fetches)
     payload = HandlerLimits::past_the_limit(lane.id, size);
   return payload;
 }
@@ -288,7 +267,7 @@ bool Dispatcher::break_cycle(Lane& lane) noexcept {
   if (!lane.fetches.empty()) {
     const Fetch& first = lane.fetches.front();
     if (!first.call || !first.message.ready()) return false;
-    finish_fetch(lane, lane.fetches.begin(), &cycle);
+    fetcher_.finish(lane, lane.fetches.begin(), &cycle);
   } else if (arrival->call() != 0) {
     refuse(*arrival, cycle);
   } else {
@@ -304,69 +283,9 @@ void Dispatcher::refuse(Arrival& arrival, const Error& reason) noexcept {
   runner_.conclude(reason, id, call.get());
 }
 
-void Dispatcher::serve_actors() noexcept {
-  for (int left = messages_per_turn; left > 0 && !actors_ready_.empty();) {
-    Lane& lane = *actors_ready_.front();
-    Step outcome = Step::made;
-    for (int count = 0; count < messages_per_actor_turn && outcome == Step::made; ++count, --left)
-      outcome = step_actor(lane);
-    if (lane.id.key() == 0) actors_ready_.append(actors_waiting_);
-    if (lane.empty()) {
-      lanes_.erase(LaneId(lane.id));
-    } else {
-      (outcome == Step::made   ? actors_ready_
-       : outcome == Step::idle ? actors_fetching_
-                               : actors_waiting_)
-          .push_back(lane);
-    }
-  }
-}
-
-Dispatcher::Step Dispatcher::step_actor(Lane& lane) noexcept {
-  if (lane.empty()) return Step::idle;
-  const auto control = lane.id.key() != 0 ? lanes_.find(LaneId::of_actor(0)) : lanes_.end();
-  if (control != lanes_.end() && !control->second.empty() && control->second.order() < lane.order())
-    return Step::at_limit;
-  if (!lane.fetches.empty()) {
-    fetch_ahead(lane);
-    if (lane.fetches.empty() || !lane.fetches.front().message.ready()) return Step::idle;
-    note_actor_part(lane.fetches.front().id);
-    finish_fetch(lane, lane.fetches.begin());
-    return Step::made;
-  }
-  Arrival& arrival = *lane.queue.front();
-  const HandlerTable::Entry* entry = mailbox_.handlers().find(arrival.envelope.tag);
-  if (entry == nullptr) {
-    Mailbox::drop(arrival, unknown_id(arrival.envelope.tag));
-  } else if (!needs_fetch(arrival, *entry)) {
-    note_actor_part(arrival.envelope.tag);
-    Parcel parcel = Mailbox::take(arrival);
-    runner_.run(*entry->handler, parcel, {lane.id});
-  } else if (arrival.stage() != Arrival::Stage::announced || in_mid_message_.contains(lane.id) ||
-             endpoint_.session.grants().may_fetch_for_charge(lane.id, arrival.envelope.size)) {
-    start_fetch(lane, arrival, *entry, {lane.id});
-  } else {
-    endpoint_.session.grants().wait_for_room();
-    return Step::at_limit;
-  }
-  return Step::made;
-}
-
-// An actor message's attachments have odd ids. What has come of it is let go only when the rest
-// has, so that cannot wait for room.
-void Dispatcher::note_actor_part(Tag id) {
-  const LaneId lane = LaneId::of_actor(id.value() >> 1);
-  if (id.value() % 2 == 1) {
-    in_mid_message_.insert(lane);
-  } else if (!in_mid_message_.empty()) {
-    in_mid_message_.erase(lane);
-  }
-}
-
 void Dispatcher::tidy() noexcept {
-  bool behind = !actors_ready_.empty() || !actors_waiting_.empty() || !actors_fetching_.empty();
-  for (auto next = lanes_.begin();
-       next != lanes_.end() && next->first.kind() != LaneId::Kind::actor;) {
+  bool behind = !actors_.empty();
+  for (auto next = lanes_.begin(); next != lanes_.end();) {
     const bool empty = next->second.empty();
     behind |= !empty;
     next = empty && next->first.key() != 0 ? lanes_.erase(next) : std::next(next);
@@ -374,66 +293,12 @@ void Dispatcher::tidy() noexcept {
   endpoint_.source.handlers_are_behind = behind;
 }
 
-ActiveProbe Dispatcher::probe_of(Arrival& arrival) const {
-  mailbox_.reserve_for_handler(arrival);
-  const Envelope& envelope = arrival.envelope;
-  return Access::make<ActiveProbe>(
-      endpoint_.handle(), envelope.order, Spaces::into(Space::tags, envelope.tag),
-      Buffer::copy_of(arrival.header()), envelope.size, runner_.call_of(arrival.call()));
-}
-
 void Dispatcher::fetch_ahead(Lane& lane) noexcept {
-  Arrival* next = lane.fetches.size() < most_fetches ? lane.queue.front() : nullptr;
-  if (next == nullptr || next->stage() == Arrival::Stage::complete) return;
-  const HandlerTable::Entry* entry = mailbox_.handlers().find(next->envelope.tag);
-  if (entry == nullptr || entry->sees_header_first) return;
-  if (lane.id.kind() != LaneId::Kind::actor) {
-    if (const auto payload = find_room(lane, *next, *entry))
-      start_fetch(lane, *next, *entry, *payload);
-  } else if (endpoint_.session.grants().may_fetch_for_charge(lane.id, next->envelope.size)) {
-    start_fetch(lane, *next, *entry, {lane.id});
-  }
-}
-
-void Dispatcher::start_fetch(Lane& lane, Arrival& arrival, const HandlerTable::Entry& entry,
-                             const Payload& payload) noexcept {
-  if (entry.own_limit != 0 && arrival.envelope.size > entry.own_limit) {
-    const Error failure = make_error(Errc::protocol_error,
-                                     "{} sent {} bytes of an actor message, past max_actor_message",
-                                     endpoint_.peer_address, arrival.envelope.size);
-    Mailbox::drop(arrival, failure);
-    return endpoint_.session.abort(failure);
-  }
-  Fetch& fetch = lane.fetches.emplace_back();
-  fetch.order = arrival.envelope.order;
-  limits_.hold(fetch.payload = payload);
-  if (lane.id.kind() == LaneId::Kind::actor && arrival.stage() == Arrival::Stage::announced)
-    fetch.charge = endpoint_.session.charge(lane.id, arrival.envelope.size);
-  ActiveProbe probe = probe_of(arrival);
-  fetch.owner = this;
-  fetch.lane = &lane;
-  fetch.handler = entry.handler;
-  fetch.id = probe.id();
-  fetch.call = Access::state(probe).call;
-  fetch.message = fetch_for_handler(std::move(probe), allocates_for(entry));
-  fetch.watch(operation_of(fetch.message), endpoint_.loop);
-}
-
-void Dispatcher::finish_fetch(Lane& lane, std::list<Fetch>::iterator fetch,
-                              const Error* refusal) noexcept {
-  fetch->unwatch();
-  const Tag id = fetch->id;
-  const auto handler = std::move(fetch->handler);
-  const auto call = std::move(fetch->call);
-  const Payload payload = handler->starts_tasks() ? fetch->payload : Payload{lane.id};
-  limits_.release(fetch->payload);
-  auto message = take_result(fetch->message);
-  lane.fetches.erase(fetch);
-  if (refusal != nullptr) return runner_.conclude(*refusal, id, call.get());
-  if (message) return runner_.run(*handler, *message, call, payload);
-  // Its sender knows about a message that it withdrew, or lost with the connection.
-  if (call || (message.error().code() != Errc::cancelled && endpoint_.open))
-    runner_.conclude(message.error(), id, call.get());
+  const HandlerTable::Entry* entry = fetcher_.to_fetch_ahead(lane);
+  if (entry == nullptr) return;
+  Arrival& next = *lane.queue.front();
+  if (const auto payload = find_room(lane, next, *entry))
+    fetcher_.start(lane, next, *entry, *payload);
 }
 
 }  // namespace ferry::detail

@@ -1,18 +1,13 @@
 #pragma once
 
-#include <list>
 #include <map>
 #include <unordered_set>
 
-#include "actors/active/handler_runner.hpp"
-#include "actors/mailbox/handler_queue.hpp"
-#include "actors/protocol/grants.hpp"
-#include "core/waits.hpp"
+#include "actors/active/actor_lanes.hpp"
 
 namespace ferry::detail {
 
 class Outgoing;
-class WorkerState;
 
 /// Decides which of one peer's active messages goes to its handler next, from the ready queue.
 /// Messages that may not start yet stay in the mailbox, and so hold the peer back.
@@ -23,6 +18,9 @@ class Dispatcher final : public Job {
 
   /// For the mailbox.
   void enqueue(Arrival& arrival) noexcept;
+
+  /// For a `Fetch` that is ready.
+  void on_fetched(HandlerLane& lane) noexcept;
 
   /// Takes another look if anything waits at a limit, which may have moved.
   void retry() noexcept;
@@ -53,46 +51,10 @@ class Dispatcher final : public Job {
 
  private:
   using Payload = HandlerLimits::Payload;
-  struct Lane;
-
-  /// A message whose handler waits for its payload.
-  struct Fetch final : Watch {
-    ~Fetch() override { unwatch(); }
-    void run() noexcept override { owner->on_fetched(*lane); }
-
-    Dispatcher* owner = nullptr;
-    Lane* lane = nullptr;
-    Tag id;
-    std::uint64_t order = 0;
-    std::shared_ptr<Handler> handler;
-    std::shared_ptr<Call> call;
-    Future<ActiveMessage> message;
-    Payload payload;  ///< For the application's handlers.
-    Charge charge;    ///< For actors.
-  };
-
-  struct Lane : ListNode<Lane> {
-    explicit Lane(LaneId its_id) noexcept : id(its_id) {}
-
-    [[nodiscard]] bool empty() const noexcept {
-      return queue.empty() && fetches.empty() && passed_over.empty();
-    }
-    /// The place of its first message among all arrivals. It must not be empty.
-    [[nodiscard]] std::uint64_t order() noexcept {
-      return fetches.empty() ? queue.front()->envelope.order : fetches.front().order;
-    }
-
-    LaneId id;
-    std::uint64_t last_call = 0;  ///< The place of its latest call among all arrivals.
-    std::list<Fetch> fetches;     ///< Ahead of the queue.
-    HandlerQueue queue;
-    HandlerQueue passed_over;  ///< If it is unordered: those that wait for room.
-  };
-
-  enum class Step : std::uint8_t { made, idle, at_limit };
+  using Lane = HandlerLane;
+  using Step = Lane::Step;
 
   void run() noexcept override;
-  void on_fetched(Lane& lane) noexcept;
   bool hand_express(Parcel& parcel) noexcept;
   void serve_queues() noexcept;
   bool serve(LaneId::Kind kind) noexcept;
@@ -101,37 +63,22 @@ class Dispatcher final : public Job {
   Step step_unordered(Lane& lane) noexcept;
   Step start(Lane& lane, Arrival& arrival) noexcept;
   bool break_cycle(Lane& lane) noexcept;
-  void serve_actors() noexcept;
-  Step step_actor(Lane& lane) noexcept;
-  void note_actor_part(Tag id);
   void report_to_peer() noexcept;
   void tidy() noexcept;
 
   [[nodiscard]] bool may_pass(Lane& lane) const noexcept;
-  [[nodiscard]] bool allocates_for(const HandlerTable::Entry& entry) const noexcept;
-  [[nodiscard]] bool needs_fetch(const Arrival& arrival,
-                                 const HandlerTable::Entry& entry) const noexcept;
   [[nodiscard]] std::optional<Payload> find_room(const Lane& lane, const Arrival& arrival,
                                                  const HandlerTable::Entry& entry) const noexcept;
   void fetch_ahead(Lane& lane) noexcept;
-  void start_fetch(Lane& lane, Arrival& arrival, const HandlerTable::Entry& entry,
-                   const Payload& payload) noexcept;
-  void finish_fetch(Lane& lane, std::list<Fetch>::iterator fetch,
-                    const Error* refusal = nullptr) noexcept;
   void refuse(Arrival& arrival, const Error& reason) noexcept;
-  [[nodiscard]] ActiveProbe probe_of(Arrival& arrival) const;
 
   EndpointState& endpoint_;
   Mailbox& mailbox_;
   HandlerLimits limits_;
   HandlerRunner runner_;
-
-  std::map<LaneId, Lane> lanes_;
-  /// A lane of actor traffic that has messages is in one of these.
-  List<Lane> actors_ready_;
-  List<Lane> actors_waiting_;                  ///< For room, or for lane 0.
-  List<Lane> actors_fetching_;                 ///< For a payload.
-  std::unordered_set<LaneId> in_mid_message_;  ///< Their last part was an attachment.
+  Fetcher fetcher_;
+  ActorLanes actors_;
+  std::map<LaneId, Lane> lanes_;  ///< Of the application's handlers.
 
   bool held_up_ = false;  ///< A message waits at a limit, or for replies to leave.
   bool at_limit_ = false;
