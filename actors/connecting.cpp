@@ -98,6 +98,7 @@ Task<Result<Endpoint>> introduce(WorkerState& worker, Fd& socket, const SocketAd
   FERRY_CO_TRY(common_transports(own, peer));
   Connection connection;
   connection.peer_address = destination.name + address.to_string();
+  connection.on_opening = destination.on_opening;
   connection.heartbeat =
       std::make_unique<Heartbeats::Lease>(worker.context->heartbeats, peer, true);
   while (worker.context->heartbeats->is_cut_off(peer.context))
@@ -163,8 +164,8 @@ Task<Result<std::shared_ptr<Applicant>>> hear_applicant(std::shared_ptr<WorkerSt
   // A version 1 dialler has its heartbeat line after this, so whoever decides may also close the
   // listener.
   FERRY_CO_TRY(co_await channel.receive());
-  auto applicant =
-      std::make_shared<Applicant>(Applicant{worker, std::move(channel), peer_address, own, *peer});
+  auto applicant = std::make_shared<Applicant>(
+      Applicant{worker, std::move(channel), peer_address, own, *peer, {}});
   if (!own.grants_share && agreed_version(own, *peer) == 1) {
     turn_away(*applicant,
               {Errc::refused, "messages of peers that have left fill its worker_receive_budget"});
@@ -183,6 +184,7 @@ Task<Result<Endpoint>> admit(std::shared_ptr<Applicant> applicant) {
   FERRY_CO_TRY(co_await applicant->channel.send(welcome));
   Connection connection;
   connection.peer_address = applicant->peer_address;
+  connection.on_opening = applicant->on_opening;
   connection.heartbeat = std::make_unique<Heartbeats::Lease>(applicant->worker->context->heartbeats,
                                                              applicant->peer, false);
   co_return co_await establish(*applicant->worker, applicant->channel, Role::acceptor,

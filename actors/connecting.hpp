@@ -14,6 +14,7 @@ struct Destination {
   Nonce door{};
   std::string greeting;
   std::string name;  ///< If not empty, it stands before the address in errors.
+  OnOpening on_opening;
 };
 
 Task<Result<Endpoint>> dial(std::shared_ptr<WorkerState> worker, Destination destination);
@@ -28,6 +29,7 @@ struct Applicant {
   std::string peer_address;
   Hello own;
   Hello peer;
+  OnOpening on_opening;
 };
 
 /// Gives no applicant for a connection that carries heartbeats, or that ends before its first byte,

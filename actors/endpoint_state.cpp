@@ -34,6 +34,7 @@ EndpointState::EndpointState(WorkerState& its_worker, Connection& connection)
 
 Result<Endpoint> EndpointState::open_on(WorkerState& worker, Connection connection) {
   const auto self = std::make_shared<EndpointState>(worker, connection);
+  if (connection.on_opening) connection.on_opening(self->id());
   auto started = self->link_->start(std::move(connection.socket), self->session).and_then([&] {
     return spawn_supervised(*self);
   });

@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "actors/active/dispatcher.hpp"
+#include "actors/on_opening.hpp"
 #include "actors/protocol/session.hpp"
 #include "actors/send_quota.hpp"
 #include "actors/stream_reader.hpp"
@@ -25,6 +26,7 @@ struct Connection {
   std::unique_ptr<Link> link;
   Fd socket;
   std::unique_ptr<Heartbeats::Lease> heartbeat;
+  OnOpening on_opening;
 };
 
 /// What an endpoint actor owns: a session, run on a link and a loop. It stays after the actor has

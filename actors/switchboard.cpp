@@ -43,7 +43,7 @@ Task<Result<WorkerAddress>> address_of(std::shared_ptr<WorkerState> worker, std:
 }
 
 Future<Endpoint> connect_by_address(WorkerState& worker, const WorkerAddress& address,
-                                    std::string greeting, std::string name) {
+                                    std::string greeting, std::string name, OnOpening on_opening) {
   const AddressFields fields = fields_of(address);
   std::string target = fmt::format("the worker at {}", in_quotes(fields.socket));
   if (is_loopback(fields.socket) && fields.machine != own_host_name()) {
@@ -54,6 +54,7 @@ Future<Endpoint> connect_by_address(WorkerState& worker, const WorkerAddress& ad
   destination.door = fields.secret;
   destination.greeting = std::move(greeting);
   destination.name = std::move(name);
+  destination.on_opening = std::move(on_opening);
   return connect(worker, std::move(destination), target);
 }
 

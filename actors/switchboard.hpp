@@ -4,6 +4,7 @@
 #include <memory>
 #include <string>
 
+#include "actors/on_opening.hpp"
 #include "core/random.hpp"
 #include "ferry/worker.hpp"
 
@@ -31,8 +32,9 @@ struct Switchboard {
 /// neither it is loopback.
 Task<Result<WorkerAddress>> address_of(std::shared_ptr<WorkerState> worker, std::string host);
 
-/// Any thread. A member of a group gives a `greeting`, and a `name` for errors.
+/// Any thread. A member of a group gives the rest, as for a `Destination`.
 Future<Endpoint> connect_by_address(WorkerState& worker, const WorkerAddress& address,
-                                    std::string greeting = {}, std::string name = {});
+                                    std::string greeting = {}, std::string name = {},
+                                    OnOpening on_opening = {});
 
 }  // namespace ferry::detail

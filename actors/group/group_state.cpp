@@ -119,11 +119,13 @@ Task<Result<void>> GroupState::dial(std::shared_ptr<GroupState> self, int other)
   const TimePoint deadline = Clock::now() + self->timeout_;
   const std::string greeting = pack(self->id, self->rank);
   const std::string name = name_of(other);
+  const OnOpening record_rank = self->recorder_of_rank(other);
   for (Nanoseconds pause = 1ms; !peer.is_settled();
        pause = std::min<Nanoseconds>(2 * pause, 200ms)) {
     if (!peer.accepting && !peer.to) {
-      auto endpoint = co_await connect_by_address(*self->worker, peer.address, greeting, name)
-                          .timeout(deadline - Clock::now());
+      auto endpoint =
+          co_await connect_by_address(*self->worker, peer.address, greeting, name, record_rank)
+              .timeout(deadline - Clock::now());
       if (endpoint) {
         self->connected(other, std::move(*endpoint), true);
         continue;
@@ -163,6 +165,7 @@ void GroupState::consider(int other, ConnectionRequest request) {
     return reject(std::move(request), not_yet, "it is dialling too");
   peer.accepting = true;
   Access::state(request)->peer_address.insert(0, name_of(other));
+  Access::state(request)->on_opening = recorder_of_rank(other);
   const auto conclude = [self = shared_from_this(), other](Result<Endpoint> endpoint) {
     (*self->member(other))->accepting = false;
     if (endpoint) self->connected(other, std::move(*endpoint), false);
@@ -170,13 +173,16 @@ void GroupState::consider(int other, ConnectionRequest request) {
   std::move(request).accept().then(conclude).detach();
 }
 
+OnOpening GroupState::recorder_of_rank(int other) {
+  return [self = shared_from_this(), other](std::uint64_t endpoint) {
+    const std::lock_guard lock(self->ranks_mutex_);
+    self->ranks_.emplace(endpoint, other);
+  };
+}
+
 void GroupState::connected(int other, Endpoint endpoint, bool dialled) {
   Member& peer = **member(other);
   if (peer.is_settled()) return;
-  {
-    const std::lock_guard lock(ranks_mutex_);
-    ranks_.emplace(endpoint.id(), other);
-  }
   if (other != rank || dialled) peer.to = endpoint.clone();
   if (other != rank || !dialled) peer.from = std::move(endpoint);
   if (peer.is_settled()) release(other);

@@ -41,6 +41,7 @@ class GroupState : public std::enable_shared_from_this<GroupState> {
  private:
   static Task<Result<void>> dial(std::shared_ptr<GroupState> self, int other);
   void consider(int other, ConnectionRequest request);
+  OnOpening recorder_of_rank(int other);
   void connected(int other, Endpoint endpoint, bool dialled);
   void start_dialling(int other);
   void release(int other);

@@ -120,6 +120,22 @@ TEST_CASE("a group's calls keep the rules of an endpoint's before it is connecte
   CHECK_FALSE(first.rank_of(message.sender));
 }
 
+TEST_CASE("a member's first message has its rank, however soon it arrives") {
+  const Node node;
+  const Worker other = ok(node.context.spawn_worker());
+  const std::vector addresses{ok(node.worker.address()), ok(other.address())};
+  for (int round = 0; round < 500; ++round) {
+    const Group first = ok(Group::from_addresses(node.worker, 0, addresses));
+    const Group second = ok(Group::from_addresses(other, 1, addresses));
+    const auto rank_of_sender = [&second](const Result<From<Message>>& message) {
+      return message ? second.rank_of(message->sender).value_or(-1) : -2;
+    };
+    auto rank = other.recv(1).then(rank_of_sender);
+    ok(first.send_copy(1, 1, "first"));
+    REQUIRE(ok(std::move(rank)) == 0);
+  }
+}
+
 TEST_CASE("addresses that cannot make a group are refused") {
   const Node node;
   const WorkerAddress own = ok(node.worker.address());
