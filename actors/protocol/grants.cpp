@@ -147,8 +147,10 @@ bool Grants::may_fetch_for_charge(LaneId id, std::uint64_t size) noexcept {
   if (size <= bytes_.room_to_hold()) return true;
   const auto found = lanes_.find(id);
   if (found != lanes_.end() && found->second.handed_out > 0) return false;
+  // Fetches pass over some unused credit, which alone can be more than a quarter of a small budget.
   const Budget& worker = bytes_.budget();
-  return size <= bytes_.share() || worker.drawn() < worker.total() + worker.total() / 4;
+  return size <= bytes_.share() ||
+         worker.drawn() < worker.total() + worker.total() / 4 + initial_credit;
 }
 
 // Credit is a promise, and a small message that cannot be stored has no way back. So while what is

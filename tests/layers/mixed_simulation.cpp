@@ -274,4 +274,8 @@ TEST_CASE("random schedules of all kinds of traffic at once keep the promises") 
   for_each_schedule([](std::uint64_t seed) { MixedSchedule(seed).run(); });
 }
 
+TEST_CASE("an actor goes on beside stuck lanes when unused credit lies past the budget") {
+  for (const std::uint64_t seed : {54'635U, 159'487U}) MixedSchedule(seed).run();
+}
+
 }  // namespace ferry::testing
