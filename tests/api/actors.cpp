@@ -290,12 +290,12 @@ TEST_CASE("a listener that cannot restart is tried again with pauses, and harms 
     fs::create_directory(folder);
     successor(node, "listener", nullptr);
     const Endpoint later = ok(node.worker.connect(ends.listener.address()));
-    ok(std::move(accepting));
+    ok(accepting.wait());
   }
   SUBCASE("until it is closed") {
     ok(std::move(ends.listener).close());
     CHECK(ok(node.worker.describe()).restarts < 10);
-    fails(std::move(accepting), Errc::closed);
+    fails(accepting.wait(), Errc::closed);
   }
   SUBCASE("until it is given up") {
     check_mentions(fails(std::move(accepting).timeout(60s), Errc::closed),
