@@ -55,7 +55,8 @@ class Relay {
   }
 
   std::atomic<unsigned> microseconds_per_kib = 0;
-  /// Changes the last byte of the dialler's next piece that is longer than a bare frame head.
+  /// Changes a byte in the first TLS record of the dialler's next piece. A beat may follow it
+  /// there.
   std::atomic<bool> tamper = false;
   /// Makes each preamble say that version 1 is its sender's newest.
   std::atomic<bool> downgrade = false;
@@ -100,7 +101,7 @@ class Relay {
       const auto size = static_cast<std::size_t>(count);
       if (flow.lost) continue;
       if (downgrade && size > 10 && flow.record.empty()) piece[10] = 1;
-      if (size > 20 && flow.is_from_dialler && tamper.exchange(false)) piece[size - 1] ^= 1;
+      if (size > 20 && flow.is_from_dialler && tamper.exchange(false)) piece[20] ^= 1;
       std::this_thread::sleep_for(size * microseconds_per_kib / kib * 1us);
       {
         const std::lock_guard lock(mutex_);
