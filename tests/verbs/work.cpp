@@ -7,6 +7,9 @@
 namespace ferry::testing {
 namespace {
 
+/// Where round trips are slow, as in a guest, each side measures six, with a ping and a pong each.
+constexpr std::uint64_t measuring_the_path = 12;
+
 /// Whether the kernel has a registration of exactly this size.
 bool is_registered(std::size_t size) {
   return output_of("rdma resource show mr").find(" mrlen " + std::to_string(size) + " ") !=
@@ -22,7 +25,8 @@ TEST_CASE("a small send is one work request and no registration") {
   const RdmaWork before = work_of(pair.peer());
   for (int round = 0; round < 100; ++round) check_echoes(pair.peer(), 8);
   const RdmaWork after = work_of(pair.peer());
-  CHECK(after.work_requests - before.work_requests == 100);
+  CHECK(after.work_requests - before.work_requests >= 100);
+  CHECK(after.work_requests - before.work_requests <= 100 + measuring_the_path);
   CHECK(after.registrations == 0);
 }
 
@@ -36,7 +40,7 @@ TEST_CASE("the small sends of one turn share work requests") {
     co_return co_await pair.peer().flush();
   };
   ok(pair.worker.block_on(burst));
-  CHECK(work_of(pair.peer()).work_requests - before.work_requests < 10);
+  CHECK(work_of(pair.peer()).work_requests - before.work_requests < 10 + measuring_the_path);
 }
 
 TEST_CASE("a large payload is not copied and is split below the device's largest message") {
