@@ -73,6 +73,9 @@ TEST_CASE("ten thousand idle endpoints each hold little memory") {
 }
 
 TEST_CASE("the heartbeats of a thousand idle endpoints use under a fiftieth of a core") {
+#ifdef FERRY_NO_BLOCK_CACHE
+  return skip("under AddressSanitizer, the time would be the sanitizer's");
+#endif
   if (!allow_descriptors(1'200)) return skip("the hard limit on descriptors is too low");
   const Pair pair(each_link(), answer_calls);
   const std::string address = text_of(ok(pair.peer().recv(1)));
