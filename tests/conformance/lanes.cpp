@@ -137,8 +137,9 @@ TEST_CASE("unordered and high-priority calls pass a payload that has not come") 
         answered.push_back(outcome ? which : -1);
       });
     };
+    auto large = note(call(thinned(32 * mib, mib), first), 0);
     auto all =
-        when_all(note(call(thinned(32 * mib, mib), first), 0), note(call(8, Delivery::ordered), 1),
+        when_all(std::move(large), note(call(8, Delivery::ordered), 1),
                  note(call(8, Delivery::unordered), 2), note(call(8, Delivery::high_priority), 3));
     ok(peer.describe());
     pair.process().signal(SIGCONT);

@@ -20,7 +20,7 @@ void write_until_refused(Side& side) {
   ok(side.peer().send_copy("written", ""));
   while (remote.put(0, data).wait()) {
   }
-  std::cout << "stopped" << std::endl;
+  std::cout << "stopped\n" << std::flush;
   // It stays, so that its exit is not what tells the owner.
   ok(side.worker.sleep(1h));
 }
