@@ -80,7 +80,12 @@ TEST_CASE("an idle context with a peer uses under a thousandth of a core") {
 
 // Each would take minutes, and so pass the test's deadline, if it walked a queue for each message.
 TEST_CASE("late handlers and dropped receives put many messages in order") {
+#ifdef FERRY_NO_BLOCK_CACHE
+  // AddressSanitizer makes each message forty times dearer, so the other builds judge the time.
+  constexpr std::uint64_t count = 20'000;
+#else
   constexpr std::uint64_t count = 400'000;
+#endif
   const Node node({{"receive_budget", "1G"}, {"worker_receive_budget", "1G"}}, true);
   const Loopback link(node.worker);
   std::vector<Future<Message>> receives;
