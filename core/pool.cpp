@@ -27,12 +27,12 @@ bool BlockCache::make_room() noexcept {
       block_cache.thread_ended_ = true;
     }
   };
-  if (thread_ended_) return false;
+  if (cached_bytes == 0 || thread_ended_) return false;
   thread_local const ClearAtThreadEnd cleanup;
   if (free_ == &no_blocks) free_ = new Lists{};
   clear();
   room_ = cached_bytes / granule;
-  return room_ > 0;
+  return true;
 }
 
 void BlockCache::clear() noexcept {
