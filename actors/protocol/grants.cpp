@@ -76,7 +76,7 @@ void Grants::note_change(Lane& lane) noexcept {
   }
 }
 
-bool Grants::spend_bytes(LaneId id, std::uint64_t cost) noexcept {
+bool Grants::spend_lane_bytes(LaneId id, std::uint64_t cost) noexcept {
   Lane* lane = find_asking(id);
   if (lane == nullptr || cost > lane->granted_bytes || !reserve_.spend(cost)) return false;
   lane->granted_bytes -= cost;
@@ -84,7 +84,8 @@ bool Grants::spend_bytes(LaneId id, std::uint64_t cost) noexcept {
   return true;
 }
 
-bool Grants::spend_announcements(LaneId id, std::uint64_t count) noexcept {
+bool Grants::spend_announcements(LaneId id, std::uint64_t count, Payer payer) noexcept {
+  if (payer == Payer::connection) return announcements_.spend(count);
   Lane* lane = find_asking(id);
   if (lane == nullptr || count > lane->granted_announcements) return false;
   lane->granted_announcements -= count;

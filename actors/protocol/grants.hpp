@@ -20,11 +20,10 @@ class Grants : Immovable {
 
   /// The peer has used credit. False if it had not that much.
   [[nodiscard]] bool spend_bytes(std::uint64_t cost) noexcept { return bytes_.spend(cost); }
-  [[nodiscard]] bool spend_bytes(LaneId id, std::uint64_t cost) noexcept;
-  [[nodiscard]] bool spend_announcements(std::uint64_t count) noexcept {
-    return announcements_.spend(count);
+  [[nodiscard]] bool spend_bytes(LaneId id, std::uint64_t cost, Payer payer) noexcept {
+    return payer == Payer::connection ? spend_bytes(cost) : spend_lane_bytes(id, cost);
   }
-  [[nodiscard]] bool spend_announcements(LaneId id, std::uint64_t count) noexcept;
+  [[nodiscard]] bool spend_announcements(LaneId id, std::uint64_t count, Payer payer) noexcept;
 
   /// Whether `top_up` may have something to say after bytes were spent.
   [[nodiscard]] bool running_low() const noexcept { return bytes_.granted() <= byte_window_ / 2; }
@@ -94,6 +93,7 @@ class Grants : Immovable {
     std::optional<bool> said_full;
   };
 
+  bool spend_lane_bytes(LaneId id, std::uint64_t cost) noexcept;
   Lane& lane_of(LaneId id);
   Lane* find_asking(LaneId id) noexcept;
   void note_change(Lane& lane) noexcept;

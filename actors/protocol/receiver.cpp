@@ -91,8 +91,7 @@ Receiver::Verdict Receiver::on_other_eager(const FrameHead& head, Part body, Pay
   Tag tag = tag_of(head, scope_in(head));
   LabelPtr label;
   if ((labelled && !take_label(head, body, tag, label)) || peer_closed_ ||
-      !(payer == Payer::lane ? grants_.spend_bytes(LaneId::of(tag, label.get()), cost)
-                             : grants_.spend_bytes(cost))) [[unlikely]] {
+      !grants_.spend_bytes(LaneId::of(tag, label.get()), cost, payer)) [[unlikely]] {
     return Verdict::broken;
   }
   const bool express = payer == Payer::connection && Spaces::of(tag) == Space::active &&
@@ -121,9 +120,7 @@ Receiver::Verdict Receiver::on_announce(const FrameHead& head, Part body, Payer 
     return accept_pushed(tag, announcement.size, std::move(label), payer);
   const LaneId lane = LaneId::of(tag, label.get());
   const std::uint64_t count = announcements_for(label ? label->header.size() : 0);
-  if (!(payer == Payer::lane ? grants_.spend_announcements(lane, count)
-                             : grants_.spend_announcements(count)))
-    return Verdict::broken;
+  if (!grants_.spend_announcements(lane, count, payer)) return Verdict::broken;
   if (announcement.size > largest_message_) {
     turn_away(tag, announcement.size);
     return Verdict::go_on;
@@ -148,7 +145,7 @@ Receiver::Verdict Receiver::accept_pushed(Tag tag, std::uint64_t size, LabelPtr 
   const std::uint64_t cost = cost_of(size + (label ? label->header.size() : 0));
   const LaneId lane = LaneId::of(tag, label.get());
   if (size == 0 || size > largest_message_ || cost < size ||
-      !(payer == Payer::lane ? grants_.spend_bytes(lane, cost) : grants_.spend_bytes(cost)))
+      !grants_.spend_bytes(lane, cost, payer))
     return Verdict::broken;
   auto message = std::make_unique<Announced>(*this, next_number_, std::move(label));
   message->envelope.size = size;
