@@ -214,6 +214,14 @@ struct SessionPair {
   Station right;
 };
 
+/// A message of this size is announced, and not sent at once.
+inline constexpr std::size_t large_size = 100 * kib;
+inline const Error cancellation(Errc::cancelled, "cancelled");
+
+inline bool got(const FakeReceive& receive, std::size_t size, std::uint64_t seed = 0) {
+  return receive.received && has_pattern(receive.data.bytes(), size, seed);
+}
+
 /// Calls `run(seed)` as often as TEST_SCHEDULES says.
 template <class Run>
 void for_each_schedule(Run run) {

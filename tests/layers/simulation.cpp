@@ -47,7 +47,6 @@ class Schedule {
   std::size_t below(std::size_t limit) { return random_() % limit; }
 
   void act(Station& station, Station& other) {
-    const Error cancellation(Errc::cancelled, "cancelled");
     switch (below(16)) {
       case 0:
       case 1:
