@@ -1,7 +1,7 @@
 #include "actors/requests.hpp"
 
-#include "actors/endpoint_state.hpp"
-#include "actors/listener_state.hpp"
+#include "actors/endpoint/state.hpp"
+#include "actors/listener/state.hpp"
 #include "ferry/actor.hpp"
 
 namespace ferry::detail {

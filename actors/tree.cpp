@@ -1,10 +1,10 @@
 #include "actors/tree.hpp"
 
 #include "actors/caf/pinned_actor.hpp"
-#include "actors/endpoint_state.hpp"
-#include "actors/listener_state.hpp"
+#include "actors/context/runtime.hpp"
+#include "actors/endpoint/state.hpp"
+#include "actors/listener/state.hpp"
 #include "actors/requests.hpp"
-#include "actors/runtime.hpp"
 #include "actors/supervision/supervision.hpp"
 #include "ferry/actor.hpp"
 #include "ferry/try.hpp"

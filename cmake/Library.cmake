@@ -15,12 +15,9 @@ find_package(spdlog REQUIRED)
 find_package(Threads REQUIRED)
 
 # The layers without CAF, which ThreadSanitizer can check, and the rest.
-file(GLOB_RECURSE base_sources CONFIGURE_DEPENDS
-  core/*.cpp transports/*.cpp actors/mailbox/*.cpp actors/protocol/*.cpp)
+file(GLOB_RECURSE base_sources CONFIGURE_DEPENDS core/*.cpp transports/*.cpp protocol/*.cpp)
 list(FILTER base_sources EXCLUDE REGEX /transports/verbs/)
-file(GLOB actor_sources CONFIGURE_DEPENDS
-  actors/*.cpp actors/active/*.cpp actors/caf/*.cpp actors/group/*.cpp actors/memory/*.cpp
-  actors/remote/*.cpp actors/supervision/*.cpp)
+file(GLOB_RECURSE actor_sources CONFIGURE_DEPENDS actors/*.cpp services/*.cpp)
 add_library(ferry_base OBJECT ${base_sources})
 add_library(ferry_actors OBJECT ${actor_sources})
 set(dependencies Threads::Threads fmt::fmt OpenSSL::SSL spdlog::spdlog ${CMAKE_DL_LIBS})

@@ -9,6 +9,9 @@ target_compile_definitions(test_main PUBLIC DOCTEST_CONFIG_SUPER_FAST_ASSERTS)
 add_library(test_peers STATIC support/pair.cpp support/raw_socket.cpp)
 target_link_libraries(test_peers PUBLIC test_main ferry)
 
+add_library(test_nodes STATIC support/nodes.cpp)
+target_link_libraries(test_nodes PUBLIC test_peers CAF::io)
+
 # Every file in `folder` becomes part of one program, whose cases get the folder as their label
 # and `suite_properties` as well.
 function(add_suite program folder)
@@ -21,16 +24,22 @@ function(add_suite program folder)
     PROPERTIES LABELS ${folder} TIMEOUT 400 SKIP_REGULAR_EXPRESSION "SKIPPED:" ${suite_properties})
 endfunction()
 
-add_suite(layer_tests layers test_main ferry_base)
-add_suite(api_tests api test_peers)
+# One suite for each layer of the library. The lower three call its internals.
+add_suite(core_tests core test_main ferry_base)
+add_suite(transport_tests transports test_main ferry_base)
+add_suite(protocol_tests protocol test_main ferry_base)
+add_suite(actor_tests actors test_nodes)
+add_suite(service_tests services test_nodes)
 if(FERRY_HAS_PMIX)
-  target_compile_definitions(api_tests PRIVATE FERRY_HAS_PMIX)
+  target_compile_definitions(service_tests PRIVATE FERRY_HAS_PMIX)
 endif()
-add_suite(actor_tests actors test_peers CAF::io)
 # A test measures a mailbox. That compiles CAF 0.17's queues here, and they downcast their sentinel.
 if(FERRY_SANITIZE MATCHES undefined)
-  target_compile_options(actor_tests PRIVATE -fno-sanitize=vptr)
+  target_compile_options(service_tests PRIVATE -fno-sanitize=vptr)
 endif()
+
+# What all layers promise together.
+add_suite(api_tests api test_peers)
 add_suite(conformance_tests conformance test_peers)
 add_suite(fault_tests faults test_peers)
 add_suite(reference_tests reference test_peers)

@@ -9,7 +9,7 @@
 #include <algorithm>
 #include <array>
 
-#include "core/socket.hpp"
+#include "core/os/socket.hpp"
 
 namespace ferry::detail {
 namespace {

@@ -2,8 +2,8 @@
 
 #include <memory>
 
-#include "core/fd.hpp"
-#include "core/shared_file.hpp"
+#include "core/memory/shared_file.hpp"
+#include "core/os/fd.hpp"
 #include "ferry/description.hpp"
 #include "ferry/detail/list.hpp"
 #include "transports/frame.hpp"

@@ -8,7 +8,7 @@
 #include <string>
 #include <string_view>
 
-#include "core/shared_pool.hpp"
+#include "core/memory/shared_pool.hpp"
 
 namespace ferry::detail {
 

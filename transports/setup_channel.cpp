@@ -1,8 +1,8 @@
 #include "transports/setup_channel.hpp"
 
-#include "core/fields.hpp"
-#include "core/socket.hpp"
-#include "core/waits.hpp"
+#include "core/memory/fields.hpp"
+#include "core/os/socket.hpp"
+#include "core/runtime/waits.hpp"
 #include "ferry/try.hpp"
 
 namespace ferry::detail {

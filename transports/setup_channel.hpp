@@ -2,10 +2,10 @@
 
 #include <string>
 
-#include "core/admission_queue.hpp"
-#include "core/fd.hpp"
-#include "core/loop.hpp"
-#include "core/tls.hpp"
+#include "core/os/fd.hpp"
+#include "core/os/tls.hpp"
+#include "core/runtime/admission_queue.hpp"
+#include "core/runtime/loop.hpp"
 #include "ferry/task.hpp"
 
 namespace ferry::detail {

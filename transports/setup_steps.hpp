@@ -1,7 +1,7 @@
 #pragma once
 
-#include "core/fields.hpp"
-#include "core/text.hpp"
+#include "core/diagnostics/text.hpp"
+#include "core/memory/fields.hpp"
 #include "ferry/try.hpp"
 #include "transports/setup_channel.hpp"
 

@@ -6,7 +6,7 @@
 #include <string_view>
 #include <vector>
 
-#include "core/settings.hpp"
+#include "core/config/settings.hpp"
 #include "transports/link.hpp"
 #include "transports/setup_channel.hpp"
 

@@ -4,7 +4,7 @@
 #include <thread>
 
 #include "actors/tree.hpp"
-#include "core/error.hpp"
+#include "core/diagnostics/error.hpp"
 #include "ferry/actor/system.hpp"
 
 namespace ferry {

@@ -6,8 +6,8 @@
 #include <mutex>
 
 #include "actors/caf/compat.hpp"
-#include "core/error.hpp"
-#include "core/text.hpp"
+#include "core/diagnostics/error.hpp"
+#include "core/diagnostics/text.hpp"
 #include "ferry/actor.hpp"
 
 #if CAF_MAJOR_VERSION > 0

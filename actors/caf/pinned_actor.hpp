@@ -1,7 +1,7 @@
 #pragma once
 
 #include "actors/caf/compat.hpp"
-#include "core/loop.hpp"
+#include "core/runtime/loop.hpp"
 
 namespace ferry::detail {
 

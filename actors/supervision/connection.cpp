@@ -3,7 +3,7 @@
 #include <random>
 
 #include "actors/supervision/supervision.hpp"
-#include "actors/worker_state.hpp"
+#include "actors/worker/state.hpp"
 
 namespace ferry {
 namespace {

@@ -1,7 +1,7 @@
 #include "actors/supervision/supervision.hpp"
 
-#include "core/error.hpp"
-#include "core/units.hpp"
+#include "core/config/units.hpp"
+#include "core/diagnostics/error.hpp"
 
 namespace ferry::detail {
 

@@ -2,11 +2,11 @@
 
 #include "ferry/actor/supervisor.hpp"
 
-#include "actors/remote/proxy.hpp"
-#include "actors/runtime.hpp"
+#include "actors/context/runtime.hpp"
 #include "actors/supervision/supervision.hpp"
-#include "actors/worker_state.hpp"
-#include "core/text.hpp"
+#include "actors/worker/state.hpp"
+#include "core/diagnostics/text.hpp"
+#include "services/remote/proxy.hpp"
 
 namespace ferry {
 namespace {

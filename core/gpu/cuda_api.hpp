@@ -3,7 +3,7 @@
 #include <cuda.h>
 #include <dlfcn.h>
 
-#include "core/error.hpp"
+#include "core/diagnostics/error.hpp"
 
 // cuda.h renames some functions to their current version, so each name is expanded before it is
 // turned into text.

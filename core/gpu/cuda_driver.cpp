@@ -1,4 +1,4 @@
-#include "core/error.hpp"
+#include "core/diagnostics/error.hpp"
 #include "core/gpu/driver.hpp"
 
 #ifdef FERRY_HAS_CUDA

@@ -4,8 +4,8 @@
 #include <list>
 #include <map>
 
-#include "core/error.hpp"
-#include "core/gpu/janitor.hpp"
+#include "core/diagnostics/error.hpp"
+#include "core/gpu/reclaimer.hpp"
 #include "ferry/detail/executor.hpp"
 
 namespace ferry {

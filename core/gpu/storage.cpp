@@ -3,9 +3,9 @@
 #include <algorithm>
 #include <atomic>
 
-#include "core/buffer.hpp"
-#include "core/gpu/janitor.hpp"
 #include "core/gpu/pool.hpp"
+#include "core/gpu/reclaimer.hpp"
+#include "core/memory/buffer.hpp"
 
 namespace ferry::detail {
 namespace gpu {

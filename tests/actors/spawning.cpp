@@ -1,7 +1,7 @@
 #include <caf/io/middleman.hpp>
 #include <thread>
 
-#include "tests/actors/nodes.hpp"
+#include "tests/support/nodes.hpp"
 
 namespace ferry::testing {
 namespace {

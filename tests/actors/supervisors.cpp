@@ -2,7 +2,7 @@
 #include <condition_variable>
 #include <csignal>
 
-#include "tests/actors/nodes.hpp"
+#include "tests/support/nodes.hpp"
 #include "tools/process/reserved_port.hpp"
 
 namespace ferry::testing {

@@ -10,10 +10,10 @@
 #include <algorithm>
 #include <ferry/ferry.hpp>
 
-#include "actors/memory/key.hpp"
-#include "actors/protocol/handshake.hpp"
-#include "actors/protocol/memory_frames.hpp"
-#include "core/socket.hpp"
+#include "actors/worker/regions/key.hpp"
+#include "core/os/socket.hpp"
+#include "protocol/handshake/handshake.hpp"
+#include "protocol/rma/memory_frames.hpp"
 #include "tests/fuzz/frame_bytes.hpp"
 #include "tests/fuzz/targets.hpp"
 #include "tests/support/raw_socket.hpp"

@@ -3,12 +3,12 @@
 
 #include <ferry/actor.hpp>
 
-#include "actors/memory/key.hpp"
-#include "actors/protocol/frames.hpp"
-#include "actors/protocol/memory_frames.hpp"
-#include "actors/remote/codec.hpp"
-#include "core/fields.hpp"
-#include "core/socket.hpp"
+#include "actors/worker/regions/key.hpp"
+#include "core/memory/fields.hpp"
+#include "core/os/socket.hpp"
+#include "protocol/frames.hpp"
+#include "protocol/rma/memory_frames.hpp"
+#include "services/remote/codec.hpp"
 #include "tests/fuzz/frame_bytes.hpp"
 #include "tests/fuzz/targets.hpp"
 #include "tests/support/raw_socket.hpp"

@@ -3,8 +3,8 @@
 #include <bit>
 #include <string>
 
-#include "actors/protocol/frames.hpp"
-#include "core/fields.hpp"
+#include "core/memory/fields.hpp"
+#include "protocol/frames.hpp"
 
 // Frames as they are on the wire, for seeds.
 

@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "core/socket.hpp"
+#include "core/os/socket.hpp"
 
 namespace ferry::detail::shm {
 namespace {

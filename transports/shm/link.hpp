@@ -1,6 +1,6 @@
 #pragma once
 
-#include "core/loop.hpp"
+#include "core/runtime/loop.hpp"
 #include "transports/link.hpp"
 #include "transports/shm/mover.hpp"
 #include "transports/shm/presence.hpp"

@@ -4,7 +4,7 @@
 
 #include <vector>
 
-#include "core/random.hpp"
+#include "core/os/random.hpp"
 #include "ferry/detail/list.hpp"
 #include "transports/mover.hpp"
 #include "transports/shm/segment.hpp"

@@ -6,7 +6,7 @@
 #include <cstdint>
 #include <span>
 
-#include "core/buffer.hpp"
+#include "core/memory/buffer.hpp"
 #include "transports/frame.hpp"
 
 // A ring of records, for one writer and one reader. A record starts on a cache line with a stamp,

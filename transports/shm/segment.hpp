@@ -6,7 +6,7 @@
 #include <memory>
 #include <span>
 
-#include "core/shared_file.hpp"
+#include "core/memory/shared_file.hpp"
 
 namespace ferry::detail::shm {
 

@@ -2,11 +2,11 @@
 
 #include <optional>
 
-#include "core/fields.hpp"
-#include "core/text.hpp"
+#include "core/diagnostics/text.hpp"
+#include "core/memory/fields.hpp"
 #include "ferry/try.hpp"
 #include "transports/setup_steps.hpp"
-#include "transports/shm/doorway.hpp"
+#include "transports/shm/descriptor_socket.hpp"
 #include "transports/shm/link.hpp"
 
 // Three messages set a link up: the acceptor's invitation, the dialler's cookie with the segment,

@@ -6,7 +6,7 @@
 #include <span>
 #include <vector>
 
-#include "core/buffer.hpp"
+#include "core/memory/buffer.hpp"
 
 namespace ferry::detail::tcp {
 

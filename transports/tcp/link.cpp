@@ -4,8 +4,8 @@
 
 #include <algorithm>
 
-#include "core/fields.hpp"
-#include "core/socket.hpp"
+#include "core/memory/fields.hpp"
+#include "core/os/socket.hpp"
 
 namespace ferry::detail::tcp {
 namespace {

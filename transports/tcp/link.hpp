@@ -2,7 +2,7 @@
 
 #include <memory>
 
-#include "core/loop.hpp"
+#include "core/runtime/loop.hpp"
 #include "transports/link.hpp"
 #include "transports/tcp/byte_queue.hpp"
 #include "transports/tcp/stream.hpp"

@@ -2,8 +2,8 @@
 
 #include <algorithm>
 
-#include "core/fields.hpp"
-#include "core/socket.hpp"
+#include "core/memory/fields.hpp"
+#include "core/os/socket.hpp"
 #include "transports/frame.hpp"
 
 namespace ferry::detail::tcp {

@@ -4,7 +4,7 @@
 
 #include <string>
 
-#include "core/tls.hpp"
+#include "core/os/tls.hpp"
 #include "transports/heartbeat.hpp"
 #include "transports/tcp/byte_queue.hpp"
 

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "core/loop.hpp"
+#include "core/runtime/loop.hpp"
 #include "transports/verbs/domain.hpp"
 
 namespace ferry::detail::verbs {

@@ -2,9 +2,9 @@
 
 #include <arpa/inet.h>
 
-#include "core/buffer.hpp"
-#include "core/socket.hpp"
-#include "core/waits.hpp"
+#include "core/memory/buffer.hpp"
+#include "core/os/socket.hpp"
+#include "core/runtime/waits.hpp"
 
 namespace ferry::detail::verbs {
 

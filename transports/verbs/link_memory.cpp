@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "core/buffer.hpp"
+#include "core/memory/buffer.hpp"
 #include "transports/verbs/link.hpp"
 
 namespace ferry::detail::verbs {

@@ -6,8 +6,8 @@
 #include <algorithm>
 #include <bit>
 
-#include "core/error.hpp"
-#include "core/text.hpp"
+#include "core/diagnostics/error.hpp"
+#include "core/diagnostics/text.hpp"
 #include "ferry/topology.hpp"
 #include "ferry/try.hpp"
 

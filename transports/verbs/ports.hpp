@@ -6,7 +6,7 @@
 #include <memory>
 #include <vector>
 
-#include "core/settings.hpp"
+#include "core/config/settings.hpp"
 
 // Choosing a device, and the address of its port.
 

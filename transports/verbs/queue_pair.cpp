@@ -1,6 +1,6 @@
 #include "transports/verbs/queue_pair.hpp"
 
-#include "core/random.hpp"
+#include "core/os/random.hpp"
 
 namespace ferry::detail::verbs {
 namespace {

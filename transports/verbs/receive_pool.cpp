@@ -2,7 +2,7 @@
 
 #include <numeric>
 
-#include "core/error.hpp"
+#include "core/diagnostics/error.hpp"
 
 namespace ferry::detail::verbs {
 namespace {

@@ -1,0 +1,152 @@
+#include "actors/context/heartbeats.hpp"
+
+#include <algorithm>
+
+namespace ferry::detail {
+namespace {
+
+constexpr int beats_per_timeout = 5;
+
+}  // namespace
+
+template <class F>
+void Heartbeats::post(F change) {
+  loop_->post([self = shared_from_this(), change = std::move(change)]() mutable {
+    if (!self->loop_->stopping()) change(*self);
+  });
+}
+
+Heartbeats::Lease::Lease(std::shared_ptr<Heartbeats> heartbeats, Hello peer, bool dialled)
+    : heartbeats_(std::move(heartbeats)), peer_(std::move(peer)), dialled_(dialled) {
+  if (!needs_line()) return;
+  heartbeats_->post([peer = peer_, dialled](Heartbeats& all) {
+    SharedLine& shared = all.line_to(peer);
+    ++shared.leases;
+    if (dialled) ++shared.dialled_leases;
+  });
+}
+
+Heartbeats::Lease::~Lease() {
+  heartbeats_->post([key = this, peer = peer_.context, has_line = needs_line(),
+                     dialled = dialled_](Heartbeats& all) {
+    all.monitors_.erase(key);
+    if (!has_line) return;
+    SharedLine& shared = all.lines_.at(peer);
+    --shared.leases;
+    if (dialled) --shared.dialled_leases;
+    all.drop_line_if_unused(peer);
+  });
+}
+
+Future<void> Heartbeats::Lease::dial_line(HeartbeatLine::Dial dial) const {
+  auto begin = [all = heartbeats_, peer = peer_, dial = std::move(dial)](Pending<void>& done) {
+    if (all->loop_->stopping()) return done.finish(Error(Errc::closed, "the context has stopped"));
+    all->line_to(peer).line->keep_dialled(dial, done);
+  };
+  return launch<Pending<void>>(*heartbeats_->loop_, std::move(begin), "dialling a heartbeat line");
+}
+
+void Heartbeats::Lease::watch(std::shared_ptr<Heartbeat> heartbeat,
+                              Function<void()> on_silence) const {
+  // The acceptor finishes the handshake first, and learns from this beat that the dialler has too.
+  if (dialled_ && !needs_line() && !is_cut_off()) heartbeat->send_beat();
+  heartbeats_->post([key = this, peer = peer_.context, peer_timeout = peer_.heartbeat_timeout,
+                     has_line = needs_line(), dialled = dialled_, heartbeat = std::move(heartbeat),
+                     on_silence = std::move(on_silence)](Heartbeats& all) mutable {
+    const Nanoseconds timeout = all.settings_.heartbeat_timeout;
+    Monitor& monitor = all.monitors_.try_emplace(key, all).first->second;
+    monitor.peer = peer;
+    monitor.heartbeat = std::move(heartbeat);
+    monitor.on_silence = std::move(on_silence);
+    monitor.awaits_first_beat = !dialled && !has_line;
+    monitor.interval = std::min(timeout, peer_timeout) / beats_per_timeout;
+    monitor.last_tick = Clock::now();
+    if (has_line) {
+      monitor.line = all.lines_.at(peer).line.get();
+      monitor.heard_on_line = monitor.line->times_heard();
+      monitor.heartbeat->probe_with_tcp(timeout);
+    }
+    all.schedule_tick(monitor);
+  });
+}
+
+void Heartbeats::accept_line(const Hello& peer, Fd socket) {
+  post([peer, socket = std::move(socket)](Heartbeats& all) mutable {
+    all.line_to(peer).line->add_accepted(std::move(socket));
+  });
+}
+
+Heartbeats::SharedLine& Heartbeats::line_to(const Hello& peer) {
+  SharedLine& shared = lines_[peer.context];
+  if (shared.line) return shared;
+  auto on_hang_up = [this, id = peer.context] {
+    post([id](Heartbeats& all) { all.drop_line_if_unused(id); });
+  };
+  shared.line = std::make_unique<HeartbeatLine>(*loop_, peer, settings_.heartbeat_timeout,
+                                                std::move(on_hang_up));
+  return shared;
+}
+
+void Heartbeats::drop_line_if_unused(const ContextId& peer) {
+  const auto found = lines_.find(peer);
+  if (found == lines_.end() || found->second.dialled_leases > 0) return;
+  found->second.line->stop_dialling();
+  if (found->second.leases == 0 && !found->second.line->has_sockets()) lines_.erase(found);
+}
+
+void Heartbeats::cut_off(const ContextId& peer, bool cut) {
+  const std::lock_guard lock(cuts_mutex_);
+  cuts_.erase(peer);
+  if (cut) cuts_.insert(peer);
+}
+
+bool Heartbeats::is_cut_off(const ContextId& peer) {
+  const std::lock_guard lock(cuts_mutex_);
+  return cuts_.contains(peer);
+}
+
+void Heartbeats::stop() noexcept {
+  monitors_.clear();
+  for (auto& [peer, shared] : lines_) shared.line->stop_dialling();
+  lines_.clear();
+}
+
+// At a multiple of the interval, so that one waking serves all connections that share it.
+void Heartbeats::schedule_tick(Monitor& monitor) noexcept {
+  const TimePoint last = monitor.last_tick;
+  loop_->start(monitor.next_tick,
+               last + monitor.interval - last.time_since_epoch() % monitor.interval);
+}
+
+// A line speaks for the peer's process, but not for a socket whose packets are being lost.
+bool Heartbeats::has_heard(Monitor& monitor) noexcept {
+  const bool on_socket = monitor.heartbeat->has_heard();
+  if (monitor.line == nullptr) return on_socket;
+  const std::uint64_t times = monitor.line->times_heard();
+  const bool on_line = std::exchange(monitor.heard_on_line, times) != times;
+  return on_socket || (on_line && !monitor.heartbeat->is_retransmitting());
+}
+
+void Heartbeats::tick(Monitor& monitor) noexcept {
+  const TimePoint now = Clock::now();
+  // Time in which this process was itself stopped is not the peer's silence.
+  monitor.silence += std::min<Nanoseconds>(now - monitor.last_tick, 2 * monitor.interval);
+  monitor.last_tick = now;
+  if (is_cut_off(monitor.peer)) {
+    monitor.awaits_first_beat = false;
+  } else {
+    if (monitor.line == nullptr) monitor.heartbeat->send_beat();
+    if (has_heard(monitor)) {
+      monitor.silence = {};
+      monitor.awaits_first_beat = false;
+    }
+  }
+  // Until its worker has taken the handshake's last step, the dialler sends no beats.
+  const Nanoseconds limit = monitor.awaits_first_beat
+                                ? std::max(settings_.heartbeat_timeout, settings_.connect_timeout)
+                                : settings_.heartbeat_timeout;
+  // Ticks are a little early or late, which must not add a whole interval.
+  monitor.silence + monitor.interval / 8 >= limit ? monitor.on_silence() : schedule_tick(monitor);
+}
+
+}  // namespace ferry::detail

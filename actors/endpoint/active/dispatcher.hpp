@@ -1,0 +1,93 @@
+#pragma once
+
+#include <map>
+#include <unordered_set>
+
+#include "actors/endpoint/active/actor_lanes.hpp"
+
+namespace ferry::detail {
+
+class Outgoing;
+
+/// Decides which of one peer's active messages goes to its handler next, from the ready queue.
+/// Messages that may not start yet stay in the mailbox, and so hold the peer back.
+class Dispatcher final : public Job {
+ public:
+  Dispatcher(EndpointState& endpoint, WorkerState& worker, SessionHost& host,
+             bool has_share) noexcept;
+
+  /// For the mailbox.
+  void enqueue(Arrival& arrival) noexcept;
+
+  /// For a `Fetch` that is ready.
+  void on_fetched(HandlerLane& lane) noexcept;
+
+  /// Takes another look if anything waits at a limit, which may have moved.
+  void retry() noexcept;
+
+  void on_task_started(const HandlerLimits::Payload& payload);
+  void on_task_ended(const HandlerLimits::Payload& payload) noexcept;
+
+  /// For each reply that cannot be sent at once.
+  void on_reply_queued(std::uint64_t size) noexcept { limits_.on_reply_queued(size); }
+  void on_reply_left(std::uint64_t size) noexcept;
+
+  /// For each call that one of its handlers makes.
+  void on_nested_call_started() noexcept;
+  void on_nested_call_ended() noexcept { --nested_calls_; }
+
+  /// For each flush of this connection that one of its handlers makes.
+  void on_flush_started(Outgoing& flush);
+  void on_flush_ended(Outgoing& flush) noexcept { flushes_.erase(&flush); }
+
+  void on_connection_ended() noexcept { limits_.close(); }
+  /// The worker is about to let go of the endpoint, which another thread may then destroy.
+  void stop_waiting() noexcept;
+
+  [[nodiscard]] const HandlerLimits& limits() const noexcept { return limits_; }
+
+  /// Any thread.
+  [[nodiscard]] bool has_spare_handle() const noexcept { return runner_.has_spare_handle(); }
+
+ private:
+  using Payload = HandlerLimits::Payload;
+  using Lane = HandlerLane;
+  using Step = Lane::Step;
+
+  void run() noexcept override;
+  bool hand_express(Parcel& parcel) noexcept;
+  void serve_queues() noexcept;
+  bool serve(LaneId::Kind kind) noexcept;
+  Step step_among_depths(LaneId::Kind kind) noexcept;
+  Step step(Lane& lane) noexcept;
+  Step step_unordered(Lane& lane) noexcept;
+  Step start(Lane& lane, Arrival& arrival) noexcept;
+  bool break_cycle(Lane& lane) noexcept;
+  void report_to_peer() noexcept;
+  void tidy() noexcept;
+
+  [[nodiscard]] bool may_pass(Lane& lane) const noexcept;
+  [[nodiscard]] std::optional<Payload> find_room(const Lane& lane, const Arrival& arrival,
+                                                 const HandlerTable::Entry& entry) const noexcept;
+  void fetch_ahead(Lane& lane) noexcept;
+  void refuse(Arrival& arrival, const Error& reason) noexcept;
+
+  EndpointState& endpoint_;
+  Mailbox& mailbox_;
+  HandlerLimits limits_;
+  HandlerRunner runner_;
+  Fetcher fetcher_;
+  ActorLanes actors_;
+  std::map<LaneId, Lane> lanes_;  ///< Of the application's handlers.
+
+  bool held_up_ = false;  ///< A message waits at a limit, or for replies to leave.
+  bool at_limit_ = false;
+  std::uint64_t nested_calls_ = 0;
+  std::unordered_set<Outgoing*> flushes_;
+  /// Handlers can also wait for the peer in ways that Ferry does not see. So if none has ended for
+  /// a while at a limit, every deeper message passes.
+  Alarm stall_alarm_;
+  bool stalled_ = false;
+};
+
+}  // namespace ferry::detail

@@ -1,0 +1,221 @@
+#include "actors/endpoint/active/routing.hpp"
+#include "actors/endpoint/messages/parcel_receive.hpp"
+#include "actors/endpoint/messages/receive_operation.hpp"
+#include "actors/endpoint/messages/send_operation.hpp"
+#include "ferry/endpoint.hpp"
+
+namespace ferry {
+namespace {
+
+using namespace detail;
+using Form = Receive::Form;
+using Kind = Outgoing::Kind;
+using EndpointPtr = std::shared_ptr<EndpointState>;
+
+EndpointState& of(const EndpointPtr& state) noexcept { return live(state, "Endpoint"); }
+
+bool send_now(EndpointState& endpoint, Tag tag, std::span<const std::byte> payload) noexcept {
+  return endpoint.loop.enter() && endpoint.session.try_send(tag, payload);
+}
+
+template <class Payload>
+auto queue_send(const EndpointPtr& state, Kind kind, Tag tag, Payload payload) {
+  const Contents contents(tag, Access::state(payload));
+  return SendOperation<Payload, SendError<Payload>>::create(of(state), kind, contents,
+                                                            std::move(payload));
+}
+
+template <class Payload>
+auto send_payload(const EndpointPtr& state, Tag tag, Payload payload) {
+  EndpointState& endpoint = of(state);
+  const Slice& memory = Access::state(payload);
+  if (!memory.via_gpu() && send_now(endpoint, tag, memory.bytes)) [[likely]] {
+    return ready_future<void, SendError<Payload>>(endpoint.loop);
+  }
+  return queue_send(state, Kind::message, tag, std::move(payload));
+}
+
+template <class T>
+auto receive(const EndpointPtr& state, Form form, const TagPattern& pattern, Buffer&& buffer = {}) {
+  EndpointState& endpoint = of(state);
+  return post_receive<T>(state, *endpoint.worker, &endpoint.source, form, pattern,
+                         std::move(buffer));
+}
+
+template <class T>
+auto receive_reserved(Endpoint sender, std::uint64_t ticket, Form form, Buffer buffer = {}) {
+  const EndpointPtr& state = Access::state(sender);
+  EndpointState& endpoint = live(state, "Probe");
+  auto* operation =
+      new ReceiveOperation<T>(*endpoint.worker, &endpoint.source, form, any_tag, std::move(buffer));
+  operation->start([state, operation, ticket] {
+    state->worker->mailbox.post_reserved(*operation, state->source, ticket);
+  });
+  return future_of(*operation);
+}
+
+Future<void> wait_for_room(const EndpointPtr& state, std::optional<LaneId> lane) {
+  const auto wait = [state, lane](Pending<void>& done) { state->wait_for_room(done, lane); };
+  return launch<Pending<void>>(of(state).loop, wait, "the wait for room in the send queue");
+}
+
+struct AllocatingCodec : Codec {
+  using Value = Message;
+  static constexpr Form form = Form::allocate;
+
+  [[nodiscard]] Supplies supplies(const WorkerState& /*worker*/) const { return {own, own}; }
+
+  static Result<Message> unpack(Parcel& parcel, EndpointState& /*sender*/) {
+    return Message(parcel.envelope.tag, std::move(parcel.data));
+  }
+  static void repack(Message& message, Parcel& parcel) noexcept {
+    parcel.data = std::move(message.data);
+  }
+
+  std::shared_ptr<Supply> own;
+};
+
+class CloseOperation final : public Operation<void> {
+ public:
+  CloseOperation(Executor& executor, EndpointPtr endpoint) noexcept
+      : Operation(executor), endpoint_(std::move(endpoint)) {}
+
+ private:
+  void on_cancel() noexcept override { endpoint_->session.abort(cancel_error("the close")); }
+  void on_unobserved() noexcept override { executor().warn(outcome().error().message()); }
+
+  EndpointPtr endpoint_;
+};
+
+}  // namespace
+
+Endpoint::Endpoint(EndpointPtr state) noexcept : state_(std::move(state)) { state_->add_handle(); }
+
+void Endpoint::let_go() noexcept { state_->drop_handle(); }
+
+Endpoint Endpoint::clone() const { return of(state_).handle(); }
+
+Future<void, SendError<Buffer>> Endpoint::send(Tag tag, Buffer data) const {
+  return send_payload(state_, tag, std::move(data));
+}
+
+Future<void, SendError<Bytes>> Endpoint::send(Tag tag, Bytes data) const {
+  return send_payload(state_, tag, std::move(data));
+}
+
+Future<void, SendError<Buffer>> Endpoint::send_sync(Tag tag, Buffer data) const {
+  return queue_send(state_, Kind::synchronous, tag, std::move(data));
+}
+
+Future<void, SendError<Bytes>> Endpoint::send_sync(Tag tag, Bytes data) const {
+  return queue_send(state_, Kind::synchronous, tag, std::move(data));
+}
+
+Future<void> Endpoint::send_copy(Tag tag, ByteSpan data) const {
+  EndpointState& endpoint = of(state_);
+  if (send_now(endpoint, tag, data.get())) [[likely]] {
+    return ready_future<void>(endpoint.loop);
+  }
+  return queue_copy(endpoint, {tag, data.get()});
+}
+
+Future<Message> Endpoint::recv(const TagPattern& pattern) const {
+  return receive<Message>(state_, Form::allocate, pattern);
+}
+
+Future<Message> Endpoint::recv(const TagPattern& pattern, Allocator allocator,
+                               Device device) const {
+  return receive_parcel(Wanted::from(of(state_), pattern),
+                        AllocatingCodec{{}, Supply::of(device, std::move(allocator))});
+}
+
+Future<Filled, RecvError> Endpoint::recv_into(const TagPattern& pattern, Buffer buffer) const {
+  return receive<Filled>(state_, Form::into, pattern, std::move(buffer));
+}
+
+Future<Filled, RecvError> Endpoint::recv_exact(const TagPattern& pattern, Buffer buffer) const {
+  return receive<Filled>(state_, Form::exact, pattern, std::move(buffer));
+}
+
+Future<Probe> Endpoint::probe(const TagPattern& pattern) const {
+  return receive<Probe>(state_, Form::probe, pattern);
+}
+
+Future<void> Endpoint::flush() const {
+  return SendOperation<Bytes, Error>::create(of(state_), Kind::flush, {}, {});
+}
+
+Future<void> Endpoint::fence() const {
+  return SendOperation<Bytes, Error>::create(of(state_), Kind::fence, {}, {});
+}
+
+Future<void> Endpoint::writable() const { return wait_for_room(state_, std::nullopt); }
+
+Future<void> Endpoint::writable(Channel channel) const {
+  return wait_for_room(state_, LaneId::of(Tag().in(channel)));
+}
+
+Future<void> Endpoint::writable(Delivery delivery) const {
+  const Routing routing = routing_to(of(state_), delivery, true);
+  return wait_for_room(state_, LaneId::of(Spaces::into(Space::active, Tag()), routing));
+}
+
+Future<void> Endpoint::close() && {
+  const Endpoint consumed = std::move(*this);
+  const EndpointPtr& state = consumed.state_;
+  return launch<CloseOperation>(
+      of(state).loop, [state](CloseOperation& done) { state->close(done); }, state);
+}
+
+void Endpoint::abort() && {
+  const Endpoint consumed = std::move(*this);
+  of(consumed.state_).loop.submit([state = consumed.state_] { state->abort(); });
+}
+
+void Endpoint::detach() && {
+  const Endpoint consumed = std::move(*this);
+  of(consumed.state_).keep_open();
+}
+
+Future<void> Endpoint::close_after_n_recv(std::uint64_t count, CountFrom start) const {
+  return call_on(of(state_).loop,
+                 [state = state_, count, start] { return state->close_after(count, start); });
+}
+
+void Endpoint::on_close(Function<void(const Error&)> callback) const {
+  of(state_).loop.submit([state = state_, callback = std::move(callback)]() mutable {
+    state->on_close(std::move(callback));
+  });
+}
+
+bool Endpoint::is_open() const noexcept { return of(state_).open; }
+
+std::string Endpoint::transport() const { return of(state_).transport; }
+
+std::string Endpoint::peer_address() const { return of(state_).peer_address; }
+
+Worker Endpoint::worker() const { return Access::make<Worker>(of(state_).worker); }
+
+std::uint64_t Endpoint::id() const noexcept { return of(state_).id(); }
+
+Future<EndpointInfo> Endpoint::describe() const {
+  return call_on(of(state_).loop, [state = state_] { return state->describe(); });
+}
+
+Probe::~Probe() {
+  const auto& endpoint = Access::state(state_.sender);
+  if (!endpoint) return;
+  endpoint->loop.submit(
+      [endpoint, ticket = state_.ticket] { endpoint->worker->mailbox.unreserve(ticket); });
+}
+
+Future<Message> Probe::recv() && {
+  return receive_reserved<Message>(std::move(state_.sender), state_.ticket, Form::allocate);
+}
+
+Future<Filled, RecvError> Probe::recv_into(Buffer buffer) && {
+  return receive_reserved<Filled>(std::move(state_.sender), state_.ticket, Form::into,
+                                  std::move(buffer));
+}
+
+}  // namespace ferry

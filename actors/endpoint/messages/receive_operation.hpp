@@ -1,0 +1,143 @@
+#pragma once
+
+#include <concepts>
+#include <memory>
+
+#include "actors/endpoint/state.hpp"
+#include "core/memory/buffer.hpp"
+#include "ferry/probe.hpp"
+
+namespace ferry::detail {
+
+/// Any receive or probe. `T` is `Message` or `Filled`, alone or in `From`, or `Probe`.
+template <class T>
+class ReceiveOperation final
+    : public Operation<T, std::conditional_t<std::derived_from<T, Filled>, RecvError, Error>>,
+      public Receive {
+  static constexpr bool fills = std::derived_from<T, Filled>;
+  static constexpr bool probes = std::same_as<T, Probe>;
+  using Base = Operation<T, std::conditional_t<fills, RecvError, Error>>;
+
+ public:
+  /// `from` is null for any source.
+  ReceiveOperation(WorkerState& worker, const Source* from, Form form, const TagPattern& pattern,
+                   Buffer&& buffer) noexcept
+      : Base(*worker.loop), Receive(form, pattern, std::move(buffer)), worker_(worker) {
+    envelope_.source = from != nullptr ? from->id() : any_source;
+  }
+
+ private:
+  void finish(Tag tag, Buffer& data) noexcept override {
+    if constexpr (probes) {
+      this->store(Access::make<Probe>(sender(), envelope_.order, tag, envelope_.size));
+    } else if constexpr (!fills) {
+      store_as<Message>(tag, std::move(data));
+    } else if (fits(envelope_.size)) {
+      store_as<Filled>(tag, envelope_.size, std::move(buffer_));
+    } else {
+      refuse(std::move(data));
+    }
+    this->mark_done(true);
+  }
+
+  template <class Received, class... Fields>
+  void store_as(Fields&&... fields) noexcept {
+    if constexpr (std::same_as<T, Received>) {
+      this->store(std::in_place, std::forward<Fields>(fields)...);
+    } else {
+      this->store(std::in_place, Received(std::forward<Fields>(fields)...), sender());
+    }
+  }
+
+  [[gnu::noinline]] void refuse(Buffer data) noexcept {
+    const Error error = wrong_size(envelope_.size, buffer_.size()).within(subject());
+    this->store(RecvError(error, std::move(buffer_), envelope_.size));
+    buffer_ = std::move(data);
+  }
+
+  void fail(const Error& error) noexcept override {
+    if constexpr (fills) {
+      this->store(RecvError(error, std::move(buffer_)));
+    } else {
+      this->store(error);
+    }
+    this->mark_done(false);
+  }
+
+  void on_cancel() noexcept override {
+    worker_.mailbox.cancel(*this, this->cancel_error(subject()));
+  }
+
+  [[nodiscard]] std::uint64_t progress() const noexcept override { return bytes_arrived(); }
+
+  void on_stalled() noexcept override {
+    const Error reason = stalled_error(subject());
+    if (worker_.mailbox.give_up(*this, reason)) return;
+    buffer_ = released_later(this->executor(), std::move(buffer_));
+    worker_.mailbox.abandon(*this, reason);
+  }
+
+  void on_abandon() noexcept override {
+    static const Error unread(Errc::cancelled, "the receive was dropped");
+    buffer_ = released_later(this->executor(), std::move(buffer_));
+    worker_.mailbox.abandon(*this, unread);
+  }
+
+  // A `Probe` puts its message back by itself.
+  void on_unobserved() noexcept override {
+    // Once its loop has closed, the worker may be gone.
+    if (probes || this->executor().closed()) return;
+    EndpointState* endpoint = worker_.find_endpoint(envelope_.source);
+    if (endpoint == nullptr) return;
+    Buffer data = take_payload();
+    if (data.size() == envelope_.size) {
+      worker_.mailbox.put_back(endpoint->source, envelope_, std::move(data));
+    } else {
+      report_unobserved(this->executor(), this->outcome().error(), "a receive");
+    }
+  }
+
+  Buffer take_payload() noexcept {
+    auto& outcome = this->outcome();
+    if constexpr (fills) {
+      if (outcome)
+        return released_later(this->executor(), shrink(std::move(outcome->buffer), outcome->size));
+    } else if constexpr (!probes) {
+      return std::move(outcome->data);
+    }
+    return std::move(buffer_);
+  }
+
+  [[nodiscard]] Endpoint sender() const {
+    return worker_.find_endpoint(envelope_.source)->handle();
+  }
+
+  [[nodiscard]] std::string subject() const {
+    const EndpointState* endpoint = worker_.find_endpoint(envelope_.source);
+    return "the receive from " + (endpoint != nullptr ? endpoint->peer_address : "any peer");
+  }
+
+  WorkerState& worker_;
+};
+
+[[gnu::noinline]] inline void post_from_afar(std::shared_ptr<void> owner, WorkerState& worker,
+                                             Source* from, OperationBase& operation,
+                                             Receive& receive) {
+  operation.start(
+      [owner = std::move(owner), &worker, from, &receive] { worker.mailbox.post(receive, from); });
+}
+
+/// Any thread. `owner` is the handle's state, which keeps `worker` and `from` alive.
+template <class T, class Owner>
+auto post_receive(const std::shared_ptr<Owner>& owner, WorkerState& worker, Source* from,
+                  Receive::Form form, const TagPattern& pattern, Buffer&& buffer = {}) {
+  auto* operation = new ReceiveOperation<T>(worker, from, form, pattern, std::move(buffer));
+  if (worker.loop->enter()) [[likely]] {
+    worker.mailbox.post(*operation, from);
+  } else {
+    post_from_afar(owner, worker, from, *operation, *operation);
+  }
+  return future_of(*operation);
+}
+
+}  // namespace ferry::detail

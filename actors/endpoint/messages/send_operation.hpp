@@ -1,0 +1,213 @@
+#pragma once
+
+#include "actors/endpoint/state.hpp"
+
+namespace ferry::detail {
+
+/// What the parts of a scattered payload refer to, beside the payload's own buffers.
+struct Scatter {
+  Buffer table;
+  std::vector<Part> parts;
+  std::vector<Slice> pieces;
+};
+
+/// Makes `contents` independent of the handle that it was made from, which is about to move.
+inline std::unique_ptr<Scatter> own_pieces(Contents& contents) {
+  if (contents.pieces.empty()) return nullptr;
+  auto scatter = std::make_unique<Scatter>();
+  scatter->pieces.assign(contents.pieces.begin(), contents.pieces.end());
+  contents.pieces = scatter->pieces;
+  return scatter;
+}
+
+/// A send that could not finish at once, a flush or a fence. It owns the payload, and a failure of
+/// type `SendError` gives that back.
+template <class Payload, class E>
+class SendOperation final : public Operation<void, E>, Outgoing, Job {
+ public:
+  /// Any thread. `contents` is a view of `payload` and `scatter`, and of a header, which is copied.
+  /// `copied` is how much of the payload Ferry allocated.
+  static Future<void, E> create(EndpointState& endpoint, Kind kind, Contents contents,
+                                Payload&& payload, std::uint64_t copied = 0,
+                                std::unique_ptr<Scatter> scatter = {}) {
+    Buffer header = Buffer::copy_of(contents.header);
+    contents.header = header.bytes();
+    copied += header.size();
+    if (!scatter) scatter = own_pieces(contents);
+    auto* operation = new SendOperation(endpoint, kind, contents, std::move(payload));
+    operation->header_ = std::move(header);
+    operation->scatter_ = std::move(scatter);
+
+    const bool bounded = operation->is_message() && needs_quota(contents.tag);
+    if (const auto admitted =
+            bounded ? endpoint.quota.take(copied, contents.lane()) : Result<void>();
+        !admitted) {
+      operation->end(admitted.error().within("cannot send to " + endpoint.peer_address));
+    } else {
+      if (bounded) operation->quota_taken_ = copied;
+      operation->start([operation] { operation->begin(); });
+    }
+    return future_of(*operation);
+  }
+
+  /// On the loop's thread, for a send that needs no quota. Unlike `create`, it
+  /// never waits behind the inbox, so it keeps its place among direct sends.
+  static Future<void, E> send_here(EndpointState& endpoint, Contents contents, Payload&& payload) {
+    Buffer header = Buffer::copy_of(contents.header);
+    contents.header = header.bytes();
+    auto scatter = own_pieces(contents);
+    auto* operation = new SendOperation(endpoint, Kind::message, contents, std::move(payload));
+    operation->scatter_ = std::move(scatter);
+    operation->header_ = std::move(header);
+    operation->begin();
+    return future_of(*operation);
+  }
+
+ private:
+  SendOperation(EndpointState& endpoint, Kind kind, const Contents& contents,
+                Payload payload) noexcept
+      : Operation<void, E>(endpoint.loop),
+        Outgoing(kind, contents),
+        endpoint_(endpoint.shared_from_this()),
+        payload_(std::move(payload)),
+        tag_(contents.tag),
+        lane_id_(contents.lane()),
+        size_(contents.size),
+        is_handlers_flush_(kind == Kind::flush && current_origin.endpoint == endpoint.id()) {}
+
+  [[nodiscard]] bool in_stream() const noexcept { return Spaces::of(tag_) == Space::stream; }
+
+  [[nodiscard]] bool is_reply() const noexcept { return Spaces::of(tag_) == Space::reply; }
+
+  void begin() noexcept {
+    if (is_reply()) endpoint_->dispatcher.on_reply_queued(size_);
+    if (const auto& refusal = endpoint_->session.refusal()) return finish(*refusal);
+    if (const auto& refusal = endpoint_->stream_refusal; refusal && in_stream())
+      return finish(*refusal);
+    if (tag_ == stream_end)
+      endpoint_->stream_refusal.emplace(Errc::closed, "the stream was finished on this side");
+    if (kind() == Kind::flush && endpoint_->rider) endpoint_->rider->on_flush();
+    counted_ = true;
+    if (is_handlers_flush_) endpoint_->dispatcher.on_flush_started(*this);
+    endpoint_->session.submit(*this);
+  }
+
+  // Dropping the payload can run the application's code, which has to wait for the ready queue.
+  void finish(const Result<void>& outcome) noexcept override {
+    if (is_handlers_flush_) endpoint_->dispatcher.on_flush_ended(*this);
+    verdict_ = outcome;
+    this->executor().schedule(*this);
+  }
+
+  void run() noexcept override {
+    // An access that has just ended takes one more turn to report that nobody awaited it.
+    if (kind() == Kind::flush && !std::exchange(lingered_, true))
+      return this->executor().schedule(*this);
+    if (is_reply()) endpoint_->dispatcher.on_reply_left(size_);
+    if (quota_taken_) {
+      endpoint_->quota.give_back(*quota_taken_, lane_id_);
+      endpoint_->on_room();
+    }
+    const Result<void> verdict = verdict_.value_or(Result<void>());
+    // A flush that fails for the same message reports it too, and one that was cancelled does not.
+    const bool reports = kind() == Kind::flush && (verdict || !this->cancel_reason());
+    const Result<void> dropped = reports ? endpoint_->take_dropped_failure() : Result<void>();
+    end(verdict ? dropped : verdict);
+  }
+
+  void end(const Result<void>& outcome) noexcept {
+    scatter_.reset();
+    if constexpr (!std::is_same_v<E, Error>) {
+      if (!outcome) return this->complete(E(outcome.error(), std::move(payload_)));
+    }
+    {
+      const Payload dropped = std::move(payload_);
+    }
+    outcome ? this->complete() : this->complete(E(outcome.error()));
+  }
+
+  [[nodiscard]] Error why_cancelled() const {
+    const Error reason = this->cancel_error(fmt::format("the {} to {}",
+                                                        is_message()            ? "send"
+                                                        : kind() == Kind::flush ? "flush"
+                                                                                : "fence",
+                                                        endpoint_->peer_address));
+    if (reason.code() != Errc::timed_out) return reason;
+    return make_error(reason.code(), "{}: it {}", reason.message(),
+                      endpoint_->session.state_of(*this));
+  }
+
+  void note_withdrawal() noexcept {
+    if (!verdict_) return;
+    counted_ = false;
+    if (tag_ == stream_end) endpoint_->stream_refusal.reset();
+  }
+
+  void on_cancel() noexcept override {
+    if (verdict_) return;
+    endpoint_->session.cancel(*this, why_cancelled());
+    note_withdrawal();
+  }
+
+  [[nodiscard]] std::uint64_t progress() const noexcept override { return bytes_streamed(); }
+
+  void on_stalled() noexcept override {
+    if (verdict_) return;
+    endpoint_->session.give_up(*this, why_cancelled());
+    note_withdrawal();
+  }
+
+  void on_unobserved() noexcept override {
+    const Error& error = this->outcome().error();
+    if (!is_message()) return;
+    if (in_stream() && !endpoint_->stream_refusal) {
+      endpoint_->stream_refusal =
+          error.within("an earlier write to the stream failed, and its future was dropped");
+    }
+    // A send that its owner cancelled is no loss.
+    if (error.code() == Errc::cancelled) return;
+    endpoint_->on_dropped_send_failed(error, counted_ && !rejected());
+    endpoint_->fail_next_flush(error.within("a send whose future was dropped failed"));
+  }
+
+  std::shared_ptr<EndpointState> endpoint_;
+  Payload payload_;
+  Buffer header_;
+  std::unique_ptr<Scatter> scatter_;
+  Tag tag_;
+  LaneId lane_id_;
+  std::uint64_t size_;
+  bool is_handlers_flush_;
+  std::optional<Result<void>> verdict_;
+  std::optional<std::uint64_t> quota_taken_;
+  bool lingered_ = false;
+  bool counted_ = false;  ///< The session has it among its unconfirmed messages.
+};
+
+/// Any thread. A send, of `payload` as `contents` shows it.
+template <class Payload, class E = SendError<Payload>>
+Future<void, E> send_owned(EndpointState& endpoint, const Contents& contents, Payload&& payload,
+                           std::unique_ptr<Scatter> scatter = {}) {
+  if (endpoint.send_now(contents)) [[likely]] {
+    const Payload dropped = std::forward<Payload>(payload);
+    return ready_future<void, E>(endpoint.loop);
+  }
+  return SendOperation<Payload, E>::create(endpoint, Outgoing::Kind::message, contents,
+                                           std::forward<Payload>(payload), 0, std::move(scatter));
+}
+
+/// Any thread. Queues a send with a copy of its payload, which is one part.
+inline Future<void> queue_copy(EndpointState& endpoint, Contents contents) {
+  auto copy = try_copy_of(contents.payload);
+  if (!copy) return ready_future<void>(endpoint.loop, copy.error());
+  contents.payload = copy->bytes();
+  return SendOperation<Bytes, Error>::create(endpoint, Outgoing::Kind::message, contents,
+                                             std::move(*copy).freeze(), contents.size);
+}
+
+inline Future<void> send_copied(EndpointState& endpoint, const Contents& contents) {
+  return endpoint.send_now(contents) ? ready_future<void>(endpoint.loop)
+                                     : queue_copy(endpoint, contents);
+}
+
+}  // namespace ferry::detail

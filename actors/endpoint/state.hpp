@@ -1,0 +1,208 @@
+#pragma once
+
+#include <atomic>
+#include <map>
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "actors/endpoint/active/dispatcher.hpp"
+#include "actors/endpoint/connecting/on_opening.hpp"
+#include "actors/endpoint/messages/send_quota.hpp"
+#include "actors/endpoint/messages/stream_reader.hpp"
+#include "actors/worker/state.hpp"
+#include "protocol/session.hpp"
+
+namespace ferry::detail {
+
+/// What a handshake has set up.
+struct Connection {
+  std::string peer_address;
+  std::string transport;
+  std::vector<PassedOver> passed_over;
+  std::uint16_t wire_version = oldest_wire_version;  ///< The one that both sides agreed on.
+  bool own_share = true;                             ///< `grants_share` of this side's hello.
+  bool peer_share = true;                            ///< And of the peer's.
+  std::unique_ptr<Link> link;
+  Fd socket;
+  std::unique_ptr<Heartbeats::Lease> heartbeat;
+  OnOpening on_opening;
+};
+
+/// What an endpoint actor owns: a session, run on a link and a loop. It stays after the actor has
+/// exited, so that what has arrived can be received. Calls are for the loop's thread unless they
+/// say otherwise.
+class EndpointState final : public std::enable_shared_from_this<EndpointState>,
+                            SessionHost,
+                            Source::Host,
+                            Job {
+ public:
+  /// A protocol on top of active messages, which has state for each connection.
+  class Rider {
+   public:
+    /// A flush is about to begin, and covers what is sent now.
+    virtual void on_flush() noexcept = 0;
+
+    /// The last chance to send.
+    virtual void on_closing() noexcept = 0;
+
+    /// How many messages it has taken from the application and not passed on to the session.
+    [[nodiscard]] virtual std::uint64_t unsent() const noexcept = 0;
+
+    /// The connection has ended, and the handlers have had what arrived. From the ready queue.
+    virtual void on_drained() noexcept = 0;
+
+   protected:
+    ~Rider() = default;
+  };
+
+  static Result<Endpoint> open_on(WorkerState& worker, Connection connection);
+  EndpointState(WorkerState& its_worker, Connection& connection);
+
+  // Any thread.
+  [[nodiscard]] Endpoint handle() { return Access::make<Endpoint>(shared_from_this()); }
+  void add_handle() noexcept { ++handles_; }
+  void drop_handle() noexcept;
+  [[nodiscard]] bool has_handles() const noexcept { return handles_ > 0; }
+
+  [[nodiscard]] std::uint64_t id() const noexcept { return worker->id + source.id(); }
+
+  /// From now on, losing the last handle does not close it.
+  void keep_open() noexcept { kept_open_ = true; }
+
+  [[nodiscard]] bool is_usable() const noexcept { return open && !closing_; }
+
+  /// Whether it is the application's to close.
+  [[nodiscard]] bool is_held() const noexcept {
+    return handles_ > (dispatcher.has_spare_handle() ? 1U : 0U) && is_usable();
+  }
+
+  /// Whether it would stay open if one handle were dropped.
+  [[nodiscard]] bool outlives_a_handle() const noexcept {
+    return open && (handles_ > 1 || kept_open_);
+  }
+
+  /// Sends a message whole and now, or does nothing. For the application's calls alone.
+  bool send_now(const Contents& contents) noexcept {
+    return loop.enter() && (!stream_refusal || Spaces::of(contents.tag) != Space::stream) &&
+           session.try_send(contents);
+  }
+
+  void close(Operation<void>& done);
+  Result<void> close_after(std::uint64_t count, CountFrom start);
+  void abort();
+  void on_close(Function<void(const Error&)> callback);
+  /// With no `lane`, for room in the queue as a whole.
+  void wait_for_room(Pending<void>& done, std::optional<LaneId> lane);
+  void set_progress(Progress progress) noexcept;
+  void apply_progress() noexcept;
+
+  [[nodiscard]] EndpointInfo describe();
+
+  /// Null once the ending has been reported.
+  [[nodiscard]] Link* link() const noexcept { return link_.get(); }
+
+  /// After a direct store to a peer's memory.
+  void note_written(Window& window) noexcept {
+    session.accesses().note_written(window);
+    if (!loop.in_turn()) return session.accesses().wake_owners();
+    if (!wake_owners_.linked()) loop.at_turn_end(wake_owners_);
+  }
+
+  /// Called by each queued send when it ends.
+  void on_room() noexcept;
+
+  /// Called for a failed send whose future was dropped. `counted`: the session has it as
+  /// unconfirmed.
+  void on_dropped_send_failed(const Error& error, bool counted);
+
+  /// The same for a remote write, which the next flush also reports.
+  void on_dropped_access_failed(const Error& error, bool counted);
+
+  void fail_next_flush(const Error& error) {
+    if (dropped_failure_) dropped_failure_ = error;
+  }
+  Result<void> take_dropped_failure() { return std::exchange(dropped_failure_, {}); }
+
+  /// The end of a sentence about a message that has not left, if the peer has no room for it.
+  [[nodiscard]] std::string_view note_on_budget() const noexcept {
+    return session.peer_is_full()
+               ? ": it has not been sent, because the peer's receive budget is full"
+               : "";
+  }
+
+  void on_stop_request() { close_in_background(); }
+  void on_actor_exit(const Error& reason) { session.abort(reason); }
+
+  const std::shared_ptr<WorkerState> worker;
+  Loop& loop;
+  const std::string peer_address;
+  const std::string transport;
+  ActorRef actor;
+  Source source;
+  Session session;
+  SendQuota quota;
+  Dispatcher dispatcher;
+  std::unique_ptr<StreamReader> stream_reader;  ///< Made by the first read.
+  std::optional<Error> stream_refusal;          ///< Why nothing more can be written.
+  std::shared_ptr<Rider> rider;
+  std::uint64_t last_call = 0;
+  std::atomic<bool> open{true};
+
+ private:
+  struct OwnerWaker final : Job {
+    explicit OwnerWaker(Session& its_session) noexcept : session(its_session) {}
+    void run() noexcept override { session.accesses().wake_owners(); }
+
+    Session& session;
+  };
+
+  void on_message_for_handler() noexcept override { loop.schedule(dispatcher); }
+  void queue_for_handler(Arrival& arrival) noexcept override { dispatcher.enqueue(arrival); }
+  void on_budget_stuck() noexcept override;
+  void on_received_enough() noexcept override;
+  void request_turn() noexcept override { loop.schedule(*this); }
+  void pause_reading(bool paused) noexcept override;
+  bool can_spare(std::uint64_t bytes) noexcept override { return has_headroom(bytes); }
+  [[nodiscard]] std::uint64_t most_unsettled() const noexcept override;
+  std::shared_ptr<gpu::Peer> make_gpu_peer() override;
+  void disconnect() noexcept override;
+  void on_ended(const Error& ending) noexcept override;
+  void run() noexcept override;
+
+  void start_closing();
+  void close_in_background();
+  void on_silence();
+  template <class F>
+  void after_failures(F call);
+  void report_ending();
+  void tell(Function<void(const Error&)> callback);
+  [[nodiscard]] Result<void> close_outcome() const;
+
+  std::unique_ptr<Link> link_;
+  int socket_;  ///< The link owns it.
+  Progress progress_;
+  bool reading_paused_ = false;
+  std::unique_ptr<Heartbeats::Lease> heartbeat_;
+  Alarm alarm_;
+  OwnerWaker wake_owners_{session};
+  std::vector<PassedOver> links_passed_over_;
+  std::string mover_;  ///< Empty if the link has none.
+  std::optional<std::string> mover_obstacle_;
+  std::atomic<bool> kept_open_{false};
+  std::atomic<bool> closing_{false};
+  Result<void> dropped_failure_;  ///< For the next flush.
+  bool counts_to_close_ = false;
+  std::atomic<std::size_t> handles_{0};
+
+  std::map<std::optional<LaneId>, List<Pending<void>>> room_waiters_;
+  std::vector<Operation<void>*> closers_;
+  std::vector<Function<void(const Error&)>> close_callbacks_;
+  std::uint64_t dropped_failures_ = 0;
+  bool dropped_failure_logged_ = false;
+  bool close_outcome_wanted_ = true;  ///< Nobody has been told it, nor has given it up by aborting.
+  bool closing_in_background_ = false;
+  bool ending_reported_ = false;
+};
+
+}  // namespace ferry::detail

@@ -1,0 +1,219 @@
+#include "actors/listener/state.hpp"
+
+#include "actors/endpoint/connecting/connecting.hpp"
+#include "actors/endpoint/connecting/greetings.hpp"
+#include "ferry/try.hpp"
+
+namespace ferry::detail {
+namespace {
+
+using namespace std::chrono_literals;
+
+constexpr std::size_t accepts_per_turn = 64;
+
+/// How long accepting rests after a failure, such as running out of descriptors.
+constexpr auto accept_pause = 100ms;
+
+/// A Unix peer has no address, so it is named by its process.
+std::string describe_peer(const Fd& socket, const SocketAddress& peer,
+                          const std::string& own_address) {
+  if (peer.family() != AF_UNIX) return peer.to_string();
+  const auto credentials = peer_credentials(socket.get());
+  return fmt::format("{} (process {})", own_address, credentials ? credentials->pid : 0);
+}
+
+Result<void> check_reach(const Settings& settings, const SocketAddress& address) {
+  if (address.is_local() || !settings.secret.empty() || settings.allow_unauthenticated) return {};
+  return make_error(Errc::unauthorized,
+                    "listening on {} would let anyone on the network in: set secret or "
+                    "secret_file, or else allow_unauthenticated",
+                    address.to_string());
+}
+
+}  // namespace
+
+ListenerState::ListenerState(std::shared_ptr<WorkerState> its_worker, const SocketAddress& address)
+    : worker(std::move(its_worker)),
+      loop(*worker->loop),
+      address_(address),
+      resume_accepting_([this] {
+        if (!socket_) return;
+        if (auto watching = watch(loop, socket_->fd(), EPOLLIN); !watching)
+          actor.exit(watching.error());
+      }) {}
+
+Task<Result<Listener>> ListenerState::listen(std::shared_ptr<WorkerState> worker,
+                                             std::string address, Reception reception) {
+  FERRY_CO_TRY(const auto candidates, co_await resolve(*worker->loop, address));
+  for (std::size_t index = 0;; ++index) {
+    FERRY_CO_TRY(check_reach(worker->context->settings, candidates[index]));
+    const auto listener = std::make_shared<ListenerState>(worker, candidates[index]);
+    const auto started = spawn_supervised(*listener);
+    if (started) {
+      listener->reception_ = std::move(reception);
+      listener->address_text = listener->address_.to_string();
+      if (listener->reception_.door == Nonce{}) worker->add_listener(*listener);
+      worker->context->log.info("listening on {}", listener->address_text);
+      co_return listener->handle();
+    }
+    // A name may stand for a family that is switched off here. A port in use is no reason to go on.
+    if (index + 1 == candidates.size() ||
+        started.error().error_code() == std::errc::address_in_use) {
+      co_return started.error();
+    }
+  }
+}
+
+Result<void> ListenerState::open_socket() {
+  FERRY_TRY(ServerSocket socket, ServerSocket::open(address_));
+  FERRY_TRY(watch(loop, socket.fd(), EPOLLIN));
+  address_ = socket.address();
+  socket_.emplace(std::move(socket));
+  return {};
+}
+
+void ListenerState::close_socket() {
+  unwatch();
+  resume_accepting_.stop();
+  socket_.reset();
+  for (auto& [number, handshake] : std::exchange(handshakes_, {})) handshake.cancel();
+}
+
+void ListenerState::on_gone() {
+  open = false;
+  worker->remove_listener(*this);
+  while (Pending<Endpoint>* waiting = accepts_.front()) waiting->finish(closed_error());
+  unaccepted_.clear();
+  // The handler may be running further up the stack.
+  loop.defer([self = shared_from_this()] { self->reception_ = {}; });
+  finish_all<void>(closers_, {});
+}
+
+std::size_t ListenerState::on_events(std::uint32_t /*events*/) noexcept {
+  std::size_t accepted = 0;
+  for (; socket_ && accepted < accepts_per_turn; ++accepted) {
+    SocketAddress peer;
+    auto socket = socket_->accept(peer);
+    if (!socket) {
+      if (!accept_failing_) loop.log().warn("{}: {}", address_text, socket.error().message());
+      unwatch();
+      loop.start(resume_accepting_, Clock::now() + accept_pause);
+    }
+    accept_failing_ = !socket;
+    if (!socket || !*socket) break;
+    if (is_full()) {
+      refuse_as_busy(*socket);
+      continue;
+    }
+    const std::string peer_address = describe_peer(*socket, peer, address_text);
+    begin_handshake(std::move(*socket), peer_address);
+  }
+  return accepted;
+}
+
+// Warns once each time that it fills up.
+bool ListenerState::is_full() {
+  const std::uint64_t limit = worker->context->settings.max_pending_connections;
+  const bool full = handshakes_.size() + unaccepted_.size() >= limit;
+  if (!std::exchange(was_full_, full) && full)
+    loop.log().warn("{} refuses connections: {} are pending, which is max_pending_connections",
+                    address_text, limit);
+  return full;
+}
+
+Task<Result<void>> ListenerState::receive(Fd socket, std::string peer_address) {
+  auto hearing = hear_applicant(worker, std::move(socket), peer_address, reception_.door);
+  FERRY_CO_TRY(auto applicant, co_await std::move(hearing));
+  if (!applicant) co_return {};
+  if (reception_.screen) {
+    auto request = Access::make<ConnectionRequest>(std::move(applicant));
+    const auto handled =
+        guarded("a connection handler", [&] { reception_.screen(std::move(request)); });
+    if (!handled) loop.warn(handled.error().message());
+    co_return {};
+  }
+  FERRY_CO_TRY(Endpoint endpoint, co_await admit(applicant));
+  hand_out(std::move(endpoint));
+  co_return {};
+}
+
+void ListenerState::begin_handshake(Fd socket, const std::string& peer_address) {
+  auto conclude = [self = shared_from_this(), number = ++last_handshake_,
+                   peer_address](Result<void> outcome) {
+    self->handshakes_.erase(number);
+    if (outcome) return;
+    const Errc code = outcome.error().code();
+    if (code == Errc::cancelled || code == Errc::closed) return;
+    // A dialler may give up, and knows that it has.
+    if (code == Errc::refused)
+      return self->loop.log().info("{}: {}", peer_address, outcome.error().message());
+    self->loop.log().warn("closed the connection from {}: {}", peer_address,
+                          code == Errc::timed_out
+                              ? "its handshake did not finish within connect_timeout"
+                              : outcome.error().message());
+  };
+  auto handshake = spawn(loop, &ListenerState::receive, this, std::move(socket), peer_address)
+                       .timeout(worker->context->settings.connect_timeout)
+                       .then(std::move(conclude));
+  handshakes_.emplace(last_handshake_, std::move(handshake));
+}
+
+void ListenerState::hand_out(Endpoint endpoint) {
+  if (reception_.handler) {
+    const auto handled =
+        guarded("a connection handler", [&] { reception_.handler(std::move(endpoint)); });
+    if (!handled) loop.warn(handled.error().message());
+  } else if (Pending<Endpoint>* waiting = accepts_.front()) {
+    waiting->finish(std::move(endpoint));
+  } else if (open) {
+    unaccepted_.push_back(std::move(endpoint));
+  }
+}
+
+void ListenerState::put_back(Endpoint endpoint) {
+  if (open && accepts_.empty()) {
+    unaccepted_.push_front(std::move(endpoint));
+  } else {
+    hand_out(std::move(endpoint));
+  }
+}
+
+void ListenerState::accept(Pending<Endpoint>& done) {
+  if (!open) return done.finish(closed_error());
+  if (reception_.handler || reception_.screen) {
+    return done.finish(make_error(Errc::invalid_argument,
+                                  "the listener on {} gives its connections to its handler",
+                                  address_text));
+  }
+  if (unaccepted_.empty()) return accepts_.push_back(done);
+  done.finish(std::move(unaccepted_.front()));
+  unaccepted_.pop_front();
+}
+
+void ListenerState::close(Pending<void>& done) {
+  if (!open) return done.finish({});
+  closers_.push_back(done);
+  stop();
+}
+
+void ListenerState::drop_handle() noexcept {
+  if (--handles_ == 0) loop.submit([self = shared_from_this()] { self->stop(); });
+}
+
+void ListenerState::stop() {
+  stop_requested = true;
+  // At once, so that a listen which follows finds the address free.
+  close_socket();
+  if (!open) return;
+  actor.stop();
+  cancel_restart(*this);
+}
+
+Error ListenerState::closed_error() const {
+  if (given_up)
+    return make_error(Errc::closed, "the listener on {} is closed: {}", address_text,
+                      given_up->message());
+  return make_error(Errc::closed, "the listener on {} is closed", address_text);
+}
+
+}  // namespace ferry::detail

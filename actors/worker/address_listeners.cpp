@@ -1,0 +1,61 @@
+#include "actors/worker/address_listeners.hpp"
+
+#include "actors/endpoint/connecting/connecting.hpp"
+#include "actors/listener/state.hpp"
+#include "actors/worker/worker_address.hpp"
+#include "core/diagnostics/text.hpp"
+#include "core/os/hosts.hpp"
+#include "services/group/group_state.hpp"
+
+namespace ferry::detail {
+namespace {
+
+void answer_door(WorkerState& worker, ConnectionRequest request) {
+  if (!request.greeting().empty()) return GroupState::on_request(worker, std::move(request));
+  const auto keep = [log = worker.context->log](Result<Endpoint> endpoint) {
+    endpoint ? std::move(*endpoint).detach() : log.info("{}", endpoint.error().message());
+  };
+  std::move(request).accept().then(keep).detach();
+}
+
+}  // namespace
+
+Task<Result<WorkerAddress>> address_of(std::shared_ptr<WorkerState> worker, std::string host) {
+  if (const std::string& set = worker->context->settings.worker_host; !set.empty()) host = set;
+  if (host.empty()) host = "127.0.0.1";
+  auto& doors = worker->switchboard.doors;
+  if (const auto door = doors.find(host); door != doors.end()) co_return door->second.address;
+
+  ListenerState::Reception reception;
+  FERRY_CO_TRY(const Nonce secret, make_nonce());
+  reception.door = secret;
+  reception.screen = [&state = *worker](ConnectionRequest request) {
+    answer_door(state, std::move(request));
+  };
+  auto listening = ListenerState::listen(
+      worker, with_port(host_of_interface(host).value_or(host), 0), std::move(reception));
+  auto listener = co_await std::move(listening);
+  if (!listener)
+    co_return listener.error().within("cannot give this worker an address at " + in_quotes(host));
+  const WorkerAddress address = encode(AddressFields{secret, listener->address(), own_host_name()});
+  // Another call may have got there meanwhile.
+  co_return doors.try_emplace(host, Door{std::move(*listener), address}).first->second.address;
+}
+
+Future<Endpoint> connect_by_address(WorkerState& worker, const WorkerAddress& address,
+                                    std::string greeting, std::string name, OnOpening on_opening) {
+  const AddressFields fields = fields_of(address);
+  std::string target = fmt::format("the worker at {}", in_quotes(fields.socket));
+  if (is_loopback(fields.socket) && fields.machine != own_host_name()) {
+    target +=
+        fmt::format(" (that is loopback on {}; set worker_host there)", in_quotes(fields.machine));
+  }
+  Destination destination(fields.socket);
+  destination.door = fields.secret;
+  destination.greeting = std::move(greeting);
+  destination.name = std::move(name);
+  destination.on_opening = std::move(on_opening);
+  return connect(worker, std::move(destination), target);
+}
+
+}  // namespace ferry::detail

@@ -1,0 +1,45 @@
+#include "actors/context/runtime.hpp"
+#include "actors/worker/state.hpp"
+#include "ferry/actor/spawn.hpp"
+
+namespace ferry::detail {
+namespace {
+
+/// Runs the application's actors from a worker's ready queue, as all its code is run.
+class ReadyQueueRunner final : public Runner {
+ public:
+  ReadyQueueRunner(caf::actor_system& system, Loop& loop) : Runner(system), loop_(loop) {}
+
+  // The actor keeps this alive, and the reference keeps the actor.
+  void run(caf::resumable* actor) override {
+    if (loop_->is_current()) return queue(actor);
+    const Ref<Loop> loop = loop_;
+    loop->post([this, actor] { queue(actor); });
+  }
+
+ private:
+  static constexpr std::size_t messages_per_turn = 256;
+
+  void queue(caf::resumable* actor) {
+    loop_->follow_up([this, actor] { take_turn(actor); });
+  }
+
+  void take_turn(caf::resumable* actor) {
+    if (resume(actor, messages_per_turn)) loop_->defer([this, actor] { take_turn(actor); });
+  }
+
+  Ref<Loop> loop_;
+};
+
+}  // namespace
+
+Result<Berth> Berth::on(const Worker& worker) {
+  const auto state = live(Access::state(worker), "Worker").shared_from_this();
+  const auto runtime = state->context->runtime_if_any.lock();
+  if (!runtime || state->finished) return worker_stopped_error();
+  return Berth{{runtime, &runtime->system()},
+               std::make_shared<ReadyQueueRunner>(runtime->system(), *state->loop),
+               state};
+}
+
+}  // namespace ferry::detail

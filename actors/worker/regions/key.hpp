@@ -1,0 +1,13 @@
+#pragma once
+
+#include "core/os/random.hpp"
+#include "ferry/memory_types.hpp"
+
+// A key's bytes: "FRK", the version 1, the secret, and a checksum of those.
+
+namespace ferry::detail {
+
+RegionKey key_for(const Nonce& secret);
+Result<Nonce> secret_of(const RegionKey& key);
+
+}  // namespace ferry::detail

@@ -1,0 +1,108 @@
+#include "actors/worker/regions/region_state.hpp"
+
+#include "actors/worker/regions/key.hpp"
+#include "protocol/rma/responder.hpp"
+
+namespace ferry::detail {
+namespace {
+
+constexpr std::size_t largest_region = std::size_t{1} << 46;
+
+}  // namespace
+
+RegionState::RegionState(WorkerState& its_worker, Buffer buffer, RegionBoard* board, Fd file,
+                         const FileId& id)
+    : Exposure(Access::state(buffer).bytes, board, id),
+      worker(its_worker.shared_from_this()),
+      buffer_(std::move(buffer)),
+      file_(std::move(file)),
+      users_(*its_worker.loop),
+      waits_(*its_worker.loop, board != nullptr ? board->owner_sleeps : unshared_sleeps_) {
+  if (Access::state(buffer_).via_gpu()) gpu_storage_ = Access::state(buffer_).storage;
+}
+
+RegionState::~RegionState() {
+  gpu_storage_ = {};
+  Pending<Buffer>* closer = closers_.front();
+  if (closer == nullptr) return;
+  // A lost peer has a mapping of its own, so it goes on writing pages that nobody else has.
+  closer->finish(users_.has_lost_peers() ? try_copy_of(memory) : std::move(buffer_));
+}
+
+std::shared_ptr<RegionState> RegionState::share(RegionState* state) {
+  const auto destroy_later = [](RegionState* last) {
+    const Ref<Loop> loop = last->worker->loop;
+    loop->submit([last] { last->worker->loop->defer([last] { delete last; }); });
+  };
+  return {state, destroy_later};
+}
+
+Result<std::shared_ptr<RegionState>> RegionState::allocate(WorkerState& worker, std::size_t size) {
+  if (size > largest_region)
+    return make_error(Errc::out_of_memory, "cannot allocate a region of {} bytes", size);
+  FERRY_TRY(Fd file, create_shared_file(sizeof(RegionBoard) + size));
+  FERRY_TRY(const FileId id, identify(file));
+  FERRY_TRY(Mapping mapping, Mapping::of(file));
+  const auto bytes = mapping.bytes();
+  auto buffer =
+      Access::make<Buffer>(Slice(Ref<Storage>::adopt(new OwnerStorage<Mapping>(std::move(mapping))),
+                                 bytes.subspan(sizeof(RegionBoard))));
+  return share(new RegionState(worker, std::move(buffer),
+                               reinterpret_cast<RegionBoard*>(bytes.data()), std::move(file), id));
+}
+
+std::shared_ptr<RegionState> RegionState::adopt(WorkerState& worker, Buffer buffer) {
+  return share(new RegionState(worker, std::move(buffer), nullptr, {}, {}));
+}
+
+Result<RegionKey> RegionState::grant(Rights rights, std::size_t offset, std::size_t size) {
+  if (worker->torn_down) return worker_stopped_error();
+  FERRY_TRY(const Nonce secret, make_nonce());
+  auto grant = std::make_shared<Grant>();
+  grant->key = secret;
+  grant->region = shared_from_this();
+  grant->memory = memory.subspan(offset, size);
+  grant->rights = rights;
+  worker->keys.emplace(secret, std::move(grant));
+  users_.add(secret);
+  return key_for(secret);
+}
+
+void RegionState::revoke(const Nonce& secret, Revocation& done) {
+  if (!users_.knows(secret)) {
+    return done.end(
+        Error(Errc::invalid_argument, "the key is not this region's, or was revoked before"));
+  }
+  withdraw(secret);
+  users_.await_unused(secret, done);
+}
+
+void RegionState::withdraw(const Nonce& secret) {
+  const auto entry = worker->keys.extract(secret);
+  while (Opening* opening = entry ? entry.mapped()->openings.front() : nullptr) opening->revoke();
+}
+
+void RegionState::close(Pending<Buffer>* done) {
+  if (done != nullptr) closers_.push_back(*done);
+  for (const Nonce& secret : users_.keys()) withdraw(secret);
+  const Error closed(Errc::closed, "the region was closed");
+  waits_.fail_all(closed);
+  while (CounterWait* wait = gpu_waits_.front()) wait->end(closed);
+}
+
+void RegionState::wait(CounterWait& wait) {
+  worker->loop->host_wait(wait);
+  if (!via_gpu()) return waits_.add(wait);
+  gpu_waits_.push_back(wait);
+  wait.watcher = std::make_unique<CounterWatch>(
+      worker->copier, on_gpu({reinterpret_cast<std::byte*>(wait.counter), sizeof wait.value}),
+      wait.value, [&wait](const Result<std::uint64_t>& outcome) { wait.end(outcome); });
+}
+
+void RegionState::note_local_write(Part range) {
+  if (worker->loop->can_call()) return waits_.on_written(range);
+  if (waits_.note_written(range))
+    worker->loop->post([self = shared_from_this()] { self->waits_.check_noted(); });
+}
+
+}  // namespace ferry::detail

@@ -1,0 +1,63 @@
+#include "actors/worker/worker_address.hpp"
+
+#include <charconv>
+#include <optional>
+
+#include "core/diagnostics/text.hpp"
+#include "core/memory/checksum.hpp"
+#include "core/memory/fields.hpp"
+
+namespace ferry {
+namespace detail {
+namespace {
+
+constexpr std::string_view prefix = "ferry1-";
+
+std::optional<AddressFields> parse_address(std::string_view text) {
+  if (!text.starts_with(prefix) || (text.size() - prefix.size()) % 2 != 0) return std::nullopt;
+  std::string bytes;
+  for (const char* digits = text.data() + prefix.size(); digits != text.data() + text.size();
+       digits += 2) {
+    unsigned char byte = 0;
+    if (std::from_chars(digits, digits + 2, byte, 16).ptr != digits + 2) return std::nullopt;
+    bytes += static_cast<char>(byte);
+  }
+  AddressFields fields;
+  std::uint32_t sum = 0;
+  if (bytes.size() < sizeof sum) return std::nullopt;
+  const std::string_view body = std::string_view(bytes).substr(0, bytes.size() - sizeof sum);
+  const bool whole = unpack(bytes.substr(body.size()), sum) && sum == checksum(body) &&
+                     unpack(body, fields.secret, fields.socket, fields.machine);
+  return whole ? std::optional(fields) : std::nullopt;
+}
+
+}  // namespace
+
+WorkerAddress encode(const AddressFields& fields) {
+  std::string bytes = pack(fields.secret, fields.socket, fields.machine);
+  append_field(bytes, checksum(bytes));
+  std::string text(prefix);
+  for (const char byte : bytes) text += fmt::format("{:02x}", static_cast<unsigned char>(byte));
+  return Access::make<WorkerAddress>(std::move(text));
+}
+
+AddressFields fields_of(const WorkerAddress& address) {
+  return parse_address(Access::state(address)).value_or(AddressFields{});
+}
+
+}  // namespace detail
+
+Result<WorkerAddress> WorkerAddress::from_bytes(ByteSpan bytes) {
+  const std::string_view given =
+      detail::trimmed({reinterpret_cast<const char*>(bytes.get().data()), bytes.get().size()});
+  std::string text(given);
+  for (char& letter : text)
+    letter = static_cast<char>(std::tolower(static_cast<unsigned char>(letter)));
+  if (detail::parse_address(text)) return WorkerAddress(std::move(text));
+  if (text.starts_with(detail::prefix))
+    return Error(Errc::invalid_argument, "the worker address is damaged or cut short");
+  return detail::make_error(Errc::invalid_argument, "{} is no worker address: those start with {}",
+                            detail::in_quotes(given), detail::prefix);
+}
+
+}  // namespace ferry

@@ -1,0 +1,336 @@
+#include "core/config/settings.hpp"
+
+#include <fcntl.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <bit>
+#include <functional>
+#include <utility>
+
+#include "core/config/units.hpp"
+#include "core/diagnostics/error.hpp"
+#include "core/diagnostics/text.hpp"
+#include "core/os/fd.hpp"
+#include "ferry/try.hpp"
+
+namespace ferry::detail {
+namespace {
+
+using namespace std::chrono_literals;
+
+/// Stores a value in the settings, and returns its usual spelling.
+using Reader = std::function<Result<std::string>(std::string_view, Settings&)>;
+
+struct Option {
+  std::string_view name;
+  std::string_view default_value;  ///< Empty for none.
+  Reader read;
+  std::string_view description;
+};
+
+template <class T, class Parse, class Format>
+Reader bounded(T Settings::* field, T least, T most, Parse parse, Format format) {
+  return [=](std::string_view text, Settings& settings) -> Result<std::string> {
+    FERRY_TRY(const T value, parse(text));
+    if (value < least || value > most) {
+      return make_error(Errc::invalid_argument, "{} is not between {} and {}", in_quotes(text),
+                        format(least), format(most));
+    }
+    settings.*field = value;
+    return format(value);
+  };
+}
+
+Reader duration(Nanoseconds Settings::* field, Nanoseconds least) {
+  return bounded<Nanoseconds>(field, least, 24h, parse_duration, format_duration);
+}
+
+Reader size(std::uint64_t Settings::* field, std::uint64_t least) {
+  return bounded(field, least, std::uint64_t{1} << 40, parse_size, format_size);
+}
+
+Reader count(std::uint64_t Settings::* field) {
+  return bounded<std::uint64_t>(field, 1, std::uint64_t{1} << 30, parse_size,
+                                [](std::uint64_t value) { return std::to_string(value); });
+}
+
+Reader ring_size() {
+  const auto parse = [](std::string_view text) -> Result<std::uint64_t> {
+    FERRY_TRY(const std::uint64_t bytes, parse_size(text));
+    if (std::has_single_bit(bytes)) return bytes;
+    return make_error(Errc::invalid_argument, "{} is not a power of two", in_quotes(text));
+  };
+  return bounded<std::uint64_t>(&Settings::shm_ring_size, 32 << 10, 16 << 20, parse, format_size);
+}
+
+/// Each choice lists its spellings, the usual one first.
+template <class T>
+Reader choice(T Settings::* field, const std::vector<std::pair<std::string_view, T>>& choices) {
+  return [=](std::string_view text, Settings& settings) -> Result<std::string> {
+    std::vector<std::string> usual;
+    for (const auto& [list, value] : choices) {
+      const auto spellings = words(list);
+      usual.push_back(spellings.front());
+      if (std::ranges::count(spellings, normalized(text)) > 0) {
+        settings.*field = value;
+        return usual.back();
+      }
+    }
+    return make_error(Errc::invalid_argument, "{} is not one of {}", in_quotes(text),
+                      joined(usual, ", "));
+  };
+}
+
+Result<std::string> read_transports(std::string_view text, Settings& settings) {
+  settings.transports = words(normalized(text));
+  if (settings.transports.empty()) return Error(Errc::invalid_argument, "the list is empty");
+  std::string list = joined(settings.transports, ", ");
+  if (list != "auto" && list != "all") return list;
+  settings.transports.clear();
+  return "auto";
+}
+
+Result<std::string> read_worker_host(std::string_view text, Settings& settings) {
+  const std::string host(trimmed(text));
+  if (words(host).size() != 1 || host == "*" || host == "0.0.0.0" || host == "::" ||
+      host == "[::]") {
+    return make_error(Errc::invalid_argument, "{} is not one host or interface that peers can dial",
+                      in_quotes(text));
+  }
+  settings.worker_host = normalized(host) == "auto" ? "" : host;
+  return settings.worker_host.empty() ? "auto" : host;
+}
+
+Result<std::string> read_verbs_device(std::string_view text, Settings& settings) {
+  const std::string name = normalized(text);
+  if (words(name).size() != 1 || name.find(':') != std::string::npos)
+    return make_error(Errc::invalid_argument,
+                      "{} is not one device's name; verbs_port picks its port", in_quotes(text));
+  settings.verbs_device = name == "auto" ? "" : trimmed(text);
+  return settings.verbs_device.empty() ? "auto" : settings.verbs_device;
+}
+
+Reader index_or_auto(std::optional<std::uint8_t> Settings::* field) {
+  return [field](std::string_view text, Settings& settings) -> Result<std::string> {
+    settings.*field = std::nullopt;
+    if (normalized(text) == "auto") return "auto";
+    const auto number = parse_size(text);
+    if (!number || *number > 255)
+      return make_error(Errc::invalid_argument, "{} is neither auto nor between 0 and 255",
+                        in_quotes(text));
+    settings.*field = static_cast<std::uint8_t>(*number);
+    return std::to_string(*number);
+  };
+}
+
+Reader on_or_off(bool Settings::* field) {
+  return choice(field, {{"on true yes y 1", true}, {"off false no n 0", false}});
+}
+
+constexpr std::size_t longest_secret = 4096;
+
+// Neither its errors nor its spelling show the secret.
+Result<std::string> read_secret(std::string_view text, Settings& settings) {
+  settings.secret = text.substr(0, text.find_last_not_of("\r\n") + 1);
+  if (trimmed(settings.secret).empty()) return Error(Errc::invalid_argument, "the secret is empty");
+  if (settings.secret.size() <= longest_secret) return "set";
+  return make_error(Errc::invalid_argument, "a secret has at most {} bytes", longest_secret);
+}
+
+Result<std::string> read_secret_file(std::string_view text, Settings& settings) {
+  std::string path(trimmed(text));
+  const std::string action = "cannot read " + in_quotes(path);
+  const Fd file(::open(path.c_str(), O_RDONLY | O_CLOEXEC));
+  std::string contents(2 * longest_secret, '\0');
+  std::size_t size = 0;
+  for (ssize_t count = 1; count > 0 && size < contents.size();) {
+    count =
+        file ? TEMP_FAILURE_RETRY(::read(file.get(), &contents[size], contents.size() - size)) : -1;
+    if (count < 0) return os_error(action, errno, Errc::invalid_argument);
+    size += static_cast<std::size_t>(count);
+  }
+  FERRY_TRY(read_secret(contents.substr(0, size), settings));
+  return path;
+}
+
+std::vector<Option> access_options() {
+  using S = Settings;
+  return {
+      {"secret", "", read_secret, "what both sides of a connection have to prove"},
+      {"secret_file", "", read_secret_file, "a file that holds the secret"},
+      {"encrypt", "off", on_or_off(&S::encrypt),
+       "whether data that leaves the host goes over TLS; it needs a secret"},
+      {"allow_unauthenticated", "off", on_or_off(&S::allow_unauthenticated),
+       "whether listening beyond loopback is allowed with no secret"},
+      {"max_pending_connections", "16384", count(&S::max_pending_connections),
+       "the most connections of one listener that are in their handshake or wait for accept"},
+      {"max_message_size", "64GiB",
+       bounded<std::uint64_t>(&S::max_message_size, 64 << 10, std::uint64_t{1} << 50, parse_size,
+                              format_size),
+       "the largest message that a peer may send here"},
+  };
+}
+
+std::vector<Option> transport_options() {
+  using S = Settings;
+  return {
+      {"shm_ring_size", "256KiB", ring_size(),
+       "each direction of a shared-memory link that this side dials"},
+      {"shared_pool_size", "256MiB",
+       bounded<std::uint64_t>(&S::shared_pool_size, 0, std::uint64_t{1} << 40, parse_size,
+                              format_size),
+       "each worker's pool of buffers that peers on this host can take over"},
+      {"cross_memory_attach", "on", on_or_off(&S::cross_memory_attach),
+       "whether large payloads are read straight from the sender's memory"},
+      {"verbs_device", "auto", read_verbs_device,
+       "the RDMA device; auto is the nearest to the worker's core"},
+      {"verbs_port", "auto", index_or_auto(&S::verbs_port),
+       "its port; auto is the first active one"},
+      {"verbs_gid", "auto", index_or_auto(&S::verbs_gid),
+       "its GID index; auto is the LID on InfiniBand, and RoCE v2 on Ethernet"},
+      {"verbs_mtu", "auto",
+       choice(&S::verbs_mtu, {{"auto", 0},
+                              {"256", 256},
+                              {"512", 512},
+                              {"1024 1k 1kib", 1024},
+                              {"2048 2k 2kib", 2048},
+                              {"4096 4k 4kib", 4096}}),
+       "the largest MTU to use; auto is the port's"},
+      {"verbs_shared_receives", "on", on_or_off(&S::verbs_shared_receives),
+       "whether links share a receive queue where the device has one"},
+      {"cuda_ipc", "on", on_or_off(&S::cuda_ipc),
+       "whether GPU payloads are copied straight between processes of one host"},
+      {"cuda_ipc_handles", "64", count(&S::cuda_ipc_handles),
+       "the most GPU allocations of one peer that stay mapped"},
+  };
+}
+
+std::vector<Option> options() {
+  using S = Settings;
+  std::vector<Option> all{
+      {"transports", "auto", read_transports, "the links that may be used: auto, or a list"},
+      {"worker_host", "auto", read_worker_host,
+       "the host or interface in worker addresses; auto is loopback"},
+      {"progress", "adaptive",
+       choice(&S::progress, {{"adaptive", IdleMode::adaptive},
+                             {"polling", IdleMode::polling},
+                             {"blocking", IdleMode::blocking}}),
+       "how a worker idles"},
+      {"spin_time", "250us", duration(&S::spin_time, 0s),
+       "how long an adaptive worker spins before it sleeps"},
+      {"connect_timeout", "10s", duration(&S::connect_timeout, 1ms),
+       "the time allowed for connecting, on either side"},
+      {"close_timeout", "5s", duration(&S::close_timeout, 1ms),
+       "the time that a close may take to deliver"},
+      {"call_timeout", "30s", duration(&S::call_timeout, 1ms),
+       "how long a call waits for its reply"},
+      {"heartbeat_timeout", "10s", duration(&S::heartbeat_timeout, 50ms),
+       "the silence after which a peer is lost"},
+      {"fetch_grace", "2ms", duration(&S::fetch_grace, 0s),
+       "how long a large message waits for a receive before it is fetched anyway"},
+      {"receive_budget", "64MiB", size(&S::receive_budget, 256 << 10),
+       "memory for one endpoint's unclaimed messages"},
+      {"worker_receive_budget", "256MiB", size(&S::worker_receive_budget, 256 << 10),
+       "memory for the unclaimed messages of all of a worker's endpoints"},
+      {"send_queue_length", "65536", count(&S::send_queue_length),
+       "the most unfinished sends on one endpoint"},
+      {"send_queue_bytes", "64MiB", size(&S::send_queue_bytes, 1),
+       "the most bytes that send_copy holds for one endpoint"},
+      {"handler_concurrency", "1024", count(&S::handler_concurrency),
+       "the most unfinished handlers for one endpoint"},
+      {"max_actor_message", "1GiB", size(&S::max_actor_message, 64 << 10),
+       "the largest message that other nodes may send to an actor here"},
+      {"log_level", "warn",
+       choice(&S::log_level, {{"debug trace", LogLevel::debug},
+                              {"info", LogLevel::info},
+                              {"warn warning", LogLevel::warn},
+                              {"error", LogLevel::error},
+                              {"off none", LogLevel::off}}),
+       "the least severe entries that are logged"},
+  };
+  std::ranges::move(access_options(), std::back_inserter(all));
+  std::ranges::move(transport_options(), std::back_inserter(all));
+  return all;
+}
+
+struct Assignment {
+  std::string name;
+  std::string value;
+  std::string origin;
+};
+
+std::vector<Assignment> environment() {
+  std::vector<Assignment> variables;
+  for (char** entry = environ; entry != nullptr && *entry != nullptr; ++entry) {
+    const std::string_view line = *entry;
+    const std::size_t equals = line.find('=');
+    if (!line.starts_with("FERRY_") || equals == std::string_view::npos) continue;
+    const std::string_view value = line.substr(equals + 1);
+    // In a shell, assigning nothing is the usual way to leave a variable out.
+    if (trimmed(value).empty()) continue;
+    variables.push_back({std::string(line.substr(0, equals)), std::string(value), "environment"});
+  }
+  return variables;
+}
+
+Result<void> assign(const std::vector<Option>& known, const Assignment& assignment,
+                    Settings& settings) {
+  std::string name = normalized(assignment.name);
+  if (name.starts_with("ferry_")) name.erase(0, std::string_view("ferry_").size());
+  const auto option = std::ranges::find(known, name, &Option::name);
+  const std::string subject =
+      fmt::format("{} {}", assignment.origin == "environment" ? "variable" : "option",
+                  in_quotes(assignment.name));
+  if (option == known.end()) {
+    std::vector<std::string> names;
+    names.reserve(known.size());
+    for (const Option& each : known) names.emplace_back(each.name);
+    return make_error(Errc::invalid_argument, "unknown {}; the options are {}", subject,
+                      joined(names, ", "));
+  }
+  auto spelling = option->read(assignment.value, settings);
+  if (!spelling) return spelling.error().within(subject);
+  settings.listing[static_cast<std::size_t>(option - known.begin())] = {
+      name, *spelling, assignment.origin, std::string(option->description)};
+  return {};
+}
+
+Result<void> check_access(const Settings& settings) {
+  const auto origin_of = [&settings](std::string_view name) {
+    return std::ranges::find(settings.listing, name, &Setting::name)->origin;
+  };
+  if (origin_of("secret") != "default" && origin_of("secret") == origin_of("secret_file"))
+    return Error(Errc::invalid_argument, "secret and secret_file are both set; use one");
+  if (settings.encrypt && settings.secret.empty())
+    return Error(Errc::invalid_argument, "encrypt needs a secret: set secret or secret_file");
+  return {};
+}
+
+}  // namespace
+
+Result<Settings> Settings::from(const Config& config) {
+  const auto known = options();
+  const auto& given = Access::state(config);
+  Settings settings;
+  settings.log_sink = given.log_sink;
+  std::vector<Assignment> assignments;
+  assignments.reserve(known.size());
+  for (const Option& option : known) {
+    settings.listing.push_back(
+        {std::string(option.name), "not set", "default", std::string(option.description)});
+    if (option.default_value.empty()) continue;
+    assignments.push_back({std::string(option.name), std::string(option.default_value), "default"});
+  }
+  const auto defaults = std::ssize(assignments);
+  for (const auto& [name, value] : given.options) assignments.push_back({name, value, "explicit"});
+  const auto variables = environment();
+  assignments.insert(given.prefer_environment ? assignments.end() : assignments.begin() + defaults,
+                     variables.begin(), variables.end());
+
+  for (const Assignment& assignment : assignments) FERRY_TRY(assign(known, assignment, settings));
+  FERRY_TRY(check_access(settings));
+  return settings;
+}
+
+}  // namespace ferry::detail

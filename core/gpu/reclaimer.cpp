@@ -1,0 +1,118 @@
+#include "core/gpu/reclaimer.hpp"
+
+#include <algorithm>
+#include <atomic>
+#include <chrono>
+#include <condition_variable>
+#include <cstdlib>
+#include <deque>
+#include <list>
+#include <mutex>
+
+#include "core/os/thread.hpp"
+#include "ferry/device.hpp"
+
+namespace ferry::detail::gpu {
+namespace {
+
+/// A stream that never finishes must not keep the process from exiting.
+constexpr std::chrono::seconds patience_at_exit{2};
+
+thread_local bool is_janitor = false;
+std::atomic<bool> has_janitor{false};
+
+class Janitor {
+ public:
+  // Made after the driver has started, so its exit handler runs before the driver's.
+  static Janitor& instance() {
+    static auto* const janitor = [] {
+      std::atexit([] { instance().retire(); });
+      has_janitor = true;
+      return new Janitor;
+    }();
+    return *janitor;
+  }
+
+  void add(Function<bool()> is_due, Function<void()> chore) {
+    const std::lock_guard lock(mutex_);
+    is_due ? void(waiting_.emplace_back(std::move(is_due), std::move(chore)))
+           : chores_.push_back(std::move(chore));
+    changed_.notify_all();
+    // Without a thread, the chores wait for the next call.
+    if (running_ || retired_) return;
+    auto thread = start_thread("ferry-gpu", [this] { run(); });
+    running_ = thread.ok();
+    if (thread) thread->detach();
+  }
+
+  void expect(int more) {
+    const std::lock_guard lock(mutex_);
+    expected_ += more;
+    changed_.notify_all();
+  }
+
+  bool await(Nanoseconds limit) {
+    std::unique_lock lock(mutex_);
+    return changed_.wait_for(lock, limit,
+                             [this] { return retired_ || (!running_ && expected_ == 0); });
+  }
+
+ private:
+  void run() {
+    is_janitor = true;
+    std::unique_lock lock(mutex_);
+    while (!retired_) {
+      std::erase_if(waiting_, [this](auto& entry) {
+        const bool due = entry.first();
+        if (due) chores_.push_back(std::move(entry.second));
+        return due;
+      });
+      if (chores_.empty() && waiting_.empty()) break;
+      if (chores_.empty()) changed_.wait_for(lock, std::chrono::milliseconds(1));
+      auto batch = std::exchange(chores_, {});
+      lock.unlock();
+      for (; !batch.empty(); batch.pop_front()) batch.front()();
+      lock.lock();
+    }
+    running_ = false;
+    changed_.notify_all();
+  }
+
+  void retire() {
+    std::unique_lock lock(mutex_);
+    changed_.wait_for(lock, patience_at_exit, [this] { return !running_; });
+    retired_ = true;
+  }
+
+  std::mutex mutex_;
+  std::condition_variable changed_;
+  std::deque<Function<void()>> chores_;
+  std::list<std::pair<Function<bool()>, Function<void()>>> waiting_;
+  int expected_ = 0;
+  bool running_ = false;
+  bool retired_ = false;
+};
+
+}  // namespace
+
+void later(Function<void()> chore) { Janitor::instance().add({}, std::move(chore)); }
+
+void once(Function<bool()> is_due, Function<void()> chore) {
+  Janitor::instance().add(std::move(is_due), std::move(chore));
+}
+
+std::shared_ptr<void> expect_chores() {
+  Janitor::instance().expect(1);
+  return {nullptr, [](void* /*nothing*/) { Janitor::instance().expect(-1); }};
+}
+
+bool await_chores(Nanoseconds limit) {
+  return !has_janitor || (!is_janitor && Janitor::instance().await(limit));
+}
+
+}  // namespace ferry::detail::gpu
+
+ferry::Result<void> ferry::await_gpu_releases(Duration limit) {
+  if (detail::gpu::await_chores(limit.get())) return {};
+  return Error(Errc::timed_out, "dropped GPU memory still waits for a stream or a peer");
+}

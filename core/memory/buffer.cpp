@@ -1,0 +1,181 @@
+#include "core/memory/buffer.hpp"
+
+#include <sys/mman.h>
+
+#include <algorithm>
+#include <cstdlib>
+#include <new>
+
+#include "core/diagnostics/error.hpp"
+#include "core/memory/shared_file.hpp"
+#include "ferry/try.hpp"
+
+namespace ferry {
+namespace detail {
+namespace {
+
+/// A header with the bytes behind it, in one cached block.
+class alignas(std::max_align_t) SmallStorage final : public Storage {
+ public:
+  static Slice make(std::size_t size) {
+    const std::size_t block_size = sizeof(SmallStorage) + size;
+    auto* storage = ::new (block_cache.allocate(block_size)) SmallStorage(block_size);
+    return {Ref<Storage>::adopt(storage), {reinterpret_cast<std::byte*>(storage + 1), size}};
+  }
+
+ private:
+  explicit SmallStorage(std::size_t block_size) noexcept
+      : block_size_(static_cast<std::uint16_t>(block_size)) {}
+
+  void destroy() noexcept override {
+    const std::size_t block_size = block_size_;
+    this->~SmallStorage();
+    block_cache.deallocate(this, block_size);
+  }
+
+  static_assert(BlockCache::largest_block <= 0xffff);
+  std::uint16_t block_size_;
+};
+
+struct HeapStorage final : Storage, Pooled {
+  explicit HeapStorage(void* block) noexcept : memory(block) {}
+  ~HeapStorage() override { std::free(memory); }
+  void* memory;
+};
+
+constexpr std::size_t largest_small = BlockCache::largest_block - sizeof(SmallStorage);
+
+/// Memory of this size has a whole huge page in it, wherever it starts.
+constexpr std::size_t smallest_huge = std::size_t{4} << 20;
+
+/// Above a frame's size, `memcpy` knows best: it may bypass the cache.
+constexpr std::size_t largest_in_pieces = std::size_t{64} << 10;
+
+Result<Buffer> own(void* block, std::size_t size) {
+  if (block == nullptr) return make_error(Errc::out_of_memory, "cannot allocate {} bytes", size);
+  const std::span memory(static_cast<std::byte*>(block), size);
+  // A peer's cross-memory read pins each page, which costs as much as copying it.
+  if (size >= smallest_huge) advise_pages(memory, MADV_HUGEPAGE);
+  return Access::make<Buffer>(Slice(Ref<Storage>::adopt(new HeapStorage(block)), memory));
+}
+
+Error out_of_range(std::size_t offset, std::size_t length, std::size_t size) {
+  return make_error(Errc::invalid_argument, "{} bytes at offset {} are not within {} bytes", length,
+                    offset, size);
+}
+
+}  // namespace
+
+void copy_in_pieces(std::byte* target, std::span<const std::byte> source) noexcept {
+  const std::size_t piece = source.size() <= largest_in_pieces ? copy_piece : source.size();
+  for (std::size_t done = 0; done < source.size(); done += piece)
+    std::memcpy(target + done, source.data() + done, std::min(piece, source.size() - done));
+}
+
+Result<Buffer> allocate_for_overwrite(std::size_t size) {
+  if (size == 0) return Buffer();
+  if (size <= largest_small) return Access::make<Buffer>(SmallStorage::make(size));
+  return own(std::malloc(size), size);
+}
+
+Result<Buffer> try_copy_of(std::span<const std::byte> bytes) {
+  auto copy = allocate_for_overwrite(bytes.size());
+  if (copy) copy_bytes(copy->bytes().data(), bytes);
+  return copy;
+}
+
+bool copy_into(Buffer& empty, std::span<const std::byte> bytes) noexcept {
+  if (bytes.empty()) return true;
+  if (bytes.size() <= largest_small) [[likely]] {
+    Access::state(empty) = SmallStorage::make(bytes.size());
+  } else if (auto memory = allocate_for_overwrite(bytes.size())) {
+    empty = std::move(*memory);
+  } else {
+    return false;
+  }
+  copy_bytes(empty.bytes().data(), bytes);
+  return true;
+}
+
+bool has_headroom(std::uint64_t size) noexcept {
+  size += std::uint64_t{16} << 20;
+  void* trial = ::mmap(nullptr, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+  return trial != MAP_FAILED && ::munmap(trial, size) == 0;
+}
+
+Buffer released_later(Executor& executor, Buffer buffer) {
+  struct Deferring final : Storage, Pooled {
+    Deferring(Executor& on, Ref<Storage> held) noexcept : executor(on), storage(std::move(held)) {}
+    ~Deferring() override {
+      executor->submit([&on = *executor, held = std::move(storage)]() mutable {
+        on.defer([last = std::move(held)] {});
+      });
+    }
+    Ref<Executor> executor;
+    Ref<Storage> storage;
+  };
+  Ref<Storage>& storage = Access::state(buffer).storage;
+  // A GPU's storage lets go of its owner on another thread.
+  if (storage && storage->kind() == MemoryKind::host)
+    storage = Ref<Storage>::adopt(new Deferring(executor, std::move(storage)));
+  return buffer;
+}
+
+Error no_host_view(const Slice& memory) {
+  return make_error(Errc::wrong_type, "the memory is on {}, and has no host view",
+                    memory.device().name());
+}
+
+Error wrong_size(std::size_t actual, std::size_t expected) {
+  return make_error(actual > expected ? Errc::truncated : Errc::too_short,
+                    "expected {} bytes, but the message has {}", expected, actual);
+}
+
+Result<void> check_elements(const Slice& memory, std::size_t size, std::size_t alignment) {
+  const auto bytes = memory.bytes;
+  if (memory.kind() == MemoryKind::device) return no_host_view(memory);
+  if (bytes.size() % size != 0) {
+    return make_error(Errc::wrong_type, "{} bytes are no whole number of {}-byte elements",
+                      bytes.size(), size);
+  }
+  if (reinterpret_cast<std::uintptr_t>(bytes.data()) % alignment != 0) {
+    return make_error(Errc::wrong_type, "the buffer does not start at a multiple of {} bytes",
+                      alignment);
+  }
+  return {};
+}
+
+}  // namespace detail
+
+Result<Buffer> Buffer::allocate(std::size_t size) {
+  if (size > detail::largest_small) return detail::own(std::calloc(size, 1), size);
+  FERRY_TRY(Buffer buffer, detail::allocate_for_overwrite(size));
+  if (size > 0) std::memset(buffer.bytes().data(), 0, size);
+  return buffer;
+}
+
+Buffer Buffer::copy_of(std::span<const std::byte> bytes) {
+  return detail::try_copy_of(bytes).expect("copy into a buffer");
+}
+
+Buffer Buffer::copy_of(std::string_view text) { return copy_of(std::as_bytes(std::span(text))); }
+
+Result<Buffer> Buffer::split(std::size_t offset) {
+  if (offset > size()) return detail::out_of_range(offset, 0, size());
+  Buffer rest({state_.storage, state_.bytes.subspan(offset)});
+  state_.bytes = state_.bytes.first(offset);
+  return rest;
+}
+
+Bytes Bytes::copy_of(std::span<const std::byte> bytes) { return Buffer::copy_of(bytes).freeze(); }
+
+Bytes Bytes::copy_of(std::string_view text) { return Buffer::copy_of(text).freeze(); }
+
+Result<Bytes> Bytes::slice(std::size_t offset, std::size_t length) const {
+  if (offset > size() || length > size() - offset) {
+    return detail::out_of_range(offset, length, size());
+  }
+  return Bytes({state_.storage, state_.bytes.subspan(offset, length)});
+}
+
+}  // namespace ferry

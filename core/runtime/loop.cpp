@@ -1,0 +1,263 @@
+#include "core/runtime/loop.hpp"
+
+#include <sched.h>
+#include <sys/eventfd.h>
+#include <sys/timerfd.h>
+
+#include <array>
+#include <cstring>
+
+#include "core/runtime/inbox.hpp"
+#include "ferry/try.hpp"
+
+namespace ferry::detail {
+namespace {
+
+using namespace std::chrono_literals;
+
+/// While only memory is carrying messages, a system call in every turn would double the latency.
+constexpr auto descriptor_interval = 50us;
+
+/// An idle turn polls this often for each time that it reads the clock.
+constexpr int idle_polls = 64;
+
+/// After this long without work, a spinning loop offers its core: the peer may be waiting for it.
+constexpr auto yield_after = 20us;
+
+/// Leaves the core to its other hardware thread, which may be the peer.
+void relax() noexcept {
+#if defined(__x86_64__)
+  __builtin_ia32_pause();
+#endif
+}
+
+}  // namespace
+
+Result<void> FdWatch::watch(Loop& loop, int fd, std::uint32_t events) {
+  if (loop_ != nullptr && events == events_) return {};
+  epoll_event interest{.events = events, .data = {.ptr = this}};
+  const int change = loop_ == nullptr ? EPOLL_CTL_ADD : EPOLL_CTL_MOD;
+  if (::epoll_ctl(loop.descriptor(), change, fd, &interest) != 0) {
+    return os_error("cannot watch a descriptor");
+  }
+  loop_ = &loop;
+  fd_ = fd;
+  events_ = events;
+  return {};
+}
+
+void FdWatch::unwatch() noexcept {
+  if (loop_ == nullptr) return;
+  ::epoll_ctl(loop_->descriptor(), EPOLL_CTL_DEL, fd_, nullptr);
+  for (epoll_event& event : loop_->undispatched_) {
+    if (event.data.ptr == this) event.data.ptr = nullptr;
+  }
+  loop_ = nullptr;
+}
+
+Result<Ref<Loop>> Loop::create(Log log, IdleMode mode, Nanoseconds spin_time) {
+  constexpr std::string_view action = "cannot create an event loop";
+  FERRY_TRY(Fd epoll, Fd::from(::epoll_create1(EPOLL_CLOEXEC), action));
+  FERRY_TRY(Fd bell, Fd::from(::eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK), action));
+  FERRY_TRY(Fd alarm,
+            Fd::from(::timerfd_create(CLOCK_MONOTONIC, TFD_CLOEXEC | TFD_NONBLOCK), action));
+  // So that a system which forbids waiting fails here.
+  if (epoll_event none{}; ::epoll_wait(epoll.get(), &none, 1, 0) < 0) return os_error(action);
+  for (const int fd : {bell.get(), alarm.get()}) {
+    // Edge-triggered, so that neither needs to be read.
+    epoll_event interest{.events = EPOLLIN | EPOLLET, .data = {.ptr = nullptr}};
+    if (::epoll_ctl(epoll.get(), EPOLL_CTL_ADD, fd, &interest) != 0) return os_error(action);
+  }
+  return Ref<Loop>(*new Loop(std::move(log), mode, spin_time, std::move(epoll), std::move(bell),
+                             std::move(alarm)));
+}
+
+Loop::Loop(Log log, IdleMode mode, Nanoseconds spin_time, Fd epoll, Fd bell, Fd alarm)
+    : log_(std::move(log)),
+      idle_mode_(mode),
+      spin_time_(spin_time),
+      epoll_(std::move(epoll)),
+      bell_(std::move(bell)),
+      alarm_(std::move(alarm)) {
+  keep_from_children(*this);
+}
+
+Loop::~Loop() { stop_keeping(*this); }
+
+void Loop::run() {
+  bind_to_this_thread();
+  while (!stopping_) step();
+  finish();
+}
+
+void Loop::step() {
+  if (wants_sleep() && prepare_to_sleep()) {
+    turn(Wait::until_woken);
+    return;
+  }
+  if (std::exchange(gives_way_, false) || (!last_turn_worked_ && now_ - last_work_ > yield_after))
+    ::sched_yield();
+  turn(idle_mode_ == IdleMode::blocking ? Wait::no : Wait::briefly);
+}
+
+std::size_t Loop::progress() { return turn(Wait::no); }
+
+void Loop::finish() {
+  const Ref<Loop> alive(*this);
+  const auto callback = std::move(on_finish_);
+  close();
+  if (callback) callback();
+}
+
+bool Loop::wants_sleep() const noexcept {
+  if (idle_mode_ == IdleMode::polling || last_turn_worked_) return false;
+  return idle_mode_ == IdleMode::blocking || now_ - last_work_ >= spin_time_;
+}
+
+bool Loop::prepare_to_sleep() noexcept {
+  if (!ready_.empty() || next_turn_urgent_) return false;
+  while (Poller* poller = active_.front()) {
+    if (!poller->park()) return false;
+    poller->unlink();
+  }
+  set_alarm();
+  // Sequentially consistent, like the two steps in push_inbox: one side sees the other.
+  sleeping_.store(true);
+  return !has_mail_.load();
+}
+
+void Loop::export_descriptor() noexcept {
+  exported_ = true;
+  if (!in_turn_) return_to_application();
+}
+
+void Loop::return_to_application() noexcept {
+  if (exported_ && !prepare_to_sleep()) ::eventfd_write(bell_.get(), 1);
+}
+
+void Loop::interrupt() noexcept {
+  has_mail_.store(true);
+  wake();
+}
+
+void Loop::wake() noexcept {
+  if (sleeping_.load() && sleeping_.exchange(false)) ::eventfd_write(bell_.get(), 1);
+}
+
+void Loop::activate(Poller& poller) noexcept {
+  if (poller.linked()) return;
+  poller.worked_ = true;
+  active_.push_back(poller);
+  if (!in_turn_) wake();
+}
+
+void Loop::in_next_turn(Job& job, bool urgent) noexcept {
+  next_turn_.push_back(job);
+  next_turn_urgent_ |= urgent;
+  if (!in_turn_) wake();
+}
+
+std::size_t Loop::turn(Wait wait) noexcept {
+  const Inside inside;
+  in_turn_ = true;
+  std::size_t work = 0;
+  if (wait == Wait::until_woken) work += poll_descriptors(true);
+  const bool slept = sleeping_.load(std::memory_order_relaxed) || exported_;
+  if (slept) sleeping_.store(false, std::memory_order_relaxed);
+  now_ = Clock::now();
+
+  if (has_mail_.load(std::memory_order_relaxed)) work += drain_inbox_share();
+  const bool descriptors_matter = active_.empty() || now_ < socket_traffic_until_;
+  if (wait != Wait::until_woken &&
+      (descriptors_matter || slept || now_ >= next_descriptor_check_)) {
+    work += poll_descriptors(false);
+    next_descriptor_check_ = now_ + descriptor_interval;
+  }
+  const bool may_spin = wait == Wait::briefly && work == 0 && !descriptors_matter;
+  work += poll_active(may_spin && next_turn_.empty() ? idle_polls : 1);
+  // After the pollers, so that a message which has arrived beats a timeout.
+  if (timers_.earliest() <= now_) work += timers_.expire(now_);
+  // Jobs that the user code takes from the inbox have their effects in the next turn.
+  const std::size_t taken = inbox().taken();
+  work += run_user_code();
+  if (taken > 0) inbox().release(taken);
+  while (Job* job = turn_end_.pop_front()) job->run();
+  if (now_ >= next_parking_) park_quiet();
+
+  // A turn that worked may have been long, so idleness counts from the turn after it.
+  if (last_turn_worked_) last_work_ = now_;
+  last_turn_worked_ = work > 0;
+  in_turn_ = false;
+  return work;
+}
+
+std::size_t Loop::poll_descriptors(bool block) noexcept {
+  std::array<epoll_event, 128> events;
+  const int count = ::epoll_wait(epoll_.get(), events.data(), events.size(), block ? -1 : 0);
+  if (count < 0 && errno != EINTR) [[unlikely]] {
+    panic("a worker cannot wait for events",
+          inherited() ? "a child forked on its thread must exec or _exit" : std::strerror(errno));
+  }
+  if (count <= 0) return 0;
+  if (block) sleeping_.store(false, std::memory_order_relaxed);
+  // The alarm may be among these, and signals only once: its timer must be seen as due.
+  now_ = Clock::now();
+  std::size_t work = 0;
+  undispatched_ = std::span(events).first(static_cast<std::size_t>(count));
+  while (!undispatched_.empty()) {
+    const epoll_event event = undispatched_.front();
+    undispatched_ = undispatched_.subspan(1);
+    if (auto* watch = static_cast<FdWatch*>(event.data.ptr)) work += watch->on_events(event.events);
+  }
+  return work;
+}
+
+std::size_t Loop::poll_active(int rounds) noexcept {
+  std::size_t work = 0;
+  while (true) {
+    for (Poller* poller = active_.front(); poller != nullptr;) {
+      Poller* next = active_.after(*poller);
+      if (const std::size_t done = poller->poll(); done > 0) {
+        poller->worked_ = true;
+        work += done;
+      }
+      poller = next;
+    }
+    if (work > 0 || --rounds == 0 || !ready_.empty() || has_mail_.load(std::memory_order_relaxed))
+      return work;
+    relax();
+  }
+}
+
+std::size_t Loop::run_user_code() noexcept {
+  std::size_t work = ready_.empty() ? 0 : run_ready();
+  if (!next_turn_.empty()) {
+    List<Job> jobs;
+    jobs.append(next_turn_);
+    next_turn_urgent_ = false;
+    run_all(jobs);
+    work += std::exchange(extra_work_, 0);
+  }
+  return work;
+}
+
+void Loop::park_quiet() noexcept {
+  next_parking_ = now_ + quiet_period;
+  for (Poller* poller = active_.front(); poller != nullptr;) {
+    Poller* next = active_.after(*poller);
+    if (!std::exchange(poller->worked_, false) && poller->park()) poller->unlink();
+    poller = next;
+  }
+}
+
+// An alarm that is too early is left alone: one needless turn costs less than a call per timeout.
+void Loop::set_alarm() noexcept {
+  if (alarm_at_ <= now_) alarm_at_ = TimePoint::max();
+  if (timers_.earliest() >= alarm_at_) return;
+  alarm_at_ = timers_.earliest();
+  const Nanoseconds when = alarm_at_.time_since_epoch();
+  const itimerspec setting{.it_interval = {}, .it_value = {when / 1s, (when % 1s).count()}};
+  ::timerfd_settime(alarm_.get(), TFD_TIMER_ABSTIME, &setting, nullptr);
+}
+
+}  // namespace ferry::detail

@@ -1,0 +1,187 @@
+#include "ferry/detail/operation.hpp"
+
+#include <algorithm>
+#include <condition_variable>
+#include <mutex>
+#include <vector>
+
+#include "core/diagnostics/error.hpp"
+#include "core/runtime/bounded_recursion.hpp"
+#include "core/runtime/local_loops.hpp"
+#include "ferry/future.hpp"
+
+namespace ferry::detail {
+namespace {
+
+/// Wakes a thread that waits for another thread's operation, wherever that thread sleeps.
+class Sleeper final : public Waiter {
+ public:
+  explicit Sleeper(std::vector<Ref<Loop>> loops) : loops_(std::move(loops)) {}
+
+  void notify() noexcept override {
+    const std::lock_guard lock(mutex_);
+    notified_ = true;
+    for (const auto& loop : loops_) loop->interrupt();
+    changed_.notify_one();
+  }
+
+  [[nodiscard]] bool notified() const noexcept { return notified_; }
+
+  void sleep_until_notified() {
+    std::unique_lock lock(mutex_);
+    changed_.wait(lock, [this] { return notified(); });
+  }
+
+ private:
+  std::vector<Ref<Loop>> loops_;
+  std::mutex mutex_;
+  std::condition_variable changed_;
+  std::atomic<bool> notified_{false};
+};
+
+}  // namespace
+
+template <class F>
+void OperationBase::request(F call) {
+  if (executor_->is_current() && !in_transit_) return call();
+  const Ref<Executor> executor = executor_;
+  executor->post(std::move(call));
+}
+
+class OperationBase::Timeout final : public Companion, public Timer, public Pooled {
+ public:
+  explicit Timeout(OperationBase& operation) noexcept : operation_(operation) {}
+  [[nodiscard]] bool is_timeout() const noexcept override { return true; }
+
+  void start(TimePoint when, Nanoseconds limit) {
+    const auto length = std::chrono::ceil<std::chrono::milliseconds>(limit).count();
+    length_ms_ = static_cast<std::uint32_t>(std::clamp<std::int64_t>(length, 1, UINT32_MAX));
+    operation_.executor().start(*this, when);
+  }
+
+ private:
+  void expire() noexcept override {
+    Ref<OperationBase>(operation_)->cancel(Errc::timed_out, length_ms_);
+  }
+
+  OperationBase& operation_;
+  std::uint32_t length_ms_ = 0;
+};
+
+/// Samples the progress of an operation that has outlived its timeout.
+class OperationBase::StallTimer final : public Companion, Timer, public Pooled {
+ public:
+  StallTimer(OperationBase& operation, Nanoseconds timeout)
+      : operation_(operation), period_(std::max(timeout, shortest_period)) {
+    operation.executor().start(*this, Clock::now() + (period_ - timeout));
+  }
+
+ private:
+  /// A healthy transfer pauses for less than this, so a short timeout does not end it.
+  static constexpr Nanoseconds shortest_period = std::chrono::milliseconds(100);
+
+  void expire() noexcept override {
+    operation_.executor().start(*this, Clock::now() + period_);
+    const std::uint64_t progress = operation_.progress();
+    if (std::exchange(seen_, progress) == progress) Ref<OperationBase>(operation_)->on_stalled();
+  }
+
+  OperationBase& operation_;
+  Nanoseconds period_;
+  std::uint64_t seen_ = 0;
+};
+
+void OperationBase::request_cancel(Errc reason) {
+  if (done()) return;
+  request([self = Ref<OperationBase>(*this), reason] { self->cancel(reason, 0); });
+}
+
+void OperationBase::forward_cancel(OperationBase& source) {
+  forwards_cancel_ = true;
+  if (source.done()) return;
+  source.request([source = Ref<OperationBase>(source), timeout_ms = expired_timeout_ms_,
+                  reason = cancel_reason_.value_or(Errc::cancelled)] {
+    recurse_bounded([source, reason, timeout_ms] { source->cancel(reason, timeout_ms); });
+  });
+}
+
+void OperationBase::cancel(Errc reason, std::uint32_t timeout_ms) noexcept {
+  if (done()) return;
+  const bool first_request = !cancel_reason_;
+  const bool first_timeout = timeout_ms != 0 && expired_timeout_ms_ == 0;
+  if (first_request) cancel_reason_ = reason;
+  if (first_timeout) expired_timeout_ms_ = timeout_ms;
+  if (first_request || (first_timeout && forwards_cancel_)) on_cancel();
+  if (first_timeout && !done() && !forwards_cancel_)
+    add_companion(std::make_unique<StallTimer>(*this, std::chrono::milliseconds(timeout_ms)));
+}
+
+Error OperationBase::cancel_error(std::string_view what) const {
+  return cancel_reason_ == Errc::timed_out ? make_error(Errc::timed_out, "{} timed out", what)
+                                           : make_error(Errc::cancelled, "{} was cancelled", what);
+}
+
+void OperationBase::set_timeout(Nanoseconds limit) {
+  request([self = Ref<OperationBase>(*this), when = Clock::now() + limit, limit] {
+    if (self->done()) return;
+    Companion* found = self->companions_.get();
+    while (found != nullptr && !found->is_timeout()) found = found->next.get();
+    if (auto* timeout = static_cast<Timeout*>(found)) {
+      if (when < timeout->when()) timeout->start(when, limit);
+      return;
+    }
+    auto timeout = std::make_unique<Timeout>(*self);
+    timeout->start(when, limit);
+    self->add_companion(std::move(timeout));
+  });
+}
+
+void OperationBase::accompany(std::unique_ptr<Companion> companion) {
+  request([self = Ref<OperationBase>(*this), companion = std::move(companion)]() mutable {
+    if (!self->done()) self->add_companion(std::move(companion));
+  });
+}
+
+void OperationBase::add_companion(std::unique_ptr<Companion> companion) noexcept {
+  companion->next = std::move(companions_);
+  companions_ = std::move(companion);
+}
+
+void OperationBase::abandon_on_executor() noexcept {
+  request([this] {
+    if (done()) return dispose();
+    abandoned_ = true;
+    on_abandon();
+  });
+}
+
+void OperationBase::dispose() noexcept {
+  if (outcome_matters_) on_unobserved();
+  release();
+}
+
+// Freeing an operation can run the destructors of the application's types.
+void OperationBase::dispose_later() noexcept {
+  executor_->defer([this] { dispose(); });
+}
+
+bool OperationBase::block() {
+  if (Executor::inside_any() || executor_->inherited()) return false;
+  if (executor_->is_current()) {
+    drive_local_loops([this] { return done(); });
+    if (done()) return true;
+  }
+  Sleeper sleeper(local_loops());
+  executor_->post([this, &sleeper] { set_waiter(&sleeper); });
+  drive_local_loops([&sleeper] { return sleeper.notified(); });
+  sleeper.sleep_until_notified();
+  return true;
+}
+
+void report_unobserved(Executor& executor, const Error& error, std::string_view what) noexcept {
+  const Errc code = error.code();
+  if (code == Errc::cancelled || code == Errc::closed || code == Errc::peer_closed) return;
+  executor.warn(fmt::format("{} that nobody awaits failed: {}", what, to_string(error)));
+}
+
+}  // namespace ferry::detail

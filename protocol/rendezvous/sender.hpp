@@ -1,0 +1,175 @@
+#pragma once
+
+#include <optional>
+#include <unordered_map>
+
+#include "protocol/flow/confirmations.hpp"
+#include "protocol/flow/send_lanes.hpp"
+#include "protocol/mailbox/snapshot.hpp"
+#include "protocol/rma/initiator.hpp"
+
+namespace ferry::detail {
+
+/// The sending half of a session. A small message goes at once if there is credit. Any other is
+/// announced, and its payload waits here until the receiver asks for it. What cannot go yet waits
+/// in its lane.
+class Sender : Immovable {
+ public:
+  Sender(Wire& wire, Mover* mover, SessionHost& host, Initiator& accesses,
+         const Agreement& agreement) noexcept
+      : wire_(wire),
+        mover_(mover),
+        host_(host),
+        accesses_(accesses),
+        eager_limit_(wire.link().eager_limit()),
+        has_lanes_(agreement.has_lanes()),
+        lanes_(wire, agreement) {}
+
+  /// Sends a message whole and now, or does nothing. Only while the session is open.
+  bool try_send(Tag tag, std::span<const std::byte> payload) noexcept {
+    const std::uint64_t cost = cost_of(payload.size());
+    if (queued_ != 0 || payload.size() > eager_limit_ || !lanes_.has_bytes(cost)) [[unlikely]] {
+      return try_send_in_lane({tag, payload});
+    }
+    if (!wire_.try_send(eager_head(tag, payload.size()), payload)) return false;
+    lanes_.spend_bytes(cost);
+    bytes_sent_ += payload.size();
+    ++next_number_;
+    confirmations_.on_send();
+    return true;
+  }
+
+  bool try_send(const Contents& contents) noexcept {
+    if (!contents.labelled() && contents.pieces.empty() && Spaces::of(contents.tag) != Space::reply)
+      return try_send(contents.tag, contents.payload);
+    return try_send_in_lane(contents);
+  }
+
+  void submit(Outgoing& outgoing) noexcept;
+
+  /// Ends `outgoing` with `reason`, unless its payload has begun to move. It does not wait for the
+  /// peer, so it also wins against a receiver that is busy or frozen.
+  void cancel(Outgoing& outgoing, const Error& reason) noexcept;
+
+  /// The same for a payload that has begun to move and stopped. It loses only while a GPU or an
+  /// adapter has the payload, or a version 1 peer is reading it.
+  void give_up(Outgoing& message, const Error& reason) noexcept;
+
+  [[nodiscard]] bool peer_says(std::uint32_t flag) const noexcept { return lanes_.peer_says(flag); }
+  [[nodiscard]] bool peer_is_full() const noexcept {
+    return lanes_.peer_says(Credit::full | Credit::backed_up);
+  }
+
+  /// What `outgoing` waits for, as the end of a sentence.
+  [[nodiscard]] std::string_view state_of(const Outgoing& outgoing) const noexcept;
+
+  /// Sends the close frame behind everything that was submitted.
+  void close() noexcept;
+
+  /// Whether small messages from the queues have had as much of the link as a chunk takes, since
+  /// payloads last had any.
+  [[nodiscard]] bool owes_turn_to_bulk() const noexcept { return spent_since_bulk_ >= slice / 4; }
+
+  /// These three do what was put off.
+  void send_queue() noexcept;
+  void send_chunks() noexcept;
+  void advance(TimePoint now) noexcept;
+  [[nodiscard]] TimePoint deadline() const noexcept { return lanes_.deadline(); }
+
+  void end(const Error& ending) noexcept;
+
+  /// Whether the close frame is out and the peer has answered every message and flush.
+  [[nodiscard]] bool finished() const noexcept {
+    return close_sent_ && ack_.settled == next_number_ && flushes_sent_.empty();
+  }
+
+  [[nodiscard]] std::uint64_t sent() const noexcept { return next_number_; }
+  [[nodiscard]] const Confirmations& confirmations() const noexcept { return confirmations_; }
+  void on_own_message() noexcept { confirmations_.on_own_message(); }
+
+  /// Adds the time since the last call to the stall on credit, if there was one then.
+  void time_stall(TimePoint now) noexcept;
+  void survey(Census& census) const;
+
+  // Frames from the receiver. False means that the frame breaks the protocol.
+  [[nodiscard]] bool on_fetch(std::uint64_t number, Part body) noexcept;
+  [[nodiscard]] bool on_copied(std::uint64_t number, bool success) noexcept;
+  [[nodiscard]] bool on_help(std::uint64_t number) noexcept;
+  [[nodiscard]] bool on_taken(std::uint64_t number) noexcept;
+  [[nodiscard]] bool on_decline(std::uint64_t number, Refusal refusal,
+                                const Error& reason) noexcept;
+  [[nodiscard]] bool on_ack(std::uint64_t flush_count, const Ack& ack) noexcept;
+  void on_credit(const Credit& credit, std::uint64_t push_limit) noexcept;
+  void on_lane_credit(LaneId lane, const LaneCredit& credit) noexcept;
+
+ private:
+  /// Why the first message of a lane has not started, if it has not.
+  enum class Obstacle : std::uint8_t { none, link_full, no_credit, behind };
+
+  static FrameHead eager_head(Tag tag, std::size_t size) noexcept {
+    const auto kind =
+        static_cast<FrameKind>(static_cast<unsigned>(FrameKind::eager) + Spaces::scope_of(tag));
+    return make_head(kind, tag.value(), size, tag.channel());
+  }
+
+  /// The body of the one frame that would carry it all.
+  static std::size_t eager_size(const Contents& contents) noexcept {
+    if (!contents.pieces.empty() && contents.size > 0) return largest_inline_body + 1;
+    if (!contents.labelled()) return contents.size;
+    if (contents.more.size() + 3 > most_parts) return largest_inline_body + 1;
+    return sizeof(LabelFields) + contents.header.size() + contents.size;
+  }
+
+  bool try_send_in_lane(const Contents& contents) noexcept;
+  [[nodiscard]] bool is_behind(LaneId lane, std::uint64_t serial, bool has_call) const noexcept;
+  bool take_turn(SendLane& lane) noexcept;
+  Obstacle start(SendLane& lane, Outgoing& message) noexcept;
+  bool write_eager(const Contents& contents, SendLane* lane, Payer payer) noexcept;
+  [[nodiscard]] bool may_push(const Outgoing& message) const noexcept;
+  bool announce(Outgoing& message, Payer payer, bool pushed) noexcept;
+  void stream(Outgoing& message, Outgoing::Stage stage) noexcept;
+  bool write_chunk(Outgoing& message) noexcept;
+  void advance_feeds() noexcept;
+  bool send_flushes() noexcept;
+  bool send_flush_frame() noexcept;
+  void await_ack(Outgoing& flush, std::uint64_t covers) noexcept;
+  void withdraw(Outgoing& message, const Error& reason) noexcept;
+  Outgoing* take_announced(std::uint64_t number) noexcept;
+  static bool reclaim(Outgoing& message) noexcept;
+  void leave_list(Outgoing& outgoing) noexcept;
+  void finish(Outgoing& outgoing, const Result<void>& outcome) noexcept;
+
+  Wire& wire_;
+  Mover* mover_;
+  SessionHost& host_;
+  Initiator& accesses_;
+  std::size_t eager_limit_;
+  std::uint64_t queued_ = 0;  ///< Messages in lanes' queues, and fences.
+  std::uint64_t next_number_ = 0;
+  std::uint64_t bytes_sent_ = 0;
+  Confirmations confirmations_;
+  bool has_lanes_;
+  SendLanes lanes_;
+
+  std::uint64_t spent_since_bulk_ = 0;
+  std::uint64_t last_serial_ = 0;
+  std::uint64_t last_announced_serial_ = 0;
+  List<Outgoing, Sender> unfinished_;  ///< The messages, as they were submitted.
+  List<Outgoing> announced_;
+  List<Outgoing> feeding_;
+  std::unordered_map<std::uint64_t, Outgoing*> announced_by_number_;
+  List<Outgoing> fences_;
+  List<Outgoing> flushes_;  ///< Those that wait for earlier messages and accesses.
+  List<Outgoing> flushes_sent_;
+  bool fetch_is_urgent_ = false;  ///< A flush waits for a message that the peer has not fetched.
+
+  Nanoseconds stalled_{0};
+  std::optional<TimePoint> stalled_since_;
+  std::uint64_t flush_count_ = 0;
+  Ack ack_{};
+  std::optional<Error> peer_is_closing_;
+  bool closing_ = false;
+  bool close_sent_ = false;
+};
+
+}  // namespace ferry::detail

@@ -1,0 +1,267 @@
+#include "protocol/session.hpp"
+
+#include <algorithm>
+
+#include "core/diagnostics/error.hpp"
+#include "protocol/failure.hpp"
+
+namespace ferry::detail {
+
+Session::Session(std::string peer, FrameWriter& link, Mover* mover, SessionHost& host,
+                 const Receiver::Setting& setting, const Keyring& keys) noexcept
+    : peer_(std::move(peer)),
+      host_(host),
+      has_lanes_(setting.agreement.has_lanes()),
+      wire_(link, host),
+      initiator_(wire_, host),
+      responder_(wire_, host, keys),
+      sender_(wire_, mover, host, initiator_, setting.agreement),
+      receiver_(wire_, mover, host, setting) {}
+
+Error Session::closed_here(std::string_view how) const {
+  return make_error(Errc::closed, "the connection to {} was {} on this side", peer_, how);
+}
+
+void Session::close(TimePoint deadline) noexcept {
+  if (ending_) return;
+  if (!refusal_) refusal_ = closed_here();
+  close_deadline_ = std::min(close_deadline_, deadline);
+  receiver_.close();
+  sender_.close();
+}
+
+void Session::on_peer_close() noexcept {
+  if (!refusal_) refusal_ = make_error(Errc::peer_closed, "{} closed the connection", peer_);
+  receiver_.on_close();
+  sender_.close();
+}
+
+void Session::abort(const Error& ending) noexcept {
+  if (ending_) return;
+  // What has arrived stays receivable, so the peer need not count it as lost.
+  if (has_lanes_) receiver_.acknowledge();
+  wire_.try_send(make_head(FrameKind::abort, 0));
+  end(ending);
+}
+
+void Session::end(const Error& ending) noexcept {
+  const Error& stored = ending_.emplace(ending);
+  refusal_ = stored;
+  host_.disconnect();
+  initiator_.end(stored);
+  responder_.end(receiver_.peer_closed());
+  sender_.end(stored);
+  if (gpu::Peer* peer = host_.gpu_if_used()) peer->end();
+  receiver_.end(stored);
+  host_.on_ended(stored);
+}
+
+void Session::advance(TimePoint now) noexcept {
+  if (ending_) return;
+  if (wire_.overflowed()) return abort(wire_.overflow(peer_));
+  wire_.send_backlog();
+  if (gpu::Peer* peer = host_.gpu_if_used(); peer != nullptr && !advance_gpu(*peer)) return;
+  receiver_.advance(now);
+  if (breakage_) return on_broken(Error(*breakage_));
+  // On a link that is full, whichever goes first takes all the room. So small messages do, unless
+  // they have had their share, and the three kinds of bulk take turns.
+  if (!sender_.owes_turn_to_bulk()) sender_.send_queue();
+  const unsigned first = bulk_turn_ = (bulk_turn_ + 1) % 3;
+  for (unsigned turn = first; turn != first + 3; ++turn) {
+    turn % 3 == 0   ? responder_.advance()
+    : turn % 3 == 1 ? initiator_.advance()
+                    : sender_.send_chunks();
+  }
+  // A fence, a flush or the close may have been waiting for those.
+  sender_.send_queue();
+  sender_.advance(now);
+  if (!refusal_) return;
+  if (sender_.finished() && receiver_.finished() && wire_.clear() && wire_.link().all_written()) {
+    end(*refusal_);
+  } else if (now >= close_deadline_) {
+    close_timed_out_ = true;
+    abort(*refusal_);
+  }
+}
+
+TimePoint Session::deadline() const noexcept {
+  return ending_ ? TimePoint::max()
+                 : std::min({close_deadline_, receiver_.deadline(), sender_.deadline()});
+}
+
+// The first message since this side's last one may be an answer that is being waited for. Looking
+// for more would cost it a cache miss.
+[[gnu::noinline]] Receiver::Verdict Session::on_other_eager(const FrameHead& head,
+                                                            Part body) noexcept {
+  const auto verdict = receiver_.on_other_eager(head, body, Payer::connection);
+  const bool answers = std::exchange(sent_when_last_heard_, sender_.sent()) != sender_.sent();
+  return verdict == Receiver::Verdict::go_on && answers ? Receiver::Verdict::yield : verdict;
+}
+
+bool Session::on_frame(const FrameHead& head, std::span<const std::byte> body) noexcept {
+  const std::uint32_t scope = scope_in(head);
+  constexpr std::uint32_t labelled = scope_in(make_head(FrameKind::eager_labelled, 0));
+  const auto verdict = scope <= 1          ? receiver_.on_eager(tag_of(head, scope), body)
+                       : scope <= labelled ? on_other_eager(head, body)
+                                           : on_other_frame(head, body);
+  if (verdict == Receiver::Verdict::broken) reject(head);
+  if (verdict == Receiver::Verdict::out_of_memory) run_out_of_memory(head);
+  return verdict == Receiver::Verdict::go_on;
+}
+
+[[gnu::noinline]] Receiver::Verdict Session::on_other_frame(FrameHead head, Part body) noexcept {
+  using Verdict = Receiver::Verdict;
+  const Payer payer = has_lanes_ && head.kind > paid_by_lane ? Payer::lane : Payer::connection;
+  if (payer == Payer::lane) head.kind &= paid_by_lane - 1;
+  const auto kind = static_cast<FrameKind>(head.kind);
+  if (kind == FrameKind::announce) return receiver_.on_announce(head, body, payer);
+  if (payer == Payer::lane) {
+    return kind <= FrameKind::eager_labelled ? receiver_.on_other_eager(head, body, payer)
+                                             : Verdict::broken;
+  }
+  return !on_control(head, body) ? Verdict::broken : ending_ ? Verdict::yield : Verdict::go_on;
+}
+
+// False if the frame breaks the protocol.
+bool Session::on_control(const FrameHead& head, std::span<const std::byte> body) noexcept {
+  switch (static_cast<FrameKind>(head.kind)) {
+    case FrameKind::chunk: return receiver_.on_chunk(head, body);
+    case FrameKind::placed: return receiver_.on_placed(head.word, body);
+    case FrameKind::revoke: return receiver_.on_revoke(head.word);
+    case FrameKind::flush: receiver_.on_flush(head.word); return true;
+    case FrameKind::close: on_peer_close(); return true;
+    case FrameKind::abort: on_broken({Errc::peer_lost, "it aborted the connection"}); return true;
+    case FrameKind::fetch: return sender_.on_fetch(head.word, body);
+    case FrameKind::help: return sender_.on_help(head.word);
+    case FrameKind::taken: return sender_.on_taken(head.word);
+    case FrameKind::decline: return on_decline(head.word, body);
+    case FrameKind::credit: {
+      Credit credit{};
+      if (!read_body(body, credit)) return false;
+      sender_.on_credit(credit, head.word);
+      return true;
+    }
+    case FrameKind::ack: {
+      Ack ack{};
+      return read_body(body, ack) && sender_.on_ack(head.word, ack);
+    }
+    default: return has_lanes_ ? on_flow_frame(head, body) : on_memory_frame(head, body);
+  }
+}
+
+// A later version may append fields to these.
+bool Session::on_flow_frame(const FrameHead& head, Part body) noexcept {
+  const auto kind = static_cast<FrameKind>(head.kind);
+  const LaneId lane(head.word);
+  std::uint32_t request = 0;
+  LaneCredit granted{};
+  switch (kind) {
+    case FrameKind::lane_request:
+      return take_fields(body, request) && grants().on_lane_request(lane, request);
+    case FrameKind::lane_credit:
+      if (!take_fields(body, granted)) return false;
+      sender_.on_lane_credit(lane, granted);
+      return true;
+    case FrameKind::lane_release: return grants().on_lane_release(lane);
+    case FrameKind::credit_return:
+      return take_fields(body, granted.credit) && grants().on_credit_return(granted.credit);
+    case FrameKind::ping: wire_.send_control(FrameKind::pong, head.word); return true;
+    case FrameKind::pong: return receiver_.on_pong();
+    default:
+      return (kind >= FrameKind::first_optional && kind <= FrameKind::last_optional) ||
+             on_memory_frame(head, body);
+  }
+}
+
+bool Session::on_decline(std::uint64_t number, Part body) noexcept {
+  Refusal refusal{};
+  if (!take_fields(body, refusal)) return false;
+  if (refusal == Refusal::rejected)
+    return sender_.on_decline(number, refusal,
+                              decode_failure(body).within(peer_ + " rejected a message"));
+  if (refusal == Refusal::out_of_memory)
+    return sender_.on_decline(
+        number, refusal, make_error(Errc::out_of_memory, "{} has no memory for a message", peer_));
+  return sender_.on_decline(
+      number, Refusal::closing,
+      make_error(Errc::peer_closed, "{} is closing, and declined a message", peer_));
+}
+
+bool Session::on_memory_frame(const FrameHead& head, Part body) noexcept {
+  switch (static_cast<FrameKind>(head.kind)) {
+    case FrameKind::open:
+    case FrameKind::put:
+    case FrameKind::get:
+    case FrameKind::atomic: return !receiver_.peer_closed() && responder_.on_request(head, body);
+    case FrameKind::forget: responder_.on_forget(head.word); return true;
+    case FrameKind::nudge: responder_.on_nudge(head.word); return true;
+    case FrameKind::got: return initiator_.on_got(head, body);
+    case FrameKind::done: return initiator_.on_done(head.word);
+    case FrameKind::denied:
+      return initiator_.on_denied(decode_failure(body).within(peer_ + " denied the access"));
+    case FrameKind::revoked: initiator_.on_revoked(head.word); return true;
+    default: return on_gpu_frame(head, body);
+  }
+}
+
+bool Session::on_gpu_frame(const FrameHead& head, Part body) noexcept {
+  gpu::Peer* peer = host_.gpu_if_used();
+  if (peer == nullptr) return false;
+  std::uint8_t success = 0;
+  switch (static_cast<FrameKind>(head.kind)) {
+    case FrameKind::lend: return receiver_.on_lend(head.word, body);
+    case FrameKind::copied:
+      return read_body(body, success) && sender_.on_copied(head.word, success != 0);
+    case FrameKind::unmap: peer->on_unmap(head.word); return true;
+    case FrameKind::unmapped: return peer->on_unmapped(head.word);
+    default: return false;
+  }
+}
+
+// False if that has ended the session.
+bool Session::advance_gpu(gpu::Peer& peer) noexcept {
+  if (const auto healthy = peer.advance(); !healthy) {
+    abort(healthy.error().within("a transfer with " + peer_ + " failed part-way"));
+    return false;
+  }
+  constexpr std::array kinds{FrameKind::unmap, FrameKind::unmapped, FrameKind::forget};
+  for (const auto& [kind, word] : peer.take_notices())
+    wire_.send_control(kinds.at(static_cast<std::size_t>(kind)), word);
+  if (!breakage_) host_.pause_reading(peer.loader().congested());
+  return !ending_;
+}
+
+[[gnu::cold]] void Session::run_out_of_memory(const FrameHead& head) noexcept {
+  abort(make_error(Errc::out_of_memory, "no memory for a message of {} bytes from {}",
+                   std::size_t{head.size}, peer_));
+}
+
+[[gnu::cold]] void Session::reject(const FrameHead& head) noexcept {
+  abort(make_error(Errc::protocol_error,
+                   "{} sent a frame that breaks the protocol (kind {}, {} bytes)", peer_,
+                   unsigned{head.kind}, std::size_t{head.size}));
+}
+
+std::byte* Session::landing_place(const FrameHead& head) noexcept {
+  switch (static_cast<FrameKind>(head.kind)) {
+    case FrameKind::chunk: return receiver_.landing_place(head);
+    case FrameKind::put: return responder_.landing_place(head);
+    case FrameKind::got: return initiator_.landing_place(head);
+    default: return nullptr;
+  }
+}
+
+void Session::on_broken(const Error& cause) noexcept {
+  if (ending_) return;
+  // What has arrived stays receivable, so the ending waits for a moment.
+  if (receiver_.is_landing()) {
+    if (!breakage_) breakage_ = cause;
+    initiator_.unmap_all();
+    return;
+  }
+  // A peer that has closed and delivered everything owes nothing more, however it goes away.
+  if (refusal_ && receiver_.drained() && cause.code() == Errc::peer_lost) return end(*refusal_);
+  end(cause.within(fmt::format("lost {}", peer_)));
+}
+
+}  // namespace ferry::detail

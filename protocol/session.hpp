@@ -1,0 +1,125 @@
+#pragma once
+
+#include <optional>
+#include <string>
+
+#include "protocol/rendezvous/receiver.hpp"
+#include "protocol/rendezvous/sender.hpp"
+#include "protocol/rma/responder.hpp"
+
+namespace ferry::detail {
+
+/// The protocol of one connection, after the handshake: frames and time go in, frames and
+/// completions come out. It does no I/O and reads no clock.
+///
+/// To close, a side sends a close frame behind its last message, and the other answers in kind.
+/// The session ends when each side has acknowledged everything that the other sent.
+class Session final : public FrameSink, Immovable {
+ public:
+  /// `peer` names the other side in errors. The host calls `advance` once to begin.
+  Session(std::string peer, FrameWriter& link, Mover* mover, SessionHost& host,
+          const Receiver::Setting& setting, const Keyring& keys) noexcept;
+
+  /// Sends a message whole and now, or does nothing.
+  bool try_send(Tag tag, std::span<const std::byte> payload) noexcept {
+    return !refusal_ && sender_.try_send(tag, payload);
+  }
+
+  bool try_send(const Contents& contents) noexcept {
+    return !refusal_ && sender_.try_send(contents);
+  }
+
+  /// Why nothing more can be sent, once that is so.
+  [[nodiscard]] const std::optional<Error>& refusal() const noexcept { return refusal_; }
+
+  /// Only while there is no refusal.
+  void submit(Outgoing& outgoing) noexcept { sender_.submit(outgoing); }
+  void cancel(Outgoing& outgoing, const Error& reason) noexcept {
+    sender_.cancel(outgoing, reason);
+  }
+
+  void give_up(Outgoing& outgoing, const Error& reason) noexcept {
+    sender_.give_up(outgoing, reason);
+  }
+  [[nodiscard]] std::string_view state_of(const Outgoing& outgoing) const noexcept {
+    return sender_.state_of(outgoing);
+  }
+
+  [[nodiscard]] bool peer_is_full() const noexcept { return sender_.peer_is_full(); }
+
+  /// Whether the peer speaks version 2. If not, messages have no `Routing`, and actors one lane.
+  [[nodiscard]] bool has_lanes() const noexcept { return has_lanes_; }
+
+  /// See `Grants::charge`.
+  [[nodiscard]] Charge charge(LaneId lane, std::uint64_t bytes) noexcept {
+    return grants().charge(lane, bytes);
+  }
+  [[nodiscard]] Grants& grants() noexcept { return receiver_.grants(); }
+  void report_handlers(std::uint32_t flags) noexcept { receiver_.report_handlers(flags); }
+  [[nodiscard]] bool peer_says(std::uint32_t flag) const noexcept {
+    return sender_.peer_says(flag);
+  }
+
+  /// Nothing new may be started there once there is a refusal.
+  [[nodiscard]] Initiator& accesses() noexcept { return initiator_; }
+
+  /// Delivers what was sent, and aborts if that has not happened by `deadline`.
+  void close(TimePoint deadline) noexcept;
+
+  /// Ends at once, and tells the peer if the link has room.
+  void abort(const Error& ending) noexcept;
+
+  /// Does what was put off. Call it when the host is asked to, and at `deadline()`.
+  void advance(TimePoint now) noexcept;
+  [[nodiscard]] TimePoint deadline() const noexcept;
+
+  bool on_frame(const FrameHead& head, std::span<const std::byte> body) noexcept override;
+  std::byte* landing_place(const FrameHead& head) noexcept override;
+  void on_writable() noexcept override { host_.request_turn(); }
+  void on_broken(const Error& cause) noexcept override;
+
+  [[nodiscard]] const std::optional<Error>& ending() const noexcept { return ending_; }
+  [[nodiscard]] bool close_timed_out() const noexcept { return close_timed_out_; }
+  /// Leaves the message that was just sent out of `unconfirmed`. It must be one of 64 KiB or less.
+  void on_own_message() noexcept { sender_.on_own_message(); }
+  [[nodiscard]] std::uint64_t unconfirmed() const noexcept {
+    return sender_.confirmations().unconfirmed(close_timed_out_) + initiator_.lost();
+  }
+  [[nodiscard]] std::uint64_t bytes_held() const noexcept { return receiver_.bytes_held(); }
+  void survey(TimePoint now, Census& census);
+
+  /// The error for what a close or an abort on this side has ended.
+  [[nodiscard]] Error closed_here(std::string_view how = "closed") const;
+
+ private:
+  Receiver::Verdict on_other_eager(const FrameHead& head, Part body) noexcept;
+  Receiver::Verdict on_other_frame(FrameHead head, Part body) noexcept;
+  bool on_flow_frame(const FrameHead& head, Part body) noexcept;
+  bool on_control(const FrameHead& head, std::span<const std::byte> body) noexcept;
+  bool on_decline(std::uint64_t number, Part body) noexcept;
+  bool on_memory_frame(const FrameHead& head, Part body) noexcept;
+  bool on_gpu_frame(const FrameHead& head, Part body) noexcept;
+  bool advance_gpu(gpu::Peer& peer) noexcept;
+  void on_peer_close() noexcept;
+  void reject(const FrameHead& head) noexcept;
+  void run_out_of_memory(const FrameHead& head) noexcept;
+  void end(const Error& ending) noexcept;
+
+  std::string peer_;
+  SessionHost& host_;
+  bool has_lanes_;
+  Wire wire_;
+  Initiator initiator_;
+  Responder responder_;
+  Sender sender_;
+  Receiver receiver_;
+  std::optional<Error> refusal_;
+  std::optional<Error> breakage_;
+  std::optional<Error> ending_;
+  TimePoint close_deadline_ = TimePoint::max();
+  std::uint64_t sent_when_last_heard_ = 0;
+  unsigned bulk_turn_ = 0;
+  bool close_timed_out_ = false;
+};
+
+}  // namespace ferry::detail

@@ -1,0 +1,216 @@
+#include "services/group/group_state.hpp"
+
+#include <set>
+
+#include "actors/endpoint/connecting/connecting.hpp"
+#include "core/memory/fields.hpp"
+#include "core/runtime/waits.hpp"
+#include "services/group/ranks.hpp"
+
+namespace ferry::detail {
+namespace {
+
+using namespace std::chrono_literals;
+
+/// The code of a rejection that means "dial again".
+constexpr Errc not_yet = Errc::not_found;
+
+std::string name_of(int rank) { return fmt::format("rank {} at ", rank); }
+
+void reject(ConnectionRequest request, Errc code, const char* reason) {
+  turn_away(*std::exchange(Access::state(request), nullptr), {code, reason});
+}
+
+}  // namespace
+
+GroupState::GroupState(WorkerState& its_worker, std::uint64_t its_id, int its_rank,
+                       Nanoseconds timeout)
+    : worker(its_worker.shared_from_this()), id(its_id), rank(its_rank), timeout_(timeout) {}
+
+Result<Group> GroupState::create(WorkerState& worker, int rank,
+                                 const std::vector<WorkerAddress>& addresses, Nanoseconds timeout) {
+  if (rank < 0 || rank >= std::ssize(addresses)) {
+    return make_error(Errc::invalid_argument, "rank {} is not in a group of {}", rank,
+                      addresses.size());
+  }
+  const auto is_own = [&own = addresses[static_cast<std::size_t>(rank)]](const auto& door) {
+    return door.second.address == own;
+  };
+  if (worker.torn_down) return worker_stopped_error();
+  if (std::ranges::none_of(worker.switchboard.doors, is_own)) {
+    return make_error(Errc::invalid_argument, "the address of rank {} is not this worker's", rank);
+  }
+  if (std::set(addresses.begin(), addresses.end()).size() != addresses.size()) {
+    return Error(Errc::invalid_argument, "two ranks have the same worker address");
+  }
+  std::string all;
+  for (const WorkerAddress& address : addresses) all += address.text();
+  std::uint64_t id = hash_name(all);
+  while (worker.switchboard.groups.contains(id)) ++id;
+
+  auto group = std::make_shared<GroupState>(worker, id, rank, timeout);
+  for (const WorkerAddress& address : addresses) group->members_.emplace_back(address);
+  worker.switchboard.groups.emplace(id, group);
+  return Access::make<Group>(std::move(group));
+}
+
+Result<Member*> GroupState::member(int other) {
+  if (other >= 0 && other < size()) return &members_[static_cast<std::size_t>(other)];
+  return make_error(Errc::invalid_argument, "there is no rank {} in a group of {}", other, size());
+}
+
+std::optional<int> GroupState::rank_of(const Endpoint& endpoint) const {
+  const std::lock_guard lock(ranks_mutex_);
+  const auto found = ranks_.find(endpoint.id());
+  return found != ranks_.end() ? std::optional(found->second) : std::nullopt;
+}
+
+void GroupState::defer(int other, Deferred& operation) {
+  Member& peer = **member(other);
+  if (const std::uint64_t most = worker->context->settings.send_queue_length;
+      operation.sends && peer.sends_waiting >= most) {
+    return operation.proceed(make_error(
+        Errc::queue_full,
+        "cannot send to rank {}: the send_queue_length of {} sends wait for its connection", other,
+        most));
+  }
+  peer.waiting.push_back(operation);
+  if (operation.sends) ++peer.sends_waiting;
+  if (peer.is_settled())
+    return worker->loop->defer([self = shared_from_this(), other] { self->release(other); });
+  start_dialling(other);
+}
+
+void GroupState::withdraw(int other, Deferred& operation) noexcept {
+  operation.unlink();
+  if (operation.sends && --(*member(other))->sends_waiting == 0) finish_all<void>(closers_, {});
+}
+
+void GroupState::release(int other) {
+  Member& peer = **member(other);
+  while (Deferred* operation = peer.waiting.front()) {
+    withdraw(other, *operation);
+    if (peer.failure) {
+      if (operation->sends && (closing_ || operation->abandoned)) undelivered = peer.failure;
+      operation->proceed(*peer.failure);
+    } else {
+      // NOLINTNEXTLINE(bugprone-unchecked-optional-access): settled, and not failed.
+      operation->proceed(operation->sends ? &*peer.to : &*peer.from);
+    }
+  }
+  peer.connected = !peer.failure;
+}
+
+void GroupState::start_dialling(int other) {
+  if (std::exchange((*member(other))->dialling, true)) return;
+  // This also runs if the worker stops and destroys the task.
+  const auto conclude = [self = shared_from_this(), other](const Result<void>& outcome) {
+    Member& peer = **self->member(other);
+    peer.dialling = false;
+    if (peer.is_settled()) return;
+    peer.failure = outcome ? worker_stopped_error() : outcome.error();
+    self->release(other);
+  };
+  spawn(*worker->loop, dial, shared_from_this(), other).then(conclude).detach();
+}
+
+Task<Result<void>> GroupState::dial(std::shared_ptr<GroupState> self, int other) {
+  Member& peer = **self->member(other);
+  const TimePoint deadline = Clock::now() + self->timeout_;
+  const std::string greeting = pack(self->id, self->rank);
+  const std::string name = name_of(other);
+  const OnOpening record_rank = self->recorder_of_rank(other);
+  for (Nanoseconds pause = 1ms; !peer.is_settled();
+       pause = std::min<Nanoseconds>(2 * pause, 200ms)) {
+    if (!peer.accepting && !peer.to) {
+      auto endpoint =
+          co_await connect_by_address(*self->worker, peer.address, greeting, name, record_rank)
+              .timeout(deadline - Clock::now());
+      if (endpoint) {
+        self->connected(other, std::move(*endpoint), true);
+        continue;
+      }
+      const Errc code = endpoint.error().code();
+      if (code != not_yet && code != Errc::timed_out && !peer.accepting) {
+        const Error cause =
+            endpoint.error().within(fmt::format("rank {} cannot be reached", other));
+        co_return code == Errc::refused ? Error(Errc::peer_lost, cause.message()) : cause;
+      }
+    }
+    if (Clock::now() >= deadline) co_return never_arrived({other}, self->timeout_);
+    FERRY_CO_TRY(co_await sleep_until(*self->worker->loop, Clock::now() + pause));
+  }
+  co_return {};
+}
+
+void GroupState::on_request(WorkerState& worker, ConnectionRequest request) {
+  std::uint64_t id = 0;
+  int other = 0;
+  const auto& groups = worker.switchboard.groups;
+  const auto found = unpack(request.greeting(), id, other) ? groups.find(id) : groups.end();
+  if (found == groups.end())
+    return reject(std::move(request), not_yet, "it has not made the group");
+  const auto group = found->second.lock();
+  if (!group || !group->member(other))
+    return reject(std::move(request), Errc::refused, "it has left the group");
+  group->consider(other, std::move(request));
+}
+
+void GroupState::consider(int other, ConnectionRequest request) {
+  Member& peer = **member(other);
+  if (peer.failure)
+    return reject(std::move(request), Errc::refused,
+                  closing_ ? "it has left the group" : "it has given this rank up");
+  if (peer.from || peer.accepting || (peer.dialling && rank < other))
+    return reject(std::move(request), not_yet, "it is dialling too");
+  peer.accepting = true;
+  Access::state(request)->peer_address.insert(0, name_of(other));
+  Access::state(request)->on_opening = recorder_of_rank(other);
+  const auto conclude = [self = shared_from_this(), other](Result<Endpoint> endpoint) {
+    (*self->member(other))->accepting = false;
+    if (endpoint) self->connected(other, std::move(*endpoint), false);
+  };
+  std::move(request).accept().then(conclude).detach();
+}
+
+OnOpening GroupState::recorder_of_rank(int other) {
+  return [self = shared_from_this(), other](std::uint64_t endpoint) {
+    const std::lock_guard lock(self->ranks_mutex_);
+    self->ranks_.emplace(endpoint, other);
+  };
+}
+
+void GroupState::connected(int other, Endpoint endpoint, bool dialled) {
+  Member& peer = **member(other);
+  if (peer.is_settled()) return;
+  if (other != rank || dialled) peer.to = endpoint.clone();
+  if (other != rank || !dialled) peer.from = std::move(endpoint);
+  if (peer.is_settled()) release(other);
+}
+
+Task<Result<void>> GroupState::close(std::shared_ptr<GroupState> self) {
+  self->closing_ = true;
+  std::vector<Future<void>> closes;
+  for (int other = 0; other < self->size(); ++other) {
+    Member& peer = **self->member(other);
+    while (peer.sends_waiting > 0) {
+      auto* progress = new Pending<void>(*self->worker->loop, "the wait for a group's connections");
+      self->closers_.push_back(*progress);
+      FERRY_CO_TRY(co_await future_of(*progress));
+    }
+    if (peer.to) closes.push_back(peer.to->clone().close());
+    if (peer.is_settled()) continue;
+    peer.failure = Error(Errc::closed, "the group was closed");
+    self->release(other);
+  }
+  Result<void> outcome;
+  for (Future<void>& closing : closes) {
+    auto closed = co_await closing;
+    if (outcome) outcome = std::move(closed);
+  }
+  if (const auto& failure = self->undelivered)
+    co_return failure->within("sends were not delivered");
+  co_return outcome;
+}
+
+}  // namespace ferry::detail

@@ -1,0 +1,58 @@
+#pragma once
+
+#include <deque>
+#include <mutex>
+
+#include "actors/worker/state.hpp"
+#include "ferry/group.hpp"
+#include "services/group/member.hpp"
+
+namespace ferry::detail {
+
+/// A group's connections. Each pair has one: if both dial at once, the lower rank's dial wins.
+/// Calls are for the worker's thread unless they say otherwise.
+class GroupState : public std::enable_shared_from_this<GroupState> {
+ public:
+  static Result<Group> create(WorkerState& worker, int rank,
+                              const std::vector<WorkerAddress>& addresses, Nanoseconds timeout);
+  GroupState(WorkerState& its_worker, std::uint64_t its_id, int its_rank, Nanoseconds timeout);
+
+  /// A dialler at one of the worker's doors, whose greeting names a group and a rank.
+  static void on_request(WorkerState& worker, ConnectionRequest request);
+
+  // Any thread.
+  [[nodiscard]] int size() const noexcept { return static_cast<int>(members_.size()); }
+  [[nodiscard]] Result<Member*> member(int other);
+  [[nodiscard]] std::optional<int> rank_of(const Endpoint& endpoint) const;
+
+  /// Has `operation` proceed once the connection to `other` is made, or has failed.
+  void defer(int other, Deferred& operation);
+  void withdraw(int other, Deferred& operation) noexcept;
+
+  /// Done when everything is delivered and closed.
+  static Task<Result<void>> close(std::shared_ptr<GroupState> self);
+
+  const std::shared_ptr<WorkerState> worker;
+  const std::uint64_t id;
+  const int rank;
+  std::uint64_t barriers = 0;
+  std::optional<Error> undelivered;  ///< Why a send that `close` answers for found no connection.
+
+ private:
+  static Task<Result<void>> dial(std::shared_ptr<GroupState> self, int other);
+  void consider(int other, ConnectionRequest request);
+  OnOpening recorder_of_rank(int other);
+  void connected(int other, Endpoint endpoint, bool dialled);
+  void start_dialling(int other);
+  void release(int other);
+
+  Nanoseconds timeout_;
+  std::deque<Member> members_;
+  bool closing_ = false;
+  List<Pending<void>> closers_;  ///< Told whenever a send has stopped waiting.
+
+  mutable std::mutex ranks_mutex_;
+  std::unordered_map<std::uint64_t, int> ranks_;  ///< By endpoint id.
+};
+
+}  // namespace ferry::detail

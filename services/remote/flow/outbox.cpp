@@ -1,0 +1,235 @@
+#include "services/remote/flow/outbox.hpp"
+
+#include "core/config/units.hpp"
+#include "services/remote/route/route.hpp"
+
+namespace ferry::detail {
+
+ActorKey Outbox::key_for(const Proxy& to) const {
+  return to.route.get() == &route_ ? to.key : route_.key_at_peer(to.node(), to.id());
+}
+
+void Outbox::send(Proxy& to, caf::strong_actor_ptr sender, caf::message_id id,
+                  caf::message message) {
+  Letter letter;
+  letter.urgent = needs_no_room(id, message);
+  letter.waits_for_all = letter.urgent && !sender && message.match_elements<caf::exit_msg>() &&
+                         message.get_as<caf::exit_msg>(0).reason != caf::exit_reason::kill;
+  letter.id = id;
+  Packet packet{PacketKind::message, key_for(to), route_.key_of(sender),
+                id.integer_value(),  {},          std::move(message)};
+  letter.sender = std::move(sender);
+  const auto written = write(to, packet, letter);
+  if (written) return;
+
+  const Error failure = written.error().within(
+      fmt::format("cannot send to actor {} at {}", to.id(), route_.peer_name));
+  if (id.is_response() && !packet.message.match_elements<caf::error>()) {
+    send(to, nullptr, id, caf::make_message(to_caf_error(failure)));
+  } else if (!bounce(letter.sender, id, to_caf_error(failure))) {
+    route_.loop->warn(failure.message());
+  }
+}
+
+// If that succeeds, the letter has been passed on.
+Result<void> Outbox::write(Proxy& to, const Packet& packet, Letter& letter) {
+  if (!letter.urgent && to.backlog >= route_.most_backlog) {
+    return make_error(Errc::queue_full,
+                      "the send_queue_bytes of {} wait for it; await ferry::writable",
+                      format_size(route_.most_backlog));
+  }
+  PacketWriter writer;
+  FERRY_TRY(writer.write(route_.node->system, packet));
+  FERRY_TRY(letter.attachments, route_.take_within_limit(writer));
+  letter.cost = writer.bytes().size() + actor_message_overhead;
+  for (const Attachment& attachment : letter.attachments)
+    letter.cost += attachment.data.size() + actor_message_overhead;
+  if (letter.id.is_response()) route_.answers.on_answer(letter.cost);
+
+  if (route_.can_call() && letter.attachments.empty() && route_.is_open() && !must_wait(to, letter))
+      [[likely]] {
+    prepare(to, letter);
+    const LaneKey lane = lane_for(to, letter);
+    if (!letter.id.is_response()) to.unconsumed += letter.cost;
+    if (route_.try_send(lane, writer.bytes())) return {};
+    route_.send(lane, letter.attachments, Bytes::copy_of(writer.bytes()), track(to, letter));
+    return {};
+  }
+  FERRY_TRY(Buffer copy, try_copy_of(writer.bytes()));
+  letter.packet = std::move(copy).freeze();
+  letter.transmission = track(to, letter);
+  to.backlog += letter.cost;
+  ++unsent_;
+  std::unique_lock lock(written_mutex_);
+  written_.push_back({++last_written_, to.ctrl(), std::move(letter)});
+  const std::uint64_t serial = last_written_;
+  lock.unlock();
+  route_.in_order([this, serial] { accept_written(serial); });
+  return {};
+}
+
+std::shared_ptr<Transmission> Outbox::track(Proxy& to, const Letter& letter) {
+  if (!letter.id.is_response() && !(letter.id.is_request() && letter.sender)) return nullptr;
+  return std::make_shared<Transmission>(route_, to.ctrl(), letter.sender, letter.id, letter.cost);
+}
+
+LaneKey Outbox::lane_for(const Proxy& to, const Letter& letter) {
+  return route_.outgoing_lanes.for_message(key_for(to), route_.key_of(letter.sender),
+                                           letter.urgent && !letter.waits_for_all);
+}
+
+void Outbox::accept_written(std::uint64_t last) {
+  while (true) {
+    std::unique_lock lock(written_mutex_);
+    if (written_.empty() || written_.front().serial > last) return;
+    Written next = std::move(written_.front());
+    written_.pop_front();
+    lock.unlock();
+    accept(static_cast<Proxy&>(*next.to->get()), std::move(next.letter));
+  }
+}
+
+bool Outbox::must_wait(const Proxy& to, const Letter& letter) const {
+  if (to.route.get() != &route_) return false;
+  if (to.waiting.empty()) return !letter.urgent && to.unconsumed >= actor_window;
+  return !letter.urgent || letter.waits_for_all ||
+         (letter.sender && backlogs_.contains(letter.sender.get()));
+}
+
+void Outbox::prepare(Proxy& to, const Letter& letter) {
+  if (to.route.get() == &route_) route_.imports.adopt(to);
+  if (!letter.sender) return;
+  route_.exports.introduce(letter.sender);
+  // The answer to one that is delegated back to its own node does not come this way.
+  if (letter.id.is_request() && letter.sender->node() != route_.peer_node)
+    route_.requests.add(letter.sender, letter.id);
+}
+
+void Outbox::accept(Proxy& to, Letter letter) {
+  const bool gone = to.route.get() == &route_ && to.has_terminated();
+  if (gone || !route_.is_open()) {
+    to.backlog -= letter.cost;
+    // It is no loss if its actor has exited, or it was sent after this side's close.
+    if (route_.is_open() || closed_) --unsent_;
+    if (letter.id.is_request()) bounce(letter.sender, letter.id, route_.ending_for_requests());
+    return;
+  }
+  prepare(to, letter);
+  if (!must_wait(to, letter)) return transmit(to, letter);
+  // The actor gets a whole sweep in which to make room.
+  if (to.waiting.empty()) to.consumed_since_sweep = true;
+  if (letter.sender) ++backlogs_[letter.sender.get()].letters;
+  to.waiting.push_back(std::move(letter));
+}
+
+void Outbox::transmit(Proxy& to, Letter& letter) {
+  if (route_.is_open()) {
+    route_.send(lane_for(to, letter), letter.attachments, std::move(letter.packet),
+                letter.transmission);
+    --unsent_;
+  }
+  const bool has_room = letter.urgent || to.unconsumed < actor_window;
+  if (!letter.id.is_response()) to.unconsumed += letter.cost;
+  // One without room stays in the backlog, or each flush would make room for as much again.
+  has_room ? reduce_backlog(to, letter.cost) : void(to.beyond_window += letter.cost);
+}
+
+void Outbox::reduce_backlog(Proxy& proxy, std::uint64_t cost) {
+  const std::uint64_t left = proxy.backlog -= cost;
+  if (proxy.route.get() == &route_ && left <= route_.most_backlog / 2)
+    finish_all<void>(proxy.room_waiters, {});
+}
+
+void Outbox::leave_queue(const Letter& letter) {
+  const auto found = backlogs_.find(letter.sender.get());
+  if (found == backlogs_.end() || --found->second.letters > 0) return;
+  if (const auto exit = backlogs_.extract(found).mapped().exit) send_down(letter.sender, *exit);
+}
+
+void Outbox::send_first_waiting(Proxy& proxy) {
+  Letter letter = std::move(proxy.waiting.front());
+  proxy.waiting.pop_front();
+  transmit(proxy, letter);
+  leave_queue(letter);
+}
+
+void Outbox::send_waiting(Proxy& proxy) {
+  while (!proxy.waiting.empty() &&
+         (proxy.unconsumed < actor_window || proxy.waiting.front().urgent))
+    send_first_waiting(proxy);
+}
+
+void Outbox::on_consumed(Proxy& proxy, std::uint64_t cost) {
+  proxy.consumed_since_sweep = true;
+  proxy.unconsumed -= std::min(cost, proxy.unconsumed);
+  const std::uint64_t excess = proxy.unconsumed - std::min(proxy.unconsumed, actor_window);
+  if (proxy.beyond_window > excess)
+    reduce_backlog(proxy, std::exchange(proxy.beyond_window, excess) - excess);
+  send_waiting(proxy);
+}
+
+// Letting go of a letter can run the application's code, which may add to the imports.
+std::vector<caf::strong_actor_ptr> Outbox::with_waiting_letters() const {
+  std::vector<caf::strong_actor_ptr> actors;
+  route_.imports.for_each([&actors](Proxy& proxy) {
+    if (!proxy.waiting.empty()) actors.emplace_back(proxy.ctrl());
+  });
+  return actors;
+}
+
+void Outbox::flush() {
+  accept_written();
+  for (const caf::strong_actor_ptr& actor : with_waiting_letters()) {
+    Proxy& proxy = *as_proxy(actor);
+    while (!proxy.waiting.empty()) send_first_waiting(proxy);
+  }
+}
+
+void Outbox::close() {
+  flush();
+  closed_ = true;
+}
+
+// An actor that handles nothing until it has an answer or a down message never makes room for the
+// messages that are ahead of that.
+void Outbox::sweep() {
+  const auto may_be_awaited = [this](const Letter& letter) {
+    const auto backlog = backlogs_.find(letter.sender.get());
+    return letter.urgent || (backlog != backlogs_.end() && backlog->second.exit);
+  };
+  for (const caf::strong_actor_ptr& actor : with_waiting_letters()) {
+    Proxy& proxy = *as_proxy(actor);
+    if (std::exchange(proxy.consumed_since_sweep, false)) continue;
+    const auto last = std::find_if(proxy.waiting.rbegin(), proxy.waiting.rend(), may_be_awaited);
+    for (auto count = std::distance(last, proxy.waiting.rend());
+         count > 0 && !proxy.waiting.empty(); --count)
+      send_first_waiting(proxy);
+  }
+}
+
+void Outbox::wait_for_room(Proxy& proxy, Pending<void>& done) {
+  if (proxy.has_terminated()) return done.finish(from_caf_error(route_.ending_for_requests()));
+  proxy.backlog <= route_.most_backlog / 2 ? done.finish({}) : proxy.room_waiters.push_back(done);
+}
+
+void Outbox::discard(Proxy& proxy, const caf::error& reason) {
+  finish_all<void>(proxy.room_waiters, from_caf_error(reason));
+  for (const Letter& letter : std::exchange(proxy.waiting, {})) {
+    proxy.backlog -= letter.cost;
+    if (!route_.has_ended()) --unsent_;
+    if (letter.id.is_request() && route_.requests.take(route_.key_of(letter.sender), letter.id))
+      bounce(letter.sender, letter.id, reason);
+    leave_queue(letter);
+  }
+}
+
+void Outbox::send_down(const caf::strong_actor_ptr& actor, const caf::error& reason) {
+  if (const auto found = backlogs_.find(actor.get()); found != backlogs_.end()) {
+    found->second.exit = reason;
+    return;
+  }
+  route_.tell_down(route_.key_of(actor), reason);
+  route_.exports.forget(route_.key_of(actor));
+}
+
+}  // namespace ferry::detail

@@ -1,0 +1,84 @@
+#pragma once
+
+#include <deque>
+#include <mutex>
+#include <unordered_map>
+
+#include "services/remote/proxy.hpp"
+
+namespace ferry::detail {
+
+/// A route's messages on their way out. A message waits here while its receiver has a window's
+/// worth that it has not got through.
+class Outbox {
+ public:
+  explicit Outbox(Route& route) noexcept : route_(route) {}
+
+  /// Any thread. A failure goes to the sender.
+  void send(Proxy& to, caf::strong_actor_ptr sender, caf::message_id id, caf::message message);
+
+  // The rest is for the route's thread.
+
+  void on_consumed(Proxy& proxy, std::uint64_t cost);
+  void wait_for_room(Proxy& proxy, Pending<void>& done);
+
+  /// Takes over what senders have written, up to that serial number.
+  void accept_written(std::uint64_t last = ~std::uint64_t{0});
+  [[nodiscard]] bool has_backlog(const caf::strong_actor_ptr& sender) const {
+    return backlogs_.contains(sender.get());
+  }
+
+  /// Sends all that has been written, room or not.
+  void flush();
+  /// The same, for the last time.
+  void close();
+  /// How many messages have not been sent, or never were because the connection ended.
+  [[nodiscard]] std::uint64_t unsent() const noexcept { return unsent_; }
+
+  /// Sends the answers and exits, with all before them, that wait for an actor that has stalled.
+  void sweep();
+
+  /// Drops what waits for an actor that has gone, and fails its requests.
+  void discard(Proxy& proxy, const caf::error& reason);
+
+  /// Tells the peer that an actor has exited, behind that actor's messages.
+  void send_down(const caf::strong_actor_ptr& actor, const caf::error& reason);
+
+ private:
+  /// What an actor has waiting, and how it exited if it has.
+  struct Backlog {
+    std::size_t letters = 0;
+    std::optional<caf::error> exit;
+  };
+
+  struct Written {
+    std::uint64_t serial;
+    caf::strong_actor_ptr to;
+    Letter letter;
+  };
+
+  Result<void> write(Proxy& to, const Packet& packet, Letter& letter);
+  [[nodiscard]] bool must_wait(const Proxy& to, const Letter& letter) const;
+  void accept(Proxy& to, Letter letter);
+  void prepare(Proxy& to, const Letter& letter);
+  void transmit(Proxy& to, Letter& letter);
+  [[nodiscard]] ActorKey key_for(const Proxy& to) const;
+  LaneKey lane_for(const Proxy& to, const Letter& letter);
+  std::shared_ptr<Transmission> track(Proxy& to, const Letter& letter);
+  [[nodiscard]] std::vector<caf::strong_actor_ptr> with_waiting_letters() const;
+  void send_first_waiting(Proxy& proxy);
+  void send_waiting(Proxy& proxy);
+  void reduce_backlog(Proxy& proxy, std::uint64_t cost);
+  void leave_queue(const Letter& letter);
+
+  Route& route_;
+  /// Not in the jobs that were posted for them, which a close can overtake.
+  std::mutex written_mutex_;
+  std::deque<Written> written_;
+  std::uint64_t last_written_ = 0;
+  std::atomic<std::uint64_t> unsent_{0};
+  bool closed_ = false;
+  std::unordered_map<caf::actor_control_block*, Backlog> backlogs_;
+};
+
+}  // namespace ferry::detail

@@ -1,0 +1,107 @@
+#include "services/remote/proxy.hpp"
+
+#include <caf/default_attachable.hpp>
+
+#include "services/remote/route/route.hpp"
+
+namespace ferry::detail {
+namespace {
+
+/// The message of an exit whose source has terminated, or null.
+const caf::exit_msg* posthumous_exit(const caf::message& message) {
+  if (!is_exit_or_down(message)) return nullptr;
+  const auto* exit =
+      message.match_elements<caf::exit_msg>() ? &message.get_as<caf::exit_msg>(0) : nullptr;
+  if (exit == nullptr || !exit->source) return nullptr;
+  const auto source = caf::actor_cast<caf::strong_actor_ptr>(exit->source);
+  return !source || has_exited(source) ? exit : nullptr;
+}
+
+}  // namespace
+
+bool bounce(const caf::strong_actor_ptr& sender, caf::message_id id, const caf::error& reason) {
+  if (!sender || id.is_response()) return false;
+  deliver(sender, nullptr, id.is_request() ? id.response_id() : caf::make_message_id(),
+          caf::make_message(reason));
+  return true;
+}
+
+void Proxy::on_message(caf::strong_actor_ptr sender, caf::message_id id, caf::message message) {
+  if (const auto detour = id.is_response() && has_detours_ ? take_detour(id) : nullptr) {
+    return detour->outbox.send(*this, std::move(sender), id, std::move(message));
+  }
+  if (has_terminated()) {
+    if (id.is_request()) detail::bounce(sender, id, route->ending_for_requests());
+    return;
+  }
+  // Actors' locks may be held. If the source is linked, the other node has the link too, and hears
+  // of the exit through its own proxy.
+  if (const caf::exit_msg* exit = posthumous_exit(message)) {
+    return route->post(
+        [self = caf::strong_actor_ptr(ctrl()), this, sender, id, message, source = exit->source] {
+          const caf::default_attachable::observe_token link{source, caf::default_attachable::link};
+          if (detach(link) == 0) route->outbox.send(*this, sender, id, message);
+        });
+  }
+  route->outbox.send(*this, std::move(sender), id, std::move(message));
+}
+
+// These two run under both actors' locks, so they only post.
+bool Proxy::add_backlink(caf::abstract_actor* other) {
+  if (!Mailless::add_backlink(other)) return false;
+  tell_link(PacketKind::link, other);
+  return true;
+}
+
+bool Proxy::remove_backlink(caf::abstract_actor* other) {
+  if (!Mailless::remove_backlink(other)) return false;
+  if (!other->getf(is_terminated_flag)) tell_link(PacketKind::unlink, other);
+  return true;
+}
+
+void Proxy::tell_link(PacketKind kind, caf::abstract_actor* other) {
+  route->post([this, kind, self = caf::strong_actor_ptr(ctrl()),
+               linked = caf::strong_actor_ptr(other->ctrl())] {
+    route->imports.adopt(*this);
+    route->exports.introduce(linked);
+    route->tell({kind, key, route->key_of(linked)});
+  });
+}
+
+void Proxy::answer_by(caf::message_id response, const std::shared_ptr<Route>& other) {
+  const std::lock_guard lock(routes_mutex_);
+  if (!detours_.contains(other))
+    std::erase_if(detours_, [](const auto& each) { return each.first.expired(); });
+  detours_[other].insert(request_number(response));
+  has_detours_ = true;
+}
+
+std::shared_ptr<Route> Proxy::take_detour(caf::message_id response) {
+  const std::lock_guard lock(routes_mutex_);
+  for (auto& [other, numbers] : detours_) {
+    if (numbers.erase(request_number(response))) return other.lock();
+  }
+  return nullptr;
+}
+
+void Proxy::note_relayed_by(const std::shared_ptr<Route>& onward) {
+  const std::lock_guard lock(routes_mutex_);
+  std::erase_if(relayed_by_, [](const auto& each) { return each.expired(); });
+  relayed_by_.insert(onward);
+}
+
+void Proxy::abandon(RequestSet::Block numbers) {
+  std::unique_lock lock(routes_mutex_);
+  for (auto& [other, requests] : detours_) requests.erase(numbers);
+  const auto relayed_by = relayed_by_;
+  lock.unlock();
+  for (const auto& each : relayed_by) {
+    const auto onward = each.lock();
+    if (!onward) continue;
+    onward->post([&requests = onward->requests, requester = ActorKey{id(), node()}, numbers] {
+      requests.abandon(requester, numbers);
+    });
+  }
+}
+
+}  // namespace ferry::detail

@@ -1,0 +1,85 @@
+#pragma once
+
+#include <atomic>
+#include <list>
+#include <set>
+
+#include "core/runtime/pending.hpp"
+#include "services/remote/codec.hpp"
+#include "services/remote/request_set.hpp"
+#include "services/remote/route/transmission.hpp"
+
+namespace ferry::detail {
+
+class Route;
+
+/// A packet that has been written, on its way to the endpoint.
+struct Letter {
+  Bytes packet;
+  std::vector<Attachment> attachments;
+  caf::strong_actor_ptr sender;
+  caf::message_id id;
+  std::uint64_t cost = 0;
+  std::shared_ptr<Transmission> transmission;  ///< For a request or an answer.
+
+  /// An answer, an exit or a down message needs no room, and waits only behind its own sender.
+  bool urgent = false;
+  /// An exit with no sender, other than a kill, waits behind everyone's messages.
+  bool waits_for_all = false;
+};
+
+/// A remote actor. Its messages are written on the sender's thread, and leave by one route.
+class Proxy final : public Mailless {
+ public:
+  Proxy(caf::actor_config& config, std::shared_ptr<Route> its_route, ActorKey its_key)
+      : Mailless(config), route(std::move(its_route)), key(std::move(its_key)) {}
+
+  /// Has the answer to one of this actor's requests go back the way that the request came.
+  void answer_by(caf::message_id response, const std::shared_ptr<Route>& other);
+
+  /// Says that `onward` has passed on requests of this actor.
+  void note_relayed_by(const std::shared_ptr<Route>& onward);
+
+  /// Forgets requests that this actor no longer waits for.
+  void abandon(RequestSet::Block numbers);
+
+  /// Makes or ends the remote half of a link.
+  void tell_link(PacketKind kind, caf::abstract_actor* other);
+
+  const std::shared_ptr<Route> route;
+  const ActorKey key;  ///< As the route's peer knows it.
+
+  /// The cost of what has been written and has not left, or has left beyond the window.
+  std::atomic<std::uint64_t> backlog{0};
+
+  // For the route's thread.
+  bool adopted = false;
+  int idle_sweeps = 0;
+  std::uint64_t unconsumed = 0;
+  std::uint64_t beyond_window = 0;  ///< The part of `backlog` that has left.
+  bool consumed_since_sweep = false;
+  std::list<Letter> waiting;
+  List<Pending<void>> room_waiters;
+
+ private:
+  void on_message(caf::strong_actor_ptr sender, caf::message_id id, caf::message message) override;
+  bool add_backlink(caf::abstract_actor* other) override;
+  bool remove_backlink(caf::abstract_actor* other) override;
+  std::shared_ptr<Route> take_detour(caf::message_id response);
+
+  std::atomic<bool> has_detours_{false};
+  std::mutex routes_mutex_;
+  std::map<std::weak_ptr<Route>, RequestSet, std::owner_less<>> detours_;
+  std::set<std::weak_ptr<Route>, std::owner_less<>> relayed_by_;
+};
+
+/// Null for any other kind of actor.
+inline Proxy* as_proxy(const caf::strong_actor_ptr& actor) {
+  return actor ? dynamic_cast<Proxy*>(actor->get()) : nullptr;
+}
+
+/// Tells `sender` that its message has failed, as CAF does for one that was not expected. False if
+/// there is nobody to tell.
+bool bounce(const caf::strong_actor_ptr& sender, caf::message_id id, const caf::error& reason);
+
+}  // namespace ferry::detail

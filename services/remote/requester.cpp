@@ -1,0 +1,124 @@
+// Requests from code that is no actor.
+
+#include "services/remote/requester.hpp"
+
+#include <unordered_map>
+
+#include "actors/context/runtime.hpp"
+#include "actors/worker/state.hpp"
+#include "core/diagnostics/text.hpp"
+#include "ferry/actor/remote.hpp"
+#include "services/remote/route/route.hpp"
+
+namespace ferry::detail {
+
+/// The sender of one worker's requests. It turns their answers into results.
+class Requester final : public Mailless, public Resident {
+ public:
+  class Asked final : public Operation<caf::message> {
+   public:
+    using Operation::Operation;
+
+    Requester* requester = nullptr;
+    std::uint64_t number = 0;
+    caf::strong_actor_ptr proxy;  ///< If the receiver is one.
+
+   private:
+    void on_cancel() noexcept override {
+      requester->asked_.erase(number);
+      if (const Proxy* remote = as_proxy(proxy)) {
+        remote->route->post([&route = *remote->route, asker = requester->id(),
+                             given_up = RequestSet::Block::of(number)] {
+          route.requests.abandon({asker}, given_up);
+        });
+      }
+      complete(cancel_error("the request"));
+    }
+    void on_abandon() noexcept override { on_cancel(); }
+  };
+
+  Requester(caf::actor_config& config, WorkerState* worker)
+      : Mailless(config), worker_(*worker), loop_(worker->loop) {}
+
+  static void send(WorkerState& worker, Asked& asked, const caf::strong_actor_ptr& to,
+                   caf::message message) {
+    const auto runtime =
+        worker.requester == nullptr ? worker.context->runtime_if_any.lock() : nullptr;
+    if (worker.loop->closed() || (worker.requester == nullptr && !runtime))
+      return asked.complete(worker_stopped_error());
+    if (runtime) worker.requester = &create(worker, runtime->system());
+    Requester& self = *worker.requester;
+    asked.requester = &self;
+    asked.number = ++self.last_number_;
+    if (as_proxy(to) != nullptr) asked.proxy = to;
+    self.asked_.emplace(asked.number, &asked);
+    deliver(to, self.self_, caf::make_message_id(asked.number).with_normal_priority(),
+            std::move(message));
+  }
+
+ private:
+  static Requester& create(WorkerState& worker, caf::actor_system& system) {
+    caf::actor_config config;
+    auto handle = caf::make_actor<Requester, caf::strong_actor_ptr>(
+        system.next_actor_id(), system.node(), &system, config, &worker);
+    auto& requester = static_cast<Requester&>(*handle->get());
+    requester.self_ = std::move(handle);
+    worker.loop->host_wait(requester);
+    return requester;
+  }
+
+  void on_message(caf::strong_actor_ptr sender, caf::message_id id, caf::message message) override {
+    if (id.is_request() && sender)
+      deliver(sender, nullptr, id.response_id(),
+              caf::make_message(caf::error(caf::sec::unexpected_message)));
+    if (!id.is_response()) return;
+    loop_->submit(
+        [this, alive = caf::strong_actor_ptr(ctrl()), id, message = std::move(message)]() mutable {
+          const auto entry = asked_.extract(id.request_id().integer_value());
+          if (!entry) return loop_->defer([late = std::move(message)] {});
+          entry.mapped()->complete(
+              message.match_elements<caf::error>()
+                  ? Result<caf::message>(from_caf_error(message.get_as<caf::error>(0)))
+                  : std::move(message));
+        });
+  }
+
+  void evict() noexcept override {
+    worker_.requester = nullptr;
+    for (const auto& [number, asked] : std::exchange(asked_, {}))
+      asked->complete(worker_stopped_error());
+    terminate(caf::exit_reason::user_shutdown);
+    std::exchange(self_, nullptr);
+  }
+
+  WorkerState& worker_;
+  Ref<Loop> loop_;
+  caf::strong_actor_ptr self_;
+  std::unordered_map<std::uint64_t, Asked*> asked_;
+  std::uint64_t last_number_ = 0;
+};
+
+bool is_requester_of_a_worker(const caf::strong_actor_ptr& actor) {
+  const caf::abstract_actor& any = *actor->get();
+  return typeid(any) == typeid(Requester);
+}
+
+Future<caf::message> request(const Worker& worker, caf::strong_actor_ptr actor,
+                             caf::message message) {
+  WorkerState& state = live(Access::state(worker), "Worker");
+  if (!actor)
+    return ready_future<caf::message>(
+        *state.loop,
+        Error(Errc::invalid_argument, "a request needs an actor, and the handle is null"));
+  auto begin = [state = state.shared_from_this(), actor = std::move(actor),
+                message = std::move(message)](Requester::Asked& asked) mutable {
+    Requester::send(*state, asked, actor, std::move(message));
+  };
+  return launch<Requester::Asked>(*state.loop, std::move(begin));
+}
+
+Error unexpected_answer(const caf::message& answer) {
+  return make_error(Errc::wrong_type, "the actor answered {}", in_quotes(caf::to_string(answer)));
+}
+
+}  // namespace ferry::detail

@@ -1,0 +1,207 @@
+#include "services/remote/route/name_client.hpp"
+
+#include "protocol/failure.hpp"
+#include "services/remote/route/route.hpp"
+
+namespace ferry::detail {
+namespace {
+
+constexpr std::size_t most_watches = 4096;
+
+PacketKind kind_of(const Inquiry& inquiry) noexcept {
+  if (inquiry.kind == Inquiry::Kind::spawn) return PacketKind::spawn;
+  return inquiry.kind == Inquiry::Kind::watch ? PacketKind::watch_name : PacketKind::lookup;
+}
+
+std::string describe(const std::set<std::string>& interface) {
+  return interface.empty() ? "untyped"
+                           : printable(joined({interface.begin(), interface.end()}, "; "));
+}
+
+}  // namespace
+
+/// Writing the arguments runs the application's code, so it begins from the ready queue.
+class Inquiries::Asking final : public Operation<caf::strong_actor_ptr>, public Job {
+ public:
+  Asking(Executor& executor, Endpoint peer, Inquiry its_inquiry)
+      : Operation(executor), inquiry(std::move(its_inquiry)), peer_(std::move(peer)) {}
+
+  void end(Result<caf::strong_actor_ptr> outcome) {
+    if (route_) route_->inquiries.asked_.erase(serial_);
+    Job::unlink();
+    // From the ready queue, because it may be the last handle.
+    executor().defer([peer = std::move(peer_), route = std::move(route_),
+                      arguments = std::move(inquiry.arguments)] {});
+    complete(std::move(outcome));
+  }
+
+  Inquiry inquiry;
+
+ private:
+  void run() noexcept override {
+    auto route = Route::of(*Access::state(peer_));
+    if (!route) return end(route.error());
+    route_ = std::move(*route);
+    Inquiries& inquiries = route_->inquiries;
+    serial_ = ++inquiries.last_serial_;
+    inquiries.asked_.emplace(serial_, this);
+    if (route_->peer_node) inquiries.send(serial_, *this);
+  }
+
+  void on_cancel() noexcept override {
+    if (route_ && route_->peer_node) route_->inquiries.send_cancel(serial_, inquiry);
+    end(cancel_error(
+        fmt::format("the wait for {} at {}", in_quotes(inquiry.name), peer_.peer_address())));
+  }
+  void on_abandon() noexcept override { on_cancel(); }
+
+  Endpoint peer_;
+  std::shared_ptr<Route> route_;
+  std::uint64_t serial_ = 0;
+};
+
+Future<caf::strong_actor_ptr> Inquiries::ask(const Endpoint& peer, Inquiry inquiry) {
+  Loop& loop = live(Access::state(peer), "Endpoint").loop;
+  if (const auto valid = check_name(inquiry.name); !valid)
+    return ready_future<caf::strong_actor_ptr>(loop, valid.error());
+  return launch<Asking>(
+      loop, [](Asking& asking) { asking.executor().schedule(asking); }, peer.clone(),
+      std::move(inquiry));
+}
+
+void Inquiries::send(std::uint64_t serial, Asking& asking) {
+  const Inquiry& inquiry = asking.inquiry;
+  const Packet packet{kind_of(inquiry), {}, {}, serial, inquiry.name, inquiry.arguments};
+  const auto told = route_.try_tell(packet, [&] { return lane_for(inquiry); });
+  if (!told) asking.end(told.error());
+}
+
+// The arguments of a spawn can be large, and would hold up every actor in the control lane.
+LaneKey Inquiries::lane_for(const Inquiry& inquiry) {
+  return inquiry.kind == Inquiry::Kind::spawn ? route_.outgoing_lanes.for_message({}, {}, false)
+                                              : control_lane;
+}
+
+// The cancel of a spawn has to be behind the spawn, and ahead of the watch that its answer leads
+// to. Those are in two lanes, so it goes in both.
+void Inquiries::send_cancel(std::uint64_t serial, const Inquiry& inquiry) {
+  if (!route_.is_open()) return;
+  const Packet cancel{PacketKind::cancel, {}, {}, serial};
+  route_.tell(cancel);
+  if (const LaneKey lane = lane_for(inquiry); lane != control_lane) route_.tell(cancel, lane);
+}
+
+void Inquiries::on_hello() {
+  for (const auto& [serial, asking] : std::map(asked_)) {
+    if (asked_.contains(serial)) send(serial, *asking);
+  }
+}
+
+void Inquiries::on_answer(const Packet& packet, const Result<void>& read) {
+  const caf::message& message = packet.message;
+  const bool gives_actor = message.match_elements<caf::strong_actor_ptr, std::set<std::string>>();
+  const caf::strong_actor_ptr actor =
+      gives_actor ? message.get_as<caf::strong_actor_ptr>(0) : nullptr;
+  const auto found = asked_.find(packet.word);
+  if (found == asked_.end()) return;
+  Asking& asking = *found->second;
+  if (!actor) {
+    const Error failure = message.match_elements<std::string>()
+                              ? decode_failure(ByteSpan(message.get_as<std::string>(0)).get())
+                          : read ? Error(Errc::not_found, "the actor has exited")
+                                 : read.error();
+    return asking.end(failure.within(route_.peer_name));
+  }
+  const auto& offered = message.get_as<std::set<std::string>>(1);
+  const auto wanted = asking.inquiry.interface(route_.node->system);
+  if (wanted.empty() ? offered.empty() : std::ranges::includes(offered, wanted))
+    return asking.end(actor);
+  if (asking.inquiry.kind == Inquiry::Kind::spawn)
+    caf::anon_send_exit(caf::actor_cast<caf::actor>(actor), caf::exit_reason::kill);
+  asking.end(make_error(Errc::wrong_type, "{} at {} is {}, and the handle asked for is {}",
+                        in_quotes(asking.inquiry.name), route_.peer_name, describe(offered),
+                        describe(wanted)));
+}
+
+void Inquiries::on_question(Packet& packet, const Result<void>& read) {
+  if (!read) return answer(packet.word, read.error());
+  if (packet.kind == PacketKind::spawn) return answer(packet.word, spawn(packet));
+  if (packet.kind == PacketKind::lookup) {
+    if (auto binding = route_.node->names.find(packet.name))
+      return answer(packet.word, std::move(*binding));
+    return answer(packet.word, make_error(Errc::not_found, "no actor is published as {}",
+                                          in_quotes(packet.name)));
+  }
+  if (watches_.size() == most_watches ||
+      !packet.message.match_elements<caf::actor_id, caf::node_id>()) {
+    return answer(
+        packet.word,
+        make_error(Errc::refused, "a connection can watch {} names at a time", most_watches));
+  }
+  watches_.emplace(packet.word, Watched{packet.name,
+                                        {packet.message.get_as<caf::actor_id>(0),
+                                         packet.message.get_as<caf::node_id>(1)}});
+  route_.keep_open();
+  answer_watches();
+}
+
+void Inquiries::on_cancel(std::uint64_t serial) {
+  watches_.erase(serial);
+  if (const auto entry = unclaimed_.extract(serial))
+    caf::anon_send_exit(entry.mapped(), caf::exit_reason::kill);
+}
+
+void Inquiries::on_claimed(const ActorKey& key) {
+  std::erase_if(unclaimed_,
+                [&key](const auto& entry) { return ActorKey{entry.second.id()} == key; });
+}
+
+void Inquiries::answer_watches() {
+  if (watches_.empty()) return;
+  // First, so that nothing can be published unseen in between.
+  route_.node->names.subscribe(this, [route = route_.shared_from_this()] {
+    route->post([&route = *route] { route.inquiries.answer_watches(); });
+  });
+  std::erase_if(watches_, [this](const auto& entry) {
+    auto binding = route_.node->names.find(entry.second.name);
+    if (!binding || entry.second.known == ActorKey{binding->actor->id(), binding->actor->node()})
+      return false;
+    answer(entry.first, std::move(*binding));
+    return true;
+  });
+}
+
+Result<Names::Binding> Inquiries::spawn(Packet& packet) {
+  return guarded("spawning an actor", [&]() -> Result<Names::Binding> {
+    auto actor = route_.node->system.spawn<caf::strong_actor_ptr>(
+        packet.name, std::move(packet.message), nullptr, false);
+    release_runtime_at_thread_end();
+    if (actor && route_.peer_node != route_.node->system.node())
+      unclaimed_.emplace(packet.word, caf::actor_cast<caf::actor>(*actor));
+    if (actor) return Names::Binding{*actor, (*actor)->get()->message_types()};
+    if (actor.error() == caf::sec::unknown_type)
+      return make_error(Errc::not_found, "no actor type {} was added", in_quotes(packet.name));
+    return make_error(Errc::invalid_argument, "the actor type {} does not take those arguments",
+                      in_quotes(packet.name));
+  });
+}
+
+void Inquiries::answer(std::uint64_t serial, const Result<Names::Binding>& outcome) {
+  if (outcome) route_.exports.introduce(outcome->actor);
+  route_.tell({PacketKind::answer,
+               {},
+               {},
+               serial,
+               {},
+               outcome ? caf::make_message(outcome->actor, outcome->interface)
+                       : caf::make_message(encode_failure(outcome.error()))});
+}
+
+void Inquiries::end(const Error& ending) {
+  route_.node->names.unsubscribe(this);
+  watches_.clear();
+  while (!unclaimed_.empty()) on_cancel(unclaimed_.begin()->first);
+  while (!asked_.empty()) asked_.begin()->second->end(ending);
+}
+
+}  // namespace ferry::detail

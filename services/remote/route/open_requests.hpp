@@ -1,0 +1,53 @@
+#pragma once
+
+#include <unordered_map>
+
+#include "services/remote/packet.hpp"
+#include "services/remote/request_set.hpp"
+
+namespace ferry::detail {
+
+class Route;
+
+/// The requests that have gone out by a route and have no answer yet, so that they can be failed
+/// when the connection ends. For the route's thread.
+///
+/// CAF does not tell when a request has timed out. So an actor that has many here is asked which
+/// it still waits for. A blocking actor cannot be asked, and each of its requests keeps one bit.
+class OpenRequests {
+ public:
+  explicit OpenRequests(Route& route) noexcept : route_(route) {}
+
+  void add(const caf::strong_actor_ptr& requester, caf::message_id id);
+
+  /// The actor that waits for this answer, once. Null if there is none.
+  caf::strong_actor_ptr take(const ActorKey& requester, caf::message_id id);
+
+  /// Forgets requests that their sender no longer waits for, and has the peer do the same.
+  void abandon(const ActorKey& requester, RequestSet::Block numbers);
+
+  /// `all_that_is_left`: nothing else keeps the connection open.
+  void sweep(bool all_that_is_left);
+  [[nodiscard]] bool empty() const noexcept { return requesters_.empty(); }
+  void fail_all(const caf::error& reason);
+
+ private:
+  static constexpr std::size_t first_review = 1024;
+
+  struct Entry {
+    caf::strong_actor_ptr actor;
+    RequestSet open;
+    RequestSet high_priority;  ///< Those of `open` whose answer has to have that priority.
+    std::size_t review_at = first_review;
+    bool in_review = false;
+    std::uint64_t quiet_sweeps = 0;
+  };
+
+  void review(const ActorKey& key, Entry& entry);
+  void on_reviewed(const ActorKey& key, const RequestSet& given_up);
+
+  Route& route_;
+  std::unordered_map<ActorKey, Entry, ActorKey::Hash> requesters_;
+};
+
+}  // namespace ferry::detail

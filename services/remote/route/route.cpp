@@ -1,0 +1,177 @@
+// A route's life, and its way out.
+
+#include "services/remote/route/route.hpp"
+
+#include "actors/context/runtime.hpp"
+#include "actors/endpoint/messages/send_operation.hpp"
+#include "core/config/units.hpp"
+
+namespace ferry::detail {
+namespace {
+
+constexpr std::chrono::milliseconds sweep_interval{500};
+
+/// The smallest `max_message_size` that a peer can have.
+constexpr std::size_t never_refused = std::size_t{64} << 10;
+
+// What is lost with its connection is reported by the ending. If only a buffer of a request or an
+// answer is missing, the peer fails the message itself.
+void on_send_failed(EndpointState& endpoint, Tag id, const Error& reason,
+                    const Transmission* transmission) {
+  const bool rejected = reason.code() != Errc::out_of_memory;
+  if (endpoint.session.refusal() && reason.code() != Errc::truncated) return;
+  if (transmission == nullptr) {
+    const Error failure = reason.within("a message to an actor failed");
+    endpoint.on_dropped_send_failed(failure, !rejected);
+    endpoint.fail_next_flush(failure);
+  } else if (id == packet_id_in(lane_of_id(id))) {
+    transmission->on_refused(reason);
+  }
+}
+
+}  // namespace
+
+Route::Route(EndpointState& endpoint, std::shared_ptr<Node> its_node)
+    : loop(endpoint.loop),
+      node(std::move(its_node)),
+      peer_name(endpoint.peer_address),
+      most_backlog(endpoint.worker->context->settings.send_queue_bytes),
+      most_received(endpoint.worker->context->settings.max_actor_message),
+      answers(endpoint.worker->context->settings, node->answers_waiting),
+      endpoint_(&endpoint),
+      next_sweep_([this] { post([this] { sweep(); }); }),
+      peer_limit_(most_received),
+      has_lanes_(endpoint.session.has_lanes()) {}
+
+Result<std::shared_ptr<Route>> Route::of(EndpointState& endpoint) {
+  if (!endpoint.rider) {
+    const auto runtime = endpoint.worker->context->runtime_if_any.lock();
+    if (!runtime || endpoint.worker->torn_down) return worker_stopped_error();
+    const auto route = std::make_shared<Route>(endpoint, runtime->node());
+    endpoint.rider = route;
+    route->tell({PacketKind::hello,
+                 {route->peer_limit_},
+                 {0, route->node->system.node()},
+                 caf_wire_version});
+    if (!endpoint.open) endpoint.loop.schedule(endpoint.dispatcher);
+  }
+  auto route = std::static_pointer_cast<Route>(endpoint.rider);
+  if (const auto& ending = route->ending_) return *ending;
+  return route;
+}
+
+ActorKey Route::key_of(const caf::strong_actor_ptr& actor) const {
+  if (!actor) return {};
+  return {actor->id(), actor->node() == node->system.node() ? caf::node_id() : actor->node()};
+}
+
+Result<std::vector<Attachment>> Route::take_within_limit(PacketWriter& writer) const {
+  const std::uint64_t size = writer.bytes().size();
+  if (size <= peer_limit_ && !writer.has_attachments()) return std::vector<Attachment>();
+  auto attachments = size <= peer_limit_ ? writer.take_attachments(peer_limit_ - size)
+                                         : make_error(Errc::truncated, "it has {} bytes", size);
+  if (attachments) return attachments;
+  return attachments.error().within(fmt::format(
+      "the message is past the peer's max_actor_message of {}", format_size(peer_limit_)));
+}
+
+caf::error Route::ending_for_requests() const {
+  // The session ends first, and the route only when all that had arrived is delivered.
+  if (loop->is_current() && !has_ended()) {
+    if (const auto& refusal = endpoint_->session.refusal()) return to_caf_error(*refusal);
+  }
+  const std::lock_guard lock(ending_mutex_);
+  return ending_ ? to_caf_error(*ending_) : caf::error(caf::sec::request_receiver_down);
+}
+
+Result<void> Route::try_tell(const Packet& packet, const std::function<LaneKey()>& pick_lane) {
+  if (!is_open()) return {};
+  PacketWriter writer;
+  FERRY_TRY(writer.write(node->system, packet));
+  FERRY_TRY(auto attachments, take_within_limit(writer));
+  const LaneKey lane = pick_lane();
+  if (!attachments.empty() || !is_open() || !try_send(lane, writer.bytes()))
+    send(lane, attachments, Bytes::copy_of(writer.bytes()));
+  if (is_open() && writer.bytes().size() <= never_refused) endpoint_->session.on_own_message();
+  return {};
+}
+
+void Route::tell(const Packet& packet, LaneKey lane) {
+  static_cast<void>(try_tell(packet, [lane] { return lane; }));
+}
+
+void Route::tell_down(const ActorKey& actor, const caf::error& reason) {
+  const auto tell = [&](const caf::error& told) {
+    return try_tell({PacketKind::down, {}, actor, 0, {}, caf::make_message(told)},
+                    [&] { return outgoing_lanes.for_down(actor); })
+        .ok();
+  };
+  // A reason may hold what cannot leave this process.
+  if (!tell(reason)) tell(to_caf_error(from_caf_error(reason)));
+}
+
+void Route::send_bytes(Tag id, std::span<const std::byte> header, Bytes data,
+                       const std::shared_ptr<Transmission>& transmission) {
+  const Contents contents(Spaces::into(Space::active, id), Access::state(data), header);
+  if (endpoint_->session.try_send(contents)) return endpoint_->worker->drop_later(std::move(data));
+  SendOperation<Bytes, Error>::send_here(*endpoint_, contents, std::move(data))
+      .then([endpoint = share_endpoint(), id, transmission](const Result<void>& sent) {
+        if (!sent) on_send_failed(*endpoint, id, sent.error(), transmission.get());
+      })
+      .detach();
+}
+
+void Route::send(LaneKey lane, std::vector<Attachment>& attachments, Bytes packet,
+                 const std::shared_ptr<Transmission>& transmission) {
+  if (!is_open()) return;
+  for (Attachment& attachment : attachments) {
+    send_bytes(attachment_id_in(lane), ByteSpan(attachment.header).get(),
+               std::move(attachment.data), transmission);
+  }
+  send_bytes(packet_id_in(lane), {}, std::move(packet), transmission);
+}
+
+void Route::keep_open() {
+  if (has_ended() || handle_) return;
+  handle_ = endpoint_->handle();
+  loop->start(next_sweep_, Clock::now() + sweep_interval);
+}
+
+// CAF does not tell when the last handle to an actor has gone, short of destroying it.
+void Route::sweep() {
+  if (has_ended()) return;
+  answers.age();
+  outbox.sweep();
+  outgoing_lanes.sweep();
+  imports.sweep();
+  exports.sweep();
+  const bool unused =
+      imports.empty() && exports.empty() && inquiries.empty() && outgoing_lanes.empty();
+  requests.sweep(unused);
+  if (unused && requests.empty()) return handle_.reset();
+  loop->start(next_sweep_, Clock::now() + sweep_interval);
+}
+
+void Route::on_drained() noexcept {
+  if (const auto& ending = has_ended() ? std::nullopt : endpoint_->session.ending()) end(*ending);
+}
+
+void Route::end(const Error& ending) {
+  const auto alive = shared_from_this();
+  {
+    const std::lock_guard lock(ending_mutex_);
+    ending_ = ending;
+  }
+  endpoint_ = nullptr;
+  next_sweep_.stop();
+  incoming_lanes.clear();
+  outgoing_lanes.clear();
+  deliveries.release_all();
+  inquiries.end(ending);
+  requests.fail_all(to_caf_error(ending));
+  imports.terminate_all();
+  exports.clear();
+  handle_.reset();
+}
+
+}  // namespace ferry::detail

@@ -1,0 +1,149 @@
+#pragma once
+
+#include "actors/endpoint/state.hpp"
+#include "services/remote/flow/answer_backlog.hpp"
+#include "services/remote/flow/deliveries.hpp"
+#include "services/remote/flow/incoming_lanes.hpp"
+#include "services/remote/flow/outbox.hpp"
+#include "services/remote/flow/outgoing_lanes.hpp"
+#include "services/remote/node.hpp"
+#include "services/remote/route/exports.hpp"
+#include "services/remote/route/imports.hpp"
+#include "services/remote/route/name_client.hpp"
+#include "services/remote/route/open_requests.hpp"
+
+namespace ferry::detail {
+
+/// Actor traffic over one endpoint. Calls are for the endpoint's thread unless they say otherwise.
+/// It holds the endpoint open while either side has a handle that depends on it.
+class Route final : public EndpointState::Rider, public std::enable_shared_from_this<Route> {
+ public:
+  /// Makes it, and greets the peer, on first use. From the ready queue.
+  static Result<std::shared_ptr<Route>> of(EndpointState& endpoint);
+
+  Route(EndpointState& endpoint, std::shared_ptr<Node> its_node);
+
+  // Any thread.
+
+  /// Runs `call` from the ready queue, behind whatever was posted before. It may let go of actors
+  /// and messages, and so run the application's code.
+  template <class F>
+  void post(F call) {
+    ++posted_;
+    auto run = [self = shared_from_this(), call = std::move(call)]() mutable {
+      --self->posted_;
+      call();
+    };
+    if (loop->can_call() && !loop->closed()) return loop->defer(std::move(run));
+    loop->post([&on = *loop, run = std::move(run)]() mutable { on.defer(std::move(run)); });
+  }
+
+  /// Whether a call made now would overtake nothing that was posted.
+  [[nodiscard]] bool can_call() const noexcept { return loop->is_current() && posted_ == 0; }
+
+  template <class F>
+  void in_order(F call) {
+    can_call() ? call() : post(std::move(call));
+  }
+
+  /// An actor of any node as this side names it to the peer, as a sender and as a target.
+  [[nodiscard]] ActorKey key_of(const caf::strong_actor_ptr& actor) const;
+  [[nodiscard]] ActorKey key_at_peer(const caf::node_id& its_node, caf::actor_id id) const {
+    return {id, its_node == peer_node ? caf::node_id() : its_node};
+  }
+
+  /// Refuses a packet that, with its attachments, is larger than the peer takes.
+  Result<std::vector<Attachment>> take_within_limit(PacketWriter& writer) const;
+
+  /// What a request that can no longer be answered fails with.
+  [[nodiscard]] caf::error ending_for_requests() const;
+
+  // For the route's thread.
+
+  [[nodiscard]] bool has_ended() const noexcept { return endpoint_ == nullptr; }
+  [[nodiscard]] bool is_open() const noexcept {
+    return !has_ended() && !endpoint_->session.refusal();
+  }
+
+  [[nodiscard]] bool has_lanes() const noexcept { return has_lanes_; }
+
+  // These two are for a route that has not ended.
+  [[nodiscard]] std::shared_ptr<EndpointState> share_endpoint() const {
+    return endpoint_->shared_from_this();
+  }
+  [[nodiscard]] Charge charge(LaneKey lane, std::uint64_t bytes) const {
+    return endpoint_->session.charge(LaneId::of_actor(lane), bytes);
+  }
+
+  // These do nothing once the connection is closing.
+
+  /// Fails if the packet cannot be written, and otherwise calls `pick_lane` once.
+  Result<void> try_tell(const Packet& packet, const std::function<LaneKey()>& pick_lane);
+  void tell(const Packet& packet, LaneKey lane = control_lane);
+  void tell_down(const ActorKey& actor, const caf::error& reason);
+
+  /// Keeps `transmission`, if there is one, for as long as any part waits in the endpoint's queue.
+  void send(LaneKey lane, std::vector<Attachment>& attachments, Bytes packet,
+            const std::shared_ptr<Transmission>& transmission = {});
+
+  /// For an open route. Sends a copy now, or does nothing.
+  bool try_send(LaneKey lane, std::span<const std::byte> packet) {
+    return endpoint_->session.try_send(Spaces::into(Space::active, packet_id_in(lane)), packet);
+  }
+
+  /// Call it when a table has gained an entry.
+  void keep_open();
+
+  void on_active_message(ActiveMessage& message);
+  /// False if the packet breaks the protocol.
+  bool on_incoming(Incoming& incoming);
+
+  const Ref<Loop> loop;
+  const std::shared_ptr<Node> node;
+  const std::string peer_name;
+  const std::uint64_t most_backlog;
+  const std::uint64_t most_received;
+
+  /// Set by the peer's hello, before there is any proxy.
+  caf::node_id peer_node;
+
+  AnswerBacklog answers;
+  Outbox outbox{*this};
+  OpenRequests requests{*this};
+  OutgoingLanes outgoing_lanes{*this};
+  IncomingLanes incoming_lanes{*this};
+  Deliveries deliveries{*this};
+  Imports imports{*this};
+  Exports exports{*this};
+  Inquiries inquiries{*this};
+
+ private:
+  void on_flush() noexcept override { outbox.flush(); }
+  void on_closing() noexcept override { outbox.close(); }
+  [[nodiscard]] std::uint64_t unsent() const noexcept override { return outbox.unsent(); }
+  void on_drained() noexcept override;
+
+  bool on_packet(Packet& packet, const Result<void>& read, const Incoming& incoming);
+  bool on_hello(const Packet& packet);
+  void on_message(Packet& packet, const Result<void>& read, const Incoming& incoming);
+  void on_answer(Packet& packet, caf::strong_actor_ptr sender, const Incoming& incoming);
+  void on_abandon(const Packet& packet);
+  void on_link(const Packet& packet);
+  void on_down(const Packet& packet, const Result<void>& read);
+  void send_bytes(Tag id, std::span<const std::byte> header, Bytes data,
+                  const std::shared_ptr<Transmission>& transmission);
+  void sweep();
+  void end(const Error& ending);
+
+  EndpointState* endpoint_;
+  std::optional<Endpoint> handle_;
+  Alarm next_sweep_;
+  std::atomic<std::size_t> posted_{0};
+  std::uint64_t peer_limit_;
+  bool has_lanes_;
+
+  mutable std::mutex ending_mutex_;
+  std::optional<Error> ending_;
+};
+
+}  // namespace ferry::detail

@@ -1,0 +1,35 @@
+#include "services/remote/route/transmission.hpp"
+
+#include "services/remote/route/route.hpp"
+
+namespace ferry::detail {
+
+Transmission::Transmission(Route& route, caf::strong_actor_ptr to, caf::strong_actor_ptr sender,
+                           caf::message_id id, std::uint64_t cost)
+    : route_(route.shared_from_this()),
+      to_(std::move(to)),
+      sender_(std::move(sender)),
+      id_(id),
+      cost_(cost) {
+  if (id_.is_response()) route_->answers.add(to_.get(), sender_.get(), cost_);
+}
+
+Transmission::~Transmission() {
+  if (!id_.is_response()) return;
+  route_->answers.remove(to_.get(), sender_.get(), cost_);
+  if (route_->loop->is_current()) route_->deliveries.look_soon();
+}
+
+void Transmission::on_refused(const Error& reason) const {
+  const caf::error failure = to_caf_error(reason);
+  if (id_.is_request()) {
+    // A request that is delegated back to its own node is not among the open ones.
+    if (route_->requests.take(route_->key_of(sender_), id_) || as_proxy(sender_) != nullptr)
+      bounce(sender_, id_, failure);
+  } else if (sender_) {
+    // With no sender, so that this one is not replaced in turn.
+    route_->outbox.send(*as_proxy(to_), nullptr, id_, caf::make_message(failure));
+  }
+}
+
+}  // namespace ferry::detail

@@ -1,0 +1,100 @@
+#pragma once
+
+#include <functional>
+#include <optional>
+
+#include "core/gpu/storage.hpp"
+#include "core/runtime/loop.hpp"
+
+// Copies by the GPU, for one loop's thread. Nothing here waits for it, or runs user code.
+
+namespace ferry::detail::gpu {
+
+/// Asks for another look at something that was pending. It only signals.
+using Signal = std::function<void()>;
+
+/// Some bytes of a copy, by their offsets in its two sides.
+struct Run {
+  std::size_t to;
+  std::size_t from;
+  std::size_t size;
+};
+
+/// With more launches than this under way in a stream, the next could block.
+inline constexpr std::size_t most_runs = 128;
+
+/// Neither side is pageable memory.
+struct CopyOrder {
+  Slice to;
+  Slice from;
+  std::vector<Run> runs;
+  /// Dropped on the loop's thread, once the GPU has finished.
+  std::shared_ptr<void> hold;
+};
+
+/// A copy that was ordered, or a wait for marks. Dropping it cancels one that still waits for
+/// marks. One that the GPU has begun goes on, and keeps its memory meanwhile.
+class Copy {
+ public:
+  Copy() = default;
+  Copy(Copy&&) noexcept = default;
+  Copy& operator=(Copy other) noexcept {
+    state_.swap(other.state_);
+    return *this;
+  }
+  ~Copy() {
+    if (state_) state_->signal = {};
+  }
+
+  explicit operator bool() const noexcept { return state_ != nullptr; }
+  /// True once it is done.
+  [[nodiscard]] Result<bool> poll() const noexcept {
+    if (!state_->ended) return false;
+    const auto& failure = state_->failure;
+    return failure ? Result<bool>(*failure) : true;
+  }
+
+ private:
+  friend class Copier;
+
+  struct State {
+    CopyOrder order;
+    Marks marks;
+    std::unique_ptr<Event> event;
+    Signal signal;  ///< Empty once the copy was dropped.
+    std::optional<Error> failure;
+    bool ended = false;
+  };
+
+  std::shared_ptr<State> state_;
+};
+
+/// Polls one worker's copies and waits. While the loop sleeps
+/// it looks from a timer.
+class Copier final : Poller, Timer, Resident {
+ public:
+  explicit Copier(Loop& its_loop) noexcept : loop(its_loop) {}
+
+  Copy start(CopyOrder order, Signal signal);
+  Copy when_passed(Marks marks, Signal signal);
+
+  /// Whether the GPU may still write some of `memory`.
+  [[nodiscard]] bool writes_to(const Slice& memory) const noexcept;
+
+  Loop& loop;
+
+ private:
+  Copy follow(std::shared_ptr<Copy::State> state, Signal signal);
+  static bool advance(Copy::State& copy) noexcept;
+  static void launch(Copy::State& copy) noexcept;
+
+  std::size_t poll() noexcept override;
+  bool park() noexcept override;
+  void expire() noexcept override;
+  void evict() noexcept override;
+
+  std::vector<std::shared_ptr<Copy::State>> pending_;
+  Nanoseconds pause_{};
+};
+
+}  // namespace ferry::detail::gpu

@@ -1,0 +1,259 @@
+#include "transports/cuda/peer.hpp"
+
+#include <fcntl.h>
+#include <poll.h>
+#include <sys/socket.h>
+
+#include <algorithm>
+
+#include "core/gpu/reclaimer.hpp"
+#include "core/os/thread.hpp"
+
+namespace ferry::detail::gpu {
+namespace {
+
+/// More allocations than a GPU has room for, at the 2 MiB that an IPC handle covers at least.
+constexpr std::size_t most_unmapping = std::size_t{1} << 20;
+
+Result<Fd> duplicate(int socket) {
+  return Fd::from(::fcntl(socket, F_DUPFD_CLOEXEC, 0), "cannot keep the connection's socket");
+}
+
+/// Whether the other side has shut its half, within `limit` milliseconds or, for -1, ever.
+bool has_hung_up(const Fd& socket, int limit) noexcept {
+  pollfd watch{socket.get(), POLLRDHUP, 0};
+  while (::poll(&watch, 1, limit) < 0 && errno == EINTR) {
+  }
+  return watch.revents != 0;
+}
+
+Result<Slice> within(const Slice& allocation, std::uint64_t offset, std::size_t size) {
+  if (offset <= allocation.bytes.size() && size <= allocation.bytes.size() - offset)
+    return allocation.part(offset, size);
+  return Error(Errc::protocol_error, "the peer's allocation is smaller than it said");
+}
+
+}  // namespace
+
+/// This side's half of the socket stays open while this lives.
+class Peer::Tether : Immovable {
+ public:
+  explicit Tether(Fd its_socket) noexcept : socket(std::move(its_socket)) {}
+  ~Tether() { ::shutdown(socket.get(), SHUT_WR); }
+
+  const Fd socket;
+};
+
+Peer::Peer(Copier& its_copier, const Settings& settings, int socket, bool same_host,
+           Signal its_signal)
+    : copier(its_copier),
+      signal(std::move(its_signal)),
+      loop_(copier.loop),
+      socket_(socket),
+      same_host_(same_host),
+      ipc_(settings.cuda_ipc),
+      most_mapped_(settings.cuda_ipc_handles),
+      loader_(std::make_unique<Loader>(copier, signal)) {}
+
+Result<void> Peer::tie() {
+  if (tether_) return {};
+  FERRY_TRY(Fd socket, duplicate(socket_));
+  tether_ = std::make_shared<Tether>(std::move(socket));
+  return {};
+}
+
+Peer::Lent Peer::lend_for_region(const Slice& memory, const Reach& borrower) {
+  Lent lent;
+  Loan& loan = lent.loan;
+  if (!is_on_gpu(memory) || memory.bytes.empty()) return lent;
+  loan.kind = Loan::Kind::not_exportable;
+  if (borrower.is_this_process()) {
+    if (auto token = tie().and_then([&] { return Token::issue(memory, loan); }))
+      lent.token = std::move(*token);
+  } else if (!same_host_) {
+    loan.kind = Loan::Kind::other_link;
+  } else if (!ipc_ || borrower.opens_handles == 0) {
+    loan.kind = Loan::Kind::switched_off;
+  } else if (const auto exported =
+                 driver().export_memory(place_of(memory).context, memory.bytes.data());
+             exported && tie()) {
+    loan = {Loan::Kind::handle, {}, exported->buffer_id, exported->offset, exported->handle};
+  }
+  return lent;
+}
+
+Peer::Lent Peer::lend_for_message(const Slice& memory, const Reach& borrower) {
+  Lent lent = lend_for_region(memory, borrower);
+  if (lent.loan.kind != Loan::Kind::handle) return lent;
+  Block& block = GpuStorage::of(memory).block();
+  if (lent_.try_emplace(block.serial, lent.loan.buffer_id, block.keep).second) {
+    ++blocks_lent_[lent.loan.buffer_id];
+    block.note_lender(shared_from_this());
+  }
+  return lent;
+}
+
+void Peer::recall(std::uint64_t block) {
+  loop_->post([self = shared_from_this(), block] { self->on_recalled(block); });
+}
+
+// While another block of the same allocation is lent, nobody can free that allocation.
+void Peer::on_recalled(std::uint64_t block) {
+  auto entry = lent_.extract(block);
+  if (!entry) return;
+  auto& [buffer_id, keep] = entry.mapped();
+  if (--blocks_lent_[buffer_id] > 0) return;
+  blocks_lent_.erase(buffer_id);
+  recalled_.emplace(buffer_id, std::move(keep));
+  notices_.push_back({Notice::Kind::unmap, buffer_id});
+  signal();
+}
+
+bool Peer::on_unmapped(std::uint64_t buffer_id) {
+  const auto oldest = recalled_.lower_bound(buffer_id);
+  if (oldest == recalled_.end() || oldest->first != buffer_id) return false;
+  recalled_.erase(oldest);
+  return true;
+}
+
+std::shared_ptr<void> Peer::when_released(std::function<void(Peer&)> call) {
+  const auto tell = [self = shared_from_this(), call = std::move(call)](void* /*nothing*/) {
+    self->loop_->post([self, call] {
+      if (!self->loader_) return;
+      call(*self);
+      self->signal();
+    });
+  };
+  return {nullptr, tell};
+}
+
+Result<Slice> Peer::open(const Loan& loan, const Place& user, std::shared_ptr<void> farewell) {
+  if (loan.kind != Loan::Kind::handle || !same_host_ || !ipc_)
+    return Error(Errc::unsupported, std::string(loan.obstacle()));
+  FERRY_TRY(tie());
+  FERRY_TRY(const auto bytes, driver().open(user.context, loan.handle));
+  auto keep = keep_until([user, bytes, tether = tether_, last = std::move(farewell)] {
+    driver().close(user.context, bytes.data());
+  });
+  return GpuStorage::make(
+      std::make_unique<Block>(Place{MemoryKind::device, user.device, user.context},
+                              std::move(keep)),
+      bytes);
+}
+
+Result<Slice> Peer::borrow_for_message(const Loan& loan, std::size_t size, const Place& user) {
+  if (loan.kind == Loan::Kind::token) {
+    FERRY_TRY(const Slice memory, Token::redeem(loan));
+    return within(memory, 0, size);
+  }
+  const auto known = std::ranges::find_if(mapped_, [&](const Mapped& each) {
+    return each.buffer_id == loan.buffer_id && each.handle == loan.handle &&
+           place_of(each.allocation).context == user.context;
+  });
+  if (known != mapped_.end()) {
+    mapped_.splice(mapped_.begin(), mapped_, known);
+  } else {
+    FERRY_TRY(Slice allocation, open(loan, user, nullptr));
+    if (mapped_.size() == most_mapped_) mapped_.pop_back();
+    mapped_.push_front({loan.buffer_id, loan.handle, std::move(allocation)});
+  }
+  return within(mapped_.front().allocation, loan.offset, size);
+}
+
+Result<Slice> Peer::borrow_for_region(const Loan& loan, std::size_t size, const Place& user,
+                                      std::uint64_t slot) {
+  // Filled only on success: after a failure the key stays open, and is served.
+  const auto last = std::make_shared<std::shared_ptr<void>>();
+  Slice memory;
+  if (loan.kind == Loan::Kind::token) {
+    FERRY_TRY(tie());
+    FERRY_TRY(memory, Token::redeem(loan));
+    // The list is destroyed from its end, so the owner hears only when its storage is free.
+    struct Held {
+      std::shared_ptr<void> farewell;
+      std::shared_ptr<Tether> tether;
+      Slice memory;
+    };
+    auto keep = keep_until([held = Held{last, tether_, memory}] {});
+    memory =
+        GpuStorage::make(std::make_unique<Block>(place_of(memory), std::move(keep)), memory.bytes);
+  } else {
+    FERRY_TRY(memory, open(loan, user, last));
+  }
+  FERRY_TRY(memory, within(memory, loan.offset, size));
+  *last =
+      when_released([slot](Peer& self) { self.notices_.push_back({Notice::Kind::forget, slot}); });
+  return memory;
+}
+
+void Peer::on_unmap(std::uint64_t buffer_id) {
+  if (unmapping_.size() == most_unmapping) {
+    return fail(make_error(Errc::protocol_error,
+                           "it has asked to unmap {} allocations without waiting for a reply",
+                           most_unmapping));
+  }
+  mapped_.remove_if([buffer_id](const Mapped& each) { return each.buffer_id == buffer_id; });
+  unmapping_.push_back(buffer_id);
+  if (unmapping_.size() == 1) confirm_unmapping();
+}
+
+// The janitor works in order, so the answers also follow a handle that the cache has just evicted.
+// One chore covers all requests so far, so a peer cannot fill the janitor's queue.
+void Peer::confirm_unmapping() {
+  auto guard = when_released([covered = std::ssize(unmapping_)](Peer& self) {
+    auto& ids = self.unmapping_;
+    for (const std::uint64_t id : std::span(ids.begin(), ids.begin() + covered))
+      self.notices_.push_back({Notice::Kind::unmapped, id});
+    ids.erase(ids.begin(), ids.begin() + covered);
+    if (!ids.empty()) self.confirm_unmapping();
+  });
+  later([last = std::move(guard)] {});
+}
+
+void Peer::count(const Loan& loan, std::uint64_t size) noexcept {
+  (loan.kind == Loan::Kind::token ? traffic_.direct : traffic_.ipc) += size;
+}
+
+void Peer::count_staged(std::uint64_t size, std::string_view reason) {
+  traffic_.staged += size;
+  if (!reason.empty()) traffic_.why_staged = reason;
+}
+
+GpuTraffic Peer::traffic() const {
+  GpuTraffic now = traffic_;
+  now.open_handles = mapped_.size();
+  return now;
+}
+
+void Peer::fail(const Error& cause) {
+  if (!failure_) failure_ = cause;
+  signal();
+}
+
+Result<void> Peer::advance() {
+  if (failure_) return *failure_;
+  return loader_->advance();
+}
+
+void Peer::end() {
+  loader_.reset();
+  mapped_.clear();
+  for (auto& [block, loan] : std::exchange(lent_, {})) quarantine(std::move(loan.second));
+  for (auto& [buffer_id, keep] : std::exchange(recalled_, {})) quarantine(std::move(keep));
+  const auto tether = std::exchange(tether_, nullptr);
+  auto holds =
+      std::make_unique<std::vector<std::shared_ptr<void>>>(std::exchange(quarantined_, {}));
+  if (holds->empty() || has_hung_up(tether->socket, 0)) return;
+  // Where nothing can watch for the peer, the memory is never freed.
+  auto* held = holds.release();
+  auto socket = duplicate(tether->socket.get());
+  if (!socket) return;
+  auto thread = start_thread("ferry-lender", [held, socket = std::move(*socket), loop = loop_,
+                                              expected = expect_chores()] {
+    has_hung_up(socket, -1);
+    later([held, loop, expected] { loop->post([held, expected] { delete held; }); });
+  });
+  if (thread) thread->detach();
+}
+
+}  // namespace ferry::detail::gpu

@@ -1,0 +1,109 @@
+#pragma once
+
+#include <list>
+#include <map>
+
+#include "core/config/settings.hpp"
+#include "ferry/description.hpp"
+#include "transports/cuda/ipc_descriptor.hpp"
+#include "transports/cuda/staged_copy.hpp"
+
+namespace ferry::detail::gpu {
+
+/// One connection's dealings with GPU memory, on its loop's thread: what it has lent, what it has
+/// mapped, and its loader.
+///
+/// Freeing memory that a peer has mapped is undefined. So a lender keeps a block that its owner has
+/// dropped, and asks the peer to unmap it. When the connection ends, each side shuts its half of
+/// the socket only once it has nothing mapped, and keeps what it has lent until it sees the other
+/// do so.
+class Peer final : public Lender, public std::enable_shared_from_this<Peer>, Immovable {
+ public:
+  /// A frame for the peer.
+  struct Notice {
+    enum class Kind : std::uint8_t { unmap, unmapped, forget };
+    Kind kind;
+    std::uint64_t word;
+  };
+
+  struct Lent {
+    Loan loan;
+    std::unique_ptr<Token> token;
+  };
+
+  /// `socket` is the dialled one, and open until `end`.
+  Peer(Copier& its_copier, const Settings& settings, int socket, bool same_host, Signal its_signal);
+
+  [[nodiscard]] Reach reach() const { return Reach::of_this_process(same_host_ && ipc_); }
+
+  /// The peer may keep a message's memory mapped. A region's it unmaps before it forgets the key.
+  Lent lend_for_message(const Slice& memory, const Reach& borrower);
+  Lent lend_for_region(const Slice& memory, const Reach& borrower);
+
+  /// The `size` bytes that `loan` names, for copies in the context of `user`.
+  Result<Slice> borrow_for_message(const Loan& loan, std::size_t size, const Place& user);
+  /// The same for kernels too. A `forget` notice for `slot` follows once the slice has gone.
+  Result<Slice> borrow_for_region(const Loan& loan, std::size_t size, const Place& user,
+                                  std::uint64_t slot);
+
+  void on_unmap(std::uint64_t buffer_id);
+  /// False if that was not asked for.
+  [[nodiscard]] bool on_unmapped(std::uint64_t buffer_id);
+  std::vector<Notice> take_notices() noexcept { return std::exchange(notices_, {}); }
+
+  /// Counts bytes that went by `loan`, or were staged for `reason`.
+  void count(const Loan& loan, std::uint64_t size) noexcept;
+  void count_staged(std::uint64_t size, std::string_view reason = {});
+  [[nodiscard]] GpuTraffic traffic() const;
+
+  /// For a copy that failed after its payload had begun to move. That ends the connection.
+  void fail(const Error& cause);
+  /// Drives the loader, and gives the first failure.
+  Result<void> advance();
+
+  /// Before `end`: keeps `hold` until the peer has let go, and drops it on the loop's thread.
+  void quarantine(std::shared_ptr<void> hold) { quarantined_.push_back(std::move(hold)); }
+  void end();
+
+  Loader& loader() noexcept { return *loader_; }
+
+  Copier& copier;
+  const Signal signal;
+
+ private:
+  class Tether;
+
+  struct Mapped {
+    std::uint64_t buffer_id;
+    IpcHandle handle;
+    Slice allocation;
+  };
+
+  void recall(std::uint64_t block) override;
+  void on_recalled(std::uint64_t block);
+  Result<void> tie();
+  Result<Slice> open(const Loan& loan, const Place& user, std::shared_ptr<void> farewell);
+  /// An object whose end, on any thread, has `call` made on the loop's unless this has ended.
+  std::shared_ptr<void> when_released(std::function<void(Peer&)> call);
+  void confirm_unmapping();
+
+  Ref<Loop> loop_;
+  int socket_;
+  bool same_host_;
+  bool ipc_;
+  std::size_t most_mapped_;
+  std::unique_ptr<Loader> loader_;  ///< Null once it has ended.
+  std::shared_ptr<Tether> tether_;
+  std::optional<Error> failure_;
+  std::vector<Notice> notices_;
+  std::vector<std::uint64_t> unmapping_;  ///< The buffer ids whose `unmapped` is not due yet.
+  GpuTraffic traffic_;
+
+  std::map<std::uint64_t, std::pair<std::uint64_t, Keep>> lent_;  ///< By block: its buffer id.
+  std::map<std::uint64_t, std::size_t> blocks_lent_;              ///< By buffer id.
+  std::multimap<std::uint64_t, Keep> recalled_;                   ///< By buffer id.
+  std::vector<std::shared_ptr<void>> quarantined_;
+  std::list<Mapped> mapped_;  ///< The one used last is first.
+};
+
+}  // namespace ferry::detail::gpu

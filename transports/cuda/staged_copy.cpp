@@ -1,0 +1,101 @@
+#include "transports/cuda/staged_copy.hpp"
+
+#include "core/memory/buffer.hpp"
+
+namespace ferry::detail::gpu {
+namespace {
+
+constexpr std::size_t hauled_per_turn = 2 * piece_size;
+
+}  // namespace
+
+Haul::Haul(Copier& copier, CopyOrder order, Signal signal)
+    : copier_(copier), order_(std::move(order)), signal_(std::move(signal)) {
+  if (order_.from.kind() == MemoryKind::host) loader_.emplace(copier, signal_);
+  if (order_.to.kind() == MemoryKind::host)
+    unloader_.emplace(copier, order_.from, order_.runs, signal_);
+}
+
+Result<bool> Haul::advance() {
+  if (loader_) return advance_loading(*loader_);
+  return unloader_ ? advance_unloading(*unloader_) : advance_directly();
+}
+
+Result<bool> Haul::advance_directly() {
+  while (true) {
+    FERRY_TRY(const bool done, copy_ ? copy_.poll() : true);
+    if (!done || next_run_ == order_.runs.size()) return done;
+    const auto runs = std::span(order_.runs)
+                          .subspan(next_run_, std::min(order_.runs.size() - next_run_, most_runs));
+    next_run_ += runs.size();
+    ++steps_;
+    copy_ =
+        copier_.start({order_.to, order_.from, {runs.begin(), runs.end()}, order_.hold}, signal_);
+  }
+}
+
+void Haul::pass(std::size_t size) noexcept {
+  Run& run = order_.runs[next_run_];
+  ++steps_;
+  run.to += size;
+  run.from += size;
+  run.size -= size;
+  if (run.size == 0) ++next_run_;
+}
+
+// Each write signals, and so brings the next turn.
+Result<bool> Haul::advance_loading(Loader& loader) {
+  FERRY_TRY(loader.advance());
+  for (std::size_t moved = 0;
+       next_run_ < order_.runs.size() && moved < hauled_per_turn && !loader.congested();) {
+    const Run& run = order_.runs[next_run_];
+    const std::size_t size = std::min(run.size, piece_size);
+    loader.write(order_.to, run.to, order_.from.bytes.subspan(run.from, size), order_.hold);
+    pass(size);
+    moved += std::max(size, piece_size / most_runs);
+  }
+  FERRY_TRY(loader.advance());
+  return next_run_ == order_.runs.size() && loader.landed() == loader.taken();
+}
+
+Result<bool> Haul::advance_unloading(Unloader& unloader) {
+  for (std::size_t moved = 0; next_run_ < order_.runs.size();) {
+    if (moved >= hauled_per_turn) {
+      signal_();
+      return false;
+    }
+    FERRY_TRY(const Part ready, unloader.peek());
+    if (ready.empty()) return false;
+    const Run& run = order_.runs[next_run_];
+    const Part part = ready.first(std::min(ready.size(), run.size));
+    copy_bytes(order_.to.bytes.data() + run.to, part);
+    unloader.consume(part.size());
+    pass(part.size());
+    moved += part.size();
+  }
+  return true;
+}
+
+Errand::Errand(Copier& copier, Slice to, Slice from, Marks marks, OnEnd on_end)
+    : copier_(copier),
+      to_(std::move(to)),
+      from_(std::move(from)),
+      again_([this] { copier_.loop.schedule(*this); }),
+      readiness_(copier.when_passed(std::move(marks), again_)),
+      on_end_(std::move(on_end)) {
+  again_();
+}
+
+void Errand::run() noexcept {
+  Result<bool> done = readiness_.poll();
+  if (done && *done && !haul_ && !from_.bytes.empty())
+    haul_.emplace(copier_, CopyOrder{to_, from_, {{0, 0, from_.bytes.size()}}, {}}, again_);
+  if (haul_) done = haul_->advance();
+  if (done && !*done) return;
+  haul_.reset();
+  to_ = from_ = {};
+  unlink();
+  std::exchange(on_end_, {})(done ? Result<void>() : done.error());
+}
+
+}  // namespace ferry::detail::gpu

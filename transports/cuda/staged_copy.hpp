@@ -1,0 +1,60 @@
+#pragma once
+
+#include "transports/cuda/staging.hpp"
+
+namespace ferry::detail::gpu {
+
+/// A copy within this process, of any number of runs, where one side at least is `via_gpu`. A side
+/// that is pageable goes through pinned memory, and is touched only inside `advance`.
+class Haul : Immovable {
+ public:
+  /// No run is empty.
+  Haul(Copier& copier, CopyOrder order, Signal signal);
+
+  /// Does a bounded amount of work. True once all has landed; until then the signal will come.
+  Result<bool> advance();
+
+  /// Grows whenever a part has been copied.
+  [[nodiscard]] std::uint64_t steps() const noexcept {
+    return steps_ + (loader_ ? loader_->landed() : 0);
+  }
+
+ private:
+  Result<bool> advance_directly();
+  Result<bool> advance_loading(Loader& loader);
+  Result<bool> advance_unloading(Unloader& unloader);
+  void pass(std::size_t size) noexcept;
+
+  Copier& copier_;
+  CopyOrder order_;
+  Signal signal_;
+  std::size_t next_run_ = 0;
+  std::uint64_t steps_ = 0;
+  Copy copy_;
+  std::optional<Loader> loader_;
+  std::optional<Unloader> unloader_;
+};
+
+/// A haul of all of `from`, after some marks, that drives itself from the ready queue. `on_end` is
+/// called from there, and may destroy it.
+class Errand final : Job {
+ public:
+  using OnEnd = Function<void(const Result<void>&)>;
+
+  Errand(Copier& copier, Slice to, Slice from, Marks marks, OnEnd on_end);
+  Errand(Copier& copier, const Slice& to, const Slice& from, OnEnd on_end)
+      : Errand(copier, to, from, marks_of(to, from), std::move(on_end)) {}
+
+ private:
+  void run() noexcept override;
+
+  Copier& copier_;
+  Slice to_;
+  Slice from_;
+  Signal again_;
+  Copy readiness_;
+  std::optional<Haul> haul_;
+  OnEnd on_end_;
+};
+
+}  // namespace ferry::detail::gpu
