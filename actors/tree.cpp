@@ -142,7 +142,7 @@ class EndpointActor final : public PinnedActor {
   }
 
   // Monitors hear of an ending at once, yet what has arrived stays receivable by message.
-  caf::actor spawn_heir() override {
+  caf::actor spawn_dead_letter_responder() override {
     const auto state = remains_.lock();
     return state ? state->worker->context->runtime->spawn<EndpointActor>(state) : nullptr;
   }
@@ -181,7 +181,7 @@ void ActorRef::exit(const Error& reason) const { send_exit(get(), to_caf_error(r
 void spawn_root(ContextState& context) { spawn_for<ContextActor>(context, context); }
 
 void spawn_supervised(WorkerState& worker) {
-  Ward spec;
+  InternalChildSpec spec;
   spec.name = "worker";
   spec.stop_deadline = worker.context->settings.close_timeout + 3 * stop_margin;
   spec.independent = true;
@@ -194,7 +194,7 @@ void spawn_supervised(WorkerState& worker) {
 }
 
 Result<void> spawn_supervised(WorkerState& worker, TransportSlot& transport) {
-  Ward spec;
+  InternalChildSpec spec;
   spec.name = fmt::format("transport {}", transport.backend.name);
   spec.restart = Restart::permanent;
   spec.own_budget = own_restart_budget();
@@ -211,7 +211,7 @@ Result<void> spawn_supervised(WorkerState& worker, TransportSlot& transport) {
 }
 
 Result<void> spawn_supervised(ListenerState& listener) {
-  Ward spec;
+  InternalChildSpec spec;
   spec.name = "listener";
   spec.restart = Restart::transient;
   spec.own_budget = own_restart_budget();
@@ -230,7 +230,7 @@ Result<void> spawn_supervised(ListenerState& listener) {
 
 Result<void> spawn_supervised(EndpointState& endpoint) {
   const ContextState& context = *endpoint.worker->context;
-  Ward spec;
+  InternalChildSpec spec;
   spec.name = "endpoint " + endpoint.peer_address;
   spec.stop_deadline = context.settings.close_timeout + stop_margin;
   spec.independent = true;
@@ -251,17 +251,17 @@ std::vector<std::string> pinned_actors_of(const WorkerState& worker) {
   return names;
 }
 
-void Berth::occupy(const caf::actor& actor, Tier tier) const {
+void Placement::occupy(const caf::actor& actor, Tier tier) const {
   release_runtime_at_thread_end();
-  Ward ward;
-  ward.name = fmt::format("{}{}", pinned_prefix, actor.id());
-  ward.tier = tier;
-  ward.stop_deadline =
+  InternalChildSpec spec;
+  spec.name = fmt::format("{}{}", pinned_prefix, actor.id());
+  spec.tier = tier;
+  spec.stop_deadline =
       tier == Tier::supervisor ? worker->context->settings.close_timeout : stop_margin;
-  ward.independent = true;
-  ward.start = [actor] { return Result<caf::actor>(actor); };
-  worker->loop->submit([state = worker, ward = std::move(ward), actor] {
-    if (state->torn_down || !supervisor_of(state->actor).add(ward))
+  spec.independent = true;
+  spec.start = [actor] { return Result<caf::actor>(actor); };
+  worker->loop->submit([state = worker, spec = std::move(spec), actor] {
+    if (state->torn_down || !supervisor_of(state->actor).add(spec))
       caf::anon_send_exit(actor, caf::exit_reason::kill);
   });
 }

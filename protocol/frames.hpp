@@ -27,7 +27,7 @@ enum class FrameKind : std::uint8_t {
   abort,
   // From its receiver.
   fetch,    ///< word: the message, to be sent in chunks. Body: how many bytes, as 64 bits. A
-            ///< `RemoteKey` may follow, and then a `Reach`.
+            ///< `RemoteKey` may follow, and then a `Capabilities`.
   taken,    ///< word: the message, which a mover has carried.
   decline,  ///< word: the message, which will not be taken. Body: `Refusal`; a failure if rejected.
   credit,   ///< word: the largest payload that may be pushed. Body: `Credit`.
@@ -113,7 +113,7 @@ struct LabelFields {
 
 struct Lending {
   std::uint64_t size;
-  gpu::Loan loan;
+  gpu::IpcDescriptor loan;
 };
 
 enum class Refusal : std::uint8_t { closing = 1, out_of_memory = 2, rejected = 3 };

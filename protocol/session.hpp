@@ -50,11 +50,11 @@ class Session final : public FrameSink, Immovable {
   /// Whether the peer speaks version 2. If not, messages have no `Routing`, and actors one lane.
   [[nodiscard]] bool has_lanes() const noexcept { return has_lanes_; }
 
-  /// See `Grants::charge`.
+  /// See `CreditIssuer::charge`.
   [[nodiscard]] Charge charge(LaneId lane, std::uint64_t bytes) noexcept {
     return grants().charge(lane, bytes);
   }
-  [[nodiscard]] Grants& grants() noexcept { return receiver_.grants(); }
+  [[nodiscard]] CreditIssuer& grants() noexcept { return receiver_.grants(); }
   void report_handlers(std::uint32_t flags) noexcept { receiver_.report_handlers(flags); }
   [[nodiscard]] bool peer_says(std::uint32_t flag) const noexcept {
     return sender_.peer_says(flag);
@@ -86,7 +86,7 @@ class Session final : public FrameSink, Immovable {
     return sender_.confirmations().unconfirmed(close_timed_out_) + initiator_.lost();
   }
   [[nodiscard]] std::uint64_t bytes_held() const noexcept { return receiver_.bytes_held(); }
-  void survey(TimePoint now, Census& census);
+  void add_to_snapshot(TimePoint now, Snapshot& snapshot);
 
   /// The error for what a close or an abort on this side has ended.
   [[nodiscard]] Error closed_here(std::string_view how = "closed") const;

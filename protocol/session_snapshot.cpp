@@ -30,44 +30,44 @@ std::string_view Sender::state_of(const Outgoing& outgoing) const noexcept {
               : "waits for credit, which the peer's worker gives when it runs";
 }
 
-void Sender::survey(Census& census) const {
-  census.counters.messages_sent = next_number_;
-  census.counters.bytes_sent = bytes_sent_;
-  census.counters.stalled_on_credit = stalled_;
+void Sender::add_to_snapshot(Snapshot& snapshot) const {
+  snapshot.counters.messages_sent = next_number_;
+  snapshot.counters.bytes_sent = bytes_sent_;
+  snapshot.counters.stalled_on_credit = stalled_;
   unfinished_.for_each([&](const Outgoing& message) {
-    ++census.counters.unfinished_sends;
-    census.note("send", message.contents_.tag, state_of(message));
+    ++snapshot.counters.unfinished_sends;
+    snapshot.note("send", message.contents_.tag, state_of(message));
   });
   for (const List<Outgoing>* list : {&fences_, &flushes_, &flushes_sent_}) {
     list->for_each([&](const Outgoing& each) {
-      census.note(each.kind_ == Outgoing::Kind::flush ? "flush" : "fence", state_of(each));
+      snapshot.note(each.kind_ == Outgoing::Kind::flush ? "flush" : "fence", state_of(each));
     });
   }
 }
 
-void Initiator::survey(Census& census) const {
-  census.note("remote access", "waits for its turn", queue_.count());
-  census.note("remote access", "waits for the peer's worker", sent_.count());
-  census.note("remote access", "waits for the adapter", native_.count());
-  census.note("remote access", "waits for the GPU", landing_.count());
+void Initiator::add_to_snapshot(Snapshot& snapshot) const {
+  snapshot.note("remote access", "waits for its turn", queue_.count());
+  snapshot.note("remote access", "waits for the peer's worker", sent_.count());
+  snapshot.note("remote access", "waits for the adapter", native_.count());
+  snapshot.note("remote access", "waits for the GPU", landing_.count());
 }
 
-void Receiver::survey(Census& census) const {
-  census.counters.messages_received = arrived_;
-  census.counters.bytes_received = bytes_arrived_;
-  census.counters.buffers_taken_over = handed_over_;
-  census.counters.unclaimed_bytes = bytes_held();
-  mailbox_.survey(&source_, census);
+void Receiver::add_to_snapshot(Snapshot& snapshot) const {
+  snapshot.counters.messages_received = arrived_;
+  snapshot.counters.bytes_received = bytes_arrived_;
+  snapshot.counters.buffers_taken_over = handed_over_;
+  snapshot.counters.unclaimed_bytes = bytes_held();
+  mailbox_.add_to_snapshot(&source_, snapshot);
 }
 
-void Session::survey(TimePoint now, Census& census) {
+void Session::add_to_snapshot(TimePoint now, Snapshot& snapshot) {
   sender_.time_stall(now);
-  sender_.survey(census);
-  initiator_.survey(census);
-  receiver_.survey(census);
+  sender_.add_to_snapshot(snapshot);
+  initiator_.add_to_snapshot(snapshot);
+  receiver_.add_to_snapshot(snapshot);
   if (refusal_ && !ending_) {
-    census.note("close", sender_.finished() ? "waits for the peer's last messages"
-                                            : "waits for the peer to confirm what was sent");
+    snapshot.note("close", sender_.finished() ? "waits for the peer's last messages"
+                                              : "waits for the peer to confirm what was sent");
   }
 }
 

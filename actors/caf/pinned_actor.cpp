@@ -39,9 +39,9 @@ Enqueued PinnedActor::enqueue(caf::mailbox_element_ptr element, CafContext* /*co
 }
 
 void PinnedActor::deliver(caf::mailbox_element_ptr element) {
-  const bool for_heir =
+  const bool is_dead_letter =
       exited_ && !loop_->stopping() && !element->content().match_elements<caf::exit_msg>();
-  if (const caf::actor heir = for_heir ? spawn_heir() : nullptr) {
+  if (const caf::actor heir = is_dead_letter ? spawn_dead_letter_responder() : nullptr) {
     auto* pinned = caf::actor_cast<PinnedActor*>(heir);
     pinned->deliver(std::move(element));
     pinned->finish({});

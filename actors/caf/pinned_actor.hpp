@@ -34,7 +34,7 @@ class PinnedActor : public caf::event_based_actor {
 
   /// An actor to handle a message that comes after the exit, or null to let it bounce. The heir
   /// handles that message only.
-  virtual caf::actor spawn_heir() { return nullptr; }
+  virtual caf::actor spawn_dead_letter_responder() { return nullptr; }
 
  private:
   /// CAF runs a receiver on its sender's context. This one runs the actor here and now.

@@ -63,7 +63,9 @@ struct AllocatingCodec : Codec {
   using Value = Message;
   static constexpr Form form = Form::allocate;
 
-  [[nodiscard]] Supplies supplies(const WorkerState& /*worker*/) const { return {own, own}; }
+  [[nodiscard]] DeviceAllocators allocators(const WorkerState& /*worker*/) const {
+    return {own, own};
+  }
 
   static Result<Message> unpack(Parcel& parcel, EndpointState& /*sender*/) {
     return Message(parcel.envelope.tag, std::move(parcel.data));
@@ -72,7 +74,7 @@ struct AllocatingCodec : Codec {
     parcel.data = std::move(message.data);
   }
 
-  std::shared_ptr<Supply> own;
+  std::shared_ptr<DeviceAllocator> own;
 };
 
 class CloseOperation final : public Operation<void> {
@@ -126,7 +128,7 @@ Future<Message> Endpoint::recv(const TagPattern& pattern) const {
 Future<Message> Endpoint::recv(const TagPattern& pattern, Allocator allocator,
                                Device device) const {
   return receive_parcel(Wanted::from(of(state_), pattern),
-                        AllocatingCodec{{}, Supply::of(device, std::move(allocator))});
+                        AllocatingCodec{{}, DeviceAllocator::of(device, std::move(allocator))});
 }
 
 Future<Filled, RecvError> Endpoint::recv_into(const TagPattern& pattern, Buffer buffer) const {

@@ -105,13 +105,13 @@ EndpointInfo EndpointState::describe() {
   if (link_) link_->describe(info);
   if (const gpu::Peer* peer = gpu_if_used()) info.gpu = peer->traffic();
   if (mover_obstacle_) info.passed_over.push_back({mover_, *mover_obstacle_});
-  Census census;
-  session.survey(Clock::now(), census);
-  census.note("handler", "has not finished", dispatcher.limits().unfinished());
+  Snapshot snapshot;
+  session.add_to_snapshot(Clock::now(), snapshot);
+  snapshot.note("handler", "has not finished", dispatcher.limits().unfinished());
   for (const auto& [lane, waiters] : room_waiters_)
-    census.note("writable()", "waits for room in the send queue", waiters.count());
-  info.counters = census.counters;
-  info.pending = census.lines();
+    snapshot.note("writable()", "waits for room in the send queue", waiters.count());
+  info.counters = snapshot.counters;
+  info.pending = snapshot.lines();
   return info;
 }
 

@@ -32,25 +32,25 @@ Supervision::Supervision(caf::event_based_actor& self, const SupervisorSpec& spe
   detail::on_down(self_, [this](const caf::down_msg& down) { on_down(down); });
 }
 
-Supervision::Position Supervision::insert(Ward ward) {
-  const Position position{ward.tier, ++added_};
-  entries_[position].ward = std::move(ward);
+Supervision::Position Supervision::insert(InternalChildSpec spec) {
+  const Position position{spec.tier, ++added_};
+  entries_[position].spec = std::move(spec);
   return position;
 }
 
-Result<void> Supervision::add(Ward ward) {
+Result<void> Supervision::add(InternalChildSpec spec) {
   if (stop_reason_)
-    return make_error(Errc::closed, "cannot start {}: its supervisor is stopping", ward.name);
-  FERRY_TRY(const caf::actor actor, ward.start());
-  on_started(insert(std::move(ward)), actor);
+    return make_error(Errc::closed, "cannot start {}: its supervisor is stopping", spec.name);
+  FERRY_TRY(const caf::actor actor, spec.start());
+  on_started(insert(std::move(spec)), actor);
   return {};
 }
 
-void Supervision::add_later(Ward ward, OnStarted on_started) {
+void Supervision::add_later(InternalChildSpec spec, OnStarted on_started) {
   if (stop_reason_)
     return on_started(
-        make_error(Errc::closed, "cannot start {}: its supervisor is stopping", ward.name));
-  const Position position = insert(std::move(ward));
+        make_error(Errc::closed, "cannot start {}: its supervisor is stopping", spec.name));
+  const Position position = insert(std::move(spec));
   entries_.at(position).on_first_start = std::move(on_started);
   to_start_.emplace(position, TimePoint());
   advance();
@@ -58,7 +58,7 @@ void Supervision::add_later(Ward ward, OnStarted on_started) {
 
 bool Supervision::remove(const std::string& name, std::function<void()> on_gone) {
   const auto found =
-      std::ranges::find(entries_, name, [](const auto& entry) { return entry.second.ward.name; });
+      std::ranges::find(entries_, name, [](const auto& entry) { return entry.second.spec.name; });
   if (found == entries_.end()) return false;
   found->second.removers.push_back(std::move(on_gone));
   ask_to_stop(found->first);
@@ -69,7 +69,8 @@ bool Supervision::remove(const std::string& name, std::function<void()> on_gone)
 void Supervision::forget_unwanted() {
   for (auto next = to_start_.begin(); next != to_start_.end();) {
     const Position position = (next++)->first;
-    if (const Ward& ward = entries_.at(position).ward; !ward.is_wanted || ward.is_wanted())
+    if (const InternalChildSpec& spec = entries_.at(position).spec;
+        !spec.is_wanted || spec.is_wanted())
       continue;
     to_start_.erase(position);
     forget(position);
@@ -89,7 +90,7 @@ void Supervision::ask_to_stop(Position position) {
 
 void Supervision::begin_start(Position position) {
   Entry& entry = entries_.at(position);
-  if (entry.ward.start) return on_started(position, entry.ward.start());
+  if (entry.spec.start) return on_started(position, entry.spec.start());
   ++starting_;
   const auto conclude = [this, position, alive = caf::strong_actor_ptr(self_.ctrl())](
                             const Result<caf::actor>& outcome) {
@@ -100,7 +101,7 @@ void Supervision::begin_start(Position position) {
     on_started(position, outcome);
     advance();
   };
-  entry.starting = entry.ward.start_later().then(conclude);
+  entry.starting = entry.spec.start_later().then(conclude);
 }
 
 void Supervision::on_started(Position position, const Result<caf::actor>& outcome) {
@@ -109,7 +110,7 @@ void Supervision::on_started(Position position, const Result<caf::actor>& outcom
   if (!outcome && to_stop_.erase(position) + stopping_.erase(position) > 0)
     return on_stopped(position);
   const OnStarted first = std::exchange(entry.on_first_start, {});
-  if (first) first(outcome ? outcome : outcome.error().within("cannot start " + entry.ward.name));
+  if (first) first(outcome ? outcome : outcome.error().within("cannot start " + entry.spec.name));
   if (outcome) {
     entry.actor = *outcome;
     positions_.emplace(caf::actor_cast<caf::actor_control_block*>(entry.actor), position);
@@ -127,12 +128,12 @@ void Supervision::on_down(const caf::down_msg& down) {
   const Position position = known.mapped();
   Entry& entry = entries_.at(position);
   entry.actor = nullptr;
-  if (entry.ward.on_down) entry.ward.on_down(down.reason);
+  if (entry.spec.on_down) entry.spec.on_down(down.reason);
   const bool failed = down.reason && down.reason != caf::exit_reason::user_shutdown;
   if (to_stop_.erase(position) + stopping_.erase(position) > 0) {
     on_stopped(position);
-  } else if (entry.ward.restart == Restart::permanent ||
-             (entry.ward.restart == Restart::transient && failed)) {
+  } else if (entry.spec.restart == Restart::permanent ||
+             (entry.spec.restart == Restart::transient && failed)) {
     on_failure(position, from_caf_error(down.reason));
   } else {
     forget(position);
@@ -144,27 +145,27 @@ void Supervision::on_down(const caf::down_msg& down) {
 void Supervision::on_stopped(Position position) {
   const Entry& entry = entries_.at(position);
   const bool ran = !entry.on_first_start;
-  if (stop_reason_ || !entry.removers.empty() || (ran && entry.ward.restart == Restart::temporary))
+  if (stop_reason_ || !entry.removers.empty() || (ran && entry.spec.restart == Restart::temporary))
     return forget(position);
   to_start_.emplace(position, TimePoint());
 }
 
 void Supervision::on_failure(Position position, const Error& cause) {
-  Ward& ward = entries_.at(position).ward;
-  if (ward.is_wanted && !ward.is_wanted()) return forget(position);
-  const bool alone = ward.own_budget.has_value();
-  RestartBudget& budget = ward.own_budget ? *ward.own_budget : budget_;
+  InternalChildSpec& spec = entries_.at(position).spec;
+  if (spec.is_wanted && !spec.is_wanted()) return forget(position);
+  const bool alone = spec.own_budget.has_value();
+  RestartBudget& budget = spec.own_budget ? *spec.own_budget : budget_;
   const std::optional<TimePoint> due = budget.take(Clock::now());
   if (!due) {
     const Error failure =
-        cause.within(fmt::format("gave up on {} after {}", ward.name, budget.to_string()));
+        cause.within(fmt::format("gave up on {} after {}", spec.name, budget.to_string()));
     host_.report(failure.message());
-    if (ward.on_given_up) ward.on_given_up(failure);
+    if (spec.on_given_up) spec.on_given_up(failure);
     forget(position);
     if (!alone) stop(to_caf_error(failure));
     return;
   }
-  host_.report(fmt::format("restarting {}: {}", ward.name, cause.message()));
+  host_.report(fmt::format("restarting {}: {}", spec.name, cause.message()));
   to_start_[position] = *due;
   if (strategy_ == Strategy::one_for_one) return;
   auto next =
@@ -180,8 +181,8 @@ void Supervision::forget(Position position) {
   const Entry& entry = gone.mapped();
   if (entry.on_first_start)
     entry.on_first_start(
-        make_error(Errc::closed, "{} was stopped before it started", entry.ward.name));
-  if (entry.ward.on_gone) entry.ward.on_gone();
+        make_error(Errc::closed, "{} was stopped before it started", entry.spec.name));
+  if (entry.spec.on_gone) entry.spec.on_gone();
   for (const auto& remover : entry.removers) remover();
 }
 
@@ -200,15 +201,15 @@ void Supervision::stop_next() {
     const Position position = *to_stop_.begin();
     Entry& entry = entries_.at(position);
     if (!stopping_.empty() &&
-        (!entry.ward.independent || position.first != stopping_.begin()->first.first))
+        (!entry.spec.independent || position.first != stopping_.begin()->first.first))
       break;
     to_stop_.erase(position);
-    stopping_.emplace(position, now + entry.ward.stop_deadline);
-    next_kill_ = std::min(next_kill_, now + entry.ward.stop_deadline);
+    stopping_.emplace(position, now + entry.spec.stop_deadline);
+    next_kill_ = std::min(next_kill_, now + entry.spec.stop_deadline);
     // A start may be waiting for what a stopping worker no longer does, such as a connection.
     entry.actor ? caf::anon_send_exit(entry.actor, caf::exit_reason::user_shutdown)
                 : entry.starting.cancel();
-    if (!entry.ward.independent) break;
+    if (!entry.spec.independent) break;
   }
 }
 
@@ -234,8 +235,8 @@ void Supervision::kill_overdue() {
     next_kill_ = TimePoint::max();
     for (auto& [position, kill_at] : stopping_) {
       if (Entry& entry = entries_.at(position); kill_at <= now) {
-        host_.report(fmt::format("killing {}, which did not stop within {}", entry.ward.name,
-                                 format_duration(entry.ward.stop_deadline)));
+        host_.report(fmt::format("killing {}, which did not stop within {}", entry.spec.name,
+                                 format_duration(entry.spec.stop_deadline)));
         if (entry.actor) caf::anon_send_exit(entry.actor, caf::exit_reason::kill);
         kill_at = TimePoint::max();
       }
@@ -267,7 +268,7 @@ void Supervision::kill_all() {
 std::vector<Child> Supervision::children() const {
   std::vector<Child> listing;
   listing.reserve(entries_.size());
-  for (const auto& [position, entry] : entries_) listing.push_back({entry.ward.name, entry.actor});
+  for (const auto& [position, entry] : entries_) listing.push_back({entry.spec.name, entry.actor});
   return listing;
 }
 

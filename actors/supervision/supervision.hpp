@@ -39,7 +39,7 @@ class RestartBudget {
 };
 
 /// A child, as a supervision sees it.
-struct Ward {
+struct InternalChildSpec {
   std::string name;
   Restart restart = Restart::temporary;
   Tier tier = Tier::own;
@@ -88,10 +88,10 @@ class Supervision {
   Supervision(caf::event_based_actor& self, const SupervisorSpec& spec, Host host);
 
   /// For a child with `start`. It fails once the supervision is stopping.
-  Result<void> add(Ward ward);
+  Result<void> add(InternalChildSpec spec);
 
   /// For either kind. A child whose first start fails is not added.
-  void add_later(Ward ward, OnStarted on_started);
+  void add_later(InternalChildSpec spec, OnStarted on_started);
 
   /// Stops the child of that name for good, and then calls `on_gone`. False if there is none.
   bool remove(const std::string& name, std::function<void()> on_gone);
@@ -113,14 +113,14 @@ class Supervision {
   using Position = std::pair<Tier, std::uint64_t>;
 
   struct Entry {
-    Ward ward;
+    InternalChildSpec spec;
     caf::actor actor;
     Future<void> starting;
     OnStarted on_first_start;
     std::vector<std::function<void()>> removers;
   };
 
-  Position insert(Ward ward);
+  Position insert(InternalChildSpec spec);
   void begin_start(Position position);
   void on_started(Position position, const Result<caf::actor>& outcome);
   void on_down(const caf::down_msg& down);

@@ -65,13 +65,13 @@ class SupervisorActor : public caf::event_based_actor {
     if (!names_.insert(child.name).second)
       return answer(make_error(Errc::invalid_argument, "the supervisor has a child {} already",
                                in_quotes(child.name)));
-    Ward ward;
-    ward.name = child.name;
-    ward.restart = child.restart;
-    ward.stop_deadline = child.stop_deadline.get();
-    ward.on_gone = [this, name = child.name] { names_.erase(name); };
-    ward.start_later = [this, child] { return start(child); };
-    supervision_.add_later(std::move(ward), answer);
+    InternalChildSpec spec;
+    spec.name = child.name;
+    spec.restart = child.restart;
+    spec.stop_deadline = child.stop_deadline.get();
+    spec.on_gone = [this, name = child.name] { names_.erase(name); };
+    spec.start_later = [this, child] { return start(child); };
+    supervision_.add_later(std::move(spec), answer);
   }
 
   // A child on another node is linked there, so that it ends if this node does. With a link here

@@ -23,7 +23,7 @@ void answer_door(WorkerState& worker, ConnectionRequest request) {
 Task<Result<WorkerAddress>> address_of(std::shared_ptr<WorkerState> worker, std::string host) {
   if (const std::string& set = worker->context->settings.worker_host; !set.empty()) host = set;
   if (host.empty()) host = "127.0.0.1";
-  auto& doors = worker->switchboard.doors;
+  auto& doors = worker->address_listeners.doors;
   if (const auto door = doors.find(host); door != doors.end()) co_return door->second.address;
 
   ListenerState::Reception reception;
@@ -39,7 +39,8 @@ Task<Result<WorkerAddress>> address_of(std::shared_ptr<WorkerState> worker, std:
     co_return listener.error().within("cannot give this worker an address at " + in_quotes(host));
   const WorkerAddress address = encode(AddressFields{secret, listener->address(), own_host_name()});
   // Another call may have got there meanwhile.
-  co_return doors.try_emplace(host, Door{std::move(*listener), address}).first->second.address;
+  co_return doors.try_emplace(host, AddressListener{std::move(*listener), address})
+      .first->second.address;
 }
 
 Future<Endpoint> connect_by_address(WorkerState& worker, const WorkerAddress& address,

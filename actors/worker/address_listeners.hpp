@@ -15,14 +15,14 @@ namespace ferry::detail {
 class GroupState;
 
 /// A listener that only those who have its worker address get through.
-struct Door {
+struct AddressListener {
   Listener listener;
   WorkerAddress address;
 };
 
 /// A worker's doors, and where those who come through them belong.
-struct Switchboard {
-  std::map<std::string, Door> doors;  ///< By host.
+struct AddressListeners {
+  std::map<std::string, AddressListener> doors;  ///< By host.
 
   /// By id. A group stays listed when it has gone, which tells late members so.
   std::map<std::uint64_t, std::weak_ptr<GroupState>> groups;

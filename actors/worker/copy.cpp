@@ -35,10 +35,10 @@ class CopyOperation final : public Operation<Buffer, RecvError>, public Job {
   }
 
   void copy_by_gpu() {
-    errand_.emplace(worker_->copier, Access::state(target_), Access::state(source_),
-                    [this](const Result<void>& copied) {
-                      copied ? end(std::move(target_)) : fail_on_gpu(copied.error());
-                    });
+    copy_.emplace(worker_->copier, Access::state(target_), Access::state(source_),
+                  [this](const Result<void>& copied) {
+                    copied ? end(std::move(target_)) : fail_on_gpu(copied.error());
+                  });
   }
 
   // A buffer that the GPU is still writing is not given back. The copy frees it.
@@ -48,19 +48,19 @@ class CopyOperation final : public Operation<Buffer, RecvError>, public Job {
   }
 
   void on_cancel() noexcept override {
-    if (!errand_ || worker_->copier.writes_to(Access::state(target_))) return;
-    errand_.reset();
+    if (!copy_ || worker_->copier.writes_to(Access::state(target_))) return;
+    copy_.reset();
     executor().schedule(*this);
   }
 
   void end(Outcome outcome) noexcept {
-    errand_.reset();
+    copy_.reset();
     source_ = {};
     complete(std::move(outcome));
   }
 
   std::shared_ptr<WorkerState> worker_;
-  std::optional<gpu::Errand> errand_;
+  std::optional<gpu::AsyncCopy> copy_;
   Bytes source_;
   Buffer target_;
   std::size_t copied_ = 0;

@@ -8,10 +8,12 @@
 namespace ferry::detail {
 
 /// An allocator, with the device that it is for.
-struct Supply {
+struct DeviceAllocator {
   /// Null for no allocator.
-  static std::shared_ptr<Supply> of(Device device, Allocator allocator) {
-    return allocator ? std::make_shared<Supply>(Supply{device, std::move(allocator)}) : nullptr;
+  static std::shared_ptr<DeviceAllocator> of(Device device, Allocator allocator) {
+    return allocator
+               ? std::make_shared<DeviceAllocator>(DeviceAllocator{device, std::move(allocator)})
+               : nullptr;
   }
 
   /// Runs the application's code.
@@ -29,11 +31,11 @@ struct Supply {
 };
 
 /// Where a payload goes, by where its sender had it. Null is Ferry's own host memory.
-struct Supplies {
+struct DeviceAllocators {
   [[nodiscard]] bool any() const noexcept { return for_host || for_gpu; }
 
-  std::shared_ptr<Supply> for_host;
-  std::shared_ptr<Supply> for_gpu;
+  std::shared_ptr<DeviceAllocator> for_host;
+  std::shared_ptr<DeviceAllocator> for_gpu;
 };
 
 }  // namespace ferry::detail

@@ -33,13 +33,13 @@ class ReadyQueueRunner final : public Runner {
 
 }  // namespace
 
-Result<Berth> Berth::on(const Worker& worker) {
+Result<Placement> Placement::on(const Worker& worker) {
   const auto state = live(Access::state(worker), "Worker").shared_from_this();
   const auto runtime = state->context->runtime_if_any.lock();
   if (!runtime || state->finished) return worker_stopped_error();
-  return Berth{{runtime, &runtime->system()},
-               std::make_shared<ReadyQueueRunner>(runtime->system(), *state->loop),
-               state};
+  return Placement{{runtime, &runtime->system()},
+                   std::make_shared<ReadyQueueRunner>(runtime->system(), *state->loop),
+                   state};
 }
 
 }  // namespace ferry::detail

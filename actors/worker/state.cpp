@@ -92,11 +92,11 @@ WorkerInfo WorkerState::describe() const {
     if (!slot.given_up) info.transports.emplace_back(slot.backend.name);
   }
   for (const ListenerState* listener : listeners_) info.listeners.push_back(listener->address_text);
-  Census census;
-  mailbox.survey(nullptr, census);
-  census.note("task", "has not ended", loop->task_count());
-  info.pending = census.lines();
-  info.counters = census.counters += forgotten_;
+  Snapshot snapshot;
+  mailbox.add_to_snapshot(nullptr, snapshot);
+  snapshot.note("task", "has not ended", loop->task_count());
+  info.pending = snapshot.lines();
+  info.counters = snapshot.counters += forgotten_;
   for (const auto& [source, endpoint] : std::map(endpoints_.begin(), endpoints_.end())) {
     EndpointInfo each = endpoint->describe();
     info.counters += each.counters;
@@ -142,9 +142,9 @@ void WorkerState::forget(SourceId source) {
   // Its dispatcher may be further up the stack.
   if (auto entry = endpoints_.extract(source)) {
     entry.mapped()->dispatcher.stop_waiting();
-    Census census;
-    entry.mapped()->session.survey(Clock::now(), census);
-    forgotten_ += census.counters;
+    Snapshot snapshot;
+    entry.mapped()->session.add_to_snapshot(Clock::now(), snapshot);
+    forgotten_ += snapshot.counters;
     drop_later(std::move(entry.mapped()));
   }
 }
@@ -194,7 +194,7 @@ void WorkerState::tear_down() {
   // These may hold handles to this worker.
   drop_later(std::exchange(mailbox.handlers(), {}));
   drop_later(std::exchange(allocators, {}));
-  drop_later(std::exchange(switchboard, {}));
+  drop_later(std::exchange(address_listeners, {}));
   keys.clear();
   orphans_.clear();
   loop->stop();

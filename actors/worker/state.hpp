@@ -97,8 +97,8 @@ class WorkerState : public std::enable_shared_from_this<WorkerState> {
   WorkerBudgets budgets;
   std::vector<TransportSlot> transports;
   Keyring keys;
-  Supplies allocators;
-  Switchboard switchboard;
+  DeviceAllocators allocators;
+  AddressListeners address_listeners;
   AdmissionQueue key_exchanges{*loop};
   Requester* requester = nullptr;  ///< From the first `ferry::request` until the loop closes.
   bool torn_down = false;

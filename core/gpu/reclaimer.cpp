@@ -18,19 +18,19 @@ namespace {
 /// A stream that never finishes must not keep the process from exiting.
 constexpr std::chrono::seconds patience_at_exit{2};
 
-thread_local bool is_janitor = false;
-std::atomic<bool> has_janitor{false};
+thread_local bool is_reclaimer = false;
+std::atomic<bool> has_reclaimer{false};
 
-class Janitor {
+class Reclaimer {
  public:
   // Made after the driver has started, so its exit handler runs before the driver's.
-  static Janitor& instance() {
-    static auto* const janitor = [] {
+  static Reclaimer& instance() {
+    static auto* const reclaimer = [] {
       std::atexit([] { instance().retire(); });
-      has_janitor = true;
-      return new Janitor;
+      has_reclaimer = true;
+      return new Reclaimer;
     }();
-    return *janitor;
+    return *reclaimer;
   }
 
   void add(Function<bool()> is_due, Function<void()> chore) {
@@ -59,7 +59,7 @@ class Janitor {
 
  private:
   void run() {
-    is_janitor = true;
+    is_reclaimer = true;
     std::unique_lock lock(mutex_);
     while (!retired_) {
       std::erase_if(waiting_, [this](auto& entry) {
@@ -95,19 +95,19 @@ class Janitor {
 
 }  // namespace
 
-void later(Function<void()> chore) { Janitor::instance().add({}, std::move(chore)); }
+void later(Function<void()> chore) { Reclaimer::instance().add({}, std::move(chore)); }
 
 void once(Function<bool()> is_due, Function<void()> chore) {
-  Janitor::instance().add(std::move(is_due), std::move(chore));
+  Reclaimer::instance().add(std::move(is_due), std::move(chore));
 }
 
 std::shared_ptr<void> expect_chores() {
-  Janitor::instance().expect(1);
-  return {nullptr, [](void* /*nothing*/) { Janitor::instance().expect(-1); }};
+  Reclaimer::instance().expect(1);
+  return {nullptr, [](void* /*nothing*/) { Reclaimer::instance().expect(-1); }};
 }
 
 bool await_chores(Nanoseconds limit) {
-  return !has_janitor || (!is_janitor && Janitor::instance().await(limit));
+  return !has_reclaimer || (!is_reclaimer && Reclaimer::instance().await(limit));
 }
 
 }  // namespace ferry::detail::gpu

@@ -55,7 +55,7 @@ void Block::note_lender(const std::shared_ptr<Lender>& lender) {
   lenders_.push_back(lender);
 }
 
-Result<bool> have_passed(Marks& marks) {
+Result<bool> have_passed(Events& marks) {
   while (!marks.empty()) {
     FERRY_TRY(const bool passed, marks.back()->passed());
     if (!passed) return false;
@@ -96,7 +96,7 @@ void GpuStorage::add_mark(std::span<const std::byte> range, CudaStream stream) {
                       event ? std::move(*event) : std::make_unique<FailedEvent>(event.error()));
 }
 
-void GpuStorage::collect_marks(std::span<const std::byte> range, Marks& marks) {
+void GpuStorage::collect_events(std::span<const std::byte> range, Events& marks) {
   const std::lock_guard lock(mutex_);
   std::erase_if(marks_, [&](const auto& mark) {
     if (!overlap(mark.first, range)) return false;
@@ -106,10 +106,10 @@ void GpuStorage::collect_marks(std::span<const std::byte> range, Marks& marks) {
   });
 }
 
-Marks marks_of(const Slice& first, const Slice& second) {
-  Marks marks;
+Events events_of(const Slice& first, const Slice& second) {
+  Events marks;
   for (const Slice* side : {&first, &second}) {
-    if (side->via_gpu()) GpuStorage::of(*side).collect_marks(side->bytes, marks);
+    if (side->via_gpu()) GpuStorage::of(*side).collect_events(side->bytes, marks);
   }
   return marks;
 }
@@ -132,7 +132,7 @@ Result<void> copy_and_wait(const Slice& to, const Slice& from) {
     copy_bytes(to.bytes.data(), from.bytes);
     return {};
   }
-  for (const auto& mark : marks_of(to, from)) FERRY_TRY(mark->await());
+  for (const auto& mark : events_of(to, from)) FERRY_TRY(mark->await());
   FERRY_TRY(const auto way, stream_for(to, from));
   FERRY_TRY(driver().copy(way.first, way.second, to.bytes.data(), from.bytes));
   FERRY_TRY(const auto end, driver().mark(way.first, way.second));

@@ -11,7 +11,7 @@ namespace ferry::detail::gpu {
 /// Keeps memory allocated, or mapped.
 using Keep = std::shared_ptr<void>;
 
-/// When the last copy has gone, `release` runs and is destroyed on the janitor's thread.
+/// When the last copy has gone, `release` runs and is destroyed on the reclaimer's thread.
 Keep keep_until(Function<void()> release);
 
 /// Whoever has let a peer map a block, and so has a copy of its `Keep`.
@@ -45,10 +45,10 @@ class Block : Immovable {
 };
 
 /// Work in the application's streams that comes before Ferry's use of some memory.
-using Marks = std::vector<std::shared_ptr<Event>>;
+using Events = std::vector<std::shared_ptr<Event>>;
 
 /// Drops the marks that have passed. True if none is left.
-Result<bool> have_passed(Marks& marks);
+Result<bool> have_passed(Events& marks);
 
 /// The storage of every buffer that is not `host` memory. Dropping it runs no user code, never
 /// blocks and works on any thread, and so do its calls.
@@ -64,7 +64,7 @@ class GpuStorage final : public Storage, public Pooled {
   [[nodiscard]] Block& block() const noexcept { return *block_; }
   void add_mark(std::span<const std::byte> range, CudaStream stream);
   /// Appends those for any of `range` that have not passed. One that has failed is given out once.
-  void collect_marks(std::span<const std::byte> range, Marks& marks);
+  void collect_events(std::span<const std::byte> range, Events& marks);
 
   Storage* origin() noexcept override;
 
@@ -84,7 +84,7 @@ inline const Place& place_of(const Slice& memory) noexcept {
 }
 
 /// The marks that both have now. An operation waits for these once, and for no later one.
-Marks marks_of(const Slice& first, const Slice& second = {});
+Events events_of(const Slice& first, const Slice& second = {});
 
 inline bool overlap(std::span<const std::byte> first, std::span<const std::byte> second) noexcept {
   return std::less()(first.data(), std::to_address(second.end())) &&

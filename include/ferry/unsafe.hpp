@@ -13,13 +13,13 @@ namespace ferry::unsafe {
 /// that drops the last part of the buffer, and must not throw.
 template <std::invocable OnRelease>
 Buffer borrow(void* pointer, std::size_t size, OnRelease on_release) {
-  struct Loan final : detail::Storage, detail::Pooled {
-    explicit Loan(OnRelease&& callback) : notify(std::move(callback)) {}
-    ~Loan() override { notify(); }
+  struct BorrowedStorage final : detail::Storage, detail::Pooled {
+    explicit BorrowedStorage(OnRelease&& callback) : notify(std::move(callback)) {}
+    ~BorrowedStorage() override { notify(); }
     OnRelease notify;
   };
   return detail::Access::make<Buffer>(
-      detail::Slice(detail::Ref<detail::Storage>::adopt(new Loan(std::move(on_release))),
+      detail::Slice(detail::Ref<detail::Storage>::adopt(new BorrowedStorage(std::move(on_release))),
                     {static_cast<std::byte*>(pointer), size}));
 }
 

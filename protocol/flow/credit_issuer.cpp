@@ -36,7 +36,8 @@ constexpr std::uint64_t worth_granting(std::uint64_t granted, std::uint64_t free
 
 }  // namespace
 
-Grants::Grants(WorkerBudgets& budgets, SessionHost& host, const Agreement& agreement) noexcept
+CreditIssuer::CreditIssuer(WorkerBudgets& budgets, SessionHost& host,
+                           const Agreement& agreement) noexcept
     : bytes_(budgets.bytes,
              {agreement.own_share ? initial_credit : 0, budgets.endpoint_bytes,
               WorkerBudgets::endpoint_overhead},
@@ -54,18 +55,18 @@ Grants::Grants(WorkerBudgets& budgets, SessionHost& host, const Agreement& agree
   announcements_.grant(initial_announcements);
 }
 
-Grants::Lane& Grants::lane_of(LaneId id) {
+CreditIssuer::Lane& CreditIssuer::lane_of(LaneId id) {
   if (recent_ == nullptr || recent_->id != id) recent_ = &lanes_.try_emplace(id, id).first->second;
   return *recent_;
 }
 
-Grants::Lane* Grants::find_asking(LaneId id) noexcept {
+CreditIssuer::Lane* CreditIssuer::find_asking(LaneId id) noexcept {
   const auto found = lanes_.find(id);
   return found != lanes_.end() && found->second.request != 0 ? &found->second : nullptr;
 }
 
 // This may destroy `lane`.
-void Grants::note_change(Lane& lane) noexcept {
+void CreditIssuer::note_change(Lane& lane) noexcept {
   if (lane.request != 0) {
     if (closed_ || lane.linked()) return;
     changed_.push_back(lane);
@@ -76,7 +77,7 @@ void Grants::note_change(Lane& lane) noexcept {
   }
 }
 
-bool Grants::spend_lane_bytes(LaneId id, std::uint64_t cost) noexcept {
+bool CreditIssuer::spend_lane_bytes(LaneId id, std::uint64_t cost) noexcept {
   Lane* lane = find_asking(id);
   if (lane == nullptr || cost > lane->granted_bytes || !reserve_.spend(cost)) return false;
   lane->granted_bytes -= cost;
@@ -84,7 +85,7 @@ bool Grants::spend_lane_bytes(LaneId id, std::uint64_t cost) noexcept {
   return true;
 }
 
-bool Grants::spend_announcements(LaneId id, std::uint64_t count, Payer payer) noexcept {
+bool CreditIssuer::spend_announcements(LaneId id, std::uint64_t count, Payer payer) noexcept {
   if (payer == Payer::connection) return announcements_.spend(count);
   Lane* lane = find_asking(id);
   if (lane == nullptr || count > lane->granted_announcements) return false;
@@ -93,13 +94,13 @@ bool Grants::spend_announcements(LaneId id, std::uint64_t count, Payer payer) no
   return true;
 }
 
-Charge Grants::hold_bytes(LaneId lane, std::uint64_t cost, Payer payer) noexcept {
+Charge CreditIssuer::hold_bytes(LaneId lane, std::uint64_t cost, Payer payer) noexcept {
   Charge charge(*this, lane);
   charge.hold(cost, payer);
   return charge;
 }
 
-Charge Grants::hold_announcements(LaneId lane, std::uint64_t count, Payer payer) noexcept {
+Charge CreditIssuer::hold_announcements(LaneId lane, std::uint64_t count, Payer payer) noexcept {
   Charge charge(*this, lane);
   charge.state_.announcements = static_cast<std::uint32_t>(count);
   charge.state_.announcements_paid_by = payer;
@@ -108,7 +109,7 @@ Charge Grants::hold_announcements(LaneId lane, std::uint64_t count, Payer payer)
   return charge;
 }
 
-Charge Grants::charge(LaneId lane, std::uint64_t bytes) noexcept {
+Charge CreditIssuer::charge(LaneId lane, std::uint64_t bytes) noexcept {
   Charge charge(*this, lane);
   charge.state_.handed_out = true;
   charge.add(bytes);
@@ -116,20 +117,20 @@ Charge Grants::charge(LaneId lane, std::uint64_t bytes) noexcept {
 }
 
 // On a long path, a lane that has shown that it is being consumed needs more to keep moving.
-std::uint64_t Grants::share_of(const Lane& lane) const noexcept {
+std::uint64_t CreditIssuer::share_of(const Lane& lane) const noexcept {
   return std::max(long_path_ && lane.consumed >= lane_share ? reserve_.capacity() / 4 : 0,
                   lane_share);
 }
 
 // How much more the reserve would hold for `lane`.
-std::uint64_t Grants::room_in(const Lane& lane) const noexcept {
+std::uint64_t CreditIssuer::room_in(const Lane& lane) const noexcept {
   const std::uint64_t free =
       minus(reserve_.room_to_hold(), reserve_.granted()) + lane.granted_bytes;
   const bool plenty = free + std::min(lane.bytes, lane_share) >= reserve_.capacity() / 4;
   return std::min(free, minus(plenty ? share_of(lane) : small_lane_share, lane.bytes));
 }
 
-std::optional<Payer> Grants::room_for(LaneId id, std::uint64_t cost) noexcept {
+std::optional<Payer> CreditIssuer::room_for(LaneId id, std::uint64_t cost) noexcept {
   // A long window is too large to be passed over like a short one.
   const std::uint64_t promised =
       minus(bytes_.granted(), std::max(bytes_.limit() / 16, initial_credit));
@@ -144,7 +145,7 @@ std::optional<Payer> Grants::room_for(LaneId id, std::uint64_t cost) noexcept {
   return payer;
 }
 
-bool Grants::may_fetch_for_charge(LaneId id, std::uint64_t size) noexcept {
+bool CreditIssuer::may_fetch_for_charge(LaneId id, std::uint64_t size) noexcept {
   if (size <= bytes_.room_to_hold()) return true;
   const auto found = lanes_.find(id);
   if (found != lanes_.end() && found->second.handed_out > 0) return false;
@@ -157,7 +158,7 @@ bool Grants::may_fetch_for_charge(LaneId id, std::uint64_t size) noexcept {
 // Credit is a promise, and a small message that cannot be stored has no way back. So while what is
 // held grows, the memory for a whole window has to be there, and for the index that a new kind of
 // receive builds of what is held. Near a limit, malloc may take a page for each block.
-bool Grants::memory_is_short() noexcept {
+bool CreditIssuer::memory_is_short() noexcept {
   constexpr std::uint64_t step = std::uint64_t{256} << 10;
   const std::uint64_t held = bytes_held() + announcements_.held() * message_overhead;
   const bool due = held >= next_check_at_;
@@ -171,7 +172,7 @@ bool Grants::memory_is_short() noexcept {
 
 // The windows of the peers that are sending are a sixteenth of the budget together, or a quarter on
 // long paths. A `frugal` side stays within the share.
-std::uint64_t Grants::grant_bytes(bool frugal, std::uint32_t& flags) noexcept {
+std::uint64_t CreditIssuer::grant_bytes(bool frugal, std::uint32_t& flags) noexcept {
   if (running_low()) bytes_.set_busy(true);
   if (!bytes_.is_busy()) return 0;
   const std::uint64_t fair =
@@ -189,7 +190,7 @@ std::uint64_t Grants::grant_bytes(bool frugal, std::uint32_t& flags) noexcept {
   return amount;
 }
 
-std::uint32_t Grants::grant_announcements(bool frugal) noexcept {
+std::uint32_t CreditIssuer::grant_announcements(bool frugal) noexcept {
   const auto is_low = [this] { return announcements_.granted() <= announcement_window_ / 2; };
   if (!is_low()) return 0;
   announcements_.set_busy(true);
@@ -206,7 +207,7 @@ std::uint32_t Grants::grant_announcements(bool frugal) noexcept {
   return static_cast<std::uint32_t>(amount);
 }
 
-void Grants::top_up(Wire& wire, std::uint32_t flags, std::uint64_t largest_push) {
+void CreditIssuer::top_up(Wire& wire, std::uint32_t flags, std::uint64_t largest_push) {
   const bool frugal = memory_is_short();
   Credit credit{};
   credit.bytes = grant_bytes(frugal, flags);
@@ -225,7 +226,7 @@ void Grants::top_up(Wire& wire, std::uint32_t flags, std::uint64_t largest_push)
     top_up_lane(wire, *lane, frugal);
 }
 
-void Grants::top_up_lane(Wire& wire, Lane& lane, bool frugal) {
+void CreditIssuer::top_up_lane(Wire& wire, Lane& lane, bool frugal) {
   Credit credit{};
   bool full = false;
   if (lane.granted_bytes <= share_of(lane) / 2) {
@@ -246,7 +247,7 @@ void Grants::top_up_lane(Wire& wire, Lane& lane, bool frugal) {
   wire.send_control(FrameKind::lane_credit, lane.id.number(), bytes_of(body));
 }
 
-bool Grants::on_lane_request(LaneId id, std::uint32_t request) noexcept {
+bool CreditIssuer::on_lane_request(LaneId id, std::uint32_t request) noexcept {
   // Beside those of which there are many, a peer has a lane for each depth and a few more.
   constexpr std::size_t other_lanes = 256;
   if (request == 0 || asked_ >= most_lanes_with_credit + other_lanes || find_asking(id) != nullptr)
@@ -258,7 +259,7 @@ bool Grants::on_lane_request(LaneId id, std::uint32_t request) noexcept {
   return true;
 }
 
-bool Grants::on_lane_release(LaneId id) noexcept {
+bool CreditIssuer::on_lane_release(LaneId id) noexcept {
   Lane* lane = find_asking(id);
   if (lane == nullptr || !reserve_.take_back(std::exchange(lane->granted_bytes, 0))) return false;
   lane->consumed = lane->granted_announcements = lane->request = 0;
@@ -269,7 +270,7 @@ bool Grants::on_lane_release(LaneId id) noexcept {
   return true;
 }
 
-bool Grants::on_credit_return(const Credit& credit) noexcept {
+bool CreditIssuer::on_credit_return(const Credit& credit) noexcept {
   if (!bytes_.take_back(credit.bytes) || !announcements_.take_back(credit.announcements))
     return false;
   bytes_.set_busy(false);
@@ -280,7 +281,7 @@ bool Grants::on_credit_return(const Credit& credit) noexcept {
   return true;
 }
 
-void Grants::close() noexcept {
+void CreditIssuer::close() noexcept {
   closed_ = true;
   for (Account* account : {&bytes_, &announcements_, &reserve_}) {
     account->unlink();
@@ -290,7 +291,8 @@ void Grants::close() noexcept {
   }
 }
 
-Charge::Charge(Grants& grants, LaneId lane) noexcept : state_{&grants, &grants.lane_of(lane)} {
+Charge::Charge(CreditIssuer& grants, LaneId lane) noexcept
+    : state_{&grants, &grants.lane_of(lane)} {
   ++state_.lane->charges;
 }
 
@@ -302,7 +304,7 @@ void Charge::hold(std::uint64_t bytes, Payer payer) noexcept {
 
 // What a lane's own credit has let in goes on counting against the reserve.
 void Charge::add(std::uint64_t bytes) noexcept {
-  const Grants::Lane& lane = *state_.lane;
+  const CreditIssuer::Lane& lane = *state_.lane;
   const bool reserved = lane.request != 0 &&
                         lane.bytes + bytes <= 2 * state_.grants->share_of(lane) &&
                         bytes > state_.grants->bytes_.room_to_hold();
@@ -311,8 +313,8 @@ void Charge::add(std::uint64_t bytes) noexcept {
 }
 
 void Charge::release() noexcept {
-  Grants& grants = *state_.grants;
-  Grants::Lane& lane = *state_.lane;
+  CreditIssuer& grants = *state_.grants;
+  CreditIssuer::Lane& lane = *state_.lane;
   const std::uint64_t bytes = state_.bytes + state_.reserve;
   lane.bytes -= bytes;
   lane.consumed += state_.reserve;

@@ -14,9 +14,9 @@ class Charge;
 ///
 /// All lanes draw on the connection's credit. When that has run out because some lane is not being
 /// consumed, the peer asks for credit for each other lane, which comes from a reserve.
-class Grants : Immovable {
+class CreditIssuer : Immovable {
  public:
-  Grants(WorkerBudgets& budgets, SessionHost& host, const Agreement& agreement) noexcept;
+  CreditIssuer(WorkerBudgets& budgets, SessionHost& host, const Agreement& agreement) noexcept;
 
   /// The peer has used credit. False if it had not that much.
   [[nodiscard]] bool spend_bytes(std::uint64_t cost) noexcept { return bytes_.spend(cost); }
@@ -142,19 +142,19 @@ class Charge {
 
   explicit operator bool() const noexcept { return state_.lane != nullptr; }
 
-  /// For one from `Grants::charge`.
+  /// For one from `CreditIssuer::charge`.
   void add(std::uint64_t bytes) noexcept;
 
  private:
-  friend Grants;
+  friend CreditIssuer;
 
-  Charge(Grants& grants, LaneId lane) noexcept;
+  Charge(CreditIssuer& grants, LaneId lane) noexcept;
   void hold(std::uint64_t bytes, Payer payer) noexcept;
   void release() noexcept;
 
   struct State {
-    Grants* grants = nullptr;
-    Grants::Lane* lane = nullptr;
+    CreditIssuer* grants = nullptr;
+    CreditIssuer::Lane* lane = nullptr;
     std::uint64_t bytes = 0;
     std::uint64_t reserve = 0;
     std::uint32_t announcements = 0;

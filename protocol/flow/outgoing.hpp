@@ -109,7 +109,7 @@ class Outgoing : public ListNode<Outgoing>, public ListNode<Sender> {
 
   Contents contents_;  ///< While streaming: what is left to send.
   std::optional<Offer> offer_;
-  std::unique_ptr<Feed> feed_;
+  std::unique_ptr<RendezvousSend> feed_;
 
   SendLane* lane_ = nullptr;      ///< While it is queued or goes in chunks.
   std::optional<Error> refusal_;  ///< For a flush: why a message before it was not taken.

@@ -61,7 +61,7 @@ class Mailbox : Immovable {
   [[nodiscard]] bool has_receives() const noexcept { return !posted_.empty(); }
 
   /// Notes the receives and the messages of one source, or the receives for any.
-  void survey(const Source* from, Census& census) const;
+  void add_to_snapshot(const Source* from, Snapshot& snapshot) const;
 
   /// Names the tags whose messages from `source` take the most memory.
   [[nodiscard]] static std::string largest_holders(const Source& source);

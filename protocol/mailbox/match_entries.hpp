@@ -175,7 +175,7 @@ class Arrival : public UnclaimedMessages::Entry, public ListNode<Source>, public
   std::span<std::byte> target_;
   Slice gpu_target_;
   /// Copies a complete payload to the kind of memory that its claimant wants.
-  std::unique_ptr<gpu::Errand> relocation_;
+  std::unique_ptr<gpu::AsyncCopy> relocation_;
   Source* source_ = nullptr;
   Receive* claimant_ = nullptr;
   Stage stage_ = Stage::announced;

@@ -25,7 +25,7 @@ void Mailbox::relocate(Receive& receive, Arrival& arrival) noexcept {
     arrival.data_ = std::move(copy);
     hand_over(receive, arrival);
   };
-  arrival.relocation_ = std::make_unique<gpu::Errand>(
+  arrival.relocation_ = std::make_unique<gpu::AsyncCopy>(
       *copier_, target, Access::state(arrival.data_), std::move(on_end));
 }
 

@@ -31,18 +31,18 @@ std::string tag_text(const TagPattern& pattern) {
 
 }  // namespace
 
-void Census::note(std::string_view thing, const TagPattern& tag, std::string_view state) {
+void Snapshot::note(std::string_view thing, const TagPattern& tag, std::string_view state) {
   const std::string line = fmt::format("{} for {}: {}", thing, tag_text(tag), state);
   if (counts_.size() >= most_lines_with_tags && !counts_.contains(line))
     return note(fmt::format("{} for other tags", thing), state);
   ++counts_[line];
 }
 
-void Census::note(std::string_view thing, std::string_view state, std::uint64_t count) {
+void Snapshot::note(std::string_view thing, std::string_view state, std::uint64_t count) {
   if (count > 0) counts_[fmt::format("{}: {}", thing, state)] += count;
 }
 
-std::vector<std::string> Census::lines() const {
+std::vector<std::string> Snapshot::lines() const {
   std::vector<std::string> all;
   all.reserve(counts_.size());
   for (const auto& [line, count] : counts_) all.push_back(fmt::format("{} x {}", count, line));
@@ -78,24 +78,24 @@ std::string Mailbox::largest_holders(const Source& source) {
   return text;
 }
 
-void Mailbox::survey(const Source* from, Census& census) const {
+void Mailbox::add_to_snapshot(const Source* from, Snapshot& snapshot) const {
   const Source& source = from != nullptr ? *from : anyone_;
-  posted_.for_each(source.id(), source.receives_, [&census](const PostedReceives::Entry& entry) {
+  posted_.for_each(source.id(), source.receives_, [&snapshot](const PostedReceives::Entry& entry) {
     const auto& receive = static_cast<const Receive&>(entry);
     if (receive.form_ == Receive::Form::discard)
-      return census.note("discard", receive.pattern_, "goes on until it is cancelled");
-    ++census.counters.posted_receives;
-    census.note(receive.form_ == Receive::Form::probe ? "probe" : "receive", receive.pattern_,
-                "waits for a message");
+      return snapshot.note("discard", receive.pattern_, "goes on until it is cancelled");
+    ++snapshot.counters.posted_receives;
+    snapshot.note(receive.form_ == Receive::Form::probe ? "probe" : "receive", receive.pattern_,
+                  "waits for a message");
   });
-  source.messages_.for_each([&census](const Arrival& arrival) {
+  source.messages_.for_each([&snapshot](const Arrival& arrival) {
     const bool claimed = arrival.claimant_ != nullptr;
-    census.counters.unclaimed_messages += claimed ? 0 : 1;
-    census.note("message", arrival.envelope.tag,
-                claimed                 ? "has matched, and waits for its payload"
-                : arrival.is_reserved() ? "is reserved by a probe"
-                : arrival.place_ == Arrival::Place::for_handler ? "waits for its handler"
-                                                                : "waits for a receive");
+    snapshot.counters.unclaimed_messages += claimed ? 0 : 1;
+    snapshot.note("message", arrival.envelope.tag,
+                  claimed                 ? "has matched, and waits for its payload"
+                  : arrival.is_reserved() ? "is reserved by a probe"
+                  : arrival.place_ == Arrival::Place::for_handler ? "waits for its handler"
+                                                                  : "waits for a receive");
   });
 }
 

@@ -10,7 +10,7 @@
 namespace ferry::detail {
 
 /// What one look at the queues finds.
-class Census {
+class Snapshot {
  public:
   /// Counts one `thing` of that tag, which is in `state`. Only the first few kinds are kept apart.
   void note(std::string_view thing, const TagPattern& tag, std::string_view state);

@@ -63,7 +63,7 @@ Receiver::Receiver(Wire& wire, Mover* mover, SessionHost& host, const Setting& s
       fetch_grace_(setting.fetch_grace),
       largest_message_(setting.largest_message),
       has_lanes_(setting.agreement.has_lanes()),
-      grants_(setting.budgets, host, setting.agreement),
+      credit_(setting.budgets, host, setting.agreement),
       wants_ack_timer_(has_lanes_) {
   source_.keeper = this;
 }
@@ -72,7 +72,7 @@ bool Receiver::keep(Tag tag, Part payload, std::uint64_t cost, LabelPtr label,
                     Payer payer) noexcept {
   auto copy = try_copy_of(payload);
   if (!copy) return false;
-  Charge charge = grants_.hold_bytes(LaneId::of(tag, label.get()), cost, payer);
+  Charge charge = credit_.hold_bytes(LaneId::of(tag, label.get()), cost, payer);
   mailbox_.arrive(source_, tag, payload.size(),
                   std::make_unique<Kept>(std::move(*copy), std::move(label), std::move(charge)));
   if (source_.is_holding()) host_.request_turn();
@@ -81,7 +81,7 @@ bool Receiver::keep(Tag tag, Part payload, std::uint64_t cost, LabelPtr label,
 
 std::unique_ptr<Arrival> Receiver::keep(Tag tag, Buffer payload, LabelPtr label) noexcept {
   const std::uint64_t cost = cost_of(payload.size() + (label ? label->header.size() : 0));
-  Charge charge = grants_.hold_bytes(LaneId::of(tag, label.get()), cost, Payer::connection);
+  Charge charge = credit_.hold_bytes(LaneId::of(tag, label.get()), cost, Payer::connection);
   return std::make_unique<Kept>(std::move(payload), std::move(label), std::move(charge));
 }
 
@@ -91,14 +91,14 @@ Receiver::Verdict Receiver::on_other_eager(const FrameHead& head, Part body, Pay
   Tag tag = tag_of(head, scope_in(head));
   LabelPtr label;
   if ((labelled && !take_label(head, body, tag, label)) || peer_closed_ ||
-      !grants_.spend_bytes(LaneId::of(tag, label.get()), cost, payer)) [[unlikely]] {
+      !credit_.spend_bytes(LaneId::of(tag, label.get()), cost, payer)) [[unlikely]] {
     return Verdict::broken;
   }
   const bool express = payer == Payer::connection && Spaces::of(tag) == Space::active &&
                        mailbox_.try_express(source_, tag, body, label);
   if (!express && !keep(tag, body, cost, std::move(label), payer)) return Verdict::out_of_memory;
   // Behind the handlers' turn, so that the credit allows for what they leave waiting.
-  if (grants_.running_low() || wants_ack_timer_) host_.request_turn();
+  if (credit_.running_low() || wants_ack_timer_) host_.request_turn();
   ++next_number_;
   ++arrived_;
   bytes_arrived_ += body.size();
@@ -120,19 +120,19 @@ Receiver::Verdict Receiver::on_announce(const FrameHead& head, Part body, Payer 
     return accept_pushed(tag, announcement.size, std::move(label), payer);
   const LaneId lane = LaneId::of(tag, label.get());
   const std::uint64_t count = announcements_for(label ? label->header.size() : 0);
-  if (!grants_.spend_announcements(lane, count, payer)) return Verdict::broken;
+  if (!credit_.spend_announcements(lane, count, payer)) return Verdict::broken;
   if (announcement.size > largest_message_) {
     turn_away(tag, announcement.size);
     return Verdict::go_on;
   }
   auto message = std::make_unique<Announced>(*this, next_number_++, std::move(label));
-  message->charge = grants_.hold_announcements(lane, count, payer);
+  message->charge = credit_.hold_announcements(lane, count, payer);
   if ((announcement.flags & Announcement::offered) != 0 && mover_ != nullptr) {
     message->offer = announcement.offer;
   }
   if (mover_ != nullptr) message->pooled = pooled;
   const bool could_keep = (announcement.flags & Announcement::synchronous) == 0 &&
-                          grants_.could_ever_hold(announcement.size);
+                          credit_.could_ever_hold(announcement.size);
   (could_keep ? fresh_ : on_demand_).push_back(*message);
   unsettled_.emplace_hint(unsettled_.end(), message->number, message.get());
   mailbox_.arrive(source_, tag, announcement.size, std::move(message));
@@ -145,12 +145,12 @@ Receiver::Verdict Receiver::accept_pushed(Tag tag, std::uint64_t size, LabelPtr 
   const std::uint64_t cost = cost_of(size + (label ? label->header.size() : 0));
   const LaneId lane = LaneId::of(tag, label.get());
   if (size == 0 || size > largest_message_ || cost < size ||
-      !grants_.spend_bytes(lane, cost, payer))
+      !credit_.spend_bytes(lane, cost, payer))
     return Verdict::broken;
   auto message = std::make_unique<Announced>(*this, next_number_, std::move(label));
   message->envelope.size = size;
   if (!Mailbox::prefetch(*message)) return Verdict::out_of_memory;
-  message->charge = grants_.hold_bytes(lane, cost, payer);
+  message->charge = credit_.hold_bytes(lane, cost, payer);
   message->in_chunks = true;
   message->mark_firm();
   unsettled_.emplace_hint(unsettled_.end(), next_number_++, message.get());
@@ -333,15 +333,15 @@ void Receiver::grant_credit(TimePoint now) noexcept {
   // A mover's peer is on this host.
   if (has_lanes_ && mover_ == nullptr) {
     const bool announced = std::exchange(heard_announcement_, false);
-    round_trip_.advance(wire_, now, announced || grants_.running_low());
-    grants_.use_long_window(round_trip_.is_long());
-    if (announced && round_trip_.is_long()) grants_.expect_bytes();
+    round_trip_.advance(wire_, now, announced || credit_.running_low());
+    credit_.use_long_window(round_trip_.is_long());
+    if (announced && round_trip_.is_long()) credit_.expect_bytes();
   }
   const bool pushes = round_trip_.is_long();
   std::uint32_t flags = overdue_.empty() ? 0 : Credit::backed_up;
-  flags |= grants_.any_lane_has_asked() ? handler_flags_ : handler_flags_ & Credit::handlers_flush;
+  flags |= credit_.any_lane_has_asked() ? handler_flags_ : handler_flags_ & Credit::handlers_flush;
   if (pushes && mailbox_.handlers().any_sees_header_first()) flags |= Credit::probes_first;
-  grants_.top_up(wire_, flags, pushes ? largest_message_ : 0);
+  credit_.top_up(wire_, flags, pushes ? largest_message_ : 0);
 }
 
 void Receiver::acknowledge() noexcept {
@@ -358,8 +358,8 @@ void Receiver::limit_holding(TimePoint now) noexcept {
 }
 
 void Receiver::watch_for_stall(TimePoint now) noexcept {
-  const bool moved = std::exchange(releases_seen_, grants_.releases()) != grants_.releases();
-  if (warned_ || !grants_.is_full()) {
+  const bool moved = std::exchange(releases_seen_, credit_.releases()) != credit_.releases();
+  if (warned_ || !credit_.is_full()) {
     warn_at_ = TimePoint::max();
   } else if (moved || warn_at_ == TimePoint::max()) {
     warn_at_ = now + stall_before_warning;
@@ -407,14 +407,14 @@ void Receiver::fetch_unclaimed(TimePoint now) noexcept {
       mailbox_.withdraw(*message);
     }
   }
-  if (!overdue_.empty()) grants_.wait_for_room();
+  if (!overdue_.empty()) credit_.wait_for_room();
 }
 
 bool Receiver::prefetch(Announced& message) noexcept {
   const std::uint64_t cost = cost_of(message.envelope.size + message.header().size());
-  const auto payer = grants_.room_for(message.lane(), cost);
+  const auto payer = credit_.room_for(message.lane(), cost);
   if (!payer || !Mailbox::prefetch(message)) return false;
-  message.charge = grants_.hold_bytes(message.lane(), cost, *payer);
+  message.charge = credit_.hold_bytes(message.lane(), cost, *payer);
   fetch(message);
   return true;
 }
@@ -433,7 +433,7 @@ void Receiver::end(const Error& ending) noexcept {
   for (const auto& [number, message] : unsettled_) message->exposure.reset();
   unsettled_.clear();
   fetch_at_ = ack_at_ = stop_holding_at_ = warn_at_ = TimePoint::max();
-  grants_.close();
+  credit_.close();
   mailbox_.end(source_, ending);
 }
 

@@ -30,10 +30,10 @@ class Receiver final : Source::Keeper, Immovable {
   /// `yield`: the last posted receive has its message, and the application should get to post the
   /// next before more frames are read.
   [[gnu::always_inline]] Verdict on_eager(Tag tag, std::span<const std::byte> payload) noexcept {
-    if (!grants_.spend_bytes(cost_of(payload.size())) || peer_closed_) [[unlikely]] {
+    if (!credit_.spend_bytes(cost_of(payload.size())) || peer_closed_) [[unlikely]] {
       return Verdict::broken;
     }
-    if (grants_.running_low() || wants_ack_timer_) host_.request_turn();
+    if (credit_.running_low() || wants_ack_timer_) host_.request_turn();
     const bool delivered = mailbox_.try_deliver(source_, tag, payload);
     if (!delivered && !keep(tag, payload, cost_of(payload.size()), nullptr, Payer::connection))
       return Verdict::out_of_memory;
@@ -62,12 +62,12 @@ class Receiver final : Source::Keeper, Immovable {
   /// From now on, what cannot be fetched at once is declined.
   void close() noexcept;
 
-  [[nodiscard]] Grants& grants() noexcept { return grants_; }
+  [[nodiscard]] CreditIssuer& grants() noexcept { return credit_; }
 
   /// Sets the flags of `Credit` that say how the handlers stand.
   void report_handlers(std::uint32_t flags) noexcept {
     const std::uint32_t changed = std::exchange(handler_flags_, flags) ^ flags;
-    if ((changed != 0 && grants_.any_lane_has_asked()) || (changed & Credit::handlers_flush) != 0)
+    if ((changed != 0 && credit_.any_lane_has_asked()) || (changed & Credit::handlers_flush) != 0)
       host_.request_turn();
   }
 
@@ -90,8 +90,8 @@ class Receiver final : Source::Keeper, Immovable {
   /// Whether the peer has also been told so.
   [[nodiscard]] bool finished() const noexcept { return drained() && !ack_due(); }
 
-  [[nodiscard]] std::uint64_t bytes_held() const noexcept { return grants_.bytes_held(); }
-  void survey(Census& census) const;
+  [[nodiscard]] std::uint64_t bytes_held() const noexcept { return credit_.bytes_held(); }
+  void add_to_snapshot(Snapshot& snapshot) const;
 
  private:
   class Kept;
@@ -136,7 +136,7 @@ class Receiver final : Source::Keeper, Immovable {
   Nanoseconds fetch_grace_;
   std::uint64_t largest_message_;
   bool has_lanes_;
-  Grants grants_;
+  CreditIssuer credit_;
   RoundTrip round_trip_;
 
   std::uint64_t next_number_ = 0;

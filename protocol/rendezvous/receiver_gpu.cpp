@@ -10,7 +10,7 @@ void Receiver::fetch_to_gpu(Announced& message) noexcept {
   message.gpu_step = std::make_unique<Announced::GpuStep>();
   message.gpu_step->kind = Announced::GpuStep::Kind::marks;
   message.gpu_step->copy =
-      peer.copier.when_passed(gpu::marks_of(message.gpu_target()), peer.signal);
+      peer.copier.when_passed(gpu::events_of(message.gpu_target()), peer.signal);
   on_gpu_.push_back(message);
   host_.request_turn();
 }

@@ -8,7 +8,7 @@ constexpr std::size_t smallest_exported = std::size_t{16} << 10;
 
 }  // namespace
 
-Result<bool> Feed::advance(std::size_t& allowance, bool may_stage) {
+Result<bool> RendezvousSend::advance(std::size_t& allowance, bool may_stage) {
   for (; !pieces_.empty(); next_piece()) {
     const Slice& piece = pieces_.front();
     FERRY_TRY(const bool prepared, stage_ >= Stage::to_send ? true : prepare(piece));
@@ -29,12 +29,12 @@ Result<bool> Feed::advance(std::size_t& allowance, bool may_stage) {
 }
 
 // True once the piece is to be sent.
-Result<bool> Feed::prepare(const Slice& piece) {
+Result<bool> RendezvousSend::prepare(const Slice& piece) {
   if (stage_ == Stage::lent) return false;
   if (piece.via_gpu()) {
     gpu::Peer& peer = host_.gpu();
     if (std::exchange(stage_, Stage::waiting) == Stage::fresh)
-      readiness_ = peer.copier.when_passed(gpu::marks_of(piece), peer.signal);
+      readiness_ = peer.copier.when_passed(gpu::events_of(piece), peer.signal);
     FERRY_TRY(const bool ready, readiness_.poll());
     if (!ready) return false;
     const auto& reach = destined_.reach;
@@ -50,7 +50,7 @@ Result<bool> Feed::prepare(const Slice& piece) {
   return false;
 }
 
-bool Feed::on_copied(bool success) {
+bool RendezvousSend::on_copied(bool success) {
   if (stage_ != Stage::lent) return false;
   if (success) host_.gpu().count(lent_.loan, pieces_.front().bytes.size());
   why_staged_ = "the peer cannot open the memory";
@@ -61,7 +61,7 @@ bool Feed::on_copied(bool success) {
 }
 
 // Managed memory moves, so it is never registered.
-void Feed::choose_way(const Slice& piece) {
+void RendezvousSend::choose_way(const Slice& piece) {
   stage_ = Stage::sending;
   if (!destined_.key.exists() || piece.bytes.size() < OneSided::smallest_registered ||
       piece.kind() == MemoryKind::managed)
@@ -76,7 +76,7 @@ void Feed::choose_way(const Slice& piece) {
 }
 
 // True once all of the piece has been issued, and the receiver told.
-bool Feed::place(const Slice& piece) {
+bool RendezvousSend::place(const Slice& piece) {
   OneSided& adapter = *wire_.link().one_sided();
   while (sent_ < piece.bytes.size()) {
     const std::size_t issued = adapter.write(pinned_.back().get(), piece.bytes.subspan(sent_),
@@ -93,7 +93,7 @@ bool Feed::place(const Slice& piece) {
 }
 
 // True once all of the piece has gone.
-Result<bool> Feed::send(const Slice& piece, std::size_t& allowance) {
+Result<bool> RendezvousSend::send(const Slice& piece, std::size_t& allowance) {
   while (sent_ < piece.bytes.size()) {
     FERRY_TRY(const Part ready, unloader_ ? unloader_->peek() : Part(piece.bytes.subspan(sent_)));
     const Part part = ready.first(std::min(ready.size(), wire_.link().chunk_size()));
@@ -108,7 +108,7 @@ Result<bool> Feed::send(const Slice& piece, std::size_t& allowance) {
   return true;
 }
 
-void Feed::next_piece() noexcept {
+void RendezvousSend::next_piece() noexcept {
   offset_ += pieces_.front().bytes.size();
   pieces_ = pieces_.subspan(1);
   stage_ = Stage::fresh;

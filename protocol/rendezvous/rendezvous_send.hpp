@@ -6,18 +6,18 @@ namespace ferry::detail {
 
 /// Where a payload goes at its receiver.
 struct Destined {
-  RemoteKey key;                    ///< If the link can write it in place.
-  std::optional<gpu::Reach> reach;  ///< If it is on a GPU.
+  RemoteKey key;                           ///< If the link can write it in place.
+  std::optional<gpu::Capabilities> reach;  ///< If it is on a GPU.
 };
 
 /// Sends a payload that was fetched and needs more than chunks. A piece in GPU memory waits for its
 /// marks, and is lent if it can be. A large piece is written in place if the link can. The rest is
 /// staged, or goes in chunks as it is. The last frame is always a chunk, so that the receiver knows
 /// that every loan still stood when it had been copied.
-class Feed : Immovable {
+class RendezvousSend : Immovable {
  public:
-  Feed(Wire& wire, SessionHost& host, std::uint64_t number, std::vector<Slice> pieces,
-       const Destined& destined) noexcept
+  RendezvousSend(Wire& wire, SessionHost& host, std::uint64_t number, std::vector<Slice> pieces,
+                 const Destined& destined) noexcept
       : wire_(wire),
         host_(host),
         number_(number),

@@ -330,7 +330,7 @@ void Sender::advance_feeds() noexcept {
   std::size_t allowance = slice;
   for (Outgoing* next = feeding_.front(); next != nullptr;) {
     Outgoing& message = *std::exchange(next, feeding_.after(*next));
-    Feed& feed = *message.feed_;
+    RendezvousSend& feed = *message.feed_;
     const bool was_staging = feed.is_staging();
     const auto sent = feed.advance(allowance, was_staging || staging < most_staging);
     if (!was_staging && feed.is_staging()) ++staging;
@@ -433,7 +433,8 @@ bool Sender::on_fetch(std::uint64_t number, Part body) noexcept {
     return true;
   }
   message->stage_ = Outgoing::Stage::streaming;
-  message->feed_ = std::make_unique<Feed>(wire_, host_, number, contents.slices(), destined);
+  message->feed_ =
+      std::make_unique<RendezvousSend>(wire_, host_, number, contents.slices(), destined);
   feeding_.push_back(*message);
   host_.request_turn();
   return true;

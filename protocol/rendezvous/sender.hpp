@@ -89,7 +89,7 @@ class Sender : Immovable {
 
   /// Adds the time since the last call to the stall on credit, if there was one then.
   void time_stall(TimePoint now) noexcept;
-  void survey(Census& census) const;
+  void add_to_snapshot(Snapshot& snapshot) const;
 
   // Frames from the receiver. False means that the frame breaks the protocol.
   [[nodiscard]] bool on_fetch(std::uint64_t number, Part body) noexcept;

@@ -57,7 +57,7 @@ class Initiator : Immovable {
 
   /// How many writes the ending cut off.
   [[nodiscard]] std::uint64_t lost() const noexcept { return lost_; }
-  void survey(Census& census) const;
+  void add_to_snapshot(Snapshot& snapshot) const;
 
   void advance() noexcept;
   void end(const Error& ending) noexcept;
@@ -86,7 +86,7 @@ class Initiator : Immovable {
   bool copy(RemoteAccess& access, std::size_t& moved) noexcept;
   bool marks_have_passed(RemoteAccess& access) noexcept;
   void start_on_gpu(RemoteAccess& access) noexcept;
-  bool haul(RemoteAccess& access, gpu::Haul& haul) noexcept;
+  bool haul(RemoteAccess& access, gpu::StagedCopy& haul) noexcept;
   void finish_landed() noexcept;
   static void leave_signal_to_owner(RemoteAccess& access) noexcept;
   bool start_natively(RemoteAccess& access) noexcept;

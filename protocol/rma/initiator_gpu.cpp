@@ -5,7 +5,7 @@
 namespace ferry::detail {
 
 Result<Slice> Initiator::borrow(Window& window, const gpu::Place& user) noexcept {
-  const gpu::Loan& loan = window.terms.loan;
+  const gpu::IpcDescriptor& loan = window.terms.loan;
   if (!loan.exists()) return Error(Errc::unsupported, std::string(loan.obstacle()));
   if (window.borrowed) return *window.borrowed;
   return window.borrowed.emplace(
@@ -56,7 +56,7 @@ void Initiator::start_on_gpu(RemoteAccess& access) noexcept {
 }
 
 // False if the access has to go on later.
-bool Initiator::haul(RemoteAccess& access, gpu::Haul& haul) noexcept {
+bool Initiator::haul(RemoteAccess& access, gpu::StagedCopy& haul) noexcept {
   Window& window = *access.window_;
   const auto done = haul.advance();
   access.steps_ = haul.steps();

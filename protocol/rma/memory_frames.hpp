@@ -35,7 +35,7 @@ inline constexpr std::size_t largest_memory_frame = std::size_t{1} << 20;
 struct OpenRequest {
   Nonce secret;
   std::uint64_t can_map;
-  gpu::Reach reach;
+  gpu::Capabilities reach;
 };
 
 struct Opened {
@@ -46,19 +46,19 @@ struct Opened {
   std::uint32_t ticket;       ///< What that permit holds while the slot may be used.
   std::uint64_t offset;       ///< Of the first byte, from the end of the board.
   FileId file;
-  gpu::Loan loan;
+  gpu::IpcDescriptor loan;
   RemoteKey native;  ///< If the initiator's adapter can reach the memory.
 };
 
 /// The start of a region's shared file. Only the pages that are used take memory.
-struct RegionBoard {
+struct RegionControlBlock {
   static constexpr std::size_t permit_count = 16352;
 
   /// Set by an owner that waits for a counter and has stopped polling. A writer clears it.
   alignas(128) std::atomic<std::uint32_t> owner_sleeps;
   alignas(128) std::array<std::atomic<std::uint32_t>, permit_count> permits;
 };
-static_assert(sizeof(RegionBoard) == 64 << 10);
+static_assert(sizeof(RegionControlBlock) == 64 << 10);
 
 constexpr bool is_within(std::uint64_t offset, std::uint64_t length, std::uint64_t size) noexcept {
   return offset <= size && length <= size - offset;

@@ -17,13 +17,14 @@ struct Window : ListNode<Window> {
   /// Makes accesses direct. False if the file is too small for the terms.
   bool attach(Mapping file) noexcept {
     const auto bytes = file.bytes();
-    if (bytes.size() < sizeof(RegionBoard) ||
-        !is_within(terms.offset, terms.size, bytes.size() - sizeof(RegionBoard)) ||
-        terms.permit >= RegionBoard::permit_count || terms.offset % 8 != terms.misalignment) {
+    if (bytes.size() < sizeof(RegionControlBlock) ||
+        !is_within(terms.offset, terms.size, bytes.size() - sizeof(RegionControlBlock)) ||
+        terms.permit >= RegionControlBlock::permit_count ||
+        terms.offset % 8 != terms.misalignment) {
       return false;
     }
-    board = reinterpret_cast<RegionBoard*>(bytes.data());
-    memory = bytes.data() + sizeof(RegionBoard) + terms.offset;
+    board = reinterpret_cast<RegionControlBlock*>(bytes.data());
+    memory = bytes.data() + sizeof(RegionControlBlock) + terms.offset;
     mapping = std::move(file);
     return true;
   }
@@ -45,7 +46,7 @@ struct Window : ListNode<Window> {
   bool owes_nudge = false;          ///< Its owner sleeps, and the link had no room to tell it.
   std::size_t native_accesses = 0;  ///< Those that the adapter has begun and not finished.
   Mapping mapping;
-  RegionBoard* board = nullptr;
+  RegionControlBlock* board = nullptr;
   std::byte* memory = nullptr;
   /// The memory of `terms.loan`, from the first access that needs it; or why it cannot be had.
   std::optional<Result<Slice>> borrowed;
@@ -88,9 +89,9 @@ class RemoteAccess : public ListNode<RemoteAccess> {
   struct GpuSide {
     Slice memory;
     std::shared_ptr<void> hold;  ///< Kept while the GPU writes the memory.
-    gpu::Marks marks;            ///< As they were at the call.
+    gpu::Events marks;           ///< As they were at the call.
     gpu::Copy marks_passing;
-    std::optional<gpu::Haul> haul;
+    std::optional<gpu::StagedCopy> haul;
     std::optional<gpu::Unloader> unloader;
     std::uint64_t loaded_up_to = 0;
     bool started = false;

@@ -10,19 +10,19 @@ constexpr std::size_t most_answers = 4 * most_unanswered + most_open_slots;
 
 }  // namespace
 
-Opening::Opening(Responder& responder, std::uint32_t slot, std::shared_ptr<Grant> grant,
+OpenKey::OpenKey(Responder& responder, std::uint32_t slot, std::shared_ptr<Grant> grant,
                  const Opened& terms) noexcept
     : responder_(responder), slot_(slot), grant_(std::move(grant)), lent_(terms.loan.exists()) {
   if (terms.file.inode != 0) permit_ = terms.permit;
   grant_->openings.push_back(*this);
 }
 
-Opening::~Opening() {
+OpenKey::~OpenKey() {
   unlink();
   if (permit_) grant_->region->return_permit(*permit_);
 }
 
-void Opening::revoke() noexcept {
+void OpenKey::revoke() noexcept {
   unlink();
   responder_.host_.request_turn();
   responder_.answer(FrameKind::revoked, slot_);
@@ -93,7 +93,7 @@ bool Responder::open(std::uint32_t slot, Part body) noexcept {
     terms.loan = lent.loan;
     auto exposure = expose(grant, terms);
     if (exposure) terms.native = exposure->key;
-    Opening& opening = openings_.try_emplace(slot, *this, slot, found->second, terms).first->second;
+    OpenKey& opening = openings_.try_emplace(slot, *this, slot, found->second, terms).first->second;
     opening.token_ = std::move(lent.token);
     opening.exposure_ = std::move(exposure);
     if (opening.permit_ || opening.exposure_) grant.region->on_written_directly();
@@ -251,7 +251,7 @@ void Responder::end(bool peer_let_go) noexcept {
   for (const auto& [slot, opening] : openings_) {
     if (opening.lent_) host_.gpu().quarantine(opening.grant_);
     if (!opening.permit_ && !opening.exposure_) continue;
-    Exposure& region = *opening.grant_->region;
+    ServedRegion& region = *opening.grant_->region;
     if (opening.permit_ && !peer_let_go) region.on_peer_lost(opening.grant_->key, presence_);
     // Its last nudge may not have come.
     region.on_written_directly();

@@ -12,11 +12,11 @@ namespace ferry::detail {
 class Responder;
 
 /// A key that a peer has opened.
-class Opening : public ListNode<Opening> {
+class OpenKey : public ListNode<OpenKey> {
  public:
-  Opening(Responder& responder, std::uint32_t slot, std::shared_ptr<Grant> grant,
+  OpenKey(Responder& responder, std::uint32_t slot, std::shared_ptr<Grant> grant,
           const Opened& terms) noexcept;
-  ~Opening();
+  ~OpenKey();
 
   /// No access starts afterwards. A peer that has the memory mapped holds the grant until it has
   /// answered. This may destroy the opening.
@@ -57,7 +57,7 @@ class Responder : Immovable {
   void end(bool peer_let_go) noexcept;
 
  private:
-  friend Opening;
+  friend OpenKey;
 
   /// A get's way out of GPU memory, or an atomic's word on its way there and back.
   struct GpuWork {
@@ -99,7 +99,7 @@ class Responder : Immovable {
   Wire& wire_;
   SessionHost& host_;
   const Keyring& keys_;
-  std::unordered_map<std::uint64_t, Opening> openings_;
+  std::unordered_map<std::uint64_t, OpenKey> openings_;
   std::shared_ptr<PeerPresence> presence_;  ///< Set before the peer gets a permit.
 
   bool in_access_ = false;

@@ -36,7 +36,7 @@ Part Responder::next_bytes(Answer& next) noexcept {
 // Gives what it held, once that is over.
 Result<std::optional<std::uint64_t>> Responder::perform_on_gpu(Answer& next) noexcept {
   gpu::Peer& peer = host_.gpu();
-  Exposure& region = *next.grant->region;
+  ServedRegion& region = *next.grant->region;
   const Slice place = region.on_gpu(next.memory);
   const std::vector<gpu::Run> whole{{0, 0, next.memory.size()}};
   if (!next.gpu) {

@@ -11,10 +11,10 @@
 
 namespace ferry::detail {
 
-class Opening;
+class OpenKey;
 
 /// A region, as its peers' sessions see it.
-class Exposure : Immovable {
+class ServedRegion : Immovable {
  public:
   // These four only signal.
 
@@ -64,14 +64,14 @@ class Exposure : Immovable {
   std::weak_ptr<void> word_lock;
 
  protected:
-  Exposure(std::span<std::byte> bytes, RegionBoard* board, const FileId& file) noexcept
+  ServedRegion(std::span<std::byte> bytes, RegionControlBlock* board, const FileId& file) noexcept
       : memory(bytes), board_(board), file_(file) {}
-  ~Exposure() = default;
+  ~ServedRegion() = default;
 
   Ref<Storage> gpu_storage_;
 
  private:
-  RegionBoard* board_;
+  RegionControlBlock* board_;
   FileId file_;
   std::vector<std::uint16_t> free_permits_;
   std::uint16_t permits_used_ = 0;
@@ -79,15 +79,15 @@ class Exposure : Immovable {
 };
 
 /// What one key allows. Whatever could still touch the memory under it shares this, except a peer
-/// that was reported to `Exposure::on_peer_lost`.
+/// that was reported to `ServedRegion::on_peer_lost`.
 struct Grant : Immovable {
   ~Grant() { region->on_grant_ended(key); }
 
   Nonce key{};
-  std::shared_ptr<Exposure> region;
+  std::shared_ptr<ServedRegion> region;
   std::span<std::byte> memory;
   Rights rights{};
-  List<Opening> openings;
+  List<OpenKey> openings;
 };
 
 /// The keys in force, by their secret.

@@ -37,7 +37,7 @@ Result<Group> GroupState::create(WorkerState& worker, int rank,
     return door.second.address == own;
   };
   if (worker.torn_down) return worker_stopped_error();
-  if (std::ranges::none_of(worker.switchboard.doors, is_own)) {
+  if (std::ranges::none_of(worker.address_listeners.doors, is_own)) {
     return make_error(Errc::invalid_argument, "the address of rank {} is not this worker's", rank);
   }
   if (std::set(addresses.begin(), addresses.end()).size() != addresses.size()) {
@@ -46,11 +46,11 @@ Result<Group> GroupState::create(WorkerState& worker, int rank,
   std::string all;
   for (const WorkerAddress& address : addresses) all += address.text();
   std::uint64_t id = hash_name(all);
-  while (worker.switchboard.groups.contains(id)) ++id;
+  while (worker.address_listeners.groups.contains(id)) ++id;
 
   auto group = std::make_shared<GroupState>(worker, id, rank, timeout);
   for (const WorkerAddress& address : addresses) group->members_.emplace_back(address);
-  worker.switchboard.groups.emplace(id, group);
+  worker.address_listeners.groups.emplace(id, group);
   return Access::make<Group>(std::move(group));
 }
 
@@ -146,7 +146,7 @@ Task<Result<void>> GroupState::dial(std::shared_ptr<GroupState> self, int other)
 void GroupState::on_request(WorkerState& worker, ConnectionRequest request) {
   std::uint64_t id = 0;
   int other = 0;
-  const auto& groups = worker.switchboard.groups;
+  const auto& groups = worker.address_listeners.groups;
   const auto found = unpack(request.greeting(), id, other) ? groups.find(id) : groups.end();
   if (found == groups.end())
     return reject(std::move(request), not_yet, "it has not made the group");

@@ -20,13 +20,13 @@ Result<void> publish(const Context& context, std::string_view name,
 }
 
 Future<caf::strong_actor_ptr> inquire(const Endpoint& peer, Inquiry inquiry) {
-  return Inquiries::ask(peer, std::move(inquiry));
+  return NameClient::ask(peer, std::move(inquiry));
 }
 
 Future<caf::strong_actor_ptr> inquire(const Group& group, int rank, Inquiry inquiry) {
   auto call = [inquiry = std::move(inquiry)](const Result<const Endpoint*>& connection,
                                              Executor& executor) {
-    return connection ? Inquiries::ask(**connection, inquiry)
+    return connection ? NameClient::ask(**connection, inquiry)
                       : ready_future<caf::strong_actor_ptr>(executor, connection.error());
   };
   return with_member<caf::strong_actor_ptr, Error>(live(Access::state(group), "Group"), rank, false,

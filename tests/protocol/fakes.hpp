@@ -78,9 +78,9 @@ class FakeSend final : public detail::Outgoing {
 };
 
 /// Memory that a station's peer may reach.
-class FakeRegion final : public detail::Exposure {
+class FakeRegion final : public detail::ServedRegion {
  public:
-  explicit FakeRegion(std::span<std::byte> bytes) : Exposure(bytes, nullptr, {}) {}
+  explicit FakeRegion(std::span<std::byte> bytes) : ServedRegion(bytes, nullptr, {}) {}
 
  private:
   void on_written(detail::Part /*range*/) noexcept override {}

@@ -53,10 +53,10 @@ TEST_CASE("version 1's frames for adapters and GPUs keep their layout") {
   CHECK(std::get<0>(recorded<std::uint8_t>(version_1::copied, FrameKind::copied, 5)) == 1);
   CHECK(std::get<0>(recorded<std::uint64_t>(version_1::placed, FrameKind::placed, 5)) == 4096);
   const auto [lending] = recorded<Lending>(version_1::lend, FrameKind::lend, 5);
-  CHECK(lending.loan.kind == gpu::Loan::Kind::handle);
+  CHECK(lending.loan.kind == gpu::IpcDescriptor::Kind::handle);
   CHECK(std::array{lending.size, lending.loan.buffer_id, lending.loan.offset} ==
         std::array<std::uint64_t, 3>{4096, 11, 256});
-  const auto [size, key, reach] = recorded<std::uint64_t, RemoteKey, gpu::Reach>(
+  const auto [size, key, reach] = recorded<std::uint64_t, RemoteKey, gpu::Capabilities>(
       version_1::fetch_in_place, FrameKind::fetch, 5);
   CHECK(key.address == 0x7000);
   CHECK(key.key == 42);

@@ -22,7 +22,7 @@ Copy Copier::start(CopyOrder order, Signal signal) {
   return follow(std::move(state), std::move(signal));
 }
 
-Copy Copier::when_passed(Marks marks, Signal signal) {
+Copy Copier::when_passed(Events marks, Signal signal) {
   auto state = std::make_shared<Copy::State>();
   state->ended = marks.empty();
   state->marks = std::move(marks);

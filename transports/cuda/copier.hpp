@@ -59,7 +59,7 @@ class Copy {
 
   struct State {
     CopyOrder order;
-    Marks marks;
+    Events marks;
     std::unique_ptr<Event> event;
     Signal signal;  ///< Empty once the copy was dropped.
     std::optional<Error> failure;
@@ -76,7 +76,7 @@ class Copier final : Poller, Timer, Resident {
   explicit Copier(Loop& its_loop) noexcept : loop(its_loop) {}
 
   Copy start(CopyOrder order, Signal signal);
-  Copy when_passed(Marks marks, Signal signal);
+  Copy when_passed(Events marks, Signal signal);
 
   /// Whether the GPU may still write some of `memory`.
   [[nodiscard]] bool writes_to(const Slice& memory) const noexcept;

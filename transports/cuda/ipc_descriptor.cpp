@@ -28,13 +28,15 @@ struct Tokens {
 
 }  // namespace
 
-Reach Reach::of_this_process(bool opens_handles) {
+Capabilities Capabilities::of_this_process(bool opens_handles) {
   return {process_secret(), opens_handles ? 1U : 0U};
 }
 
-bool Reach::is_this_process() const { return process == process_secret() && process != Nonce{}; }
+bool Capabilities::is_this_process() const {
+  return process == process_secret() && process != Nonce{};
+}
 
-std::string_view Loan::obstacle() const noexcept {
+std::string_view IpcDescriptor::obstacle() const noexcept {
   switch (kind) {
     case Kind::host_memory: return "one side's memory is not on a GPU";
     case Kind::other_link: return "the link is not shared memory";
@@ -43,16 +45,16 @@ std::string_view Loan::obstacle() const noexcept {
   }
 }
 
-Result<std::unique_ptr<Token>> Token::issue(const Slice& memory, Loan& loan) {
+Result<std::unique_ptr<Token>> Token::issue(const Slice& memory, IpcDescriptor& loan) {
   FERRY_TRY(const Nonce secret, make_nonce());
-  loan.kind = Loan::Kind::token;
+  loan.kind = IpcDescriptor::Kind::token;
   std::memcpy(loan.handle.data(), secret.data(), sizeof secret);
   const std::lock_guard lock(Tokens::instance().mutex);
   Tokens::instance().memory.emplace(secret, memory);
   return std::make_unique<Token>(secret);
 }
 
-Result<Slice> Token::redeem(const Loan& loan) {
+Result<Slice> Token::redeem(const IpcDescriptor& loan) {
   Nonce secret{};
   std::memcpy(secret.data(), loan.handle.data(), sizeof secret);
   Tokens& tokens = Tokens::instance();

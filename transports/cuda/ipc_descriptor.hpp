@@ -8,16 +8,16 @@
 namespace ferry::detail::gpu {
 
 /// What a borrower can use.
-struct Reach {
+struct Capabilities {
   /// `opens_handles`: the peer is on this host, and IPC is on here.
-  static Reach of_this_process(bool opens_handles);
+  static Capabilities of_this_process(bool opens_handles);
   [[nodiscard]] bool is_this_process() const;
 
   Nonce process;
   std::uint64_t opens_handles;
 };
 
-struct Loan {
+struct IpcDescriptor {
   enum class Kind : std::uint8_t {
     host_memory = 0,
     token,   ///< Within one process. The handle starts with a secret that names the memory.
@@ -43,8 +43,8 @@ struct Loan {
 class Token : Immovable {
  public:
   /// Makes `loan` name `memory`.
-  static Result<std::unique_ptr<Token>> issue(const Slice& memory, Loan& loan);
-  static Result<Slice> redeem(const Loan& loan);
+  static Result<std::unique_ptr<Token>> issue(const Slice& memory, IpcDescriptor& loan);
+  static Result<Slice> redeem(const IpcDescriptor& loan);
 
   explicit Token(const Nonce& secret) noexcept : secret_(secret) {}
   ~Token();

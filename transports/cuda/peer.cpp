@@ -36,10 +36,10 @@ Result<Slice> within(const Slice& allocation, std::uint64_t offset, std::size_t 
 }  // namespace
 
 /// This side's half of the socket stays open while this lives.
-class Peer::Tether : Immovable {
+class Peer::Lease : Immovable {
  public:
-  explicit Tether(Fd its_socket) noexcept : socket(std::move(its_socket)) {}
-  ~Tether() { ::shutdown(socket.get(), SHUT_WR); }
+  explicit Lease(Fd its_socket) noexcept : socket(std::move(its_socket)) {}
+  ~Lease() { ::shutdown(socket.get(), SHUT_WR); }
 
   const Fd socket;
 };
@@ -56,35 +56,36 @@ Peer::Peer(Copier& its_copier, const Settings& settings, int socket, bool same_h
       loader_(std::make_unique<Loader>(copier, signal)) {}
 
 Result<void> Peer::tie() {
-  if (tether_) return {};
+  if (lease_) return {};
   FERRY_TRY(Fd socket, duplicate(socket_));
-  tether_ = std::make_shared<Tether>(std::move(socket));
+  lease_ = std::make_shared<Lease>(std::move(socket));
   return {};
 }
 
-Peer::Lent Peer::lend_for_region(const Slice& memory, const Reach& borrower) {
+Peer::Lent Peer::lend_for_region(const Slice& memory, const Capabilities& borrower) {
   Lent lent;
-  Loan& loan = lent.loan;
+  IpcDescriptor& loan = lent.loan;
   if (!is_on_gpu(memory) || memory.bytes.empty()) return lent;
-  loan.kind = Loan::Kind::not_exportable;
+  loan.kind = IpcDescriptor::Kind::not_exportable;
   if (borrower.is_this_process()) {
     if (auto token = tie().and_then([&] { return Token::issue(memory, loan); }))
       lent.token = std::move(*token);
   } else if (!same_host_) {
-    loan.kind = Loan::Kind::other_link;
+    loan.kind = IpcDescriptor::Kind::other_link;
   } else if (!ipc_ || borrower.opens_handles == 0) {
-    loan.kind = Loan::Kind::switched_off;
+    loan.kind = IpcDescriptor::Kind::switched_off;
   } else if (const auto exported =
                  driver().export_memory(place_of(memory).context, memory.bytes.data());
              exported && tie()) {
-    loan = {Loan::Kind::handle, {}, exported->buffer_id, exported->offset, exported->handle};
+    loan = {
+        IpcDescriptor::Kind::handle, {}, exported->buffer_id, exported->offset, exported->handle};
   }
   return lent;
 }
 
-Peer::Lent Peer::lend_for_message(const Slice& memory, const Reach& borrower) {
+Peer::Lent Peer::lend_for_message(const Slice& memory, const Capabilities& borrower) {
   Lent lent = lend_for_region(memory, borrower);
-  if (lent.loan.kind != Loan::Kind::handle) return lent;
+  if (lent.loan.kind != IpcDescriptor::Kind::handle) return lent;
   Block& block = GpuStorage::of(memory).block();
   if (lent_.try_emplace(block.serial, lent.loan.buffer_id, block.keep).second) {
     ++blocks_lent_[lent.loan.buffer_id];
@@ -127,12 +128,13 @@ std::shared_ptr<void> Peer::when_released(std::function<void(Peer&)> call) {
   return {nullptr, tell};
 }
 
-Result<Slice> Peer::open(const Loan& loan, const Place& user, std::shared_ptr<void> farewell) {
-  if (loan.kind != Loan::Kind::handle || !same_host_ || !ipc_)
+Result<Slice> Peer::open(const IpcDescriptor& loan, const Place& user,
+                         std::shared_ptr<void> release_guard) {
+  if (loan.kind != IpcDescriptor::Kind::handle || !same_host_ || !ipc_)
     return Error(Errc::unsupported, std::string(loan.obstacle()));
   FERRY_TRY(tie());
   FERRY_TRY(const auto bytes, driver().open(user.context, loan.handle));
-  auto keep = keep_until([user, bytes, tether = tether_, last = std::move(farewell)] {
+  auto keep = keep_until([user, bytes, lease = lease_, last = std::move(release_guard)] {
     driver().close(user.context, bytes.data());
   });
   return GpuStorage::make(
@@ -141,8 +143,9 @@ Result<Slice> Peer::open(const Loan& loan, const Place& user, std::shared_ptr<vo
       bytes);
 }
 
-Result<Slice> Peer::borrow_for_message(const Loan& loan, std::size_t size, const Place& user) {
-  if (loan.kind == Loan::Kind::token) {
+Result<Slice> Peer::borrow_for_message(const IpcDescriptor& loan, std::size_t size,
+                                       const Place& user) {
+  if (loan.kind == IpcDescriptor::Kind::token) {
     FERRY_TRY(const Slice memory, Token::redeem(loan));
     return within(memory, 0, size);
   }
@@ -160,21 +163,21 @@ Result<Slice> Peer::borrow_for_message(const Loan& loan, std::size_t size, const
   return within(mapped_.front().allocation, loan.offset, size);
 }
 
-Result<Slice> Peer::borrow_for_region(const Loan& loan, std::size_t size, const Place& user,
-                                      std::uint64_t slot) {
+Result<Slice> Peer::borrow_for_region(const IpcDescriptor& loan, std::size_t size,
+                                      const Place& user, std::uint64_t slot) {
   // Filled only on success: after a failure the key stays open, and is served.
   const auto last = std::make_shared<std::shared_ptr<void>>();
   Slice memory;
-  if (loan.kind == Loan::Kind::token) {
+  if (loan.kind == IpcDescriptor::Kind::token) {
     FERRY_TRY(tie());
     FERRY_TRY(memory, Token::redeem(loan));
     // The list is destroyed from its end, so the owner hears only when its storage is free.
     struct Held {
-      std::shared_ptr<void> farewell;
-      std::shared_ptr<Tether> tether;
+      std::shared_ptr<void> release_guard;
+      std::shared_ptr<Lease> lease;
       Slice memory;
     };
-    auto keep = keep_until([held = Held{last, tether_, memory}] {});
+    auto keep = keep_until([held = Held{last, lease_, memory}] {});
     memory =
         GpuStorage::make(std::make_unique<Block>(place_of(memory), std::move(keep)), memory.bytes);
   } else {
@@ -197,8 +200,8 @@ void Peer::on_unmap(std::uint64_t buffer_id) {
   if (unmapping_.size() == 1) confirm_unmapping();
 }
 
-// The janitor works in order, so the answers also follow a handle that the cache has just evicted.
-// One chore covers all requests so far, so a peer cannot fill the janitor's queue.
+// The reclaimer works in order, so the answers also follow a handle that the cache has just
+// evicted. One chore covers all requests so far, so a peer cannot fill the reclaimer's queue.
 void Peer::confirm_unmapping() {
   auto guard = when_released([covered = std::ssize(unmapping_)](Peer& self) {
     auto& ids = self.unmapping_;
@@ -210,8 +213,8 @@ void Peer::confirm_unmapping() {
   later([last = std::move(guard)] {});
 }
 
-void Peer::count(const Loan& loan, std::uint64_t size) noexcept {
-  (loan.kind == Loan::Kind::token ? traffic_.direct : traffic_.ipc) += size;
+void Peer::count(const IpcDescriptor& loan, std::uint64_t size) noexcept {
+  (loan.kind == IpcDescriptor::Kind::token ? traffic_.direct : traffic_.ipc) += size;
 }
 
 void Peer::count_staged(std::uint64_t size, std::string_view reason) {
@@ -240,13 +243,13 @@ void Peer::end() {
   mapped_.clear();
   for (auto& [block, loan] : std::exchange(lent_, {})) quarantine(std::move(loan.second));
   for (auto& [buffer_id, keep] : std::exchange(recalled_, {})) quarantine(std::move(keep));
-  const auto tether = std::exchange(tether_, nullptr);
+  const auto lease = std::exchange(lease_, nullptr);
   auto holds =
       std::make_unique<std::vector<std::shared_ptr<void>>>(std::exchange(quarantined_, {}));
-  if (holds->empty() || has_hung_up(tether->socket, 0)) return;
+  if (holds->empty() || has_hung_up(lease->socket, 0)) return;
   // Where nothing can watch for the peer, the memory is never freed.
   auto* held = holds.release();
-  auto socket = duplicate(tether->socket.get());
+  auto socket = duplicate(lease->socket.get());
   if (!socket) return;
   auto thread = start_thread("ferry-lender", [held, socket = std::move(*socket), loop = loop_,
                                               expected = expect_chores()] {

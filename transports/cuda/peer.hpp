@@ -27,23 +27,25 @@ class Peer final : public Lender, public std::enable_shared_from_this<Peer>, Imm
   };
 
   struct Lent {
-    Loan loan;
+    IpcDescriptor loan;
     std::unique_ptr<Token> token;
   };
 
   /// `socket` is the dialled one, and open until `end`.
   Peer(Copier& its_copier, const Settings& settings, int socket, bool same_host, Signal its_signal);
 
-  [[nodiscard]] Reach reach() const { return Reach::of_this_process(same_host_ && ipc_); }
+  [[nodiscard]] Capabilities reach() const {
+    return Capabilities::of_this_process(same_host_ && ipc_);
+  }
 
   /// The peer may keep a message's memory mapped. A region's it unmaps before it forgets the key.
-  Lent lend_for_message(const Slice& memory, const Reach& borrower);
-  Lent lend_for_region(const Slice& memory, const Reach& borrower);
+  Lent lend_for_message(const Slice& memory, const Capabilities& borrower);
+  Lent lend_for_region(const Slice& memory, const Capabilities& borrower);
 
   /// The `size` bytes that `loan` names, for copies in the context of `user`.
-  Result<Slice> borrow_for_message(const Loan& loan, std::size_t size, const Place& user);
+  Result<Slice> borrow_for_message(const IpcDescriptor& loan, std::size_t size, const Place& user);
   /// The same for kernels too. A `forget` notice for `slot` follows once the slice has gone.
-  Result<Slice> borrow_for_region(const Loan& loan, std::size_t size, const Place& user,
+  Result<Slice> borrow_for_region(const IpcDescriptor& loan, std::size_t size, const Place& user,
                                   std::uint64_t slot);
 
   void on_unmap(std::uint64_t buffer_id);
@@ -52,7 +54,7 @@ class Peer final : public Lender, public std::enable_shared_from_this<Peer>, Imm
   std::vector<Notice> take_notices() noexcept { return std::exchange(notices_, {}); }
 
   /// Counts bytes that went by `loan`, or were staged for `reason`.
-  void count(const Loan& loan, std::uint64_t size) noexcept;
+  void count(const IpcDescriptor& loan, std::uint64_t size) noexcept;
   void count_staged(std::uint64_t size, std::string_view reason = {});
   [[nodiscard]] GpuTraffic traffic() const;
 
@@ -71,7 +73,7 @@ class Peer final : public Lender, public std::enable_shared_from_this<Peer>, Imm
   const Signal signal;
 
  private:
-  class Tether;
+  class Lease;
 
   struct Mapped {
     std::uint64_t buffer_id;
@@ -82,7 +84,8 @@ class Peer final : public Lender, public std::enable_shared_from_this<Peer>, Imm
   void recall(std::uint64_t block) override;
   void on_recalled(std::uint64_t block);
   Result<void> tie();
-  Result<Slice> open(const Loan& loan, const Place& user, std::shared_ptr<void> farewell);
+  Result<Slice> open(const IpcDescriptor& loan, const Place& user,
+                     std::shared_ptr<void> release_guard);
   /// An object whose end, on any thread, has `call` made on the loop's unless this has ended.
   std::shared_ptr<void> when_released(std::function<void(Peer&)> call);
   void confirm_unmapping();
@@ -93,7 +96,7 @@ class Peer final : public Lender, public std::enable_shared_from_this<Peer>, Imm
   bool ipc_;
   std::size_t most_mapped_;
   std::unique_ptr<Loader> loader_;  ///< Null once it has ended.
-  std::shared_ptr<Tether> tether_;
+  std::shared_ptr<Lease> lease_;
   std::optional<Error> failure_;
   std::vector<Notice> notices_;
   std::vector<std::uint64_t> unmapping_;  ///< The buffer ids whose `unmapped` is not due yet.

@@ -5,23 +5,23 @@
 namespace ferry::detail::gpu {
 namespace {
 
-constexpr std::size_t hauled_per_turn = 2 * piece_size;
+constexpr std::size_t copied_per_turn = 2 * piece_size;
 
 }  // namespace
 
-Haul::Haul(Copier& copier, CopyOrder order, Signal signal)
+StagedCopy::StagedCopy(Copier& copier, CopyOrder order, Signal signal)
     : copier_(copier), order_(std::move(order)), signal_(std::move(signal)) {
   if (order_.from.kind() == MemoryKind::host) loader_.emplace(copier, signal_);
   if (order_.to.kind() == MemoryKind::host)
     unloader_.emplace(copier, order_.from, order_.runs, signal_);
 }
 
-Result<bool> Haul::advance() {
+Result<bool> StagedCopy::advance() {
   if (loader_) return advance_loading(*loader_);
   return unloader_ ? advance_unloading(*unloader_) : advance_directly();
 }
 
-Result<bool> Haul::advance_directly() {
+Result<bool> StagedCopy::advance_directly() {
   while (true) {
     FERRY_TRY(const bool done, copy_ ? copy_.poll() : true);
     if (!done || next_run_ == order_.runs.size()) return done;
@@ -34,7 +34,7 @@ Result<bool> Haul::advance_directly() {
   }
 }
 
-void Haul::pass(std::size_t size) noexcept {
+void StagedCopy::pass(std::size_t size) noexcept {
   Run& run = order_.runs[next_run_];
   ++steps_;
   run.to += size;
@@ -44,10 +44,10 @@ void Haul::pass(std::size_t size) noexcept {
 }
 
 // Each write signals, and so brings the next turn.
-Result<bool> Haul::advance_loading(Loader& loader) {
+Result<bool> StagedCopy::advance_loading(Loader& loader) {
   FERRY_TRY(loader.advance());
   for (std::size_t moved = 0;
-       next_run_ < order_.runs.size() && moved < hauled_per_turn && !loader.congested();) {
+       next_run_ < order_.runs.size() && moved < copied_per_turn && !loader.congested();) {
     const Run& run = order_.runs[next_run_];
     const std::size_t size = std::min(run.size, piece_size);
     loader.write(order_.to, run.to, order_.from.bytes.subspan(run.from, size), order_.hold);
@@ -58,9 +58,9 @@ Result<bool> Haul::advance_loading(Loader& loader) {
   return next_run_ == order_.runs.size() && loader.landed() == loader.taken();
 }
 
-Result<bool> Haul::advance_unloading(Unloader& unloader) {
+Result<bool> StagedCopy::advance_unloading(Unloader& unloader) {
   for (std::size_t moved = 0; next_run_ < order_.runs.size();) {
-    if (moved >= hauled_per_turn) {
+    if (moved >= copied_per_turn) {
       signal_();
       return false;
     }
@@ -76,7 +76,7 @@ Result<bool> Haul::advance_unloading(Unloader& unloader) {
   return true;
 }
 
-Errand::Errand(Copier& copier, Slice to, Slice from, Marks marks, OnEnd on_end)
+AsyncCopy::AsyncCopy(Copier& copier, Slice to, Slice from, Events marks, OnEnd on_end)
     : copier_(copier),
       to_(std::move(to)),
       from_(std::move(from)),
@@ -86,13 +86,13 @@ Errand::Errand(Copier& copier, Slice to, Slice from, Marks marks, OnEnd on_end)
   again_();
 }
 
-void Errand::run() noexcept {
+void AsyncCopy::run() noexcept {
   Result<bool> done = readiness_.poll();
-  if (done && *done && !haul_ && !from_.bytes.empty())
-    haul_.emplace(copier_, CopyOrder{to_, from_, {{0, 0, from_.bytes.size()}}, {}}, again_);
-  if (haul_) done = haul_->advance();
+  if (done && *done && !staged_ && !from_.bytes.empty())
+    staged_.emplace(copier_, CopyOrder{to_, from_, {{0, 0, from_.bytes.size()}}, {}}, again_);
+  if (staged_) done = staged_->advance();
   if (done && !*done) return;
-  haul_.reset();
+  staged_.reset();
   to_ = from_ = {};
   unlink();
   std::exchange(on_end_, {})(done ? Result<void>() : done.error());

@@ -6,10 +6,10 @@ namespace ferry::detail::gpu {
 
 /// A copy within this process, of any number of runs, where one side at least is `via_gpu`. A side
 /// that is pageable goes through pinned memory, and is touched only inside `advance`.
-class Haul : Immovable {
+class StagedCopy : Immovable {
  public:
   /// No run is empty.
-  Haul(Copier& copier, CopyOrder order, Signal signal);
+  StagedCopy(Copier& copier, CopyOrder order, Signal signal);
 
   /// Does a bounded amount of work. True once all has landed; until then the signal will come.
   Result<bool> advance();
@@ -37,13 +37,13 @@ class Haul : Immovable {
 
 /// A haul of all of `from`, after some marks, that drives itself from the ready queue. `on_end` is
 /// called from there, and may destroy it.
-class Errand final : Job {
+class AsyncCopy final : Job {
  public:
   using OnEnd = Function<void(const Result<void>&)>;
 
-  Errand(Copier& copier, Slice to, Slice from, Marks marks, OnEnd on_end);
-  Errand(Copier& copier, const Slice& to, const Slice& from, OnEnd on_end)
-      : Errand(copier, to, from, marks_of(to, from), std::move(on_end)) {}
+  AsyncCopy(Copier& copier, Slice to, Slice from, Events marks, OnEnd on_end);
+  AsyncCopy(Copier& copier, const Slice& to, const Slice& from, OnEnd on_end)
+      : AsyncCopy(copier, to, from, events_of(to, from), std::move(on_end)) {}
 
  private:
   void run() noexcept override;
@@ -53,7 +53,7 @@ class Errand final : Job {
   Slice from_;
   Signal again_;
   Copy readiness_;
-  std::optional<Haul> haul_;
+  std::optional<StagedCopy> staged_;
   OnEnd on_end_;
 };
 

@@ -19,16 +19,16 @@ Result<pid_t> same_user_process(int socket) {
   return peer.pid;
 }
 
-Result<Doorway> Doorway::open() {
+Result<DescriptorSocket> DescriptorSocket::open() {
   Invitation invitation;
   FERRY_TRY(invitation.name, make_nonce());
   FERRY_TRY(invitation.proof, make_nonce());
   FERRY_TRY(ServerSocket socket, address_of(invitation).and_then(ServerSocket::open));
-  return Doorway(std::move(socket), invitation);
+  return DescriptorSocket(std::move(socket), invitation);
 }
 
 // Any local process can see the name and connect too. Those are passed over.
-Result<pid_t> Doorway::collect(Fd& descriptor) const {
+Result<pid_t> DescriptorSocket::collect(Fd& descriptor) const {
   for (int visitors = 0; visitors < SOMAXCONN; ++visitors) {
     SocketAddress origin;
     FERRY_TRY(const Fd visitor, socket_.accept(origin));
@@ -42,7 +42,7 @@ Result<pid_t> Doorway::collect(Fd& descriptor) const {
   return Error(Errc::unsupported, "the dialler's shared memory did not arrive");
 }
 
-Result<pid_t> leave_at_doorway(const Invitation& invitation, const Fd& descriptor) {
+Result<pid_t> pass_descriptor(const Invitation& invitation, const Fd& descriptor) {
   const auto socket = address_of(invitation).and_then(start_connect);
   if (!socket) {
     if (socket.error().code() != Errc::refused) return socket.error();

@@ -18,9 +18,9 @@ struct Invitation {
 /// The process at the other end of a Unix socket, if it belongs to this user.
 Result<pid_t> same_user_process(int socket);
 
-class Doorway {
+class DescriptorSocket {
  public:
-  static Result<Doorway> open();
+  static Result<DescriptorSocket> open();
 
   [[nodiscard]] const Invitation& invitation() const noexcept { return invitation_; }
 
@@ -28,7 +28,7 @@ class Doorway {
   Result<pid_t> collect(Fd& descriptor) const;
 
  private:
-  Doorway(ServerSocket socket, const Invitation& invitation) noexcept
+  DescriptorSocket(ServerSocket socket, const Invitation& invitation) noexcept
       : socket_(std::move(socket)), invitation_(invitation) {}
 
   ServerSocket socket_;
@@ -36,6 +36,6 @@ class Doorway {
 };
 
 /// Leaves `descriptor` at the doorway, and returns the process that opened it.
-Result<pid_t> leave_at_doorway(const Invitation& invitation, const Fd& descriptor);
+Result<pid_t> pass_descriptor(const Invitation& invitation, const Fd& descriptor);
 
 }  // namespace ferry::detail::shm

@@ -56,8 +56,8 @@ class RingLink final : public Link, Poller, FdWatch, Job, Timer {
 
   Loop& loop_;
   Segment segment_;
-  Board& own_;
-  Board& peer_;
+  ControlBlock& own_;
+  ControlBlock& peer_;
   RingWriter writer_;
   RingReader reader_;
   CrossMemoryMover mover_;

@@ -50,8 +50,8 @@ class CrossMemoryMover final : public Mover, Immovable {
  private:
   bool read(std::uint64_t address, std::span<std::byte> target) const noexcept;
 
-  Board& own_;
-  Board& peer_;
+  ControlBlock& own_;
+  ControlBlock& peer_;
   Nonce secret_;
   bool enabled_;
 

@@ -7,7 +7,7 @@
 namespace ferry::detail::shm {
 namespace {
 
-constexpr std::size_t boards_size = 2 * sizeof(Board);
+constexpr std::size_t boards_size = 2 * sizeof(ControlBlock);
 
 constexpr bool is_segment_size(std::size_t size) noexcept {
   const std::size_t rings = size - boards_size;
@@ -31,7 +31,7 @@ Result<Segment> Segment::map(const Fd& file, bool dialler) {
 Half Segment::half(std::size_t index) const noexcept {
   const auto memory = mapping_->bytes();
   const std::size_t ring_size = (memory.size() - boards_size) / 2;
-  return {reinterpret_cast<Board*>(memory.data()) + index,
+  return {reinterpret_cast<ControlBlock*>(memory.data()) + index,
           memory.subspan(boards_size + index * ring_size, ring_size)};
 }
 

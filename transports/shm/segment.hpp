@@ -12,7 +12,7 @@ namespace ferry::detail::shm {
 
 /// What one side of a link shows the other. Words that change at different times are 128 bytes
 /// apart, because processors fetch cache lines in pairs.
-struct Board {
+struct ControlBlock {
   /// Set by a side that has parked the link. The other clears it and rings the socket.
   alignas(128) std::atomic<std::uint32_t> wants_data;
   std::atomic<std::uint32_t> wants_room;
@@ -27,11 +27,11 @@ struct Board {
   /// The states of this side's offers; see mover.cpp.
   alignas(128) std::array<std::atomic<std::uint32_t>, 448> offers;
 };
-static_assert(sizeof(Board) == 2048);
+static_assert(sizeof(ControlBlock) == 2048);
 
 /// One side's board, and the ring that it writes.
 struct Half {
-  Board* board;
+  ControlBlock* board;
   std::span<std::byte> ring;
 };
 

@@ -40,7 +40,7 @@ class RingTransport final : public Transport {
   }
 
   Task<LinkResult> accept(SetupChannel& channel) override {
-    std::optional<Doorway> doorway;
+    std::optional<DescriptorSocket> doorway;
     const Result<Invitation> invitation = invite(channel, doorway);
     FERRY_CO_TRY(co_await tell(channel, invitation));
     FERRY_CO_TRY(const Cookie cookie, co_await hear<Cookie>(channel));
@@ -52,9 +52,10 @@ class RingTransport final : public Transport {
   }
 
  private:
-  static Result<Invitation> invite(const SetupChannel& channel, std::optional<Doorway>& doorway) {
+  static Result<Invitation> invite(const SetupChannel& channel,
+                                   std::optional<DescriptorSocket>& doorway) {
     if (is_unix_socket(channel.socket())) return Invitation{};
-    FERRY_TRY(Doorway opened, Doorway::open());
+    FERRY_TRY(DescriptorSocket opened, DescriptorSocket::open());
     return doorway.emplace(std::move(opened)).invitation();
   }
 
@@ -64,13 +65,13 @@ class RingTransport final : public Transport {
     FERRY_TRY(Fd created, Segment::create(ring_size_));
     const bool direct = is_unix_socket(channel.socket());
     FERRY_TRY(draft.peer,
-              direct ? same_user_process(channel.socket()) : leave_at_doorway(invitation, created));
+              direct ? same_user_process(channel.socket()) : pass_descriptor(invitation, created));
     FERRY_TRY(draft.link, make_link(created, true));
     if (direct) file = std::move(created);
     return draft.link->mover()->cookie();
   }
 
-  Result<Cookie> take_segment(SetupChannel& channel, const std::optional<Doorway>& doorway,
+  Result<Cookie> take_segment(SetupChannel& channel, const std::optional<DescriptorSocket>& doorway,
                               Draft& draft) const {
     Fd file = channel.take_descriptor();
     FERRY_TRY(draft.peer, doorway ? doorway->collect(file) : same_user_process(channel.socket()));

@@ -32,13 +32,13 @@ iovec range_of(std::span<const std::byte> bytes) noexcept {
 
 }  // namespace
 
-SocketLink::SocketLink(Loop& loop, std::shared_ptr<Commons> commons,
+SocketLink::SocketLink(Loop& loop, std::shared_ptr<SharedState> shared,
                        std::unique_ptr<Tls> tls) noexcept
     : loop_(loop),
-      commons_(std::move(commons)),
-      stream_(std::make_shared<Stream>(std::move(tls), commons_->stock)),
-      output_(commons_->stock),
-      input_(commons_->stock) {}
+      shared_(std::move(shared)),
+      stream_(std::make_shared<Stream>(std::move(tls), shared_->stock)),
+      output_(shared_->stock),
+      input_(shared_->stock) {}
 
 Result<void> SocketLink::start(Fd socket, FrameSink& sink) {
   socket_ = std::move(socket);
@@ -149,7 +149,7 @@ std::size_t SocketLink::on_events(std::uint32_t events) noexcept {
     ++work;
   }
   if ((events & EPOLLIN) == 0 || !progress_.receive) return work;
-  if (std::exchange(commons_->last_reader, this) == this) {
+  if (std::exchange(shared_->last_reader, this) == this) {
     loop_.activate(*this);
     return work;
   }
@@ -159,7 +159,7 @@ std::size_t SocketLink::on_events(std::uint32_t events) noexcept {
 }
 
 std::size_t SocketLink::poll() noexcept {
-  if (progress_.receive && (frames_kept_ || commons_->last_reader == this)) return receive();
+  if (progress_.receive && (frames_kept_ || shared_->last_reader == this)) return receive();
   Poller::unlink();
   return 0;
 }

@@ -10,7 +10,7 @@
 namespace ferry::detail::tcp {
 
 /// What the links of one worker share.
-struct Commons {
+struct SharedState {
   ByteQueue::Stock stock;
 
   /// The link that read last. If it reads twice in a row, it polls its socket and skips epoll.
@@ -22,7 +22,7 @@ struct Commons {
 class SocketLink final : public Link, Poller, FdWatch, Job {
  public:
   /// `tls` may be null.
-  SocketLink(Loop& loop, std::shared_ptr<Commons> commons, std::unique_ptr<Tls> tls) noexcept;
+  SocketLink(Loop& loop, std::shared_ptr<SharedState> shared, std::unique_ptr<Tls> tls) noexcept;
   ~SocketLink() override { close(); }
 
   Result<void> start(Fd socket, FrameSink& sink) override;
@@ -58,7 +58,7 @@ class SocketLink final : public Link, Poller, FdWatch, Job {
   void fail(const Error& cause) noexcept;
 
   Loop& loop_;
-  std::shared_ptr<Commons> commons_;
+  std::shared_ptr<SharedState> shared_;
   Fd socket_;
   std::shared_ptr<Stream> stream_;
   FrameSink* sink_ = nullptr;

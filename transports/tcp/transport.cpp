@@ -20,19 +20,19 @@ class SocketTransport final : public Transport {
     const std::string ready;
     FERRY_CO_TRY(co_await channel.send(ready));
     FERRY_CO_TRY(co_await channel.receive());
-    co_return std::make_unique<SocketLink>(loop_, commons_, channel.take_tls());
+    co_return std::make_unique<SocketLink>(loop_, shared_, channel.take_tls());
   }
 
   Task<LinkResult> accept(SetupChannel& channel) override {
     const std::string ready;
     FERRY_CO_TRY(co_await channel.receive());
     FERRY_CO_TRY(co_await channel.send(ready));
-    co_return std::make_unique<SocketLink>(loop_, commons_, channel.take_tls());
+    co_return std::make_unique<SocketLink>(loop_, shared_, channel.take_tls());
   }
 
  private:
   Loop& loop_;
-  std::shared_ptr<Commons> commons_ = std::make_shared<Commons>();
+  std::shared_ptr<SharedState> shared_ = std::make_shared<SharedState>();
 };
 
 // The list only informs: sockets can work where interfaces cannot be listed.

@@ -19,7 +19,7 @@ Buffer take_header(Parcel& parcel) noexcept {
 struct MessageCodec : Codec {
   using Value = ActiveMessage;
 
-  [[nodiscard]] Supplies supplies(const WorkerState& worker) const {
+  [[nodiscard]] DeviceAllocators allocators(const WorkerState& worker) const {
     const auto for_host = uses_host_allocator ? worker.allocators.for_host : nullptr;
     return {for_host, worker.allocators.for_gpu ? worker.allocators.for_gpu : for_host};
   }
@@ -41,7 +41,7 @@ struct MessageCodec : Codec {
 
 struct IntoCodec : MessageCodec {
   static constexpr Receive::Form form = Receive::Form::into;
-  static Supplies supplies(const WorkerState& /*worker*/) { return {}; }
+  static DeviceAllocators allocators(const WorkerState& /*worker*/) { return {}; }
 };
 
 struct ProbeCodec : Codec {
@@ -130,12 +130,12 @@ void Worker::set_handler(Tag id, std::shared_ptr<Handler> handler, bool sees_hea
 }
 
 void Worker::set_allocator(Allocator allocator, Device device) const {
-  executor().submit(
-      [worker = state_, device, shared = Supply::of(device, std::move(allocator))]() mutable {
-        Supplies& all = worker->allocators;
-        if (!worker->torn_down) (device == Device() ? all.for_host : all.for_gpu).swap(shared);
-        worker->drop_later(std::move(shared));
-      });
+  executor().submit([worker = state_, device,
+                     shared = DeviceAllocator::of(device, std::move(allocator))]() mutable {
+    DeviceAllocators& all = worker->allocators;
+    if (!worker->torn_down) (device == Device() ? all.for_host : all.for_gpu).swap(shared);
+    worker->drop_later(std::move(shared));
+  });
 }
 
 ActiveProbe::~ActiveProbe() {

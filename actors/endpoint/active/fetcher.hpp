@@ -40,7 +40,7 @@ class Fetcher : Immovable {
   Dispatcher& owner_;
   EndpointState& endpoint_;
   Mailbox& mailbox_;
-  const Supplies& allocators_;
+  const DeviceAllocators& allocators_;
   HandlerLimits& limits_;
   HandlerRunner& runner_;
 };

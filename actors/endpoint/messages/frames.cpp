@@ -91,7 +91,7 @@ bool cut(Part sizes, bool on_gpu, const Slice& memory, std::size_t& offset,
 struct FramesCodec : Codec {
   using Value = Frames;
 
-  static Supplies supplies(const WorkerState& worker) {
+  static DeviceAllocators allocators(const WorkerState& worker) {
     return {nullptr, worker.allocators.for_gpu};
   }
 

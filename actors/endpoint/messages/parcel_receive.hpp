@@ -27,7 +27,7 @@ struct Wanted {
 struct Codec {
   static constexpr Receive::Form form = Receive::Form::parcel;
 
-  static Supplies supplies(const WorkerState& /*worker*/) { return {}; }
+  static DeviceAllocators allocators(const WorkerState& /*worker*/) { return {}; }
   /// How many of the first bytes of a payload on a GPU `unpack` needs in `head`.
   static std::size_t head_size(const Parcel& /*parcel*/) { return 0; }
   static std::optional<Error> objection(const Label* /*label*/) { return std::nullopt; }
@@ -59,8 +59,8 @@ class ParcelReceive final : public Operation<typename C::Value, E>, Receive, Job
   [[nodiscard]] Mailbox& mailbox() const noexcept { return wanted_.worker->mailbox; }
 
   void begin() noexcept {
-    supplies_ = codec_.supplies(*wanted_.worker);
-    form_ = supplies_.any() ? Form::probe : C::form;
+    allocators_ = codec_.allocators(*wanted_.worker);
+    form_ = allocators_.any() ? Form::probe : C::form;
     into_takes_parcels_ = C::form == Form::parcel;
     if (wanted_.ticket != 0)
       return mailbox().post_reserved(*this, wanted_.endpoint->source, wanted_.ticket);
@@ -73,7 +73,7 @@ class ParcelReceive final : public Operation<typename C::Value, E>, Receive, Job
 
   void finish(Tag /*tag*/, Buffer& data) noexcept override {
     EndpointState& sender = *wanted_.worker->find_endpoint(envelope_.source);
-    if (supplies_.any() && form_ == Form::probe) {
+    if (allocators_.any() && form_ == Form::probe) {
       reserved_at_ = sender.shared_from_this();
       return this->executor().schedule(*this);
     }
@@ -93,7 +93,7 @@ class ParcelReceive final : public Operation<typename C::Value, E>, Receive, Job
       if (!wanted_.worker->torn_down) put_back(*from);
       end(memory ? copied.error() : memory.error());
     };
-    head_copy_ = std::make_unique<gpu::Errand>(
+    head_copy_ = std::make_unique<gpu::AsyncCopy>(
         wanted_.worker->copier, Access::state(codec_.head),
         Access::state(parcel_.data).part(0, codec_.head.size()), std::move(on_end));
   }
@@ -112,7 +112,7 @@ class ParcelReceive final : public Operation<typename C::Value, E>, Receive, Job
   }
 
   void fail(const Error& error) noexcept override {
-    const bool withdrawn = supplies_.any() && form_ != Form::probe &&
+    const bool withdrawn = allocators_.any() && form_ != Form::probe &&
                            error.code() == Errc::cancelled && !this->cancel_reason() && !abandoned_;
     if (withdrawn && wanted_.ticket == 0) return this->executor().schedule(*this);
     end(error);
@@ -133,8 +133,8 @@ class ParcelReceive final : public Operation<typename C::Value, E>, Receive, Job
       label_.reset();
       return begin();
     }
-    const Supply* supply =
-        (label_ && label_->from_gpu ? supplies_.for_gpu : supplies_.for_host).get();
+    const DeviceAllocator* supply =
+        (label_ && label_->from_gpu ? allocators_.for_gpu : allocators_.for_host).get();
     if (supply == nullptr) {
       form_ = C::form;
       return mailbox().post_reserved(*this, std::exchange(reserved_at_, nullptr)->source,
@@ -208,8 +208,8 @@ class ParcelReceive final : public Operation<typename C::Value, E>, Receive, Job
 
   Wanted wanted_;
   C codec_;
-  Supplies supplies_;
-  std::unique_ptr<gpu::Errand> head_copy_;
+  DeviceAllocators allocators_;
+  std::unique_ptr<gpu::AsyncCopy> head_copy_;
   std::shared_ptr<EndpointState> reserved_at_;  ///< Set while the message waits for the allocator.
   Parcel parcel_;
   bool abandoned_ = false;

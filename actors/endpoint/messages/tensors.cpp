@@ -28,13 +28,13 @@ struct TensorCodec : Codec {
     parcel.data = std::move(tensor).into_buffer();
   }
 
-  [[nodiscard]] Supplies supplies(const WorkerState& worker) const {
+  [[nodiscard]] DeviceAllocators allocators(const WorkerState& worker) const {
     if (!device) return {nullptr, worker.allocators.for_gpu};
     const auto& registered = worker.allocators.for_gpu;
     const auto own = *device == Device() ? nullptr
                      : registered && registered->device == *device
                          ? registered
-                         : Supply::of(*device, default_allocator);
+                         : DeviceAllocator::of(*device, default_allocator);
     return {own, own};
   }
 

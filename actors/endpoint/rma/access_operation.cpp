@@ -23,7 +23,7 @@ AccessBase::AccessBase(Verb verb, std::shared_ptr<RemoteState> remote, LocalSide
       gpu_ = std::make_unique<GpuSide>();
       gpu_->memory = memory;
       gpu_->hold = region;
-      gpu_->marks = gpu::marks_of(memory);
+      gpu_->marks = gpu::events_of(memory);
     }
   }
 }
@@ -53,8 +53,8 @@ void AccessBase::begin() noexcept {
   if (verb_ == Verb::open) {
     const bool same_host = endpoint_->link()->shares_files();
     request_.can_map = same_host ? 1 : 0;
-    request_.reach =
-        gpu::Reach::of_this_process(same_host && endpoint_->worker->context->settings.cuda_ipc);
+    request_.reach = gpu::Capabilities::of_this_process(
+        same_host && endpoint_->worker->context->settings.cuda_ipc);
   }
   endpoint_->session.accesses().submit(*this);
 }
@@ -107,7 +107,7 @@ void adopt_terms(RemoteState& remote, const Opened& terms) {
     if (terms.loan.exists())
       return Error(Errc::unsupported,
                    "the region is on a GPU, so only accesses from GPU memory are direct");
-    if (terms.loan.kind != gpu::Loan::Kind::host_memory)
+    if (terms.loan.kind != gpu::IpcDescriptor::Kind::host_memory)
       return Error(Errc::unsupported, std::string(terms.loan.obstacle()));
     const Link& link = *remote.endpoint.link();
     if (link.shares_files() && terms.file.inode == 0)

@@ -23,7 +23,7 @@ Result<DeviceView::Entry> map_for_kernels(Reached& entry, const gpu::Place& user
   if (window.revoked) return Error(Errc::unauthorized, "its key was revoked");
   if (!allows(window.terms.rights, Rights::write))
     return Error(Errc::unauthorized, "its key does not allow writing");
-  if (window.terms.loan.kind == gpu::Loan::Kind::host_memory)
+  if (window.terms.loan.kind == gpu::IpcDescriptor::Kind::host_memory)
     return Error(Errc::invalid_argument, "its remote region is empty or in host memory");
   const Slice local = entry.local ? entry.local->on_gpu(entry.local->memory) : Slice();
   if (entry.local && !gpu::is_on_gpu(local))
@@ -31,7 +31,7 @@ Result<DeviceView::Entry> map_for_kernels(Reached& entry, const gpu::Place& user
   const auto reached = [&]() -> Result<void> {
     FERRY_TRY(entry.mapping, session.accesses().borrow(window, user));
     const gpu::Place& place = gpu::place_of(entry.mapping);
-    if (window.terms.loan.kind == gpu::Loan::Kind::handle && place.context != user.context)
+    if (window.terms.loan.kind == gpu::IpcDescriptor::Kind::handle && place.context != user.context)
       return Error(Errc::unsupported, "it is mapped for another device; open its key again");
     FERRY_TRY(gpu::driver().reach(user, place));
     return local.bytes.empty() ? Result<void>() : gpu::driver().reach(user, gpu::place_of(local));

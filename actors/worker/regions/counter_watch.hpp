@@ -22,7 +22,7 @@ class CounterWatch final : Timer {
 
   void expire() noexcept override {
     look_.emplace(copier_, Slice({}, std::as_writable_bytes(std::span(&seen_, 1))), counter_,
-                  gpu::Marks(), [this](const Result<void>& outcome) { on_seen(outcome); });
+                  gpu::Events(), [this](const Result<void>& outcome) { on_seen(outcome); });
   }
 
   void on_seen(const Result<void>& outcome) {
@@ -38,7 +38,7 @@ class CounterWatch final : Timer {
   OnEnd on_end_;
   std::uint64_t seen_ = 0;
   Nanoseconds pause_ = std::chrono::microseconds(2);
-  std::optional<gpu::Errand> look_;
+  std::optional<gpu::AsyncCopy> look_;
 };
 
 }  // namespace ferry::detail

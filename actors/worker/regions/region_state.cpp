@@ -10,9 +10,9 @@ constexpr std::size_t largest_region = std::size_t{1} << 46;
 
 }  // namespace
 
-RegionState::RegionState(WorkerState& its_worker, Buffer buffer, RegionBoard* board, Fd file,
+RegionState::RegionState(WorkerState& its_worker, Buffer buffer, RegionControlBlock* board, Fd file,
                          const FileId& id)
-    : Exposure(Access::state(buffer).bytes, board, id),
+    : ServedRegion(Access::state(buffer).bytes, board, id),
       worker(its_worker.shared_from_this()),
       buffer_(std::move(buffer)),
       file_(std::move(file)),
@@ -40,15 +40,16 @@ std::shared_ptr<RegionState> RegionState::share(RegionState* state) {
 Result<std::shared_ptr<RegionState>> RegionState::allocate(WorkerState& worker, std::size_t size) {
   if (size > largest_region)
     return make_error(Errc::out_of_memory, "cannot allocate a region of {} bytes", size);
-  FERRY_TRY(Fd file, create_shared_file(sizeof(RegionBoard) + size));
+  FERRY_TRY(Fd file, create_shared_file(sizeof(RegionControlBlock) + size));
   FERRY_TRY(const FileId id, identify(file));
   FERRY_TRY(Mapping mapping, Mapping::of(file));
   const auto bytes = mapping.bytes();
   auto buffer =
       Access::make<Buffer>(Slice(Ref<Storage>::adopt(new OwnerStorage<Mapping>(std::move(mapping))),
-                                 bytes.subspan(sizeof(RegionBoard))));
+                                 bytes.subspan(sizeof(RegionControlBlock))));
   return share(new RegionState(worker, std::move(buffer),
-                               reinterpret_cast<RegionBoard*>(bytes.data()), std::move(file), id));
+                               reinterpret_cast<RegionControlBlock*>(bytes.data()), std::move(file),
+                               id));
 }
 
 std::shared_ptr<RegionState> RegionState::adopt(WorkerState& worker, Buffer buffer) {
@@ -79,7 +80,7 @@ void RegionState::revoke(const Nonce& secret, Revocation& done) {
 
 void RegionState::withdraw(const Nonce& secret) {
   const auto entry = worker->keys.extract(secret);
-  while (Opening* opening = entry ? entry.mapped()->openings.front() : nullptr) opening->revoke();
+  while (OpenKey* opening = entry ? entry.mapped()->openings.front() : nullptr) opening->revoke();
 }
 
 void RegionState::close(Pending<Buffer>* done) {

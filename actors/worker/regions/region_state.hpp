@@ -10,7 +10,7 @@ namespace ferry::detail {
 /// A region. Its handle, its grants and the accesses that use it as their local side share it, so
 /// it is destroyed when nothing can touch the memory; that happens on the worker's ready queue.
 /// Calls are for the worker's thread unless they say otherwise.
-class RegionState final : public Exposure, public std::enable_shared_from_this<RegionState> {
+class RegionState final : public ServedRegion, public std::enable_shared_from_this<RegionState> {
  public:
   // Any thread.
   static Result<std::shared_ptr<RegionState>> allocate(WorkerState& worker, std::size_t size);
@@ -38,7 +38,7 @@ class RegionState final : public Exposure, public std::enable_shared_from_this<R
   const std::shared_ptr<WorkerState> worker;
 
  private:
-  RegionState(WorkerState& its_worker, Buffer buffer, RegionBoard* board, Fd file,
+  RegionState(WorkerState& its_worker, Buffer buffer, RegionControlBlock* board, Fd file,
               const FileId& id);
   ~RegionState();
 

@@ -11,9 +11,9 @@ namespace detail {
 enum class Tier : std::uint8_t { own, actor, supervisor };
 
 /// A place for one actor on a worker.
-struct Berth {
+struct Placement {
   /// Fails if the worker has stopped.
-  static Result<Berth> on(const Worker& worker);
+  static Result<Placement> on(const Worker& worker);
 
   /// Makes the actor a child of the worker.
   void occupy(const caf::actor& actor, Tier tier) const;
@@ -28,10 +28,10 @@ auto spawn_pinned(const Worker& worker, Tier tier, caf::actor_config& config, Ar
     -> Result<caf::infer_handle_from_class_t<Actor>> {
   static_assert(std::derived_from<Actor, caf::scheduled_actor>,
                 "a blocking actor cannot be pinned");
-  FERRY_TRY(const Berth berth, Berth::on(worker));
-  auto actor = berth.system->spawn_class<Pinned<Actor>, Options>(config, berth.home,
-                                                                 std::forward<Args>(args)...);
-  berth.occupy(caf::actor_cast<caf::actor>(actor), tier);
+  FERRY_TRY(const Placement placement, Placement::on(worker));
+  auto actor = placement.system->spawn_class<Pinned<Actor>, Options>(config, placement.home,
+                                                                     std::forward<Args>(args)...);
+  placement.occupy(caf::actor_cast<caf::actor>(actor), tier);
   return actor;
 }
 

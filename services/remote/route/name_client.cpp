@@ -21,13 +21,13 @@ std::string describe(const std::set<std::string>& interface) {
 }  // namespace
 
 /// Writing the arguments runs the application's code, so it begins from the ready queue.
-class Inquiries::Asking final : public Operation<caf::strong_actor_ptr>, public Job {
+class NameClient::Asking final : public Operation<caf::strong_actor_ptr>, public Job {
  public:
   Asking(Executor& executor, Endpoint peer, Inquiry its_inquiry)
       : Operation(executor), inquiry(std::move(its_inquiry)), peer_(std::move(peer)) {}
 
   void end(Result<caf::strong_actor_ptr> outcome) {
-    if (route_) route_->inquiries.asked_.erase(serial_);
+    if (route_) route_->name_client.asked_.erase(serial_);
     Job::unlink();
     // From the ready queue, because it may be the last handle.
     executor().defer([peer = std::move(peer_), route = std::move(route_),
@@ -42,14 +42,14 @@ class Inquiries::Asking final : public Operation<caf::strong_actor_ptr>, public 
     auto route = Route::of(*Access::state(peer_));
     if (!route) return end(route.error());
     route_ = std::move(*route);
-    Inquiries& inquiries = route_->inquiries;
-    serial_ = ++inquiries.last_serial_;
-    inquiries.asked_.emplace(serial_, this);
-    if (route_->peer_node) inquiries.send(serial_, *this);
+    NameClient& name_client = route_->name_client;
+    serial_ = ++name_client.last_serial_;
+    name_client.asked_.emplace(serial_, this);
+    if (route_->peer_node) name_client.send(serial_, *this);
   }
 
   void on_cancel() noexcept override {
-    if (route_ && route_->peer_node) route_->inquiries.send_cancel(serial_, inquiry);
+    if (route_ && route_->peer_node) route_->name_client.send_cancel(serial_, inquiry);
     end(cancel_error(
         fmt::format("the wait for {} at {}", in_quotes(inquiry.name), peer_.peer_address())));
   }
@@ -60,7 +60,7 @@ class Inquiries::Asking final : public Operation<caf::strong_actor_ptr>, public 
   std::uint64_t serial_ = 0;
 };
 
-Future<caf::strong_actor_ptr> Inquiries::ask(const Endpoint& peer, Inquiry inquiry) {
+Future<caf::strong_actor_ptr> NameClient::ask(const Endpoint& peer, Inquiry inquiry) {
   Loop& loop = live(Access::state(peer), "Endpoint").loop;
   if (const auto valid = check_name(inquiry.name); !valid)
     return ready_future<caf::strong_actor_ptr>(loop, valid.error());
@@ -69,7 +69,7 @@ Future<caf::strong_actor_ptr> Inquiries::ask(const Endpoint& peer, Inquiry inqui
       std::move(inquiry));
 }
 
-void Inquiries::send(std::uint64_t serial, Asking& asking) {
+void NameClient::send(std::uint64_t serial, Asking& asking) {
   const Inquiry& inquiry = asking.inquiry;
   const Packet packet{kind_of(inquiry), {}, {}, serial, inquiry.name, inquiry.arguments};
   const auto told = route_.try_tell(packet, [&] { return lane_for(inquiry); });
@@ -77,27 +77,27 @@ void Inquiries::send(std::uint64_t serial, Asking& asking) {
 }
 
 // The arguments of a spawn can be large, and would hold up every actor in the control lane.
-LaneKey Inquiries::lane_for(const Inquiry& inquiry) {
+LaneKey NameClient::lane_for(const Inquiry& inquiry) {
   return inquiry.kind == Inquiry::Kind::spawn ? route_.outgoing_lanes.for_message({}, {}, false)
                                               : control_lane;
 }
 
 // The cancel of a spawn has to be behind the spawn, and ahead of the watch that its answer leads
 // to. Those are in two lanes, so it goes in both.
-void Inquiries::send_cancel(std::uint64_t serial, const Inquiry& inquiry) {
+void NameClient::send_cancel(std::uint64_t serial, const Inquiry& inquiry) {
   if (!route_.is_open()) return;
   const Packet cancel{PacketKind::cancel, {}, {}, serial};
   route_.tell(cancel);
   if (const LaneKey lane = lane_for(inquiry); lane != control_lane) route_.tell(cancel, lane);
 }
 
-void Inquiries::on_hello() {
+void NameClient::on_hello() {
   for (const auto& [serial, asking] : std::map(asked_)) {
     if (asked_.contains(serial)) send(serial, *asking);
   }
 }
 
-void Inquiries::on_answer(const Packet& packet, const Result<void>& read) {
+void NameClient::on_answer(const Packet& packet, const Result<void>& read) {
   const caf::message& message = packet.message;
   const bool gives_actor = message.match_elements<caf::strong_actor_ptr, std::set<std::string>>();
   const caf::strong_actor_ptr actor =
@@ -123,7 +123,7 @@ void Inquiries::on_answer(const Packet& packet, const Result<void>& read) {
                         describe(wanted)));
 }
 
-void Inquiries::on_question(Packet& packet, const Result<void>& read) {
+void NameClient::on_question(Packet& packet, const Result<void>& read) {
   if (!read) return answer(packet.word, read.error());
   if (packet.kind == PacketKind::spawn) return answer(packet.word, spawn(packet));
   if (packet.kind == PacketKind::lookup) {
@@ -145,22 +145,22 @@ void Inquiries::on_question(Packet& packet, const Result<void>& read) {
   answer_watches();
 }
 
-void Inquiries::on_cancel(std::uint64_t serial) {
+void NameClient::on_cancel(std::uint64_t serial) {
   watches_.erase(serial);
   if (const auto entry = unclaimed_.extract(serial))
     caf::anon_send_exit(entry.mapped(), caf::exit_reason::kill);
 }
 
-void Inquiries::on_claimed(const ActorKey& key) {
+void NameClient::on_claimed(const ActorKey& key) {
   std::erase_if(unclaimed_,
                 [&key](const auto& entry) { return ActorKey{entry.second.id()} == key; });
 }
 
-void Inquiries::answer_watches() {
+void NameClient::answer_watches() {
   if (watches_.empty()) return;
   // First, so that nothing can be published unseen in between.
   route_.node->names.subscribe(this, [route = route_.shared_from_this()] {
-    route->post([&route = *route] { route.inquiries.answer_watches(); });
+    route->post([&route = *route] { route.name_client.answer_watches(); });
   });
   std::erase_if(watches_, [this](const auto& entry) {
     auto binding = route_.node->names.find(entry.second.name);
@@ -171,7 +171,7 @@ void Inquiries::answer_watches() {
   });
 }
 
-Result<Names::Binding> Inquiries::spawn(Packet& packet) {
+Result<Names::Binding> NameClient::spawn(Packet& packet) {
   return guarded("spawning an actor", [&]() -> Result<Names::Binding> {
     auto actor = route_.node->system.spawn<caf::strong_actor_ptr>(
         packet.name, std::move(packet.message), nullptr, false);
@@ -186,7 +186,7 @@ Result<Names::Binding> Inquiries::spawn(Packet& packet) {
   });
 }
 
-void Inquiries::answer(std::uint64_t serial, const Result<Names::Binding>& outcome) {
+void NameClient::answer(std::uint64_t serial, const Result<Names::Binding>& outcome) {
   if (outcome) route_.exports.introduce(outcome->actor);
   route_.tell({PacketKind::answer,
                {},
@@ -197,7 +197,7 @@ void Inquiries::answer(std::uint64_t serial, const Result<Names::Binding>& outco
                        : caf::make_message(encode_failure(outcome.error()))});
 }
 
-void Inquiries::end(const Error& ending) {
+void NameClient::end(const Error& ending) {
   route_.node->names.unsubscribe(this);
   watches_.clear();
   while (!unclaimed_.empty()) on_cancel(unclaimed_.begin()->first);

@@ -12,11 +12,11 @@ namespace ferry::detail {
 class Route;
 
 /// Both ends of lookups, watches of names and remote spawns, on one route's thread.
-class Inquiries {
+class NameClient {
  public:
   class Asking;
 
-  explicit Inquiries(Route& route) noexcept : route_(route) {}
+  explicit NameClient(Route& route) noexcept : route_(route) {}
 
   /// Any thread.
   static Future<caf::strong_actor_ptr> ask(const Endpoint& peer, Inquiry inquiry);

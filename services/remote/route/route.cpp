@@ -146,7 +146,7 @@ void Route::sweep() {
   imports.sweep();
   exports.sweep();
   const bool unused =
-      imports.empty() && exports.empty() && inquiries.empty() && outgoing_lanes.empty();
+      imports.empty() && exports.empty() && name_client.empty() && outgoing_lanes.empty();
   requests.sweep(unused);
   if (unused && requests.empty()) return handle_.reset();
   loop->start(next_sweep_, Clock::now() + sweep_interval);
@@ -167,7 +167,7 @@ void Route::end(const Error& ending) {
   incoming_lanes.clear();
   outgoing_lanes.clear();
   deliveries.release_all();
-  inquiries.end(ending);
+  name_client.end(ending);
   requests.fail_all(to_caf_error(ending));
   imports.terminate_all();
   exports.clear();

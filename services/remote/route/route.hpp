@@ -115,7 +115,7 @@ class Route final : public EndpointState::Rider, public std::enable_shared_from_
   Deliveries deliveries{*this};
   Imports imports{*this};
   Exports exports{*this};
-  Inquiries inquiries{*this};
+  NameClient name_client{*this};
 
  private:
   void on_flush() noexcept override { outbox.flush(); }

@@ -62,7 +62,7 @@ bool Route::on_packet(Packet& packet, const Result<void>& read, const Incoming& 
       break;
     case PacketKind::watch:
       exports.on_watch(packet.target);
-      inquiries.on_claimed(packet.target);
+      name_client.on_claimed(packet.target);
       break;
     case PacketKind::release: exports.on_release(packet.target); break;
     case PacketKind::down: on_down(packet, read); break;
@@ -73,9 +73,9 @@ bool Route::on_packet(Packet& packet, const Result<void>& read, const Incoming& 
       break;
     case PacketKind::lookup:
     case PacketKind::watch_name:
-    case PacketKind::spawn: inquiries.on_question(packet, read); break;
-    case PacketKind::cancel: inquiries.on_cancel(packet.word); break;
-    case PacketKind::answer: inquiries.on_answer(packet, read); break;
+    case PacketKind::spawn: name_client.on_question(packet, read); break;
+    case PacketKind::cancel: name_client.on_cancel(packet.word); break;
+    case PacketKind::answer: name_client.on_answer(packet, read); break;
     case PacketKind::open_lane:
     case PacketKind::close_lane:
     case PacketKind::after:
@@ -97,7 +97,7 @@ bool Route::on_hello(const Packet& packet) {
   if (!packet.sender.node) return false;
   peer_limit_ = packet.target.id;
   peer_node = packet.sender.node;
-  inquiries.on_hello();
+  name_client.on_hello();
   return true;
 }
 
