@@ -92,7 +92,7 @@ Task<Result<void>> SetupChannel::authenticate(std::shared_ptr<const Credentials>
   }
   FERRY_CO_TRY(tls_, Tls::create(std::move(credentials), dialler));
   while (true) {
-    const ssize_t outcome = tls_->shake_hands(*this);
+    const ssize_t outcome = tls_->handshake(*this);
     const int cause = outcome == 0 ? ECONNRESET : errno;
     // Also after a failure, so that the other side gets the alert.
     const Result<void> flushed = co_await flush();

@@ -191,7 +191,7 @@ Result<void> ContextState::shutdown() {
   release_runtime_on_this_thread();
   if (thread_done_.get_future().wait_until(deadline) == std::future_status::ready) {
     thread_.join();
-    gpu::await_chores(std::min<Nanoseconds>(deadline - Clock::now(), 2s));
+    gpu::await_reclaimer(std::min<Nanoseconds>(deadline - Clock::now(), 2s));
     return outcome;
   }
   thread_.detach();

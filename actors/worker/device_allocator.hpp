@@ -21,7 +21,7 @@ struct DeviceAllocator {
     Allocation wanted{size, device, nullptr};
     if (device != Device()) {
       FERRY_TRY(gpu::ContextHandle context, gpu::driver().primary_context(device.index()));
-      FERRY_TRY(wanted.stream, gpu::driver().own_stream(context, gpu::Lane::to_device));
+      FERRY_TRY(wanted.stream, gpu::driver().own_stream(context, gpu::CopyDirection::to_device));
     }
     return allocator(wanted);
   }

@@ -28,10 +28,10 @@ constexpr std::array metrics{
 /// The format takes only UTF-8, and an address may hold any bytes.
 std::string label_value(std::string_view text) {
   std::string value;
-  for (const char letter : text) {
-    const auto byte = static_cast<unsigned char>(letter);
-    if (letter == '"' || letter == '\\') value += '\\';
-    value += byte < ' ' || byte > '~' ? fmt::format("%{:02X}", byte) : std::string(1, letter);
+  for (const char character : text) {
+    const auto byte = static_cast<unsigned char>(character);
+    if (character == '"' || character == '\\') value += '\\';
+    value += byte < ' ' || byte > '~' ? fmt::format("%{:02X}", byte) : std::string(1, character);
   }
   return value;
 }

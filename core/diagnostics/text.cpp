@@ -15,9 +15,9 @@ std::string_view trimmed(std::string_view text) noexcept {
 
 std::string normalized(std::string_view name) {
   std::string result(trimmed(name));
-  for (char& letter : result) {
-    if (letter >= 'A' && letter <= 'Z') letter = static_cast<char>(letter - 'A' + 'a');
-    if (letter == '-') letter = '_';
+  for (char& character : result) {
+    if (character >= 'A' && character <= 'Z') character = static_cast<char>(character - 'A' + 'a');
+    if (character == '-') character = '_';
   }
   return result;
 }
@@ -43,12 +43,12 @@ std::string joined(const std::vector<std::string>& parts, std::string_view separ
 
 std::string printable(std::string_view text) {
   std::string result;
-  for (const char letter : text) {
-    const auto code = static_cast<unsigned char>(letter);
+  for (const char character : text) {
+    const auto code = static_cast<unsigned char>(character);
     if (code < 0x20 || code == 0x7f) {
       result += fmt::format("\\x{:02x}", code);
     } else {
-      result += letter;
+      result += character;
     }
   }
   return result;
@@ -62,9 +62,9 @@ std::string in_quotes(std::string_view text) {
 
 std::string indented(std::string_view lines) {
   std::string text;
-  for (const char letter : lines) {
+  for (const char character : lines) {
     if (text.empty() || text.back() == '\n') text += "  ";
-    text += letter;
+    text += character;
   }
   return text;
 }

@@ -144,12 +144,12 @@ class CudaDriver final : public Driver {
   }
 
   // By the context's id, because the application may destroy one and get its address again.
-  Result<CudaStream> own_stream(ContextHandle context, Lane lane) override {
+  Result<CudaStream> own_stream(ContextHandle context, CopyDirection direction) override {
     unsigned long long id = 0;
     FERRY_TRY(
         api_.check(api_.ctx_get_id(static_cast<CUcontext>(context), &id), "identify a context"));
     const std::lock_guard lock(mutex_);
-    CUstream& stream = streams_[{id, lane}];
+    CUstream& stream = streams_[{id, direction}];
     if (stream != nullptr) return stream;
     FERRY_TRY(call_in(api_, context, "create a stream", [&] {
       int least = 0;
@@ -167,7 +167,7 @@ class CudaDriver final : public Driver {
     });
   }
 
-  Result<std::unique_ptr<Event>> mark(ContextHandle context, CudaStream stream) override {
+  Result<std::unique_ptr<Event>> record_event(ContextHandle context, CudaStream stream) override {
     FERRY_TRY(CUcontext own, context_of(context, stream));
     return in_context(api_, own, [&]() -> Result<std::unique_ptr<Event>> {
       CUevent handle = nullptr;
@@ -218,7 +218,7 @@ class CudaDriver final : public Driver {
         call_in(api_, context, "", [&] { return api_.ipc_close_mem_handle(address_of(base)); }));
   }
 
-  Result<void> reach(const Place& from, const Place& to) override {
+  Result<void> enable_peer_access(const Place& from, const Place& to) override {
     if (from.context == to.context || to.kind != MemoryKind::device) return {};
     if (to.is_contextless && from.device == to.device) return {};
     if (to.is_contextless)
@@ -276,7 +276,7 @@ class CudaDriver final : public Driver {
   const CudaApi api_;
   std::vector<Gpu> gpus_;
   std::mutex mutex_;
-  std::map<std::pair<unsigned long long, Lane>, CUstream> streams_;
+  std::map<std::pair<unsigned long long, CopyDirection>, CUstream> streams_;
 };
 
 Result<Driver*> start_cuda() {

@@ -33,7 +33,7 @@ class Event : Immovable {
 };
 
 /// Ferry has two streams in each context. They never wait for the application's.
-enum class Lane : std::uint8_t { to_device, to_host };
+enum class CopyDirection : std::uint8_t { to_device, to_host };
 
 using IpcHandle = std::array<std::byte, 64>;
 
@@ -53,12 +53,12 @@ class Driver : Immovable {
   virtual Result<std::byte*> allocate(const Place& place, std::size_t size) = 0;
   virtual void free(const Place& place, std::byte* memory) = 0;  ///< Can wait for the whole GPU.
 
-  virtual Result<CudaStream> own_stream(ContextHandle context, Lane lane) = 0;
+  virtual Result<CudaStream> own_stream(ContextHandle context, CopyDirection direction) = 0;
   /// With pageable host memory it blocks.
   virtual Result<void> copy(ContextHandle context, CudaStream stream, std::byte* to,
                             std::span<const std::byte> from) = 0;
   /// For these two, `context` only gives a default stream its meaning.
-  virtual Result<std::unique_ptr<Event>> mark(ContextHandle context, CudaStream stream) = 0;
+  virtual Result<std::unique_ptr<Event>> record_event(ContextHandle context, CudaStream stream) = 0;
   /// The stream's later work waits until `word`, in pinned memory, is not 0.
   virtual Result<void> hold(ContextHandle context, CudaStream stream,
                             const std::uint32_t* word) = 0;
@@ -69,7 +69,7 @@ class Driver : Immovable {
   virtual Result<std::span<std::byte>> open(ContextHandle context, const IpcHandle& handle) = 0;
   virtual void close(ContextHandle context, std::byte* base) = 0;  ///< Can wait for the whole GPU.
   /// Lets kernels in `from` reach the memory of this process in `to`.
-  virtual Result<void> reach(const Place& from, const Place& to) = 0;
+  virtual Result<void> enable_peer_access(const Place& from, const Place& to) = 0;
 
  protected:
   ~Driver() = default;

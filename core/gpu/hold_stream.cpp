@@ -8,7 +8,7 @@ namespace ferry::detail {
 namespace {
 
 /// A word that a stream waits on. Destroying this lets the stream go.
-class StreamGate final : public OperationBase::Companion {
+class StreamGate final : public OperationBase::Extension {
  public:
   explicit StreamGate(Slice word) noexcept : word_(std::move(word)) { set(0); }
   ~StreamGate() override { set(1); }
@@ -34,7 +34,7 @@ Result<void> hold_stream(Device device, CudaStream stream, OperationBase& operat
   FERRY_TRY(gpu::driver().hold(gpu::place_of(word).context, stream, gate->word()));
   // The word must not be used again before the stream has seen it.
   order_after(word, stream);
-  operation.accompany(std::move(gate));
+  operation.add_extension(std::move(gate));
   return {};
 }
 

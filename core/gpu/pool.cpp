@@ -73,7 +73,7 @@ class BlockPool {
     return block;
   }
 
-  // Destroying a block calls its lenders, so that happens without the lock.
+  // Destroying a block calls its exporters, so that happens without the lock.
   void shrink_to(std::size_t most, std::unique_lock<std::mutex>& lock) {
     Blocks evicted;
     while (held_ > most) {
@@ -97,7 +97,7 @@ Result<std::unique_ptr<Block>> new_block(const Place& place, std::size_t size) {
   if (!memory && memory.error().code() == Errc::out_of_memory) {
     if (auto larger = BlockPool::instance().take(place, size, largest_allocation)) return larger;
     BlockPool::instance().clear();
-    if (!Executor::inside_any()) await_chores(std::chrono::seconds(1));
+    if (!Executor::inside_any()) await_reclaimer(std::chrono::seconds(1));
     memory = driver().allocate(place, size);
   }
   if (!memory) return memory.error();

@@ -16,7 +16,7 @@ namespace ferry::detail::gpu {
 namespace {
 
 /// A stream that never finishes must not keep the process from exiting.
-constexpr std::chrono::seconds patience_at_exit{2};
+constexpr std::chrono::seconds exit_timeout{2};
 
 thread_local bool is_reclaimer = false;
 std::atomic<bool> has_reclaimer{false};
@@ -33,12 +33,12 @@ class Reclaimer {
     return *reclaimer;
   }
 
-  void add(Function<bool()> is_due, Function<void()> chore) {
+  void add(Function<bool()> is_due, Function<void()> cleanup) {
     const std::lock_guard lock(mutex_);
-    is_due ? void(waiting_.emplace_back(std::move(is_due), std::move(chore)))
-           : chores_.push_back(std::move(chore));
+    is_due ? void(waiting_.emplace_back(std::move(is_due), std::move(cleanup)))
+           : cleanups_.push_back(std::move(cleanup));
     changed_.notify_all();
-    // Without a thread, the chores wait for the next call.
+    // Without a thread, the cleanups wait for the next call.
     if (running_ || retired_) return;
     auto thread = start_thread("ferry-gpu", [this] { run(); });
     running_ = thread.ok();
@@ -64,12 +64,12 @@ class Reclaimer {
     while (!retired_) {
       std::erase_if(waiting_, [this](auto& entry) {
         const bool due = entry.first();
-        if (due) chores_.push_back(std::move(entry.second));
+        if (due) cleanups_.push_back(std::move(entry.second));
         return due;
       });
-      if (chores_.empty() && waiting_.empty()) break;
-      if (chores_.empty()) changed_.wait_for(lock, std::chrono::milliseconds(1));
-      auto batch = std::exchange(chores_, {});
+      if (cleanups_.empty() && waiting_.empty()) break;
+      if (cleanups_.empty()) changed_.wait_for(lock, std::chrono::milliseconds(1));
+      auto batch = std::exchange(cleanups_, {});
       lock.unlock();
       for (; !batch.empty(); batch.pop_front()) batch.front()();
       lock.lock();
@@ -80,13 +80,13 @@ class Reclaimer {
 
   void retire() {
     std::unique_lock lock(mutex_);
-    changed_.wait_for(lock, patience_at_exit, [this] { return !running_; });
+    changed_.wait_for(lock, exit_timeout, [this] { return !running_; });
     retired_ = true;
   }
 
   std::mutex mutex_;
   std::condition_variable changed_;
-  std::deque<Function<void()>> chores_;
+  std::deque<Function<void()>> cleanups_;
   std::list<std::pair<Function<bool()>, Function<void()>>> waiting_;
   int expected_ = 0;
   bool running_ = false;
@@ -95,24 +95,24 @@ class Reclaimer {
 
 }  // namespace
 
-void later(Function<void()> chore) { Reclaimer::instance().add({}, std::move(chore)); }
+void later(Function<void()> cleanup) { Reclaimer::instance().add({}, std::move(cleanup)); }
 
-void once(Function<bool()> is_due, Function<void()> chore) {
-  Reclaimer::instance().add(std::move(is_due), std::move(chore));
+void once(Function<bool()> is_due, Function<void()> cleanup) {
+  Reclaimer::instance().add(std::move(is_due), std::move(cleanup));
 }
 
-std::shared_ptr<void> expect_chores() {
+std::shared_ptr<void> expect_cleanups() {
   Reclaimer::instance().expect(1);
   return {nullptr, [](void* /*nothing*/) { Reclaimer::instance().expect(-1); }};
 }
 
-bool await_chores(Nanoseconds limit) {
+bool await_reclaimer(Nanoseconds limit) {
   return !has_reclaimer || (!is_reclaimer && Reclaimer::instance().await(limit));
 }
 
 }  // namespace ferry::detail::gpu
 
 ferry::Result<void> ferry::await_gpu_releases(Duration limit) {
-  if (detail::gpu::await_chores(limit.get())) return {};
+  if (detail::gpu::await_reclaimer(limit.get())) return {};
   return Error(Errc::timed_out, "dropped GPU memory still waits for a stream or a peer");
 }

@@ -32,11 +32,11 @@ void dispose_of(std::unique_ptr<Block> block) {
 
 Keep keep_until(Function<void()> release) {
   struct Releaser : Immovable {
-    ~Releaser() { later(std::move(chore)); }
-    Function<void()> chore;
+    ~Releaser() { later(std::move(cleanup)); }
+    Function<void()> cleanup;
   };
   auto keep = std::make_shared<Releaser>();
-  keep->chore = std::move(release);
+  keep->cleanup = std::move(release);
   return keep;
 }
 
@@ -44,22 +44,22 @@ Block::Block(const Place& its_place, Keep its_keep)
     : serial(++last_block), place(its_place), keep(std::move(its_keep)) {}
 
 Block::~Block() {
-  for (const auto& each : lenders_) {
-    if (const auto lender = each.lock()) lender->recall(serial);
+  for (const auto& each : exporters_) {
+    if (const auto exporter = each.lock()) exporter->on_block_released(serial);
   }
 }
 
-void Block::note_lender(const std::shared_ptr<Lender>& lender) {
+void Block::add_exporter(const std::shared_ptr<Exporter>& exporter) {
   const std::lock_guard lock(mutex_);
-  std::erase_if(lenders_, [](const auto& each) { return each.expired(); });
-  lenders_.push_back(lender);
+  std::erase_if(exporters_, [](const auto& each) { return each.expired(); });
+  exporters_.push_back(exporter);
 }
 
-Result<bool> have_passed(Events& marks) {
-  while (!marks.empty()) {
-    FERRY_TRY(const bool passed, marks.back()->passed());
+Result<bool> have_passed(Events& events) {
+  while (!events.empty()) {
+    FERRY_TRY(const bool passed, events.back()->passed());
     if (!passed) return false;
-    marks.pop_back();
+    events.pop_back();
   }
   return true;
 }
@@ -69,9 +69,9 @@ Slice GpuStorage::make(std::unique_ptr<Block> block, std::span<std::byte> bytes,
 }
 
 GpuStorage::~GpuStorage() {
-  auto is_idle = [marks = std::move(marks_)] {
-    return std::ranges::all_of(marks, [](const auto& mark) {
-      const auto passed = mark.second->passed();
+  auto is_idle = [events = std::move(events_)] {
+    return std::ranges::all_of(events, [](const auto& recorded) {
+      const auto passed = recorded.second->passed();
       return !passed || *passed;
     });
   };
@@ -83,35 +83,35 @@ GpuStorage::~GpuStorage() {
   }
 }
 
-void GpuStorage::add_mark(std::span<const std::byte> range, CudaStream stream) {
+void GpuStorage::add_event(std::span<const std::byte> range, CudaStream stream) {
   if (range.empty()) return;
-  auto event = driver().mark(block_->place.context, stream);
-  insist_on_gpu();
+  auto event = driver().record_event(block_->place.context, stream);
+  require_gpu_copies();
   const std::lock_guard lock(mutex_);
-  std::erase_if(marks_, [](const auto& mark) {
-    const auto passed = mark.second->passed();
+  std::erase_if(events_, [](const auto& recorded) {
+    const auto passed = recorded.second->passed();
     return passed && *passed;
   });
-  marks_.emplace_back(range,
-                      event ? std::move(*event) : std::make_unique<FailedEvent>(event.error()));
+  events_.emplace_back(range,
+                       event ? std::move(*event) : std::make_unique<FailedEvent>(event.error()));
 }
 
-void GpuStorage::collect_events(std::span<const std::byte> range, Events& marks) {
+void GpuStorage::collect_events(std::span<const std::byte> range, Events& events) {
   const std::lock_guard lock(mutex_);
-  std::erase_if(marks_, [&](const auto& mark) {
-    if (!overlap(mark.first, range)) return false;
-    const auto passed = mark.second->passed();
-    if (!passed || !*passed) marks.push_back(mark.second);
+  std::erase_if(events_, [&](const auto& recorded) {
+    if (!overlap(recorded.first, range)) return false;
+    const auto passed = recorded.second->passed();
+    if (!passed || !*passed) events.push_back(recorded.second);
     return !passed || *passed;
   });
 }
 
 Events events_of(const Slice& first, const Slice& second) {
-  Events marks;
+  Events events;
   for (const Slice* side : {&first, &second}) {
-    if (side->via_gpu()) GpuStorage::of(*side).collect_events(side->bytes, marks);
+    if (side->via_gpu()) GpuStorage::of(*side).collect_events(side->bytes, events);
   }
-  return marks;
+  return events;
 }
 
 Storage* GpuStorage::origin() noexcept {
@@ -122,8 +122,8 @@ Storage* GpuStorage::origin() noexcept {
 Result<std::pair<ContextHandle, CudaStream>> stream_for(const Slice& to, const Slice& from) {
   const bool inward = is_on_gpu(to) || from.kind() == MemoryKind::host;
   ContextHandle context = place_of(inward ? to : from).context;
-  FERRY_TRY(CudaStream stream,
-            driver().own_stream(context, inward ? Lane::to_device : Lane::to_host));
+  FERRY_TRY(CudaStream stream, driver().own_stream(context, inward ? CopyDirection::to_device
+                                                                   : CopyDirection::to_host));
   return std::pair(context, stream);
 }
 
@@ -132,10 +132,10 @@ Result<void> copy_and_wait(const Slice& to, const Slice& from) {
     copy_bytes(to.bytes.data(), from.bytes);
     return {};
   }
-  for (const auto& mark : events_of(to, from)) FERRY_TRY(mark->await());
+  for (const auto& recorded : events_of(to, from)) FERRY_TRY(recorded->await());
   FERRY_TRY(const auto way, stream_for(to, from));
   FERRY_TRY(driver().copy(way.first, way.second, to.bytes.data(), from.bytes));
-  FERRY_TRY(const auto end, driver().mark(way.first, way.second));
+  FERRY_TRY(const auto end, driver().record_event(way.first, way.second));
   return end->await();
 }
 
@@ -157,7 +157,8 @@ Result<Slice> adopt_cuda_memory(std::span<std::byte> bytes, const Function<Ref<S
 }
 
 void order_after(const Slice& memory, CudaStream stream) {
-  if (memory.kind() != MemoryKind::host) gpu::GpuStorage::of(memory).add_mark(memory.bytes, stream);
+  if (memory.kind() != MemoryKind::host)
+    gpu::GpuStorage::of(memory).add_event(memory.bytes, stream);
 }
 
 }  // namespace ferry::detail

@@ -15,13 +15,13 @@ using Keep = std::shared_ptr<void>;
 Keep keep_until(Function<void()> release);
 
 /// Whoever has let a peer map a block, and so has a copy of its `Keep`.
-class Lender {
+class Exporter {
  public:
   /// Any thread. The block's owner has let go of it.
-  virtual void recall(std::uint64_t block) = 0;
+  virtual void on_block_released(std::uint64_t block) = 0;
 
  protected:
-  ~Lender() = default;
+  ~Exporter() = default;
 };
 
 /// Memory that CUDA knows, with one owner: a storage, or the pool.
@@ -31,7 +31,7 @@ class Block : Immovable {
   ~Block();
 
   /// Any thread.
-  void note_lender(const std::shared_ptr<Lender>& lender);
+  void add_exporter(const std::shared_ptr<Exporter>& exporter);
 
   const std::uint64_t serial;
   const Place place;
@@ -41,14 +41,14 @@ class Block : Immovable {
 
  private:
   std::mutex mutex_;
-  std::vector<std::weak_ptr<Lender>> lenders_;
+  std::vector<std::weak_ptr<Exporter>> exporters_;
 };
 
 /// Work in the application's streams that comes before Ferry's use of some memory.
 using Events = std::vector<std::shared_ptr<Event>>;
 
-/// Drops the marks that have passed. True if none is left.
-Result<bool> have_passed(Events& marks);
+/// Drops the events that have passed. True if none is left.
+Result<bool> have_passed(Events& events);
 
 /// The storage of every buffer that is not `host` memory. Dropping it runs no user code, never
 /// blocks and works on any thread, and so do its calls.
@@ -62,9 +62,9 @@ class GpuStorage final : public Storage, public Pooled {
   }
 
   [[nodiscard]] Block& block() const noexcept { return *block_; }
-  void add_mark(std::span<const std::byte> range, CudaStream stream);
+  void add_event(std::span<const std::byte> range, CudaStream stream);
   /// Appends those for any of `range` that have not passed. One that has failed is given out once.
-  void collect_events(std::span<const std::byte> range, Events& marks);
+  void collect_events(std::span<const std::byte> range, Events& events);
 
   Storage* origin() noexcept override;
 
@@ -76,14 +76,14 @@ class GpuStorage final : public Storage, public Pooled {
   std::unique_ptr<Block> block_;
   Storage* origin_;
   std::mutex mutex_;
-  std::vector<std::pair<std::span<const std::byte>, std::shared_ptr<Event>>> marks_;
+  std::vector<std::pair<std::span<const std::byte>, std::shared_ptr<Event>>> events_;
 };
 
 inline const Place& place_of(const Slice& memory) noexcept {
   return GpuStorage::of(memory).block().place;
 }
 
-/// The marks that both have now. An operation waits for these once, and for no later one.
+/// The events that both have now. An operation waits for these once, and for no later one.
 Events events_of(const Slice& first, const Slice& second = {});
 
 inline bool overlap(std::span<const std::byte> first, std::span<const std::byte> second) noexcept {
@@ -99,7 +99,7 @@ inline bool is_on_gpu(const Slice& memory) noexcept {
 /// The stream of Ferry's that copies between these two, and its context. One at least is CUDA's.
 Result<std::pair<ContextHandle, CudaStream>> stream_for(const Slice& to, const Slice& from);
 
-/// Between any two kinds of memory of one size, after their marks. It blocks.
+/// Between any two kinds of memory of one size, after their events. It blocks.
 Result<void> copy_and_wait(const Slice& to, const Slice& from);
 
 }  // namespace ferry::detail::gpu

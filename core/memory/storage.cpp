@@ -7,12 +7,12 @@
 namespace ferry::detail {
 namespace {
 
-/// Few storages have riders, so they are kept here and take no room in the others.
-struct Riders {
+/// Few storages have dependents, so they are kept here and take no room in the others.
+struct Dependents {
   // Never destroyed: buffers in static storage may need it.
-  static Riders& instance() {
-    static auto* const riders = new Riders;
-    return *riders;
+  static Dependents& instance() {
+    static auto* const dependents = new Dependents;
+    return *dependents;
   }
 
   std::mutex mutex;
@@ -21,21 +21,21 @@ struct Riders {
 
 }  // namespace
 
-std::shared_ptr<void> Storage::rider(const void* key) {
-  if ((flags() & has_riders) == 0) return nullptr;
-  const std::lock_guard lock(Riders::instance().mutex);
-  return Riders::instance().of[this][key];
+std::shared_ptr<void> Storage::dependent(const void* key) {
+  if ((flags() & has_dependents) == 0) return nullptr;
+  const std::lock_guard lock(Dependents::instance().mutex);
+  return Dependents::instance().of[this][key];
 }
 
-void Storage::set_rider(const void* key, std::shared_ptr<void> rider) {
-  flags_ |= has_riders;
-  const std::lock_guard lock(Riders::instance().mutex);
-  Riders::instance().of[this][key].swap(rider);
+void Storage::set_dependent(const void* key, std::shared_ptr<void> dependent) {
+  flags_ |= has_dependents;
+  const std::lock_guard lock(Dependents::instance().mutex);
+  Dependents::instance().of[this][key].swap(dependent);
 }
 
-void Storage::drop_riders() noexcept {
-  std::unique_lock lock(Riders::instance().mutex);
-  const auto last = Riders::instance().of.extract(this);
+void Storage::drop_dependents() noexcept {
+  std::unique_lock lock(Dependents::instance().mutex);
+  const auto last = Dependents::instance().of.extract(this);
   lock.unlock();
 }
 

@@ -22,10 +22,10 @@ struct KeptFromChildren {
 
   KeptFromChildren() {
     ::pthread_atfork([] { instance().mutex.lock(); }, [] { instance().mutex.unlock(); },
-                     [] { instance().disinherit(); });
+                     [] { instance().mark_all_inherited(); });
   }
 
-  void disinherit() noexcept {
+  void mark_all_inherited() noexcept {
     for (Executor* executor : executors) executor->mark_inherited();
     // The numbers stay taken, so that no old handle reaches a new file.
     const int placeholder = ::eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);

@@ -154,7 +154,7 @@ ssize_t Tls::attempt(Carrier& carrier, Call call) noexcept {
   return starved ? last_pull_ : -1;
 }
 
-ssize_t Tls::shake_hands(Carrier& carrier) noexcept {
+ssize_t Tls::handshake(Carrier& carrier) noexcept {
   return attempt(carrier, [](SSL* connection) {
     const int result = ::SSL_do_handshake(connection);
     return result == 1 ? ::SSL_session_reused(connection) : result;

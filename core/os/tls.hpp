@@ -69,7 +69,7 @@ class Tls : Immovable {
   // These three are like `recv`. An `errno` of EBADMSG means that TLS itself has failed.
 
   /// Above 0 once both sides have proved the secret.
-  ssize_t shake_hands(Carrier& carrier) noexcept;
+  ssize_t handshake(Carrier& carrier) noexcept;
   /// From one record at most.
   ssize_t read(Carrier& carrier, std::span<std::byte> room) noexcept;
   /// Pushes all of `bytes`.

@@ -8,7 +8,7 @@ namespace ferry::detail {
 /// Work that blocks, on a thread of its own. Cancelling it ends the wait and leaves the thread to
 /// finish by itself.
 template <class T>
-class BlockingCall final : public Operation<T>, public Resident {
+class BlockingCall final : public Operation<T>, public Stoppable {
  public:
   /// Any thread. `what` names it in errors, and must be a literal.
   static Future<T> create(Executor& executor, std::string_view what, Function<Result<T>()> work) {
@@ -33,7 +33,7 @@ class BlockingCall final : public Operation<T>, public Resident {
   }
 
   void on_cancel() noexcept override { end(this->cancel_error(what_)); }
-  void evict() noexcept override { end(worker_stopped_error()); }
+  void on_executor_close() noexcept override { end(worker_stopped_error()); }
 
   void end(const Result<T>& outcome) {
     if (this->done()) return;

@@ -6,7 +6,7 @@ namespace ferry::detail {
 namespace {
 
 /// Owns itself from `add` until it has run for the last time.
-class Subscription final : public Job, public Resident, public Pooled {
+class Subscription final : public Job, public Stoppable, public Pooled {
  public:
   static Callback add(Loop& loop, Function<bool()> callback, bool repeats) {
     auto* registration = new Subscription(loop, std::move(callback), repeats);
@@ -29,10 +29,10 @@ class Subscription final : public Job, public Resident, public Pooled {
       if (!worked || *worked) loop_.count_work();
       if (worked && repeats_) return loop_.in_next_turn(*this, *worked);
     }
-    evict();
+    on_executor_close();
   }
 
-  void evict() noexcept override {
+  void on_executor_close() noexcept override {
     registered_->store(false);
     delete this;
   }

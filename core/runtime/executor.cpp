@@ -10,12 +10,12 @@ namespace ferry::detail {
 namespace {
 
 /// How many turns tasks get to react to failed awaits before they are destroyed.
-constexpr int farewell_turns = 16;
+constexpr int final_turns = 16;
 constexpr int follow_ups_per_pass = 8;
 constexpr std::size_t inbox_jobs_per_turn = 1024;
 
-void evict_all(List<Resident>& residents) noexcept {
-  while (Resident* resident = residents.pop_front()) resident->evict();
+void stop_all(List<Stoppable>& list) noexcept {
+  while (Stoppable* work = list.pop_front()) work->on_executor_close();
 }
 
 }  // namespace
@@ -89,9 +89,9 @@ void Executor::run_until_empty() noexcept {
   while (true) {
     drain_inbox();
     run_ready();
-    evict_all(waits_);
-    for (int turn = 0; turn < farewell_turns; ++turn) run_ready();
-    evict_all(tasks_);
+    stop_all(waits_);
+    for (int turn = 0; turn < final_turns; ++turn) run_ready();
+    stop_all(tasks_);
     inbox_->release(inbox_->taken());
     if (ready_.empty() && waits_.empty() && inbox_->disown_if_empty(owner_)) return;
   }

@@ -7,7 +7,7 @@ namespace ferry::detail {
 namespace {
 
 /// An executor that runs no job for this long is not waited for.
-constexpr std::chrono::milliseconds inbox_patience{100};
+constexpr std::chrono::milliseconds inbox_wait_limit{100};
 
 /// A thread waits once in this many posts to a full inbox. So the threads that fill
 /// an inbox are held back, and one that posts now and then is not.
@@ -41,7 +41,7 @@ void Inbox::wait_for_room(std::unique_lock<std::mutex>& lock) noexcept {
   const auto has_room = [this] { return occupied_ < usual_capacity + extra_capacity_; };
   while (true) {
     const std::uint64_t jobs_run = jobs_run_.load(std::memory_order_relaxed);
-    if (room_.wait_for(lock, inbox_patience, has_room)) return;
+    if (room_.wait_for(lock, inbox_wait_limit, has_room)) return;
     if (jobs_run_.load(std::memory_order_relaxed) == jobs_run) break;
   }
   extra_capacity_ = occupied_;

@@ -58,27 +58,27 @@ void FdWatch::unwatch() noexcept {
 Result<Ref<Loop>> Loop::create(Log log, IdleMode mode, Nanoseconds spin_time) {
   constexpr std::string_view action = "cannot create an event loop";
   FERRY_TRY(Fd epoll, Fd::from(::epoll_create1(EPOLL_CLOEXEC), action));
-  FERRY_TRY(Fd bell, Fd::from(::eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK), action));
-  FERRY_TRY(Fd alarm,
+  FERRY_TRY(Fd wake_fd, Fd::from(::eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK), action));
+  FERRY_TRY(Fd timer_fd,
             Fd::from(::timerfd_create(CLOCK_MONOTONIC, TFD_CLOEXEC | TFD_NONBLOCK), action));
   // So that a system which forbids waiting fails here.
   if (epoll_event none{}; ::epoll_wait(epoll.get(), &none, 1, 0) < 0) return os_error(action);
-  for (const int fd : {bell.get(), alarm.get()}) {
+  for (const int fd : {wake_fd.get(), timer_fd.get()}) {
     // Edge-triggered, so that neither needs to be read.
     epoll_event interest{.events = EPOLLIN | EPOLLET, .data = {.ptr = nullptr}};
     if (::epoll_ctl(epoll.get(), EPOLL_CTL_ADD, fd, &interest) != 0) return os_error(action);
   }
-  return Ref<Loop>(*new Loop(std::move(log), mode, spin_time, std::move(epoll), std::move(bell),
-                             std::move(alarm)));
+  return Ref<Loop>(*new Loop(std::move(log), mode, spin_time, std::move(epoll), std::move(wake_fd),
+                             std::move(timer_fd)));
 }
 
-Loop::Loop(Log log, IdleMode mode, Nanoseconds spin_time, Fd epoll, Fd bell, Fd alarm)
+Loop::Loop(Log log, IdleMode mode, Nanoseconds spin_time, Fd epoll, Fd wake_fd, Fd timer_fd)
     : log_(std::move(log)),
       idle_mode_(mode),
       spin_time_(spin_time),
       epoll_(std::move(epoll)),
-      bell_(std::move(bell)),
-      alarm_(std::move(alarm)) {
+      wake_fd_(std::move(wake_fd)),
+      timer_fd_(std::move(timer_fd)) {
   keep_from_children(*this);
 }
 
@@ -132,7 +132,7 @@ void Loop::export_descriptor() noexcept {
 }
 
 void Loop::return_to_application() noexcept {
-  if (exported_ && !prepare_to_sleep()) ::eventfd_write(bell_.get(), 1);
+  if (exported_ && !prepare_to_sleep()) ::eventfd_write(wake_fd_.get(), 1);
 }
 
 void Loop::interrupt() noexcept {
@@ -141,7 +141,7 @@ void Loop::interrupt() noexcept {
 }
 
 void Loop::wake() noexcept {
-  if (sleeping_.load() && sleeping_.exchange(false)) ::eventfd_write(bell_.get(), 1);
+  if (sleeping_.load() && sleeping_.exchange(false)) ::eventfd_write(wake_fd_.get(), 1);
 }
 
 void Loop::activate(Poller& poller) noexcept {
@@ -200,7 +200,7 @@ std::size_t Loop::poll_descriptors(bool block) noexcept {
   }
   if (count <= 0) return 0;
   if (block) sleeping_.store(false, std::memory_order_relaxed);
-  // The alarm may be among these, and signals only once: its timer must be seen as due.
+  // The timerfd may be among these, and signals only once: its timer must be seen as due.
   now_ = Clock::now();
   std::size_t work = 0;
   undispatched_ = std::span(events).first(static_cast<std::size_t>(count));
@@ -257,7 +257,7 @@ void Loop::set_alarm() noexcept {
   alarm_at_ = timers_.earliest();
   const Nanoseconds when = alarm_at_.time_since_epoch();
   const itimerspec setting{.it_interval = {}, .it_value = {when / 1s, (when % 1s).count()}};
-  ::timerfd_settime(alarm_.get(), TFD_TIMER_ABSTIME, &setting, nullptr);
+  ::timerfd_settime(timer_fd_.get(), TFD_TIMER_ABSTIME, &setting, nullptr);
 }
 
 }  // namespace ferry::detail

@@ -128,7 +128,7 @@ class Loop final : public Executor {
   /// A poller or a socket that does nothing for this long is no longer treated as active.
   static constexpr std::chrono::milliseconds quiet_period{1};
 
-  Loop(Log log, IdleMode mode, Nanoseconds spin_time, Fd epoll, Fd bell, Fd alarm);
+  Loop(Log log, IdleMode mode, Nanoseconds spin_time, Fd epoll, Fd wake_fd, Fd timer_fd);
   ~Loop() override;
 
   void wake() noexcept override;
@@ -143,8 +143,8 @@ class Loop final : public Executor {
   IdleMode idle_mode_;
   Nanoseconds spin_time_;
   Fd epoll_;
-  Fd bell_;
-  Fd alarm_;
+  Fd wake_fd_;
+  Fd timer_fd_;
 
   List<Poller> active_;
   List<Job> turn_end_;

@@ -48,7 +48,7 @@ void OperationBase::request(F call) {
   executor->post(std::move(call));
 }
 
-class OperationBase::Timeout final : public Companion, public Timer, public Pooled {
+class OperationBase::Timeout final : public Extension, public Timer, public Pooled {
  public:
   explicit Timeout(OperationBase& operation) noexcept : operation_(operation) {}
   [[nodiscard]] bool is_timeout() const noexcept override { return true; }
@@ -69,7 +69,7 @@ class OperationBase::Timeout final : public Companion, public Timer, public Pool
 };
 
 /// Samples the progress of an operation that has outlived its timeout.
-class OperationBase::StallTimer final : public Companion, Timer, public Pooled {
+class OperationBase::StallTimer final : public Extension, Timer, public Pooled {
  public:
   StallTimer(OperationBase& operation, Nanoseconds timeout)
       : operation_(operation), period_(std::max(timeout, shortest_period)) {
@@ -113,7 +113,7 @@ void OperationBase::cancel(Errc reason, std::uint32_t timeout_ms) noexcept {
   if (first_timeout) expired_timeout_ms_ = timeout_ms;
   if (first_request || (first_timeout && forwards_cancel_)) on_cancel();
   if (first_timeout && !done() && !forwards_cancel_)
-    add_companion(std::make_unique<StallTimer>(*this, std::chrono::milliseconds(timeout_ms)));
+    link_extension(std::make_unique<StallTimer>(*this, std::chrono::milliseconds(timeout_ms)));
 }
 
 Error OperationBase::cancel_error(std::string_view what) const {
@@ -124,7 +124,7 @@ Error OperationBase::cancel_error(std::string_view what) const {
 void OperationBase::set_timeout(Nanoseconds limit) {
   request([self = Ref<OperationBase>(*this), when = Clock::now() + limit, limit] {
     if (self->done()) return;
-    Companion* found = self->companions_.get();
+    Extension* found = self->extensions_.get();
     while (found != nullptr && !found->is_timeout()) found = found->next.get();
     if (auto* timeout = static_cast<Timeout*>(found)) {
       if (when < timeout->when()) timeout->start(when, limit);
@@ -132,19 +132,19 @@ void OperationBase::set_timeout(Nanoseconds limit) {
     }
     auto timeout = std::make_unique<Timeout>(*self);
     timeout->start(when, limit);
-    self->add_companion(std::move(timeout));
+    self->link_extension(std::move(timeout));
   });
 }
 
-void OperationBase::accompany(std::unique_ptr<Companion> companion) {
-  request([self = Ref<OperationBase>(*this), companion = std::move(companion)]() mutable {
-    if (!self->done()) self->add_companion(std::move(companion));
+void OperationBase::add_extension(std::unique_ptr<Extension> extension) {
+  request([self = Ref<OperationBase>(*this), extension = std::move(extension)]() mutable {
+    if (!self->done()) self->link_extension(std::move(extension));
   });
 }
 
-void OperationBase::add_companion(std::unique_ptr<Companion> companion) noexcept {
-  companion->next = std::move(companions_);
-  companions_ = std::move(companion);
+void OperationBase::link_extension(std::unique_ptr<Extension> extension) noexcept {
+  extension->next = std::move(extensions_);
+  extensions_ = std::move(extension);
 }
 
 void OperationBase::abandon_on_executor() noexcept {

@@ -5,7 +5,7 @@
 namespace ferry::detail {
 namespace {
 
-class LoopWait final : public Operation<void>, public Resident, Timer, FdWatch {
+class LoopWait final : public Operation<void>, public Stoppable, Timer, FdWatch {
  public:
   using Operation::Operation;
 
@@ -27,7 +27,7 @@ class LoopWait final : public Operation<void>, public Resident, Timer, FdWatch {
   }
   void on_cancel() noexcept override { end(cancel_error("the wait")); }
   void on_abandon() noexcept override { on_cancel(); }
-  void evict() noexcept override { end(worker_stopped_error()); }
+  void on_executor_close() noexcept override { end(worker_stopped_error()); }
 
   void end(const Result<void>& outcome) noexcept {
     unlink();

@@ -160,7 +160,7 @@ class Buffer {
   /// A copy that shares nothing. Where a GPU takes part it blocks; `Worker::copy` does not.
   [[nodiscard]] Result<Buffer> copy_to(Device target) const;
 
-  /// Views are valid while this object owns the memory, so a temporary gives none. Asking
+  /// Views are valid while this object owns the memory, so a temporary gives none. PendingQuery
   /// `device` memory for one aborts.
   [[nodiscard]] std::span<std::byte> bytes() & noexcept { return state_.host_view(); }
   [[nodiscard]] std::span<const std::byte> bytes() const& noexcept { return state_.host_view(); }

@@ -30,8 +30,8 @@ class Bytes {
   [[nodiscard]] const void* data() const& noexcept { return state_.bytes.data(); }
   void data() const&& = delete;
 
-  /// Views are valid while this object is, so a temporary gives none. Asking `device` memory for
-  /// one aborts.
+  /// Views are valid while this object is, so a temporary gives none. PendingQuery `device` memory
+  /// for one aborts.
   [[nodiscard]] std::span<const std::byte> bytes() const& noexcept { return state_.host_view(); }
   [[nodiscard]] std::string_view text() const& noexcept { return state_.text(); }
   void bytes() const&& = delete;

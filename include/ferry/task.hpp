@@ -51,8 +51,9 @@ struct TaskAwaiter {
     fiber->push(awaited);
   }
   T await_resume() {
-    using Frame = std::coroutine_handle<typename Task<T>::promise_type>;
-    return finish_task(Access::make<Task<T>>(Frame::from_address(fiber->pop().frame.address())));
+    using Coroutine = std::coroutine_handle<typename Task<T>::promise_type>;
+    return finish_task(
+        Access::make<Task<T>>(Coroutine::from_address(fiber->pop().frame.address())));
   }
 
   Task<T>* task;
@@ -114,7 +115,7 @@ class [[nodiscard]] Task {
   // NOLINTNEXTLINE(readability-identifier-naming): the language fixes this name.
   struct promise_type : detail::PromiseBase, detail::Returns<T> {
     promise_type() = default;
-    Task get_return_object() noexcept { return Task(Frame::from_promise(*this)); }
+    Task get_return_object() noexcept { return Task(Coroutine::from_promise(*this)); }
   };
 
   Task(Task&& other) noexcept : state_(std::exchange(other.state_, {})) {}
@@ -129,10 +130,10 @@ class [[nodiscard]] Task {
 
  private:
   friend detail::Access;
-  using Frame = std::coroutine_handle<promise_type>;
-  explicit Task(Frame frame) noexcept : state_(frame) {}
+  using Coroutine = std::coroutine_handle<promise_type>;
+  explicit Task(Coroutine frame) noexcept : state_(frame) {}
 
-  Frame state_;
+  Coroutine state_;
 };
 
 }  // namespace ferry

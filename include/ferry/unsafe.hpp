@@ -28,8 +28,8 @@ Buffer borrow(void* pointer, std::size_t size, OnRelease on_release) {
 template <std::invocable OnRelease>
 Result<Buffer> borrow_cuda(void* pointer, std::size_t size, OnRelease on_release) {
   const auto own = [&] {
-    Buffer loan = borrow(pointer, size, std::move(on_release));
-    return std::move(detail::Access::state(loan).storage);
+    Buffer borrowed = borrow(pointer, size, std::move(on_release));
+    return std::move(detail::Access::state(borrowed).storage);
   };
   FERRY_TRY(detail::Slice memory,
             detail::adopt_cuda_memory({static_cast<std::byte*>(pointer), size}, own));

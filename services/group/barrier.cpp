@@ -3,8 +3,8 @@
 #include <set>
 
 #include "services/group/deferred_call.hpp"
+#include "services/group/outcome.hpp"
 #include "services/group/ranks.hpp"
-#include "services/group/verdict.hpp"
 
 namespace ferry::detail {
 namespace {
@@ -34,21 +34,21 @@ class Barrier : public std::enable_shared_from_this<Barrier> {
  private:
   // A rank that this does not reach is heard to have ended.
   void tell(int rank, const Result<void>& outcome) {
-    const auto call = [tag = tag_, verdict = encode_verdict(outcome)](
+    const auto call = [tag = tag_, encoded = encode_outcome(outcome)](
                           const Result<const Endpoint*>& connection, Executor& executor) {
-      return connection ? (*connection)->send_copy(tag, verdict) : ready_future<void>(executor);
+      return connection ? (*connection)->send_copy(tag, encoded) : ready_future<void>(executor);
     };
     ignore(with_member<void, Error>(*group_, rank, false, call));
   }
 
   void expect(int rank) {
     missing_.insert(rank);
-    const auto hear = [self = shared_from_this(), rank](const Result<Message>& message) {
+    const auto on_message = [self = shared_from_this(), rank](const Result<Message>& message) {
       self->missing_.erase(rank);
-      const auto verdict = decode_verdict(message);
-      if (!verdict || self->missing_.empty()) self->conclude(verdict);
+      const auto outcome = decode_outcome(message);
+      if (!outcome || self->missing_.empty()) self->conclude(outcome);
     };
-    receive_from(*group_, rank, tag_).then(hear).detach();
+    receive_from(*group_, rank, tag_).then(on_message).detach();
   }
 
   void conclude(const Result<void>& outcome) {

@@ -1,25 +1,25 @@
-// Meeting at rank 0. Each other rank connects with its entry as the greeting, and is sent a verdict
-// and then all addresses.
+// Meeting at rank 0. Each other rank connects with its entry as the greeting, and is sent an
+// outcome and then all addresses.
 
 #include "core/os/hosts.hpp"
 #include "services/group/launchers.hpp"
+#include "services/group/outcome.hpp"
 #include "services/group/ranks.hpp"
-#include "services/group/verdict.hpp"
 
 namespace ferry::detail {
 namespace {
 
 using namespace std::chrono_literals;
 
-constexpr Tag verdict_tag = "verdict";
+constexpr Tag outcome_tag = "verdict";
 constexpr Tag addresses_tag = "addresses";
 
 /// How much longer than its timeout a rank waits for rank 0 to say who is missing.
-constexpr auto verdict_grace = 2s;
+constexpr auto outcome_grace = 2s;
 
 /// Rank 0's list. It gives up when the first of the ranks in it would.
-struct Roll {
-  Roll(Loop& its_loop, int size, Nanoseconds its_timeout)
+struct Arrivals {
+  Arrivals(Loop& its_loop, int size, Nanoseconds its_timeout)
       : loop(its_loop),
         addresses(static_cast<std::size_t>(size)),
         timeout(its_timeout),
@@ -62,15 +62,15 @@ struct Roll {
   List<Pending<void>> waiting;  ///< Told of each entry.
 };
 
-Task<void> tell_all(std::vector<Endpoint> ranks, const Result<void>& verdict,
+Task<void> tell_all(std::vector<Endpoint> ranks, const Result<void>& outcome,
                     const Roster& roster) {
   std::string text;
   for (const WorkerAddress& address : roster.addresses) text += address.text() + ' ';
   const Bytes list = Bytes::copy_of(text);
   std::vector<Future<void>> closes;
   for (Endpoint& rank : ranks) {
-    ignore(rank.send_copy(verdict_tag, encode_verdict(verdict)));
-    if (verdict) ignore(rank.send(addresses_tag, list).then([](const auto&) {}));
+    ignore(rank.send_copy(outcome_tag, encode_outcome(outcome)));
+    if (outcome) ignore(rank.send(addresses_tag, list).then([](const auto&) {}));
     closes.push_back(std::move(rank).close());
   }
   // A rank that has died meanwhile shows when it is needed.
@@ -79,37 +79,38 @@ Task<void> tell_all(std::vector<Endpoint> ranks, const Result<void>& verdict,
 
 Task<Result<Roster>> gather(const Worker& worker, const Meeting& meeting, const WorkerAddress& own,
                             Nanoseconds timeout) {
-  const auto roll = std::make_shared<Roll>(*Access::state(worker)->loop, meeting.size, timeout);
-  roll->addresses.front() = own;
-  const auto screen = [roll](ConnectionRequest request) {
-    if (const auto entered = roll->enter(request.greeting()); !entered)
+  const auto arrivals =
+      std::make_shared<Arrivals>(*Access::state(worker)->loop, meeting.size, timeout);
+  arrivals->addresses.front() = own;
+  const auto screen = [arrivals](ConnectionRequest request) {
+    if (const auto entered = arrivals->enter(request.greeting()); !entered)
       return std::move(request).reject(entered.error().message());
-    roll->accepts.push_back(std::move(request).accept());
-    finish_all<void>(roll->waiting, {});
+    arrivals->accepts.push_back(std::move(request).accept());
+    finish_all<void>(arrivals->waiting, {});
   };
   FERRY_CO_TRY(Listener listener, co_await worker.listen(meeting.address, screen));
-  while (std::ssize(roll->accepts) + 1 < meeting.size && Clock::now() < roll->deadline) {
-    auto* entry = new Pending<void>(roll->loop, "the wait for a rank");
-    roll->waiting.push_back(*entry);
-    static_cast<void>(co_await future_of(*entry).timeout(roll->deadline - Clock::now()));
+  while (std::ssize(arrivals->accepts) + 1 < meeting.size && Clock::now() < arrivals->deadline) {
+    auto* entry = new Pending<void>(arrivals->loop, "the wait for a rank");
+    arrivals->waiting.push_back(*entry);
+    static_cast<void>(co_await future_of(*entry).timeout(arrivals->deadline - Clock::now()));
   }
   std::vector<Endpoint> ranks;
   // More may come meanwhile.
-  while (!roll->accepts.empty()) {
-    Future<Endpoint> accepting = std::move(roll->accepts.back());
-    roll->accepts.pop_back();
+  while (!arrivals->accepts.empty()) {
+    Future<Endpoint> accepting = std::move(arrivals->accepts.back());
+    arrivals->accepts.pop_back();
     auto endpoint = co_await accepting;
     if (endpoint) ranks.push_back(std::move(*endpoint));
   }
-  const std::vector<int> missing = roll->missing();
-  const Result<void> verdict =
-      missing.empty() ? Result<void>() : never_arrived(missing, roll->timeout);
+  const std::vector<int> missing = arrivals->missing();
+  const Result<void> outcome =
+      missing.empty() ? Result<void>() : never_arrived(missing, arrivals->timeout);
   // Before anyone is told, so that a rank which goes on to the next meeting cannot join this one.
   FERRY_CO_TRY(co_await std::move(listener).close());
   Roster roster;
-  for (const auto& address : roll->addresses) roster.addresses.push_back(address.value_or(own));
-  co_await tell_all(std::move(ranks), verdict, roster);
-  FERRY_CO_TRY(verdict);
+  for (const auto& address : arrivals->addresses) roster.addresses.push_back(address.value_or(own));
+  co_await tell_all(std::move(ranks), outcome, roster);
+  FERRY_CO_TRY(outcome);
   co_return roster;
 }
 
@@ -120,7 +121,7 @@ Task<Result<Endpoint>> reach_master(const Worker& worker, const Meeting& meeting
     const Nanoseconds left = deadline - Clock::now();
     const std::string entry =
         pack(meeting.rank, meeting.size, timeout.count(), left.count(), own.text());
-    auto master = co_await worker.connect(meeting.address, entry).timeout(left + verdict_grace);
+    auto master = co_await worker.connect(meeting.address, entry).timeout(left + outcome_grace);
     if (master) co_return std::move(master);
     const Error& error = master.error();
     // A refusal that comes from the system means that nothing listens there yet.
@@ -139,10 +140,10 @@ Task<Result<Roster>> enrol(const Worker& worker, const Meeting& meeting, const W
   const TimePoint deadline = Clock::now() + timeout;
   FERRY_CO_TRY(const Endpoint master,
                co_await reach_master(worker, meeting, own, timeout, deadline));
-  const auto verdict =
-      co_await master.recv(verdict_tag).timeout(deadline + verdict_grace - Clock::now());
-  if (!verdict) co_return verdict.error().within("rank 0 did not answer");
-  FERRY_CO_TRY(decode_verdict(verdict));
+  const auto outcome =
+      co_await master.recv(outcome_tag).timeout(deadline + outcome_grace - Clock::now());
+  if (!outcome) co_return outcome.error().within("rank 0 did not answer");
+  FERRY_CO_TRY(decode_outcome(outcome));
   FERRY_CO_TRY(const Message list, co_await master.recv(addresses_tag));
   Roster roster;
   roster.rank = meeting.rank;

@@ -25,9 +25,9 @@ class Scoped : Immovable {
   T* outer_;
 };
 
-Whereabouts whereabouts_of(const ActorKey& key) noexcept {
-  if (key.node) return Whereabouts::elsewhere;
-  return key.id != 0 ? Whereabouts::as_expected : Whereabouts::nowhere;
+ActorLocation location_of(const ActorKey& key) noexcept {
+  if (key.node) return ActorLocation::elsewhere;
+  return key.id != 0 ? ActorLocation::as_expected : ActorLocation::nowhere;
 }
 
 void append_id(Encoded& bytes, caf::actor_id id) {
@@ -93,7 +93,8 @@ Result<void> PacketWriter::write(caf::actor_system& system, const Packet& packet
   bytes_.resize(sizeof(PacketFields));
   append_id(bytes_, packet.target.id);
   append_id(bytes_, packet.sender.id);
-  for (const char letter : packet.name) bytes_.push_back(static_cast<Encoded::value_type>(letter));
+  for (const char character : packet.name)
+    bytes_.push_back(static_cast<Encoded::value_type>(character));
   FERRY_TRY(guarded("serializing a message", [&]() -> Result<void> {
     const Scoped writing(current_writer, this);
     Encoder encoder(&system, bytes_);
@@ -110,8 +111,8 @@ Result<void> PacketWriter::write(caf::actor_system& system, const Packet& packet
     return make_error(Errc::invalid_argument, "a message has at most {} buffers and tensors",
                       most_attachments);
   const PacketFields fields{packet.kind,
-                            whereabouts_of(packet.target),
-                            whereabouts_of(packet.sender),
+                            location_of(packet.target),
+                            location_of(packet.sender),
                             static_cast<std::uint8_t>(packet.name.size()),
                             packet.word,
                             static_cast<std::uint32_t>(sources_.size())};
@@ -178,10 +179,10 @@ Result<void> read_packet(std::span<const std::byte> bytes, caf::proxy_registry& 
     packet.name.assign(reinterpret_cast<const char*>(bytes.data()), fields.name_size);
 
   Decoder decoder(&proxies, bytes.subspan(fields.name_size));
-  if (fields.target_at == Whereabouts::elsewhere &&
+  if (fields.target_at == ActorLocation::elsewhere &&
       (decoder.read(packet.target.node) || !packet.target.node))
     return malformed();
-  if (fields.sender_at == Whereabouts::elsewhere &&
+  if (fields.sender_at == ActorLocation::elsewhere &&
       (decoder.read(packet.sender.node) || !packet.sender.node))
     return malformed();
   if (fields.attachments != attachments.size())

@@ -52,14 +52,14 @@ enum class PacketKind : std::uint8_t {
 };
 
 /// Where an actor that a packet names lives.
-enum class Whereabouts : std::uint8_t { nowhere, as_expected, elsewhere };
+enum class ActorLocation : std::uint8_t { nowhere, as_expected, elsewhere };
 
 /// The target's id and the sender's follow, in seven bits to a byte. So
 /// a small message is one cache line of a ring.
 struct [[gnu::packed]] PacketFields {
   PacketKind kind;
-  Whereabouts target_at;  ///< Expected at the packet's receiver.
-  Whereabouts sender_at;  ///< Expected at the packet's sender.
+  ActorLocation target_at;  ///< Expected at the packet's receiver.
+  ActorLocation sender_at;  ///< Expected at the packet's sender.
   std::uint8_t name_size;
   std::uint64_t word;
   std::uint32_t attachments;

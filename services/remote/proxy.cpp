@@ -8,7 +8,7 @@ namespace ferry::detail {
 namespace {
 
 /// The message of an exit whose source has terminated, or null.
-const caf::exit_msg* posthumous_exit(const caf::message& message) {
+const caf::exit_msg* exit_of_dead_actor(const caf::message& message) {
   if (!is_exit_or_down(message)) return nullptr;
   const auto* exit =
       message.match_elements<caf::exit_msg>() ? &message.get_as<caf::exit_msg>(0) : nullptr;
@@ -27,8 +27,9 @@ bool bounce(const caf::strong_actor_ptr& sender, caf::message_id id, const caf::
 }
 
 void Proxy::on_message(caf::strong_actor_ptr sender, caf::message_id id, caf::message message) {
-  if (const auto detour = id.is_response() && has_detours_ ? take_detour(id) : nullptr) {
-    return detour->outbox.send(*this, std::move(sender), id, std::move(message));
+  if (const auto answer_route =
+          id.is_response() && has_answer_routes_ ? take_answer_route(id) : nullptr) {
+    return answer_route->outbox.send(*this, std::move(sender), id, std::move(message));
   }
   if (has_terminated()) {
     if (id.is_request()) detail::bounce(sender, id, route->ending_for_requests());
@@ -36,7 +37,7 @@ void Proxy::on_message(caf::strong_actor_ptr sender, caf::message_id id, caf::me
   }
   // Actors' locks may be held. If the source is linked, the other node has the link too, and hears
   // of the exit through its own proxy.
-  if (const caf::exit_msg* exit = posthumous_exit(message)) {
+  if (const caf::exit_msg* exit = exit_of_dead_actor(message)) {
     return route->post(
         [self = caf::strong_actor_ptr(ctrl()), this, sender, id, message, source = exit->source] {
           const caf::default_attachable::observe_token link{source, caf::default_attachable::link};
@@ -70,15 +71,15 @@ void Proxy::tell_link(PacketKind kind, caf::abstract_actor* other) {
 
 void Proxy::answer_by(caf::message_id response, const std::shared_ptr<Route>& other) {
   const std::lock_guard lock(routes_mutex_);
-  if (!detours_.contains(other))
-    std::erase_if(detours_, [](const auto& each) { return each.first.expired(); });
-  detours_[other].insert(request_number(response));
-  has_detours_ = true;
+  if (!answer_routes_.contains(other))
+    std::erase_if(answer_routes_, [](const auto& each) { return each.first.expired(); });
+  answer_routes_[other].insert(request_number(response));
+  has_answer_routes_ = true;
 }
 
-std::shared_ptr<Route> Proxy::take_detour(caf::message_id response) {
+std::shared_ptr<Route> Proxy::take_answer_route(caf::message_id response) {
   const std::lock_guard lock(routes_mutex_);
-  for (auto& [other, numbers] : detours_) {
+  for (auto& [other, numbers] : answer_routes_) {
     if (numbers.erase(request_number(response))) return other.lock();
   }
   return nullptr;
@@ -92,7 +93,7 @@ void Proxy::note_relayed_by(const std::shared_ptr<Route>& onward) {
 
 void Proxy::abandon(RequestSet::Block numbers) {
   std::unique_lock lock(routes_mutex_);
-  for (auto& [other, requests] : detours_) requests.erase(numbers);
+  for (auto& [other, requests] : answer_routes_) requests.erase(numbers);
   const auto relayed_by = relayed_by_;
   lock.unlock();
   for (const auto& each : relayed_by) {

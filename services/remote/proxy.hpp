@@ -14,7 +14,7 @@ namespace ferry::detail {
 class Route;
 
 /// A packet that has been written, on its way to the endpoint.
-struct Letter {
+struct OutgoingMessage {
   Bytes packet;
   std::vector<Attachment> attachments;
   caf::strong_actor_ptr sender;
@@ -58,18 +58,18 @@ class Proxy final : public Mailless {
   std::uint64_t unconsumed = 0;
   std::uint64_t beyond_window = 0;  ///< The part of `backlog` that has left.
   bool consumed_since_sweep = false;
-  std::list<Letter> waiting;
+  std::list<OutgoingMessage> waiting;
   List<Pending<void>> room_waiters;
 
  private:
   void on_message(caf::strong_actor_ptr sender, caf::message_id id, caf::message message) override;
   bool add_backlink(caf::abstract_actor* other) override;
   bool remove_backlink(caf::abstract_actor* other) override;
-  std::shared_ptr<Route> take_detour(caf::message_id response);
+  std::shared_ptr<Route> take_answer_route(caf::message_id response);
 
-  std::atomic<bool> has_detours_{false};
+  std::atomic<bool> has_answer_routes_{false};
   std::mutex routes_mutex_;
-  std::map<std::weak_ptr<Route>, RequestSet, std::owner_less<>> detours_;
+  std::map<std::weak_ptr<Route>, RequestSet, std::owner_less<>> answer_routes_;
   std::set<std::weak_ptr<Route>, std::owner_less<>> relayed_by_;
 };
 

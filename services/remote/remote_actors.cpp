@@ -19,14 +19,14 @@ Result<void> publish(const Context& context, std::string_view name,
   return node.names.publish(std::string(name), actor, interface(node.system));
 }
 
-Future<caf::strong_actor_ptr> inquire(const Endpoint& peer, Inquiry inquiry) {
-  return NameClient::ask(peer, std::move(inquiry));
+Future<caf::strong_actor_ptr> query_actor(const Endpoint& peer, ActorQuery query) {
+  return NameClient::ask(peer, std::move(query));
 }
 
-Future<caf::strong_actor_ptr> inquire(const Group& group, int rank, Inquiry inquiry) {
-  auto call = [inquiry = std::move(inquiry)](const Result<const Endpoint*>& connection,
-                                             Executor& executor) {
-    return connection ? NameClient::ask(**connection, inquiry)
+Future<caf::strong_actor_ptr> query_actor(const Group& group, int rank, ActorQuery query) {
+  auto call = [query = std::move(query)](const Result<const Endpoint*>& connection,
+                                         Executor& executor) {
+    return connection ? NameClient::ask(**connection, query)
                       : ready_future<caf::strong_actor_ptr>(executor, connection.error());
   };
   return with_member<caf::strong_actor_ptr, Error>(live(Access::state(group), "Group"), rank, false,

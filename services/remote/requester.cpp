@@ -13,9 +13,9 @@
 namespace ferry::detail {
 
 /// The sender of one worker's requests. It turns their answers into results.
-class Requester final : public Mailless, public Resident {
+class Requester final : public Mailless, public Stoppable {
  public:
-  class Asked final : public Operation<caf::message> {
+  class PendingRequest final : public Operation<caf::message> {
    public:
     using Operation::Operation;
 
@@ -25,7 +25,7 @@ class Requester final : public Mailless, public Resident {
 
    private:
     void on_cancel() noexcept override {
-      requester->asked_.erase(number);
+      requester->pending_.erase(number);
       if (const Proxy* remote = as_proxy(proxy)) {
         remote->route->post([&route = *remote->route, asker = requester->id(),
                              given_up = RequestSet::Block::of(number)] {
@@ -40,19 +40,19 @@ class Requester final : public Mailless, public Resident {
   Requester(caf::actor_config& config, WorkerState* worker)
       : Mailless(config), worker_(*worker), loop_(worker->loop) {}
 
-  static void send(WorkerState& worker, Asked& asked, const caf::strong_actor_ptr& to,
+  static void send(WorkerState& worker, PendingRequest& pending, const caf::strong_actor_ptr& to,
                    caf::message message) {
     const auto runtime =
         worker.requester == nullptr ? worker.context->runtime_if_any.lock() : nullptr;
     if (worker.loop->closed() || (worker.requester == nullptr && !runtime))
-      return asked.complete(worker_stopped_error());
+      return pending.complete(worker_stopped_error());
     if (runtime) worker.requester = &create(worker, runtime->system());
     Requester& self = *worker.requester;
-    asked.requester = &self;
-    asked.number = ++self.last_number_;
-    if (as_proxy(to) != nullptr) asked.proxy = to;
-    self.asked_.emplace(asked.number, &asked);
-    deliver(to, self.self_, caf::make_message_id(asked.number).with_normal_priority(),
+    pending.requester = &self;
+    pending.number = ++self.last_number_;
+    if (as_proxy(to) != nullptr) pending.proxy = to;
+    self.pending_.emplace(pending.number, &pending);
+    deliver(to, self.self_, caf::make_message_id(pending.number).with_normal_priority(),
             std::move(message));
   }
 
@@ -74,7 +74,7 @@ class Requester final : public Mailless, public Resident {
     if (!id.is_response()) return;
     loop_->submit(
         [this, alive = caf::strong_actor_ptr(ctrl()), id, message = std::move(message)]() mutable {
-          const auto entry = asked_.extract(id.request_id().integer_value());
+          const auto entry = pending_.extract(id.request_id().integer_value());
           if (!entry) return loop_->defer([late = std::move(message)] {});
           entry.mapped()->complete(
               message.match_elements<caf::error>()
@@ -83,10 +83,10 @@ class Requester final : public Mailless, public Resident {
         });
   }
 
-  void evict() noexcept override {
+  void on_executor_close() noexcept override {
     worker_.requester = nullptr;
-    for (const auto& [number, asked] : std::exchange(asked_, {}))
-      asked->complete(worker_stopped_error());
+    for (const auto& [number, pending] : std::exchange(pending_, {}))
+      pending->complete(worker_stopped_error());
     terminate(caf::exit_reason::user_shutdown);
     std::exchange(self_, nullptr);
   }
@@ -94,7 +94,7 @@ class Requester final : public Mailless, public Resident {
   WorkerState& worker_;
   Ref<Loop> loop_;
   caf::strong_actor_ptr self_;
-  std::unordered_map<std::uint64_t, Asked*> asked_;
+  std::unordered_map<std::uint64_t, PendingRequest*> pending_;
   std::uint64_t last_number_ = 0;
 };
 
@@ -111,10 +111,10 @@ Future<caf::message> request(const Worker& worker, caf::strong_actor_ptr actor,
         *state.loop,
         Error(Errc::invalid_argument, "a request needs an actor, and the handle is null"));
   auto begin = [state = state.shared_from_this(), actor = std::move(actor),
-                message = std::move(message)](Requester::Asked& asked) mutable {
-    Requester::send(*state, asked, actor, std::move(message));
+                message = std::move(message)](Requester::PendingRequest& pending) mutable {
+    Requester::send(*state, pending, actor, std::move(message));
   };
-  return launch<Requester::Asked>(*state.loop, std::move(begin));
+  return launch<Requester::PendingRequest>(*state.loop, std::move(begin));
 }
 
 Error unexpected_answer(const caf::message& answer) {

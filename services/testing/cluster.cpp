@@ -27,7 +27,7 @@ struct ClusterNode {
   Context context;
   Worker worker;
   /// While it is frozen. Its loops wait until this is destroyed.
-  std::optional<std::promise<void>> frost;
+  std::optional<std::promise<void>> thaw_signal;
 };
 
 }  // namespace
@@ -46,7 +46,7 @@ struct Cluster::State {
 
   ~State() {
     for (ClusterNode& node : nodes) {
-      node.frost.reset();
+      node.thaw_signal.reset();
       for (const ClusterNode& other : nodes) node.cut_off(other, false);
     }
   }
@@ -86,7 +86,7 @@ const Worker& Cluster::worker(std::size_t node) const noexcept {
 
 Result<std::pair<Endpoint, Endpoint>> Cluster::connect(std::size_t from, std::size_t to) const {
   for (const std::size_t node : {from, to}) {
-    if (detail::live(state_, "Cluster").at(node).frost)
+    if (detail::live(state_, "Cluster").at(node).thaw_signal)
       return detail::make_error(Errc::refused, "node {} is frozen", node);
   }
   FERRY_TRY(const Listener listener, worker(to).listen("127.0.0.1:0").wait());
@@ -96,10 +96,10 @@ Result<std::pair<Endpoint, Endpoint>> Cluster::connect(std::size_t from, std::si
 }
 
 void Cluster::kill(std::size_t node) {
-  ClusterNode& victim = detail::live(state_, "Cluster").at(node);
-  victim.change_endpoints([](detail::EndpointState& endpoint) { endpoint.abort(); });
-  victim.frost.reset();
-  for (const auto& each : victim.state().workers()) {
+  ClusterNode& target = detail::live(state_, "Cluster").at(node);
+  target.change_endpoints([](detail::EndpointState& endpoint) { endpoint.abort(); });
+  target.thaw_signal.reset();
+  for (const auto& each : target.state().workers()) {
     auto closing = Access::make<Worker>(each).close();
     if (!each->local) static_cast<void>(closing.wait());
   }
@@ -112,14 +112,14 @@ Result<void> Cluster::restart(std::size_t node) {
 }
 
 void Cluster::freeze(std::size_t node) {
-  ClusterNode& victim = detail::live(state_, "Cluster").at(node);
-  if (victim.frost) return;
-  std::vector loops{victim.state().loop};
-  for (const auto& each : victim.state().workers()) {
+  ClusterNode& target = detail::live(state_, "Cluster").at(node);
+  if (target.thaw_signal) return;
+  std::vector loops{target.state().loop};
+  for (const auto& each : target.state().workers()) {
     if (!each->local) loops.push_back(each->loop);
   }
   const auto stopped = std::make_shared<std::latch>(static_cast<std::ptrdiff_t>(loops.size()));
-  const std::shared_future<void> thawed = victim.frost.emplace().get_future();
+  const std::shared_future<void> thawed = target.thaw_signal.emplace().get_future();
   for (const auto& loop : loops) {
     loop->post([stopped, thawed, &its_loop = *loop] {
       stopped->count_down();
@@ -130,7 +130,9 @@ void Cluster::freeze(std::size_t node) {
   stopped->wait();
 }
 
-void Cluster::thaw(std::size_t node) { detail::live(state_, "Cluster").at(node).frost.reset(); }
+void Cluster::thaw(std::size_t node) {
+  detail::live(state_, "Cluster").at(node).thaw_signal.reset();
+}
 
 void Cluster::partition(std::size_t one, std::size_t other) {
   State& all = detail::live(state_, "Cluster");

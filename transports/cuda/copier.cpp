@@ -54,7 +54,7 @@ void Copier::launch(Copy::State& copy) noexcept {
     for (auto run = order.runs.begin(); launched && run != order.runs.end(); ++run)
       launched = driver().copy(way.first, way.second, order.to.bytes.data() + run->to,
                                order.from.bytes.subspan(run->from, run->size));
-    FERRY_TRY(copy.event, driver().mark(way.first, way.second));
+    FERRY_TRY(copy.event, driver().record_event(way.first, way.second));
     return launched;
   }();
   if (!outcome) copy.failure = outcome.error();
@@ -95,7 +95,7 @@ void Copier::expire() noexcept {
 }
 
 // What the GPU has begun stays listed, for `writes_to`.
-void Copier::evict() noexcept {
+void Copier::on_executor_close() noexcept {
   stop();
   Poller::unlink();
   for (const auto& copy : pending_) {

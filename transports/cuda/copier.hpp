@@ -71,7 +71,7 @@ class Copy {
 
 /// Polls one worker's copies and waits. While the loop sleeps
 /// it looks from a timer.
-class Copier final : Poller, Timer, Resident {
+class Copier final : Poller, Timer, Stoppable {
  public:
   explicit Copier(Loop& its_loop) noexcept : loop(its_loop) {}
 
@@ -91,7 +91,7 @@ class Copier final : Poller, Timer, Resident {
   std::size_t poll() noexcept override;
   bool park() noexcept override;
   void expire() noexcept override;
-  void evict() noexcept override;
+  void on_executor_close() noexcept override;
 
   std::vector<std::shared_ptr<Copy::State>> pending_;
   Nanoseconds pause_{};

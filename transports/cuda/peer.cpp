@@ -89,12 +89,12 @@ Peer::Lent Peer::lend_for_message(const Slice& memory, const Capabilities& borro
   Block& block = GpuStorage::of(memory).block();
   if (lent_.try_emplace(block.serial, lent.loan.buffer_id, block.keep).second) {
     ++blocks_lent_[lent.loan.buffer_id];
-    block.note_lender(shared_from_this());
+    block.add_exporter(shared_from_this());
   }
   return lent;
 }
 
-void Peer::recall(std::uint64_t block) {
+void Peer::on_block_released(std::uint64_t block) {
   loop_->post([self = shared_from_this(), block] { self->on_recalled(block); });
 }
 
@@ -252,7 +252,7 @@ void Peer::end() {
   auto socket = duplicate(lease->socket.get());
   if (!socket) return;
   auto thread = start_thread("ferry-lender", [held, socket = std::move(*socket), loop = loop_,
-                                              expected = expect_chores()] {
+                                              expected = expect_cleanups()] {
     has_hung_up(socket, -1);
     later([held, loop, expected] { loop->post([held, expected] { delete held; }); });
   });

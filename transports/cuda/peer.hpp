@@ -17,7 +17,7 @@ namespace ferry::detail::gpu {
 /// dropped, and asks the peer to unmap it. When the connection ends, each side shuts its half of
 /// the socket only once it has nothing mapped, and keeps what it has lent until it sees the other
 /// do so.
-class Peer final : public Lender, public std::enable_shared_from_this<Peer>, Immovable {
+class Peer final : public Exporter, public std::enable_shared_from_this<Peer>, Immovable {
  public:
   /// A frame for the peer.
   struct Notice {
@@ -81,7 +81,7 @@ class Peer final : public Lender, public std::enable_shared_from_this<Peer>, Imm
     Slice allocation;
   };
 
-  void recall(std::uint64_t block) override;
+  void on_block_released(std::uint64_t block) override;
   void on_recalled(std::uint64_t block);
   Result<void> tie();
   Result<Slice> open(const IpcDescriptor& loan, const Place& user,

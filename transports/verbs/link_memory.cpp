@@ -31,11 +31,11 @@ Result<std::shared_ptr<Registration>> PairLink::pin(const Slice& memory, bool wr
   // Only for reading, Linux would pin the empty pages that reserve a GPU's addresses on the host.
   const unsigned access = written || memory.via_gpu() ? unsigned{IBV_ACCESS_LOCAL_WRITE} : 0;
   auto region = std::static_pointer_cast<MemoryRegion>(
-      memory.storage ? memory.storage->rider(&domain) : nullptr);
+      memory.storage ? memory.storage->dependent(&domain) : nullptr);
   if (!region || !region->covers(memory.bytes) || region->access() < access) {
     FERRY_TRY(region, domain.enroll(memory.bytes, access));
     ++work_.registrations;
-    if (memory.storage) memory.storage->set_rider(&domain, region);
+    if (memory.storage) memory.storage->set_dependent(&domain, region);
   }
   return std::shared_ptr<Registration>(std::move(region));
 }

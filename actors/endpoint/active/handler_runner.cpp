@@ -60,29 +60,29 @@ std::shared_ptr<Call> HandlerRunner::call_of(std::uint64_t number) const {
 
 void HandlerRunner::follow_up(Handled& handled, Tag id, std::shared_ptr<Call> call,
                               const Payload& payload) noexcept {
-  if (auto* verdict = std::get_if<Verdict>(&handled))
-    return conclude(std::move(*verdict), id, call.get());
+  if (auto* outcome = std::get_if<HandlerOutcome>(&handled))
+    return conclude(std::move(*outcome), id, call.get());
   endpoint_.dispatcher.on_task_started(payload);
   auto then = [this, endpoint = endpoint_.shared_from_this(), id, call = std::move(call),
-               payload](Verdict verdict) {
-    conclude(std::move(verdict), id, call.get());
+               payload](HandlerOutcome outcome) {
+    conclude(std::move(outcome), id, call.get());
     endpoint->dispatcher.on_task_ended(payload);
   };
   std::get<2>(std::move(handled)).then(std::move(then)).detach();
 }
 
-void HandlerRunner::conclude(Verdict verdict, Tag id, Call* call) noexcept {
-  if (verdict && !*verdict) return;
+void HandlerRunner::conclude(HandlerOutcome outcome, Tag id, Call* call) noexcept {
+  if (outcome && !*outcome) return;
   Future<void> sending;
   if (call != nullptr)
-    sending = call->answer(verdict ? Result<Bytes>(verdict->value_or(Bytes())) : verdict.error());
-  if (!verdict) {
-    const Errc code = verdict.error().code();
+    sending = call->answer(outcome ? Result<Bytes>(outcome->value_or(Bytes())) : outcome.error());
+  if (!outcome) {
+    const Errc code = outcome.error().code();
     const bool only_ended =
         code == Errc::cancelled || code == Errc::closed || code == Errc::peer_closed;
     if (code == Errc::exception || (!sending.valid() && !only_ended)) {
       endpoint_.loop.log().warn("an active message from {} with {} failed: {}",
-                                endpoint_.peer_address, describe_id(id), verdict.error().message());
+                                endpoint_.peer_address, describe_id(id), outcome.error().message());
     }
   }
   ignore(std::move(sending));

@@ -24,7 +24,7 @@ class HandlerRunner : Immovable {
   void run(Handler& handler, ActiveProbe& probe, const Payload& payload) noexcept;
 
   /// Ends a message that no handler gets. `call` may be null.
-  void conclude(Verdict verdict, Tag id, Call* call) noexcept;
+  void conclude(HandlerOutcome outcome, Tag id, Call* call) noexcept;
 
   /// Null for number 0.
   [[nodiscard]] std::shared_ptr<Call> call_of(std::uint64_t number) const;

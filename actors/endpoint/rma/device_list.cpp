@@ -33,8 +33,9 @@ Result<DeviceView::Entry> map_for_kernels(Reached& entry, const gpu::Place& user
     const gpu::Place& place = gpu::place_of(entry.mapping);
     if (window.terms.loan.kind == gpu::IpcDescriptor::Kind::handle && place.context != user.context)
       return Error(Errc::unsupported, "it is mapped for another device; open its key again");
-    FERRY_TRY(gpu::driver().reach(user, place));
-    return local.bytes.empty() ? Result<void>() : gpu::driver().reach(user, gpu::place_of(local));
+    FERRY_TRY(gpu::driver().enable_peer_access(user, place));
+    return local.bytes.empty() ? Result<void>()
+                               : gpu::driver().enable_peer_access(user, gpu::place_of(local));
   }();
   if (!reached)
     return make_error(Errc::unsupported, "kernels cannot reach it: {}", reached.error().message());

@@ -19,7 +19,7 @@ std::uint64_t current_count(const CounterWait& wait) noexcept {
 
 void CounterWait::end(Result<std::uint64_t> outcome) noexcept {
   if (owner_ != nullptr) std::exchange(owner_, nullptr)->remove(*this);
-  List<Resident>::remove(*this);
+  List<Stoppable>::remove(*this);
   watcher.reset();
   finish(std::move(outcome));
 }

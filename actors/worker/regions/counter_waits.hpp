@@ -16,7 +16,7 @@ class CounterWaits;
 using CounterIndex = std::multimap<std::pair<std::uintptr_t, std::uint64_t>, CounterWait*>;
 
 /// A call of `Region::wait_until`.
-class CounterWait final : public Pending<std::uint64_t>, public Resident {
+class CounterWait final : public Pending<std::uint64_t>, public Stoppable {
  public:
   CounterWait(Executor& executor, std::uint64_t* its_counter, std::uint64_t its_value) noexcept
       : Pending(executor, "the wait for a counter"), counter(its_counter), value(its_value) {}
@@ -32,7 +32,7 @@ class CounterWait final : public Pending<std::uint64_t>, public Resident {
 
   void on_cancel() noexcept override { end(cancel_error("the wait for a counter")); }
   void on_abandon() noexcept override { on_cancel(); }
-  void evict() noexcept override { end(worker_stopped_error()); }
+  void on_executor_close() noexcept override { end(worker_stopped_error()); }
 
   CounterWaits* owner_ = nullptr;
   CounterIndex::iterator entry_;

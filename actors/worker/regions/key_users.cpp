@@ -12,7 +12,7 @@ constexpr Nanoseconds longest_presence_pause = std::chrono::milliseconds(100);
 }  // namespace
 
 void Revocation::end(const Result<void>& outcome) noexcept {
-  List<Resident>::remove(*this);
+  List<Stoppable>::remove(*this);
   finish(outcome);
 }
 

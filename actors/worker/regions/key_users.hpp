@@ -13,7 +13,7 @@
 namespace ferry::detail {
 
 /// A call of `Region::revoke`. It fails only by saying that the key's range is not safe yet.
-class Revocation final : public Pending<void>, public Resident {
+class Revocation final : public Pending<void>, public Stoppable {
  public:
   explicit Revocation(Executor& executor) noexcept : Pending(executor, "the revocation") {}
 
@@ -24,7 +24,7 @@ class Revocation final : public Pending<void>, public Resident {
   void on_cancel() noexcept override { fail(cancel_error("the wait for peers to let go")); }
   // It goes on, so that the key is forgotten once it is unused.
   void on_abandon() noexcept override {}
-  void evict() noexcept override { fail(worker_stopped_error()); }
+  void on_executor_close() noexcept override { fail(worker_stopped_error()); }
 };
 
 /// Knows, for each key of a region, whether anything can still touch the memory under it: its

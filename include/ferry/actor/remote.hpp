@@ -19,10 +19,10 @@ std::set<std::string> interface_of(caf::actor_system& system) {
 }
 
 /// What to ask another node for.
-struct Inquiry {
+struct ActorQuery {
   enum class Kind : std::uint8_t { lookup, watch, spawn };
 
-  Inquiry(Kind its_kind, std::string_view its_name, caf::message its_arguments = {})
+  ActorQuery(Kind its_kind, std::string_view its_name, caf::message its_arguments = {})
       : kind(its_kind), name(its_name), arguments(std::move(its_arguments)) {}
 
   Kind kind;
@@ -33,8 +33,8 @@ struct Inquiry {
 
 Result<void> publish(const Context& context, std::string_view name,
                      const caf::strong_actor_ptr& actor, Interface interface);
-Future<caf::strong_actor_ptr> inquire(const Endpoint& peer, Inquiry inquiry);
-Future<caf::strong_actor_ptr> inquire(const Group& group, int rank, Inquiry inquiry);
+Future<caf::strong_actor_ptr> query_actor(const Endpoint& peer, ActorQuery query);
+Future<caf::strong_actor_ptr> query_actor(const Group& group, int rank, ActorQuery query);
 Future<caf::message> request(const Worker& worker, caf::strong_actor_ptr actor,
                              caf::message message);
 Future<void> writable(const caf::strong_actor_ptr& actor);
@@ -42,11 +42,11 @@ caf::actor node_actor(const caf::strong_actor_ptr& actor);
 Error unexpected_answer(const caf::message& answer);
 
 template <class Handle, class... Where>
-Future<Handle> inquire_for(Inquiry inquiry, const Where&... where) {
-  inquiry.interface = interface_of<Handle>;
-  return map_future(inquire(where..., std::move(inquiry)), [](const caf::strong_actor_ptr& actor) {
-    return caf::actor_cast<Handle>(actor);
-  });
+Future<Handle> query_actor_as(ActorQuery query, const Where&... where) {
+  query.interface = interface_of<Handle>;
+  return map_future(
+      query_actor(where..., std::move(query)),
+      [](const caf::strong_actor_ptr& actor) { return caf::actor_cast<Handle>(actor); });
 }
 
 }  // namespace detail
@@ -65,14 +65,14 @@ Result<void> unpublish(const Context& context, std::string_view name);
 /// The actor that the peer has published under `name`, or `not_found`.
 template <class Handle = caf::actor>
 Future<Handle> lookup(const Endpoint& peer, std::string_view name) {
-  return detail::inquire_for<Handle>({detail::Inquiry::Kind::lookup, name}, peer);
+  return detail::query_actor_as<Handle>({detail::ActorQuery::Kind::lookup, name}, peer);
 }
 
 /// The same at a member of a group. It waits for the name, because members start in no order.
 template <class Handle = caf::actor>
 Future<Handle> lookup(const Group& group, int rank, std::string_view name) {
-  return detail::inquire_for<Handle>(
-      {detail::Inquiry::Kind::watch, name, caf::make_message(caf::actor_id{0}, caf::node_id())},
+  return detail::query_actor_as<Handle>(
+      {detail::ActorQuery::Kind::watch, name, caf::make_message(caf::actor_id{0}, caf::node_id())},
       group, rank);
 }
 
@@ -82,15 +82,16 @@ template <class Handle = caf::actor>
 Future<Handle> watch(const Endpoint& peer, std::string_view name, const Handle& known = {}) {
   const caf::message which = known ? caf::make_message(known.id(), known.node())
                                    : caf::make_message(caf::actor_id{0}, caf::node_id());
-  return detail::inquire_for<Handle>({detail::Inquiry::Kind::watch, name, which}, peer);
+  return detail::query_actor_as<Handle>({detail::ActorQuery::Kind::watch, name, which}, peer);
 }
 
 /// Spawns a type that the peer's config has from `add_actor_type`, on CAF's scheduler there. If the
 /// wait is cancelled, the actor is killed.
 template <class Handle = caf::actor, class... Args>
 Future<Handle> spawn_remote(const Endpoint& peer, std::string_view type, Args&&... args) {
-  return detail::inquire_for<Handle>(
-      {detail::Inquiry::Kind::spawn, type, caf::make_message(std::forward<Args>(args)...)}, peer);
+  return detail::query_actor_as<Handle>(
+      {detail::ActorQuery::Kind::spawn, type, caf::make_message(std::forward<Args>(args)...)},
+      peer);
 }
 
 /// A request to any actor, from code that is none. `T` is the answer's type, `void` to ignore it,

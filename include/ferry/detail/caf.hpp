@@ -36,10 +36,10 @@ typename Inspector::result_type inspect_each(Inspector& inspector, Fields&... fi
 /// Inspects `field`, and fails unless `check()` holds afterwards.
 template <class Inspector, class Field, class Check>
 typename Inspector::result_type inspect_checked(Inspector& inspector, Field& field, Check check) {
-  const auto verdict = [&check]() -> caf::error {
+  const auto run_check = [&check]() -> caf::error {
     return check() ? caf::error() : caf::error(caf::sec::invalid_argument);
   };
-  return inspector(field, caf::meta::save_callback(verdict), caf::meta::load_callback(verdict));
+  return inspector(field, caf::meta::save_callback(run_check), caf::meta::load_callback(run_check));
 }
 
 template <class Inspector, class T>

@@ -24,10 +24,10 @@ class Job : public ListNode<Job> {
 };
 
 /// Work that only its executor can finish, and so must end when the executor closes.
-class Resident : public ListNode<Resident> {
+class Stoppable : public ListNode<Stoppable> {
  public:
-  virtual ~Resident() = default;
-  virtual void evict() noexcept = 0;
+  virtual ~Stoppable() = default;
+  virtual void on_executor_close() noexcept = 0;
 };
 
 /// One thread's queues: the part of the event loop that futures and tasks need.
@@ -132,8 +132,8 @@ class Executor : Immovable {
   }
 
   /// On closing, waits are evicted first, and tasks once they have had the chance to notice.
-  void host_wait(Resident& wait) noexcept { waits_.push_back(wait); }
-  void host_task(Resident& task) noexcept { tasks_.push_back(task); }
+  void host_wait(Stoppable& wait) noexcept { waits_.push_back(wait); }
+  void host_task(Stoppable& task) noexcept { tasks_.push_back(task); }
 
   [[nodiscard]] std::size_t task_count() const noexcept { return tasks_.count(); }
   [[nodiscard]] bool closed() const noexcept { return closed_; }
@@ -201,8 +201,8 @@ class Executor : Immovable {
   bool draining_ = false;
   bool closed_ = false;
   bool inherited_ = false;
-  List<Resident> waits_;
-  List<Resident> tasks_;
+  List<Stoppable> waits_;
+  List<Stoppable> tasks_;
 
   std::unique_ptr<Inbox> inbox_;
   std::atomic<std::int64_t> shared_references_{open_bias};

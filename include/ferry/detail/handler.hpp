@@ -10,10 +10,10 @@
 namespace ferry::detail {
 
 /// How a handler ended: with a reply, with none, or with a failure.
-using Verdict = Result<std::optional<Bytes>>;
+using HandlerOutcome = Result<std::optional<Bytes>>;
 
-/// What a handler has left to its dispatcher: nothing, its verdict, or the future of that.
-using Handled = std::variant<std::monostate, Verdict, Future<std::optional<Bytes>>>;
+/// What a handler has left to its dispatcher: nothing, its outcome, or the future of that.
+using Handled = std::variant<std::monostate, HandlerOutcome, Future<std::optional<Bytes>>>;
 
 /// An application's handler of active messages. It takes one of the two types.
 class Handler : Immovable {
@@ -41,7 +41,7 @@ template <class F, class Argument>
 concept HandlerOf = Reply<typename Unwrapped<std::invoke_result_t<F&, Argument>>::Type>;
 
 template <class T, class E>
-Verdict verdict_of(Result<T, E> outcome) {
+HandlerOutcome to_handler_outcome(Result<T, E> outcome) {
   if (!outcome) return Error(outcome.error());
   if constexpr (std::is_void_v<T>) {
     return std::nullopt;
@@ -69,12 +69,12 @@ class HandlerFor final : public Handler {
       auto start = [function = function_](Argument&& given) {
         return (*function)(std::move(given));
       };
-      auto judge = [](auto outcome) { return verdict_of(std::move(outcome)); };
-      return spawn_and_run(worker, std::move(start), std::move(argument)).then(judge);
+      auto convert = [](auto outcome) { return to_handler_outcome(std::move(outcome)); };
+      return spawn_and_run(worker, std::move(start), std::move(argument)).then(convert);
     } else {
       auto outcome = guarded("the handler", [&] { return (*function_)(std::move(argument)); });
       if (std::is_void_v<typename Unwrapped<Returned>::Type> && outcome) return {};
-      return verdict_of(std::move(outcome));
+      return to_handler_outcome(std::move(outcome));
     }
   }
 

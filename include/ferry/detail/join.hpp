@@ -31,7 +31,7 @@ std::vector<OperationBase*> operations_of(const std::tuple<Futures...>& futures)
 /// Waits until `needed` of some futures are ready, then completes with `Collect(futures)`. It
 /// passes a request to cancel on to all of them. Dropping it drops them.
 template <class Futures, class Collect, class R = std::invoke_result_t<Collect, Futures>>
-class Join final : public OperationOf<R>, public Resident {
+class Join final : public OperationOf<R>, public Stoppable {
  public:
   static FutureOf<R> create(Futures futures, std::size_t needed, Collect collect) {
     auto operations = operations_of(futures);
@@ -80,9 +80,9 @@ class Join final : public OperationOf<R>, public Resident {
     for (OperationBase* operation : operations_) this->forward_cancel(*operation);
   }
 
-  void on_abandon() noexcept override { evict(); }
+  void on_abandon() noexcept override { on_executor_close(); }
 
-  void evict() noexcept override {
+  void on_executor_close() noexcept override {
     members_.clear();
     operations_.clear();
     {

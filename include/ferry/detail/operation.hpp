@@ -31,10 +31,10 @@ class Waiter {
 class OperationBase : public Pooled {
  public:
   /// Something that lives until the operation is done, such as its deadline.
-  struct Companion : Immovable {
-    virtual ~Companion() = default;
+  struct Extension : Immovable {
+    virtual ~Extension() = default;
     [[nodiscard]] virtual bool is_timeout() const noexcept { return false; }
-    std::unique_ptr<Companion> next;
+    std::unique_ptr<Extension> next;
   };
 
   explicit OperationBase(Executor& executor) noexcept : executor_(executor) {}
@@ -66,8 +66,8 @@ class OperationBase : public Pooled {
   void request_cancel(Errc reason);
   /// The timeout that expires first holds.
   void set_timeout(Nanoseconds limit);
-  /// Destroying `companion` must run no user code.
-  void accompany(std::unique_ptr<Companion> companion);
+  /// Destroying `extension` must run no user code.
+  void add_extension(std::unique_ptr<Extension> extension);
 
   /// Gives up the owner's reference without taking the result.
   void abandon() noexcept {
@@ -126,7 +126,7 @@ class OperationBase : public Pooled {
   /// After this the operation may be freed by another thread, so it must be in no list.
   void mark_done(bool outcome_matters) noexcept {
     outcome_matters_ = outcome_matters;
-    companions_.reset();
+    extensions_.reset();
     Waiter* waiter = std::exchange(waiter_, nullptr);
     if (abandoned_) [[unlikely]] {
       dispose_later();
@@ -142,14 +142,14 @@ class OperationBase : public Pooled {
   template <class F>
   void request(F call);
   void cancel(Errc reason, std::uint32_t timeout_ms) noexcept;
-  void add_companion(std::unique_ptr<Companion> companion) noexcept;
+  void link_extension(std::unique_ptr<Extension> extension) noexcept;
   void abandon_on_executor() noexcept;
   void dispose() noexcept;
   void dispose_later() noexcept;
 
   Ref<Executor> executor_;
   Waiter* waiter_ = nullptr;
-  std::unique_ptr<Companion> companions_;
+  std::unique_ptr<Extension> extensions_;
   RefCount references_;
   std::atomic<bool> done_{false};
   bool in_transit_ = false;

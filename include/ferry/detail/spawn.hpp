@@ -32,7 +32,7 @@ using TaskOperation = OperationOf<typename TaskOf<F, Args...>::ValueType>;
 
 /// A task, with the callable and the arguments that its frame may refer to.
 template <class F, class... Args>
-class Spawned final : public TaskOperation<F, Args...>, public Fiber, public Resident {
+class Spawned final : public TaskOperation<F, Args...>, public Fiber, public Stoppable {
   using Base = TaskOperation<F, Args...>;
   using Outcome = typename Base::Outcome;
   using Failure = typename Outcome::ErrorType;
@@ -53,7 +53,7 @@ class Spawned final : public TaskOperation<F, Args...>, public Fiber, public Res
     const OriginScope scope(origin());
     if (this->cancel_reason()) return end(Failure(this->cancel_error("the task")));
     if (!task_) {
-      if (this->executor().closed()) return evict();
+      if (this->executor().closed()) return on_executor_close();
       auto created = guarded("a task", [this] {
         // NOLINTNEXTLINE(bugprone-unchecked-optional-access): set until the task ends.
         auto invoke = [](auto&... stored) { return invoke_stored(stored...); };
@@ -72,7 +72,7 @@ class Spawned final : public TaskOperation<F, Args...>, public Fiber, public Res
     });
   }
 
-  void evict() noexcept override { end(Failure(worker_stopped_error())); }
+  void on_executor_close() noexcept override { end(Failure(worker_stopped_error())); }
 
   void on_unobserved() noexcept override {
     report_unobserved(this->executor(), this->outcome().error(), "a task");
@@ -80,7 +80,7 @@ class Spawned final : public TaskOperation<F, Args...>, public Fiber, public Res
 
   void end(Outcome outcome) noexcept {
     unwatch();
-    List<Resident>::remove(*this);
+    List<Stoppable>::remove(*this);
     destroy_awaited();
     task_.reset();
     call_.reset();

@@ -20,8 +20,8 @@ class Storage : Immovable {
   void retain() noexcept { references_.add(); }
   void release() noexcept {
     if (!references_.drop()) return;
-    if ((flags() & has_riders) != 0) [[unlikely]] {
-      drop_riders();
+    if ((flags() & has_dependents) != 0) [[unlikely]] {
+      drop_dependents();
     }
     destroy();
   }
@@ -33,8 +33,8 @@ class Storage : Immovable {
 
   /// Something that ends just before the memory does, such as its registration with a device. There
   /// is one for each key, and null for none. Any thread.
-  [[nodiscard]] std::shared_ptr<void> rider(const void* key);
-  void set_rider(const void* key, std::shared_ptr<void> rider);
+  [[nodiscard]] std::shared_ptr<void> dependent(const void* key);
+  void set_dependent(const void* key, std::shared_ptr<void> dependent);
 
   /// The storage that `Buffer::adopt` made. Null while a peer may have it mapped.
   virtual Storage* origin() noexcept { return this; }
@@ -44,16 +44,16 @@ class Storage : Immovable {
   explicit Storage(MemoryKind kind) noexcept
       : kind_(kind), flags_(kind != MemoryKind::pinned ? needs_gpu : 0) {}
   virtual ~Storage() = default;
-  void insist_on_gpu() noexcept { flags_ |= needs_gpu; }
+  void require_gpu_copies() noexcept { flags_ |= needs_gpu; }
 
  private:
   static constexpr std::uint8_t needs_gpu = 1;
-  static constexpr std::uint8_t has_riders = 2;
+  static constexpr std::uint8_t has_dependents = 2;
 
   [[nodiscard]] std::uint8_t flags() const noexcept {
     return flags_.load(std::memory_order_relaxed);
   }
-  void drop_riders() noexcept;
+  void drop_dependents() noexcept;
   virtual void destroy() noexcept { delete this; }
 
   RefCount references_;

@@ -257,7 +257,7 @@ void Deliveries::run() noexcept {
     look_within(std::clamp<Nanoseconds>(2 * pause_, shortest_look, longest_look));
 }
 
-void Deliveries::evict() noexcept {
+void Deliveries::on_executor_close() noexcept {
   const auto alive = route_.shared_from_this();
   release_all();
   recent_ = nullptr;
@@ -269,7 +269,7 @@ void Deliveries::evict() noexcept {
 void Deliveries::rest() {
   next_look_.stop();
   Job::unlink();
-  Resident::unlink();
+  Stoppable::unlink();
   endpoint_.reset();
 }
 

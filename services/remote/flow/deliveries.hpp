@@ -26,7 +26,7 @@ struct Delivery {
 ///
 /// A message is held here while its actor has a window's worth in its mailbox, and a request also
 /// while the `AnswerBacklog` could not take its answer. Later ones of its sender wait behind it.
-class Deliveries final : Job, Resident {
+class Deliveries final : Job, Stoppable {
  public:
   explicit Deliveries(Route& route);
 
@@ -90,7 +90,7 @@ class Deliveries final : Job, Resident {
   bool admit_in_turn();
   void look_within(Nanoseconds pause);
   void run() noexcept override;
-  void evict() noexcept override;
+  void on_executor_close() noexcept override;
   void rest();
 
   Route& route_;

@@ -11,71 +11,72 @@ ActorKey Outbox::key_for(const Proxy& to) const {
 
 void Outbox::send(Proxy& to, caf::strong_actor_ptr sender, caf::message_id id,
                   caf::message message) {
-  Letter letter;
-  letter.urgent = needs_no_room(id, message);
-  letter.waits_for_all = letter.urgent && !sender && message.match_elements<caf::exit_msg>() &&
-                         message.get_as<caf::exit_msg>(0).reason != caf::exit_reason::kill;
-  letter.id = id;
+  OutgoingMessage outgoing;
+  outgoing.urgent = needs_no_room(id, message);
+  outgoing.waits_for_all = outgoing.urgent && !sender && message.match_elements<caf::exit_msg>() &&
+                           message.get_as<caf::exit_msg>(0).reason != caf::exit_reason::kill;
+  outgoing.id = id;
   Packet packet{PacketKind::message, key_for(to), route_.key_of(sender),
                 id.integer_value(),  {},          std::move(message)};
-  letter.sender = std::move(sender);
-  const auto written = write(to, packet, letter);
+  outgoing.sender = std::move(sender);
+  const auto written = write(to, packet, outgoing);
   if (written) return;
 
   const Error failure = written.error().within(
       fmt::format("cannot send to actor {} at {}", to.id(), route_.peer_name));
   if (id.is_response() && !packet.message.match_elements<caf::error>()) {
     send(to, nullptr, id, caf::make_message(to_caf_error(failure)));
-  } else if (!bounce(letter.sender, id, to_caf_error(failure))) {
+  } else if (!bounce(outgoing.sender, id, to_caf_error(failure))) {
     route_.loop->warn(failure.message());
   }
 }
 
-// If that succeeds, the letter has been passed on.
-Result<void> Outbox::write(Proxy& to, const Packet& packet, Letter& letter) {
-  if (!letter.urgent && to.backlog >= route_.most_backlog) {
+// If that succeeds, the outgoing message has been passed on.
+Result<void> Outbox::write(Proxy& to, const Packet& packet, OutgoingMessage& outgoing) {
+  if (!outgoing.urgent && to.backlog >= route_.most_backlog) {
     return make_error(Errc::queue_full,
                       "the send_queue_bytes of {} wait for it; await ferry::writable",
                       format_size(route_.most_backlog));
   }
   PacketWriter writer;
   FERRY_TRY(writer.write(route_.node->system, packet));
-  FERRY_TRY(letter.attachments, route_.take_within_limit(writer));
-  letter.cost = writer.bytes().size() + actor_message_overhead;
-  for (const Attachment& attachment : letter.attachments)
-    letter.cost += attachment.data.size() + actor_message_overhead;
-  if (letter.id.is_response()) route_.answers.on_answer(letter.cost);
+  FERRY_TRY(outgoing.attachments, route_.take_within_limit(writer));
+  outgoing.cost = writer.bytes().size() + actor_message_overhead;
+  for (const Attachment& attachment : outgoing.attachments)
+    outgoing.cost += attachment.data.size() + actor_message_overhead;
+  if (outgoing.id.is_response()) route_.answers.on_answer(outgoing.cost);
 
-  if (route_.can_call() && letter.attachments.empty() && route_.is_open() && !must_wait(to, letter))
-      [[likely]] {
-    prepare(to, letter);
-    const LaneKey lane = lane_for(to, letter);
-    if (!letter.id.is_response()) to.unconsumed += letter.cost;
+  if (route_.can_call() && outgoing.attachments.empty() && route_.is_open() &&
+      !must_wait(to, outgoing)) [[likely]] {
+    prepare(to, outgoing);
+    const LaneKey lane = lane_for(to, outgoing);
+    if (!outgoing.id.is_response()) to.unconsumed += outgoing.cost;
     if (route_.try_send(lane, writer.bytes())) return {};
-    route_.send(lane, letter.attachments, Bytes::copy_of(writer.bytes()), track(to, letter));
+    route_.send(lane, outgoing.attachments, Bytes::copy_of(writer.bytes()), track(to, outgoing));
     return {};
   }
   FERRY_TRY(Buffer copy, try_copy_of(writer.bytes()));
-  letter.packet = std::move(copy).freeze();
-  letter.transmission = track(to, letter);
-  to.backlog += letter.cost;
+  outgoing.packet = std::move(copy).freeze();
+  outgoing.transmission = track(to, outgoing);
+  to.backlog += outgoing.cost;
   ++unsent_;
   std::unique_lock lock(written_mutex_);
-  written_.push_back({++last_written_, to.ctrl(), std::move(letter)});
+  written_.push_back({++last_written_, to.ctrl(), std::move(outgoing)});
   const std::uint64_t serial = last_written_;
   lock.unlock();
   route_.in_order([this, serial] { accept_written(serial); });
   return {};
 }
 
-std::shared_ptr<Transmission> Outbox::track(Proxy& to, const Letter& letter) {
-  if (!letter.id.is_response() && !(letter.id.is_request() && letter.sender)) return nullptr;
-  return std::make_shared<Transmission>(route_, to.ctrl(), letter.sender, letter.id, letter.cost);
+std::shared_ptr<Transmission> Outbox::track(Proxy& to, const OutgoingMessage& outgoing) {
+  if (!outgoing.id.is_response() && !(outgoing.id.is_request() && outgoing.sender)) return nullptr;
+  return std::make_shared<Transmission>(route_, to.ctrl(), outgoing.sender, outgoing.id,
+                                        outgoing.cost);
 }
 
-LaneKey Outbox::lane_for(const Proxy& to, const Letter& letter) {
-  return route_.outgoing_lanes.for_message(key_for(to), route_.key_of(letter.sender),
-                                           letter.urgent && !letter.waits_for_all);
+LaneKey Outbox::lane_for(const Proxy& to, const OutgoingMessage& outgoing) {
+  return route_.outgoing_lanes.for_message(key_for(to), route_.key_of(outgoing.sender),
+                                           outgoing.urgent && !outgoing.waits_for_all);
 }
 
 void Outbox::accept_written(std::uint64_t last) {
@@ -85,53 +86,54 @@ void Outbox::accept_written(std::uint64_t last) {
     Written next = std::move(written_.front());
     written_.pop_front();
     lock.unlock();
-    accept(static_cast<Proxy&>(*next.to->get()), std::move(next.letter));
+    accept(static_cast<Proxy&>(*next.to->get()), std::move(next.outgoing));
   }
 }
 
-bool Outbox::must_wait(const Proxy& to, const Letter& letter) const {
+bool Outbox::must_wait(const Proxy& to, const OutgoingMessage& outgoing) const {
   if (to.route.get() != &route_) return false;
-  if (to.waiting.empty()) return !letter.urgent && to.unconsumed >= actor_window;
-  return !letter.urgent || letter.waits_for_all ||
-         (letter.sender && backlogs_.contains(letter.sender.get()));
+  if (to.waiting.empty()) return !outgoing.urgent && to.unconsumed >= actor_window;
+  return !outgoing.urgent || outgoing.waits_for_all ||
+         (outgoing.sender && backlogs_.contains(outgoing.sender.get()));
 }
 
-void Outbox::prepare(Proxy& to, const Letter& letter) {
+void Outbox::prepare(Proxy& to, const OutgoingMessage& outgoing) {
   if (to.route.get() == &route_) route_.imports.adopt(to);
-  if (!letter.sender) return;
-  route_.exports.introduce(letter.sender);
+  if (!outgoing.sender) return;
+  route_.exports.introduce(outgoing.sender);
   // The answer to one that is delegated back to its own node does not come this way.
-  if (letter.id.is_request() && letter.sender->node() != route_.peer_node)
-    route_.requests.add(letter.sender, letter.id);
+  if (outgoing.id.is_request() && outgoing.sender->node() != route_.peer_node)
+    route_.requests.add(outgoing.sender, outgoing.id);
 }
 
-void Outbox::accept(Proxy& to, Letter letter) {
+void Outbox::accept(Proxy& to, OutgoingMessage outgoing) {
   const bool gone = to.route.get() == &route_ && to.has_terminated();
   if (gone || !route_.is_open()) {
-    to.backlog -= letter.cost;
+    to.backlog -= outgoing.cost;
     // It is no loss if its actor has exited, or it was sent after this side's close.
     if (route_.is_open() || closed_) --unsent_;
-    if (letter.id.is_request()) bounce(letter.sender, letter.id, route_.ending_for_requests());
+    if (outgoing.id.is_request())
+      bounce(outgoing.sender, outgoing.id, route_.ending_for_requests());
     return;
   }
-  prepare(to, letter);
-  if (!must_wait(to, letter)) return transmit(to, letter);
+  prepare(to, outgoing);
+  if (!must_wait(to, outgoing)) return transmit(to, outgoing);
   // The actor gets a whole sweep in which to make room.
   if (to.waiting.empty()) to.consumed_since_sweep = true;
-  if (letter.sender) ++backlogs_[letter.sender.get()].letters;
-  to.waiting.push_back(std::move(letter));
+  if (outgoing.sender) ++backlogs_[outgoing.sender.get()].messages;
+  to.waiting.push_back(std::move(outgoing));
 }
 
-void Outbox::transmit(Proxy& to, Letter& letter) {
+void Outbox::transmit(Proxy& to, OutgoingMessage& outgoing) {
   if (route_.is_open()) {
-    route_.send(lane_for(to, letter), letter.attachments, std::move(letter.packet),
-                letter.transmission);
+    route_.send(lane_for(to, outgoing), outgoing.attachments, std::move(outgoing.packet),
+                outgoing.transmission);
     --unsent_;
   }
-  const bool has_room = letter.urgent || to.unconsumed < actor_window;
-  if (!letter.id.is_response()) to.unconsumed += letter.cost;
+  const bool has_room = outgoing.urgent || to.unconsumed < actor_window;
+  if (!outgoing.id.is_response()) to.unconsumed += outgoing.cost;
   // One without room stays in the backlog, or each flush would make room for as much again.
-  has_room ? reduce_backlog(to, letter.cost) : void(to.beyond_window += letter.cost);
+  has_room ? reduce_backlog(to, outgoing.cost) : void(to.beyond_window += outgoing.cost);
 }
 
 void Outbox::reduce_backlog(Proxy& proxy, std::uint64_t cost) {
@@ -140,17 +142,17 @@ void Outbox::reduce_backlog(Proxy& proxy, std::uint64_t cost) {
     finish_all<void>(proxy.room_waiters, {});
 }
 
-void Outbox::leave_queue(const Letter& letter) {
-  const auto found = backlogs_.find(letter.sender.get());
-  if (found == backlogs_.end() || --found->second.letters > 0) return;
-  if (const auto exit = backlogs_.extract(found).mapped().exit) send_down(letter.sender, *exit);
+void Outbox::leave_queue(const OutgoingMessage& outgoing) {
+  const auto found = backlogs_.find(outgoing.sender.get());
+  if (found == backlogs_.end() || --found->second.messages > 0) return;
+  if (const auto exit = backlogs_.extract(found).mapped().exit) send_down(outgoing.sender, *exit);
 }
 
 void Outbox::send_first_waiting(Proxy& proxy) {
-  Letter letter = std::move(proxy.waiting.front());
+  OutgoingMessage outgoing = std::move(proxy.waiting.front());
   proxy.waiting.pop_front();
-  transmit(proxy, letter);
-  leave_queue(letter);
+  transmit(proxy, outgoing);
+  leave_queue(outgoing);
 }
 
 void Outbox::send_waiting(Proxy& proxy) {
@@ -168,8 +170,8 @@ void Outbox::on_consumed(Proxy& proxy, std::uint64_t cost) {
   send_waiting(proxy);
 }
 
-// Letting go of a letter can run the application's code, which may add to the imports.
-std::vector<caf::strong_actor_ptr> Outbox::with_waiting_letters() const {
+// Letting go of a outgoing message can run the application's code, which may add to the imports.
+std::vector<caf::strong_actor_ptr> Outbox::with_waiting_messages() const {
   std::vector<caf::strong_actor_ptr> actors;
   route_.imports.for_each([&actors](Proxy& proxy) {
     if (!proxy.waiting.empty()) actors.emplace_back(proxy.ctrl());
@@ -179,7 +181,7 @@ std::vector<caf::strong_actor_ptr> Outbox::with_waiting_letters() const {
 
 void Outbox::flush() {
   accept_written();
-  for (const caf::strong_actor_ptr& actor : with_waiting_letters()) {
+  for (const caf::strong_actor_ptr& actor : with_waiting_messages()) {
     Proxy& proxy = *as_proxy(actor);
     while (!proxy.waiting.empty()) send_first_waiting(proxy);
   }
@@ -193,11 +195,11 @@ void Outbox::close() {
 // An actor that handles nothing until it has an answer or a down message never makes room for the
 // messages that are ahead of that.
 void Outbox::sweep() {
-  const auto may_be_awaited = [this](const Letter& letter) {
-    const auto backlog = backlogs_.find(letter.sender.get());
-    return letter.urgent || (backlog != backlogs_.end() && backlog->second.exit);
+  const auto may_be_awaited = [this](const OutgoingMessage& outgoing) {
+    const auto backlog = backlogs_.find(outgoing.sender.get());
+    return outgoing.urgent || (backlog != backlogs_.end() && backlog->second.exit);
   };
-  for (const caf::strong_actor_ptr& actor : with_waiting_letters()) {
+  for (const caf::strong_actor_ptr& actor : with_waiting_messages()) {
     Proxy& proxy = *as_proxy(actor);
     if (std::exchange(proxy.consumed_since_sweep, false)) continue;
     const auto last = std::find_if(proxy.waiting.rbegin(), proxy.waiting.rend(), may_be_awaited);
@@ -214,12 +216,13 @@ void Outbox::wait_for_room(Proxy& proxy, Pending<void>& done) {
 
 void Outbox::discard(Proxy& proxy, const caf::error& reason) {
   finish_all<void>(proxy.room_waiters, from_caf_error(reason));
-  for (const Letter& letter : std::exchange(proxy.waiting, {})) {
-    proxy.backlog -= letter.cost;
+  for (const OutgoingMessage& outgoing : std::exchange(proxy.waiting, {})) {
+    proxy.backlog -= outgoing.cost;
     if (!route_.has_ended()) --unsent_;
-    if (letter.id.is_request() && route_.requests.take(route_.key_of(letter.sender), letter.id))
-      bounce(letter.sender, letter.id, reason);
-    leave_queue(letter);
+    if (outgoing.id.is_request() &&
+        route_.requests.take(route_.key_of(outgoing.sender), outgoing.id))
+      bounce(outgoing.sender, outgoing.id, reason);
+    leave_queue(outgoing);
   }
 }
 

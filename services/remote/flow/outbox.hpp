@@ -47,29 +47,29 @@ class Outbox {
  private:
   /// What an actor has waiting, and how it exited if it has.
   struct Backlog {
-    std::size_t letters = 0;
+    std::size_t messages = 0;
     std::optional<caf::error> exit;
   };
 
   struct Written {
     std::uint64_t serial;
     caf::strong_actor_ptr to;
-    Letter letter;
+    OutgoingMessage outgoing;
   };
 
-  Result<void> write(Proxy& to, const Packet& packet, Letter& letter);
-  [[nodiscard]] bool must_wait(const Proxy& to, const Letter& letter) const;
-  void accept(Proxy& to, Letter letter);
-  void prepare(Proxy& to, const Letter& letter);
-  void transmit(Proxy& to, Letter& letter);
+  Result<void> write(Proxy& to, const Packet& packet, OutgoingMessage& outgoing);
+  [[nodiscard]] bool must_wait(const Proxy& to, const OutgoingMessage& outgoing) const;
+  void accept(Proxy& to, OutgoingMessage outgoing);
+  void prepare(Proxy& to, const OutgoingMessage& outgoing);
+  void transmit(Proxy& to, OutgoingMessage& outgoing);
   [[nodiscard]] ActorKey key_for(const Proxy& to) const;
-  LaneKey lane_for(const Proxy& to, const Letter& letter);
-  std::shared_ptr<Transmission> track(Proxy& to, const Letter& letter);
-  [[nodiscard]] std::vector<caf::strong_actor_ptr> with_waiting_letters() const;
+  LaneKey lane_for(const Proxy& to, const OutgoingMessage& outgoing);
+  std::shared_ptr<Transmission> track(Proxy& to, const OutgoingMessage& outgoing);
+  [[nodiscard]] std::vector<caf::strong_actor_ptr> with_waiting_messages() const;
   void send_first_waiting(Proxy& proxy);
   void send_waiting(Proxy& proxy);
   void reduce_backlog(Proxy& proxy, std::uint64_t cost);
-  void leave_queue(const Letter& letter);
+  void leave_queue(const OutgoingMessage& outgoing);
 
   Route& route_;
   /// Not in the jobs that were posted for them, which a close can overtake.

@@ -8,9 +8,9 @@ namespace {
 
 constexpr std::size_t most_watches = 4096;
 
-PacketKind kind_of(const Inquiry& inquiry) noexcept {
-  if (inquiry.kind == Inquiry::Kind::spawn) return PacketKind::spawn;
-  return inquiry.kind == Inquiry::Kind::watch ? PacketKind::watch_name : PacketKind::lookup;
+PacketKind kind_of(const ActorQuery& query) noexcept {
+  if (query.kind == ActorQuery::Kind::spawn) return PacketKind::spawn;
+  return query.kind == ActorQuery::Kind::watch ? PacketKind::watch_name : PacketKind::lookup;
 }
 
 std::string describe(const std::set<std::string>& interface) {
@@ -21,21 +21,21 @@ std::string describe(const std::set<std::string>& interface) {
 }  // namespace
 
 /// Writing the arguments runs the application's code, so it begins from the ready queue.
-class NameClient::Asking final : public Operation<caf::strong_actor_ptr>, public Job {
+class NameClient::PendingQuery final : public Operation<caf::strong_actor_ptr>, public Job {
  public:
-  Asking(Executor& executor, Endpoint peer, Inquiry its_inquiry)
-      : Operation(executor), inquiry(std::move(its_inquiry)), peer_(std::move(peer)) {}
+  PendingQuery(Executor& executor, Endpoint peer, ActorQuery its_query)
+      : Operation(executor), query(std::move(its_query)), peer_(std::move(peer)) {}
 
   void end(Result<caf::strong_actor_ptr> outcome) {
-    if (route_) route_->name_client.asked_.erase(serial_);
+    if (route_) route_->name_client.pending_.erase(serial_);
     Job::unlink();
     // From the ready queue, because it may be the last handle.
     executor().defer([peer = std::move(peer_), route = std::move(route_),
-                      arguments = std::move(inquiry.arguments)] {});
+                      arguments = std::move(query.arguments)] {});
     complete(std::move(outcome));
   }
 
-  Inquiry inquiry;
+  ActorQuery query;
 
  private:
   void run() noexcept override {
@@ -44,14 +44,14 @@ class NameClient::Asking final : public Operation<caf::strong_actor_ptr>, public
     route_ = std::move(*route);
     NameClient& name_client = route_->name_client;
     serial_ = ++name_client.last_serial_;
-    name_client.asked_.emplace(serial_, this);
+    name_client.pending_.emplace(serial_, this);
     if (route_->peer_node) name_client.send(serial_, *this);
   }
 
   void on_cancel() noexcept override {
-    if (route_ && route_->peer_node) route_->name_client.send_cancel(serial_, inquiry);
+    if (route_ && route_->peer_node) route_->name_client.send_cancel(serial_, query);
     end(cancel_error(
-        fmt::format("the wait for {} at {}", in_quotes(inquiry.name), peer_.peer_address())));
+        fmt::format("the wait for {} at {}", in_quotes(query.name), peer_.peer_address())));
   }
   void on_abandon() noexcept override { on_cancel(); }
 
@@ -60,40 +60,40 @@ class NameClient::Asking final : public Operation<caf::strong_actor_ptr>, public
   std::uint64_t serial_ = 0;
 };
 
-Future<caf::strong_actor_ptr> NameClient::ask(const Endpoint& peer, Inquiry inquiry) {
+Future<caf::strong_actor_ptr> NameClient::ask(const Endpoint& peer, ActorQuery query) {
   Loop& loop = live(Access::state(peer), "Endpoint").loop;
-  if (const auto valid = check_name(inquiry.name); !valid)
+  if (const auto valid = check_name(query.name); !valid)
     return ready_future<caf::strong_actor_ptr>(loop, valid.error());
-  return launch<Asking>(
-      loop, [](Asking& asking) { asking.executor().schedule(asking); }, peer.clone(),
-      std::move(inquiry));
+  return launch<PendingQuery>(
+      loop, [](PendingQuery& pending) { pending.executor().schedule(pending); }, peer.clone(),
+      std::move(query));
 }
 
-void NameClient::send(std::uint64_t serial, Asking& asking) {
-  const Inquiry& inquiry = asking.inquiry;
-  const Packet packet{kind_of(inquiry), {}, {}, serial, inquiry.name, inquiry.arguments};
-  const auto told = route_.try_tell(packet, [&] { return lane_for(inquiry); });
-  if (!told) asking.end(told.error());
+void NameClient::send(std::uint64_t serial, PendingQuery& pending) {
+  const ActorQuery& query = pending.query;
+  const Packet packet{kind_of(query), {}, {}, serial, query.name, query.arguments};
+  const auto told = route_.try_tell(packet, [&] { return lane_for(query); });
+  if (!told) pending.end(told.error());
 }
 
 // The arguments of a spawn can be large, and would hold up every actor in the control lane.
-LaneKey NameClient::lane_for(const Inquiry& inquiry) {
-  return inquiry.kind == Inquiry::Kind::spawn ? route_.outgoing_lanes.for_message({}, {}, false)
-                                              : control_lane;
+LaneKey NameClient::lane_for(const ActorQuery& query) {
+  return query.kind == ActorQuery::Kind::spawn ? route_.outgoing_lanes.for_message({}, {}, false)
+                                               : control_lane;
 }
 
 // The cancel of a spawn has to be behind the spawn, and ahead of the watch that its answer leads
 // to. Those are in two lanes, so it goes in both.
-void NameClient::send_cancel(std::uint64_t serial, const Inquiry& inquiry) {
+void NameClient::send_cancel(std::uint64_t serial, const ActorQuery& query) {
   if (!route_.is_open()) return;
   const Packet cancel{PacketKind::cancel, {}, {}, serial};
   route_.tell(cancel);
-  if (const LaneKey lane = lane_for(inquiry); lane != control_lane) route_.tell(cancel, lane);
+  if (const LaneKey lane = lane_for(query); lane != control_lane) route_.tell(cancel, lane);
 }
 
 void NameClient::on_hello() {
-  for (const auto& [serial, asking] : std::map(asked_)) {
-    if (asked_.contains(serial)) send(serial, *asking);
+  for (const auto& [serial, pending] : std::map(pending_)) {
+    if (pending_.contains(serial)) send(serial, *pending);
   }
 }
 
@@ -102,28 +102,28 @@ void NameClient::on_answer(const Packet& packet, const Result<void>& read) {
   const bool gives_actor = message.match_elements<caf::strong_actor_ptr, std::set<std::string>>();
   const caf::strong_actor_ptr actor =
       gives_actor ? message.get_as<caf::strong_actor_ptr>(0) : nullptr;
-  const auto found = asked_.find(packet.word);
-  if (found == asked_.end()) return;
-  Asking& asking = *found->second;
+  const auto found = pending_.find(packet.word);
+  if (found == pending_.end()) return;
+  PendingQuery& pending = *found->second;
   if (!actor) {
     const Error failure = message.match_elements<std::string>()
                               ? decode_failure(ByteSpan(message.get_as<std::string>(0)).get())
                           : read ? Error(Errc::not_found, "the actor has exited")
                                  : read.error();
-    return asking.end(failure.within(route_.peer_name));
+    return pending.end(failure.within(route_.peer_name));
   }
   const auto& offered = message.get_as<std::set<std::string>>(1);
-  const auto wanted = asking.inquiry.interface(route_.node->system);
+  const auto wanted = pending.query.interface(route_.node->system);
   if (wanted.empty() ? offered.empty() : std::ranges::includes(offered, wanted))
-    return asking.end(actor);
-  if (asking.inquiry.kind == Inquiry::Kind::spawn)
+    return pending.end(actor);
+  if (pending.query.kind == ActorQuery::Kind::spawn)
     caf::anon_send_exit(caf::actor_cast<caf::actor>(actor), caf::exit_reason::kill);
-  asking.end(make_error(Errc::wrong_type, "{} at {} is {}, and the handle asked for is {}",
-                        in_quotes(asking.inquiry.name), route_.peer_name, describe(offered),
-                        describe(wanted)));
+  pending.end(make_error(Errc::wrong_type, "{} at {} is {}, and the handle asked for is {}",
+                         in_quotes(pending.query.name), route_.peer_name, describe(offered),
+                         describe(wanted)));
 }
 
-void NameClient::on_question(Packet& packet, const Result<void>& read) {
+void NameClient::on_query(Packet& packet, const Result<void>& read) {
   if (!read) return answer(packet.word, read.error());
   if (packet.kind == PacketKind::spawn) return answer(packet.word, spawn(packet));
   if (packet.kind == PacketKind::lookup) {
@@ -201,7 +201,7 @@ void NameClient::end(const Error& ending) {
   route_.node->names.unsubscribe(this);
   watches_.clear();
   while (!unclaimed_.empty()) on_cancel(unclaimed_.begin()->first);
-  while (!asked_.empty()) asked_.begin()->second->end(ending);
+  while (!pending_.empty()) pending_.begin()->second->end(ending);
 }
 
 }  // namespace ferry::detail

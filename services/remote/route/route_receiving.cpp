@@ -73,7 +73,7 @@ bool Route::on_packet(Packet& packet, const Result<void>& read, const Incoming& 
       break;
     case PacketKind::lookup:
     case PacketKind::watch_name:
-    case PacketKind::spawn: name_client.on_question(packet, read); break;
+    case PacketKind::spawn: name_client.on_query(packet, read); break;
     case PacketKind::cancel: name_client.on_cancel(packet.word); break;
     case PacketKind::answer: name_client.on_answer(packet, read); break;
     case PacketKind::open_lane:

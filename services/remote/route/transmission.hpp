@@ -8,8 +8,9 @@ namespace ferry::detail {
 
 class Route;
 
-/// A request or an answer that could not be sent at once. Its letter and its queued sends share it,
-/// and so it lives until all of it has left. An answer is in the `AnswerBacklog` that long.
+/// A request or an answer that could not be sent at once. Its outgoing message and its queued sends
+/// share it, and so it lives until all of it has left. An answer is in the `AnswerBacklog` that
+/// long.
 class Transmission : Immovable {
  public:
   /// Any thread. `to` is a proxy.

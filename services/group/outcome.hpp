@@ -11,17 +11,17 @@
 
 namespace ferry::detail {
 
-inline std::string encode_verdict(const Result<void>& outcome) {
+inline std::string encode_outcome(const Result<void>& outcome) {
   return outcome ? "" : pack(outcome.error().code(), outcome.error().message());
 }
 
-inline Result<void> decode_verdict(const Result<Message>& message) {
+inline Result<void> decode_outcome(const Result<Message>& message) {
   if (!message) return message.error();
   if (message->data.empty()) return {};
   Errc code{};
   std::string sentence;
   if (!unpack(message->data.text(), code, sentence))
-    return Error(Errc::protocol_error, "rank 0 sent a malformed verdict");
+    return Error(Errc::protocol_error, "rank 0 sent a malformed outcome");
   return Error(code, printable(sentence));
 }
 
