@@ -6,11 +6,12 @@
 
 #include "core/diagnostics/log.hpp"
 
-// What can be wrong with a secret that is accepted. No text here shows the secret.
+// Warnings about a secret that is valid but probably a mistake. No text made here shows the secret.
 
 namespace ferry::detail {
 
-/// Names a part of `secret` that its owner probably cannot see, and that other nodes may lack.
+/// Describes an invisible part of `secret`, such as a byte-order mark or a trailing space, that
+/// other nodes' copies may lack.
 std::optional<std::string> hidden_part_of(std::string_view secret);
 
 /// Warns of such a part, and of a secret that is too short to resist guessing.

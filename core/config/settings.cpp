@@ -19,7 +19,7 @@ namespace {
 
 using namespace std::chrono_literals;
 
-/// Stores a value in the settings, and returns its usual spelling.
+/// Parses a value into the settings, and returns its canonical spelling.
 using Reader = std::function<Result<std::string>(std::string_view, Settings&)>;
 
 struct Option {
@@ -64,7 +64,7 @@ Reader ring_size() {
   return bounded<std::uint64_t>(&Settings::shm_ring_size, 32 << 10, 16 << 20, parse, format_size);
 }
 
-/// Each choice lists its spellings, the usual one first.
+/// An option with a fixed set of values. Each choice lists its spellings, the canonical one first.
 template <class T>
 Reader choice(T Settings::* field, const std::vector<std::pair<std::string_view, T>>& choices) {
   return [=](std::string_view text, Settings& settings) -> Result<std::string> {
@@ -130,7 +130,7 @@ Reader on_or_off(bool Settings::* field) {
 
 constexpr std::size_t longest_secret = 4096;
 
-// Neither its errors nor its spelling show the secret.
+// Neither the errors nor the returned spelling show the secret.
 Result<std::string> read_secret(std::string_view text, Settings& settings) {
   settings.secret = text.substr(0, text.find_last_not_of("\r\n") + 1);
   if (trimmed(settings.secret).empty()) return Error(Errc::invalid_argument, "the secret is empty");

@@ -5,9 +5,11 @@
 
 #include "ferry/duration.hpp"
 
+// Writes sizes and durations as text. The parsers are declared in ferry/config.hpp.
+
 namespace ferry::detail {
 
-/// These write the largest unit that is exact, in a form that the parsers read back.
+/// These use the largest unit that needs no fraction, in a form that the parsers read back.
 std::string format_size(std::uint64_t bytes);
 std::string format_duration(Nanoseconds span);
 

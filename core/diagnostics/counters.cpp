@@ -25,7 +25,7 @@ constexpr std::array metrics{
     Metric{"unclaimed_bytes", &Counters::unclaimed_bytes, "Their share of the receive budget"},
 };
 
-/// The format takes only UTF-8, and an address may hold any bytes.
+/// Escapes a label's value. Prometheus accepts only UTF-8, and an address may hold any bytes.
 std::string label_value(std::string_view text) {
   std::string value;
   for (const char character : text) {

@@ -8,6 +8,8 @@
 
 #include "ferry/error.hpp"
 
+// Helpers that build an `Error` from a format string or from `errno`.
+
 namespace ferry::detail {
 
 template <class... Args>
@@ -15,7 +17,8 @@ Error make_error(Errc code, fmt::format_string<Args...> sentence, Args&&... args
   return {code, fmt::format(sentence, std::forward<Args>(args)...)};
 }
 
-/// "`action`: what the system says". Pass `number` if building `action` could change `errno`.
+/// An error that reads "`action`: the system's text for `number`". Pass `number` explicitly if
+/// building `action` could change `errno`.
 Error os_error(std::string_view action, int number = errno, Errc code = Errc::system);
 
 }  // namespace ferry::detail

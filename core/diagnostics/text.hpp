@@ -4,6 +4,8 @@
 #include <string_view>
 #include <vector>
 
+// String helpers for options, errors and the log.
+
 namespace ferry::detail {
 
 std::string_view trimmed(std::string_view text) noexcept;
@@ -22,7 +24,7 @@ std::string printable(std::string_view text);
 /// Text from a user or a peer for use in a sentence: printable, in quotes, and cut if long.
 std::string in_quotes(std::string_view text);
 
-/// Each line behind two spaces.
+/// Indents each line by two spaces.
 std::string indented(std::string_view lines);
 
 }  // namespace ferry::detail

@@ -5,6 +5,8 @@
 
 #include "core/diagnostics/error.hpp"
 
+// The CUDA driver's functions, looked up at run time so that Ferry does not link to libcuda.
+
 // cuda.h renames some functions to their current version, so each name is expanded before it is
 // turned into text.
 #define FERRY_CUDA_TEXT(name) #name
@@ -38,7 +40,7 @@ class CudaApi {
                       static_cast<int>(result));
   }
 
-  /// A function that the library lacks, if any.
+  /// The name of a function that the library lacks, if any.
   const char* missing = nullptr;
 
   FERRY_CUDA_FUNCTION(init, cuInit);

@@ -57,7 +57,7 @@ class CudaEvent final : public Event {
   CUevent event_;
 };
 
-/// A pointer that CUDA does not know leaves all of these as they are.
+/// What `cuPointerGetAttributes` reports. For a pointer that CUDA does not know, they stay zero.
 struct Attributes {
   CUcontext context = nullptr;
   unsigned type = 0;
@@ -143,7 +143,8 @@ class CudaDriver final : public Driver {
     }));
   }
 
-  // By the context's id, because the application may destroy one and get its address again.
+  // Streams are cached by the context's id and not its address, because the application may destroy
+  // a context and get the same address for a new one.
   Result<CudaStream> own_stream(ContextHandle context, CopyDirection direction) override {
     unsigned long long id = 0;
     FERRY_TRY(
@@ -207,7 +208,7 @@ class CudaDriver final : public Driver {
       FERRY_TRY(api_.check(api_.ipc_open_mem_handle(&base, std::bit_cast<CUipcMemHandle>(handle),
                                                     CU_IPC_MEM_LAZY_ENABLE_PEER_ACCESS),
                            "open the peer's memory"));
-      // A size of 0 fails the caller's check of the bounds.
+      // If this call fails, the size stays 0 and the caller's bounds check rejects the access.
       api_.mem_get_address_range(nullptr, &size, base);
       return std::span(std::bit_cast<std::byte*>(base), size);
     });

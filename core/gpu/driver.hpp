@@ -24,7 +24,7 @@ struct Place {
   bool is_contextless = false;  ///< Stream-ordered or VMM memory, which peer access does not cover.
 };
 
-/// A point in a stream's work.
+/// A CUDA event. It has passed once all work queued before it in its stream is done.
 class Event : Immovable {
  public:
   virtual ~Event() = default;
@@ -32,11 +32,12 @@ class Event : Immovable {
   virtual Result<void> await() = 0;  ///< Blocks.
 };
 
-/// Ferry has two streams in each context. They never wait for the application's.
+/// Ferry has one stream for each direction in each context. They never wait for the application's.
 enum class CopyDirection : std::uint8_t { to_device, to_host };
 
 using IpcHandle = std::array<std::byte, 64>;
 
+/// What another process needs to map some memory by CUDA IPC.
 struct Export {
   IpcHandle handle;
   std::uint64_t buffer_id;  ///< Of the allocation; never used twice in a process.
@@ -46,7 +47,7 @@ struct Export {
 class Driver : Immovable {
  public:
   [[nodiscard]] virtual std::vector<std::string> names() const = 0;
-  /// Creates it on first use, for the rest of the process's life.
+  /// The device's primary context. It is created on first use, and kept until the process exits.
   virtual Result<ContextHandle> primary_context(int device) = 0;
   virtual Result<Place> locate(std::span<std::byte> bytes) = 0;
 
@@ -54,10 +55,10 @@ class Driver : Immovable {
   virtual void free(const Place& place, std::byte* memory) = 0;  ///< Can wait for the whole GPU.
 
   virtual Result<CudaStream> own_stream(ContextHandle context, CopyDirection direction) = 0;
-  /// With pageable host memory it blocks.
+  /// Queues a copy in `stream`. It blocks if either side is pageable host memory.
   virtual Result<void> copy(ContextHandle context, CudaStream stream, std::byte* to,
                             std::span<const std::byte> from) = 0;
-  /// For these two, `context` only gives a default stream its meaning.
+  /// For this and `hold`, `context` matters only if `stream` is the default stream.
   virtual Result<std::unique_ptr<Event>> record_event(ContextHandle context, CudaStream stream) = 0;
   /// The stream's later work waits until `word`, in pinned memory, is not 0.
   virtual Result<void> hold(ContextHandle context, CudaStream stream,
@@ -65,10 +66,10 @@ class Driver : Immovable {
 
   /// `unsupported` for memory that has no IPC handle.
   virtual Result<Export> export_memory(ContextHandle context, const std::byte* memory) = 0;
-  /// Gives the whole allocation of another process.
+  /// Maps another process's allocation, and gives all of it.
   virtual Result<std::span<std::byte>> open(ContextHandle context, const IpcHandle& handle) = 0;
   virtual void close(ContextHandle context, std::byte* base) = 0;  ///< Can wait for the whole GPU.
-  /// Lets kernels in `from` reach the memory of this process in `to`.
+  /// Lets kernels in the context of `from` access this process's memory in `to`.
   virtual Result<void> enable_peer_access(const Place& from, const Place& to) = 0;
 
  protected:
@@ -78,7 +79,7 @@ class Driver : Immovable {
 /// Loads and initialises the driver, once. `unsupported` with the reason if there is no usable GPU.
 Result<Driver*> load_driver();
 
-/// For code that has GPU memory in hand, and so a driver.
+/// For code that already holds GPU memory, so that the driver is known to be loaded.
 inline Driver& driver() { return *load_driver().expect("use the GPU"); }
 
 }  // namespace ferry::detail::gpu

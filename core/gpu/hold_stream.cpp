@@ -7,7 +7,7 @@
 namespace ferry::detail {
 namespace {
 
-/// A word that a stream waits on. Destroying this lets the stream go.
+/// A word in pinned memory that a stream waits on. The destructor sets it, and the stream goes on.
 class StreamGate final : public OperationBase::Extension {
  public:
   explicit StreamGate(Slice word) noexcept : word_(std::move(word)) { set(0); }
@@ -32,7 +32,7 @@ Result<void> hold_stream(Device device, CudaStream stream, OperationBase& operat
             gpu::allocate(sizeof(std::uint32_t), device.index(), MemoryKind::pinned));
   auto gate = std::make_unique<StreamGate>(word);
   FERRY_TRY(gpu::driver().hold(gpu::place_of(word).context, stream, gate->word()));
-  // The word must not be used again before the stream has seen it.
+  // Keep the word out of the pool until the stream has seen it set.
   order_after(word, stream);
   operation.add_extension(std::move(gate));
   return {};

@@ -14,7 +14,7 @@ namespace {
 
 constexpr std::size_t largest_allocation = std::size_t{1} << 46;
 
-/// At most an eighth larger, so that near sizes share their blocks.
+/// Rounds a size up by at most an eighth, or to 512 bytes, so that similar sizes can reuse blocks.
 std::size_t class_of(std::size_t size) noexcept {
   const std::size_t step = std::max<std::size_t>(std::bit_floor(size) / 8, 512);
   return (size + step - 1) / step * step;
@@ -73,7 +73,7 @@ class BlockPool {
     return block;
   }
 
-  // Destroying a block calls its exporters, so that happens without the lock.
+  // Destroying a block calls its exporters, so the evicted ones are destroyed after unlocking.
   void shrink_to(std::size_t most, std::unique_lock<std::mutex>& lock) {
     Blocks evicted;
     while (held_ > most) {

@@ -2,9 +2,9 @@
 
 #include "core/gpu/storage.hpp"
 
-// Device, pinned and managed memory of Ferry's own. Allocating it is slow, freeing it can wait for
-// the GPU, and a block that is used again is still open at the peers. Every call works from any
-// thread.
+// The pool of device, pinned and managed memory that Ferry allocates. It exists because allocating
+// is slow, freeing can wait for the GPU, and a reused block is still mapped at the peers, which
+// saves opening its IPC handle again. Every call works from any thread.
 
 namespace ferry::detail::gpu {
 

@@ -23,7 +23,7 @@ std::atomic<bool> has_reclaimer{false};
 
 class Reclaimer {
  public:
-  // Made after the driver has started, so its exit handler runs before the driver's.
+  // Created after the driver has started, so that its exit handler runs before the driver's.
   static Reclaimer& instance() {
     static auto* const reclaimer = [] {
       std::atexit([] { instance().retire(); });
@@ -38,7 +38,7 @@ class Reclaimer {
     is_due ? void(waiting_.emplace_back(std::move(is_due), std::move(cleanup)))
            : cleanups_.push_back(std::move(cleanup));
     changed_.notify_all();
-    // Without a thread, the cleanups wait for the next call.
+    // If the thread cannot be started, the cleanups stay queued and the next call tries again.
     if (running_ || retired_) return;
     auto thread = start_thread("ferry-gpu", [this] { run(); });
     running_ = thread.ok();

@@ -5,19 +5,20 @@
 #include "ferry/detail/function.hpp"
 #include "ferry/duration.hpp"
 
-// A thread for the calls that can wait for the GPU, so that no worker and no destructor has to. It
-// runs only while it has cleanups. Once the process has begun to exit it takes no more, and the
-// memory that they hold is left to the system.
+// The reclaimer: a thread for calls that can wait for the GPU, such as freeing memory, so that no
+// worker and no destructor blocks on them. It runs only while it has cleanups to do. Once the
+// process has begun to exit it runs no more, and their memory is left to the system.
 
 namespace ferry::detail::gpu {
 
-/// Any thread. Cleanups run, and are destroyed, one after another in this order.
+/// Any thread. Queues `cleanup`. Cleanups are run and destroyed one at a time, in order.
 void later(Function<void()> cleanup);
 
-/// The same once `is_due` holds. It is asked every millisecond, and holds no other cleanup back.
+/// Queues `cleanup` once `is_due` returns true, which is checked every millisecond. Other cleanups
+/// do not wait for it.
 void once(Function<bool()> is_due, Function<void()> cleanup);
 
-/// While this lives, more cleanups are to come.
+/// Announces cleanups that are not queued yet: `await_reclaimer` waits while the result lives.
 std::shared_ptr<void> expect_cleanups();
 
 /// Blocks until there are no cleanups, and none is expected. False if that takes longer than

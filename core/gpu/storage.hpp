@@ -6,18 +6,21 @@
 #include "core/gpu/driver.hpp"
 #include "ferry/buffer.hpp"
 
+// The storage behind buffers in device, pinned and managed memory, and the CUDA events that Ferry
+// has to wait for before it uses them.
+
 namespace ferry::detail::gpu {
 
-/// Keeps memory allocated, or mapped.
+/// A shared reference that keeps memory allocated, or mapped.
 using Keep = std::shared_ptr<void>;
 
-/// When the last copy has gone, `release` runs and is destroyed on the reclaimer's thread.
+/// A `Keep` whose last copy has `release` run, and then destroyed, on the reclaimer's thread.
 Keep keep_until(Function<void()> release);
 
-/// Whoever has let a peer map a block, and so has a copy of its `Keep`.
+/// Something that has let a peer map a block, and holds its `Keep` until the peer unmaps it.
 class Exporter {
  public:
-  /// Any thread. The block's owner has let go of it.
+  /// Any thread. The block with this serial number has been destroyed, so the peer should unmap it.
   virtual void on_block_released(std::uint64_t block) = 0;
 
  protected:
@@ -30,7 +33,7 @@ class Block : Immovable {
   Block(const Place& its_place, Keep its_keep);
   ~Block();
 
-  /// Any thread.
+  /// Any thread. Tells `exporter` when this block is destroyed.
   void add_exporter(const std::shared_ptr<Exporter>& exporter);
 
   const std::uint64_t serial;
@@ -44,7 +47,7 @@ class Block : Immovable {
   std::vector<std::weak_ptr<Exporter>> exporters_;
 };
 
-/// Work in the application's streams that comes before Ferry's use of some memory.
+/// Events in the application's streams that must pass before Ferry uses some memory.
 using Events = std::vector<std::shared_ptr<Event>>;
 
 /// Drops the events that have passed. True if none is left.
@@ -54,7 +57,7 @@ Result<bool> have_passed(Events& events);
 /// blocks and works on any thread, and so do its calls.
 class GpuStorage final : public Storage, public Pooled {
  public:
-  /// `origin` is the application's owner, which the block keeps.
+  /// `origin` holds the owner that the application gave to `adopt_cuda`. The block keeps it alive.
   static Slice make(std::unique_ptr<Block> block, std::span<std::byte> bytes,
                     Storage* origin = nullptr);
   static GpuStorage& of(const Slice& memory) noexcept {
@@ -62,8 +65,10 @@ class GpuStorage final : public Storage, public Pooled {
   }
 
   [[nodiscard]] Block& block() const noexcept { return *block_; }
+  /// Records an event in `stream`, which must pass before Ferry uses or frees `range`.
   void add_event(std::span<const std::byte> range, CudaStream stream);
-  /// Appends those for any of `range` that have not passed. One that has failed is given out once.
+  /// Appends the events that overlap `range` and have not passed. One that has failed is appended
+  /// once, and then forgotten.
   void collect_events(std::span<const std::byte> range, Events& events);
 
   Storage* origin() noexcept override;
@@ -83,7 +88,8 @@ inline const Place& place_of(const Slice& memory) noexcept {
   return GpuStorage::of(memory).block().place;
 }
 
-/// The events that both have now. An operation waits for these once, and for no later one.
+/// The pending events of both slices. An operation takes them once, so it does not wait for events
+/// that are added later.
 Events events_of(const Slice& first, const Slice& second = {});
 
 inline bool overlap(std::span<const std::byte> first, std::span<const std::byte> second) noexcept {
@@ -91,15 +97,17 @@ inline bool overlap(std::span<const std::byte> first, std::span<const std::byte>
          std::less()(second.data(), std::to_address(first.end()));
 }
 
-/// Whether the application sees it as a GPU's.
+/// Whether the application sees it as GPU memory. Pinned memory counts as the host's.
 inline bool is_on_gpu(const Slice& memory) noexcept {
   return memory.kind() == MemoryKind::device || memory.kind() == MemoryKind::managed;
 }
 
-/// The stream of Ferry's that copies between these two, and its context. One at least is CUDA's.
+/// Ferry's stream for a copy between these two, and its context. At least one must be memory that
+/// CUDA knows.
 Result<std::pair<ContextHandle, CudaStream>> stream_for(const Slice& to, const Slice& from);
 
-/// Between any two kinds of memory of one size, after their events. It blocks.
+/// Waits for the events of both slices, and copies. They have the same size, and may be any kind of
+/// memory. It blocks.
 Result<void> copy_and_wait(const Slice& to, const Slice& from);
 
 }  // namespace ferry::detail::gpu

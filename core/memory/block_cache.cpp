@@ -17,7 +17,8 @@ constexpr std::size_t cached_bytes = std::size_t{4} << 20;
 constinit BlockCache::Lists BlockCache::no_blocks{};
 constinit FERRY_DETAIL_THREAD_LOCAL BlockCache block_cache;
 
-// A full cache is emptied, not closed: it may be full of sizes that are no longer in use.
+// A full cache is emptied, instead of refusing the block, because it may be full of sizes that are
+// no longer in use.
 bool BlockCache::make_room() noexcept {
   struct ClearAtThreadEnd : Immovable {
     ~ClearAtThreadEnd() {

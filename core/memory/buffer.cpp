@@ -14,7 +14,7 @@ namespace ferry {
 namespace detail {
 namespace {
 
-/// A header with the bytes behind it, in one cached block.
+/// Storage whose bytes follow it directly, so that both take one block from the cache.
 class alignas(std::max_align_t) SmallStorage final : public Storage {
  public:
   static Slice make(std::size_t size) {
@@ -48,13 +48,14 @@ constexpr std::size_t largest_small = BlockCache::largest_block - sizeof(SmallSt
 /// Memory of this size has a whole huge page in it, wherever it starts.
 constexpr std::size_t smallest_huge = std::size_t{4} << 20;
 
-/// Above a frame's size, `memcpy` knows best: it may bypass the cache.
+/// Larger copies go to `memcpy` whole, because it may then bypass the cache.
 constexpr std::size_t largest_in_pieces = std::size_t{64} << 10;
 
 Result<Buffer> own(void* block, std::size_t size) {
   if (block == nullptr) return make_error(Errc::out_of_memory, "cannot allocate {} bytes", size);
   const std::span memory(static_cast<std::byte*>(block), size);
-  // A peer's cross-memory read pins each page, which costs as much as copying it.
+  // A peer's cross-memory read pins each page, which costs as much as copying it. Huge pages mean
+  // fewer pins.
   if (size >= smallest_huge) advise_pages(memory, MADV_HUGEPAGE);
   return Access::make<Buffer>(Slice(Ref<Storage>::adopt(new HeapStorage(block)), memory));
 }
@@ -115,7 +116,7 @@ Buffer released_later(Executor& executor, Buffer buffer) {
     Ref<Storage> storage;
   };
   Ref<Storage>& storage = Access::state(buffer).storage;
-  // A GPU's storage lets go of its owner on another thread.
+  // Only host memory needs this: GPU storage releases its owner on the reclaimer's thread.
   if (storage && storage->kind() == MemoryKind::host)
     storage = Ref<Storage>::adopt(new Deferring(executor, std::move(storage)));
   return buffer;

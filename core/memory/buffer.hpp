@@ -7,22 +7,25 @@
 #include "ferry/buffer.hpp"
 #include "ferry/detail/executor.hpp"
 
+// The library's own ways to allocate and copy buffers.
+
 namespace ferry::detail {
 
-/// A buffer whose every byte the caller will write before anyone else sees it.
+/// An uninitialized buffer. The caller must write every byte before anyone else sees it.
 Result<Buffer> allocate_for_overwrite(std::size_t size);
 
 /// `Buffer::copy_of`, with running out of memory as an error.
 Result<Buffer> try_copy_of(std::span<const std::byte> bytes);
 
-/// The same for the message path. False without memory.
+/// The same for the message path: it fills `empty`, and returns false if memory has run out.
 bool copy_into(Buffer& empty, std::span<const std::byte> bytes) noexcept;
 
-/// Whether the system's limits would let this process have `size` more bytes, and a reserve.
+/// Whether the system's limits would let this process map `size` more bytes, with 16 MiB to spare.
 bool has_headroom(std::uint64_t size) noexcept;
 
-/// The same memory, whose owner is then destroyed from `executor`'s ready queue. It is for an
-/// application's buffer that a mailbox keeps, because dropping that can run the application's code.
+/// Wraps `buffer` so that its owner is destroyed from `executor`'s ready queue. Use it when a
+/// mailbox keeps an application's buffer, because destroying the owner can run user code, which is
+/// not allowed in the middle of matching.
 Buffer released_later(Executor& executor, Buffer buffer);
 
 /// The first `size` bytes of `buffer`, which has at least that many.

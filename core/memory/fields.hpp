@@ -7,7 +7,8 @@
 #include <string_view>
 #include <type_traits>
 
-// Fields of set-up messages: little-endian values, and text behind a 16-bit length.
+// Packs and unpacks the fields of handshake messages. Values are little-endian, and text has a
+// 16-bit length in front.
 
 namespace ferry::detail {
 

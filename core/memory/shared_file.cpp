@@ -17,7 +17,7 @@ constexpr int size_seals = F_SEAL_SHRINK | F_SEAL_GROW;
 
 Result<Fd> create_shared_file(std::size_t size) {
   constexpr std::string_view action = "cannot create shared memory";
-  // Past this limit the kernel would end the process by a signal.
+  // Past this limit, `ftruncate` would kill the process with SIGXFSZ.
   if (rlimit limit{}; ::getrlimit(RLIMIT_FSIZE, &limit) == 0 && size > limit.rlim_cur)
     return make_error(Errc::system, "{}: it is past the limit on file size (ulimit -f)", action);
   FERRY_TRY(Fd file, Fd::from(::memfd_create("ferry", MFD_CLOEXEC | MFD_ALLOW_SEALING), action));
@@ -34,8 +34,8 @@ Result<FileId> identify(const Fd& file) {
   return FileId{static_cast<std::uint64_t>(file.get()), status.st_dev, status.st_ino};
 }
 
-// The numbers may have been reused, and merely opening another kind of file can have effects. So
-// the path is pinned and checked first.
+// The process id or the descriptor may have been reused, and merely opening another kind of file,
+// such as a device, can have effects. So the path is first opened with O_PATH and checked.
 Result<Fd> open_file_of(pid_t process, const FileId& file) {
   constexpr std::string_view action = "cannot open the peer's memory through /proc";
   const std::string path = fmt::format("/proc/{}/fd/{}", process, file.descriptor);

@@ -13,7 +13,8 @@ namespace ferry::detail {
 
 Result<Fd> create_shared_file(std::size_t size);
 
-/// A descriptor of some process, and the file that it has to be.
+/// Names a file that another process has open: its descriptor there, and the device and inode by
+/// which to check that it is still the same file.
 struct FileId {
   std::uint64_t descriptor = 0;
   std::uint64_t device = 0;
@@ -25,7 +26,8 @@ Result<FileId> identify(const Fd& file);
 /// Opens a file that `process` holds, which the system allows to the same user.
 Result<Fd> open_file_of(pid_t process, const FileId& file);
 
-/// Gives the whole pages of a part of a `Mapping` back to the system. They read as zeros then.
+/// Returns the whole pages within `memory`, part of a `Mapping`, to the system. They then read as
+/// zeros.
 void discard_pages(std::span<std::byte> memory) noexcept;
 
 /// `madvise` for the whole pages in `memory`.

@@ -93,7 +93,7 @@ std::optional<Buffer> SharedPool::allocate(std::size_t size) {
   return Access::make<Buffer>(Slice(Ref<Storage>::adopt(place), place->bytes().first(size)));
 }
 
-// The lowest that fits, which is the likeliest to be in a cache.
+// Takes the lowest free run that fits, because that is the likeliest to be in the CPU's cache.
 std::optional<SharedPool::Run> SharedPool::take_free(std::uint32_t count, std::uint32_t below) {
   const auto found =
       std::ranges::find_if(free_, [count](const auto& run) { return run.second >= count; });
@@ -123,7 +123,7 @@ void SharedPool::add_free(Run run) {
   free_.emplace(run.first, run.count);
 }
 
-// Takes back all that was dropped, or whose holder has gone.
+// Takes back the buffers that peers have dropped, and those of peers that have exited.
 void SharedPool::collect() {
   std::map<std::uint32_t, bool> gone;
   std::erase_if(handed_over_, [&](Run run) {
@@ -182,7 +182,8 @@ class PeerPool::Held final : public Storage, public Pooled {
 
 PeerPool::PeerPool(Mapping mapping) noexcept : mapping_(std::move(mapping)), process_(::getpid()) {}
 
-// Holders that share a number, in two pid namespaces, only delay each other's buffers.
+// Two holders in different pid namespaces can have the same process id. That is safe: the buffers
+// of one that has exited just stay taken until the other has gone too.
 Result<std::shared_ptr<PeerPool>> PeerPool::map(const Fd& file) {
   struct flock lock = lock_of(static_cast<std::uint32_t>(::getpid()), F_RDLCK);
   if (::fcntl(file.get(), F_OFD_SETLK, &lock) != 0) return os_error("cannot lock the peer's pool");

@@ -14,13 +14,14 @@
 // Buffers that change owner between processes. A pool is one shared file: a table with a word for
 // each slot, then the slots. The word of a buffer's first slot says who has it:
 //
-//   0                  its pool's process
-//   ticket << 32       the same, and it is on offer
-//   the same + holder  the process with that number, which stores 0 when it drops the buffer
+//   0                  the pool's own process
+//   ticket << 32       the pool's own process, which has offered it to a peer
+//   the same + holder  the peer whose process id is `holder`; it stores 0 when it drops the buffer
 //
-// An offer is taken or withdrawn by a compare-and-swap, so only one side wins and neither waits. A
-// holder locks the file's byte of its number. The kernel keeps that lock for as long as any process
-// has the mapping, so a missing lock proves that nobody can touch what the holder had.
+// An offer is taken or withdrawn by a compare-and-swap, so only one side wins and neither waits. To
+// show that it is alive, a holder locks the byte of the file whose offset is its process id. The
+// kernel keeps that lock for as long as any process has the holder's mapping, so a missing lock
+// proves that nobody can touch the holder's buffers.
 
 namespace ferry::detail {
 
@@ -34,7 +35,7 @@ struct PoolOffer {
 /// A worker's pool. Any thread. Its buffers keep it alive.
 class SharedPool : public std::enable_shared_from_this<SharedPool> {
  public:
-  /// Also the largest payload that a link carries whole.
+  /// This is also the largest payload that a link sends eagerly.
   static constexpr std::size_t slot_size = std::size_t{64} << 10;
 
   /// It takes no descriptor and no memory until it is used.
@@ -44,10 +45,11 @@ class SharedPool : public std::enable_shared_from_this<SharedPool> {
   std::optional<Buffer> allocate(std::size_t size);
   [[nodiscard]] PoolUse use();
 
-  /// Nothing unless `payload` is in `storage`, and that is a pool's and has one owner.
+  /// Offers a payload to a peer. Gives nothing unless `storage` is a pool buffer with one owner,
+  /// and contains `payload`.
   static std::optional<PoolOffer> offer(Storage& storage,
                                         std::span<const std::byte> payload) noexcept;
-  /// False if the peer has taken it. Then the memory is no longer this side's to use.
+  /// Takes an offer back. False if the peer was first, in which case the memory is now the peer's.
   [[nodiscard]] static bool withdraw(Storage& storage) noexcept;
 
  private:
@@ -69,9 +71,11 @@ class SharedPool : public std::enable_shared_from_this<SharedPool> {
   Fd file_;
   FileId id_;
   Mapping mapping_;
-  std::map<std::uint32_t, std::uint32_t> free_;  ///< Counts by first slot.
-  std::deque<Run> handed_over_;                  ///< The oldest first.
-  std::uint32_t touched_ = 0;                    ///< No slot from here on has had pages.
+  /// The free runs: number of slots, by first slot.
+  std::map<std::uint32_t, std::uint32_t> free_;
+  std::deque<Run> handed_over_;  ///< The oldest first.
+  /// Slots from this one on have never been used, so they have no pages yet.
+  std::uint32_t touched_ = 0;
   std::uint32_t in_use_ = 0;
   std::atomic<std::uint32_t> last_ticket_{0};
 };
@@ -82,7 +86,7 @@ class PeerPool : public std::enable_shared_from_this<PeerPool> {
   static Result<std::shared_ptr<PeerPool>> map(const Fd& file);
   explicit PeerPool(Mapping mapping) noexcept;
 
-  /// Nothing if the offer was withdrawn, or makes no sense.
+  /// Takes over an offered buffer. Gives nothing if the offer was withdrawn or is out of range.
   std::optional<Buffer> take(const PoolOffer& offer, std::uint64_t size);
 
  private:

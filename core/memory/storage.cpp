@@ -7,7 +7,7 @@
 namespace ferry::detail {
 namespace {
 
-/// Few storages have dependents, so they are kept here and take no room in the others.
+/// Few storages have dependents, so they are kept in one table instead of a field in every storage.
 struct Dependents {
   // Never destroyed: buffers in static storage may need it.
   static Dependents& instance() {

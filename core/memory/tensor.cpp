@@ -83,7 +83,7 @@ Result<Tensor> Tensor::wrap(ElementType type, Shape shape, Buffer&& data) {
 }
 
 const Shape& Tensor::shape() const& noexcept {
-  // A move leaves no dimensions, which would claim the one element of a scalar.
+  // A moved-from tensor has an empty shape, which would mean a scalar with one element.
   static const Shape no_elements{0};
   return shape_.empty() && data_.empty() ? no_elements : shape_;
 }
@@ -221,7 +221,7 @@ Result<Tensor> import_array(const ForeignArray& array, void (*release)(void*), v
       give_back();
     }
   }
-  // This cannot fail, which matters now that the owner has changed hands.
+  // This cannot fail, which matters because the array's owner has been taken over already.
   return Tensor::wrap(array.type, std::move(shape), std::move(data));
 }
 

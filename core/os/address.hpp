@@ -9,6 +9,8 @@
 #include "core/runtime/loop.hpp"
 #include "ferry/future.hpp"
 
+// Socket addresses: parsing, printing and name lookup.
+
 namespace ferry::detail {
 
 /// An IPv4, IPv6 or Unix address, as the kernel takes it.
@@ -35,11 +37,11 @@ struct SocketAddress {
   socklen_t length = sizeof storage;
 };
 
-/// The part of `resolve` that needs no lookup: none for a host's name.
+/// Like `resolve`, but without a lookup: for a host name it gives an empty list.
 Result<std::vector<SocketAddress>> parse_numeric(std::string_view text);
 
-/// Any thread. The addresses that "host:port", "[v6]:port" or "unix:/path" stands for; never none.
-/// A name is looked up on a thread of its own, because that can block for seconds.
+/// Any thread. The addresses, at least one, that "host:port", "[v6]:port" or "unix:/path" stands
+/// for. A name is looked up on a thread of its own, because that can block for seconds.
 Future<std::vector<SocketAddress>> resolve(Loop& loop, std::string_view text);
 
 }  // namespace ferry::detail

@@ -16,8 +16,8 @@ namespace ferry::detail {
 class Fd {
  public:
   Fd() = default;
-  /// The number may change: where a program has closed its standard streams, a socket that took
-  /// the place of one would get its output.
+  /// Takes over `number`, and moves it above 2 if need be. Otherwise, in a program that has closed
+  /// its standard streams, a socket could take the place of one and get what the program prints.
   explicit Fd(int number) noexcept : number_(number) {
     if (number < 0) return;
     if (number <= STDERR_FILENO) {

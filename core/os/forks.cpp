@@ -27,7 +27,8 @@ struct KeptFromChildren {
 
   void mark_all_inherited() noexcept {
     for (Executor* executor : executors) executor->mark_inherited();
-    // The numbers stay taken, so that no old handle reaches a new file.
+    // The descriptors are replaced, not closed, so that an inherited handle can never refer to a
+    // file that the child opens later.
     const int placeholder = ::eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
     for (const int descriptor : descriptors) ::dup3(placeholder, descriptor, O_CLOEXEC);
     ::close(placeholder);

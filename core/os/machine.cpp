@@ -9,7 +9,7 @@
 
 #ifdef FERRY_HAS_HWLOC
 #include <hwloc.h>
-extern "C" {  // This header does not say so itself.
+extern "C" {  // This header has no extern "C" of its own.
 #include <hwloc/plugins.h>
 }
 #endif
@@ -51,7 +51,8 @@ Result<Tree> new_tree() {
   // Otherwise a cpuset would hide the package that a device is attached to.
   hwloc_topology_set_flags(tree, HWLOC_TOPOLOGY_FLAG_INCLUDE_DISALLOWED);
   // x86 moves the calling thread from core to core, gl connects to X servers, and the rest start
-  // vendors' drivers, which may print and install signal handlers. An absent one is no matter.
+  // vendors' drivers, which may print and install signal handlers. It does no harm to name a
+  // component that is not installed.
   for (const char* component : {"x86", "gl", "opencl", "cuda", "nvml", "rsmi", "levelzero"}) {
     hwloc_topology_set_components(tree, HWLOC_TOPOLOGY_COMPONENTS_FLAG_BLACKLIST, component);
   }
@@ -77,7 +78,8 @@ Place place_of(const Tree& tree, hwloc_obj_t object) {
     if (hwloc_bitmap_intersects(object->cpuset, node->cpuset) == 0) continue;
     place.numa_nodes.push_back(static_cast<int>(node->logical_index));
   }
-  // By cpuset and not by ancestry: with one package, hwloc hangs the devices on the machine.
+  // The package is found by cpuset and not by ancestry, because with one package hwloc attaches the
+  // devices to the machine itself.
   const auto packages = all_of_type(tree, HWLOC_OBJ_PACKAGE);
   if (packages.empty()) place.package = 0;
   for (hwloc_obj_t package : packages) {
@@ -92,7 +94,7 @@ PciAddress address_of(hwloc_obj_t device) {
   return {pci.domain, pci.bus, pci.dev, pci.func};
 }
 
-/// By class and vendor, which need no driver. The vendor tells a GPU from the VGA of a BMC.
+/// Decides by PCI class and vendor, which need no driver. The vendor tells a GPU from a BMC's VGA.
 bool is_gpu(hwloc_obj_t device) {
   constexpr unsigned vga = 0x0300, three_d = 0x0302, other_display = 0x0380, accelerator = 0x1200;
   constexpr unsigned nvidia = 0x10de, amd = 0x1002, intel = 0x8086;

@@ -8,6 +8,8 @@
 #include "core/diagnostics/error.hpp"
 #include "ferry/topology.hpp"
 
+// The machine's layout as hwloc reports it. `Topology` computes distances from this.
+
 namespace ferry::detail {
 
 struct PciAddress {
@@ -19,7 +21,7 @@ struct PciAddress {
   friend auto operator<=>(const PciAddress&, const PciAddress&) = default;
 };
 
-/// What something is attached to.
+/// Where a core or a device is attached.
 struct Place {
   std::optional<unsigned> package;
   std::vector<int> numa_nodes;

@@ -8,6 +8,8 @@
 #include "core/diagnostics/error.hpp"
 #include "ferry/result.hpp"
 
+// Random secrets and ids.
+
 namespace ferry::detail {
 
 /// 128 bits that nobody can guess.

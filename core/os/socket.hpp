@@ -14,7 +14,8 @@
 
 namespace ferry::detail {
 
-/// A listening socket. One on a Unix path removes its file when it ends, if it is still its own.
+/// A listening socket. One on a Unix path removes its file when it is destroyed, unless another
+/// socket has replaced the file.
 class ServerSocket {
  public:
   /// Replaces a Unix socket file that nothing listens on any more.

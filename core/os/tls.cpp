@@ -13,7 +13,8 @@ constexpr std::array<unsigned char, 5> key_identity{'f', 'e', 'r', 'r', 'y'};
 constexpr const char* suite_name = "TLS_AES_128_GCM_SHA256";
 constexpr std::array<unsigned char, 2> suite_number{0x13, 0x01};
 
-/// The first is offered. The others are what a version 1 dialler may offer, by its system's choice.
+/// Ferry offers the first. The others are accepted because a version 1 dialler offers whatever its
+/// system prefers.
 constexpr const char* key_exchange_groups = "X25519:P-256:P-384:P-521";
 
 Error openssl_error() {
@@ -51,7 +52,8 @@ struct Tls::Callbacks {
     return *session != nullptr ? 1 : 0;
   }
 
-  // The socket's end and its errors are kept from OpenSSL, and reported as they are.
+  // End of file and socket errors look like "try again" to OpenSSL. `attempt` then reports what
+  // really happened.
   static int pull(BIO* bio, char* room, std::size_t size, std::size_t* count) {
     Tls& tls = *static_cast<Tls*>(::BIO_get_data(bio));
     BIO_clear_retry_flags(bio);
@@ -133,7 +135,8 @@ Result<std::unique_ptr<Tls>> Tls::create(std::shared_ptr<const Credentials> cred
   return self;
 }
 
-// A record's type, version and length, then a message's type and its length of 24 bits.
+// The opening is a record's type, version and length, then a handshake message's type and its
+// 24-bit length.
 bool Tls::is_modest_opening(std::string_view opening) noexcept {
   const auto at = [opening](std::size_t index) {
     return static_cast<unsigned char>(opening[index]);
@@ -141,7 +144,7 @@ bool Tls::is_modest_opening(std::string_view opening) noexcept {
   return at(0) == SSL3_RT_HANDSHAKE && at(3) * 256 + at(4) >= 4 && at(6) == 0 && at(7) < 32;
 }
 
-// The thread's queue of errors is the application's too, so it is left empty.
+// OpenSSL's error queue is per thread and shared with the application, so it is left empty.
 template <class Call>
 ssize_t Tls::attempt(Carrier& carrier, Call call) noexcept {
   carrier_ = &carrier;
@@ -170,7 +173,8 @@ ssize_t Tls::read(Carrier& carrier, std::span<std::byte> room) noexcept {
 
 ssize_t Tls::write(Carrier& carrier, std::span<const std::byte> bytes) noexcept {
   if (bytes.empty()) return 0;
-  // The update goes out ahead of these bytes. If OpenSSL cannot take it now, the next write asks.
+  // The key update goes out ahead of these bytes. If OpenSSL refuses it now, the next write asks
+  // again.
   if (records_written_ >= records_per_key &&
       ::SSL_key_update(connection_.get(), SSL_KEY_UPDATE_NOT_REQUESTED) == 1)
     records_written_ = 0;

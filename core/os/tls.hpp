@@ -37,8 +37,8 @@ class Credentials : Immovable {
   std::string mismatch_;
 };
 
-/// One side of a TLS connection. It never pulls more than the record that it is reading, so a
-/// socket can go on without it.
+/// One side of a TLS connection. It never reads past the current record, so the socket can carry
+/// plain bytes once the handshake is over.
 class Tls : Immovable {
  public:
   static constexpr std::size_t largest_record = std::size_t{16} << 10;
@@ -47,7 +47,7 @@ class Tls : Immovable {
   /// 2^24.5.
   static constexpr std::size_t records_per_key = std::size_t{1} << 16;
 
-  /// What the records travel on.
+  /// The byte stream that carries the TLS records.
   class Carrier {
    public:
     /// As `recv` on a non-blocking socket.
@@ -68,11 +68,11 @@ class Tls : Immovable {
 
   // These three are like `recv`. An `errno` of EBADMSG means that TLS itself has failed.
 
-  /// Above 0 once both sides have proved the secret.
+  /// Returns more than 0 once both sides have proved the secret.
   ssize_t handshake(Carrier& carrier) noexcept;
-  /// From one record at most.
+  /// Reads from at most one record.
   ssize_t read(Carrier& carrier, std::span<std::byte> room) noexcept;
-  /// Pushes all of `bytes`.
+  /// Encrypts all of `bytes`, and pushes them to the carrier.
   ssize_t write(Carrier& carrier, std::span<const std::byte> bytes) noexcept;
 
   /// Whether some of the last record is unread.

@@ -5,9 +5,10 @@
 
 namespace ferry::detail {
 
-/// Lets a few waiting tasks go on in each turn of a loop, the oldest first. In a burst of costly
-/// work, what has begun therefore finishes, and the loop's other work goes on. A task that has been
-/// admitted holds nothing, so one that then waits for a silent peer delays no other.
+/// Spreads costly work, such as key exchanges, over the turns of a loop. Each turn lets a few
+/// waiting tasks go on, the oldest first. So in a burst the first ones finish early, and the loop's
+/// other work goes on. An admitted task holds no slot, so one that then waits for a silent peer
+/// delays no other.
 class AdmissionQueue final : Job {
  public:
   explicit AdmissionQueue(Loop& loop) noexcept : loop_(loop) {}

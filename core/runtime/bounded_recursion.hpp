@@ -5,8 +5,8 @@
 
 namespace ferry::detail {
 
-/// Calls `call`, which may come back here with another `Call`. Calls that are nested too deeply for
-/// the stack are made later, in their order, before the outermost one returns.
+/// Runs `call`, which may itself call this function. Past a fixed depth, nested calls are queued
+/// and run in order before the outermost one returns, so the stack cannot overflow.
 template <class Call>
 void recurse_bounded(Call call) noexcept {
   constexpr int deepest = 32;

@@ -37,8 +37,8 @@ std::size_t Executor::drain_inbox() noexcept {
   return draining_ ? 0 : run_inbox(inbox_->collect());
 }
 
-// The share grows with a backlog, or two workers that post much to each other in every turn would
-// never catch up.
+// The share grows with the backlog. Otherwise two workers that post many jobs to each other in
+// every turn would never catch up.
 std::size_t Executor::drain_inbox_share() noexcept {
   return run_inbox(std::max(inbox_jobs_per_turn, inbox_->collect() / 4));
 }

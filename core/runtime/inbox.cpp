@@ -6,14 +6,14 @@
 namespace ferry::detail {
 namespace {
 
-/// An executor that runs no job for this long is not waited for.
+/// A posting thread stops waiting for room if the executor runs no job for this long.
 constexpr std::chrono::milliseconds inbox_wait_limit{100};
 
 /// A thread waits once in this many posts to a full inbox. So the threads that fill
 /// an inbox are held back, and one that posts now and then is not.
 constexpr int posts_before_waiting = 256;
 
-/// Places are freed in batches, so that a turn with little mail takes the lock only once.
+/// Room is freed in batches, so that a turn with few jobs takes the lock only once.
 constexpr std::size_t release_batch = 256;
 
 constinit thread_local int posts_to_full_inboxes = 0;

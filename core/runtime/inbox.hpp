@@ -12,19 +12,21 @@ namespace ferry::detail {
 
 /// The jobs that threads post to an executor, in order, with back-pressure.
 ///
-/// A job occupies the inbox until the user code that it made ready has run. A thread that keeps
-/// posting to a full inbox waits for room, but only while the executor is running jobs. One that
-/// runs none may be waiting for that very thread, so then the capacity grows by one step and the
-/// thread goes on. No wait here can therefore be part of a deadlock.
+/// A job counts against the capacity until the user code that it made ready has run. A thread that
+/// keeps posting to a full inbox waits for room, but only while the executor is running jobs. An
+/// executor that runs none may be waiting for that very thread, so then the capacity grows and the
+/// thread goes on. Therefore no wait here can be part of a deadlock.
 class Inbox : Immovable {
  public:
   /// `has_mail` is kept true while there is a job to take.
   explicit Inbox(std::atomic<bool>& has_mail) noexcept : has_mail_(has_mail) {}
 
-  /// For a thread that must stay punctual, and posts only a bounded number of jobs.
+  /// Exempts the calling thread from waiting for room. It is for a thread that must not be delayed,
+  /// and that posts only a bounded number of jobs.
   static void never_hold_back_this_thread() noexcept;
 
-  /// Any thread. True if the executor had no owner, so that the caller must now run it.
+  /// Any thread. Returns true if the executor is closed and no thread is running it, in which case
+  /// the caller must run it.
   [[nodiscard]] bool push(Job& job, bool from_owner) noexcept;
 
   // The rest is for the executor's thread.
@@ -43,7 +45,7 @@ class Inbox : Immovable {
 
   /// How many jobs were taken and still occupy the inbox.
   [[nodiscard]] std::size_t taken() const noexcept { return taken_; }
-  /// Frees the places of `count` of those.
+  /// Frees the room of `count` of those jobs.
   void release(std::size_t count) noexcept;
 
   /// To be called for every job that the executor runs, from any of its queues.

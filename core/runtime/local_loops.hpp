@@ -5,8 +5,8 @@
 
 #include "core/runtime/loop.hpp"
 
-// The loops that run on the calling thread, whenever it waits. All of them are driven together, so
-// that two local workers can talk to each other.
+// The loops of local workers, which run on the calling thread whenever it waits. All loops of one
+// thread are driven together, so that two local workers can talk to each other.
 
 namespace ferry::detail {
 
@@ -16,11 +16,11 @@ void add_local_loop(Ref<Loop> loop, Function<void()> request_stop);
 
 std::vector<Ref<Loop>> local_loops();
 
-/// Returns when `done()` holds, or no local loop is left. Another thread that makes it hold must
-/// then interrupt the loops.
+/// Drives the loops until `done()` is true or none is left. If another thread makes `done()` true,
+/// it must then interrupt the loops, which may be asleep.
 void drive_local_loops(const std::function<bool()>& done);
 
-/// One turn of one of them.
+/// Runs one turn of `loop`, without blocking.
 std::size_t progress_local_loop(Loop& loop);
 
 }  // namespace ferry::detail

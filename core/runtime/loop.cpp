@@ -15,13 +15,15 @@ namespace {
 
 using namespace std::chrono_literals;
 
-/// While only memory is carrying messages, a system call in every turn would double the latency.
+/// How often descriptors are checked while only shared memory is carrying messages. A system call
+/// in every turn would double the latency.
 constexpr auto descriptor_interval = 50us;
 
-/// An idle turn polls this often for each time that it reads the clock.
+/// How many times an idle turn polls before it reads the clock again.
 constexpr int idle_polls = 64;
 
-/// After this long without work, a spinning loop offers its core: the peer may be waiting for it.
+/// After this long without work, a spinning loop yields its core, which the peer may be waiting
+/// for.
 constexpr auto yield_after = 20us;
 
 /// Leaves the core to its other hardware thread, which may be the peer.
@@ -177,7 +179,8 @@ std::size_t Loop::turn(Wait wait) noexcept {
   work += poll_active(may_spin && next_turn_.empty() ? idle_polls : 1);
   // After the pollers, so that a message which has arrived beats a timeout.
   if (timers_.earliest() <= now_) work += timers_.expire(now_);
-  // Jobs that the user code takes from the inbox have their effects in the next turn.
+  // Only the inbox jobs taken so far are released below. User code may take more, but what those
+  // make ready runs in the next turn.
   const std::size_t taken = inbox().taken();
   work += run_user_code();
   if (taken > 0) inbox().release(taken);
@@ -250,7 +253,8 @@ void Loop::park_quiet() noexcept {
   }
 }
 
-// An alarm that is too early is left alone: one needless turn costs less than a call per timeout.
+// If the timerfd is set earlier than needed, it is left alone: one needless turn costs less than a
+// system call for each timeout.
 void Loop::set_alarm() noexcept {
   if (alarm_at_ <= now_) alarm_at_ = TimePoint::max();
   if (timers_.earliest() >= alarm_at_) return;

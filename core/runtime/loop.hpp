@@ -13,6 +13,8 @@
 #include "ferry/detail/function.hpp"
 #include "ferry/detail/ref.hpp"
 
+// The event loop of a worker, and the two ways in which it learns of I/O: pollers and descriptors.
+
 namespace ferry::detail {
 
 class Loop;
@@ -24,7 +26,8 @@ class Poller : public ListNode<Poller> {
   /// Returns the amount of work done. It may deactivate this poller, and no other.
   virtual std::size_t poll() noexcept = 0;
 
-  /// Arranges for a descriptor to signal the next work. False if there is work already.
+  /// Prepares to stop being polled, by arranging for a descriptor to signal the next work. Returns
+  /// false if there is work already.
   virtual bool park() noexcept = 0;
 
  protected:
@@ -56,11 +59,11 @@ class FdWatch : Immovable {
   std::uint32_t events_ = 0;
 };
 
-/// An event loop. A turn runs the inbox, descriptors, timers, pollers, the ready queue, and last
-/// what was put off to its end. Only the marked calls are for other threads.
+/// An event loop. One turn runs the inbox, descriptors, pollers, timers, the ready queue, and last
+/// the jobs given to `at_turn_end`. Other threads may make only the calls that say "Any thread".
 class Loop final : public Executor {
  public:
-  /// The loop keeps itself alive until it has been bound, stopped and finished.
+  /// The loop holds a reference to itself until `finish` or `discard`.
   static Result<Ref<Loop>> create(Log log, IdleMode mode, Nanoseconds spin_time);
 
   using Executor::bind_to_this_thread;
@@ -68,7 +71,7 @@ class Loop final : public Executor {
   /// Takes turns, idling between them, until `stop`. Then it finishes.
   void run();
 
-  /// One turn, after sleeping if that is due.
+  /// One turn, which first sleeps if the loop has been idle for long enough.
   void step();
 
   /// One turn that does not wait.
@@ -87,7 +90,8 @@ class Loop final : public Executor {
     finish();
   }
 
-  /// For a caller that sleeps on `descriptor()` itself. False if there is work to do first.
+  /// These are for a caller that sleeps on `descriptor()` itself. The first two return false if it
+  /// should run another turn instead.
   [[nodiscard]] bool wants_sleep() const noexcept;
   bool prepare_to_sleep() noexcept;
   [[nodiscard]] int descriptor() const noexcept { return epoll_.get(); }
@@ -110,10 +114,11 @@ class Loop final : public Executor {
   /// During a turn: runs `job` once when the turn ends. It runs no user code.
   void at_turn_end(Job& job) noexcept { turn_end_.push_back(job); }
 
-  /// Runs `job` after the ready queue of this turn or the next. It is work only if it says so, and
-  /// keeps the loop awake for that turn only if it is `urgent`.
+  /// Runs `job` after the ready queue of this turn or the next. The job counts as work only if it
+  /// calls `count_work`. The loop stays awake to run it only if it is `urgent`.
   void in_next_turn(Job& job, bool urgent) noexcept;
-  /// Says that another thread has just been given work, and may be waiting for this core.
+  /// Yields the core before the next turn. Call it after giving work to another thread, which may
+  /// be waiting for this core.
   void give_way() noexcept { gives_way_ = true; }
   void count_work() noexcept { ++extra_work_; }
 

@@ -13,7 +13,8 @@
 namespace ferry::detail {
 namespace {
 
-/// Wakes a thread that waits for another thread's operation, wherever that thread sleeps.
+/// Wakes a thread that waits for another thread's operation. That thread sleeps either in its local
+/// loops or on the condition variable.
 class Sleeper final : public Waiter {
  public:
   explicit Sleeper(std::vector<Ref<Loop>> loops) : loops_(std::move(loops)) {}
@@ -160,7 +161,7 @@ void OperationBase::dispose() noexcept {
   release();
 }
 
-// Freeing an operation can run the destructors of the application's types.
+// Deferred to the ready queue, because freeing an operation can run the application's destructors.
 void OperationBase::dispose_later() noexcept {
   executor_->defer([this] { dispose(); });
 }

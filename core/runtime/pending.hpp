@@ -5,6 +5,8 @@
 
 #include "ferry/future.hpp"
 
+// Helpers that create operations and their futures.
+
 namespace ferry::detail {
 
 /// An operation that waits in a list until the list's owner finishes it. Cancelling it or dropping
@@ -60,7 +62,7 @@ Future<T, E> ready_future(Executor& executor, Args&&... args) {
   return future_of(*operation);
 }
 
-/// Drops a future whose failure concerns nobody here, so that it is not logged.
+/// Drops a future without logging its failure.
 inline void ignore(Future<void> future) {
   if (!future.valid()) return;
   if (future.ready()) return static_cast<void>(take_result(future));

@@ -10,7 +10,8 @@ void TimerQueue::start(Timer& timer, TimePoint when) {
   timer.stop();
   timer.queue_ = this;
   timer.when_ = when;
-  // Some timers start only now and then, and should not allocate in the middle of a run.
+  // Reserve early, so that a timer which starts only now and then does not allocate on the message
+  // path.
   if (heap_.capacity() == 0) heap_.reserve(16);
   heap_.push_back(&timer);
   place(timer, heap_.size() - 1);

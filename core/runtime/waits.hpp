@@ -5,7 +5,7 @@
 #include "core/runtime/loop.hpp"
 #include "ferry/future.hpp"
 
-// Futures of time and of descriptors. They fail with `closed` when the loop stops.
+// Futures that wait for a time or for a descriptor. They fail with `closed` when the loop stops.
 
 namespace ferry::detail {
 
@@ -16,7 +16,7 @@ Future<void> sleep_until(Loop& loop, TimePoint when);
 /// be dropped before the descriptor is closed, and nothing else may watch it meanwhile.
 Future<void> descriptor_ready(Loop& loop, int fd, std::uint32_t events);
 
-/// A timer that calls a function, which runs no user code.
+/// A timer that calls a function. That function must not run user code.
 class Alarm final : public Timer {
  public:
   explicit Alarm(Function<void()> on_expiry) noexcept : on_expiry_(std::move(on_expiry)) {}

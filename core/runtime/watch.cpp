@@ -2,7 +2,8 @@
 
 namespace ferry::detail {
 
-/// Stands in for a watch on another executor, where it may have to stay after the watch has ended.
+/// Waits on behalf of a `Watch` for an operation of another executor. It is reference-counted,
+/// because that executor may still hold it after the watch has ended.
 class Watch::Bridge final : public Waiter, public Pooled {
  public:
   Bridge(Watch& watch, Executor& home) noexcept : watch_(&watch), home_(home) {}
@@ -18,7 +19,8 @@ class Watch::Bridge final : public Waiter, public Pooled {
     release();
   }
 
-  /// On the operation's executor. A watch that has ended must not displace a later one.
+  /// On the operation's executor. If the watch has ended meanwhile, the bridge must not replace the
+  /// waiter that a later watch has set.
   void attach_to(OperationBase& operation) noexcept {
     watch_ != nullptr ? operation.set_waiter(this) : release();
   }

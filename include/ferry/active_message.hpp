@@ -4,6 +4,8 @@
 
 #include "ferry/endpoint.hpp"
 
+// The receiving side of active messages and calls. docs/active-messages.md is the guide.
+
 namespace ferry {
 namespace detail {
 class Call;
@@ -17,13 +19,13 @@ class ActiveMessage {
   Buffer data;
   Endpoint sender;
 
-  /// Whether the sender waits for a reply. If none is given by the time that this message and its
-  /// handler are gone, the call fails with `refused`.
+  /// Whether the sender waits for a reply. If this message is dropped and its handler ends without
+  /// a reply, the call fails with `refused`.
   [[nodiscard]] bool is_call() const noexcept { return state_ != nullptr; }
 
-  /// These answer a call, from any thread. They are `invalid_argument` for a message that is no
-  /// call or has been answered. The caller of `fail` gets its code and its sentence. A failure
-  /// does not give the answer back.
+  /// These answer a call, from any thread. They are `invalid_argument` if the message is not a call
+  /// or has been answered already. With `fail`, the caller gets the error's code and message. If
+  /// sending a reply fails, its buffer is not given back.
   Future<void> reply(Buffer answer) const { return reply(std::move(answer).freeze()); }
   Future<void> reply(Bytes answer) const;
   Future<void> fail(const Error& reason) const;
@@ -42,11 +44,11 @@ class ActiveMessage {
   std::shared_ptr<detail::Call> state_;
 };
 
-/// An active message whose payload has not been received yet. Dropping one from `am_probe` puts it
-/// back in its place, and dropping one that a handler was given rejects it.
+/// An active message whose payload has not been received yet. Dropping one from `am_probe` makes
+/// the message receivable again, and dropping one that a handler was given rejects it.
 ///
-/// A payload that is still with its sender can be withdrawn there, or lost with the connection.
-/// Receiving it then fails, with `cancelled` or with the connection's ending.
+/// While the payload is still at its sender, the sender can cancel it or the connection can end.
+/// Receiving it then fails, with `cancelled` or with the error that ended the connection.
 class ActiveProbe {
  public:
   ActiveProbe(ActiveProbe&&) noexcept = default;
@@ -62,11 +64,11 @@ class ActiveProbe {
   [[nodiscard]] std::size_t size() const noexcept { return state_.size; }
   [[nodiscard]] Endpoint sender() const { return state_.sender.clone(); }
 
-  /// Into memory from the worker's allocator, or else from Ferry's.
+  /// Receives the payload into memory from the worker's allocator, or Ferry's if there is none.
   Future<ActiveMessage> recv() &&;
 
-  /// Into the start of `buffer`, which is cut to the message's size. One that is too small comes
-  /// back with `truncated`, and that counts as dropping the probe.
+  /// Receives the payload into the start of `buffer`, which is cut to the message's size. A buffer
+  /// that is too small comes back with `truncated`, and that counts as dropping the probe.
   Future<ActiveMessage, RecvError> recv(Buffer buffer) &&;
 
   /// Discards the message. A call fails with `refused` and `reason`, and so does a send whose

@@ -6,6 +6,8 @@
 #include "ferry/detail/function.hpp"
 #include "ferry/device.hpp"
 
+// Allocators, which let the application choose the memory that a message is received into.
+
 namespace ferry {
 
 /// What an allocator is asked for. Later versions may add members.

@@ -19,6 +19,8 @@
 #include "ferry/try.hpp"
 #include "ferry/wire_safe.hpp"
 
+// `Buffer`, the memory that is sent and received, and the traits that let it adopt your own types.
+
 namespace ferry {
 
 /// Specialize with `static std::span<std::byte> bytes(Owner&)` to let `Buffer` adopt a type that
@@ -62,7 +64,8 @@ std::span<std::byte> bytes_of_owner(Owner& owner) {
   }
 }
 
-/// Asks CUDA where `bytes` live. Only if it knows them is `own` called, for what keeps them valid.
+/// Wraps memory that CUDA knows. `own` gives the owner that keeps `bytes` valid. It is called only
+/// on success, so that after an error the caller still has that owner.
 Result<Slice> adopt_cuda_memory(std::span<std::byte> bytes, const Function<Ref<Storage>()>& own);
 void order_after(const Slice& memory, CudaStream stream);
 Error no_host_view(const Slice& memory);
@@ -85,8 +88,9 @@ class Buffer {
   /// `size` zero bytes, or `out_of_memory`.
   static Result<Buffer> allocate(std::size_t size);
 
-  /// Memory of `device`, or pinned or managed memory for it; with the CPU those are for the first
-  /// GPU. Unless it is `host` memory it comes from a pool, and its contents are unspecified.
+  /// Memory of `device`, or pinned or managed memory for it. If `device` is the CPU, pinned and
+  /// managed memory belong to the first GPU. Every kind but `host` comes from a pool, and its
+  /// contents are unspecified.
   static Result<Buffer> allocate(std::size_t size, Device device, MemoryKind kind);
   static Result<Buffer> allocate(std::size_t size, Device device) {
     return allocate(size, device, device.kind());
@@ -150,18 +154,18 @@ class Buffer {
   [[nodiscard]] const void* data() const& noexcept { return state_.bytes.data(); }
   void data() const&& = delete;
 
-  /// Ferry neither reads, writes nor frees the memory before the work that `stream` has now is
-  /// done. It does nothing for `host` memory.
+  /// Makes Ferry wait for the work now queued in `stream` before it reads, writes or frees this
+  /// memory. It does nothing for `host` memory.
   [[nodiscard]] Buffer after(CudaStream stream) && {
     detail::order_after(state_, stream);
     return std::move(*this);
   }
 
-  /// A copy that shares nothing. Where a GPU takes part it blocks; `Worker::copy` does not.
+  /// A deep copy on `target`. It blocks if a GPU is involved; `Worker::copy` does not.
   [[nodiscard]] Result<Buffer> copy_to(Device target) const;
 
-  /// Views are valid while this object owns the memory, so a temporary gives none. PendingQuery
-  /// `device` memory for one aborts.
+  /// Views are valid only while this object owns the memory, so they do not compile on a temporary.
+  /// Asking for a view of `device` memory aborts.
   [[nodiscard]] std::span<std::byte> bytes() & noexcept { return state_.host_view(); }
   [[nodiscard]] std::span<const std::byte> bytes() const& noexcept { return state_.host_view(); }
   [[nodiscard]] std::string_view text() const& noexcept { return state_.text(); }
@@ -178,7 +182,8 @@ class Buffer {
     return std::bit_cast<T>(raw);
   }
 
-  /// The contents as `T`s. It is `wrong_type` unless they are a whole number of them, and aligned.
+  /// The contents as `T`s. It is `wrong_type` unless the size is a multiple of `sizeof(T)` and the
+  /// memory is aligned for `T`.
   template <WireSafe T>
   Result<std::span<T>> view() & {
     FERRY_TRY(detail::check_elements(state_, sizeof(T), alignof(T)));

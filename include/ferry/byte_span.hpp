@@ -7,7 +7,8 @@
 
 namespace ferry {
 
-/// An argument that is a span of bytes or any text. The call has finished with it on return.
+/// A parameter that accepts a span of bytes or any text. The bytes need to stay valid only until
+/// the call returns.
 class ByteSpan {
  public:
   ByteSpan() = default;

@@ -12,7 +12,7 @@ namespace ferry {
 
 class Buffer;
 
-/// Frozen memory, shared by its copies and slices: for resending and fan-out. It comes from
+/// Read-only memory, shared by its copies and slices, for resending and fan-out. It comes from
 /// `Buffer::freeze`, and may be copied and dropped on any thread.
 class Bytes {
  public:
@@ -30,8 +30,8 @@ class Bytes {
   [[nodiscard]] const void* data() const& noexcept { return state_.bytes.data(); }
   void data() const&& = delete;
 
-  /// Views are valid while this object is, so a temporary gives none. PendingQuery `device` memory
-  /// for one aborts.
+  /// Views are valid only while this object lives, so they do not compile on a temporary. Asking
+  /// for a view of `device` memory aborts.
   [[nodiscard]] std::span<const std::byte> bytes() const& noexcept { return state_.host_view(); }
   [[nodiscard]] std::string_view text() const& noexcept { return state_.text(); }
   void bytes() const&& = delete;

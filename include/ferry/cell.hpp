@@ -42,7 +42,8 @@ class Cell {
     Giver give;
   };
 
-  /// Whatever `give` holds is dropped with the cell if nobody takes the value.
+  /// A cell whose value is produced by `give` at the first `take`. If nobody takes it, `give` is
+  /// destroyed with the cell, uncalled.
   Cell(std::in_place_t /*lazily*/, Giver give) { exchange(std::move(give)); }
 
   Giver exchange(Giver give) const {

@@ -13,6 +13,8 @@
 #include "ferry/duration.hpp"
 #include "ferry/result.hpp"
 
+// The options of a context, and its log sink.
+
 namespace ferry {
 
 /// What a worker does when it has nothing to do.
@@ -55,13 +57,14 @@ class Config {
     return set(std::move(name), std::to_string(value.get().count()) + "ns");
   }
 
-  /// In place of standard error. It is kept until the context and all its handles are gone.
+  /// Sends the log to `sink` instead of standard error. The sink is kept until the context and all
+  /// its handles are gone.
   Config& log_to(LogSink sink) {
     state_.log_sink = std::move(sink);
     return *this;
   }
 
-  /// Lets variables override what is set here.
+  /// Lets environment variables override what is set here.
   Config& prefer_environment(bool prefer = true) noexcept {
     state_.prefer_environment = prefer;
     return *this;

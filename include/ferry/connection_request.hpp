@@ -10,8 +10,8 @@ namespace detail {
 struct Applicant;
 }
 
-/// A peer that has dialled, and waits to be let in for up to its `connect_timeout`. It can send
-/// nothing meanwhile. Dropping this rejects it. Every call works from any thread.
+/// A peer that has dialled, and waits up to its `connect_timeout` to be accepted. It can send
+/// nothing meanwhile. Dropping the request rejects it. Every call works from any thread.
 class ConnectionRequest {
  public:
   ConnectionRequest(ConnectionRequest&&) noexcept = default;

@@ -37,12 +37,13 @@ class Context {
   Result<Worker> local_worker() const;
 
   /// Closes every worker as `Worker::close` does, and waits for that. It gives up with `timed_out`
-  /// two seconds after `close_timeout`, as when user code holds a worker's thread. From code that a
-  /// worker is running it does not wait. Handles and buffers may outlive this.
+  /// two seconds after `close_timeout`, which happens if user code is blocking a worker's thread.
+  /// Called from a task, a handler or a callback, it does not wait. Handles and buffers may outlive
+  /// the context.
   Result<void> shutdown() &&;
 
-  /// Like `shutdown`, and consumes the context, unless the application still has a listener or an
-  /// endpoint open. That is `refused`: the error names them, and nothing changes.
+  /// Like `shutdown`, and on success it consumes the context too. If the application still has a
+  /// listener or an endpoint open, it is `refused`: the error names them, and nothing changes.
   Result<void> checked_shutdown();
 
   /// The tree of workers, listeners, pinned actors and endpoints, with what each waits for, as text

@@ -5,10 +5,10 @@
 
 namespace ferry {
 
-/// Of an endpoint, or summed over a worker's. Later versions may add members.
+/// The traffic counters of an endpoint, or their sums for a worker. Later versions may add members.
 ///
-/// Messages are of every kind, actors' too, and bytes are their payloads'. Remote accesses are not
-/// counted.
+/// Messages of every kind are counted, actor messages too, and bytes are those of their payloads.
+/// Remote accesses are not counted.
 struct Counters {
   // These only grow.
   std::uint64_t messages_sent = 0;  ///< Written whole, or announced to the peer.

@@ -9,7 +9,7 @@
 #include "ferry/config.hpp"
 #include "ferry/counters.hpp"
 
-// What `describe` gives. Later versions may add members.
+// The snapshots that `describe` gives. Later versions may add members.
 
 namespace ferry {
 
@@ -27,11 +27,12 @@ struct PassedOver {
 
 /// The paths that payloads in GPU memory have taken on this side, in bytes sent and received.
 struct GpuTraffic {
-  std::uint64_t direct = 0;      ///< One copy within this process.
-  std::uint64_t ipc = 0;         ///< One copy through CUDA IPC.
-  std::uint64_t staged = 0;      ///< Through pinned memory and the link.
-  std::string why_staged;        ///< For the last payload that this side staged.
-  std::size_t open_handles = 0;  ///< The peer's allocations in the cache.
+  std::uint64_t direct = 0;  ///< One copy within this process.
+  std::uint64_t ipc = 0;     ///< One copy through CUDA IPC.
+  std::uint64_t staged = 0;  ///< Through pinned memory and the link.
+  std::string why_staged;    ///< For the last payload that this side staged.
+  /// The peer's allocations that are open in this side's IPC cache.
+  std::size_t open_handles = 0;
 };
 
 /// The work of an RDMA link on this side, while it is open.

@@ -8,10 +8,10 @@
 
 namespace ferry::device {
 
-/// Who makes a call together, all with the same arguments. A warp is all of its 32 lanes.
+/// Which threads make a call together, all with the same arguments. A warp means all 32 lanes.
 enum class Level : std::uint8_t { thread, warp, block };
 
-/// After any but `ok`, no byte was touched.
+/// With any status but `ok`, no byte was touched.
 enum class Status : std::uint8_t { ok, no_such_entry, out_of_bounds, misaligned };
 
 /// Adds `amount` to the 64-bit counter at `offset` in the remote region of entry `index`.
@@ -46,7 +46,7 @@ __device__ void meet() {
   if constexpr (Together == Level::block) __syncthreads();
 }
 
-/// Copies as many whole words as there are, and returns their bytes.
+/// Copies as many whole words as fit in `size`, and returns the number of bytes copied.
 template <Level Together, class Word>
 __device__ std::uint64_t copy_words(unsigned char* to, const unsigned char* from,
                                     std::uint64_t size) {
@@ -67,8 +67,8 @@ __device__ inline Status check(const DeviceView& list, const Signal& signal) {
 
 }  // namespace detail
 
-/// Copies from the local region of entry `index` to its remote one. It sees what its members wrote
-/// before the call. The peer can rely on the data only after a signal.
+/// Copies from the local region of entry `index` to its remote one. The copy includes what the
+/// calling threads wrote before the call. The peer can rely on the data only after a signal.
 template <Level Together = Level::thread>
 __device__ Status put(const DeviceView& list, std::uint64_t index, std::uint64_t local_offset,
                       std::uint64_t remote_offset, std::uint64_t size) {
@@ -92,7 +92,7 @@ __device__ Status put(const DeviceView& list, std::uint64_t index, std::uint64_t
   return Status::ok;
 }
 
-/// Adds to the counter once, after everything that the members have put is visible.
+/// Adds to the counter once, after everything that the calling threads have put is visible.
 template <Level Together = Level::thread>
 __device__ Status signal(const DeviceView& list, const Signal& counter) {
   if (const Status status = detail::check(list, counter); status != Status::ok) return status;
@@ -116,7 +116,7 @@ __device__ Status put(const DeviceView& list, std::uint64_t index, std::uint64_t
   return status == Status::ok ? signal<Together>(list, counter) : status;
 }
 
-/// A counter in this side's memory. What was put before its signal is visible afterwards.
+/// Reads a counter in local memory. What the peer put before it signalled is visible afterwards.
 __device__ inline std::uint64_t read_counter(const std::uint64_t* counter) {
   const std::uint64_t value = *static_cast<const volatile std::uint64_t*>(counter);
   __threadfence_system();

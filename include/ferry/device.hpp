@@ -9,6 +9,8 @@
 #include "ferry/duration.hpp"
 #include "ferry/result.hpp"
 
+// Devices and kinds of memory. Nothing here needs CUDA's headers.
+
 // As CUDA's headers declare it, so that a `cudaStream_t` and a `CUstream` are both a `CudaStream`.
 struct CUstream_st;  // NOLINT(readability-identifier-naming)
 

@@ -3,9 +3,12 @@
 #include "ferry/device_view.hpp"
 #include "ferry/remote_region.hpp"
 
+// The host side of puts from inside a kernel.
+
 namespace ferry {
 
-/// A peer's region in GPU memory, and the local one that kernels put from. Counters need none.
+/// A peer's region in GPU memory, and the local region that kernels put from. An entry that is only
+/// signalled needs no local region.
 struct DeviceEntry {
   const RemoteRegion* remote = nullptr;
   const Region* local = nullptr;
@@ -15,9 +18,10 @@ struct DeviceEntry {
 /// their keys, or closing a local one, waits until it is dropped. Every call works from any thread.
 class DeviceList {
  public:
-  /// For kernels in the primary context of `device`. The entries' endpoints share one worker. A
-  /// failure names the entry: `invalid_argument` for host memory, `unauthorized` for a key that is
-  /// revoked or not for writing, and `unsupported` for a peer that kernels cannot reach.
+  /// Maps the entries for kernels in the primary context of `device`. Their endpoints must belong
+  /// to one worker. A failure names the entry: `invalid_argument` for host memory, `unauthorized`
+  /// for a key that is revoked or not for writing, and `unsupported` for a peer that kernels cannot
+  /// reach.
   static Future<DeviceList> create(Device device, std::span<const DeviceEntry> entries);
 
   [[nodiscard]] DeviceView view() const& noexcept {
@@ -26,7 +30,8 @@ class DeviceList {
   }
   void view() const&& = delete;
 
-  /// Dropping the list unmaps nothing before the work that `stream` has now is done.
+  /// Keeps the regions mapped until the work now queued in `stream` is done, even if the list is
+  /// dropped earlier.
   void after(CudaStream stream) const {
     detail::order_after(detail::Access::state(state_), stream);
   }

@@ -2,7 +2,7 @@
 
 #include <cstdint>
 
-// What a kernel is given of a `DeviceList`. This header and device.cuh need only C++17.
+// The form in which a kernel sees a `DeviceList`. This header and device.cuh need only C++17.
 
 namespace ferry {
 

@@ -12,7 +12,8 @@
 #include "ferry/tensor.hpp"
 #include "ferry/try.hpp"
 
-// Only programs that include this header need DLPack, in any version from 0.6 on.
+// Exchanges tensors with other libraries through DLPack. Only programs that include this header
+// need DLPack, in any version from 0.6 on.
 
 namespace ferry {
 namespace detail {

@@ -20,6 +20,8 @@
 #include "ferry/tensor.hpp"
 #include "ferry/wire_safe.hpp"
 
+// `Endpoint`, a connection to one peer. docs/messaging.md is the guide.
+
 namespace ferry {
 
 class ActiveMessage;
@@ -42,10 +44,11 @@ struct CallOptions {
 enum class CountFrom : std::uint8_t { now, creation };
 
 /// A connection to one peer. Every call works from any thread and starts its operation at once, so
-/// the order of calls is the order of a lane. Dropping the last handle closes in the background.
+/// ordered traffic goes in the order of the calls. Dropping the last handle closes the connection
+/// in the background.
 ///
-/// Cancelling wins against a receive that has matched nothing, and against a send whose payload has
-/// not begun to move. Then no message is consumed, or delivered.
+/// A receive can be cancelled until it has matched, and a send until its payload begins to move. No
+/// message is then consumed or delivered.
 class Endpoint {
  public:
   Endpoint(Endpoint&&) noexcept = default;
@@ -61,7 +64,7 @@ class Endpoint {
 
   // Tagged messages.
 
-  /// Done when the memory is no longer needed; `flush` tells that the message has arrived.
+  /// Done when Ferry no longer needs the memory. Use `flush` to learn that the message has arrived.
   Future<void, SendError<Buffer>> send(Tag tag, Buffer data) const;
   Future<void, SendError<Bytes>> send(Tag tag, Bytes data) const;
 
@@ -69,7 +72,7 @@ class Endpoint {
   Future<void, SendError<Buffer>> send_sync(Tag tag, Buffer data) const;
   Future<void, SendError<Bytes>> send_sync(Tag tag, Bytes data) const;
 
-  /// It has finished with `data` when it returns.
+  /// Like `send`, but `data` may be reused as soon as the call returns.
   Future<void> send_copy(Tag tag, ByteSpan data) const;
 
   /// Sends the bytes of `value`, for `Buffer::as` to read.
@@ -95,8 +98,8 @@ class Endpoint {
   /// The earliest message from this peer that matches, in a new buffer of host memory.
   Future<Message> recv(const TagPattern& pattern) const;
 
-  /// The same, in memory that `allocator` gives for `device`. If that refuses, the message stays in
-  /// its place.
+  /// The same, in memory that `allocator` gives for `device`. If the allocator fails, the message
+  /// stays receivable.
   Future<Message> recv(const TagPattern& pattern, Allocator allocator, Device device = {}) const;
 
   /// The same, into `buffer`. A longer message is consumed and reported as `truncated`.
@@ -105,7 +108,7 @@ class Endpoint {
   /// Like `recv_into`; a shorter message is also consumed, and reported as `too_short`.
   Future<Filled, RecvError> recv_exact(const TagPattern& pattern, Buffer buffer) const;
 
-  /// A message of another size stays in its place, and is reported as `truncated` or `too_short`.
+  /// A message of another size stays receivable, and is reported as `truncated` or `too_short`.
   template <WireSafe T>
   Future<T> recv_value(const TagPattern& pattern) const {
     return detail::decode_as<T>(recv(pattern));
@@ -114,9 +117,9 @@ class Endpoint {
   /// Takes any message: one that was not sent as frames is one frame.
   Future<Frames> recv_frames(const TagPattern& pattern) const;
 
-  /// A message that is no tensor, or not of `type`, stays in its place and is `wrong_type`. So does
-  /// a tensor or a message of frames for the plain receives.
-  /// With no `device` it arrives as `Worker::set_allocator` says.
+  /// If the message is not a tensor, or not of `type`, this is `wrong_type` and the message stays
+  /// receivable. The plain receives treat tensors and frames in the same way. With no `device`, the
+  /// tensor arrives where `Worker::set_allocator` says.
   Future<Tensor> recv_tensor(Tag name, std::optional<ElementType> type = {},
                              std::optional<Device> device = {}) const;
 
@@ -129,9 +132,11 @@ class Endpoint {
   /// times out or the connection ends. It then succeeds, with their number.
   Future<std::uint64_t> discard(const TagPattern& pattern) const;
 
-  // Active messages. Their ids are apart from tags, and a header has up to `max_header_size` bytes.
+  // Active messages. An id never matches a tagged receive, and a header has up to `max_header_size`
+  // bytes.
 
-  /// For the peer's handler of `id`, or else for its `am_recv`. They end as `send` and `send_copy`.
+  /// Sends to the peer's handler of `id`, or to its `am_recv` if it has none. These complete as
+  /// `send` and `send_copy` do.
   Future<void, SendError<Buffer>> am_send(Tag id, Buffer data, ByteSpan header = {},
                                           Delivery delivery = Delivery::ordered) const;
   Future<void, SendError<Bytes>> am_send(Tag id, Bytes data, ByteSpan header = {},
@@ -139,13 +144,13 @@ class Endpoint {
   Future<void> am_send_copy(Tag id, ByteSpan data, ByteSpan header = {},
                             Delivery delivery = Delivery::ordered) const;
 
-  /// The earliest one from this peer that matches and has no handler.
+  /// The earliest active message from this peer that matches and has no handler.
   Future<ActiveMessage> am_recv(const TagPattern& id) const;
   Future<ActiveProbe> am_probe(const TagPattern& id) const;
 
-  /// The reply of the peer's handler of `id`, or `not_found` if it has none. Cancelling, dropping
-  /// and the deadline always end the wait; the handler may run all the same. A failure does not
-  /// give the request back: to try again, keep it as `Bytes`.
+  /// Calls the peer's handler of `id` and gives its reply, or `not_found` if there is no handler.
+  /// Cancelling, dropping the future and the timeout always end the wait, but the handler may still
+  /// run. A failure does not give the request back: to try again, keep it as `Bytes`.
   Future<Buffer> call(Tag id, Bytes request, const CallOptions& options = {}) const;
   Future<Buffer> call(Tag id, Buffer request, const CallOptions& options = {}) const {
     return call(id, std::move(request).freeze(), options);
@@ -154,15 +159,15 @@ class Endpoint {
   /// The connection's ordered bytes, in both directions.
   [[nodiscard]] Stream stream() const;
 
-  /// The memory that `key` grants at the peer's worker. A key that was revoked, or is another
-  /// worker's, is `unauthorized`.
+  /// Opens the remote memory that `key` grants. A key that was revoked, or belongs to a worker
+  /// other than the peer's, is `unauthorized`.
   Future<RemoteRegion> open(const RegionKey& key) const;
 
   // The connection.
 
-  /// Done when the peer has acknowledged every earlier send and remote access. Past the peer's
-  /// receive budget, and after `send_sync`, that waits for its application. It fails, once, if a
-  /// send, a put or an atomic whose future was dropped has failed.
+  /// Done when the peer has acknowledged every earlier send and remote access. If the peer's
+  /// receive budget is full, or after `send_sync`, that waits for its application to receive. If a
+  /// send, a put or an atomic whose future was dropped has failed, the next flush reports it.
   Future<void> flush() const;
 
   /// Earlier remote accesses finish before later ones begin, and before later messages leave. That
@@ -172,8 +177,8 @@ class Endpoint {
   /// Done when the send queue has room.
   Future<void> writable() const;
 
-  /// The same for the tagged messages of one channel, or for active messages and calls. These have
-  /// some room also while another lane has filled the queue.
+  /// The same for the tagged messages of one channel, or for active messages and calls. Each of
+  /// these keeps some room even when other traffic has filled the queue.
   Future<void> writable(Channel channel) const;
   Future<void> writable(Delivery delivery) const;
 
@@ -189,8 +194,8 @@ class Endpoint {
   /// Gives this handle up, and has the worker keep the connection open until the peer ends it.
   void detach() &&;
 
-  /// Closes the connection once `count` tagged or active messages have been received from it. A
-  /// count that has been passed already, and a second call, are `invalid_argument`.
+  /// Closes the connection once `count` tagged or active messages have been received from it. It is
+  /// `invalid_argument` if more have been received already, or on a second call.
   Future<void> close_after_n_recv(std::uint64_t count, CountFrom start = CountFrom::now) const;
 
   /// Calls `callback` once on the worker with the reason that the connection ended, also if it

@@ -7,6 +7,8 @@
 #include <string_view>
 #include <system_error>
 
+// Error codes, and the `Error` that a failed `Result` holds.
+
 namespace ferry {
 
 /// Why an operation failed. Later versions may add codes; the numbers never change.
@@ -36,12 +38,12 @@ enum class Errc : std::uint8_t {
 std::string_view to_string(Errc code) noexcept;
 std::error_code make_error_code(Errc code) noexcept;
 
-/// A code for programs and a sentence for people. Cheap to copy, and safe to share between threads.
+/// An error code and a readable message. Cheap to copy, and safe to share between threads.
 class Error {
  public:
   Error(Errc code, std::string message, std::error_code cause = {});
 
-  // A move copies, so that an error is never left without its sentence.
+  // A move copies, so that a moved-from error is still valid.
   Error(const Error&) = default;
   Error& operator=(const Error&) = default;
 
@@ -54,7 +56,7 @@ class Error {
   [[nodiscard]] const std::string& message() const& noexcept { return details_->message; }
   [[nodiscard]] std::string message() const&& { return message(); }
 
-  /// The same error, with its sentence preceded by `context` and a colon.
+  /// The same error, with its message preceded by `context` and a colon.
   [[nodiscard]] Error within(std::string_view context) const;
 
  private:
@@ -67,7 +69,7 @@ class Error {
   std::shared_ptr<const Details> details_;
 };
 
-/// "code: sentence".
+/// "code: message".
 std::string to_string(const Error& error);
 
 std::ostream& operator<<(std::ostream& out, Errc code);

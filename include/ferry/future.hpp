@@ -13,6 +13,8 @@
 #include "ferry/duration.hpp"
 #include "ferry/result.hpp"
 
+// `Future`, which every asynchronous call returns. docs/workers.md is the guide.
+
 namespace ferry {
 
 template <class T, class E = Error>
@@ -56,7 +58,7 @@ auto when_done(Future<T, E> source, F function);
 /// may be any thread. Taking the result (`co_await`, `wait`, `then`) consumes it.
 ///
 /// Dropping it never blocks. A send or a task goes on, and its failure is logged. A receive is
-/// withdrawn, and a message that it had matched goes back to its place.
+/// withdrawn, and a message that it had matched becomes receivable again.
 template <class T, class E>
 class [[nodiscard]] Future {
  public:
@@ -89,8 +91,9 @@ class [[nodiscard]] Future {
   /// Asks the operation to end with `cancelled`. The result tells whether that came in time.
   void cancel() { operation().request_cancel(Errc::cancelled); }
 
-  /// Like `cancel` once `limit` has passed, with `timed_out`. The earliest limit holds. Where
-  /// a cancel would come too late, it still ends a transfer that stands still for that long.
+  /// Cancels the operation with `timed_out` once `limit` has passed. The earliest limit applies.
+  /// Unlike `cancel`, it also ends a transfer that has begun, once that has made no progress for as
+  /// long as `limit`, and at least 100 ms.
   Future timeout(Duration limit) && {
     if (!ready()) state_->set_timeout(limit.get());
     return std::move(*this);
@@ -110,8 +113,8 @@ class [[nodiscard]] Future {
                              });
   }
 
-  /// Sends the continuation elsewhere: `via(runner).then(function)`. The worker calls `runner` once
-  /// with a `std::function<void()>` to run. See also `in_actor` in actor.hpp.
+  /// Runs the continuation elsewhere, as in `via(runner).then(function)`. The worker calls `runner`
+  /// once with a `std::function<void()>` to run. See also `in_actor` in actor.hpp.
   template <std::invocable<std::function<void()>> Runner>
   Via<T, E, Runner> via(Runner runner) && {
     return detail::Access::make<Via<T, E, Runner>>(std::move(*this), std::move(runner));
@@ -156,7 +159,7 @@ class [[nodiscard]] Via {
 
 namespace detail {
 
-/// Logs the failure of work whose future was dropped, unless it was only told to end.
+/// Logs the failure of work whose future was dropped, unless it was cancelled or closed on purpose.
 void report_unobserved(Executor& executor, const Error& error, std::string_view what) noexcept;
 
 template <class T, class E, class F, class R = std::invoke_result_t<F&, Future<T, E>&>>

@@ -6,6 +6,8 @@
 
 #include "ferry/context.hpp"
 
+// A fixed set of workers that address each other by rank, as in MPI. docs/groups.md is the guide.
+
 namespace ferry {
 namespace detail {
 class GroupState;
@@ -15,7 +17,7 @@ struct GroupOptions {
   /// How long to wait for a rank that has not arrived.
   Duration timeout = std::chrono::seconds(60);
 
-  /// Where rank 0 gathers the others, in place of `MASTER_PORT`.
+  /// The port on which rank 0 waits for the others, instead of `MASTER_PORT`.
   std::optional<std::uint16_t> port = {};
 };
 
@@ -28,11 +30,11 @@ class Group {
  public:
   /// Finds the others through the launcher: `RANK`, `WORLD_SIZE`, `MASTER_ADDR` and `MASTER_PORT`,
   /// or else PMIx. Every process calls it, and ranks that do not are named in a `timed_out`.
-  /// Cancelling ends this side's wait; the others may have counted it in by then.
+  /// Cancelling ends this side's wait, but the others may already count it as a member.
   static Future<Group> join(const Worker& worker, const GroupOptions& options = {});
 
-  /// For addresses that the application has exchanged, in the order of their ranks. Members that
-  /// make several groups of the same addresses make them in the same order.
+  /// Forms a group from addresses that the application has exchanged, in rank order. If several
+  /// groups have the same addresses, every member must create them in the same order.
   static Future<Group> from_addresses(const Worker& worker, int rank,
                                       std::vector<WorkerAddress> addresses,
                                       const GroupOptions& options = {});
@@ -75,7 +77,7 @@ class Group {
   /// The member behind the sender of a message, if it is one.
   [[nodiscard]] std::optional<int> rank_of(const Endpoint& sender) const;
 
-  /// Done when every member has made as many calls of it. A call counts even if it is cancelled.
+  /// Done when every member has called it as many times. A call counts even if it is cancelled.
   Future<void> barrier() const;
 
   /// Delivers everything sent earlier, also to members that are not connected yet, and closes the

@@ -12,7 +12,7 @@ class ListenerState;
 }
 
 /// Accepts connections on one address. Every call works from any thread. Dropping the last handle
-/// closes it. Endpoints that it has handed out go on.
+/// closes the listener, but not the endpoints that it has accepted.
 class Listener {
  public:
   Listener(Listener&&) noexcept = default;

@@ -10,11 +10,11 @@
 #include "ferry/result.hpp"
 #include "ferry/wire_safe.hpp"
 
-// The values of remote memory; see region.hpp and remote_region.hpp.
+// The value types of remote memory, shared by region.hpp and remote_region.hpp.
 
 namespace ferry {
 
-/// What a key allows. A signal needs `write`, and an atomic both.
+/// What a key allows. A signal needs `write`, and an atomic needs `read_write`.
 enum class Rights : std::uint8_t { read = 1, write = 2, read_write = 3 };
 
 /// Lets a peer open part of a region. Whoever has its bytes has that access, so treat it as a

@@ -8,6 +8,8 @@
 #include "ferry/error.hpp"
 #include "ferry/tag.hpp"
 
+// What receives give, and the errors that hand a buffer back.
+
 namespace ferry {
 
 /// A message in memory that Ferry allocated.

@@ -20,7 +20,7 @@ Future<void> send_serialized(const Endpoint& peer, Tag tag, Result<Buffer> bytes
 
 template <class T>
 Result<Buffer> serialize(const T& object) {
-  // CAF's inspectors take what they only read by plain reference too.
+  // CAF's inspectors take a non-const reference even when they only read.
   return detail::save_object([&object](detail::Sink& sink) {
     return detail::run_inspector(sink, const_cast<T&>(object));
   });
@@ -36,13 +36,13 @@ Result<T> deserialize(ByteSpan bytes) {
   return object;
 }
 
-/// It has finished with `object` when it returns, and ends as `Endpoint::send_copy` does.
+/// Serializes `object` before it returns, and completes as `Endpoint::send_copy` does.
 template <class T>
 Future<void> send_object(const Endpoint& peer, Tag tag, const T& object) {
   return detail::send_serialized(peer, tag, serialize(object));
 }
 
-/// A message that is no `T` stays in its place.
+/// A message that does not deserialize as a `T` is `wrong_type`, and stays receivable.
 template <std::default_initializable T>
 Future<T> recv_object(const Endpoint& peer, const TagPattern& pattern) {
   return detail::decode(peer.recv(pattern),

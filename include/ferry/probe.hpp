@@ -8,10 +8,11 @@
 
 namespace ferry {
 
-/// A reserved message, which no other receive can match. Dropping this puts it back in its place.
+/// A reserved message, which no other receive can match. Dropping the probe makes the message
+/// receivable again, in its original order.
 ///
-/// A payload that is still with its sender can be withdrawn there, or lost with the connection.
-/// Receiving it then fails, with `cancelled` or with the connection's ending.
+/// While the payload is still at its sender, the sender can cancel it or the connection can end.
+/// Receiving it then fails, with `cancelled` or with the error that ended the connection.
 class Probe {
  public:
   Probe(Probe&&) noexcept = default;
@@ -25,8 +26,8 @@ class Probe {
   [[nodiscard]] std::size_t size() const noexcept { return state_.size; }
   [[nodiscard]] Endpoint sender() const { return state_.sender.clone(); }
 
-  /// As on `Endpoint`, from any thread. The message has matched, so cancelling does not win.
-  /// A tensor or a message of frames is `wrong_type`, and goes back for its own kind of receive.
+  /// As on `Endpoint`, from any thread. The message has matched already, so these cannot be
+  /// cancelled. A tensor or a message of frames is `wrong_type`, and stays receivable.
   Future<Message> recv() &&;
   Future<Filled, RecvError> recv_into(Buffer buffer) &&;
 

@@ -6,6 +6,8 @@
 #include "ferry/future.hpp"
 #include "ferry/memory_types.hpp"
 
+// The owner's side of remote memory. docs/remote-memory.md is the guide.
+
 namespace ferry {
 namespace detail {
 class RegionState;
@@ -29,34 +31,37 @@ class Region {
   [[nodiscard]] std::size_t size() const noexcept;
   [[nodiscard]] Device device() const noexcept;
 
-  /// As `Buffer::after`, for this side's later batches and copies; no peer is held back. A region
-  /// in host or pinned memory is `unsupported`.
+  /// As `Buffer::after`, for this side's later batches and copies. It does not delay a peer's
+  /// accesses. For a region in host or pinned memory it is `unsupported`.
   Result<void> after(CudaStream stream) const;
 
-  /// A new key for all of it, or for a range. It holds on any endpoint to this region's worker.
+  /// A new key for the whole region, or for a range. It works on any endpoint to the region's
+  /// worker.
   Future<RegionKey> grant(Rights rights) const { return grant(rights, 0, size()); }
   Future<RegionKey> grant(Rights rights, std::size_t offset, std::size_t size) const;
 
-  /// No access starts under `key` any more. Success means that none is under way either, so no byte
-  /// changes under it afterwards. `timed_out`, after `close_timeout`, means that its range is still
-  /// unsafe; call this again to wait on, until it succeeds.
+  /// Stops new accesses under `key`. Success means that none is under way either, so no byte
+  /// changes under that key afterwards. `timed_out`, after `close_timeout`, means that a peer may
+  /// still be accessing the range: call this again until it succeeds.
   Future<void> revoke(const RegionKey& key) const;
 
   /// Revokes every key, and gives the memory back once nothing can touch it. After `close_timeout`,
   /// or when cancelled, it fails, and the memory is freed when that is safe.
   Future<Buffer> close() &&;
 
-  /// For GPU memory, these and `load` block, and the owner's atomics are `unsupported`.
+  /// These copy out of and into the region. For GPU memory, they and `load` block, and the owner's
+  /// atomics are `unsupported`.
   Result<void> read(std::size_t offset, std::span<std::byte> target) const;
   Result<void> write(std::size_t offset, ByteSpan data) const;
 
-  /// What a peer wrote before it signalled is visible once this has seen the signal.
+  /// Reads a word atomically. Once it has seen a peer's signal, what that peer wrote before is
+  /// visible.
   template <AtomicWord T>
   [[nodiscard]] Result<T> load(std::size_t offset) const {
     return load_word(offset, sizeof(T)).map(narrow<T>);
   }
 
-  /// These give what the word held. Name its type, as in `atomic<std::uint64_t>`.
+  /// These return the word's old value. Name its type, as in `atomic<std::uint64_t>`.
   template <AtomicWord T>
   Result<T> atomic(std::size_t offset, AtomicOp op, std::type_identity_t<T> operand) const {
     return apply(offset, detail::Atomic::of(op, operand)).map(narrow<T>);
@@ -68,8 +73,9 @@ class Region {
         .map(narrow<T>);
   }
 
-  /// The 64-bit counter at `offset`, once it is at least `value`. It waits for no peer in
-  /// particular, so a peer's ending does not fail it: give it a timeout. Cancelling always wins.
+  /// Waits until the 64-bit counter at `offset` is at least `value`, and gives its value. It does
+  /// not fail when a connection ends, since any peer could signal, so give it a timeout. It can
+  /// always be cancelled.
   Future<std::uint64_t> wait_until(std::size_t offset, std::uint64_t value) const;
 
  private:

@@ -18,10 +18,11 @@ class RemoteState;
 /// unless a `fence` stands between them. A range out of bounds or a word that is not aligned is
 /// `invalid_argument`, and missing rights or a revoked key `unauthorized`; then no byte is touched.
 ///
-/// Cancelling wins until an access has begun, and against a single get until its first byte is
-/// back. A timeout also ends one that stands still: that write can take effect in part or whole
-/// until a `flush` has succeeded, but signals only behind all of its data. A dropped put or atomic
-/// goes on, and its failure is reported by `flush` and `close`.
+/// An access can be cancelled until it has begun, and a single get until its first byte is back. A
+/// timeout also ends an access that has stopped making progress. Such a write can still take
+/// effect, in part or whole, until a `flush` has succeeded, but its signal is added only after all
+/// of its data. A dropped put or atomic goes on, and its failure is reported by `flush` and
+/// `close`.
 class RemoteRegion {
  public:
   RemoteRegion(RemoteRegion&&) noexcept = default;
@@ -32,8 +33,8 @@ class RemoteRegion {
   [[nodiscard]] Rights rights() const noexcept;
   [[nodiscard]] Endpoint endpoint() const;
 
-  /// Why the peer's worker serves the accesses, or nothing if they are loads and stores here, or
-  /// the work of an RDMA adapter.
+  /// The reason why accesses are carried out by the peer's worker. Empty if they are not: they are
+  /// then direct loads and stores, or the work of an RDMA adapter.
   [[nodiscard]] std::optional<std::string> why_served() const;
 
   Future<void, SendError<Buffer>> put(std::size_t offset, Buffer data,
@@ -41,20 +42,20 @@ class RemoteRegion {
   Future<void, SendError<Bytes>> put(std::size_t offset, Bytes data,
                                      std::optional<Signal> signal = {}) const;
 
-  /// It has finished with `data` when it returns.
+  /// Like `put`, but `data` may be reused as soon as the call returns.
   Future<void> put_copy(std::size_t offset, ByteSpan data, std::optional<Signal> signal = {}) const;
 
-  /// `size` bytes in a new buffer, or as many as fill `buffer`.
+  /// Reads `size` bytes into a new buffer, or as many as fill `buffer`.
   Future<Buffer> get(std::size_t offset, std::size_t size) const;
   Future<Buffer, RecvError> get_into(std::size_t offset, Buffer buffer) const;
 
-  /// Any number of ranges from or to a region of this side, all checked before the first moves.
+  /// Moves any number of ranges from or to a local region. All are checked before the first moves.
   Future<void> put_batch(const Region& source, std::span<const Transfer> ranges,
                          std::optional<Signal> signal = {}) const;
   Future<void> get_batch(const Region& target, std::span<const Transfer> ranges,
                          std::optional<Signal> signal = {}) const;
 
-  /// These give what the word held. Name its type, as in `atomic<std::uint64_t>`.
+  /// These give the word's old value. Name its type, as in `atomic<std::uint64_t>`.
   template <AtomicWord T>
   Future<T> atomic(std::size_t offset, AtomicOp op, std::type_identity_t<T> operand) const {
     return apply<T>(offset, detail::Atomic::of(op, operand));
@@ -71,7 +72,7 @@ class RemoteRegion {
   explicit RemoteRegion(std::shared_ptr<detail::RemoteState> state) noexcept
       : state_(std::move(state)) {}
 
-  /// The library has it for each integer type from `int` up.
+  /// Instantiated in the library for each integer type from `int` up.
   template <class T>
   Future<T> apply(std::size_t offset, const detail::Atomic& atomic) const;
 

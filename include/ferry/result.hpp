@@ -38,7 +38,8 @@ class [[nodiscard]] Result {
 
   Result(E error) noexcept : error_(std::move(error)), ok_(false) {}
 
-  /// Keeps the error and lets go of whatever it carried.
+  /// Converts from a result with a derived error type, and drops what that carried, such as a
+  /// buffer.
   template <std::derived_from<E> Richer>
     requires(!std::same_as<Richer, E>)
   Result(Result<T, Richer>&& other) {
@@ -67,14 +68,15 @@ class [[nodiscard]] Result {
   Stored* operator->() & noexcept { return &stored(); }
   const Stored* operator->() const& noexcept { return &stored(); }
 
-  /// It would make a temporary's buffer an lvalue, whose views outlive it. Use `*` or `expect`.
+  /// Deleted, because `->` would let a view of a temporary's buffer outlive it. Use `*` or
+  /// `expect`.
   void operator->() const&& = delete;
 
   E& error() & noexcept { return failure(*this); }
   [[nodiscard]] const E& error() const& noexcept { return failure(*this); }
   E error() && noexcept { return std::move(failure(*this)); }
 
-  /// The value; on an error, aborts with `what` and the error's sentence.
+  /// The value; on an error, aborts with `what` and the error's message.
   T expect(std::string_view what) && noexcept {
     if (!ok()) detail::panic(what, error_);
     return static_cast<T>(std::move(stored()));

@@ -2,6 +2,8 @@
 
 #include "ferry/endpoint.hpp"
 
+// The byte stream that every endpoint has beside its messages.
+
 namespace ferry {
 
 /// The first `size` bytes of the caller's buffer, which comes back whole.
@@ -19,19 +21,21 @@ class Stream {
  public:
   [[nodiscard]] Stream clone() const { return Stream(state_.clone()); }
 
-  /// These end as `Endpoint::send` and `send_copy` do. A write that fails adds no byte.
+  /// These complete as `Endpoint::send` and `send_copy` do. A write that fails adds no byte.
   Future<void, SendError<Buffer>> write(Buffer data) const;
   Future<void, SendError<Bytes>> write(Bytes data) const;
   Future<void> write_copy(ByteSpan data) const;
 
-  /// Ends this side's bytes, and later writes are `closed`. Without it the peer's reads end with
-  /// the connection's ending, so that a stream which was cut short never looks whole.
+  /// Marks the end of this side's bytes; later writes are `closed`. Without it, the peer's last
+  /// read fails with the error that ended the connection, so a truncated stream never looks
+  /// complete.
   Future<void> finish() const;
 
-  /// The next bytes in the memory that they arrived in. It is empty at the end alone.
+  /// The next bytes, in the memory that they arrived in. An empty buffer means the end of the
+  /// stream.
   Future<Buffer> read_some() const;
 
-  /// At least one byte, and as many as have arrived and fit. The size is 0 at the end alone.
+  /// At least one byte, and as many as have arrived and fit. Size 0 means the end of the stream.
   Future<Read, RecvError> read_some(Buffer buffer) const;
 
   /// Fills `buffer`. If the stream ends first that is `too_short`, and the rest can still be read.

@@ -6,6 +6,8 @@
 #include <string_view>
 #include <type_traits>
 
+// Tags, channels and the patterns that receives match them with.
+
 namespace ferry {
 namespace detail {
 

@@ -9,11 +9,14 @@
 #include "ferry/detail/is_task.hpp"
 #include "ferry/future.hpp"
 
+// `Task`, Ferry's coroutine type. docs/workers.md is the guide.
+
 namespace ferry {
 
 namespace detail {
 
-/// Destroys the frame of a task that never ran. Its arguments may be more such tasks, to any depth.
+/// Destroys a task that never ran. Its arguments may hold further such tasks, nested to any depth,
+/// so this bounds the recursion.
 void destroy_unstarted(std::coroutine_handle<> frame) noexcept;
 
 template <class T>

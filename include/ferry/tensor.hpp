@@ -16,6 +16,8 @@
 #include "ferry/try.hpp"
 #include "ferry/wire_safe.hpp"
 
+// Tensors: buffers with an element type and a shape. docs/tensors.md is the guide.
+
 namespace ferry {
 
 /// The numbers go on the wire, and never change.
@@ -150,8 +152,8 @@ class Tensor {
   [[nodiscard]] std::span<const std::byte> bytes() const& noexcept { return data_.bytes(); }
   void bytes() const&& = delete;
 
-  /// The elements, or `wrong_type` if they are not `T`s, or on a GPU. A view of `bool` reads them
-  /// all first, because a byte other than 0 or 1 is not one.
+  /// The elements, or `wrong_type` if they are not `T`s or are on a GPU. A view of `bool` first
+  /// checks that every byte is 0 or 1.
   template <Element T>
   Result<std::span<T>> view() & {
     FERRY_TRY(check_holds(element_type_of<std::remove_const_t<T>>));
@@ -170,8 +172,8 @@ class Tensor {
     return std::move(data_);
   }
 
-  /// A copy that shares nothing with this tensor, also when `target` is where it already lives.
-  /// Where a GPU takes part it blocks.
+  /// A deep copy, even if `target` is where the tensor already lives. It blocks if a GPU is
+  /// involved.
   Result<Tensor> copy_to(Device target) const;
 
  private:

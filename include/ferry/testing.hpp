@@ -10,12 +10,12 @@
 
 namespace ferry::testing {
 
-/// Several nodes in this process, each a context with one worker, and the faults between them.
-/// Nodes are numbered from 0, and any other number aborts. Its calls block, and are for one thread
-/// that is no worker's.
+/// Several nodes in this process, each a context with one worker, and ways to inject faults between
+/// them. Nodes are numbered from 0, and any other number aborts. The calls block, so make them from
+/// one thread, which is not a worker's.
 ///
-/// The faults reach every connection and every threaded worker of a node's context, however they
-/// were made. Actors on CAF's scheduler go on running, cut off from the other nodes.
+/// A fault affects every connection of a node's context and every worker that has its own thread,
+/// however they were made. Actors on CAF's scheduler go on running, cut off from the other nodes.
 class Cluster {
  public:
   using MakeContext = std::function<Result<Context>(const Config&)>;
@@ -31,20 +31,20 @@ class Cluster {
   ~Cluster();
 
   [[nodiscard]] std::size_t size() const noexcept;
-  /// These refer to the new ones after a `restart`.
+  /// After a `restart`, these give the node's new context and worker.
   [[nodiscard]] const Context& context(std::size_t node) const noexcept;
   [[nodiscard]] const Worker& worker(std::size_t node) const noexcept;
 
   /// A new connection: the end at `from`, and the end at `to`.
   Result<std::pair<Endpoint, Endpoint>> connect(std::size_t from, std::size_t to) const;
 
-  /// Ends a node with no goodbye: its peers get `peer_lost`, and its addresses refuse.
+  /// Ends a node as a crash would: its peers get `peer_lost`, and new connections are `refused`.
   void kill(std::size_t node);
   /// Kills it, and gives its number to a new context and worker.
   Result<void> restart(std::size_t node);
 
-  /// Stops a node's workers and heartbeats, so that its peers lose it after their timeout. Nothing
-  /// of its own ends until it is thawed, not even by a timeout.
+  /// Stops a node's workers and heartbeats, so that its peers lose it after their timeout. None of
+  /// its own operations ends until it is thawed, not even by a timeout.
   void freeze(std::size_t node);
   void thaw(std::size_t node);
 

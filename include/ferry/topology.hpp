@@ -10,6 +10,8 @@
 
 #include "ferry/result.hpp"
 
+// Which network devices are nearest to a GPU or a core. docs/topology.md is the guide.
+
 namespace ferry {
 
 /// The smallest part of a machine that two things share. Nearer compares as less.
@@ -59,7 +61,7 @@ class Topology {
  public:
   static Result<Topology> discover();
 
-  /// Reads what `lstopo FILE.xml` wrote. A file that is missing or not that is `invalid_argument`.
+  /// Reads what `lstopo FILE.xml` wrote. A missing or invalid file is `invalid_argument`.
   static Result<Topology> from_xml(const std::string& path);
 
   // A move copies, so that a topology is never left without its machine.

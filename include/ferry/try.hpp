@@ -4,7 +4,8 @@
 
 #include "ferry/result.hpp"
 
-// These are statements, not expressions: GCC 12 crashes on co_await in a statement expression.
+// Macros that return early on an error. They are statements, not expressions, because GCC 12
+// crashes on co_await in a statement expression.
 
 /// `FERRY_TRY(result)` returns the error, if `result` holds one.
 /// `FERRY_TRY(auto name, result)` also moves the value into a declaration or an lvalue.

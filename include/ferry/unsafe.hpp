@@ -6,6 +6,8 @@
 
 #include "ferry/buffer.hpp"
 
+// Buffers over memory that Ferry does not own. The caller, not Ferry, keeps it valid.
+
 namespace ferry::unsafe {
 
 /// Lends Ferry memory that it does not own. The caller keeps that memory valid, and leaves it alone

@@ -2,6 +2,8 @@
 
 #include <string_view>
 
+// The versions of the headers, the library, CAF and the wire format.
+
 // NOLINTBEGIN(modernize-macro-to-enum): the preprocessor and the build read these.
 #define FERRY_VERSION_MAJOR 0
 #define FERRY_VERSION_MINOR 1

@@ -8,8 +8,9 @@
 #include "ferry/detail/join.hpp"
 #include "ferry/future.hpp"
 
-// Both functions hand the futures back, with their results still inside, so that dropping the
-// combined future loses no message. Cancelling it, or its timeout, goes to each of them.
+// Waiting for several futures. Both functions hand the futures back with their results still
+// inside, so that dropping the combined future loses no message. A cancel or a timeout of the
+// combined future is passed on to each of them.
 
 namespace ferry {
 

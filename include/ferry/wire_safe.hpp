@@ -5,10 +5,13 @@
 #include <span>
 #include <type_traits>
 
+// Which types may be sent as their raw bytes.
+
 namespace ferry {
 namespace detail {
 
-/// `std::complex<Part>` and its likes, told by their form: `<complex>` is slow to compile.
+/// Recognizes `std::complex<Part>` and similar types by their members, because `<complex>` is slow
+/// to compile.
 template <class T, class Part>
 concept ComplexOf = requires(const T& number) {
   requires std::is_same_v<typename T::value_type, Part> && sizeof(T) == 2 * sizeof(Part);

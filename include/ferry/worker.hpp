@@ -20,6 +20,8 @@
 #include "ferry/region.hpp"
 #include "ferry/worker_address.hpp"
 
+// `Worker`, an event loop with its connections and tasks. docs/workers.md is the guide.
+
 namespace ferry {
 
 namespace detail {
@@ -65,8 +67,9 @@ class Worker {
     return listen_with(address, {}, on_this_worker<ConnectionRequest>(std::move(handler)));
   }
 
-  /// For peers to connect by, with no listener. The worker keeps their connections open, and they
-  /// show as the senders of messages. The `worker_host` option decides who can reach it.
+  /// An address by which peers can connect with no listener. The worker keeps their connections
+  /// open, and they appear as the senders of messages. The `worker_host` option decides who can
+  /// reach it.
   Future<WorkerAddress> address() const;
 
   /// Connects over the best link that both sides can use, within `connect_timeout`. A listener that
@@ -75,8 +78,8 @@ class Worker {
   Future<Endpoint> connect(std::string_view address, ByteSpan greeting = {}) const;
   Future<Endpoint> connect(const WorkerAddress& address) const;
 
-  /// As on `Endpoint`, from any of this worker's peers. A peer's ending fails one of these only if
-  /// it had matched a message of that peer.
+  /// As on `Endpoint`, from any of this worker's peers. When a connection ends, one of these fails
+  /// only if it had matched a message from that peer.
   Future<From<Message>> recv(const TagPattern& pattern) const;
   Future<From<Filled>, RecvError> recv_into(const TagPattern& pattern, Buffer buffer) const;
   Future<From<Filled>, RecvError> recv_exact(const TagPattern& pattern, Buffer buffer) const;
@@ -91,10 +94,11 @@ class Worker {
   Future<ActiveMessage> am_recv(const TagPattern& id) const;
   Future<ActiveProbe> am_probe(const TagPattern& id) const;
 
-  /// Calls `handler(ActiveMessage&&)` on the worker for each active message with this id, those
-  /// that are waiting included, in place of any earlier handler. One peer's messages start their
-  /// handlers in send order. A `Task` that it returns is spawned. A `Buffer` or `Bytes` that it
-  /// returns is the reply to a call, and an error or an exception fails that message alone.
+  /// Calls `handler(ActiveMessage&&)` on the worker for each active message with this id, including
+  /// those that are already waiting. It replaces any earlier handler. One peer's messages start
+  /// their handlers in send order. If the handler returns a `Task`, that is spawned. A `Buffer` or
+  /// `Bytes` that it returns is the reply to a call, and an error or an exception fails only that
+  /// message.
   template <detail::HandlerOf<ActiveMessage> Handler>
   void on_am(Tag id, Handler handler) const {
     set_handler(id,
@@ -112,11 +116,13 @@ class Worker {
   /// Later messages wait for `am_recv`. One that is being fetched still goes to the handler.
   void remove_am_handler(Tag id) const { set_handler(id, nullptr, false); }
 
-  /// With the CPU: where the payloads of active messages go from now on. With a GPU: where those go
-  /// that their sender had on any GPU, and such frames, tensors and buffers of actor messages. A
-  /// worker has one of each kind, and `{}` removes it; without, payloads arrive in Ferry's host
-  /// memory. If it refuses, a receive fails and leaves the message, and one for a handler is
-  /// rejected.
+  /// Sets where payloads are received. A worker has one allocator for the CPU and one for a GPU,
+  /// and `{}` removes one. The CPU's takes the payloads of active messages. The GPU's takes active
+  /// messages, frames, tensors and buffers in actor messages that the sender had on a GPU. With no
+  /// allocator, payloads arrive in Ferry's host memory.
+  ///
+  /// If the allocator fails, a receive fails and its message stays receivable, and a message for a
+  /// handler is rejected.
   void set_allocator(Allocator allocator, Device device = {}) const;
 
   /// A buffer that a peer on this host takes over with no copy, when its only owner sends it. Its
@@ -124,19 +130,21 @@ class Worker {
   /// `shared_pool_size` is used up.
   Result<Buffer> allocate_buffer(std::size_t size) const;
 
-  /// A region of zeros that peers on this host reach by loads and stores. It takes a descriptor.
+  /// A zeroed region that peers on this host reach by loads and stores. It uses one file
+  /// descriptor.
   Result<Region> allocate_region(std::size_t size) const;
 
-  /// A region of the application's memory, whose accesses this worker serves.
+  /// Makes a region of the application's memory. This worker carries out the peers' accesses,
+  /// unless an RDMA adapter or a GPU can.
   [[nodiscard]] Region expose(Buffer memory) const;
 
-  /// `flush` and `fence` on each endpoint that is open and not closing. The first failure is
-  /// theirs.
+  /// `flush` and `fence` on each endpoint that is open and not closing. They fail with the first
+  /// error among those.
   Future<void> flush() const;
   Future<void> fence() const;
 
   /// Copies `source` into `target`, which must have its size, between any two kinds of memory.
-  /// Cancelling wins unless a GPU has begun to write, and may leave `target` partly written.
+  /// It can be cancelled unless a GPU has begun to write, and `target` may then be partly written.
   Future<Buffer, RecvError> copy(Bytes source, Buffer target) const;
 
   /// Runs the task `function(args...)` on the worker, and keeps both alive until it ends. A
@@ -163,7 +171,7 @@ class Worker {
     return spawn(std::move(args)...).wait();
   }
 
-  /// Done after `span`. Cancelling always wins.
+  /// Done after `span`. It can always be cancelled.
   Future<void> sleep(Duration span) const;
 
   /// Calls `callback` once, in a later turn. It never runs if the worker stops first.
@@ -181,7 +189,7 @@ class Worker {
   /// has work. Call this on the worker's thread. Do not read or close the descriptor.
   Result<int> event_fd() const;
 
-  /// In place of the `progress` option, for this worker.
+  /// Overrides the `progress` option for this worker.
   void set_idle_mode(IdleMode mode) const;
 
   /// Switches sending or receiving off or on for every link of one transport. Operations wait

@@ -10,8 +10,8 @@
 
 namespace ferry {
 
-/// Reaches one worker for as long as that lives, and never another. Its bytes are opaque, and are
-/// also one word of printable text, for a file or a command line.
+/// The address of one worker. It is valid while that worker lives, and never reaches another. Its
+/// bytes are opaque, but form one word of printable text that suits a file or a command line.
 class WorkerAddress {
  public:
   /// White space around it is ignored. Anything but a whole, undamaged address is

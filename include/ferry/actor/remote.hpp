@@ -5,8 +5,8 @@
 #include "ferry/actor/system.hpp"
 #include "ferry/detail/map_future.hpp"
 
-// Actors on other nodes. A `Handle` is `caf::actor` or a `caf::typed_actor`, whose interface is
-// checked: one that the actor does not have is `wrong_type`. Every call works from any thread.
+// Actors on other nodes. A `Handle` is `caf::actor` or a `caf::typed_actor`. Asking for a typed
+// handle whose interface the actor does not have is `wrong_type`. Every call works from any thread.
 
 namespace ferry {
 namespace detail {
@@ -18,7 +18,7 @@ std::set<std::string> interface_of(caf::actor_system& system) {
   return system.message_types<Handle>();
 }
 
-/// What to ask another node for.
+/// Asks another node for an actor: by name, by waiting for a name to change, or by spawning it.
 struct ActorQuery {
   enum class Kind : std::uint8_t { lookup, watch, spawn };
 
@@ -52,7 +52,7 @@ Future<Handle> query_actor_as(ActorQuery query, const Where&... where) {
 }  // namespace detail
 
 /// Lets the peers of every worker of `context` look `actor` up, until it exits. A name has 1 to 255
-/// bytes, and one that a living actor has is `refused`.
+/// bytes. Publishing a name that belongs to a living actor is `refused`.
 template <class Handle>
 Result<void> publish(const Context& context, std::string_view name, const Handle& actor) {
   return detail::publish(context, name, caf::actor_cast<caf::strong_actor_ptr>(actor),
@@ -68,7 +68,8 @@ Future<Handle> lookup(const Endpoint& peer, std::string_view name) {
   return detail::query_actor_as<Handle>({detail::ActorQuery::Kind::lookup, name}, peer);
 }
 
-/// The same at a member of a group. It waits for the name, because members start in no order.
+/// The same at a member of a group. It waits for the name to be published, because the members
+/// start in any order.
 template <class Handle = caf::actor>
 Future<Handle> lookup(const Group& group, int rank, std::string_view name) {
   return detail::query_actor_as<Handle>(
@@ -85,8 +86,8 @@ Future<Handle> watch(const Endpoint& peer, std::string_view name, const Handle& 
   return detail::query_actor_as<Handle>({detail::ActorQuery::Kind::watch, name, which}, peer);
 }
 
-/// Spawns a type that the peer's config has from `add_actor_type`, on CAF's scheduler there. If the
-/// wait is cancelled, the actor is killed.
+/// Spawns an actor on the peer's CAF scheduler. The peer must have registered `type` with
+/// `add_actor_type`. If the future is cancelled, the actor is killed.
 template <class Handle = caf::actor, class... Args>
 Future<Handle> spawn_remote(const Endpoint& peer, std::string_view type, Args&&... args) {
   return detail::query_actor_as<Handle>(
@@ -94,9 +95,10 @@ Future<Handle> spawn_remote(const Endpoint& peer, std::string_view type, Args&&.
       peer);
 }
 
-/// A request to any actor, from code that is none. `T` is the answer's type, `void` to ignore it,
-/// or `caf::message` for any; another answer is `wrong_type`. Cancelling ends only the wait.
-/// It fails if the actor exits or is lost; against one that never answers, give it a `timeout`.
+/// Sends a request to any actor, from code that is not an actor. `T` is the answer's type, `void`
+/// to ignore it, or `caf::message` for any; an answer of another type is `wrong_type`. Cancelling
+/// ends only the wait. It fails if the actor exits or is lost, but has no deadline unless you give
+/// it a `timeout`.
 template <class T = void, class Handle, class... Args>
 Future<T> request(const Worker& worker, const Handle& actor, Args&&... args) {
   auto answer = detail::request(worker, caf::actor_cast<caf::strong_actor_ptr>(actor),
@@ -115,7 +117,8 @@ Future<T> request(const Worker& worker, const Handle& actor, Args&&... args) {
                             });
 }
 
-/// Done when at most half of `send_queue_bytes` waits here for that actor; at once for a local one.
+/// Done when the messages queued here for `actor` take at most half of `send_queue_bytes`. For a
+/// local actor it is done at once.
 template <class Handle>
 Future<void> writable(const Handle& actor) {
   return detail::writable(caf::actor_cast<caf::strong_actor_ptr>(actor));

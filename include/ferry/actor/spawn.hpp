@@ -7,10 +7,11 @@
 namespace ferry {
 namespace detail {
 
-/// When its worker stops, an actor of a higher tier is stopped before any of a lower one.
+/// The order in which a worker stops its actors: the application's supervisors first, then the
+/// application's other actors, and last Ferry's own.
 enum class Tier : std::uint8_t { own, actor, supervisor };
 
-/// A place for one actor on a worker.
+/// What is needed to create an actor that is pinned to a worker.
 struct Placement {
   /// Fails if the worker has stopped.
   static Result<Placement> on(const Worker& worker);

@@ -97,21 +97,22 @@ struct ChildSpec {
 struct SupervisorSpec {
   Strategy strategy = Strategy::one_for_one;
 
-  /// One more restart than this within the period stops all children, and the supervisor exits with
-  /// an error. A start that fails counts too.
+  /// If there are more than `max_restarts` restarts within `period`, the supervisor stops all
+  /// children and exits with an error. A start that fails counts too.
   std::size_t max_restarts = 5;
   Duration period = std::chrono::seconds(10);
 
   /// The pause before a restart, doubled for each earlier one within the period.
   Backoff backoff = {};
 
-  /// They start in this order, each when the one before it has, and stop in reverse.
+  /// They start in this order, each after the one before it has started, and stop in reverse.
   std::vector<ChildSpec> children = {};
 };
 
-/// An actor on `worker`, once all its children have started. If one cannot, the others are stopped.
-/// An exit message with `user_shutdown` stops it in order, and so does its worker's stopping. It
-/// can be the child of another. Cancelling stops those that have started.
+/// Spawns a supervisor on `worker`, and is done when all its children have started. If one cannot
+/// start, or the future is cancelled, those that have started are stopped. The supervisor stops
+/// gracefully on an exit message with `user_shutdown`, or when its worker stops. It can be the
+/// child of another supervisor.
 Future<caf::actor> spawn_supervisor(const Worker& worker, SupervisorSpec spec);
 
 /// Gives the child's first incarnation. If that cannot start, the child is not added. For this and
@@ -124,10 +125,13 @@ Future<void> remove_child(const Worker& worker, const caf::actor& supervisor,
 
 Future<std::vector<Child>> children_of(const Worker& worker, const caf::actor& supervisor);
 
-/// An actor that keeps a connection to `address`, with between half and all of each pause between
-/// dials. `observer` gets `(up_atom, Cell<Endpoint>)` for each new connection, and
-/// `(down_atom, caf::error)` once when there is none. Nothing is ever sent again by itself.
-/// It closes the connection when it exits, and exits with its observer, or if the address is bad.
+/// Spawns an actor that keeps a connection to `address`, and dials again when it ends. Between
+/// dials it pauses for between half and all of the current back-off. `observer` gets `(up_atom,
+/// Cell<Endpoint>)` for each new connection, and `(down_atom, caf::error)` once when that ends or
+/// the first dial fails. No message is ever resent.
+///
+/// The actor exits when its observer does or if the address is invalid, and then closes the
+/// connection.
 Result<caf::actor> spawn_connection(const Worker& worker, std::string_view address,
                                     const caf::actor& observer, const Backoff& backoff = {});
 

@@ -4,8 +4,8 @@
 #include <caf/all.hpp>
 #include <memory>
 
-// What the public templates need of CAF, behind names that are the same for 0.17 and 1.x.
-// CAF_VERSION cannot tell those apart: in 1.1.0 it is an octal number.
+// The parts of CAF that the public templates use, behind names that are the same for CAF 0.17 and
+// 1.x. CAF_VERSION cannot tell those apart, because in 1.1.0 it is an octal number.
 
 namespace ferry::detail {
 
@@ -87,7 +87,7 @@ caf::error run_inspector(Inspector& inspector, T& object) {
   return inspector.get_error().or_else(caf::sec::runtime_error);
 }
 
-/// CAF's types and Ferry's, once for the process.
+/// Registers CAF's types and Ferry's, once for the process.
 void register_own_types();
 
 template <class IdBlock>
@@ -98,7 +98,7 @@ void register_types(caf::actor_system_config& /*config*/) {
 
 #endif
 
-/// An actor that runs on `home`, whoever sends to it.
+/// An actor that always runs on the execution unit `home`, whichever thread sends to it.
 template <class Base>
 class Pinned final : public Base {
  public:

@@ -5,8 +5,9 @@
 
 namespace ferry::detail {
 
-/// A receive whose result is made from the message, which it keeps meanwhile. So dropping it loses
-/// nothing, and a message that cannot be decoded goes back to its place.
+/// A receive that decodes its message into a value, as for `recv_value`. It keeps the message until
+/// the result is taken, so that the message becomes receivable again if the future is dropped or
+/// decoding fails.
 template <class F, class R = std::invoke_result_t<F&, const Buffer&>>
 class Decoding final : public OperationOf<R>, public Watch {
  public:

@@ -12,6 +12,8 @@
 #include "ferry/detail/pool.hpp"
 #include "ferry/detail/timer.hpp"
 
+// The executor: the queues of one thread, on which operations complete and tasks run.
+
 namespace ferry::detail {
 
 class Inbox;
@@ -34,20 +36,23 @@ class Stoppable : public ListNode<Stoppable> {
 ///
 /// The inbox carries calls from other threads and CAF messages, in one order. Its jobs touch
 /// mailboxes but run no user code. The ready queue runs user code, between mailbox operations.
-/// Once closed, an executor has no thread: whoever submits to it runs it, one caller at a time.
+/// A closed executor has no thread. A thread that submits a job to it then runs that job itself,
+/// one thread at a time.
 class Executor : Immovable {
  public:
   [[nodiscard]] bool is_current() const noexcept {
     return owner_.load(std::memory_order_relaxed) == this_thread();
   }
 
-  /// Whether a call made now would overtake nothing in the inbox.
+  /// Whether the caller is on the executor's thread, and a direct call would overtake nothing that
+  /// waits in the inbox.
   [[nodiscard]] bool can_call() const noexcept {
     return is_current() && (draining_ || !has_mail_.load(std::memory_order_relaxed));
   }
 
-  /// Like `can_call`, after running the inbox if that is all it takes. Anything may happen in
-  /// there, so this is for the application's sends and receives alone, and never for a destructor.
+  /// Like `can_call`, but on the executor's thread it first runs the inbox and returns true. The
+  /// inbox's jobs can change any state, so use this only at the start of the application's sends
+  /// and receives, and never in a destructor.
   [[nodiscard]] bool enter() noexcept {
     if (!is_current()) return false;
     if (has_mail_.load(std::memory_order_relaxed)) [[unlikely]] {
@@ -66,8 +71,9 @@ class Executor : Immovable {
     }
   }
 
-  /// Any thread. Appends `call` to the inbox. The caller holds a reference that `call` cannot free.
-  /// A thread that keeps posting to a full inbox is held back here, as `Inbox` describes.
+  /// Any thread. Appends `call` to the inbox. The caller must hold a reference to the executor that
+  /// `call` cannot release. A thread that keeps posting to a full inbox is made to wait here, as
+  /// `Inbox` describes.
   template <class F>
   void post(F call) {
     push_inbox(*new Call<F>(std::move(call)));
@@ -89,7 +95,8 @@ class Executor : Immovable {
     }
   }
 
-  /// In a child made by `fork`: from then on it runs nothing, and drops what is posted.
+  /// Called in a child made by `fork`. From then on the executor runs nothing, and ignores what is
+  /// posted.
   void mark_inherited() noexcept {
     inherited_ = true;
     owner_.store(nullptr, std::memory_order_relaxed);
@@ -113,8 +120,8 @@ class Executor : Immovable {
     schedule(*new Call<F>(std::move(call)));
   }
 
-  /// Like `defer`, but behind the jobs that are being run now if there are any. One pass takes only
-  /// a few such calls, so a chain of them starves nothing.
+  /// Like `defer`, but if the ready queue is being run, `call` runs in the same pass. One pass
+  /// takes only a few such calls, so a chain of them cannot starve other work.
   template <class F>
   void follow_up(F call) {
     if (follow_ups_left_ == 0) return defer(std::move(call));
@@ -131,7 +138,8 @@ class Executor : Immovable {
     if (!in_turn_) wake();
   }
 
-  /// On closing, waits are evicted first, and tasks once they have had the chance to notice.
+  /// These register work to be ended when the executor closes. Waits fail first, and tasks are
+  /// destroyed after they have had a few turns to react.
   void host_wait(Stoppable& wait) noexcept { waits_.push_back(wait); }
   void host_task(Stoppable& task) noexcept { tasks_.push_back(task); }
 
@@ -162,7 +170,7 @@ class Executor : Immovable {
 
   /// These return the number of jobs run. Jobs that become ready meanwhile wait for the next call.
   std::size_t drain_inbox() noexcept;
-  /// Like `drain_inbox`, but it leaves what is more than one turn's share.
+  /// Like `drain_inbox`, but it runs only one turn's share of the jobs and leaves the rest.
   std::size_t drain_inbox_share() noexcept;
   std::size_t run_ready() noexcept;
   std::size_t run_all(List<Job>& jobs) noexcept;

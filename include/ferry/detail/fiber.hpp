@@ -8,8 +8,8 @@
 
 namespace ferry::detail {
 
-/// The trampoline under one spawned task and the tasks that it awaits. Every switch between frames
-/// comes back here, so the stack stays flat whether or not the compiler makes tail calls.
+/// Runs one spawned task and the tasks that it awaits. It is a trampoline: every switch between
+/// coroutines returns here, so the stack stays flat whether or not the compiler makes tail calls.
 class Fiber : public Watch {
  public:
   /// The frame of a task that another awaits. The fiber owns it from `push` until `pop`.
@@ -35,10 +35,11 @@ class Fiber : public Watch {
   }
 
  protected:
-  /// That of the code which created the fiber.
+  /// The `Origin` of the code that created the fiber.
   [[nodiscard]] Origin origin() const noexcept { return origin_; }
 
-  /// Destroys the awaited frames, innermost first. Their own destructors would do that recursively.
+  /// Destroys the awaited coroutines, innermost first. Leaving that to their destructors would
+  /// recurse as deeply as they are nested.
   void destroy_awaited() noexcept {
     while (innermost_ != nullptr) pop().frame.destroy();
   }

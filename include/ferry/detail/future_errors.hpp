@@ -4,9 +4,11 @@
 
 #include "ferry/error.hpp"
 
+// The errors that futures and tasks themselves can end with.
+
 namespace ferry::detail {
 
-/// The exception in flight as an `Errc::exception`. Call it from a handler.
+/// The exception in flight as an `Errc::exception`. Call it from a `catch` block.
 Error current_exception_error(std::string_view thrower);
 
 Error worker_stopped_error();

@@ -7,15 +7,18 @@
 #include "ferry/active_message.hpp"
 #include "ferry/detail/spawn.hpp"
 
+// Wraps the application's active-message handlers, whatever they return, in one interface.
+
 namespace ferry::detail {
 
 /// How a handler ended: with a reply, with none, or with a failure.
 using HandlerOutcome = Result<std::optional<Bytes>>;
 
-/// What a handler has left to its dispatcher: nothing, its outcome, or the future of that.
+/// What `Handler::handle` returns: nothing if the handler returned `void` and succeeded, its
+/// outcome if it has ended, or the future of its outcome if it is a task.
 using Handled = std::variant<std::monostate, HandlerOutcome, Future<std::optional<Bytes>>>;
 
-/// An application's handler of active messages. It takes one of the two types.
+/// An application's handler of active messages. Each overrides one of the two `handle` functions.
 class Handler : Immovable {
  public:
   virtual ~Handler() = default;
@@ -79,7 +82,8 @@ class HandlerFor final : public Handler {
   }
 
  private:
-  std::shared_ptr<F> function_;  ///< Its tasks may outlive this handler.
+  /// Shared, because the tasks that it starts may outlive this handler.
+  std::shared_ptr<F> function_;
 };
 
 }  // namespace ferry::detail

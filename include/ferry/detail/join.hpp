@@ -8,6 +8,8 @@
 
 #include "ferry/future.hpp"
 
+// The operation behind `when_all` and `when_any`.
+
 namespace ferry::detail {
 
 /// An executor that is always closed, for futures that belong to no worker.

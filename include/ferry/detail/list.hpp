@@ -2,6 +2,8 @@
 
 #include <cstddef>
 
+// An intrusive doubly linked list, so that queues on the message path allocate nothing.
+
 namespace ferry::detail {
 
 /// Base of objects that others point to, and that therefore stay where they are.
@@ -53,7 +55,7 @@ class List {
 
   [[nodiscard]] bool empty() const noexcept { return root_.next_ == &root_; }
 
-  /// These four return null at the end of the list.
+  /// These return null if there is no such item.
   [[nodiscard]] T* front() const noexcept { return item(root_.next_); }
   [[nodiscard]] T* back() const noexcept { return item(root_.previous_); }
   [[nodiscard]] T* after(const ListNode<Role>& node) const noexcept { return item(node.next_); }
@@ -64,7 +66,7 @@ class List {
       visit(*static_cast<const T*>(node));
   }
 
-  /// It walks the list.
+  /// Takes linear time.
   [[nodiscard]] std::size_t count() const noexcept {
     std::size_t nodes = 0;
     for_each([&nodes](const T& /*item*/) { ++nodes; });
@@ -80,7 +82,7 @@ class List {
     return static_cast<T*>(first);
   }
 
-  /// Takes `node` out of the list that it was in, if any.
+  /// Appends `node`, after taking it out of the list that it was in, if any.
   void push_back(ListNode<Role>& node) noexcept { insert_before(root_, node); }
 
   static void insert_before(ListNode<Role>& position, ListNode<Role>& node) noexcept {

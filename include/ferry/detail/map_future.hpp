@@ -4,7 +4,8 @@
 
 namespace ferry::detail {
 
-/// `function(value)` for a success. Unlike with `then`, dropping the result drops `source`.
+/// A future of `function(value)` if `source` succeeds, and otherwise of its error. Unlike with
+/// `then`, dropping this future drops `source` too.
 template <class T, class F, class R = std::invoke_result_t<F&, T&>>
 class MappedFuture final : public OperationOf<R>, public Watch {
  public:

@@ -11,9 +11,12 @@
 #include "ferry/detail/ref.hpp"
 #include "ferry/result.hpp"
 
+// Operations: the state behind each future, with its result, its waiter, cancelling and timeouts.
+
 namespace ferry::detail {
 
-/// Told once that an operation is done, possibly from inside a mailbox: it only signals.
+/// Is told once that an operation is done. That can happen in the middle of matching a message, so
+/// `notify` must only schedule or wake something, and never run user code.
 class Waiter {
  public:
   virtual void notify() noexcept = 0;
@@ -49,7 +52,8 @@ class OperationBase : public Pooled {
     if (references_.drop()) delete this;
   }
 
-  /// Any thread, before the future exists. Runs `begin` on the executor, ahead of any request.
+  /// Any thread, before the future is handed out. Runs `begin` on the executor's thread, ahead of
+  /// any later request such as a cancel.
   template <class F>
   void start(F begin) {
     if (executor_->can_call()) return begin();
@@ -64,7 +68,7 @@ class OperationBase : public Pooled {
 
   /// `reason` is `cancelled` or `timed_out`.
   void request_cancel(Errc reason);
-  /// The timeout that expires first holds.
+  /// If several timeouts are set, the earliest applies.
   void set_timeout(Nanoseconds limit);
   /// Destroying `extension` must run no user code.
   void add_extension(std::unique_ptr<Extension> extension);
@@ -79,8 +83,8 @@ class OperationBase : public Pooled {
   }
 
   /// Returns when the operation is done, driving this thread's local workers meanwhile. Returns
-  /// false at once if the caller is code that an executor is running, or the operation is a parent
-  /// process's.
+  /// false at once if it cannot block: the caller is code that an executor is running, or the
+  /// operation was inherited through `fork`.
   [[nodiscard]] bool block();
 
   /// On the executor's thread. Notifies `waiter` at once if the operation is done.
@@ -99,11 +103,12 @@ class OperationBase : public Pooled {
   /// A request to cancel, which the operation may ignore.
   virtual void on_cancel() noexcept {}
 
-  /// For the `on_cancel` of an operation that only waits for `source`: passes the request on, with
-  /// the timeout behind it. `on_cancel` is then called again if a timeout follows a plain cancel.
+  /// For the `on_cancel` of an operation that only waits for `source`. Passes the request on,
+  /// together with the length of the timeout if one caused it. After this, `on_cancel` is called a
+  /// second time if a timeout expires after a plain cancel.
   void forward_cancel(OperationBase& source);
 
-  /// Any number that is 0 before the transfer has moved, and changes while it moves.
+  /// A number that is 0 until the transfer starts to move, and changes whenever it makes progress.
   [[nodiscard]] virtual std::uint64_t progress() const noexcept { return 0; }
 
   /// A timeout has expired without ending the operation, and `progress` has not changed for a whole
@@ -114,16 +119,18 @@ class OperationBase : public Pooled {
   /// The future was dropped while the operation was pending.
   virtual void on_abandon() noexcept {}
 
-  /// Nobody will take the result. Called only if it is a failure, or was marked as mattering.
+  /// Called when the future is dropped with the result still in it, if `mark_done` said that the
+  /// outcome matters. `complete` says so for every failure.
   virtual void on_unobserved() noexcept {}
 
   /// Why cancelling was first requested, if it was.
   [[nodiscard]] std::optional<Errc> cancel_reason() const noexcept { return cancel_reason_; }
 
-  /// The error for a request to cancel that won.
+  /// The `cancelled` or `timed_out` error for an operation that a request to cancel has ended.
   [[nodiscard]] Error cancel_error(std::string_view what) const;
 
-  /// After this the operation may be freed by another thread, so it must be in no list.
+  /// Publishes the result. Another thread may free the operation from then on, so take it out of
+  /// every list first.
   void mark_done(bool outcome_matters) noexcept {
     outcome_matters_ = outcome_matters;
     extensions_.reset();
@@ -157,7 +164,8 @@ class OperationBase : public Pooled {
   bool outcome_matters_ = false;
   bool forwards_cancel_ = false;
   std::optional<Errc> cancel_reason_;
-  std::uint32_t expired_timeout_ms_ = 0;  ///< Its length, rounded up; 0 until one has expired.
+  /// The length of the timeout that expired, rounded up; 0 until one has.
+  std::uint32_t expired_timeout_ms_ = 0;
 };
 
 template <class T, class E = Error>

@@ -8,8 +8,9 @@
 
 namespace ferry::detail {
 
-/// The message on whose behalf code is running: the endpoint that it came from, and how deeply the
-/// calls that led to it are nested. Both are 0 outside a handler and the tasks that it starts.
+/// Identifies the active message whose handler is running: the endpoint that it came from, and how
+/// deeply the calls that led to it are nested. Both are 0 outside a handler and the tasks that it
+/// starts.
 struct Origin {
   std::uint64_t endpoint = 0;
   std::uint32_t depth = 0;

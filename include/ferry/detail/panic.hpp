@@ -4,6 +4,8 @@
 
 #include "ferry/error.hpp"
 
+// Aborting on misuse of the API.
+
 namespace ferry::detail {
 
 /// Reports a bug in the calling program on standard error and aborts, in every build type.

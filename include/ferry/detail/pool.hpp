@@ -4,7 +4,10 @@
 #include <cstddef>
 #include <new>
 
-// A shared library's thread storage otherwise costs a call for each use. nvcc lacks the attribute.
+// A per-thread cache of small allocations.
+
+// With the default TLS model, each access from a shared library costs a function call. nvcc lacks
+// the attribute.
 #ifdef __CUDACC__
 #define FERRY_DETAIL_THREAD_LOCAL thread_local
 #else
@@ -55,7 +58,7 @@ class BlockCache {
   using Lists = std::array<FreeBlock*, largest_block / granule + 1>;
   static Lists no_blocks;
 
-  /// On the heap, because a library that is loaded late gets little of the quick thread storage.
+  /// On the heap, because a library loaded by `dlopen` can have only a little initial-exec TLS.
   Lists* free_ = &no_blocks;
   std::size_t room_ = 0;
   bool thread_ended_ = false;

@@ -4,6 +4,8 @@
 #include <cstdint>
 #include <utility>
 
+// Intrusive reference counting.
+
 namespace ferry::detail {
 
 /// A thread-safe count that starts at one. The only owner lets go without a locked instruction.

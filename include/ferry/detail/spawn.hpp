@@ -8,6 +8,8 @@
 
 #include "ferry/task.hpp"
 
+// The operation behind `Worker::spawn`.
+
 namespace ferry::detail {
 
 template <class F, class... Args>
@@ -100,7 +102,8 @@ auto spawn(Executor& executor, F function, Args... args) {
   return future;
 }
 
-/// For a job of the ready queue. The task has run up to its first wait when this returns.
+/// Like `spawn`, but runs the task at once, up to its first wait. Only for a job of the ready
+/// queue, where user code may run.
 template <class F, class... Args>
 auto spawn_and_run(Executor& executor, F function, Args... args) {
   auto* task = new Spawned<F, Args...>(executor, std::move(function), std::move(args)...);

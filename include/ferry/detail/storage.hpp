@@ -12,6 +12,8 @@
 #include "ferry/detail/ref.hpp"
 #include "ferry/device.hpp"
 
+// What is inside `Buffer` and `Bytes`: a reference-counted allocation, and a range of it.
+
 namespace ferry::detail {
 
 /// One allocation, shared by the buffers that were cut from it.
@@ -28,15 +30,16 @@ class Storage : Immovable {
   [[nodiscard]] bool unique() const noexcept { return references_.unique(); }
 
   [[nodiscard]] MemoryKind kind() const noexcept { return kind_; }
-  /// Whether Ferry reads and writes it by the GPU's copies alone.
+  /// Whether Ferry must read and write it through the GPU driver, and not with `memcpy`.
   [[nodiscard]] bool via_gpu() const noexcept { return (flags() & needs_gpu) != 0; }
 
-  /// Something that ends just before the memory does, such as its registration with a device. There
-  /// is one for each key, and null for none. Any thread.
+  /// A dependent is an object that is released just before the memory is, such as its registration
+  /// with an RDMA device. Each key has at most one, and null means none. Any thread.
   [[nodiscard]] std::shared_ptr<void> dependent(const void* key);
   void set_dependent(const void* key, std::shared_ptr<void> dependent);
 
-  /// The storage that `Buffer::adopt` made. Null while a peer may have it mapped.
+  /// The storage that holds the owner given to `Buffer::adopt`. Null while a peer may have the
+  /// memory mapped.
   virtual Storage* origin() noexcept { return this; }
 
  protected:
@@ -61,7 +64,7 @@ class Storage : Immovable {
   std::atomic<std::uint8_t> flags_{0};
 };
 
-/// Storage that is an object of the application's.
+/// Storage that holds an object adopted from the application, such as a vector.
 template <class Owner>
 struct OwnerStorage final : Storage, Pooled {
   explicit OwnerStorage(Owner&& adopted) : owner(std::move(adopted)) {}
@@ -107,7 +110,7 @@ struct Slice {
   std::span<std::byte> bytes;
 };
 
-/// Lets the library build and open handles without making that part of their interface.
+/// Gives the library access to the private constructor and the private state of each public class.
 struct Access {
   template <class Handle, class... Args>
   static Handle make(Args&&... args) {

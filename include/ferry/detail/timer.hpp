@@ -6,6 +6,8 @@
 #include "ferry/detail/list.hpp"
 #include "ferry/duration.hpp"
 
+// Timers, and the queue in which an executor keeps them.
+
 namespace ferry::detail {
 
 class TimerQueue;

@@ -6,8 +6,8 @@
 
 namespace ferry::detail {
 
-/// A job that becomes ready on its home executor when an operation, of any executor, is done.
-/// It is used on the home executor's thread, by the owner of that operation's future.
+/// A job that is scheduled on its `home` executor when an operation is done. The operation may
+/// belong to any executor. Only the owner of its future watches it, from the thread of `home`.
 class Watch : public Job, Waiter {
  public:
   ~Watch() override { unwatch(); }
