@@ -9,7 +9,7 @@
 namespace ferry::detail {
 namespace {
 
-/// One rank's part in one barrier. It goes on whatever becomes of the future.
+/// One rank's part in one barrier. It runs to its end even if the future is cancelled or dropped.
 class Barrier : public std::enable_shared_from_this<Barrier> {
  public:
   explicit Barrier(GroupState& group) : group_(group.shared_from_this()) {}
@@ -32,7 +32,7 @@ class Barrier : public std::enable_shared_from_this<Barrier> {
   }
 
  private:
-  // A rank that this does not reach is heard to have ended.
+  // A failure to send is ignored: the receive from the same rank reports that its connection ended.
   void tell(int rank, const Result<void>& outcome) {
     const auto call = [tag = tag_, encoded = encode_outcome(outcome)](
                           const Result<const Endpoint*>& connection, Executor& executor) {

@@ -4,8 +4,9 @@
 
 namespace ferry::detail {
 
-/// Any thread. Each rank tells rank 0, which answers all with the outcome. So a death anywhere
-/// fails the barrier everywhere, under the name of the rank that died.
+/// Starts this rank's part in the group's next barrier, from any thread. Each rank reports to rank
+/// 0, which then sends the outcome to all. So if a rank dies, the barrier fails everywhere, with an
+/// error that names that rank.
 Future<void> start_barrier(GroupState& group);
 
 }  // namespace ferry::detail

@@ -2,14 +2,17 @@
 
 #include "services/group/group_state.hpp"
 
+// Lets a group's sends and receives be called before the connection to that member exists.
+
 namespace ferry::detail {
 
-/// A call on a member's endpoint that is made once there is one, and then stands for that call's
-/// future: cancelling it and dropping it mean the same.
+/// A call on a member's endpoint, postponed until the connection exists. Once the call is made,
+/// this passes on its result, and passes cancelling and dropping on to its future.
 template <class T, class E>
 class DeferredCall final : public Operation<T, E>, Deferred, Watch {
  public:
-  /// Makes the call, or the failure in its place. It gives back whatever it was to send.
+  /// Makes the call on the connection. Given an error instead, it returns a failed future, which
+  /// holds any buffer that was to be sent.
   using Call = Function<Future<T, E>(const Result<const Endpoint*>&, Executor&)>;
 
   /// Any thread. `other` is a rank of the group.
@@ -38,7 +41,7 @@ class DeferredCall final : public Operation<T, E>, Deferred, Watch {
 
   void proceed(const Result<const Endpoint*>& connection) noexcept override {
     reached_ = connection.ok();
-    // A call may run the inbox, and so a request for this very operation.
+    // The call may run the inbox, and with it a request to cancel or drop this very operation.
     proceeding_ = true;
     made_ = call_(connection, this->executor());
     proceeding_ = false;
@@ -92,7 +95,8 @@ class DeferredCall final : public Operation<T, E>, Deferred, Watch {
   bool proceeding_ = false;
 };
 
-/// `call(connection, executor)`, now if the connection is there and nothing waits for it.
+/// Runs `call(connection, executor)`: at once if the connection exists and no earlier call is
+/// waiting for it, and otherwise as a `DeferredCall`.
 template <class T, class E, class F>
 Future<T, E> with_member(GroupState& group, int rank, bool sends, F call) {
   const auto member = group.member(rank);

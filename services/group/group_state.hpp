@@ -9,15 +9,17 @@
 
 namespace ferry::detail {
 
-/// A group's connections. Each pair has one: if both dial at once, the lower rank's dial wins.
-/// Calls are for the worker's thread unless they say otherwise.
+/// The state behind a `Group`: its members and the connections to them. Each pair of members has
+/// one connection. If both dial at once, the lower rank's dial wins. Calls are for the worker's
+/// thread unless they say otherwise.
 class GroupState : public std::enable_shared_from_this<GroupState> {
  public:
   static Result<Group> create(WorkerState& worker, int rank,
                               const std::vector<WorkerAddress>& addresses, Nanoseconds timeout);
   GroupState(WorkerState& its_worker, std::uint64_t its_id, int its_rank, Nanoseconds timeout);
 
-  /// A dialler at one of the worker's doors, whose greeting names a group and a rank.
+  /// Accepts or rejects a peer that has dialled the worker's address, with a greeting that names a
+  /// group and a rank.
   static void on_request(WorkerState& worker, ConnectionRequest request);
 
   // Any thread.
@@ -36,7 +38,8 @@ class GroupState : public std::enable_shared_from_this<GroupState> {
   const std::uint64_t id;
   const int rank;
   std::uint64_t barriers = 0;
-  std::optional<Error> undelivered;  ///< Why a send that `close` answers for found no connection.
+  /// Why a send found no connection, if it is one whose failure `close` has to report.
+  std::optional<Error> undelivered;
 
  private:
   static Task<Result<void>> dial(std::shared_ptr<GroupState> self, int other);
@@ -49,7 +52,8 @@ class GroupState : public std::enable_shared_from_this<GroupState> {
   Nanoseconds timeout_;
   std::deque<Member> members_;
   bool closing_ = false;
-  List<Pending<void>> closers_;  ///< Told whenever a send has stopped waiting.
+  /// Woken whenever a member has no more sends waiting for its connection.
+  List<Pending<void>> closers_;
 
   mutable std::mutex ranks_mutex_;
   std::unordered_map<std::uint64_t, int> ranks_;  ///< By endpoint id.

@@ -7,19 +7,20 @@
 
 namespace ferry::detail {
 
+/// This process's rank, and the worker address of every rank.
 struct Roster {
   int rank = 0;
   std::vector<WorkerAddress> addresses;
 };
 
-/// What a torchrun-style launcher says.
+/// The settings that a torchrun-style launcher puts in the environment.
 struct Meeting {
   int rank = 0;
   int size = 0;
   std::string address;  ///< Where rank 0 listens.
 };
 
-/// Picks the launcher by the environment.
+/// Implements `Group::join`. The environment tells which launcher started the process.
 Task<Result<Group>> join_by_launcher(Worker worker, GroupOptions options);
 
 Task<Result<Roster>> meet_at_master(const Worker& worker, const Meeting& meeting,

@@ -1,5 +1,5 @@
-// Meeting at rank 0. Each other rank connects with its entry as the greeting, and is sent an
-// outcome and then all addresses.
+// Forming a group at MASTER_ADDR. Each other rank connects to rank 0, with its rank and its worker
+// address in the greeting. Rank 0 answers with success or an error, and then with all addresses.
 
 #include "core/os/hosts.hpp"
 #include "services/group/launchers.hpp"
@@ -17,7 +17,7 @@ constexpr Tag addresses_tag = "addresses";
 /// How much longer than its timeout a rank waits for rank 0 to say who is missing.
 constexpr auto outcome_grace = 2s;
 
-/// Rank 0's list. It gives up when the first of the ranks in it would.
+/// Rank 0's record of the ranks that have connected. Its deadline is the earliest of theirs.
 struct Arrivals {
   Arrivals(Loop& its_loop, int size, Nanoseconds its_timeout)
       : loop(its_loop),
@@ -59,7 +59,7 @@ struct Arrivals {
   std::vector<Future<Endpoint>> accepts;
   Nanoseconds timeout;
   TimePoint deadline;
-  List<Pending<void>> waiting;  ///< Told of each entry.
+  List<Pending<void>> waiting;  ///< Woken each time a rank arrives.
 };
 
 Task<void> tell_all(std::vector<Endpoint> ranks, const Result<void>& outcome,
@@ -73,7 +73,7 @@ Task<void> tell_all(std::vector<Endpoint> ranks, const Result<void>& outcome,
     if (outcome) ignore(rank.send(addresses_tag, list).then([](const auto&) {}));
     closes.push_back(std::move(rank).close());
   }
-  // A rank that has died meanwhile shows when it is needed.
+  // Failures are ignored: a rank that has died meanwhile is noticed when it is first needed.
   for (Future<void>& closing : closes) static_cast<void>(co_await closing);
 }
 
@@ -95,7 +95,7 @@ Task<Result<Roster>> gather(const Worker& worker, const Meeting& meeting, const 
     static_cast<void>(co_await future_of(*entry).timeout(arrivals->deadline - Clock::now()));
   }
   std::vector<Endpoint> ranks;
-  // More may come meanwhile.
+  // More ranks may connect while this loop waits.
   while (!arrivals->accepts.empty()) {
     Future<Endpoint> accepting = std::move(arrivals->accepts.back());
     arrivals->accepts.pop_back();
@@ -105,7 +105,8 @@ Task<Result<Roster>> gather(const Worker& worker, const Meeting& meeting, const 
   const std::vector<int> missing = arrivals->missing();
   const Result<void> outcome =
       missing.empty() ? Result<void>() : never_arrived(missing, arrivals->timeout);
-  // Before anyone is told, so that a rank which goes on to the next meeting cannot join this one.
+  // Close before answering. Otherwise a rank that goes straight on to form its next group could
+  // reach this listener.
   FERRY_CO_TRY(co_await std::move(listener).close());
   Roster roster;
   for (const auto& address : arrivals->addresses) roster.addresses.push_back(address.value_or(own));
@@ -124,7 +125,8 @@ Task<Result<Endpoint>> reach_master(const Worker& worker, const Meeting& meeting
     auto master = co_await worker.connect(meeting.address, entry).timeout(left + outcome_grace);
     if (master) co_return std::move(master);
     const Error& error = master.error();
-    // A refusal that comes from the system means that nothing listens there yet.
+    // `refused` from the system, unlike a rejection by rank 0, means that nothing listens there
+    // yet.
     const bool absent = error.code() == Errc::timed_out ||
                         (error.code() == Errc::refused && error.error_code() != Errc::refused);
     if (!absent) co_return error;
@@ -161,7 +163,7 @@ Task<Result<Roster>> meet_at_master(const Worker& worker, const Meeting& meeting
   const auto& state = Access::state(worker);
   const auto master = co_await resolve(*state->loop, meeting.address);
   if (!master) co_return master.error().within("MASTER_ADDR");
-  // A name may stand for a family that is switched off here.
+  // A name may resolve to an address family that is switched off on this host, so try each address.
   Result<std::string> host = host_towards(master->front());
   for (std::size_t index = 1; !host && index < master->size(); ++index)
     host = host_towards((*master)[index]);

@@ -5,6 +5,8 @@
 
 #include "ferry/worker.hpp"
 
+// What a group knows about each of its members.
+
 namespace ferry::detail {
 
 /// An operation that waits for the connection to a member.
@@ -32,13 +34,15 @@ struct Member {
 
   const WorkerAddress address;
 
-  /// Set once. They are one connection, except to this rank itself.
+  /// The connections for sending to this member and for receiving from it, each set once. They are
+  /// the same endpoint, except for this rank itself, where they are the two ends of one connection.
   std::optional<Endpoint> to;
   std::optional<Endpoint> from;
   std::optional<Error> failure;
 
   std::atomic<bool> connected{false};
-  std::atomic<std::size_t> deferred{0};  ///< Calls that were put off, and are not made yet.
+  /// The number of postponed calls that have not been made yet.
+  std::atomic<std::size_t> deferred{0};
 
   List<Deferred> waiting;
   std::size_t sends_waiting = 0;

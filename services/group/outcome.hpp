@@ -6,8 +6,9 @@
 #include "core/memory/fields.hpp"
 #include "ferry/message.hpp"
 
-// Rank 0's word on something that the whole group waits for: nothing, or an error. Unlike a
-// peer's own failure, it keeps its code, because it is as true here as there.
+// How rank 0 tells the others the outcome of a barrier or of forming the group: an empty message
+// for success, or else an error. The error keeps its code, unlike other errors from a peer, because
+// it applies to every rank alike.
 
 namespace ferry::detail {
 

@@ -1,5 +1,5 @@
-// Meeting through the launcher's PMIx server. Each rank publishes its address and asks for each
-// other's. A fence would do too, but could not tell who is missing.
+// Forming a group through the launcher's PMIx server. Each rank publishes its address and asks for
+// every other's. A PMIx fence would work too, but could not tell which rank is missing.
 
 #include "services/group/launchers.hpp"
 
@@ -19,7 +19,7 @@ Result<void> check(pmix_status_t status, std::string_view action) {
   return make_error(Errc::system, "PMIx cannot {}: {}", action, PMIx_Error_string(status));
 }
 
-/// This process's place in the job. PMIx counts its users, so MPI may be one too.
+/// This process's PMIx client. PMIx counts its initializations, so MPI can use it at the same time.
 struct Client : Immovable {
   ~Client() {
     if (started) PMIx_Finalize(nullptr, 0);

@@ -9,6 +9,8 @@
 #include "core/config/units.hpp"
 #include "core/diagnostics/error.hpp"
 
+// Error messages that name ranks.
+
 namespace ferry::detail {
 
 /// "rank 3" or "ranks 1, 3", cut short if there are many.

@@ -6,11 +6,12 @@
 namespace ferry::detail {
 namespace {
 
-/// What the `inspect` overloads of attachments are working for.
+/// The packet that this thread is writing, and the attachments of the one that it is reading. The
+/// `inspect` overloads of `Bytes` and cells find them here, since CAF passes them no context.
 constinit thread_local PacketWriter* current_writer = nullptr;
 constinit thread_local std::vector<Arrived>* current_arrivals = nullptr;
 
-/// The memory of this thread's last small packet.
+/// The buffer of this thread's last small packet, kept for the next one to reuse.
 thread_local Encoded spare_bytes;
 constexpr std::size_t largest_spare = std::size_t{64} << 10;
 

@@ -7,9 +7,11 @@
 
 #include "actors/caf/compat.hpp"
 
+// The registry of a node's published actors.
+
 namespace ferry::detail {
 
-/// The error for a name that cannot be published or asked for, if it is one.
+/// Fails unless the name has 1 to 255 bytes.
 Result<void> check_name(std::string_view name);
 
 /// A node's published actors. Every call works from any thread.
@@ -24,7 +26,7 @@ class Names {
                        std::set<std::string> interface);
   Result<void> unpublish(const std::string& name);
 
-  /// Nothing if the name's actor has exited.
+  /// Gives nothing if the name is not published, or its actor has exited.
   [[nodiscard]] std::optional<Binding> find(const std::string& name) const;
 
   /// Calls `on_published` once, on the thread of the next `publish`. A key has one callback.

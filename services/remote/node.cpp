@@ -53,9 +53,10 @@ void Node::shut_down(bool own_system) {
   const auto proxies = std::exchange(proxies_, {});
   lock.unlock();
   if (!own_system) return;
-  // It keeps every actor whose handle was ever serialized, and cannot be listed.
+  // CAF's registry keeps every actor whose handle was ever serialized, and cannot be listed, so try
+  // every id.
   for (caf::actor_id id = system.latest_actor_id(); id > 0; --id) {
-    // Held, so that it does not end under the registry's lock.
+    // Hold a reference, so that the actor is not destroyed under the registry's lock.
     if (const auto actor = system.registry().get(id)) system.registry().erase(id);
   }
 }

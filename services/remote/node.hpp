@@ -11,27 +11,31 @@ namespace ferry::detail {
 class Proxy;
 class Route;
 
-/// What a context's connections share: its names, and one proxy for each remote actor, so that two
-/// handles to it are equal however they came. Every call works from any thread.
+/// The actor state that all connections of a context share: its published names, and one proxy for
+/// each remote actor, so that two handles to it are equal however they arrived. Every call works
+/// from any thread.
 class Node {
  public:
   explicit Node(caf::actor_system& its_system) : system(its_system) {}
 
-  /// The proxy for an actor of another node. A new one goes by `route`.
+  /// The proxy for an actor of another node. If there is none yet, the new one sends through
+  /// `route`.
   caf::strong_actor_ptr import(const caf::node_id& node, caf::actor_id id, Route& route);
 
   /// Null if there is no proxy for that actor.
   caf::strong_actor_ptr find(const caf::node_id& node, caf::actor_id id);
 
-  /// The proxy for a peer that wants an actor relayed. Null if no route but `asking` leads there.
+  /// The proxy through which to relay the messages of the peer of `asking` to an actor of a third
+  /// node. Null if no other route leads to that node.
   caf::strong_actor_ptr find_for_relay(const caf::node_id& node, caf::actor_id id,
                                        const Route& asking);
 
-  /// Gives up the table's reference to `proxy`; with `if_unused`, only if it is the last.
+  /// Removes `proxy` from the table, and returns the table's reference. With `if_unused`, it does
+  /// so only if that is the last reference.
   caf::strong_actor_ptr forget(Proxy& proxy, bool if_unused);
 
-  /// Lets go of the application's actors, so that those with no other reference end. The registry
-  /// is left alone unless the system is Ferry's own.
+  /// Drops all references to the application's actors, so that those with no other reference end.
+  /// CAF's registry is cleared too, but only if the actor system is Ferry's own.
   void shut_down(bool own_system);
 
   caf::actor_system& system;

@@ -5,8 +5,9 @@
 #include "actors/caf/introspection.hpp"
 #include "protocol/mailbox/label.hpp"
 
-// What nodes tell each other; docs/wire-format.md has the rules. Each packet is one active message:
-// `PacketFields`, two ids, a name, the node of each actor that is `elsewhere`, and a CAF message.
+// The packets that nodes exchange for remote actors; docs/wire-format.md has the rules. Each packet
+// is one active message. It holds `PacketFields`, the target's and the sender's ids, a name, the
+// node id of each actor that is `elsewhere`, and a CAF message.
 
 namespace ferry::detail {
 
@@ -18,7 +19,8 @@ inline constexpr LaneKey last_lane = (LaneKey{1} << 56) - 1;
 constexpr Tag packet_id_in(LaneKey lane) noexcept { return Tag(lane << 1).in(actor_channel); }
 constexpr LaneKey lane_of_id(Tag id) noexcept { return id.value() >> 1; }
 
-/// A payload of the packet that follows. Its header is an `AttachmentKind`, and a tensor's form.
+/// The id under which a packet's attachments are sent, ahead of it. Each has an `AttachmentKind` as
+/// its header, followed for a tensor by its type and shape.
 constexpr Tag attachment_id_in(LaneKey lane) noexcept {
   return Tag(lane << 1 | 1).in(actor_channel);
 }
@@ -27,13 +29,13 @@ inline constexpr std::size_t most_attachments = 65536;
 
 enum class PacketKind : std::uint8_t {
   hello = 1,  ///< word: the CAF version. target.id: the largest message taken. sender: the node.
-  message,    ///< word: its id.
-  watch,      ///< The receiver is to say when `target` exits, and to pass messages on to it.
+  message,    ///< word: CAF's message id.
+  watch,      ///< Asks the receiver to pass messages on to `target`, and to report its exit.
   release,    ///< The end of a watch.
   down,       ///< sender: the actor that has exited. The message is the reason.
   link,
   unlink,
-  consumed,  ///< sender: an actor. word: the cost of the messages that it has got through.
+  consumed,  ///< sender: an actor. word: the cost of the messages that it has handled.
 
   // word: a serial number. The first three have a name.
   lookup,
@@ -54,18 +56,19 @@ enum class PacketKind : std::uint8_t {
 /// Where an actor that a packet names lives.
 enum class ActorLocation : std::uint8_t { nowhere, as_expected, elsewhere };
 
-/// The target's id and the sender's follow, in seven bits to a byte. So
-/// a small message is one cache line of a ring.
+/// The fixed start of every packet. The target's and the sender's ids follow as LEB128, so that a
+/// small message fits in one cache line of a ring.
 struct [[gnu::packed]] PacketFields {
   PacketKind kind;
-  ActorLocation target_at;  ///< Expected at the packet's receiver.
-  ActorLocation sender_at;  ///< Expected at the packet's sender.
+  ActorLocation target_at;  ///< `as_expected` means on the node that receives the packet.
+  ActorLocation sender_at;  ///< `as_expected` means on the node that sends the packet.
   std::uint8_t name_size;
   std::uint64_t word;
   std::uint32_t attachments;
 };
 
-/// An actor, in a packet or a table. The node is left empty where it is the expected one.
+/// Names an actor, in a packet or a table. `node` is empty if the actor is where it is expected:
+/// see `PacketFields`.
 struct ActorKey {
   caf::actor_id id = 0;
   caf::node_id node = {};
@@ -79,23 +82,25 @@ struct ActorKey {
   };
 };
 
-/// Stands for a whole node.
+/// The id of the pseudo-actor that stands for a whole node.
 inline constexpr caf::actor_id node_actor_id = ~caf::actor_id{0};
 
 inline constexpr std::uint64_t caf_wire_version =
     std::uint64_t{CAF_MAJOR_VERSION} << 32 | CAF_MINOR_VERSION;
 
-/// A message counts as its bytes plus this. A node may have a window of them, and one more, on
-/// their way to one actor or in its mailbox.
+/// The cost of a message is its size plus this overhead, for itself and for each attachment. One
+/// node may have `actor_window` of cost, and one message more, on the way to one actor or in its
+/// mailbox.
 inline constexpr std::uint64_t actor_message_overhead = 256;
 inline constexpr std::uint64_t actor_window = std::uint64_t{4} << 20;
 
-/// An answer, an exit or a down message: its actor may handle nothing else until it has that.
+/// Whether a message is exempt from the window: an answer, an exit or a down message. Its actor may
+/// handle nothing else until it gets it.
 inline bool needs_no_room(caf::message_id id, const caf::message& message) {
   return id.is_response() || is_exit_or_down(message);
 }
 
-/// The same for a request and its answer.
+/// The number that a request and its answer share.
 inline std::uint64_t request_number(caf::message_id id) { return id.request_id().integer_value(); }
 
 struct Packet {

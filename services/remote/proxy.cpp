@@ -7,7 +7,7 @@
 namespace ferry::detail {
 namespace {
 
-/// The message of an exit whose source has terminated, or null.
+/// The `exit_msg` in `message`, if it is one and its source has terminated. Otherwise null.
 const caf::exit_msg* exit_of_dead_actor(const caf::message& message) {
   if (!is_exit_or_down(message)) return nullptr;
   const auto* exit =
@@ -35,8 +35,9 @@ void Proxy::on_message(caf::strong_actor_ptr sender, caf::message_id id, caf::me
     if (id.is_request()) detail::bounce(sender, id, route->ending_for_requests());
     return;
   }
-  // Actors' locks may be held. If the source is linked, the other node has the link too, and hears
-  // of the exit through its own proxy.
+  // This is posted because actors' locks may be held here. If the source is linked to this proxy,
+  // the exit is not sent: the other node has the link too, and learns of the exit through its own
+  // proxy.
   if (const caf::exit_msg* exit = exit_of_dead_actor(message)) {
     return route->post(
         [self = caf::strong_actor_ptr(ctrl()), this, sender, id, message, source = exit->source] {

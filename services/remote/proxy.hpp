@@ -9,11 +9,13 @@
 #include "services/remote/request_set.hpp"
 #include "services/remote/route/transmission.hpp"
 
+// Proxies: the local stand-ins for the actors of other nodes.
+
 namespace ferry::detail {
 
 class Route;
 
-/// A packet that has been written, on its way to the endpoint.
+/// A serialized message on its way to the endpoint.
 struct OutgoingMessage {
   Bytes packet;
   std::vector<Attachment> attachments;
@@ -22,41 +24,44 @@ struct OutgoingMessage {
   std::uint64_t cost = 0;
   std::shared_ptr<Transmission> transmission;  ///< For a request or an answer.
 
-  /// An answer, an exit or a down message needs no room, and waits only behind its own sender.
+  /// An answer, an exit or a down message. It ignores the window, and waits only behind messages of
+  /// its own sender.
   bool urgent = false;
   /// An exit with no sender, other than a kill, waits behind everyone's messages.
   bool waits_for_all = false;
 };
 
-/// A remote actor. Its messages are written on the sender's thread, and leave by one route.
+/// Stands for a remote actor. A message to it is serialized on the sender's thread, and leaves by
+/// `route`.
 class Proxy final : public Mailless {
  public:
   Proxy(caf::actor_config& config, std::shared_ptr<Route> its_route, ActorKey its_key)
       : Mailless(config), route(std::move(its_route)), key(std::move(its_key)) {}
 
-  /// Has the answer to one of this actor's requests go back the way that the request came.
+  /// Records that a request of this actor came by `other`, so that its answer goes back the same
+  /// way.
   void answer_by(caf::message_id response, const std::shared_ptr<Route>& other);
 
-  /// Says that `onward` has passed on requests of this actor.
+  /// Records that `onward` has relayed requests of this actor, so that `abandon` can tell it.
   void note_relayed_by(const std::shared_ptr<Route>& onward);
 
   /// Forgets requests that this actor no longer waits for.
   void abandon(RequestSet::Block numbers);
 
-  /// Makes or ends the remote half of a link.
+  /// Tells the peer to make or remove its half of a link with `other`.
   void tell_link(PacketKind kind, caf::abstract_actor* other);
 
   const std::shared_ptr<Route> route;
   const ActorKey key;  ///< As the route's peer knows it.
 
-  /// The cost of what has been written and has not left, or has left beyond the window.
+  /// The cost of the messages that are serialized but not sent, plus those sent past the window.
   std::atomic<std::uint64_t> backlog{0};
 
   // For the route's thread.
   bool adopted = false;
   int idle_sweeps = 0;
   std::uint64_t unconsumed = 0;
-  std::uint64_t beyond_window = 0;  ///< The part of `backlog` that has left.
+  std::uint64_t beyond_window = 0;  ///< The part of `backlog` that was sent past the window.
   bool consumed_since_sweep = false;
   std::list<OutgoingMessage> waiting;
   List<Pending<void>> room_waiters;
@@ -78,7 +83,7 @@ inline Proxy* as_proxy(const caf::strong_actor_ptr& actor) {
   return actor ? dynamic_cast<Proxy*>(actor->get()) : nullptr;
 }
 
-/// Tells `sender` that its message has failed, as CAF does for one that was not expected. False if
+/// Sends `reason` to the sender of a failed message, as CAF does for an unexpected one. False if
 /// there is nobody to tell.
 bool bounce(const caf::strong_actor_ptr& sender, caf::message_id id, const caf::error& reason);
 

@@ -6,7 +6,8 @@
 
 namespace ferry::detail {
 
-/// Numbers of one actor's requests. An actor counts its requests up, so this is a sparse bitmap.
+/// A set of one actor's request numbers. An actor numbers its requests consecutively, so this is a
+/// sparse bitmap.
 class RequestSet {
  public:
   /// Up to 64 neighbouring numbers: bit n of `members` stands for `first` + n.

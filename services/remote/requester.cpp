@@ -1,4 +1,4 @@
-// Requests from code that is no actor.
+// `ferry::request`: requests from code that is not an actor.
 
 #include "services/remote/requester.hpp"
 
@@ -12,7 +12,8 @@
 
 namespace ferry::detail {
 
-/// The sender of one worker's requests. It turns their answers into results.
+/// A pseudo-actor that is the sender of one worker's requests, and completes their futures with the
+/// answers.
 class Requester final : public Mailless, public Stoppable {
  public:
   class PendingRequest final : public Operation<caf::message> {
@@ -21,7 +22,7 @@ class Requester final : public Mailless, public Stoppable {
 
     Requester* requester = nullptr;
     std::uint64_t number = 0;
-    caf::strong_actor_ptr proxy;  ///< If the receiver is one.
+    caf::strong_actor_ptr proxy;  ///< The receiver, if it is a proxy.
 
    private:
     void on_cancel() noexcept override {

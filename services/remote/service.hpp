@@ -4,7 +4,8 @@ namespace ferry::detail {
 
 class WorkerState;
 
-/// Any thread, once. Has the worker answer its peers' actor traffic.
+/// Installs the handlers with which `worker` receives its peers' actor traffic. Call it once, from
+/// any thread.
 void serve_actors(WorkerState& worker);
 
 }  // namespace ferry::detail

@@ -3,6 +3,8 @@
 #include "actors/endpoint/state.hpp"
 #include "ferry/testing.hpp"
 
+// `testing::Cluster`: kills, freezes and partitions nodes that run in one process.
+
 namespace ferry::testing {
 namespace {
 
@@ -26,7 +28,7 @@ struct ClusterNode {
 
   Context context;
   Worker worker;
-  /// While it is frozen. Its loops wait until this is destroyed.
+  /// Set while the node is frozen. Its loops block until this is destroyed.
   std::optional<std::promise<void>> thaw_signal;
 };
 
@@ -123,7 +125,7 @@ void Cluster::freeze(std::size_t node) {
   for (const auto& loop : loops) {
     loop->post([stopped, thawed, &its_loop = *loop] {
       stopped->count_down();
-      // A loop that has closed is run by its caller.
+      // A closed loop runs its jobs on the calling thread, which must not block here.
       if (!its_loop.closed()) thawed.wait();
     });
   }

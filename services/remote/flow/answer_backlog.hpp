@@ -12,8 +12,9 @@
 
 namespace ferry::detail {
 
-/// The answers that a route has been given and has not sent yet, and those still to come. An answer
-/// cannot be refused, so they are bounded by keeping back the requests that would lead to more.
+/// Bounds the memory of answers that wait to be sent to a slow client. An answer cannot be refused,
+/// so this counts the answers that are queued or still expected, and tells `Deliveries` when to
+/// hold back the requests that would cause more. docs/remote-actors.md has the rules.
 class AnswerBacklog {
  public:
   using Actor = const caf::actor_control_block*;
@@ -26,34 +27,36 @@ class AnswerBacklog {
 
   // Any thread.
 
-  /// For every answer, also one that leaves at once.
+  /// Call it for every answer, even one that is sent at once.
   void on_answer(std::uint64_t cost) noexcept;
 
-  /// For one that has to wait.
+  /// Call these when an answer has to wait, and when it has left.
   void add(Actor requester, Actor answerer, std::uint64_t cost);
   void remove(Actor requester, Actor answerer, std::uint64_t cost);
   [[nodiscard]] bool has_any_for(Actor requester) const;
 
   // For the route's thread.
 
-  /// Whether requests between those two have to wait. A few large answers do not stop their
-  /// requester's requests to other actors, nor do a few stuck requesters stop the others.
+  /// Whether `requester`'s requests to `target` have to wait. A few large answers do not stop the
+  /// requester's requests to other actors, and a few stuck requesters do not stop the others.
   [[nodiscard]] bool is_full_for(Actor requester, Actor target) const;
 
-  /// How many requests may be under way, if each answer is as large as the largest of late.
+  /// How many requests may be unanswered, supposing that each answer is as large as the largest
+  /// recent one.
   [[nodiscard]] std::uint64_t requests_allowed() const noexcept;
 
   void on_request_delivered() noexcept { due_ = std::max<std::uint64_t>(due_, answered_) + 1; }
 
-  /// Whether too many requests have no answer yet. That also counts those that an actor has
-  /// delegated or promised to answer, so it only applies where answers may be large.
+  /// Whether too many requests are unanswered. This includes requests that an actor has delegated
+  /// or promised to answer later, so the limit applies only while answers are large.
   [[nodiscard]] bool expects_too_many() const noexcept;
 
-  /// Call it while that keeps a request back. If no answer comes for a while, the actors may need
-  /// more requests to answer any, and so twice as many are let through.
+  /// Call it while `expects_too_many` is holding a request back. If no answer comes for a while,
+  /// the actors may need more requests before they can answer any, so this doubles the limit.
   void on_request_kept_back(TimePoint now) noexcept;
 
-  /// Called now and then, so that one large answer does not count for ever.
+  /// Halves the largest recent size. Call it periodically, so that one large answer does not count
+  /// for ever.
   void age() noexcept { largest_ = (largest_ + 1) / 2; }
 
  private:

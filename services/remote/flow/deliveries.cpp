@@ -6,7 +6,8 @@
 namespace ferry::detail {
 namespace {
 
-/// Well within the credit that a lane has when the budget is full, so that it never runs dry.
+/// Well below the credit that a lane keeps when the budget is full, so that a batch is finished and
+/// its credit returned before the lane runs out.
 constexpr std::uint64_t cost_per_batch = std::uint64_t{32} << 10;
 constexpr std::uint64_t requests_per_batch = 16;
 
@@ -19,7 +20,8 @@ caf::message_id kind_of(caf::message_id id) {
   return caf::make_message_id(id.integer_value() & ~caf::message_id::request_id_mask);
 }
 
-/// A relay has got through its messages when they have left.
+/// Whether `actor` is a proxy that still has messages to pass on. For a proxy, a message counts as
+/// handled only once it has left this node.
 bool is_relaying(const caf::strong_actor_ptr& actor) {
   const Proxy* relay = as_proxy(actor);
   return relay != nullptr && !relay->has_terminated() &&
@@ -28,7 +30,8 @@ bool is_relaying(const caf::strong_actor_ptr& actor) {
 
 }  // namespace
 
-// Letting go of a message can run the application's code, which a timer may not.
+// The timer only schedules the job, because dropping a message can run the application's code,
+// which a timer must not.
 Deliveries::Deliveries(Route& route)
     : route_(route), next_look_([this] { route_.loop->schedule(*this); }) {}
 
@@ -52,7 +55,8 @@ void Deliveries::add(const ActorKey& key, const caf::strong_actor_ptr& actor, De
   Target& target = target_for(key, actor);
   const Sender sender = delivery.sender.get();
   if (needs_no_room(delivery.id, delivery.message)) {
-    // The actor may handle nothing else before this, so what it has to follow cannot stay held.
+    // The actor may handle nothing else until it gets this message. So deliver it now, behind the
+    // held messages that it must not overtake.
     sender == nullptr && !delivery.id.is_response() ? release_all(target)
                                                     : release_from(target, sender);
     return put_in_mailbox(target, std::move(delivery));
@@ -72,8 +76,8 @@ bool Deliveries::has_room(const Target& target, const Delivery& delivery) const 
   return requests_ < allowed && target.requests < allowed / 2;
 }
 
-// If the peer has an answer of its own behind this request, it may be keeping requests back just
-// as this side is, and then neither would go on.
+// A request is not held if another lane waits for packets behind it. Those could be answers that
+// the peer needs before it takes this side's answers, and then neither side would go on.
 bool Deliveries::waits_for_answers(const Target& target, const Delivery& delivery) const {
   return delivery.id.is_request() &&
          route_.answers.is_full_for(delivery.sender.get(), target.actor.get()) &&
@@ -151,12 +155,13 @@ void Deliveries::put_in_mailbox(Target& target, Delivery delivery) {
   if (!delivery.message.empty()) batch.last = delivery.message;
   const bool full = batch.cost >= cost_per_batch;
   look_within(full ? Nanoseconds(shortest_look) : usual_look);
-  // A pinned actor has had its turn by then, and the next payload can reuse this one's memory.
+  // Check again from the ready queue. A pinned actor has handled the batch by then, so the next
+  // payload can reuse its memory.
   if (full) route_.loop->schedule(*this);
   deliver(target.actor, std::move(delivery.sender), delivery.id, std::move(delivery.message));
 }
 
-// Ends the batches that the actor has got through. True if there were any.
+// Releases the batches that the actor has handled. True if there were any.
 bool Deliveries::reap(Target& target) {
   if (is_relaying(target.actor)) return false;
   std::uint64_t consumed = 0;
@@ -176,7 +181,7 @@ bool Deliveries::reap(Target& target) {
   return true;
 }
 
-// The longer an actor has got through nothing, the more rarely, so that many stuck ones cost
+// Calls `reap`, less often the longer the actor has handled nothing, so that many stuck actors cost
 // little.
 bool Deliveries::reap_if_due(Target& target, TimePoint now) {
   if (now < target.next_reap) return false;
@@ -186,7 +191,8 @@ bool Deliveries::reap_if_due(Target& target, TimePoint now) {
   return false;
 }
 
-// Actors share the room for requests, so the one that has waited longest goes first.
+// Calls `admit` for each actor. They share the limit on requests, so the one that has waited
+// longest goes first.
 bool Deliveries::admit_in_turn() {
   std::vector<Target*> waiting;
   for (auto& [key, target] : targets_) {
@@ -200,7 +206,7 @@ bool Deliveries::admit_in_turn() {
   return held_count_ != held_before;
 }
 
-// Delivers what is held as far as there is room, oldest first. True if there was any.
+// Delivers held messages, oldest first, as far as there is room. True if it delivered any.
 bool Deliveries::admit(Target& target) {
   const std::uint64_t held_before = held_count_;
   auto next = target.oldest_held.begin();
@@ -218,7 +224,8 @@ bool Deliveries::admit(Target& target) {
   } else if (!target.stalled_since) {
     target.stalled_since = Clock::now();
   } else if (Clock::now() - *target.stalled_since >= longest_stall) {
-    // The actor skips the requests that it has, and may be waiting for one that is held.
+    // The actor is idle although it has requests, so it is skipping them, and may be waiting for
+    // one that is held. Let more through.
     target.requests_guaranteed = 2 * std::max<std::uint64_t>(target.requests, 1);
     target.stalled_since.reset();
   }
@@ -250,7 +257,7 @@ void Deliveries::run() noexcept {
     return each.second.batches.empty() && each.second.held.empty();
   });
   if (targets_.empty()) return rest();
-  // A pinned actor has had its turn by then.
+  // Check again from the ready queue: a pinned actor has handled the new messages by then.
   if (admitted) look_soon();
   if (reaped || admitted) return look_within(shortest_look);
   if (!next_look_.running())

@@ -7,11 +7,13 @@
 #include "actors/endpoint/state.hpp"
 #include "services/remote/packet.hpp"
 
+// The receiving side of flow control for remote actors.
+
 namespace ferry::detail {
 
 class Route;
 
-/// A message from the peer that has been read.
+/// A message from the peer that has been deserialized.
 struct Delivery {
   caf::strong_actor_ptr sender;
   caf::message_id id;
@@ -20,33 +22,36 @@ struct Delivery {
   std::uint64_t cost;
 };
 
-/// A route's messages from when they are read until their actors have got through them, on the
-/// route's thread. All that time they are charged to the receive budgets, also once the connection
-/// has ended.
+/// Puts a route's incoming messages into their actors' mailboxes, and charges them to the receive
+/// budgets until the actors have handled them, even after the connection has ended. It is for the
+/// route's thread.
 ///
-/// A message is held here while its actor has a window's worth in its mailbox, and a request also
-/// while the `AnswerBacklog` could not take its answer. Later ones of its sender wait behind it.
+/// A message is held here while its actor has `actor_window` bytes in its mailbox. A request is
+/// also held while the `AnswerBacklog` has no room for its answer. Later messages of the same
+/// sender wait behind a held one.
 class Deliveries final : Job, Stoppable {
  public:
   explicit Deliveries(Route& route);
 
   void add(const ActorKey& key, const caf::strong_actor_ptr& actor, Delivery delivery);
 
-  /// These deliver what is held, room or not.
+  /// These deliver held messages, ignoring the limits.
   void release_from(const caf::strong_actor_ptr& sender);
   void release_all();
 
-  /// Call it when something that is held may have become free to go.
+  /// Schedules a check of the held messages. Call it when one may have become deliverable.
   void look_soon() noexcept;
 
  private:
   using Sender = const caf::actor_control_block*;
 
-  /// Messages in a mailbox. CAF does not tell when an actor has handled one. But it lets go of the
-  /// message then, and a second reference shows that. So the last stands for them all.
+  /// Consecutive messages in a mailbox. CAF does not report when an actor has handled a message,
+  /// but it then drops its reference. So this keeps a second reference to the last message, and
+  /// once that is the only one, the whole batch has been handled.
   struct Batch {
     LaneKey lane;
-    caf::message_id kind;  ///< The priority, and whether they are answers: each has its own order.
+    /// The priority, and whether they are answers. CAF keeps order only within one kind.
+    caf::message_id kind;
     Charge charge;
     caf::message last = {};
     std::uint64_t cost = 0;
@@ -59,20 +64,23 @@ class Deliveries final : Job, Stoppable {
     Charge charge;
   };
 
-  /// What one actor has from this route.
+  /// One local actor, with this route's messages that are in its mailbox or held for it.
   struct Target {
     ActorKey key;
     caf::strong_actor_ptr actor;
     std::list<Batch> batches;
     std::uint64_t window_used = 0;
     std::uint64_t requests = 0;
-    std::uint64_t requests_guaranteed = 1;  ///< It may have so many whatever other actors have.
+    /// How many requests it may have, whatever other actors have.
+    std::uint64_t requests_guaranteed = 1;
     std::optional<TimePoint> stalled_since;
     std::optional<TimePoint> unchanged_since;
     TimePoint next_reap;
-    std::uint64_t last_admitted = 0;  ///< A serial number.
+    /// The serial number at which it last got a held message.
+    std::uint64_t last_admitted = 0;
     std::unordered_map<Sender, std::list<Held>> held;
-    std::map<std::uint64_t, Sender> oldest_held;  ///< Each sender's first, by its serial number.
+    /// The senders in `held`, by the serial number of their oldest message.
+    std::map<std::uint64_t, Sender> oldest_held;
   };
 
   Target& target_for(const ActorKey& key, const caf::strong_actor_ptr& actor);
@@ -94,7 +102,8 @@ class Deliveries final : Job, Stoppable {
   void rest();
 
   Route& route_;
-  std::shared_ptr<EndpointState> endpoint_;  ///< Set while there is a target: charges refer to it.
+  /// Held while there is a target, because the charges refer to the endpoint's budgets.
+  std::shared_ptr<EndpointState> endpoint_;
   std::unordered_map<ActorKey, Target, ActorKey::Hash> targets_;
   Target* recent_ = nullptr;
   std::uint64_t requests_ = 0;

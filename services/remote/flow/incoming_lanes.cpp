@@ -29,7 +29,7 @@ bool IncomingLanes::on_active_message(ActiveMessage& message) {
   return true;
 }
 
-// Reading a packet can end the route, so `lane` is not to be used afterwards.
+// Reading a packet can end the route, so the caller must not use `lane` afterwards.
 bool IncomingLanes::read(Lane& lane, Incoming& incoming) {
   advance(lane, lane.packets_read + 1);
   return route_.on_incoming(incoming);
@@ -67,7 +67,7 @@ bool IncomingLanes::on_packet(const Packet& packet, LaneKey key) {
   if (packet.kind == PacketKind::close_lane) return close(named);
   Lane& lane = lanes_.at(key);
   if (packet.kind == PacketKind::sync) {
-    // The sender's count includes packets that could not be allocated here.
+    // Take the sender's count, which includes packets that were dropped here for lack of memory.
     advance(lane, packet.word);
     route_.tell({PacketKind::synced, {key}, {}, packet.word});
   } else if (const auto earlier = lanes_.find(named);

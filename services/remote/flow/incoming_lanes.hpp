@@ -7,11 +7,13 @@
 #include "actors/endpoint/state.hpp"
 #include "services/remote/codec.hpp"
 
+// Restores the order of one sender's packets that arrive in different lanes.
+
 namespace ferry::detail {
 
 class Route;
 
-/// A packet that has not been read yet, with the buffers that came ahead of it.
+/// A packet that has not been deserialized yet, with the attachments that came ahead of it.
 struct Incoming {
   LaneKey lane = control_lane;
   Buffer packet;
@@ -19,9 +21,9 @@ struct Incoming {
   std::uint64_t cost = 0;
 };
 
-/// The other end of `OutgoingLanes`, on the route's thread. It joins each lane's packets with their
-/// buffers, and keeps a lane's packets back while an `after` there waits for another lane.
-/// The calls that return a `bool` return false if the peer has broken the protocol.
+/// The receiving end of `OutgoingLanes`, on the route's thread. It joins each lane's packets with
+/// their attachments. When an `after` packet says that a lane must wait for another, it keeps that
+/// lane's packets back. Calls that handle the peer's input return false if it breaks the protocol.
 class IncomingLanes {
  public:
   explicit IncomingLanes(Route& route) : route_(route) { lanes_[control_lane]; }
@@ -34,7 +36,8 @@ class IncomingLanes {
   /// Whether another lane waits for packets that are yet to come in this one.
   [[nodiscard]] bool is_awaited(LaneKey key) const;
 
-  /// Drops what still waits: the packets that it was to follow were lost with the connection.
+  /// Drops the packets that still wait, because those that they were waiting for were lost with the
+  /// connection.
   void clear() { lanes_.clear(); }
 
  private:
@@ -44,12 +47,14 @@ class IncomingLanes {
   };
 
   struct Lane {
-    /// Not charged to the budgets until its packet comes, which the charge might keep out.
+    /// Attachments whose packet has not come yet. They are not charged to the budgets, because that
+    /// charge could keep the packet itself from arriving.
     Incoming partial;
     std::uint64_t packets_read = 0;
     bool waiting = false;
     std::list<Kept> kept;
-    std::multimap<std::uint64_t, LaneKey> waiters;  ///< By the count that they wait for.
+    /// The lanes that wait for this one, by the number of packets that it must have read.
+    std::multimap<std::uint64_t, LaneKey> waiters;
   };
 
   bool read(Lane& lane, Incoming& incoming);

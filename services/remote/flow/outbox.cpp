@@ -31,7 +31,7 @@ void Outbox::send(Proxy& to, caf::strong_actor_ptr sender, caf::message_id id,
   }
 }
 
-// If that succeeds, the outgoing message has been passed on.
+// Serializes the packet, and sends or queues it. On success, `outgoing` may have been moved from.
 Result<void> Outbox::write(Proxy& to, const Packet& packet, OutgoingMessage& outgoing) {
   if (!outgoing.urgent && to.backlog >= route_.most_backlog) {
     return make_error(Errc::queue_full,
@@ -101,7 +101,7 @@ void Outbox::prepare(Proxy& to, const OutgoingMessage& outgoing) {
   if (to.route.get() == &route_) route_.imports.adopt(to);
   if (!outgoing.sender) return;
   route_.exports.introduce(outgoing.sender);
-  // The answer to one that is delegated back to its own node does not come this way.
+  // A request that is delegated back to its sender's node is answered there, so it is not tracked.
   if (outgoing.id.is_request() && outgoing.sender->node() != route_.peer_node)
     route_.requests.add(outgoing.sender, outgoing.id);
 }
@@ -110,7 +110,8 @@ void Outbox::accept(Proxy& to, OutgoingMessage outgoing) {
   const bool gone = to.route.get() == &route_ && to.has_terminated();
   if (gone || !route_.is_open()) {
     to.backlog -= outgoing.cost;
-    // It is no loss if its actor has exited, or it was sent after this side's close.
+    // The message does not count as lost if its receiver has exited, or if it was sent after this
+    // side began to close.
     if (route_.is_open() || closed_) --unsent_;
     if (outgoing.id.is_request())
       bounce(outgoing.sender, outgoing.id, route_.ending_for_requests());
@@ -118,7 +119,7 @@ void Outbox::accept(Proxy& to, OutgoingMessage outgoing) {
   }
   prepare(to, outgoing);
   if (!must_wait(to, outgoing)) return transmit(to, outgoing);
-  // The actor gets a whole sweep in which to make room.
+  // Give the actor a whole sweep interval to make room, before `sweep` treats it as stalled.
   if (to.waiting.empty()) to.consumed_since_sweep = true;
   if (outgoing.sender) ++backlogs_[outgoing.sender.get()].messages;
   to.waiting.push_back(std::move(outgoing));
@@ -132,7 +133,8 @@ void Outbox::transmit(Proxy& to, OutgoingMessage& outgoing) {
   }
   const bool has_room = outgoing.urgent || to.unconsumed < actor_window;
   if (!outgoing.id.is_response()) to.unconsumed += outgoing.cost;
-  // One without room stays in the backlog, or each flush would make room for as much again.
+  // A message that is sent past the window stays in the backlog. Otherwise each flush would let the
+  // sender queue `send_queue_bytes` more.
   has_room ? reduce_backlog(to, outgoing.cost) : void(to.beyond_window += outgoing.cost);
 }
 
@@ -170,7 +172,8 @@ void Outbox::on_consumed(Proxy& proxy, std::uint64_t cost) {
   send_waiting(proxy);
 }
 
-// Letting go of a outgoing message can run the application's code, which may add to the imports.
+// Returns a copy, because dropping a message can run the application's code, which may add to the
+// imports while the caller iterates.
 std::vector<caf::strong_actor_ptr> Outbox::with_waiting_messages() const {
   std::vector<caf::strong_actor_ptr> actors;
   route_.imports.for_each([&actors](Proxy& proxy) {
@@ -192,8 +195,8 @@ void Outbox::close() {
   closed_ = true;
 }
 
-// An actor that handles nothing until it has an answer or a down message never makes room for the
-// messages that are ahead of that.
+// An actor may handle nothing until it gets a certain answer or down message. It then never makes
+// room for the messages ahead of that one, so those are sent past the window.
 void Outbox::sweep() {
   const auto may_be_awaited = [this](const OutgoingMessage& outgoing) {
     const auto backlog = backlogs_.find(outgoing.sender.get());

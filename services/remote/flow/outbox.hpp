@@ -8,13 +8,13 @@
 
 namespace ferry::detail {
 
-/// A route's messages on their way out. A message waits here while its receiver has a window's
-/// worth that it has not got through.
+/// The sending side of flow control for remote actors. It serializes a route's outgoing messages,
+/// and queues them while their receiver has `actor_window` bytes that it has not handled yet.
 class Outbox {
  public:
   explicit Outbox(Route& route) noexcept : route_(route) {}
 
-  /// Any thread. A failure goes to the sender.
+  /// Any thread. If the message cannot be sent, its sender gets the error.
   void send(Proxy& to, caf::strong_actor_ptr sender, caf::message_id id, caf::message message);
 
   // The rest is for the route's thread.
@@ -22,20 +22,21 @@ class Outbox {
   void on_consumed(Proxy& proxy, std::uint64_t cost);
   void wait_for_room(Proxy& proxy, Pending<void>& done);
 
-  /// Takes over what senders have written, up to that serial number.
+  /// Sends or queues the messages that senders have serialized, up to serial number `last`.
   void accept_written(std::uint64_t last = ~std::uint64_t{0});
   [[nodiscard]] bool has_backlog(const caf::strong_actor_ptr& sender) const {
     return backlogs_.contains(sender.get());
   }
 
-  /// Sends all that has been written, room or not.
+  /// Sends every serialized message, ignoring the windows.
   void flush();
-  /// The same, for the last time.
+  /// Flushes for the last time, when the endpoint begins to close.
   void close();
   /// How many messages have not been sent, or never were because the connection ended.
   [[nodiscard]] std::uint64_t unsent() const noexcept { return unsent_; }
 
-  /// Sends the answers and exits, with all before them, that wait for an actor that has stalled.
+  /// For each receiver that has made no room since the last sweep, sends the answers and exits that
+  /// wait for it, and all messages ahead of them.
   void sweep();
 
   /// Drops what waits for an actor that has gone, and fails its requests.
@@ -45,7 +46,8 @@ class Outbox {
   void send_down(const caf::strong_actor_ptr& actor, const caf::error& reason);
 
  private:
-  /// What an actor has waiting, and how it exited if it has.
+  /// How many messages of one local sender are queued. If it has exited, `exit` is the reason,
+  /// which is sent after the last of them.
   struct Backlog {
     std::size_t messages = 0;
     std::optional<caf::error> exit;
@@ -72,7 +74,8 @@ class Outbox {
   void leave_queue(const OutgoingMessage& outgoing);
 
   Route& route_;
-  /// Not in the jobs that were posted for them, which a close can overtake.
+  /// Serialized messages wait in `written_`, and not inside the jobs that are posted for them,
+  /// because a close can overtake those jobs and must still send the messages.
   std::mutex written_mutex_;
   std::deque<Written> written_;
   std::uint64_t last_written_ = 0;

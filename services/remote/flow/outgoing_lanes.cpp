@@ -4,7 +4,7 @@
 
 namespace ferry::detail {
 
-// Gives `key` a new lane if it has none.
+// The lane that `key` names. If that is not open, this opens a new one and updates `key`.
 OutgoingLanes::Lane& OutgoingLanes::open(LaneKey& key) {
   if (const auto found = lanes_.find(key); found != lanes_.end()) [[likely]]
     return found->second;

@@ -9,19 +9,20 @@ namespace ferry::detail {
 
 class Route;
 
-/// Picks the lane for each packet that a route sends, on the route's thread. With a peer that has
-/// no lanes it is always the control lane.
+/// Picks the lane for each packet that a route sends, on the route's thread. With a peer of wire
+/// version 1, that is always the control lane.
 ///
-/// Messages for one actor share a lane. Answers and exits have one for each pair of actors, so that
-/// they get through to an actor whose mailbox is full. Lanes are not ordered against each other, so
-/// a sender that changes lanes first sends an `after` that names its last packet in the other.
+/// Messages for one actor share a lane. Answers and exits have a lane for each pair of actors, so
+/// that they get through to an actor whose mailbox is full. Lanes are not ordered against each
+/// other, so a sender that changes lanes first sends an `after` packet, which makes the new lane
+/// wait for its last packet in the old one.
 class OutgoingLanes {
  public:
   explicit OutgoingLanes(Route& route) noexcept : route_(route) {}
 
   /// The caller must send exactly one packet in the lane that these return.
   LaneKey for_message(const ActorKey& target, const ActorKey& sender, bool urgent);
-  /// Behind all that the actor has sent.
+  /// The lane for an actor's `down` packet, which is ordered behind all that the actor has sent.
   LaneKey for_down(const ActorKey& actor);
 
   void on_synced(LaneKey key, std::uint64_t count);
@@ -39,7 +40,7 @@ class OutgoingLanes {
   template <class T>
   using ByActor = std::unordered_map<ActorKey, T, ActorKey::Hash>;
 
-  /// Its counts are of packets.
+  /// The number of packets sent in a lane, and how many of them the peer is known to have read.
   struct Lane {
     std::uint64_t sent = 0;
     std::uint64_t synced = 0;
@@ -51,13 +52,13 @@ class OutgoingLanes {
     std::uint64_t count = 0;
   };
 
-  /// What one actor has sent to another.
+  /// Where one actor's last packet to another went, and their lane for answers and exits.
   struct Pair {
     Position last;
     LaneKey urgent_lane = control_lane;
   };
 
-  /// The last call of `for_message`, which the next one usually repeats.
+  /// Caches the last call of `for_message`, which the next one usually repeats.
   struct Recent {
     ActorKey target;
     ActorKey sender;
@@ -71,7 +72,8 @@ class OutgoingLanes {
   void put_behind(const Position& earlier, LaneKey key, Lane& lane);
 
   Route& route_;
-  /// Keys are never used again, so one that is not here stands for a lane that was read to its end.
+  /// The open lanes. Keys are never reused, so a key that is missing here belongs to a lane that
+  /// the peer has read to its end.
   std::unordered_map<LaneKey, Lane> lanes_;
   LaneKey last_key_ = control_lane;
   ByActor<LaneKey> lane_to_;

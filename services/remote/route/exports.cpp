@@ -38,7 +38,7 @@ void Exports::on_watch(const ActorKey& key) {
     found->second.watched = true;
     return;
   }
-  // This node's own ending needs no packet.
+  // A watch of this whole node needs no entry: the peer sees the node go when the connection ends.
   if (!key.node && key.id == node_actor_id) return;
   Node& node = *route_.node;
   if (const auto actor = key.node ? node.find_for_relay(key.node, key.id, route_)

@@ -8,28 +8,30 @@ namespace ferry::detail {
 
 class Route;
 
-/// The actors that a route's peer may send to, on the route's thread: this node's, and those that
-/// it relays for. It tells the peer when one exits, and how far each has got through its messages.
+/// The actors that a route's peer may send to: this node's own, and those that it relays for. It
+/// tells the peer when one of them exits, and how much of its messages each has handled. It is for
+/// the route's thread.
 class Exports {
  public:
   explicit Exports(Route& route) noexcept : route_(route) {}
 
-  /// For an actor whose handle the peer is about to get. However soon it exits, the peer hears why.
+  /// Call it before giving the peer a handle to `actor`. However soon the actor exits, the peer
+  /// then learns the reason.
   void introduce(const caf::strong_actor_ptr& actor);
 
   void on_watch(const ActorKey& key);
   void on_release(const ActorKey& key);
 
-  /// For an actor whose exit the peer has been told.
+  /// Call it once the peer has been told of the actor's exit.
   void forget(const ActorKey& key) { entries_.erase(key); }
 
   /// Null if it was forgotten, or never given out.
   [[nodiscard]] caf::strong_actor_ptr find(const ActorKey& key) const;
 
-  /// The actor has got through messages of that cost.
+  /// Records that the actor has handled messages of that cost, and now and then tells the peer.
   void on_consumed(const ActorKey& key, std::uint64_t cost);
 
-  /// Drops those that were introduced a while ago, and that the peer has not watched.
+  /// Drops the actors that the peer has not watched, or no longer watches, for a few sweeps.
   void sweep();
   [[nodiscard]] bool empty() const noexcept { return entries_.empty(); }
   void clear();

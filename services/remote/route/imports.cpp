@@ -5,8 +5,8 @@
 namespace ferry::detail {
 namespace {
 
-/// A handle that was passed on to a third node stays good for at least this many sweeps, in which
-/// that node asks for it to be relayed.
+/// A proxy is kept for this many sweeps after its last use. If its handle was passed on to a third
+/// node, that gives the node time to ask for it to be relayed.
 constexpr int sweeps_before_release = 3;
 
 }  // namespace

@@ -6,24 +6,26 @@
 
 namespace ferry::detail {
 
-/// The proxies that go by one route, on its thread. The node's table keeps them alive.
+/// The proxies that send through one route, for that route's thread. `Node` keeps them alive.
 class Imports final : caf::proxy_registry::backend {
  public:
   explicit Imports(Route& route);
 
-  /// For reading handles. Call `after_reading` when that is done.
+  /// The registry to deserialize actor handles with. Call `after_reading` afterwards.
   [[nodiscard]] caf::proxy_registry& registry() noexcept { return registry_; }
   void after_reading() {
     if (std::exchange(registry_used_, false)) registry_.clear();
   }
 
-  /// The actor that a packet names as its sender. Null for none, or one of this node that has gone.
+  /// The actor that a packet names as its sender. Null if there is none, or if it is a local actor
+  /// that has gone.
   caf::strong_actor_ptr resolve(const ActorKey& key);
 
   /// Null unless its proxy goes by this route.
   [[nodiscard]] Proxy* find(const ActorKey& key) const;
 
-  /// Has the peer watch the actor, before anything else is said about it. Once is enough.
+  /// Sends the peer a `watch` for this proxy's actor, the first time only. Call it before sending
+  /// any other packet about that actor.
   void adopt(Proxy& proxy) {
     if (!proxy.adopted) start_watching(proxy);
   }

@@ -20,7 +20,8 @@ std::string describe(const std::set<std::string>& interface) {
 
 }  // namespace
 
-/// Writing the arguments runs the application's code, so it begins from the ready queue.
+/// A query that waits for its answer. It starts from the ready queue, because serializing its
+/// arguments runs the application's code.
 class NameClient::PendingQuery final : public Operation<caf::strong_actor_ptr>, public Job {
  public:
   PendingQuery(Executor& executor, Endpoint peer, ActorQuery its_query)
@@ -29,7 +30,7 @@ class NameClient::PendingQuery final : public Operation<caf::strong_actor_ptr>, 
   void end(Result<caf::strong_actor_ptr> outcome) {
     if (route_) route_->name_client.pending_.erase(serial_);
     Job::unlink();
-    // From the ready queue, because it may be the last handle.
+    // Drop these from the ready queue, because `peer_` may be the endpoint's last handle.
     executor().defer([peer = std::move(peer_), route = std::move(route_),
                       arguments = std::move(query.arguments)] {});
     complete(std::move(outcome));
@@ -76,14 +77,15 @@ void NameClient::send(std::uint64_t serial, PendingQuery& pending) {
   if (!told) pending.end(told.error());
 }
 
-// The arguments of a spawn can be large, and would hold up every actor in the control lane.
+// A spawn's arguments can be large. It has a lane of its own, because in the control lane it would
+// hold up every actor.
 LaneKey NameClient::lane_for(const ActorQuery& query) {
   return query.kind == ActorQuery::Kind::spawn ? route_.outgoing_lanes.for_message({}, {}, false)
                                                : control_lane;
 }
 
-// The cancel of a spawn has to be behind the spawn, and ahead of the watch that its answer leads
-// to. Those are in two lanes, so it goes in both.
+// The cancel of a spawn must arrive after the spawn, and before the `watch` that this side sends if
+// the answer comes. Those two are in different lanes, so the cancel is sent in both.
 void NameClient::send_cancel(std::uint64_t serial, const ActorQuery& query) {
   if (!route_.is_open()) return;
   const Packet cancel{PacketKind::cancel, {}, {}, serial};
@@ -158,7 +160,7 @@ void NameClient::on_claimed(const ActorKey& key) {
 
 void NameClient::answer_watches() {
   if (watches_.empty()) return;
-  // First, so that nothing can be published unseen in between.
+  // Subscribe before looking, so that no name can be published unnoticed in between.
   route_.node->names.subscribe(this, [route = route_.shared_from_this()] {
     route->post([&route = *route] { route.name_client.answer_watches(); });
   });

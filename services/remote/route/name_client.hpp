@@ -11,7 +11,8 @@ namespace ferry::detail {
 
 class Route;
 
-/// Both ends of lookups, watches of names and remote spawns, on one route's thread.
+/// Lookups, watches of names and remote spawns on one route: it sends this side's queries, and
+/// answers the peer's. It is for the route's thread.
 class NameClient {
  public:
   class PendingQuery;
@@ -21,10 +22,10 @@ class NameClient {
   /// Any thread.
   static Future<caf::strong_actor_ptr> ask(const Endpoint& peer, ActorQuery query);
 
-  /// The peer's hello has come, so the questions that waited for it can go.
+  /// The peer's hello has arrived, so the queries that waited for it can be sent.
   void on_hello();
 
-  /// `read` is how reading the packet's message went.
+  /// Answers a query from the peer. `read` is the outcome of deserializing the packet's message.
   void on_query(Packet& packet, const Result<void>& read);
   void on_cancel(std::uint64_t serial);
   /// The peer has got a handle to that actor.
@@ -49,7 +50,8 @@ class NameClient {
 
   Route& route_;
   std::map<std::uint64_t, PendingQuery*> pending_;
-  /// Spawned for the peer, which does not have them yet. They are killed if it never will.
+  /// Actors spawned for the peer, which does not have their handles yet. They are killed if the
+  /// query is cancelled or the connection ends first.
   std::map<std::uint64_t, caf::actor> unclaimed_;
   std::uint64_t last_serial_ = 0;
   std::map<std::uint64_t, Watched> watches_;

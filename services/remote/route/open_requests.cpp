@@ -60,7 +60,8 @@ void OpenRequests::sweep(bool all_that_is_left) {
     return each.second.open.empty() || has_exited(each.second.actor);
   });
   if (!all_that_is_left) return;
-  // Ever more rarely, because a review wakes the actor, and that restarts its idle timeout.
+  // Review at doubling intervals, because a review wakes the actor, which restarts its idle
+  // timeout.
   for (auto& [key, entry] : requesters_) {
     if (std::has_single_bit(++entry.quiet_sweeps)) review(key, entry);
   }

@@ -12,21 +12,24 @@ class Route;
 /// The requests that have gone out by a route and have no answer yet, so that they can be failed
 /// when the connection ends. For the route's thread.
 ///
-/// CAF does not tell when a request has timed out. So an actor that has many here is asked which
-/// it still waits for. A blocking actor cannot be asked, and each of its requests keeps one bit.
+/// CAF does not report that a request has timed out. So an actor with many requests here is asked
+/// which of them it still waits for; that is a review. A blocking actor cannot be asked, so each of
+/// its unanswered requests keeps one bit.
 class OpenRequests {
  public:
   explicit OpenRequests(Route& route) noexcept : route_(route) {}
 
   void add(const caf::strong_actor_ptr& requester, caf::message_id id);
 
-  /// The actor that waits for this answer, once. Null if there is none.
+  /// Removes the request that `id` answers, and gives the actor that waits for it. Null if there is
+  /// none.
   caf::strong_actor_ptr take(const ActorKey& requester, caf::message_id id);
 
   /// Forgets requests that their sender no longer waits for, and has the peer do the same.
   void abandon(const ActorKey& requester, RequestSet::Block numbers);
 
-  /// `all_that_is_left`: nothing else keeps the connection open.
+  /// Forgets requesters that have exited or wait for nothing. `all_that_is_left` says that only
+  /// these requests keep the connection open, in which case they are reviewed.
   void sweep(bool all_that_is_left);
   [[nodiscard]] bool empty() const noexcept { return requesters_.empty(); }
   void fail_all(const caf::error& reason);

@@ -1,4 +1,4 @@
-// A route's life, and its way out.
+// How a route starts, sends and ends. route_receiving.cpp handles what arrives.
 
 #include "services/remote/route/route.hpp"
 
@@ -14,8 +14,9 @@ constexpr std::chrono::milliseconds sweep_interval{500};
 /// The smallest `max_message_size` that a peer can have.
 constexpr std::size_t never_refused = std::size_t{64} << 10;
 
-// What is lost with its connection is reported by the ending. If only a buffer of a request or an
-// answer is missing, the peer fails the message itself.
+// Reports a packet or an attachment that could not be sent. There is nothing to do if the
+// connection is ending, since that is reported by itself. Nor is there for an attachment of a
+// request or an answer: the peer finds it missing, and fails the message.
 void on_send_failed(EndpointState& endpoint, Tag id, const Error& reason,
                     const Transmission* transmission) {
   const bool rejected = reason.code() != Errc::out_of_memory;
@@ -76,7 +77,8 @@ Result<std::vector<Attachment>> Route::take_within_limit(PacketWriter& writer) c
 }
 
 caf::error Route::ending_for_requests() const {
-  // The session ends first, and the route only when all that had arrived is delivered.
+  // The session ends before the route, which lasts until all that had arrived is delivered. So ask
+  // the session first.
   if (loop->is_current() && !has_ended()) {
     if (const auto& refusal = endpoint_->session.refusal()) return to_caf_error(*refusal);
   }
@@ -106,7 +108,7 @@ void Route::tell_down(const ActorKey& actor, const caf::error& reason) {
                     [&] { return outgoing_lanes.for_down(actor); })
         .ok();
   };
-  // A reason may hold what cannot leave this process.
+  // The reason may hold a value that cannot be serialized. Then send its code and its text.
   if (!tell(reason)) tell(to_caf_error(from_caf_error(reason)));
 }
 
@@ -137,7 +139,8 @@ void Route::keep_open() {
   loop->start(next_sweep_, Clock::now() + sweep_interval);
 }
 
-// CAF does not tell when the last handle to an actor has gone, short of destroying it.
+// Runs periodically to find unused handles, because CAF reports that the last handle to an actor
+// has gone only by destroying the actor.
 void Route::sweep() {
   if (has_ended()) return;
   answers.age();

@@ -14,19 +14,21 @@
 
 namespace ferry::detail {
 
-/// Actor traffic over one endpoint. Calls are for the endpoint's thread unless they say otherwise.
-/// It holds the endpoint open while either side has a handle that depends on it.
+/// The actor traffic of one endpoint, carried as active messages. It keeps the endpoint open while
+/// either side has an actor handle that depends on it. Calls are for the endpoint's thread unless
+/// they say otherwise.
 class Route final : public EndpointState::Rider, public std::enable_shared_from_this<Route> {
  public:
-  /// Makes it, and greets the peer, on first use. From the ready queue.
+  /// The endpoint's route. The first call creates it and sends the hello. Call it from the ready
+  /// queue.
   static Result<std::shared_ptr<Route>> of(EndpointState& endpoint);
 
   Route(EndpointState& endpoint, std::shared_ptr<Node> its_node);
 
   // Any thread.
 
-  /// Runs `call` from the ready queue, behind whatever was posted before. It may let go of actors
-  /// and messages, and so run the application's code.
+  /// Runs `call` from the ready queue, behind whatever was posted before. So `call` may drop actors
+  /// and messages, which can run the application's code.
   template <class F>
   void post(F call) {
     ++posted_;
@@ -46,16 +48,17 @@ class Route final : public EndpointState::Rider, public std::enable_shared_from_
     can_call() ? call() : post(std::move(call));
   }
 
-  /// An actor of any node as this side names it to the peer, as a sender and as a target.
+  /// The keys under which packets name an actor of any node: the first as a sender, the second as a
+  /// target.
   [[nodiscard]] ActorKey key_of(const caf::strong_actor_ptr& actor) const;
   [[nodiscard]] ActorKey key_at_peer(const caf::node_id& its_node, caf::actor_id id) const {
     return {id, its_node == peer_node ? caf::node_id() : its_node};
   }
 
-  /// Refuses a packet that, with its attachments, is larger than the peer takes.
+  /// Takes the writer's attachments, unless the packet with them is larger than the peer accepts.
   Result<std::vector<Attachment>> take_within_limit(PacketWriter& writer) const;
 
-  /// What a request that can no longer be answered fails with.
+  /// The error for a request that can no longer be answered.
   [[nodiscard]] caf::error ending_for_requests() const;
 
   // For the route's thread.
@@ -77,7 +80,8 @@ class Route final : public EndpointState::Rider, public std::enable_shared_from_
 
   // These do nothing once the connection is closing.
 
-  /// Fails if the packet cannot be written, and otherwise calls `pick_lane` once.
+  /// Sends a packet of the route's own. It fails if the packet cannot be serialized, and otherwise
+  /// calls `pick_lane` exactly once.
   Result<void> try_tell(const Packet& packet, const std::function<LaneKey()>& pick_lane);
   void tell(const Packet& packet, LaneKey lane = control_lane);
   void tell_down(const ActorKey& actor, const caf::error& reason);
@@ -86,12 +90,13 @@ class Route final : public EndpointState::Rider, public std::enable_shared_from_
   void send(LaneKey lane, std::vector<Attachment>& attachments, Bytes packet,
             const std::shared_ptr<Transmission>& transmission = {});
 
-  /// For an open route. Sends a copy now, or does nothing.
+  /// For an open route. Sends a copy of `packet` at once if it can, and otherwise returns false.
   bool try_send(LaneKey lane, std::span<const std::byte> packet) {
     return endpoint_->session.try_send(Spaces::into(Space::active, packet_id_in(lane)), packet);
   }
 
-  /// Call it when a table has gained an entry.
+  /// Keeps the endpoint open, and starts the periodic sweep that releases it. Call it whenever a
+  /// part of the route gains an entry.
   void keep_open();
 
   void on_active_message(ActiveMessage& message);

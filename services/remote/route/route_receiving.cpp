@@ -40,7 +40,8 @@ void Route::on_active_message(ActiveMessage& message) {
 
 bool Route::on_incoming(Incoming& incoming) {
   const Buffer& data = incoming.packet;
-  // Before a hello, a handle in a packet would make a proxy with no way to its node.
+  // The hello must come first, and only once. Before it, a handle in a packet would make a proxy
+  // whose node is unknown to the route.
   if (data.empty() || data.device() != Device() ||
       (data.bytes()[0] == static_cast<std::byte>(PacketKind::hello)) ==
           static_cast<bool>(peer_node))
@@ -57,7 +58,8 @@ bool Route::on_packet(Packet& packet, const Result<void>& read, const Incoming& 
     case PacketKind::hello: return on_hello(packet);
     case PacketKind::message:
       on_message(packet, read, incoming);
-      // A pinned actor would be in the queue now.
+      // If the receiver were pinned, it would be in the ready queue now. So it runs on another
+      // thread, which may need this core.
       if (!loop->has_more_to_run()) loop->give_way();
       break;
     case PacketKind::watch:
@@ -87,7 +89,7 @@ bool Route::on_packet(Packet& packet, const Result<void>& read, const Incoming& 
   return true;
 }
 
-// The connection stays good for everything but actors.
+// A different version of CAF ends only the route. The connection stays usable for other traffic.
 bool Route::on_hello(const Packet& packet) {
   if (packet.word != caf_wire_version) {
     end(make_error(Errc::unsupported, "{} has CAF {}.{} and this node {}, whose messages differ",
@@ -118,7 +120,7 @@ void Route::on_message(Packet& packet, const Result<void>& read, const Incoming&
   }
   if (id.is_request() && sender && !imports.find(packet.sender)) {
     if (Proxy* elsewhere = as_proxy(sender)) elsewhere->answer_by(id, shared_from_this());
-    // It may be one that went out here and was delegated back.
+    // The request may have gone out by this route and been delegated back, so it is no longer open.
     requests.take(key_of(sender), id);
   }
   const auto target = exports.find(packet.target);
@@ -140,7 +142,7 @@ void Route::on_answer(Packet& packet, caf::strong_actor_ptr sender, const Incomi
   const auto id = caf::make_message_id(packet.word);
   const auto requester = requests.take(packet.target, id);
   if (!requester) return;
-  // The answer to a `ferry::request` belongs to the application at once.
+  // The answer to a `ferry::request` goes to a future and not a mailbox, so it skips flow control.
   if (is_requester_of_a_worker(requester))
     return deliver(requester, std::move(sender), id, std::move(packet.message));
   deliveries.add(packet.target, requester,
@@ -153,7 +155,8 @@ void Route::on_abandon(const Packet& packet) {
   if (Proxy* proxy = as_proxy(requester)) proxy->abandon({packet.word, packet.target.id});
 }
 
-// From the sender's side, so that only a target that is itself a proxy passes it on.
+// The link is made from the sender's side, so that it is passed on to another node only if the
+// target is itself a proxy.
 void Route::on_link(const Packet& packet) {
   const auto target = exports.find(packet.target);
   const auto sender = imports.resolve(packet.sender);

@@ -27,7 +27,7 @@ void Transmission::on_refused(const Error& reason) const {
     if (route_->requests.take(route_->key_of(sender_), id_) || as_proxy(sender_) != nullptr)
       bounce(sender_, id_, failure);
   } else if (sender_) {
-    // With no sender, so that this one is not replaced in turn.
+    // The error has no sender, so that if it is refused too it is not replaced by yet another.
     route_->outbox.send(*as_proxy(to_), nullptr, id_, caf::make_message(failure));
   }
 }

@@ -8,9 +8,9 @@ namespace ferry::detail {
 
 class Route;
 
-/// A request or an answer that could not be sent at once. Its outgoing message and its queued sends
-/// share it, and so it lives until all of it has left. An answer is in the `AnswerBacklog` that
-/// long.
+/// Tracks a request or an answer that could not be sent at once. The `OutgoingMessage` and its
+/// queued sends share this object, so it lives until the last part has left. An answer counts in
+/// the `AnswerBacklog` for that long.
 class Transmission : Immovable {
  public:
   /// Any thread. `to` is a proxy.
@@ -18,7 +18,7 @@ class Transmission : Immovable {
                caf::message_id id, std::uint64_t cost);
   ~Transmission();
 
-  /// The peer has not taken the packet, so whoever waits for the answer gets `reason`.
+  /// The peer has refused the packet, so the actor that waits for the answer gets `reason` instead.
   void on_refused(const Error& reason) const;
 
  private:
