@@ -105,7 +105,7 @@ struct Announcement {
 struct LabelFields {
   std::uint8_t scope;
   Layout layout;
-  std::uint8_t from_gpu;
+  std::uint8_t from_device;
   Routing routing;
   std::uint32_t header_size;
   std::uint64_t call;

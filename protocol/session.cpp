@@ -91,35 +91,35 @@ TimePoint Session::deadline() const noexcept {
 
 // The first message since this side's last one may be an answer that is being waited for. Looking
 // for more would cost it a cache miss.
-[[gnu::noinline]] Receiver::Verdict Session::on_other_eager(const FrameHead& head,
-                                                            Part body) noexcept {
-  const auto verdict = receiver_.on_other_eager(head, body, Payer::connection);
+[[gnu::noinline]] FrameOutcome Session::on_other_eager(const FrameHead& head, Part body) noexcept {
+  const auto outcome = receiver_.on_other_eager(head, body, Payer::connection);
   const bool answers = std::exchange(sent_when_last_heard_, sender_.sent()) != sender_.sent();
-  return verdict == Receiver::Verdict::go_on && answers ? Receiver::Verdict::yield : verdict;
+  return outcome == FrameOutcome::go_on && answers ? FrameOutcome::yield : outcome;
 }
 
 bool Session::on_frame(const FrameHead& head, std::span<const std::byte> body) noexcept {
   const std::uint32_t scope = scope_in(head);
   constexpr std::uint32_t labelled = scope_in(make_head(FrameKind::eager_labelled, 0));
-  const auto verdict = scope <= 1          ? receiver_.on_eager(tag_of(head, scope), body)
+  const auto outcome = scope <= 1          ? receiver_.on_eager(tag_of(head, scope), body)
                        : scope <= labelled ? on_other_eager(head, body)
                                            : on_other_frame(head, body);
-  if (verdict == Receiver::Verdict::broken) reject(head);
-  if (verdict == Receiver::Verdict::out_of_memory) run_out_of_memory(head);
-  return verdict == Receiver::Verdict::go_on;
+  if (outcome == FrameOutcome::broken) reject(head);
+  if (outcome == FrameOutcome::out_of_memory) run_out_of_memory(head);
+  return outcome == FrameOutcome::go_on;
 }
 
-[[gnu::noinline]] Receiver::Verdict Session::on_other_frame(FrameHead head, Part body) noexcept {
-  using Verdict = Receiver::Verdict;
+[[gnu::noinline]] FrameOutcome Session::on_other_frame(FrameHead head, Part body) noexcept {
   const Payer payer = has_lanes_ && head.kind > paid_by_lane ? Payer::lane : Payer::connection;
   if (payer == Payer::lane) head.kind &= paid_by_lane - 1;
   const auto kind = static_cast<FrameKind>(head.kind);
   if (kind == FrameKind::announce) return receiver_.on_announce(head, body, payer);
   if (payer == Payer::lane) {
     return kind <= FrameKind::eager_labelled ? receiver_.on_other_eager(head, body, payer)
-                                             : Verdict::broken;
+                                             : FrameOutcome::broken;
   }
-  return !on_control(head, body) ? Verdict::broken : ending_ ? Verdict::yield : Verdict::go_on;
+  return !on_control(head, body) ? FrameOutcome::broken
+         : ending_               ? FrameOutcome::yield
+                                 : FrameOutcome::go_on;
 }
 
 // False if the frame breaks the protocol.

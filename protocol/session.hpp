@@ -92,8 +92,8 @@ class Session final : public FrameSink, Immovable {
   [[nodiscard]] Error closed_here(std::string_view how = "closed") const;
 
  private:
-  Receiver::Verdict on_other_eager(const FrameHead& head, Part body) noexcept;
-  Receiver::Verdict on_other_frame(FrameHead head, Part body) noexcept;
+  FrameOutcome on_other_eager(const FrameHead& head, Part body) noexcept;
+  FrameOutcome on_other_frame(FrameHead head, Part body) noexcept;
   bool on_flow_frame(const FrameHead& head, Part body) noexcept;
   bool on_control(const FrameHead& head, std::span<const std::byte> body) noexcept;
   bool on_decline(std::uint64_t number, Part body) noexcept;

@@ -24,7 +24,7 @@ struct Contents {
     storage = memory.storage.get();
     if (memory.via_gpu()) [[unlikely]] {
       pieces = {&memory, 1};
-      from_gpu = gpu::is_on_gpu(memory);
+      from_device = gpu::is_on_gpu(memory);
     }
   }
 
@@ -48,24 +48,21 @@ struct Contents {
   }
 
   [[nodiscard]] bool labelled() const noexcept {
-    return layout != Layout::plain || !header.empty() || call != 0 || from_gpu ||
+    return layout != Layout::plain || !header.empty() || call != 0 || from_device ||
            routing != Routing();
   }
 
   [[nodiscard]] LaneId lane() const noexcept { return LaneId::of(tag, routing); }
 
   [[nodiscard]] LabelFields label() const noexcept {
-    return {static_cast<std::uint8_t>(Spaces::scope_of(tag)),
-            layout,
-            static_cast<std::uint8_t>(from_gpu),
-            routing,
-            static_cast<std::uint32_t>(header.size()),
-            call};
+    return {static_cast<std::uint8_t>(Spaces::scope_of(tag)), layout,
+            static_cast<std::uint8_t>(from_device),           routing,
+            static_cast<std::uint32_t>(header.size()),        call};
   }
 
   Tag tag;
   Layout layout = Layout::plain;
-  bool from_gpu = false;
+  bool from_device = false;
   Routing routing;  ///< Left as it is for a version 1 peer.
   std::uint64_t call = 0;
   Part header;

@@ -60,7 +60,7 @@ VersionRange versions_in(std::string_view preamble) noexcept {
 
 std::string encode(const Hello& hello) {
   return pack(hello.purpose, hello.context, hello.heartbeat_timeout.count(),
-              joined(hello.transports, ","), hello.door, hello.greeting,
+              joined(hello.transports, ","), hello.address_secret, hello.greeting,
               static_cast<std::uint8_t>(hello.encrypt), hello.versions,
               static_cast<std::uint8_t>(hello.grants_share));
 }
@@ -73,7 +73,7 @@ Result<Hello> decode_hello(std::string_view message, VersionRange announced) {
   std::uint8_t grants_share = 1;
   hello.versions = {1, 1};
   const auto take = [&message](auto&... fields) { return (take_field(message, fields) && ...); };
-  if (!take(hello.purpose, hello.context, timeout, transports, hello.door, hello.greeting,
+  if (!take(hello.purpose, hello.context, timeout, transports, hello.address_secret, hello.greeting,
             encrypt) ||
       (!message.empty() && !take(hello.versions, grants_share)) ||
       (hello.purpose != Hello::Purpose::messages && hello.purpose != Hello::Purpose::heartbeats)) {

@@ -56,7 +56,8 @@ struct Hello {
   std::vector<std::string> transports;
 
   // From a dialler alone.
-  Nonce door{};  ///< The secret in the worker address that it dials; zeros for a listener.
+  /// The secret in the worker address that it dials; zeros for a listener.
+  Nonce address_secret{};
   std::string greeting;
 
   bool encrypt = false;

@@ -117,7 +117,7 @@ void Mailbox::claim(Receive& receive, Arrival& arrival) noexcept {
     receive.envelope_ = arrival.envelope;
     if (arrival.label_) {
       receive.label_ = std::make_unique<Label>();
-      receive.label_->from_gpu = arrival.label_->from_gpu;
+      receive.label_->from_device = arrival.label_->from_device;
       receive.label_->header = Buffer::copy_of(arrival.header());
     }
     Buffer nothing;
@@ -142,7 +142,7 @@ Result<void> Mailbox::start_fetch(Receive& receive, Arrival& arrival) const noex
     arrival.in_place_ = true;
     const Slice& memory = Access::state(receive.buffer_);
     arrival.target_ = memory.bytes.first(size);
-    if (memory.via_gpu() && size > 0) arrival.gpu_target_ = memory.part(0, size);
+    if (memory.via_gpu() && size > 0) arrival.device_target_ = memory.part(0, size);
   } else if (receive.form_ == Form::allocate || receive.form_ == Form::parcel ||
              size <= largest_kept_) {
     FERRY_TRY(arrival.data_, arrival.make_room());

@@ -121,14 +121,14 @@ class Arrival : public UnclaimedMessages::Entry, public ListNode<Source>, public
   /// Where the payload goes, once it is moving. Empty if it is not wanted.
   [[nodiscard]] std::span<std::byte> target() const noexcept { return target_; }
   /// The same with its storage, if that is `via_gpu`; otherwise empty.
-  [[nodiscard]] const Slice& gpu_target() const noexcept { return gpu_target_; }
+  [[nodiscard]] const Slice& device_target() const noexcept { return device_target_; }
 
   /// Whether a handler can have it as it is.
   [[nodiscard]] bool is_whole_on_host() const noexcept {
     return stage_ == Stage::complete && !Access::state(data_).via_gpu();
   }
   [[nodiscard]] bool is_reserved() const noexcept { return place_ == Place::reserved; }
-  [[nodiscard]] bool from_gpu() const noexcept { return label_ && label_->from_gpu; }
+  [[nodiscard]] bool from_device() const noexcept { return label_ && label_->from_device; }
 
  protected:
   /// An announced message.
@@ -173,7 +173,7 @@ class Arrival : public UnclaimedMessages::Entry, public ListNode<Source>, public
   Buffer data_;
   LabelPtr label_;
   std::span<std::byte> target_;
-  Slice gpu_target_;
+  Slice device_target_;
   /// Copies a complete payload to the kind of memory that its claimant wants.
   std::unique_ptr<gpu::AsyncCopy> relocation_;
   Source* source_ = nullptr;

@@ -210,7 +210,7 @@ void Mailbox::landed(Arrival& arrival) noexcept {
   source.stalled_ = false;
   arrival.stage_ = Arrival::Stage::complete;
   arrival.firm_ = true;
-  arrival.gpu_target_ = {};
+  arrival.device_target_ = {};
   if (arrival.claimant_ != nullptr) {
     finish_or_hold(*arrival.claimant_, arrival);
   } else if (arrival.place_ == Arrival::Place::unwanted) {

@@ -30,7 +30,7 @@ bool take_label(const FrameHead& head, Part& body, Tag& tag, LabelPtr& label) no
     return false;
   tag = tag_of(head, fields.scope);
   if (fields.layout == Layout::plain && fields.header_size == 0 && fields.call == 0 &&
-      fields.from_gpu == 0 && fields.routing == Routing())
+      fields.from_device == 0 && fields.routing == Routing())
     return true;
 
   const Space space = Spaces::of(tag);
@@ -45,7 +45,7 @@ bool take_label(const FrameHead& head, Part& body, Tag& tag, LabelPtr& label) no
   label = std::make_unique<Label>();
   label->layout = fields.layout;
   label->routing = fields.routing;
-  label->from_gpu = fields.from_gpu != 0;
+  label->from_device = fields.from_device != 0;
   label->call = fields.call;
   label->header = Buffer::copy_of(body.first(fields.header_size));
   body = body.subspan(fields.header_size);
@@ -85,27 +85,28 @@ std::unique_ptr<Arrival> Receiver::keep(Tag tag, Buffer payload, LabelPtr label)
   return std::make_unique<Kept>(std::move(payload), std::move(label), std::move(charge));
 }
 
-Receiver::Verdict Receiver::on_other_eager(const FrameHead& head, Part body, Payer payer) noexcept {
+FrameOutcome Receiver::on_other_eager(const FrameHead& head, Part body, Payer payer) noexcept {
   const std::uint64_t cost = cost_of(body.size());
   const bool labelled = static_cast<FrameKind>(head.kind) == FrameKind::eager_labelled;
   Tag tag = tag_of(head, scope_in(head));
   LabelPtr label;
   if ((labelled && !take_label(head, body, tag, label)) || peer_closed_ ||
       !credit_.spend_bytes(LaneId::of(tag, label.get()), cost, payer)) [[unlikely]] {
-    return Verdict::broken;
+    return FrameOutcome::broken;
   }
   const bool express = payer == Payer::connection && Spaces::of(tag) == Space::active &&
                        mailbox_.try_express(source_, tag, body, label);
-  if (!express && !keep(tag, body, cost, std::move(label), payer)) return Verdict::out_of_memory;
+  if (!express && !keep(tag, body, cost, std::move(label), payer))
+    return FrameOutcome::out_of_memory;
   // Behind the handlers' turn, so that the credit allows for what they leave waiting.
   if (credit_.running_low() || wants_ack_timer_) host_.request_turn();
   ++next_number_;
   ++arrived_;
   bytes_arrived_ += body.size();
-  return Mailbox::express_is_full(source_) ? Verdict::yield : Verdict::go_on;
+  return Mailbox::express_is_full(source_) ? FrameOutcome::yield : FrameOutcome::go_on;
 }
 
-Receiver::Verdict Receiver::on_announce(const FrameHead& head, Part body, Payer payer) noexcept {
+FrameOutcome Receiver::on_announce(const FrameHead& head, Part body, Payer payer) noexcept {
   Announcement announcement{};
   Tag tag;
   LabelPtr label;
@@ -113,17 +114,17 @@ Receiver::Verdict Receiver::on_announce(const FrameHead& head, Part body, Payer 
   if (peer_closed_ || !take_fields(body, announcement) ||
       ((announcement.flags & Announcement::pooled) != 0 && !take_fields(body, pooled.emplace())) ||
       !take_label(head, body, tag, label) || !body.empty())
-    return Verdict::broken;
+    return FrameOutcome::broken;
   heard_announcement_ = true;
   host_.request_turn();
   if (has_lanes_ && (announcement.flags & Announcement::pushed) != 0)
     return accept_pushed(tag, announcement.size, std::move(label), payer);
   const LaneId lane = LaneId::of(tag, label.get());
   const std::uint64_t count = announcements_for(label ? label->header.size() : 0);
-  if (!credit_.spend_announcements(lane, count, payer)) return Verdict::broken;
+  if (!credit_.spend_announcements(lane, count, payer)) return FrameOutcome::broken;
   if (announcement.size > largest_message_) {
     turn_away(tag, announcement.size);
-    return Verdict::go_on;
+    return FrameOutcome::go_on;
   }
   auto message = std::make_unique<Announced>(*this, next_number_++, std::move(label));
   message->charge = credit_.hold_announcements(lane, count, payer);
@@ -136,26 +137,26 @@ Receiver::Verdict Receiver::on_announce(const FrameHead& head, Part body, Payer 
   (could_keep ? fresh_ : on_demand_).push_back(*message);
   unsettled_.emplace_hint(unsettled_.end(), message->number, message.get());
   mailbox_.arrive(source_, tag, announcement.size, std::move(message));
-  return Verdict::go_on;
+  return FrameOutcome::go_on;
 }
 
 // Like an eager message, it has been promised its memory.
-Receiver::Verdict Receiver::accept_pushed(Tag tag, std::uint64_t size, LabelPtr label,
-                                          Payer payer) noexcept {
+FrameOutcome Receiver::accept_pushed(Tag tag, std::uint64_t size, LabelPtr label,
+                                     Payer payer) noexcept {
   const std::uint64_t cost = cost_of(size + (label ? label->header.size() : 0));
   const LaneId lane = LaneId::of(tag, label.get());
   if (size == 0 || size > largest_message_ || cost < size ||
       !credit_.spend_bytes(lane, cost, payer))
-    return Verdict::broken;
+    return FrameOutcome::broken;
   auto message = std::make_unique<Announced>(*this, next_number_, std::move(label));
   message->envelope.size = size;
-  if (!Mailbox::prefetch(*message)) return Verdict::out_of_memory;
+  if (!Mailbox::prefetch(*message)) return FrameOutcome::out_of_memory;
   message->charge = credit_.hold_bytes(lane, cost, payer);
   message->in_chunks = true;
   message->mark_firm();
   unsettled_.emplace_hint(unsettled_.end(), next_number_++, message.get());
   mailbox_.arrive(source_, tag, size, std::move(message));
-  return Verdict::go_on;
+  return FrameOutcome::go_on;
 }
 
 bool Receiver::on_pong() noexcept {
@@ -183,7 +184,7 @@ void Receiver::note_progress(std::uint64_t number) noexcept {
 
 void Receiver::fetch(Announced& message) noexcept {
   List<Announced>::remove(message);
-  if (message.gpu_target().storage) return fetch_to_gpu(message);
+  if (message.device_target().storage) return fetch_to_gpu(message);
   if (message.target().empty() ||
       (message.moved == 0 && !message.offer && !take_from_pool(message)))
     return request_chunks(message);
@@ -202,12 +203,12 @@ void Receiver::request_chunks(Announced& message) noexcept {
   const auto target = message.target();
   OneSided* adapter = wire_.link().one_sided();
   if (adapter != nullptr && target.size() >= OneSided::smallest_registered &&
-      message.gpu_target().kind() != MemoryKind::managed) {
+      message.device_target().kind() != MemoryKind::managed) {
     if (auto exposed = adapter->expose(target, Rights::write))
       message.exposure = std::move(*exposed);
   }
   std::string body = pack(std::uint64_t{target.size()});
-  const bool to_gpu = static_cast<bool>(message.gpu_target().storage);
+  const bool to_gpu = static_cast<bool>(message.device_target().storage);
   if (message.exposure || to_gpu)
     append_field(body, message.exposure ? message.exposure->key : RemoteKey());
   if (to_gpu) append_field(body, host_.gpu().reach());
@@ -237,15 +238,15 @@ Receiver::Announced* Receiver::expecting(const FrameHead& chunk) const noexcept 
 std::byte* Receiver::landing_place(const FrameHead& head) const noexcept {
   const Announced* message = expecting(head);
   if (message == nullptr) return nullptr;
-  if (message->gpu_target().storage)
-    return host_.gpu().loader().room_for(message->gpu_target(), head.size);
+  if (message->device_target().storage)
+    return host_.gpu().loader().room_for(message->device_target(), head.size);
   return message->target().subspan(message->moved).data();
 }
 
 bool Receiver::on_chunk(const FrameHead& head, std::span<const std::byte> body) noexcept {
   Announced* message = expecting(head);
   if (message == nullptr) return mover_ != nullptr && on_helping_chunk(head.word, body);
-  if (message->gpu_target().storage) {
+  if (message->device_target().storage) {
     on_chunk_for_gpu(*message, body);
     mailbox_.firm_up(*message);
     return true;
@@ -263,7 +264,7 @@ bool Receiver::on_revoke(std::uint64_t number) noexcept {
   if (found == unsettled_.end()) return number < next_number_;
   Announced& message = *found->second;
   // The GPU may be writing a target that has had data, so that cannot go to another message.
-  if (message.gpu_target().storage &&
+  if (message.device_target().storage &&
       (message.moved > 0 || (message.gpu_step && message.gpu_step->count > 0)))
     return false;
   withdraw(message);

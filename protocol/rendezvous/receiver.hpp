@@ -10,6 +10,8 @@
 
 namespace ferry::detail {
 
+enum class FrameOutcome : std::uint8_t { go_on, yield, broken, out_of_memory };
+
 /// The receiving half of a session: puts a peer's messages in the mailbox, fetches announced
 /// payloads, and acknowledges. It must outlive those messages.
 class Receiver final : Source::Keeper, Immovable {
@@ -25,27 +27,26 @@ class Receiver final : Source::Keeper, Immovable {
 
   Receiver(Wire& wire, Mover* mover, SessionHost& host, const Setting& setting) noexcept;
 
-  enum class Verdict : std::uint8_t { go_on, yield, broken, out_of_memory };
-
   /// `yield`: the last posted receive has its message, and the application should get to post the
   /// next before more frames are read.
-  [[gnu::always_inline]] Verdict on_eager(Tag tag, std::span<const std::byte> payload) noexcept {
+  [[gnu::always_inline]] FrameOutcome on_eager(Tag tag,
+                                               std::span<const std::byte> payload) noexcept {
     if (!credit_.spend_bytes(cost_of(payload.size())) || peer_closed_) [[unlikely]] {
-      return Verdict::broken;
+      return FrameOutcome::broken;
     }
     if (credit_.running_low() || wants_ack_timer_) host_.request_turn();
     const bool delivered = mailbox_.try_deliver(source_, tag, payload);
     if (!delivered && !keep(tag, payload, cost_of(payload.size()), nullptr, Payer::connection))
-      return Verdict::out_of_memory;
+      return FrameOutcome::out_of_memory;
     ++next_number_;
     ++arrived_;
     bytes_arrived_ += payload.size();
-    return delivered && !mailbox_.has_receives() ? Verdict::yield : Verdict::go_on;
+    return delivered && !mailbox_.has_receives() ? FrameOutcome::yield : FrameOutcome::go_on;
   }
 
   /// The same for one that is not a plain tagged message.
-  Verdict on_other_eager(const FrameHead& head, Part body, Payer payer) noexcept;
-  Verdict on_announce(const FrameHead& head, Part body, Payer payer) noexcept;
+  FrameOutcome on_other_eager(const FrameHead& head, Part body, Payer payer) noexcept;
+  FrameOutcome on_announce(const FrameHead& head, Part body, Payer payer) noexcept;
 
   // False means that the frame breaks the protocol.
   [[nodiscard]] bool on_chunk(const FrameHead& head, std::span<const std::byte> body) noexcept;
@@ -99,7 +100,7 @@ class Receiver final : Source::Keeper, Immovable {
 
   bool keep(Tag tag, Part payload, std::uint64_t cost, LabelPtr label, Payer payer) noexcept;
   std::unique_ptr<Arrival> keep(Tag tag, Buffer payload, LabelPtr label) noexcept override;
-  Verdict accept_pushed(Tag tag, std::uint64_t size, LabelPtr label, Payer payer) noexcept;
+  FrameOutcome accept_pushed(Tag tag, std::uint64_t size, LabelPtr label, Payer payer) noexcept;
   void grant_credit(TimePoint now) noexcept;
   void limit_holding(TimePoint now) noexcept;
   void watch_for_stall(TimePoint now) noexcept;

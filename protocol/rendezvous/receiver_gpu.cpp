@@ -10,14 +10,14 @@ void Receiver::fetch_to_gpu(Announced& message) noexcept {
   message.gpu_step = std::make_unique<Announced::GpuStep>();
   message.gpu_step->kind = Announced::GpuStep::Kind::marks;
   message.gpu_step->copy =
-      peer.copier.when_passed(gpu::events_of(message.gpu_target()), peer.signal);
+      peer.copier.when_passed(gpu::events_of(message.device_target()), peer.signal);
   on_gpu_.push_back(message);
   host_.request_turn();
 }
 
 void Receiver::on_chunk_for_gpu(Announced& message, Part body) noexcept {
   gpu::Peer& peer = host_.gpu();
-  peer.loader().write(message.gpu_target(), message.moved, body);
+  peer.loader().write(message.device_target(), message.moved, body);
   peer.count_staged(body.size());
   message.moved += body.size();
   note_progress(message.number);
@@ -33,11 +33,11 @@ void Receiver::on_chunk_for_gpu(Announced& message, Part body) noexcept {
 bool Receiver::on_lend(std::uint64_t number, Part body) noexcept {
   Lending lending{};
   Announced* message = expecting(make_head(FrameKind::chunk, number));
-  if (message == nullptr || !message->gpu_target().storage || !read_body(body, lending) ||
+  if (message == nullptr || !message->device_target().storage || !read_body(body, lending) ||
       lending.size == 0 || lending.size > message->target().size() - message->moved)
     return false;
   gpu::Peer& peer = host_.gpu();
-  const Slice& target = message->gpu_target();
+  const Slice& target = message->device_target();
   auto source = peer.borrow_for_message(lending.loan, lending.size, gpu::place_of(target));
   if (!source) {
     peer.count_staged(0, source.error().message());

@@ -10,11 +10,11 @@ constexpr std::size_t most_answers = 4 * most_unanswered + most_open_slots;
 
 }  // namespace
 
-OpenKey::OpenKey(Responder& responder, std::uint32_t slot, std::shared_ptr<Grant> grant,
+OpenKey::OpenKey(Responder& responder, std::uint32_t slot, std::shared_ptr<IssuedKey> grant,
                  const Opened& terms) noexcept
     : responder_(responder), slot_(slot), grant_(std::move(grant)), lent_(terms.loan.exists()) {
   if (terms.file.inode != 0) permit_ = terms.permit;
-  grant_->openings.push_back(*this);
+  grant_->open_keys.push_back(*this);
 }
 
 OpenKey::~OpenKey() {
@@ -79,7 +79,7 @@ bool Responder::open(std::uint32_t slot, Part body) noexcept {
   } else if (openings_.size() == most_open_slots) {
     deny(make_error(Errc::refused, "an endpoint can have {} regions open", most_open_slots));
   } else {
-    const Grant& grant = *found->second;
+    const IssuedKey& grant = *found->second;
     Opened terms{};
     terms.size = grant.memory.size();
     terms.rights = grant.rights;
@@ -88,8 +88,8 @@ bool Responder::open(std::uint32_t slot, Part body) noexcept {
     if (request.can_map != 0 && grant.region->has_file() && can_watch_peer())
       grant.region->lend_permit(terms);
     gpu::Peer::Lent lent;
-    if (grant.region->via_gpu())
-      lent = host_.gpu().lend_for_region(grant.region->on_gpu(grant.memory), request.reach);
+    if (grant.region->is_on_device())
+      lent = host_.gpu().lend_for_region(grant.region->device_memory(grant.memory), request.reach);
     terms.loan = lent.loan;
     auto exposure = expose(grant, terms);
     if (exposure) terms.native = exposure->key;
@@ -109,14 +109,15 @@ bool Responder::can_watch_peer() {
 }
 
 // Null if accesses have to be served. An adapter's atomics on GPU memory are not relied on.
-std::unique_ptr<Registration> Responder::expose(const Grant& grant, const Opened& terms) noexcept {
+std::unique_ptr<Registration> Responder::expose(const IssuedKey& grant,
+                                                const Opened& terms) noexcept {
   OneSided* adapter = wire_.link().one_sided();
   if (adapter == nullptr || grant.memory.empty() || terms.loan.exists() ||
-      grant.region->on_gpu(grant.memory).kind() == MemoryKind::managed)
+      grant.region->device_memory(grant.memory).kind() == MemoryKind::managed)
     return nullptr;
   auto exposed = adapter->expose(grant.memory, grant.rights);
   if (!exposed) return nullptr;
-  if (grant.region->via_gpu()) (*exposed)->key.takes_atomics = 0;
+  if (grant.region->is_on_device()) (*exposed)->key.takes_atomics = 0;
   return std::move(*exposed);
 }
 
@@ -134,17 +135,19 @@ std::byte* Responder::landing_place(const FrameHead& head) noexcept {
   admit(head);
   if (!admitted_) return scratch_.room_for(head.size);
   std::byte* place = reach(head.word, head.size, Rights::write);
-  if (place == nullptr || !admitted_->region->via_gpu()) return place;
-  return host_.gpu().loader().room_for(admitted_->region->on_gpu(admitted_->memory), head.size);
+  if (place == nullptr || !admitted_->region->is_on_device()) return place;
+  return host_.gpu().loader().room_for(admitted_->region->device_memory(admitted_->memory),
+                                       head.size);
 }
 
 bool Responder::put(const FrameHead& head, Part body) noexcept {
   if (body.empty()) return true;
   std::byte* place = reach(head.word, body.size(), Rights::write);
   if (place == nullptr) return false;
-  if (admitted_->region->via_gpu()) {
+  if (admitted_->region->is_on_device()) {
     gpu::Peer& peer = host_.gpu();
-    peer.loader().write(admitted_->region->on_gpu(admitted_->memory), head.word, body, admitted_);
+    peer.loader().write(admitted_->region->device_memory(admitted_->memory), head.word, body,
+                        admitted_);
     peer.count_staged(body.size());
     loaded_up_to_ = peer.loader().taken();
     return true;
@@ -170,7 +173,7 @@ bool Responder::atomic(std::uint64_t offset, Part body) noexcept {
   std::byte* place = reach(offset, operation.width, rights_for(operation));
   if (place == nullptr || reinterpret_cast<std::uintptr_t>(place) % operation.width != 0)
     return false;
-  if (operation.op == Atomic::signal && answers_.empty() && !admitted_->region->via_gpu()) {
+  if (operation.op == Atomic::signal && answers_.empty() && !admitted_->region->is_on_device()) {
     perform(operation, place);
     admitted_->region->on_written({place, operation.width});
     return true;
@@ -214,7 +217,7 @@ void Responder::advance() noexcept {
 bool Responder::send(Answer& next, std::size_t& sent) noexcept {
   if (next.loaded_up_to > 0 && next.loaded_up_to > host_.gpu().loader().landed()) return false;
   if (next.kind == FrameKind::atomic) {
-    const auto outcome = next.grant->region->via_gpu()
+    const auto outcome = next.grant->region->is_on_device()
                              ? perform_on_gpu(next)
                              : std::optional(perform(next.atomic, next.memory.data()));
     if (!outcome) host_.gpu().fail(outcome.error());
@@ -234,7 +237,7 @@ bool Responder::send(Answer& next, std::size_t& sent) noexcept {
       host_.request_turn();
       return false;
     }
-    const Part ready = next.grant->region->via_gpu() ? next_bytes(next) : next.memory;
+    const Part ready = next.grant->region->is_on_device() ? next_bytes(next) : next.memory;
     if (ready.empty()) return false;
     const Part part =
         ready.first(std::min({ready.size(), wire_.link().chunk_size(), largest_memory_frame}));

@@ -14,7 +14,7 @@ class Responder;
 /// A key that a peer has opened.
 class OpenKey : public ListNode<OpenKey> {
  public:
-  OpenKey(Responder& responder, std::uint32_t slot, std::shared_ptr<Grant> grant,
+  OpenKey(Responder& responder, std::uint32_t slot, std::shared_ptr<IssuedKey> grant,
           const Opened& terms) noexcept;
   ~OpenKey();
 
@@ -30,7 +30,7 @@ class OpenKey : public ListNode<OpenKey> {
 
   Responder& responder_;
   std::uint32_t slot_;
-  std::shared_ptr<Grant> grant_;
+  std::shared_ptr<IssuedKey> grant_;
   std::optional<std::uint16_t> permit_;
   bool lent_;  ///< The peer can map its GPU memory.
   std::unique_ptr<gpu::Token> token_;
@@ -72,7 +72,7 @@ class Responder : Immovable {
   struct Answer {
     FrameKind kind;  ///< `atomic` until that is applied, and then `got`.
     std::uint64_t word = 0;
-    std::shared_ptr<Grant> grant;
+    std::shared_ptr<IssuedKey> grant;
     std::span<std::byte> memory;
     Atomic atomic;
     Buffer own_body;
@@ -83,7 +83,7 @@ class Responder : Immovable {
   void admit(const FrameHead& head) noexcept;
   void deny(const Error& reason) noexcept;
   bool open(std::uint32_t slot, Part body) noexcept;
-  std::unique_ptr<Registration> expose(const Grant& grant, const Opened& terms) noexcept;
+  std::unique_ptr<Registration> expose(const IssuedKey& grant, const Opened& terms) noexcept;
   bool can_watch_peer();
   bool put(const FrameHead& head, Part body) noexcept;
   bool get(std::uint64_t offset, Part body) noexcept;
@@ -103,9 +103,9 @@ class Responder : Immovable {
   std::shared_ptr<PeerPresence> presence_;  ///< Set before the peer gets a permit.
 
   bool in_access_ = false;
-  std::shared_ptr<Grant> admitted_;  ///< Null if the access was denied.
-  std::uint64_t ended_ = 0;          ///< Accesses whose last frame has come.
-  std::uint64_t told_ = 0;           ///< Those that a `done` covers, sent or in `answers_`.
+  std::shared_ptr<IssuedKey> admitted_;  ///< Null if the access was denied.
+  std::uint64_t ended_ = 0;              ///< Accesses whose last frame has come.
+  std::uint64_t told_ = 0;               ///< Those that a `done` covers, sent or in `answers_`.
   std::list<Answer> answers_;
   std::uint64_t loaded_up_to_ = 0;  ///< The loader's count behind the last put to GPU memory.
   Scratch scratch_;                 ///< Where a denied put lands.

@@ -13,7 +13,7 @@ void Responder::unload_ahead() noexcept {
   std::size_t bytes = 0;
   for (Answer& next : answers_) {
     if (bytes >= most_bytes || next.kind == FrameKind::atomic) return;
-    if (next.grant && next.grant->region->via_gpu()) next_bytes(next);
+    if (next.grant && next.grant->region->is_on_device()) next_bytes(next);
     bytes += std::max(next.memory.size(), largest_inline_body);
   }
 }
@@ -24,7 +24,7 @@ Part Responder::next_bytes(Answer& next) noexcept {
   if (!next.gpu) next.gpu = std::make_unique<GpuWork>();
   std::optional<gpu::Unloader>& unloader = next.gpu->unloader;
   if (!unloader) {
-    unloader.emplace(peer.copier, next.grant->region->on_gpu(next.memory), peer.signal);
+    unloader.emplace(peer.copier, next.grant->region->device_memory(next.memory), peer.signal);
     peer.count_staged(next.memory.size());
   }
   const auto ready = unloader->peek();
@@ -37,7 +37,7 @@ Part Responder::next_bytes(Answer& next) noexcept {
 Result<std::optional<std::uint64_t>> Responder::perform_on_gpu(Answer& next) noexcept {
   gpu::Peer& peer = host_.gpu();
   ServedRegion& region = *next.grant->region;
-  const Slice place = region.on_gpu(next.memory);
+  const Slice place = region.device_memory(next.memory);
   const std::vector<gpu::Run> whole{{0, 0, next.memory.size()}};
   if (!next.gpu) {
     if (!region.word_lock.expired()) {
@@ -47,7 +47,7 @@ Result<std::optional<std::uint64_t>> Responder::perform_on_gpu(Answer& next) noe
     FERRY_TRY(Slice word, gpu::allocate(sizeof(std::uint64_t), gpu::place_of(place).device,
                                         MemoryKind::pinned));
     next.gpu = std::make_unique<GpuWork>();
-    region.word_lock = next.gpu->lock = std::make_shared<std::shared_ptr<Grant>>(next.grant);
+    region.word_lock = next.gpu->lock = std::make_shared<std::shared_ptr<IssuedKey>>(next.grant);
     next.gpu->copy = peer.copier.start({word, place, whole, {}}, peer.signal);
     next.gpu->word = std::move(word);
   }

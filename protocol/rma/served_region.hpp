@@ -29,7 +29,7 @@ class ServedRegion : Immovable {
   virtual void on_peer_lost(const Nonce& key, std::shared_ptr<PeerPresence> peer) = 0;
 
   /// The grant of `key` has been destroyed.
-  virtual void on_grant_ended(const Nonce& key) noexcept = 0;
+  virtual void on_key_released(const Nonce& key) noexcept = 0;
 
   [[nodiscard]] bool has_file() const noexcept { return file_.inode != 0; }
 
@@ -54,10 +54,10 @@ class ServedRegion : Immovable {
   }
 
   /// The part `range` of the memory with its storage, if that is `via_gpu`; otherwise empty.
-  [[nodiscard]] Slice on_gpu(std::span<std::byte> range) const noexcept {
-    return gpu_storage_ ? Slice(gpu_storage_, range) : Slice();
+  [[nodiscard]] Slice device_memory(std::span<std::byte> range) const noexcept {
+    return device_storage_ ? Slice(device_storage_, range) : Slice();
   }
-  [[nodiscard]] bool via_gpu() const noexcept { return static_cast<bool>(gpu_storage_); }
+  [[nodiscard]] bool is_on_device() const noexcept { return static_cast<bool>(device_storage_); }
 
   const std::span<std::byte> memory;
   /// Lives while an atomic has a word of GPU memory out on the host.
@@ -68,7 +68,7 @@ class ServedRegion : Immovable {
       : memory(bytes), board_(board), file_(file) {}
   ~ServedRegion() = default;
 
-  Ref<Storage> gpu_storage_;
+  Ref<Storage> device_storage_;
 
  private:
   RegionControlBlock* board_;
@@ -80,17 +80,17 @@ class ServedRegion : Immovable {
 
 /// What one key allows. Whatever could still touch the memory under it shares this, except a peer
 /// that was reported to `ServedRegion::on_peer_lost`.
-struct Grant : Immovable {
-  ~Grant() { region->on_grant_ended(key); }
+struct IssuedKey : Immovable {
+  ~IssuedKey() { region->on_key_released(key); }
 
   Nonce key{};
   std::shared_ptr<ServedRegion> region;
   std::span<std::byte> memory;
   Rights rights{};
-  List<OpenKey> openings;
+  List<OpenKey> open_keys;
 };
 
 /// The keys in force, by their secret.
-using Keyring = std::map<Nonce, std::shared_ptr<Grant>>;
+using Keyring = std::map<Nonce, std::shared_ptr<IssuedKey>>;
 
 }  // namespace ferry::detail

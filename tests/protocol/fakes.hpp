@@ -87,7 +87,7 @@ class FakeRegion final : public detail::ServedRegion {
   void on_written_directly() noexcept override {}
   void on_peer_lost(const detail::Nonce& /*key*/,
                     std::shared_ptr<detail::PeerPresence> /*peer*/) override {}
-  void on_grant_ended(const detail::Nonce& /*key*/) noexcept override {}
+  void on_key_released(const detail::Nonce& /*key*/) noexcept override {}
 };
 
 /// The opening of the key of all zeros, or a put or a get of `data` at `offset`.

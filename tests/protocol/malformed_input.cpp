@@ -6,8 +6,8 @@ namespace ferry::testing {
 using detail::FrameKind;
 
 TEST_CASE("frames that break the protocol end the session") {
-  const auto verdict_on = [](FrameKind kind, std::uint64_t word, std::size_t size,
-                             int repeats = 1) {
+  const auto ending_after = [](FrameKind kind, std::uint64_t word, std::size_t size,
+                               int repeats = 1) {
     SessionPair pair(mib);
     const Buffer body = ok(Buffer::allocate(size));
     for (; repeats > 0 && !pair.right.ending(); --repeats) {
@@ -15,23 +15,23 @@ TEST_CASE("frames that break the protocol end the session") {
     }
     return pair.right.ending();
   };
-  CHECK_FALSE(verdict_on(FrameKind::eager, 0, kib, 10));
-  CHECK(verdict_on(FrameKind::eager, 0, kib, 10'000) == Errc::protocol_error);
+  CHECK_FALSE(ending_after(FrameKind::eager, 0, kib, 10));
+  CHECK(ending_after(FrameKind::eager, 0, kib, 10'000) == Errc::protocol_error);
   constexpr std::size_t announcement = sizeof(detail::Announcement) + sizeof(detail::LabelFields);
-  CHECK_FALSE(verdict_on(FrameKind::announce, 0, announcement, 10));
-  CHECK(verdict_on(FrameKind::announce, 0, announcement, 10'000) == Errc::protocol_error);
-  CHECK(verdict_on(FrameKind::announce, 0, 3) == Errc::protocol_error);
-  CHECK(verdict_on(FrameKind::chunk, 0, 8) == Errc::protocol_error);
-  CHECK(verdict_on(FrameKind::fetch, 0, 8) == Errc::protocol_error);
-  CHECK(verdict_on(FrameKind::taken, 0, 0) == Errc::protocol_error);
-  CHECK(verdict_on(FrameKind::revoke, 0, 0) == Errc::protocol_error);
-  CHECK(verdict_on(FrameKind::ack, 1, sizeof(detail::Ack)) == Errc::protocol_error);
-  CHECK(verdict_on(FrameKind{200}, 0, 0) == Errc::protocol_error);
-  CHECK(verdict_on(FrameKind{detail::paid_by_lane + 1}, 0, 8) == Errc::protocol_error);
-  CHECK(verdict_on(FrameKind::lane_request, 0, 8) == Errc::protocol_error);
-  CHECK(verdict_on(FrameKind::lane_release, 0, 0) == Errc::protocol_error);
-  CHECK(verdict_on(FrameKind::pong, 0, 0) == Errc::protocol_error);
-  CHECK_FALSE(verdict_on(FrameKind::first_optional, 0, 100));
+  CHECK_FALSE(ending_after(FrameKind::announce, 0, announcement, 10));
+  CHECK(ending_after(FrameKind::announce, 0, announcement, 10'000) == Errc::protocol_error);
+  CHECK(ending_after(FrameKind::announce, 0, 3) == Errc::protocol_error);
+  CHECK(ending_after(FrameKind::chunk, 0, 8) == Errc::protocol_error);
+  CHECK(ending_after(FrameKind::fetch, 0, 8) == Errc::protocol_error);
+  CHECK(ending_after(FrameKind::taken, 0, 0) == Errc::protocol_error);
+  CHECK(ending_after(FrameKind::revoke, 0, 0) == Errc::protocol_error);
+  CHECK(ending_after(FrameKind::ack, 1, sizeof(detail::Ack)) == Errc::protocol_error);
+  CHECK(ending_after(FrameKind{200}, 0, 0) == Errc::protocol_error);
+  CHECK(ending_after(FrameKind{detail::paid_by_lane + 1}, 0, 8) == Errc::protocol_error);
+  CHECK(ending_after(FrameKind::lane_request, 0, 8) == Errc::protocol_error);
+  CHECK(ending_after(FrameKind::lane_release, 0, 0) == Errc::protocol_error);
+  CHECK(ending_after(FrameKind::pong, 0, 0) == Errc::protocol_error);
+  CHECK_FALSE(ending_after(FrameKind::first_optional, 0, 100));
 }
 
 TEST_CASE("a handshake is checked byte by byte") {

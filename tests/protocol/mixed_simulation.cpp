@@ -61,7 +61,7 @@ class MixedSchedule {
   struct Side {
     Side(Station& its_station, const Application& peer)
         : station(its_station), application(its_station, peer) {
-      const auto grant = station.keys[{}] = std::make_shared<detail::Grant>();
+      const auto grant = station.keys[{}] = std::make_shared<detail::IssuedKey>();
       grant->region = std::make_shared<FakeRegion>(memory.bytes());
       grant->memory = memory.bytes();
       grant->rights = Rights::read_write;

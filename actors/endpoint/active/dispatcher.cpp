@@ -85,7 +85,7 @@ void Dispatcher::run() noexcept {
 [[gnu::always_inline]] inline bool Dispatcher::hand_express(Parcel& parcel) noexcept {
   const HandlerTable::Entry* entry = mailbox_.handlers().find(parcel.envelope.tag);
   if (entry == nullptr || entry->sees_header_first || fetcher_.allocates_for(*entry) ||
-      (parcel.label && parcel.label->from_gpu))
+      (parcel.label && parcel.label->from_device))
     return false;
   const LaneId lane = LaneId::of(parcel.envelope.tag, parcel.label.get());
   std::optional<Payload> payload{Payload{lane}};
@@ -245,7 +245,7 @@ std::optional<Dispatcher::Payload> Dispatcher::find_room(
   const bool lasts = entry.handler->starts_tasks();
   if (!lasts && !fetcher_.is_needed(arrival, entry)) return Payload{lane.id};
   const bool own_memory = entry.sees_header_first || fetcher_.allocates_for(entry) ||
-                          (arrival.from_gpu() && endpoint_.worker->allocators.for_gpu);
+                          (arrival.from_device() && endpoint_.worker->allocators.for_gpu);
   const std::uint64_t size = arrival.header().size() + (own_memory ? 0 : arrival.envelope.size);
   auto payload = limits_.find_room(lane.id, size);
   if (!payload && !lasts && lane.fetches.size() < Lane::most_fetches)

@@ -19,7 +19,7 @@ Fetcher::Fetcher(Dispatcher& owner, EndpointState& endpoint, WorkerState& worker
 
 bool Fetcher::is_needed(const Arrival& arrival, const HandlerTable::Entry& entry) const noexcept {
   return !entry.sees_header_first &&
-         (!arrival.is_whole_on_host() || arrival.from_gpu() || allocates_for(entry));
+         (!arrival.is_whole_on_host() || arrival.from_device() || allocates_for(entry));
 }
 
 ActiveProbe Fetcher::probe_of(Arrival& arrival) const {

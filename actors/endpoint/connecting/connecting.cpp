@@ -91,7 +91,7 @@ Task<Result<Endpoint>> introduce(WorkerState& worker, Fd& socket, const SocketAd
                                  const Destination& destination) {
   SetupChannel channel(*worker.loop, std::move(socket), &worker.key_exchanges);
   Hello own = own_hello(worker, Hello::Purpose::messages);
-  own.door = destination.door;
+  own.address_secret = destination.door;
   own.greeting = destination.greeting;
   FERRY_CO_TRY(const Hello peer,
                co_await greet_acceptor(channel, worker.context->credentials, own));
@@ -171,9 +171,9 @@ Task<Result<std::shared_ptr<Applicant>>> hear_applicant(std::shared_ptr<WorkerSt
               {Errc::refused, "messages of peers that have left fill its worker_receive_budget"});
     co_return nullptr;
   }
-  if (peer->door == door) co_return std::move(applicant);
+  if (peer->address_secret == door) co_return std::move(applicant);
   turn_away(*applicant,
-            {Errc::refused, peer->door == Nonce{}
+            {Errc::refused, peer->address_secret == Nonce{}
                                 ? "that port belongs to a worker address, not to a listener"
                                 : "the worker of that address has gone"});
   co_return nullptr;

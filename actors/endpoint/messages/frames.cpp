@@ -51,7 +51,7 @@ auto send_all(EndpointState& endpoint, Tag tag, std::vector<Frame> frames) {
   for (const Frame& frame : frames) {
     const bool on_gpu = gpu::is_on_gpu(Access::state(frame));
     table.push_back(frame.size() | (on_gpu ? gpu_bit : 0));
-    contents.from_gpu |= on_gpu;
+    contents.from_device |= on_gpu;
     needs_pieces |= Access::state(frame).via_gpu();
   }
   auto scatter = std::make_unique<Scatter>();
@@ -60,7 +60,7 @@ auto send_all(EndpointState& endpoint, Tag tag, std::vector<Frame> frames) {
   if (needs_pieces) scatter->pieces.push_back(Access::state(scatter->table));
   const std::uint64_t host_size =
       lay_out(frames, false, scatter->table.size(), needs_pieces, *scatter);
-  if (contents.from_gpu) {
+  if (contents.from_device) {
     lay_out(frames, true, host_size, true, *scatter);
     contents.header = bytes_of(host_size);
   }

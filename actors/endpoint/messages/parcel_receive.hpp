@@ -134,7 +134,7 @@ class ParcelReceive final : public Operation<typename C::Value, E>, Receive, Job
       return begin();
     }
     const DeviceAllocator* supply =
-        (label_ && label_->from_gpu ? allocators_.for_gpu : allocators_.for_host).get();
+        (label_ && label_->from_device ? allocators_.for_gpu : allocators_.for_host).get();
     if (supply == nullptr) {
       form_ = C::form;
       return mailbox().post_reserved(*this, std::exchange(reserved_at_, nullptr)->source,

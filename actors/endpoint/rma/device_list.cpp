@@ -25,7 +25,7 @@ Result<DeviceView::Entry> map_for_kernels(Reached& entry, const gpu::Place& user
     return Error(Errc::unauthorized, "its key does not allow writing");
   if (window.terms.loan.kind == gpu::IpcDescriptor::Kind::host_memory)
     return Error(Errc::invalid_argument, "its remote region is empty or in host memory");
-  const Slice local = entry.local ? entry.local->on_gpu(entry.local->memory) : Slice();
+  const Slice local = entry.local ? entry.local->device_memory(entry.local->memory) : Slice();
   if (entry.local && !gpu::is_on_gpu(local))
     return Error(Errc::invalid_argument, "its local region is in host memory");
   const auto reached = [&]() -> Result<void> {

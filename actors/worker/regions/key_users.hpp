@@ -41,7 +41,7 @@ class KeyUsers final : Timer {
   [[nodiscard]] bool knows(const Nonce& key) const noexcept { return keys_.contains(key); }
   [[nodiscard]] std::vector<Nonce> keys() const;
 
-  void on_grant_ended(const Nonce& key) noexcept { release(key); }
+  void on_key_released(const Nonce& key) noexcept { release(key); }
   void on_peer_lost(const Nonce& key, std::shared_ptr<PeerPresence> peer);
 
   /// Ends `revocation` once `key`, which is known, has no user.

@@ -44,7 +44,7 @@ Result<void> Region::after(CudaStream stream) const {
   if (device() == Device())
     return Error(Errc::unsupported,
                  "only a region on a GPU can wait for a stream; synchronise the stream instead");
-  order_after(state_->on_gpu(state_->memory), stream);
+  order_after(state_->device_memory(state_->memory), stream);
   return {};
 }
 
@@ -79,7 +79,8 @@ Future<Buffer> Region::close() && {
 Result<void> Region::read(std::size_t offset, std::span<std::byte> target) const {
   FERRY_TRY(check_range(offset, target.size(), size(), the_region));
   const auto source = state_->memory.subspan(offset, target.size());
-  if (state_->via_gpu()) return gpu::copy_and_wait({{}, target}, state_->on_gpu(source));
+  if (state_->is_on_device())
+    return gpu::copy_and_wait({{}, target}, state_->device_memory(source));
   copy_bytes(target.data(), source);
   return {};
 }
@@ -87,8 +88,8 @@ Result<void> Region::read(std::size_t offset, std::span<std::byte> target) const
 Result<void> Region::write(std::size_t offset, ByteSpan data) const {
   FERRY_TRY(check_range(offset, data.get().size(), size(), the_region));
   const auto target = state_->memory.subspan(offset, data.get().size());
-  if (state_->via_gpu())
-    return gpu::copy_and_wait(state_->on_gpu(target),
+  if (state_->is_on_device())
+    return gpu::copy_and_wait(state_->device_memory(target),
                               {{}, {const_cast<std::byte*>(data.get().data()), target.size()}});
   copy_bytes(target.data(), data.get());
   state_->note_local_write(target);
@@ -97,7 +98,7 @@ Result<void> Region::write(std::size_t offset, ByteSpan data) const {
 
 Result<std::uint64_t> Region::load_word(std::size_t offset, std::size_t width) const {
   FERRY_TRY(std::byte * place, word_at(of(state_), offset, width));
-  if (state_->via_gpu()) [[unlikely]] {
+  if (state_->is_on_device()) [[unlikely]] {
     std::uint64_t word = 0;
     FERRY_TRY(read(offset, std::as_writable_bytes(std::span(&word, 1)).first(width)));
     return word;
@@ -109,7 +110,7 @@ Result<std::uint64_t> Region::load_word(std::size_t offset, std::size_t width) c
 Result<std::uint64_t> Region::apply(std::size_t offset, const Atomic& atomic) const {
   if (!is_known(atomic)) return unknown_atomic();
   FERRY_TRY(std::byte * place, word_at(of(state_), offset, atomic.width));
-  if (state_->via_gpu())
+  if (state_->is_on_device())
     return Error(Errc::unsupported,
                  "the owner of a region in GPU memory has no atomics; use a kernel");
   const std::uint64_t before = perform(atomic, place);

@@ -18,11 +18,11 @@ RegionState::RegionState(WorkerState& its_worker, Buffer buffer, RegionControlBl
       file_(std::move(file)),
       users_(*its_worker.loop),
       waits_(*its_worker.loop, board != nullptr ? board->owner_sleeps : unshared_sleeps_) {
-  if (Access::state(buffer_).via_gpu()) gpu_storage_ = Access::state(buffer_).storage;
+  if (Access::state(buffer_).via_gpu()) device_storage_ = Access::state(buffer_).storage;
 }
 
 RegionState::~RegionState() {
-  gpu_storage_ = {};
+  device_storage_ = {};
   Pending<Buffer>* closer = closers_.front();
   if (closer == nullptr) return;
   // A lost peer has a mapping of its own, so it goes on writing pages that nobody else has.
@@ -59,7 +59,7 @@ std::shared_ptr<RegionState> RegionState::adopt(WorkerState& worker, Buffer buff
 Result<RegionKey> RegionState::grant(Rights rights, std::size_t offset, std::size_t size) {
   if (worker->torn_down) return worker_stopped_error();
   FERRY_TRY(const Nonce secret, make_nonce());
-  auto grant = std::make_shared<Grant>();
+  auto grant = std::make_shared<IssuedKey>();
   grant->key = secret;
   grant->region = shared_from_this();
   grant->memory = memory.subspan(offset, size);
@@ -80,7 +80,7 @@ void RegionState::revoke(const Nonce& secret, Revocation& done) {
 
 void RegionState::withdraw(const Nonce& secret) {
   const auto entry = worker->keys.extract(secret);
-  while (OpenKey* opening = entry ? entry.mapped()->openings.front() : nullptr) opening->revoke();
+  while (OpenKey* opening = entry ? entry.mapped()->open_keys.front() : nullptr) opening->revoke();
 }
 
 void RegionState::close(Pending<Buffer>* done) {
@@ -93,11 +93,12 @@ void RegionState::close(Pending<Buffer>* done) {
 
 void RegionState::wait(CounterWait& wait) {
   worker->loop->host_wait(wait);
-  if (!via_gpu()) return waits_.add(wait);
+  if (!is_on_device()) return waits_.add(wait);
   gpu_waits_.push_back(wait);
   wait.watcher = std::make_unique<CounterWatch>(
-      worker->copier, on_gpu({reinterpret_cast<std::byte*>(wait.counter), sizeof wait.value}),
-      wait.value, [&wait](const Result<std::uint64_t>& outcome) { wait.end(outcome); });
+      worker->copier,
+      device_memory({reinterpret_cast<std::byte*>(wait.counter), sizeof wait.value}), wait.value,
+      [&wait](const Result<std::uint64_t>& outcome) { wait.end(outcome); });
 }
 
 void RegionState::note_local_write(Part range) {

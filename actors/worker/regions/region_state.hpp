@@ -33,7 +33,7 @@ class RegionState final : public ServedRegion, public std::enable_shared_from_th
   void on_peer_lost(const Nonce& key, std::shared_ptr<PeerPresence> peer) override {
     users_.on_peer_lost(key, std::move(peer));
   }
-  void on_grant_ended(const Nonce& key) noexcept override { users_.on_grant_ended(key); }
+  void on_key_released(const Nonce& key) noexcept override { users_.on_key_released(key); }
 
   const std::shared_ptr<WorkerState> worker;
 
