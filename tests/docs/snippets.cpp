@@ -124,6 +124,69 @@ void logging() {
   });
 }
 
+void sending(const ferry::Endpoint& peer, const ferry::Endpoint& sender, ferry::Buffer buffer) {
+  // The sender gives its buffer away, and then makes sure that the message has arrived.
+  peer.send("weights", std::move(buffer)).wait().expect("send");
+  peer.flush().wait().expect("flush");
+
+  // The receiver gets it in a new buffer.
+  auto message = sender.recv("weights").timeout(5s).wait().expect("receive");
+  std::cout << message.data.size() << " bytes\n";
+}
+
+void flow_control(const ferry::Endpoint& peer, std::vector<ferry::Buffer> blocks) {
+  const ferry::Channel bulk("bulk");
+  for (ferry::Buffer& block : blocks) {
+    peer.writable(bulk).wait().expect("wait for room");
+    peer.send(ferry::Tag("block").in(bulk), std::move(block)).detach();
+  }
+  peer.send_copy("status", "all queued").detach();  // In channel 0, so it can overtake the blocks.
+  peer.flush().wait().expect("deliver everything");
+}
+
+void connecting(const ferry::Worker& server, const ferry::Worker& client) {
+  auto listener = server.listen("127.0.0.1:0").wait().expect("listen");
+  auto to_server = client.connect(listener.address()).wait().expect("connect");
+  auto to_client = listener.accept().wait().expect("accept");
+  std::cout << to_server.transport() << '\n';  // shm, verbs or tcp
+}
+
+void failures(const ferry::Endpoint& peer) {
+  auto message = peer.recv("result").wait();
+  if (message == ferry::Errc::peer_lost) {
+    std::cerr << message.error() << '\n';  // It names the peer and the cause.
+  }
+}
+
+ferry::Task<ferry::Result<std::size_t>> ask(const ferry::Endpoint& peer) {
+  FERRY_CO_TRY(co_await peer.send_copy("question", "how much?"));
+  FERRY_CO_TRY(auto answer, co_await peer.recv("answer").timeout(1s));
+  co_return answer.data.size();
+}
+
+ferry::Result<std::size_t> ask_and_wait(const ferry::Worker& worker, const ferry::Endpoint& peer) {
+  return worker.spawn(ask, peer.clone()).wait();
+}
+
+void sending_tensors(const ferry::Endpoint& peer, const ferry::Endpoint& sender,
+                     ferry::Tensor matrix) {
+  peer.send_tensor("weights", std::move(matrix)).wait().expect("send");
+
+  // The peer.
+  auto weights =
+      sender.recv_tensor("weights", ferry::ElementType::float32).wait().expect("receive");
+}
+
+void safety(const ferry::Endpoint& peer, ferry::Buffer& buffer) {
+  auto sent = peer.send("data", std::move(buffer)).wait();
+  if (!sent) buffer = std::move(sent.error().buffer);  // The error holds it, ready for another try.
+}
+
+void migrating(const ferry::Endpoint& peer) {
+  std::vector<float> values(1024);
+  peer.send(7, ferry::Buffer::adopt(std::move(values))).wait().expect("send");
+}
+
 TEST_CASE("a client notices that its server is cut off") {
   auto cluster = ferry::testing::Cluster::create(2).expect("start");
   auto [client, server] = cluster.connect(0, 1).expect("connect");
