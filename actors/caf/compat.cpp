@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <thread>
 
-#include "actors/tree.hpp"
+#include "actors/supervision/actor_ref.hpp"
 #include "core/diagnostics/error.hpp"
 #include "ferry/actor/system.hpp"
 

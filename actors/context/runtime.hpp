@@ -3,7 +3,7 @@
 #include <optional>
 
 #include "actors/caf/compat.hpp"
-#include "actors/tree.hpp"
+#include "actors/supervision/actor_ref.hpp"
 #include "services/remote/node.hpp"
 
 namespace ferry::detail {

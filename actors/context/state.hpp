@@ -7,7 +7,7 @@
 #include <vector>
 
 #include "actors/context/heartbeats.hpp"
-#include "actors/tree.hpp"
+#include "actors/supervision/actor_ref.hpp"
 #include "core/config/settings.hpp"
 #include "core/os/tls.hpp"
 #include "core/runtime/pending.hpp"

@@ -1,7 +1,7 @@
 #pragma once
 
 #include "actors/caf/compat.hpp"
-#include "actors/tree.hpp"
+#include "actors/supervision/actor_ref.hpp"
 
 // The typed messages of Ferry's actors. Each handler makes the call that a handle would make, and
 // answers when its future is ready. The state must outlive the handlers.

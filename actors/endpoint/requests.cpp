@@ -1,4 +1,4 @@
-#include "actors/requests.hpp"
+#include "actors/endpoint/requests.hpp"
 
 #include "actors/endpoint/state.hpp"
 #include "actors/listener/state.hpp"

@@ -1,12 +1,12 @@
-#include "actors/tree.hpp"
+#include "ferry/actor.hpp"
 
 #include "actors/caf/pinned_actor.hpp"
 #include "actors/context/runtime.hpp"
+#include "actors/endpoint/requests.hpp"
 #include "actors/endpoint/state.hpp"
 #include "actors/listener/state.hpp"
-#include "actors/requests.hpp"
+#include "actors/supervision/actor_ref.hpp"
 #include "actors/supervision/supervision.hpp"
-#include "ferry/actor.hpp"
 #include "ferry/try.hpp"
 
 namespace ferry {
