@@ -1,22 +1,35 @@
-#include "actors/context/runtime.hpp"
+// The three ways to create a context. They are in this layer because they join the services to the
+// actors below.
 
+#include "actors/context/runtime.hpp"
 #include "actors/context/state.hpp"
-#include "core/os/thread.hpp"
 #include "ferry/actor.hpp"
+#include "services/group/group_state.hpp"
+#include "services/remote/node.hpp"
+#include "services/remote/service.hpp"
 
 namespace ferry {
 namespace detail {
 namespace {
 
-Result<std::shared_ptr<ActorRuntime>> start_customized(
-    const std::function<void(caf::actor_system_config&)>& customize) {
-  // CAF crashes if it cannot start one of its own: up to four for actors, and three that help.
-  FERRY_TRY(check_room_for_threads(7));
-  try {
-    return std::make_shared<ActorRuntime>(customize);
-  } catch (const std::exception& failure) {
-    return make_error(Errc::system, "cannot start CAF: {}", failure.what());
+class AllServices final : public Services {
+ public:
+  explicit AllServices(caf::actor_system& system) : node_(std::make_shared<Node>(system)) {}
+
+  [[nodiscard]] const std::shared_ptr<Node>& node() const noexcept { return node_; }
+
+  void on_worker_start(WorkerState& worker) override { serve_actors(worker); }
+  void on_greeting(WorkerState& worker, ConnectionRequest request) override {
+    GroupState::on_request(worker, std::move(request));
   }
+  void shut_down(bool own_system) override { node_->shut_down(own_system); }
+
+ private:
+  std::shared_ptr<Node> node_;
+};
+
+std::unique_ptr<Services> make_services(caf::actor_system& system) {
+  return std::make_unique<AllServices>(system);
 }
 
 Result<Context> context_on(const Config& config, const ContextState::RuntimeMaker& make_runtime) {
@@ -26,33 +39,28 @@ Result<Context> context_on(const Config& config, const ContextState::RuntimeMake
 
 }  // namespace
 
-ActorRuntime::ActorRuntime(const std::function<void(caf::actor_system_config&)>& customize) {
-  caf::actor_system_config& config = own_config_.emplace();
-  configure(config);
-  make_frugal(config);
-  if (customize) customize(config);
-  system_ = &own_system_.emplace(config);
-  release_runtime_on_this_thread();
-  node_ = std::make_shared<Node>(*system_);
+const std::shared_ptr<Node>& Node::of(const ActorRuntime& runtime) noexcept {
+  return static_cast<AllServices&>(runtime.services()).node();
 }
-
-ActorRuntime::~ActorRuntime() { node_->shut_down(own_system_.has_value()); }
-
-Result<std::shared_ptr<ActorRuntime>> start_runtime() { return start_customized({}); }
 
 }  // namespace detail
 
+Result<Context> Context::create(const Config& config) { return create_context({}, config); }
+
 Result<Context> create_context(const std::function<void(caf::actor_system_config&)>& customize,
                                const Config& config) {
-  return detail::context_on(config, [&customize] { return detail::start_customized(customize); });
+  return detail::context_on(config, [&customize] {
+    return detail::ActorRuntime::start(customize, detail::make_services);
+  });
 }
 
 Result<Context> attach(caf::actor_system& system, const Config& config) {
   if (!detail::is_configured(system))
     return Error(Errc::invalid_argument,
                  "call ferry::configure on the system's config before building the system");
-  return detail::context_on(config,
-                            [&system] { return std::make_shared<detail::ActorRuntime>(system); });
+  return detail::context_on(config, [&system] {
+    return std::make_shared<detail::ActorRuntime>(system, detail::make_services);
+  });
 }
 
 }  // namespace ferry

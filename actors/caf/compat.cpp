@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <thread>
 
-#include "actors/supervision/actor_ref.hpp"
 #include "core/diagnostics/error.hpp"
 #include "ferry/actor/system.hpp"
 

@@ -10,6 +10,10 @@
 
 namespace ferry::detail {
 
+/// CAF makes a thread that has spawned an actor hold on to its system, and that system's destructor
+/// waits until the thread lets go. This lets go.
+void release_runtime_on_this_thread();
+
 /// For a thread that is given the system, and so may come to hold on to it.
 void release_runtime_at_thread_end();
 

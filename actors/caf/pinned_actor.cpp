@@ -19,7 +19,7 @@ PinnedActor::PinnedActor(caf::actor_config& config, Loop& loop)
       *this,
       {Errc::invalid_argument,
        "this Ferry actor takes no message of that form; a tag must be a ferry::Tag, data Bytes "
-       "or a BufferCell, and a time limit a caf::timespan"});
+       "or a BufferCell, an offset or a size a std::uint64_t, and a time limit a caf::timespan"});
 }
 
 void PinnedActor::Inbound::run(caf::resumable* actor) {

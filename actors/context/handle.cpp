@@ -1,7 +1,6 @@
 #include "actors/worker/state.hpp"
 #include "core/diagnostics/text.hpp"
 #include "ferry/context.hpp"
-#include "ferry/try.hpp"
 #include "ferry/version.hpp"
 
 namespace ferry {
@@ -16,15 +15,10 @@ std::string_view version() noexcept { return FERRY_VERSION_TEXT; }
 
 int wire_version() noexcept { return detail::newest_wire_version; }
 
-Result<Context> Context::create(const Config& config) {
-  FERRY_TRY(auto state, detail::ContextState::create(config, detail::start_runtime));
-  return Context(std::move(state));
-}
-
 Context::~Context() {
   if (!state_) return;
   if (auto outcome = state_->shutdown(); !outcome)
-    state_->log.error("{}", outcome.error().message());
+    state_->log().error("{}", outcome.error().message());
 }
 
 Result<Worker> Context::spawn_worker() const { return live(state_, "Context").add_worker(false); }
@@ -48,24 +42,26 @@ std::string Context::dump(Duration patience) const {
   for (const auto& worker : live(state_, "Context").workers()) {
     std::packaged_task<std::string()> describe([worker] { return to_string(worker->describe()); });
     asked.emplace_back(worker, describe.get_future());
-    worker->loop->enter() ? describe() : worker->loop->post(std::move(describe));
+    worker->loop().enter() ? describe() : worker->loop().post(std::move(describe));
   }
   std::string text;
   for (auto& [worker, answer] : asked) {
     text += answer.wait_until(deadline) == std::future_status::ready
                 ? answer.get()
                 : fmt::format("worker {:x} does not answer: user code holds its thread{}\n",
-                              worker->id, worker->local ? ", or does not drive it" : "");
+                              worker->id(), worker->is_local() ? ", or does not drive it" : "");
   }
   return "context\n" + detail::indented(text);
 }
 
 ContextInfo Context::describe() const { return live(state_, "Context").describe(); }
 
-std::vector<Setting> Context::settings() const { return live(state_, "Context").settings.listing; }
+std::vector<Setting> Context::settings() const {
+  return live(state_, "Context").settings().listing;
+}
 
 std::vector<TransportInfo> Context::transports() const {
-  return live(state_, "Context").transports;
+  return live(state_, "Context").transports();
 }
 
 }  // namespace ferry

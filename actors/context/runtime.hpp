@@ -3,25 +3,31 @@
 #include <optional>
 
 #include "actors/caf/compat.hpp"
-#include "actors/supervision/actor_ref.hpp"
-#include "services/remote/node.hpp"
+#include "actors/context/services.hpp"
 
 namespace ferry::detail {
 
-/// A context's CAF system, its own or the application's, and what other nodes can reach in it.
+/// A context's CAF system, which is its own or the application's, and the services that run on it.
 class ActorRuntime {
  public:
-  explicit ActorRuntime(const std::function<void(caf::actor_system_config&)>& customize);
-  explicit ActorRuntime(caf::actor_system& system)
-      : system_(&system), node_(std::make_shared<Node>(system)) {}
+  using MakeServices = std::unique_ptr<Services> (*)(caf::actor_system&);
+  using Customize = std::function<void(caf::actor_system_config&)>;
+
+  /// Starts a system of its own. `customize` may be empty.
+  static Result<std::shared_ptr<ActorRuntime>> start(const Customize& customize,
+                                                     MakeServices make_services);
+
+  ActorRuntime(const Customize& customize, MakeServices make_services);
+  ActorRuntime(caf::actor_system& system, MakeServices make_services)
+      : system_(&system), services_(make_services(system)) {}
 
   /// With a system of its own, it waits for the application's actors.
-  ~ActorRuntime();
+  ~ActorRuntime() { services_->shut_down(own_system_.has_value()); }
 
-  caf::actor_system& system() noexcept { return *system_; }
-  [[nodiscard]] const std::shared_ptr<Node>& node() const noexcept { return node_; }
+  [[nodiscard]] caf::actor_system& system() noexcept { return *system_; }
+  [[nodiscard]] Services& services() const noexcept { return *services_; }
 
-  /// Hidden, so that `await_all_actors_done` waits for the application's actors alone.
+  /// Ferry's actors are hidden, so that `await_all_actors_done` waits for the application's alone.
   template <class Actor, class... Args>
   caf::actor spawn(Args... args) {
     caf::actor actor = system_->spawn<Actor, caf::hidden>(std::move(args)...);
@@ -33,7 +39,7 @@ class ActorRuntime {
   std::optional<caf::actor_system_config> own_config_;
   std::optional<caf::actor_system> own_system_;
   caf::actor_system* system_ = nullptr;
-  std::shared_ptr<Node> node_;
+  std::unique_ptr<Services> services_;
 };
 
 }  // namespace ferry::detail

@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "actors/context/actor.hpp"
+#include "actors/context/runtime.hpp"
 #include "actors/worker/state.hpp"
 #include "core/config/secret.hpp"
 #include "core/config/units.hpp"
@@ -39,93 +41,97 @@ Result<void> ContextState::select_transports() {
   std::vector<std::string> known;
   std::vector<std::string> reasons;
   for (const Backend& backend : backends()) {
-    TransportInfo& info = transports.emplace_back();
+    TransportInfo& info = transports_.emplace_back();
     info.name = known.emplace_back(backend.name);
-    if (!settings.transports.empty() && std::ranges::count(settings.transports, info.name) == 0) {
+    if (!settings_.transports.empty() && std::ranges::count(settings_.transports, info.name) == 0) {
       info.unusable = "the transports option leaves it out";
-    } else if (auto devices = probe(backend, settings)) {
+    } else if (auto devices = probe(backend, settings_)) {
       info.devices = std::move(*devices);
-      usable_backends.push_back(backend);
+      usable_backends_.push_back(backend);
     } else {
       info.unusable = devices.error().message();
       reasons.push_back(fmt::format("{}: {}", info.name, devices.error().message()));
     }
   }
-  for (const std::string& name : settings.transports) {
+  for (const std::string& name : settings_.transports) {
     if (std::ranges::count(known, name) > 0) continue;
     return make_error(
         Errc::invalid_argument,
         "option \"transports\": {} is no transport of this build; use auto, or a list of {}",
         in_quotes(name), joined(known, ", "));
   }
-  if (!usable_backends.empty()) return {};
+  if (!usable_backends_.empty()) return {};
   return make_error(Errc::unsupported, "no transport is usable ({})", joined(reasons, "; "));
 }
 
 Result<void> ContextState::start(const RuntimeMaker& make_runtime) {
-  FERRY_TRY(id, make_nonce());
-  if (!settings.secret.empty()) {
-    warn_about_secret(settings.secret, log);
-    FERRY_TRY(credentials, Credentials::from(settings.secret));
+  FERRY_TRY(id_, make_nonce());
+  if (!settings_.secret.empty()) {
+    warn_about_secret(settings_.secret, log_);
+    FERRY_TRY(credentials_, Credentials::from(settings_.secret));
   }
-  FERRY_TRY(runtime, make_runtime());
-  runtime_if_any = runtime;
-  FERRY_TRY(loop, Loop::create(log, IdleMode::blocking, 0s));
-  heartbeats = std::make_shared<Heartbeats>(*loop, settings);
+  FERRY_TRY(runtime_, make_runtime());
+  runtime_if_any_ = runtime_;
+  FERRY_TRY(loop_, Loop::create(log_, IdleMode::blocking, 0s));
+  heartbeats_ = std::make_shared<Heartbeats>(*loop_, settings_);
   auto thread = start_thread("ferry-context", [self = shared_from_this()] {
     Inbox::never_hold_back_this_thread();
-    self->loop->run();
-    self->runtime.reset();
+    self->loop_->run();
+    self->runtime_.reset();
     self->thread_done_.set_value();
   });
   if (!thread) {
-    loop->discard();
+    loop_->discard();
     return thread.error();
   }
   thread_ = std::move(*thread);
-  spawn_root(*this);
+  actor_.reset(runtime_->spawn<ContextActor>(shared_from_this()));
   std::vector<std::string> names;
-  names.reserve(usable_backends.size());
-  for (const Backend& backend : usable_backends) names.emplace_back(backend.name);
-  log.info("Ferry {} started with transports {}", version(), joined(names, ", "));
+  names.reserve(usable_backends_.size());
+  for (const Backend& backend : usable_backends_) names.emplace_back(backend.name);
+  log_.info("Ferry {} started with transports {}", version(), joined(names, ", "));
   return {};
 }
 
 Result<Worker> ContextState::add_worker(bool local) {
-  if (loop->inherited()) return inherited_error();
+  if (loop_->inherited()) return inherited_error();
   if (stopping_) return Error(Errc::closed, "the context has stopped");
   if (local && Executor::inside_any()) {
     return Error(Errc::unsupported, "code that a worker is running cannot create a local worker");
   }
   FERRY_TRY(const Nonce worker_id, make_nonce());
-  FERRY_TRY(Ref<Loop> its_loop, Loop::create(log, settings.progress, settings.spin_time));
-  auto worker = std::make_shared<WorkerState>(shared_from_this(), its_loop, local, worker_id[0]);
+  FERRY_TRY(Ref<Loop> its_loop, Loop::create(log_, settings_.progress, settings_.spin_time));
   Result<std::thread> thread = std::thread();
   if (!local) thread = start_thread("ferry-worker", [its_loop] { its_loop->run(); });
   if (!thread) {
     its_loop->discard();
     return thread.error();
   }
+  auto worker = WorkerState::create(shared_from_this(), its_loop, local, worker_id[0]);
   {
-    const std::lock_guard lock(workers_mutex_);
-    workers_.emplace(worker.get(), std::move(*thread));
+    const std::lock_guard lock(worker_threads_mutex_);
+    worker_threads_.emplace(worker.get(), std::move(*thread));
   }
-  if (local) add_local_loop(its_loop, [worker] { worker->actor.stop(); });
+  if (local) add_local_loop(its_loop, [worker] { worker->actor().stop(); });
   worker->start();
+  loop_->post([self = shared_from_this(), child = worker->actor().get()] {
+    caf::actor_cast<ContextActor*>(self->actor_.get())
+        ->supervise_worker(child, self->settings_.close_timeout);
+  });
   return Access::make<Worker>(std::move(worker));
 }
 
 ContextInfo ContextState::describe() {
-  ContextInfo info{transports, settings.listing, {}};
-  for (const auto& worker : workers()) info.workers.push_back(worker->id);
+  ContextInfo info{transports_, settings_.listing, {}};
+  for (const auto& worker : workers()) info.workers.push_back(worker->id());
   return info;
 }
 
 std::vector<std::shared_ptr<WorkerState>> ContextState::workers() {
   std::vector<std::shared_ptr<WorkerState>> running;
-  const std::lock_guard lock(workers_mutex_);
-  for (const auto& [worker, thread] : workers_) {
-    if (!worker->finished) running.push_back(worker->shared_from_this());
+  const std::lock_guard lock(worker_threads_mutex_);
+  for (const auto& [worker, thread] : worker_threads_) {
+    if (!worker->has_finished()) running.push_back(worker->shared_from_this());
   }
   return running;
 }
@@ -133,8 +139,8 @@ std::vector<std::shared_ptr<WorkerState>> ContextState::workers() {
 Result<void> ContextState::check_all_closed() {
   constexpr std::size_t most_named = 20;
   std::vector<std::string> names;
-  const std::lock_guard lock(workers_mutex_);
-  for (const auto& [worker, thread] : workers_)
+  const std::lock_guard lock(worker_threads_mutex_);
+  for (const auto& [worker, thread] : worker_threads_)
     std::ranges::move(worker->held_open(), std::back_inserter(names));
   if (names.empty()) return {};
   if (const std::size_t count = names.size(); count > most_named) {
@@ -145,10 +151,10 @@ Result<void> ContextState::check_all_closed() {
                     joined(names, ", "));
 }
 
-void ContextState::on_worker_finished(WorkerState& worker, const Result<void>& outcome) {
-  loop->post([self = shared_from_this(), worker = worker.shared_from_this(), outcome] {
-    std::unique_lock lock(self->workers_mutex_);
-    auto entry = self->workers_.extract(worker.get());
+void ContextState::on_worker_loop_closed(WorkerState& worker, const Result<void>& outcome) {
+  loop_->post([self = shared_from_this(), worker = worker.shared_from_this(), outcome] {
+    std::unique_lock lock(self->worker_threads_mutex_);
+    auto entry = self->worker_threads_.extract(worker.get());
     lock.unlock();
     if (entry.mapped().joinable()) entry.mapped().join();
     if (self->shutdown_requested_ && self->outcome_) self->outcome_ = outcome;
@@ -163,26 +169,26 @@ void ContextState::on_actor_exit() {
 }
 
 void ContextState::stop_if_done() {
-  const std::lock_guard lock(workers_mutex_);
-  if (!shutdown_requested_ || !actor_exited_ || !workers_.empty()) return;
-  heartbeats->stop();
-  loop->stop();
+  const std::lock_guard lock(worker_threads_mutex_);
+  if (!shutdown_requested_ || !actor_exited_ || !worker_threads_.empty()) return;
+  heartbeats_->stop();
+  loop_->stop();
   finish_all(shutdowns_, outcome_);
 }
 
 Result<void> ContextState::shutdown() {
   // The parent's thread keeps all of it alive, and it is not this process's to close.
-  if (loop->inherited()) return {};
+  if (loop_->inherited()) return {};
   stopping_ = true;
-  const Nanoseconds limit = settings.close_timeout + 2s;
+  const Nanoseconds limit = settings_.close_timeout + 2s;
   const TimePoint deadline = Clock::now() + limit;
   const auto request = [self = shared_from_this()](Pending<void>& done) {
     self->shutdown_requested_ = true;
     self->shutdowns_.push_back(done);
-    self->actor.stop();
+    self->actor_.stop();
     self->stop_if_done();
   };
-  auto stopped = launch<Pending<void>>(*loop, request, "the shutdown").timeout(limit);
+  auto stopped = launch<Pending<void>>(*loop_, request, "the shutdown").timeout(limit);
   if (Executor::inside_any()) {
     thread_.detach();
     return {};
@@ -195,10 +201,10 @@ Result<void> ContextState::shutdown() {
     return outcome;
   }
   thread_.detach();
-  const std::lock_guard lock(workers_mutex_);
+  const std::lock_guard lock(worker_threads_mutex_);
   return make_error(
       Errc::timed_out, "the context did not stop within {}: {}", format_duration(limit),
-      workers_.empty()
+      worker_threads_.empty()
           ? "actors of the application are still running"
           : "a worker is held by user code, or is local to a thread that does not drive it");
 }

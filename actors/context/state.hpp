@@ -16,57 +16,89 @@
 
 namespace ferry::detail {
 
-/// A context: its settings, its CAF system, and a loop that runs the root supervisor and the
-/// heartbeats. Its thread outlives the workers, and last of all destroys the CAF system. So a
-/// shutdown that gives up on a stuck worker leaves everything that the worker uses in place.
+class ActorRuntime;
+class WorkerState;
+
+/// What the context actor owns: the settings, the CAF system, the workers' threads, and a loop for
+/// itself and the heartbeats. The public calls work from any thread.
+///
+/// The loop's thread outlives the workers, and last of all destroys the CAF system. So a shutdown
+/// that gives up on a stuck worker leaves everything that the worker uses in place.
 class ContextState : public std::enable_shared_from_this<ContextState> {
  public:
   using RuntimeMaker = std::function<Result<std::shared_ptr<ActorRuntime>>()>;
 
   static Result<std::shared_ptr<ContextState>> create(const Config& config,
                                                       const RuntimeMaker& make_runtime);
-  explicit ContextState(Settings its_settings)
-      : settings(std::move(its_settings)), log(settings.log_level, settings.log_sink) {}
+  explicit ContextState(Settings settings)
+      : settings_(std::move(settings)), log_(settings_.log_level, settings_.log_sink) {}
 
-  // Any thread.
+  [[nodiscard]] const Settings& settings() const noexcept { return settings_; }
+  [[nodiscard]] const Log& log() const noexcept { return log_; }
+  [[nodiscard]] const ContextId& id() const noexcept { return id_; }
+  [[nodiscard]] const ActorRef& actor() const noexcept { return actor_; }
+  [[nodiscard]] Loop& loop() const noexcept { return *loop_; }
+  [[nodiscard]] Heartbeats& heartbeats() const noexcept { return *heartbeats_; }
+
+  /// Null if no secret is set.
+  [[nodiscard]] const std::shared_ptr<const Credentials>& credentials() const noexcept {
+    return credentials_;
+  }
+
+  /// Every kind of link in this build, and those of them that this context may use.
+  [[nodiscard]] const std::vector<TransportInfo>& transports() const noexcept {
+    return transports_;
+  }
+  [[nodiscard]] const std::vector<Backend>& usable_backends() const noexcept {
+    return usable_backends_;
+  }
+
+  /// For running workers and for the `Context` handle, which the runtime outlives.
+  [[nodiscard]] ActorRuntime& runtime() const noexcept { return *runtime_; }
+  /// For other handles, which may outlive the runtime. Null once it has gone.
+  [[nodiscard]] std::shared_ptr<ActorRuntime> runtime_if_any() const noexcept {
+    return runtime_if_any_.lock();
+  }
+
   Result<Worker> add_worker(bool local);
   Result<void> shutdown();
   Result<void> check_all_closed();
   ContextInfo describe();
-  /// Those that have not finished.
+  /// The workers whose loops are still running.
   std::vector<std::shared_ptr<WorkerState>> workers();
 
-  /// Called by a worker whose loop has closed, with what it failed to deliver.
-  void on_worker_finished(WorkerState& worker, const Result<void>& outcome);
-
-  /// On the context's loop.
-  void on_actor_exit();
-
-  // Fixed once `create` has returned.
-  const Settings settings;
-  const Log log;
-  ContextId id{};
-  std::shared_ptr<const Credentials> credentials;  ///< Null with no secret.
-  std::vector<TransportInfo> transports;
-  std::vector<Backend> usable_backends;
-  Ref<Loop> loop;
-  std::shared_ptr<Heartbeats> heartbeats;
-  std::shared_ptr<ActorRuntime> runtime;       ///< For the workers, which it outlives.
-  std::weak_ptr<ActorRuntime> runtime_if_any;  ///< For handles, which may outlive it.
-  ActorRef actor;
+  /// Called by a worker whose loop has closed, which is after its actor has exited. It has the
+  /// worker's thread joined. `outcome` says what the worker failed to deliver.
+  void on_worker_loop_closed(WorkerState& worker, const Result<void>& outcome);
 
  private:
+  friend class ContextActor;
+
   Result<void> select_transports();
   Result<void> start(const RuntimeMaker& make_runtime);
+  void on_actor_exit();
   void stop_if_done();
+
+  // These are fixed once `create` has returned.
+  const Settings settings_;
+  const Log log_;
+  ContextId id_{};
+  std::shared_ptr<const Credentials> credentials_;
+  std::vector<TransportInfo> transports_;
+  std::vector<Backend> usable_backends_;
+  Ref<Loop> loop_;
+  std::shared_ptr<Heartbeats> heartbeats_;
+  std::shared_ptr<ActorRuntime> runtime_;
+  std::weak_ptr<ActorRuntime> runtime_if_any_;
+  ActorRef actor_;
 
   std::thread thread_;
   std::promise<void> thread_done_;
   std::atomic<bool> stopping_{false};
 
-  /// Local workers have no thread here.
-  std::mutex workers_mutex_;
-  std::map<WorkerState*, std::thread> workers_;
+  /// The thread of each worker's loop, until it is joined. It is empty for a local worker.
+  std::map<WorkerState*, std::thread> worker_threads_;
+  std::mutex worker_threads_mutex_;
 
   List<Pending<void>> shutdowns_;
   Result<void> outcome_;

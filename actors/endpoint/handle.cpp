@@ -15,7 +15,7 @@ using EndpointPtr = std::shared_ptr<EndpointState>;
 EndpointState& of(const EndpointPtr& state) noexcept { return live(state, "Endpoint"); }
 
 bool send_now(EndpointState& endpoint, Tag tag, std::span<const std::byte> payload) noexcept {
-  return endpoint.loop.enter() && endpoint.session.try_send(tag, payload);
+  return endpoint.loop().enter() && endpoint.session().try_send(tag, payload);
 }
 
 template <class Payload>
@@ -30,7 +30,7 @@ auto send_payload(const EndpointPtr& state, Tag tag, Payload payload) {
   EndpointState& endpoint = of(state);
   const Slice& memory = Access::state(payload);
   if (!memory.via_gpu() && send_now(endpoint, tag, memory.bytes)) [[likely]] {
-    return ready_future<void, SendError<Payload>>(endpoint.loop);
+    return ready_future<void, SendError<Payload>>(endpoint.loop());
   }
   return queue_send(state, Kind::message, tag, std::move(payload));
 }
@@ -38,7 +38,7 @@ auto send_payload(const EndpointPtr& state, Tag tag, Payload payload) {
 template <class T>
 auto receive(const EndpointPtr& state, Form form, const TagPattern& pattern, Buffer&& buffer = {}) {
   EndpointState& endpoint = of(state);
-  return post_receive<T>(state, *endpoint.worker, &endpoint.source, form, pattern,
+  return post_receive<T>(state, endpoint.worker(), &endpoint.source(), form, pattern,
                          std::move(buffer));
 }
 
@@ -46,17 +46,17 @@ template <class T>
 auto receive_reserved(Endpoint sender, std::uint64_t ticket, Form form, Buffer buffer = {}) {
   const EndpointPtr& state = Access::state(sender);
   EndpointState& endpoint = live(state, "Probe");
-  auto* operation =
-      new ReceiveOperation<T>(*endpoint.worker, &endpoint.source, form, any_tag, std::move(buffer));
+  auto* operation = new ReceiveOperation<T>(endpoint.worker(), &endpoint.source(), form, any_tag,
+                                            std::move(buffer));
   operation->start([state, operation, ticket] {
-    state->worker->mailbox.post_reserved(*operation, state->source, ticket);
+    state->worker().mailbox().post_reserved(*operation, state->source(), ticket);
   });
   return future_of(*operation);
 }
 
 Future<void> wait_for_room(const EndpointPtr& state, std::optional<LaneId> lane) {
   const auto wait = [state, lane](Pending<void>& done) { state->wait_for_room(done, lane); };
-  return launch<Pending<void>>(of(state).loop, wait, "the wait for room in the send queue");
+  return launch<Pending<void>>(of(state).loop(), wait, "the wait for room in the send queue");
 }
 
 struct AllocatingCodec : Codec {
@@ -83,7 +83,7 @@ class CloseOperation final : public Operation<void> {
       : Operation(executor), endpoint_(std::move(endpoint)) {}
 
  private:
-  void on_cancel() noexcept override { endpoint_->session.abort(cancel_error("the close")); }
+  void on_cancel() noexcept override { endpoint_->session().abort(cancel_error("the close")); }
   void on_unobserved() noexcept override { executor().warn(outcome().error().message()); }
 
   EndpointPtr endpoint_;
@@ -116,7 +116,7 @@ Future<void, SendError<Bytes>> Endpoint::send_sync(Tag tag, Bytes data) const {
 Future<void> Endpoint::send_copy(Tag tag, ByteSpan data) const {
   EndpointState& endpoint = of(state_);
   if (send_now(endpoint, tag, data.get())) [[likely]] {
-    return ready_future<void>(endpoint.loop);
+    return ready_future<void>(endpoint.loop());
   }
   return queue_copy(endpoint, {tag, data.get()});
 }
@@ -166,12 +166,12 @@ Future<void> Endpoint::close() && {
   const Endpoint consumed = std::move(*this);
   const EndpointPtr& state = consumed.state_;
   return launch<CloseOperation>(
-      of(state).loop, [state](CloseOperation& done) { state->close(done); }, state);
+      of(state).loop(), [state](CloseOperation& done) { state->close(done); }, state);
 }
 
 void Endpoint::abort() && {
   const Endpoint consumed = std::move(*this);
-  of(consumed.state_).loop.submit([state = consumed.state_] { state->abort(); });
+  of(consumed.state_).loop().submit([state = consumed.state_] { state->abort(); });
 }
 
 void Endpoint::detach() && {
@@ -180,35 +180,37 @@ void Endpoint::detach() && {
 }
 
 Future<void> Endpoint::close_after_n_recv(std::uint64_t count, CountFrom start) const {
-  return call_on(of(state_).loop,
+  return call_on(of(state_).loop(),
                  [state = state_, count, start] { return state->close_after(count, start); });
 }
 
 void Endpoint::on_close(Function<void(const Error&)> callback) const {
-  of(state_).loop.submit([state = state_, callback = std::move(callback)]() mutable {
+  of(state_).loop().submit([state = state_, callback = std::move(callback)]() mutable {
     state->on_close(std::move(callback));
   });
 }
 
-bool Endpoint::is_open() const noexcept { return of(state_).open; }
+bool Endpoint::is_open() const noexcept { return of(state_).is_open(); }
 
-std::string Endpoint::transport() const { return of(state_).transport; }
+std::string Endpoint::transport() const { return of(state_).transport(); }
 
-std::string Endpoint::peer_address() const { return of(state_).peer_address; }
+std::string Endpoint::peer_address() const { return of(state_).peer_address(); }
 
-Worker Endpoint::worker() const { return Access::make<Worker>(of(state_).worker); }
+Worker Endpoint::worker() const {
+  return Access::make<Worker>(of(state_).worker().shared_from_this());
+}
 
 std::uint64_t Endpoint::id() const noexcept { return of(state_).id(); }
 
 Future<EndpointInfo> Endpoint::describe() const {
-  return call_on(of(state_).loop, [state = state_] { return state->describe(); });
+  return call_on(of(state_).loop(), [state = state_] { return state->describe(); });
 }
 
 Probe::~Probe() {
   const auto& endpoint = Access::state(state_.sender);
   if (!endpoint) return;
-  endpoint->loop.submit(
-      [endpoint, ticket = state_.ticket] { endpoint->worker->mailbox.unreserve(ticket); });
+  endpoint->loop().submit(
+      [endpoint, ticket = state_.ticket] { endpoint->worker().mailbox().unreserve(ticket); });
 }
 
 Future<Message> Probe::recv() && {

@@ -5,22 +5,22 @@
 
 namespace ferry::detail {
 
-EndpointState::EndpointState(WorkerState& its_worker, Connection& connection)
-    : worker(its_worker.shared_from_this()),
-      loop(*its_worker.loop),
-      peer_address(connection.peer_address),
-      transport(connection.transport),
-      source(its_worker.next_source_id(), this),
-      session(peer_address, *connection.link, connection.link->mover(), *this,
-              {its_worker.mailbox,
-               source,
-               its_worker.budgets,
-               its_worker.context->settings.fetch_grace,
-               its_worker.context->settings.max_message_size,
-               {connection.wire_version, connection.own_share, connection.peer_share}},
-              its_worker.keys),
-      quota(its_worker.context->settings),
-      dispatcher(*this, its_worker, *this, connection.own_share),
+EndpointState::EndpointState(WorkerState& worker, Connection& connection)
+    : worker_(worker.shared_from_this()),
+      loop_(worker.loop()),
+      peer_address_(connection.peer_address),
+      transport_(connection.transport),
+      source_(worker.next_source_id(), this),
+      session_(peer_address_, *connection.link, connection.link->mover(), *this,
+               {worker.mailbox(),
+                source_,
+                worker.budgets(),
+                worker.context().settings().fetch_grace,
+                worker.context().settings().max_message_size,
+                {connection.wire_version, connection.own_share, connection.peer_share}},
+               worker.keys()),
+      quota_(worker.context().settings()),
+      dispatcher_(*this, worker, *this, connection.own_share),
       link_(std::move(connection.link)),
       socket_(connection.socket.get()),
       heartbeat_(std::move(connection.heartbeat)),
@@ -35,35 +35,40 @@ EndpointState::EndpointState(WorkerState& its_worker, Connection& connection)
 Result<Endpoint> EndpointState::open_on(WorkerState& worker, Connection connection) {
   const auto self = std::make_shared<EndpointState>(worker, connection);
   if (connection.on_opening) connection.on_opening(self->id());
-  auto started = self->link_->start(std::move(connection.socket), self->session).and_then([&] {
-    return spawn_supervised(*self);
+  // Before other threads can find it among the worker's children, or a handle that one of them
+  // makes and drops would be the last.
+  Endpoint first = self->handle();
+  auto started = self->link_->start(std::move(connection.socket), self->session_).and_then([&] {
+    return worker.children().add(*self);
   });
   if (!started) {
-    self->session.abort(started.error());
+    self->session_.abort(started.error());
     return started.error();
   }
-  // First, or a handle that another thread makes and drops would be the last.
-  Endpoint first = self->handle();
-  worker.add_endpoint(self);
   self->heartbeat_->watch(self->link_->heartbeat(),
-                          [weak = self->weak_from_this(), loop = worker.loop] {
-                            loop->post([weak] {
+                          [weak = self->weak_from_this(), its_loop = Ref<Loop>(worker.loop())] {
+                            its_loop->post([weak] {
                               if (const auto endpoint = weak.lock()) endpoint->on_silence();
                             });
                           });
-  self->set_progress(worker.find_transport(self->transport)->progress);
+  self->set_progress(worker.find_link_transport(self->transport_)->progress());
   self->run();
-  self->loop.log().debug("connected to {} over {}", self->peer_address, self->transport);
+  self->loop_.log().debug("connected to {} over {}", self->peer_address_, self->transport_);
   return first;
 }
 
+StreamReader& EndpointState::stream_reader() {
+  if (!stream_reader_) stream_reader_ = std::make_unique<StreamReader>(*this);
+  return *stream_reader_;
+}
+
 void EndpointState::run() noexcept {
-  session.advance(Clock::now());
-  dispatcher.retry();
-  if (session.refusal()) on_room();
-  const TimePoint deadline = session.deadline();
+  session_.advance(Clock::now());
+  dispatcher_.retry();
+  if (session_.refusal()) on_room();
+  const TimePoint deadline = session_.deadline();
   if (deadline != TimePoint::max() && (!alarm_.running() || deadline < alarm_.when())) {
-    loop.start(alarm_, deadline);
+    loop_.start(alarm_, deadline);
   }
 }
 
@@ -73,7 +78,7 @@ void EndpointState::set_progress(Progress progress) noexcept {
 }
 
 void EndpointState::apply_progress() noexcept {
-  if (session.ending()) return;
+  if (session_.ending()) return;
   const bool passes = !heartbeat_ || !heartbeat_->is_cut_off();
   link_->set_progress({passes && progress_.send, passes && progress_.receive && !reading_paused_});
 }
@@ -83,31 +88,31 @@ void EndpointState::pause_reading(bool paused) noexcept {
 }
 
 std::uint64_t EndpointState::most_unsettled() const noexcept {
-  const Settings& settings = worker->context->settings;
+  const Settings& settings = worker_->context().settings();
   return 2 * settings.send_queue_length + WorkerBudgets::announcements_in(settings.receive_budget);
 }
 
 std::shared_ptr<gpu::Peer> EndpointState::make_gpu_peer() {
-  return std::make_shared<gpu::Peer>(worker->copier, worker->context->settings, socket_,
-                                     link_->shares_files(), [this] { request_turn(); });
+  uses_cuda_ = true;
+  return worker_->cuda().add_peer(socket_, link_->shares_files(), [this] { request_turn(); });
 }
 
 EndpointInfo EndpointState::describe() {
   if (const Mover* mover = link_ ? link_->mover() : nullptr) mover_obstacle_ = mover->obstacle();
   const bool in_chunks = mover_.empty() || mover_obstacle_;
   EndpointInfo info{id(),
-                    peer_address,
-                    open,
-                    transport,
+                    peer_address_,
+                    open_,
+                    transport_,
                     in_chunks ? "chunks over the link" : mover_,
                     links_passed_over_};
-  info.authenticated = worker->context->credentials != nullptr;
+  info.authenticated = worker_->context().credentials() != nullptr;
   if (link_) link_->describe(info);
   if (const gpu::Peer* peer = gpu_if_used()) info.gpu = peer->traffic();
   if (mover_obstacle_) info.passed_over.push_back({mover_, *mover_obstacle_});
   Snapshot snapshot;
-  session.add_to_snapshot(Clock::now(), snapshot);
-  snapshot.note("handler", "has not finished", dispatcher.limits().unfinished());
+  session_.add_to_snapshot(Clock::now(), snapshot);
+  snapshot.note("handler", "has not finished", dispatcher_.limits().unfinished());
   for (const auto& [lane, waiters] : room_waiters_)
     snapshot.note("writable()", "waits for room in the send queue", waiters.count());
   info.counters = snapshot.counters;
@@ -117,32 +122,32 @@ EndpointInfo EndpointState::describe() {
 
 void EndpointState::on_silence() {
   // An undriven worker may not yet have read the peer's goodbye.
-  if (!session.ending()) link_->drain();
-  session.on_broken(make_error(Errc::peer_lost, "it has sent no heartbeat for {}",
-                               format_duration(worker->context->settings.heartbeat_timeout)));
+  if (!session_.ending()) link_->drain();
+  session_.on_broken(make_error(Errc::peer_lost, "it has sent no heartbeat for {}",
+                                format_duration(worker_->context().settings().heartbeat_timeout)));
 }
 
 void EndpointState::on_budget_stuck() noexcept {
-  const std::string holders = Mailbox::largest_holders(source);
-  loop.log().warn(
+  const std::string holders = Mailbox::largest_holders(source_);
+  loop_.log().warn(
       "{} cannot send, because the receive budget is full and nothing is being taken from it. {}",
-      peer_address,
+      peer_address_,
       holders.empty()
           ? "Actors' mailboxes or other peers' messages fill it"
           : fmt::format("Its messages that wait for a receive or a handler are {}", holders));
 }
 
 void EndpointState::wait_for_room(Pending<void>& done, std::optional<LaneId> lane) {
-  if (!session.refusal() && quota.has_room(lane)) return done.finish({});
+  if (!session_.refusal() && quota_.has_room(lane)) return done.finish({});
   room_waiters_[lane].push_back(done);
   on_room();
 }
 
 void EndpointState::on_room() noexcept {
-  const auto& refusal = session.refusal();
+  const auto& refusal = session_.refusal();
   for (auto next = room_waiters_.begin(); next != room_waiters_.end();) {
     auto& [lane, waiters] = *next;
-    if (refusal || quota.has_room(lane))
+    if (refusal || quota_.has_room(lane))
       finish_all(waiters, refusal ? Result<void>(*refusal) : Result<void>());
     next = waiters.empty() ? room_waiters_.erase(next) : std::next(next);
   }
@@ -151,9 +156,9 @@ void EndpointState::on_room() noexcept {
 void EndpointState::on_dropped_send_failed(const Error& error, bool counted) {
   if (!counted) ++dropped_failures_;
   if (std::exchange(dropped_failure_logged_, true)) {
-    loop.log().debug("a send that nobody awaits failed: {}", to_string(error));
+    loop_.log().debug("a send that nobody awaits failed: {}", to_string(error));
   } else {
-    loop.log().warn("a send that nobody awaits failed, and more may follow: {}", to_string(error));
+    loop_.log().warn("a send that nobody awaits failed, and more may follow: {}", to_string(error));
   }
 }
 
@@ -163,45 +168,45 @@ void EndpointState::on_dropped_access_failed(const Error& error, bool counted) {
 }
 
 Result<void> EndpointState::close_after(std::uint64_t count, CountFrom start) {
-  const std::uint64_t received = source.received();
+  const std::uint64_t received = source_.received();
   if (counts_to_close_) {
     return make_error(Errc::invalid_argument, "close_after_n_recv was called before for {}",
-                      peer_address);
+                      peer_address_);
   }
   if (start == CountFrom::creation && count < received) {
     return make_error(Errc::invalid_argument,
                       "cannot close after {} receives from {}: {} have finished already", count,
-                      peer_address, received);
+                      peer_address_, received);
   }
   counts_to_close_ = true;
   const std::uint64_t enough = start == CountFrom::now ? received + count : count;
-  source.set_enough(enough);
+  source_.set_enough(enough);
   if (enough == received) close_in_background();
   return {};
 }
 
 // In a later turn, so that whoever got the last message can still answer it.
 void EndpointState::on_received_enough() noexcept {
-  loop.defer([self = shared_from_this()] { self->close_in_background(); });
+  loop_.defer([self = shared_from_this()] { self->close_in_background(); });
 }
 
 void EndpointState::start_closing() {
-  if (rider && !closing_) rider->on_closing();
+  if (upper_protocol_ && !closing_) upper_protocol_->on_closing();
   closing_ = true;
-  session.close(Clock::now() + worker->context->settings.close_timeout);
+  session_.close(Clock::now() + worker_->context().settings().close_timeout);
 }
 
 // A send that has just failed takes one turn to end and one more to report that nobody awaited it,
 // which the outcome of a close has to count.
 template <class F>
 void EndpointState::after_failures(F call) {
-  loop.defer(
-      [self = shared_from_this(), call] { self->loop.defer([self, call] { call(*self); }); });
+  loop_.defer(
+      [self = shared_from_this(), call] { self->loop_.defer([self, call] { call(*self); }); });
 }
 
 void EndpointState::close(Operation<void>& done) {
   close_outcome_wanted_ = false;
-  if (session.ending())
+  if (session_.ending())
     return after_failures([&done](EndpointState& self) { done.complete(self.close_outcome()); });
   closers_.push_back(&done);
   start_closing();
@@ -213,39 +218,40 @@ void EndpointState::close_in_background() {
   if (!ending_reported_) return;
   if (std::exchange(close_outcome_wanted_, false)) {
     if (const auto outcome = close_outcome(); !outcome) {
-      loop.warn(outcome.error().message());
-      worker->on_close_failed(outcome.error());
+      loop_.warn(outcome.error().message());
+      worker_->on_close_failed(outcome.error());
     }
   }
-  if (!has_handles()) worker->retire(*this);
+  worker_->ended_endpoints().drop_if_unused(source_.id());
 }
 
 void EndpointState::abort() {
   close_outcome_wanted_ = false;
-  session.abort(session.closed_here("aborted"));
+  session_.abort(session_.closed_here("aborted"));
 }
 
 void EndpointState::drop_handle() noexcept {
   const std::size_t left = --handles_;
-  if (left == 1 && dispatcher.has_spare_handle() && !outlives_a_handle()) {
-    loop.submit([self = shared_from_this()] { self->loop.schedule(self->dispatcher); });
+  if (left == 1 && dispatcher_.has_spare_handle() && !outlives_a_handle()) {
+    loop_.submit([self = shared_from_this()] { self->loop_.schedule(self->dispatcher_); });
   }
   if (left > 0) return;
-  // One that is kept open and has not ended yet is retired when it does.
-  if (kept_open_ && open) return;
-  loop.submit([self = shared_from_this()] { self->close_in_background(); });
+  // One that is kept open and has not ended yet is dropped when it does.
+  if (kept_open_ && open_) return;
+  loop_.submit([self = shared_from_this()] { self->close_in_background(); });
 }
 
 Result<void> EndpointState::close_outcome() const {
-  const std::uint64_t unconfirmed = session.unconfirmed() + (rider ? rider->unsent() : 0);
+  const std::uint64_t unconfirmed =
+      session_.unconfirmed() + (upper_protocol_ ? upper_protocol_->unsent() : 0);
   const std::uint64_t count = unconfirmed + dropped_failures_;
-  const auto& ending = session.ending();
+  const auto& ending = session_.ending();
   if (count == 0 || !ending) return {};
   const std::string summary =
-      fmt::format("{} message{} to {} not confirmed", count, count == 1 ? "" : "s", peer_address);
-  if (session.close_timed_out()) {
+      fmt::format("{} message{} to {} not confirmed", count, count == 1 ? "" : "s", peer_address_);
+  if (session_.close_timed_out()) {
     return make_error(Errc::timed_out, "{} within the close_timeout of {}", summary,
-                      format_duration(worker->context->settings.close_timeout));
+                      format_duration(worker_->context().settings().close_timeout));
   }
   if (unconfirmed == 0) {
     return make_error(Errc::closed, "{}: sends failed whose futures were dropped", summary);
@@ -263,14 +269,14 @@ void EndpointState::on_close(Function<void(const Error&)> callback) {
 
 void EndpointState::tell(Function<void(const Error&)> callback) {
   // NOLINTNEXTLINE(bugprone-unchecked-optional-access): only an endpoint that has ended tells.
-  loop.defer([&its_loop = loop, ending = *session.ending(), callback = std::move(callback)] {
+  loop_.defer([&its_loop = loop_, ending = *session_.ending(), callback = std::move(callback)] {
     const auto outcome = guarded("a close callback", [&] { callback(ending); });
     if (!outcome) its_loop.warn(outcome.error().message());
   });
 }
 
 void EndpointState::disconnect() noexcept {
-  open = false;
+  open_ = false;
   link_->close();
   heartbeat_.reset();
 }
@@ -279,17 +285,17 @@ void EndpointState::on_ended(const Error& ending) noexcept {
   Job::unlink();
   alarm_.stop();
   on_room();
-  dispatcher.on_connection_ended();
-  dispatcher.retry();
-  if (rider || dispatcher.has_spare_handle()) loop.schedule(dispatcher);
+  dispatcher_.on_connection_ended();
+  dispatcher_.retry();
+  if (upper_protocol_ || dispatcher_.has_spare_handle()) loop_.schedule(dispatcher_);
   if (ending.code() == Errc::protocol_error) {
-    loop.warn(ending.message());
+    loop_.warn(ending.message());
   } else {
-    loop.log().debug("{}", ending.message());
+    loop_.log().debug("{}", ending.message());
   }
   // The link may be further up the stack.
   after_failures([](EndpointState& self) { self.report_ending(); });
-  actor.exit(ending);
+  actor_.exit(ending);
 }
 
 void EndpointState::report_ending() {
@@ -298,7 +304,7 @@ void EndpointState::report_ending() {
   for (auto& callback : std::exchange(close_callbacks_, {})) tell(std::move(callback));
   const auto closers = std::exchange(closers_, {});
   const auto outcome = close_outcome();
-  if (!outcome && !closers.empty()) worker->on_close_failed(outcome.error());
+  if (!outcome && !closers.empty()) worker_->on_close_failed(outcome.error());
   for (Operation<void>* closer : closers) closer->complete(outcome);
   if (closing_in_background_ || !has_handles()) close_in_background();
 }

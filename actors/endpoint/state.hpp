@@ -10,6 +10,8 @@
 #include "actors/endpoint/connecting/on_opening.hpp"
 #include "actors/endpoint/messages/send_quota.hpp"
 #include "actors/endpoint/messages/stream_reader.hpp"
+#include "actors/endpoint/messages/stream_writer.hpp"
+#include "actors/endpoint/upper_protocol.hpp"
 #include "actors/worker/state.hpp"
 #include "protocol/session.hpp"
 
@@ -37,27 +39,8 @@ class EndpointState final : public std::enable_shared_from_this<EndpointState>,
                             Source::Host,
                             Job {
  public:
-  /// A protocol on top of active messages, which has state for each connection.
-  class Rider {
-   public:
-    /// A flush is about to begin, and covers what is sent now.
-    virtual void on_flush() noexcept = 0;
-
-    /// The last chance to send.
-    virtual void on_closing() noexcept = 0;
-
-    /// How many messages it has taken from the application and not passed on to the session.
-    [[nodiscard]] virtual std::uint64_t unsent() const noexcept = 0;
-
-    /// The connection has ended, and the handlers have had what arrived. From the ready queue.
-    virtual void on_drained() noexcept = 0;
-
-   protected:
-    ~Rider() = default;
-  };
-
   static Result<Endpoint> open_on(WorkerState& worker, Connection connection);
-  EndpointState(WorkerState& its_worker, Connection& connection);
+  EndpointState(WorkerState& worker, Connection& connection);
 
   // Any thread.
   [[nodiscard]] Endpoint handle() { return Access::make<Endpoint>(shared_from_this()); }
@@ -65,27 +48,54 @@ class EndpointState final : public std::enable_shared_from_this<EndpointState>,
   void drop_handle() noexcept;
   [[nodiscard]] bool has_handles() const noexcept { return handles_ > 0; }
 
-  [[nodiscard]] std::uint64_t id() const noexcept { return worker->id + source.id(); }
+  [[nodiscard]] std::uint64_t id() const noexcept { return worker_->id() + source_.id(); }
+  [[nodiscard]] WorkerState& worker() const noexcept { return *worker_; }
+  [[nodiscard]] Loop& loop() const noexcept { return loop_; }
+  [[nodiscard]] const ActorRef& actor() const noexcept { return actor_; }
+  [[nodiscard]] const std::string& peer_address() const noexcept { return peer_address_; }
+  /// The name of its link's transport.
+  [[nodiscard]] const std::string& transport() const noexcept { return transport_; }
+  [[nodiscard]] bool is_open() const noexcept { return open_; }
 
   /// From now on, losing the last handle does not close it.
   void keep_open() noexcept { kept_open_ = true; }
 
-  [[nodiscard]] bool is_usable() const noexcept { return open && !closing_; }
+  [[nodiscard]] bool is_usable() const noexcept { return open_ && !closing_; }
 
   /// Whether it is the application's to close.
   [[nodiscard]] bool is_held() const noexcept {
-    return handles_ > (dispatcher.has_spare_handle() ? 1U : 0U) && is_usable();
+    return handles_ > (dispatcher_.has_spare_handle() ? 1U : 0U) && is_usable();
   }
 
   /// Whether it would stay open if one handle were dropped.
   [[nodiscard]] bool outlives_a_handle() const noexcept {
-    return open && (handles_ > 1 || kept_open_);
+    return open_ && (handles_ > 1 || kept_open_);
   }
+
+  // The loop's thread, from here on. These are the endpoint's parts.
+  /// Its share of the worker's mailbox.
+  [[nodiscard]] Source& source() noexcept { return source_; }
+  [[nodiscard]] Session& session() noexcept { return session_; }
+  [[nodiscard]] const Session& session() const noexcept { return session_; }
+  [[nodiscard]] SendQuota& quota() noexcept { return quota_; }
+  [[nodiscard]] Dispatcher& dispatcher() noexcept { return dispatcher_; }
+  [[nodiscard]] StreamWriter& stream_writer() noexcept { return stream_writer_; }
+  /// Made on first use.
+  [[nodiscard]] StreamReader& stream_reader();
+
+  /// Null until one is attached.
+  [[nodiscard]] UpperProtocol* upper_protocol() const noexcept { return upper_protocol_.get(); }
+  void attach(std::shared_ptr<UpperProtocol> protocol) noexcept {
+    upper_protocol_ = std::move(protocol);
+  }
+
+  [[nodiscard]] std::uint64_t next_call_number() noexcept { return ++last_call_; }
 
   /// Sends a message whole and now, or does nothing. For the application's calls alone.
   bool send_now(const Contents& contents) noexcept {
-    return loop.enter() && (!stream_refusal || Spaces::of(contents.tag) != Space::stream) &&
-           session.try_send(contents);
+    return loop_.enter() &&
+           (!stream_writer_.refusal() || Spaces::of(contents.tag) != Space::stream) &&
+           session_.try_send(contents);
   }
 
   void close(Operation<void>& done);
@@ -104,9 +114,9 @@ class EndpointState final : public std::enable_shared_from_this<EndpointState>,
 
   /// After a direct store to a peer's memory.
   void note_written(Window& window) noexcept {
-    session.accesses().note_written(window);
-    if (!loop.in_turn()) return session.accesses().wake_owners();
-    if (!wake_owners_.linked()) loop.at_turn_end(wake_owners_);
+    session_.accesses().note_written(window);
+    if (!loop_.in_turn()) return session_.accesses().wake_owners();
+    if (!wake_owners_.linked()) loop_.at_turn_end(wake_owners_);
   }
 
   /// Called by each queued send when it ends.
@@ -126,30 +136,22 @@ class EndpointState final : public std::enable_shared_from_this<EndpointState>,
 
   /// The end of a sentence about a message that has not left, if the peer has no room for it.
   [[nodiscard]] std::string_view note_on_budget() const noexcept {
-    return session.peer_is_full()
+    return session_.peer_is_full()
                ? ": it has not been sent, because the peer's receive budget is full"
                : "";
   }
 
-  void on_stop_request() { close_in_background(); }
-  void on_actor_exit(const Error& reason) { session.abort(reason); }
+  /// Whether it is open and depends on `transport`.
+  [[nodiscard]] bool uses(const TransportState& transport) const noexcept {
+    return open_ && (transport.makes_links() ? transport.name() == transport_ : uses_cuda_);
+  }
 
-  const std::shared_ptr<WorkerState> worker;
-  Loop& loop;
-  const std::string peer_address;
-  const std::string transport;
-  ActorRef actor;
-  Source source;
-  Session session;
-  SendQuota quota;
-  Dispatcher dispatcher;
-  std::unique_ptr<StreamReader> stream_reader;  ///< Made by the first read.
-  std::optional<Error> stream_refusal;          ///< Why nothing more can be written.
-  std::shared_ptr<Rider> rider;
-  std::uint64_t last_call = 0;
-  std::atomic<bool> open{true};
+  /// Whether it has ended, has told everyone so, and has no handle left.
+  [[nodiscard]] bool is_released() const noexcept { return ending_reported_ && !has_handles(); }
 
  private:
+  friend class EndpointActor;
+
   struct OwnerWaker final : Job {
     explicit OwnerWaker(Session& its_session) noexcept : session(its_session) {}
     void run() noexcept override { session.accesses().wake_owners(); }
@@ -157,11 +159,11 @@ class EndpointState final : public std::enable_shared_from_this<EndpointState>,
     Session& session;
   };
 
-  void on_message_for_handler() noexcept override { loop.schedule(dispatcher); }
-  void queue_for_handler(Arrival& arrival) noexcept override { dispatcher.enqueue(arrival); }
+  void on_message_for_handler() noexcept override { loop_.schedule(dispatcher_); }
+  void queue_for_handler(Arrival& arrival) noexcept override { dispatcher_.enqueue(arrival); }
   void on_budget_stuck() noexcept override;
   void on_received_enough() noexcept override;
-  void request_turn() noexcept override { loop.schedule(*this); }
+  void request_turn() noexcept override { loop_.schedule(*this); }
   void pause_reading(bool paused) noexcept override;
   bool can_spare(std::uint64_t bytes) noexcept override { return has_headroom(bytes); }
   [[nodiscard]] std::uint64_t most_unsettled() const noexcept override;
@@ -179,13 +181,29 @@ class EndpointState final : public std::enable_shared_from_this<EndpointState>,
   void tell(Function<void(const Error&)> callback);
   [[nodiscard]] Result<void> close_outcome() const;
 
+  const std::shared_ptr<WorkerState> worker_;
+  Loop& loop_;
+  const std::string peer_address_;
+  const std::string transport_;
+  ActorRef actor_;
+  Source source_;
+  Session session_;
+  SendQuota quota_;
+  Dispatcher dispatcher_;
+  std::unique_ptr<StreamReader> stream_reader_;
+  StreamWriter stream_writer_;
+  std::shared_ptr<UpperProtocol> upper_protocol_;
+  std::uint64_t last_call_ = 0;
+  std::atomic<bool> open_{true};
+  bool uses_cuda_ = false;
+
   std::unique_ptr<Link> link_;
   int socket_;  ///< The link owns it.
   Progress progress_;
   bool reading_paused_ = false;
   std::unique_ptr<Heartbeats::Lease> heartbeat_;
   Alarm alarm_;
-  OwnerWaker wake_owners_{session};
+  OwnerWaker wake_owners_{session_};
   std::vector<PassedOver> links_passed_over_;
   std::string mover_;  ///< Empty if the link has none.
   std::optional<std::string> mover_obstacle_;

@@ -25,8 +25,8 @@ Future<Endpoint> ConnectionRequest::accept() && {
     if (outcome) return outcome;
     return outcome.error().within(context);
   };
-  return spawn(*worker->loop, admit, std::move(state_))
-      .timeout(worker->context->settings.connect_timeout)
+  return spawn(worker->loop(), admit, std::move(state_))
+      .timeout(worker->context().settings().connect_timeout)
       .then(std::move(explain));
 }
 

@@ -32,20 +32,20 @@ Listener::~Listener() {
 
 Listener Listener::clone() const { return of(state_).handle(); }
 
-std::string Listener::address() const { return of(state_).address_text; }
+std::string Listener::address() const { return of(state_).address_text(); }
 
 Future<Endpoint> Listener::accept() const {
   const auto begin = [state = state_](AcceptOperation& done) { state->accept(done); };
-  return launch<AcceptOperation>(of(state_).loop, begin, state_);
+  return launch<AcceptOperation>(of(state_).loop(), begin, state_);
 }
 
 Future<void> Listener::close() && {
   const Listener consumed = std::move(*this);
   const auto begin = [state = consumed.state_](Pending<void>& done) { state->close(done); };
-  return launch<Pending<void>>(of(consumed.state_).loop, begin,
+  return launch<Pending<void>>(of(consumed.state_).loop(), begin,
                                "the wait for the listener to close");
 }
 
-bool Listener::is_open() const noexcept { return of(state_).open; }
+bool Listener::is_open() const noexcept { return of(state_).is_open(); }
 
 }  // namespace ferry

@@ -22,7 +22,7 @@ std::string describe_peer(const Fd& socket, const SocketAddress& peer,
   return fmt::format("{} (process {})", own_address, credentials ? credentials->pid : 0);
 }
 
-Result<void> check_reach(const Settings& settings, const SocketAddress& address) {
+Result<void> check_is_safe_to_listen(const Settings& settings, const SocketAddress& address) {
   if (address.is_local() || !settings.secret.empty() || settings.allow_unauthenticated) return {};
   return make_error(Errc::unauthorized,
                     "listening on {} would let anyone on the network in: set secret or "
@@ -32,28 +32,26 @@ Result<void> check_reach(const Settings& settings, const SocketAddress& address)
 
 }  // namespace
 
-ListenerState::ListenerState(std::shared_ptr<WorkerState> its_worker, const SocketAddress& address)
-    : worker(std::move(its_worker)),
-      loop(*worker->loop),
-      address_(address),
+ListenerState::ListenerState(std::shared_ptr<WorkerState> worker, Reception reception)
+    : worker_(std::move(worker)),
+      serves_worker_address_(reception.address_secret != Nonce{}),
       resume_accepting_([this] {
         if (!socket_) return;
-        if (auto watching = watch(loop, socket_->fd(), EPOLLIN); !watching)
-          actor.exit(watching.error());
-      }) {}
+        if (auto watching = watch(loop(), socket_->fd(), EPOLLIN); !watching)
+          actor_.exit(watching.error());
+      }),
+      reception_(std::move(reception)) {}
 
 Task<Result<Listener>> ListenerState::listen(std::shared_ptr<WorkerState> worker,
                                              std::string address, Reception reception) {
-  FERRY_CO_TRY(const auto candidates, co_await resolve(*worker->loop, address));
+  FERRY_CO_TRY(const auto candidates, co_await resolve(worker->loop(), address));
+  const auto listener = std::make_shared<ListenerState>(worker, std::move(reception));
   for (std::size_t index = 0;; ++index) {
-    FERRY_CO_TRY(check_reach(worker->context->settings, candidates[index]));
-    const auto listener = std::make_shared<ListenerState>(worker, candidates[index]);
-    const auto started = spawn_supervised(*listener);
+    FERRY_CO_TRY(check_is_safe_to_listen(worker->context().settings(), candidates[index]));
+    listener->address_ = candidates[index];
+    const auto started = worker->children().add(*listener);
     if (started) {
-      listener->reception_ = std::move(reception);
-      listener->address_text = listener->address_.to_string();
-      if (listener->reception_.door == Nonce{}) worker->add_listener(*listener);
-      worker->context->log.info("listening on {}", listener->address_text);
+      worker->context().log().info("listening on {}", listener->address_text_);
       co_return listener->handle();
     }
     // A name may stand for a family that is switched off here. A port in use is no reason to go on.
@@ -66,8 +64,9 @@ Task<Result<Listener>> ListenerState::listen(std::shared_ptr<WorkerState> worker
 
 Result<void> ListenerState::open_socket() {
   FERRY_TRY(ServerSocket socket, ServerSocket::open(address_));
-  FERRY_TRY(watch(loop, socket.fd(), EPOLLIN));
+  FERRY_TRY(watch(loop(), socket.fd(), EPOLLIN));
   address_ = socket.address();
+  if (address_text_.empty()) address_text_ = address_.to_string();
   socket_.emplace(std::move(socket));
   return {};
 }
@@ -80,12 +79,11 @@ void ListenerState::close_socket() {
 }
 
 void ListenerState::on_gone() {
-  open = false;
-  worker->remove_listener(*this);
+  open_ = false;
   while (Pending<Endpoint>* waiting = accepts_.front()) waiting->finish(closed_error());
   unaccepted_.clear();
   // The handler may be running further up the stack.
-  loop.defer([self = shared_from_this()] { self->reception_ = {}; });
+  loop().defer([self = shared_from_this()] { self->reception_ = {}; });
   finish_all<void>(closers_, {});
 }
 
@@ -95,9 +93,9 @@ std::size_t ListenerState::on_events(std::uint32_t /*events*/) noexcept {
     SocketAddress peer;
     auto socket = socket_->accept(peer);
     if (!socket) {
-      if (!accept_failing_) loop.log().warn("{}: {}", address_text, socket.error().message());
+      if (!accept_failing_) loop().log().warn("{}: {}", address_text_, socket.error().message());
       unwatch();
-      loop.start(resume_accepting_, Clock::now() + accept_pause);
+      loop().start(resume_accepting_, Clock::now() + accept_pause);
     }
     accept_failing_ = !socket;
     if (!socket || !*socket) break;
@@ -105,7 +103,7 @@ std::size_t ListenerState::on_events(std::uint32_t /*events*/) noexcept {
       refuse_as_busy(*socket);
       continue;
     }
-    const std::string peer_address = describe_peer(*socket, peer, address_text);
+    const std::string peer_address = describe_peer(*socket, peer, address_text_);
     begin_handshake(std::move(*socket), peer_address);
   }
   return accepted;
@@ -113,23 +111,24 @@ std::size_t ListenerState::on_events(std::uint32_t /*events*/) noexcept {
 
 // Warns once each time that it fills up.
 bool ListenerState::is_full() {
-  const std::uint64_t limit = worker->context->settings.max_pending_connections;
+  const std::uint64_t limit = worker_->context().settings().max_pending_connections;
   const bool full = handshakes_.size() + unaccepted_.size() >= limit;
   if (!std::exchange(was_full_, full) && full)
-    loop.log().warn("{} refuses connections: {} are pending, which is max_pending_connections",
-                    address_text, limit);
+    loop().log().warn("{} refuses connections: {} are pending, which is max_pending_connections",
+                      address_text_, limit);
   return full;
 }
 
 Task<Result<void>> ListenerState::receive(Fd socket, std::string peer_address) {
-  auto hearing = hear_applicant(worker, std::move(socket), peer_address, reception_.door);
+  auto hearing =
+      hear_applicant(worker_, std::move(socket), peer_address, reception_.address_secret);
   FERRY_CO_TRY(auto applicant, co_await std::move(hearing));
   if (!applicant) co_return {};
   if (reception_.screen) {
     auto request = Access::make<ConnectionRequest>(std::move(applicant));
     const auto handled =
         guarded("a connection handler", [&] { reception_.screen(std::move(request)); });
-    if (!handled) loop.warn(handled.error().message());
+    if (!handled) loop().warn(handled.error().message());
     co_return {};
   }
   FERRY_CO_TRY(Endpoint endpoint, co_await admit(applicant));
@@ -146,14 +145,14 @@ void ListenerState::begin_handshake(Fd socket, const std::string& peer_address) 
     if (code == Errc::cancelled || code == Errc::closed) return;
     // A dialler may give up, and knows that it has.
     if (code == Errc::refused)
-      return self->loop.log().info("{}: {}", peer_address, outcome.error().message());
-    self->loop.log().warn("closed the connection from {}: {}", peer_address,
-                          code == Errc::timed_out
-                              ? "its handshake did not finish within connect_timeout"
-                              : outcome.error().message());
+      return self->loop().log().info("{}: {}", peer_address, outcome.error().message());
+    self->loop().log().warn("closed the connection from {}: {}", peer_address,
+                            code == Errc::timed_out
+                                ? "its handshake did not finish within connect_timeout"
+                                : outcome.error().message());
   };
-  auto handshake = spawn(loop, &ListenerState::receive, this, std::move(socket), peer_address)
-                       .timeout(worker->context->settings.connect_timeout)
+  auto handshake = spawn(loop(), &ListenerState::receive, this, std::move(socket), peer_address)
+                       .timeout(worker_->context().settings().connect_timeout)
                        .then(std::move(conclude));
   handshakes_.emplace(last_handshake_, std::move(handshake));
 }
@@ -162,16 +161,16 @@ void ListenerState::hand_out(Endpoint endpoint) {
   if (reception_.handler) {
     const auto handled =
         guarded("a connection handler", [&] { reception_.handler(std::move(endpoint)); });
-    if (!handled) loop.warn(handled.error().message());
+    if (!handled) loop().warn(handled.error().message());
   } else if (Pending<Endpoint>* waiting = accepts_.front()) {
     waiting->finish(std::move(endpoint));
-  } else if (open) {
+  } else if (open_) {
     unaccepted_.push_back(std::move(endpoint));
   }
 }
 
 void ListenerState::put_back(Endpoint endpoint) {
-  if (open && accepts_.empty()) {
+  if (open_ && accepts_.empty()) {
     unaccepted_.push_front(std::move(endpoint));
   } else {
     hand_out(std::move(endpoint));
@@ -179,11 +178,11 @@ void ListenerState::put_back(Endpoint endpoint) {
 }
 
 void ListenerState::accept(Pending<Endpoint>& done) {
-  if (!open) return done.finish(closed_error());
+  if (!open_) return done.finish(closed_error());
   if (reception_.handler || reception_.screen) {
     return done.finish(make_error(Errc::invalid_argument,
                                   "the listener on {} gives its connections to its handler",
-                                  address_text));
+                                  address_text_));
   }
   if (unaccepted_.empty()) return accepts_.push_back(done);
   done.finish(std::move(unaccepted_.front()));
@@ -191,29 +190,29 @@ void ListenerState::accept(Pending<Endpoint>& done) {
 }
 
 void ListenerState::close(Pending<void>& done) {
-  if (!open) return done.finish({});
+  if (!open_) return done.finish({});
   closers_.push_back(done);
   stop();
 }
 
 void ListenerState::drop_handle() noexcept {
-  if (--handles_ == 0) loop.submit([self = shared_from_this()] { self->stop(); });
+  if (--handles_ == 0) loop().submit([self = shared_from_this()] { self->stop(); });
 }
 
 void ListenerState::stop() {
-  stop_requested = true;
+  stop_requested_ = true;
   // At once, so that a listen which follows finds the address free.
   close_socket();
-  if (!open) return;
-  actor.stop();
-  cancel_restart(*this);
+  if (!open_) return;
+  actor_.stop();
+  worker_->children().cancel_unwanted_restarts();
 }
 
 Error ListenerState::closed_error() const {
-  if (given_up)
-    return make_error(Errc::closed, "the listener on {} is closed: {}", address_text,
-                      given_up->message());
-  return make_error(Errc::closed, "the listener on {} is closed", address_text);
+  if (given_up_)
+    return make_error(Errc::closed, "the listener on {} is closed: {}", address_text_,
+                      given_up_->message());
+  return make_error(Errc::closed, "the listener on {} is closed", address_text_);
 }
 
 }  // namespace ferry::detail

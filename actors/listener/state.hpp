@@ -11,28 +11,37 @@
 
 namespace ferry::detail {
 
-/// A listener across the lives of its actors. Each life has the socket and the handshakes under
-/// way; the address, the handler and the connections that wait for `accept` stay. Calls are for
-/// the loop's thread unless they say otherwise.
+/// What a listener actor owns. The socket and the handshakes under way end with each actor. The
+/// address, the handler and the connections that wait for `accept` stay for the one that is started
+/// in its place. Calls are for the loop's thread unless they say otherwise.
 class ListenerState final : public std::enable_shared_from_this<ListenerState>, FdWatch {
  public:
   /// What becomes of a connection. With neither function, it waits for `accept`.
   struct Reception {
     Function<void(Endpoint)> handler;
     Function<void(ConnectionRequest)> screen;
-    Nonce door{};  ///< Not zeros: it is behind a worker address, and not the application's.
+    /// The secret that a peer must know if the listener is behind a worker address, else zeros.
+    Nonce address_secret{};
   };
 
   static Task<Result<Listener>> listen(std::shared_ptr<WorkerState> worker, std::string address,
                                        Reception reception);
-  ListenerState(std::shared_ptr<WorkerState> its_worker, const SocketAddress& address);
+  ListenerState(std::shared_ptr<WorkerState> worker, Reception reception);
 
   // Any thread.
   [[nodiscard]] Listener handle() { return Access::make<Listener>(shared_from_this()); }
   void add_handle() noexcept { ++handles_; }
   void drop_handle() noexcept;
-
-  [[nodiscard]] bool is_held() const noexcept { return handles_ > 0 && open; }
+  [[nodiscard]] Loop& loop() const noexcept { return worker_->loop(); }
+  [[nodiscard]] const ActorRef& actor() const noexcept { return actor_; }
+  [[nodiscard]] const std::string& address_text() const noexcept { return address_text_; }
+  [[nodiscard]] bool is_open() const noexcept { return open_; }
+  /// Whether it is Ferry's own, and not the application's.
+  [[nodiscard]] bool serves_worker_address() const noexcept { return serves_worker_address_; }
+  /// Whether it is the application's to close.
+  [[nodiscard]] bool is_held() const noexcept {
+    return handles_ > 0 && open_ && !serves_worker_address_;
+  }
 
   void accept(Pending<Endpoint>& done);
 
@@ -40,20 +49,15 @@ class ListenerState final : public std::enable_shared_from_this<ListenerState>, 
   void put_back(Endpoint endpoint);
   void close(Pending<void>& done);
 
-  /// The start and the end of one life, and the end of the last.
+ private:
+  friend class ListenerActor;
+
+  /// For the start and the exit of each actor.
   Result<void> open_socket();
   void close_socket();
+  /// For the exit of the last actor.
   void on_gone();
 
-  const std::shared_ptr<WorkerState> worker;
-  Loop& loop;
-  std::string address_text;  ///< Fixed before there is a handle.
-  ActorRef actor;
-  std::atomic<bool> open{true};
-  bool stop_requested = false;    ///< It is then not restarted.
-  std::optional<Error> given_up;  ///< Why its supervisor no longer restarts it.
-
- private:
   std::size_t on_events(std::uint32_t events) noexcept override;
   bool is_full();
   void begin_handshake(Fd socket, const std::string& peer_address);
@@ -62,7 +66,15 @@ class ListenerState final : public std::enable_shared_from_this<ListenerState>, 
   void stop();
   [[nodiscard]] Error closed_error() const;
 
+  const std::shared_ptr<WorkerState> worker_;
+  const bool serves_worker_address_;
+  ActorRef actor_;
+  std::atomic<bool> open_{true};
+  bool stop_requested_ = false;    ///< It is then not restarted.
+  std::optional<Error> given_up_;  ///< Why its supervisor no longer restarts it.
+
   SocketAddress address_;
+  std::string address_text_;  ///< Fixed once the socket has first been opened.
   std::optional<ServerSocket> socket_;
   Alarm resume_accepting_;
   bool accept_failing_ = false;

@@ -34,7 +34,9 @@ Supervision::Supervision(caf::event_based_actor& self, const SupervisorSpec& spe
 
 Supervision::Position Supervision::insert(InternalChildSpec spec) {
   const Position position{spec.tier, ++added_};
-  entries_[position].spec = std::move(spec);
+  const std::lock_guard lock(entries_mutex_);
+  const InternalChildSpec& kept = entries_[position].spec = std::move(spec);
+  if (kept.key != 0) by_key_.emplace(kept.key, &kept.state);
   return position;
 }
 
@@ -90,6 +92,7 @@ void Supervision::ask_to_stop(Position position) {
 
 void Supervision::begin_start(Position position) {
   Entry& entry = entries_.at(position);
+  if (!entry.on_first_start) ++restarts_;
   if (entry.spec.start) return on_started(position, entry.spec.start());
   ++starting_;
   const auto conclude = [this, position, alive = caf::strong_actor_ptr(self_.ctrl())](
@@ -177,8 +180,11 @@ void Supervision::on_failure(Position position, const Error& cause) {
 }
 
 void Supervision::forget(Position position) {
+  std::unique_lock lock(entries_mutex_);
   const auto gone = entries_.extract(position);
+  lock.unlock();
   const Entry& entry = gone.mapped();
+  by_key_.erase(entry.spec.key);
   if (entry.on_first_start)
     entry.on_first_start(
         make_error(Errc::closed, "{} was stopped before it started", entry.spec.name));

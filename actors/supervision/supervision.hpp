@@ -1,6 +1,8 @@
 #pragma once
 
+#include <any>
 #include <map>
+#include <mutex>
 #include <optional>
 #include <set>
 #include <unordered_map>
@@ -38,11 +40,16 @@ class RestartBudget {
   std::vector<TimePoint> restarts_;
 };
 
-/// A child, as a supervision sees it.
+/// How to start, restart and stop one child. The public `ChildSpec` is turned into one of these.
 struct InternalChildSpec {
   std::string name;
   Restart restart = Restart::temporary;
   Tier tier = Tier::own;
+
+  /// Optional. A `std::shared_ptr` to the child's state, which the supervision keeps until the
+  /// child is gone for good, and a number other than 0 by which the parent can find it.
+  std::any state;
+  std::uint64_t key = 0;
 
   /// How long it has from being asked to stop until it is killed.
   Nanoseconds stop_deadline{};
@@ -70,7 +77,8 @@ struct InternalChildSpec {
 };
 
 /// Supervision on CAF monitors, for any event-based actor to embed: Ferry's own tree, and the
-/// application's supervisors. All calls are for that actor's thread.
+/// application's supervisors. It has the only list of that actor's children. Calls are for that
+/// actor's thread unless they say otherwise.
 class Supervision {
  public:
   struct Host {
@@ -109,6 +117,29 @@ class Supervision {
 
   [[nodiscard]] std::vector<Child> children() const;
 
+  /// Any thread. The children's states that have this type, the oldest first.
+  template <class State>
+  [[nodiscard]] std::vector<std::shared_ptr<State>> states() const {
+    std::vector<std::shared_ptr<State>> found;
+    const std::lock_guard lock(entries_mutex_);
+    for (const auto& [position, entry] : entries_) {
+      if (const auto* state = std::any_cast<std::shared_ptr<State>>(&entry.spec.state))
+        found.push_back(*state);
+    }
+    return found;
+  }
+
+  /// The state of the child with that key, which must have this type. Null if there is none.
+  template <class State>
+  [[nodiscard]] State* find(std::uint64_t key) const noexcept {
+    const auto found = by_key_.find(key);
+    return found != by_key_.end() ? std::any_cast<std::shared_ptr<State>>(found->second)->get()
+                                  : nullptr;
+  }
+
+  /// How often it has started a child again, counting the starts that failed.
+  [[nodiscard]] std::uint64_t restarts() const noexcept { return restarts_; }
+
  private:
   using Position = std::pair<Tier, std::uint64_t>;
 
@@ -137,9 +168,13 @@ class Supervision {
   RestartBudget budget_;
   Host host_;
 
+  /// Held to add or remove an entry, and to read the entries on another thread.
+  mutable std::mutex entries_mutex_;
   std::map<Position, Entry> entries_;
+  std::unordered_map<std::uint64_t, const std::any*> by_key_;
   std::unordered_map<caf::actor_control_block*, Position> positions_;
   std::uint64_t added_ = 0;
+  std::uint64_t restarts_ = 0;
 
   /// A child that is running or starting may be in the first two, and any other in the third.
   std::set<Position, std::greater<>> to_stop_;

@@ -1,18 +1,21 @@
 #include "actors/worker/address_listeners.hpp"
 
+#include <algorithm>
+
+#include "actors/context/runtime.hpp"
 #include "actors/endpoint/connecting/connecting.hpp"
 #include "actors/listener/state.hpp"
 #include "actors/worker/worker_address.hpp"
 #include "core/diagnostics/text.hpp"
 #include "core/os/hosts.hpp"
-#include "services/group/group_state.hpp"
 
 namespace ferry::detail {
 namespace {
 
-void answer_door(WorkerState& worker, ConnectionRequest request) {
-  if (!request.greeting().empty()) return GroupState::on_request(worker, std::move(request));
-  const auto keep = [log = worker.context->log](Result<Endpoint> endpoint) {
+void on_connection_request(WorkerState& worker, ConnectionRequest request) {
+  if (!request.greeting().empty())
+    return worker.context().runtime().services().on_greeting(worker, std::move(request));
+  const auto keep = [log = worker.context().log()](Result<Endpoint> endpoint) {
     endpoint ? std::move(*endpoint).detach() : log.info("{}", endpoint.error().message());
   };
   std::move(request).accept().then(keep).detach();
@@ -20,17 +23,19 @@ void answer_door(WorkerState& worker, ConnectionRequest request) {
 
 }  // namespace
 
-Task<Result<WorkerAddress>> address_of(std::shared_ptr<WorkerState> worker, std::string host) {
-  if (const std::string& set = worker->context->settings.worker_host; !set.empty()) host = set;
+Task<Result<WorkerAddress>> AddressListeners::address_of(std::shared_ptr<WorkerState> worker,
+                                                         std::string host) {
+  if (const std::string& set = worker->context().settings().worker_host; !set.empty()) host = set;
   if (host.empty()) host = "127.0.0.1";
-  auto& doors = worker->address_listeners.doors;
-  if (const auto door = doors.find(host); door != doors.end()) co_return door->second.address;
+  auto& by_host = worker->address_listeners().by_host_;
+  if (const auto known = by_host.find(host); known != by_host.end())
+    co_return known->second.address;
 
   ListenerState::Reception reception;
   FERRY_CO_TRY(const Nonce secret, make_nonce());
-  reception.door = secret;
+  reception.address_secret = secret;
   reception.screen = [&state = *worker](ConnectionRequest request) {
-    answer_door(state, std::move(request));
+    on_connection_request(state, std::move(request));
   };
   auto listening = ListenerState::listen(
       worker, with_port(host_of_interface(host).value_or(host), 0), std::move(reception));
@@ -39,8 +44,12 @@ Task<Result<WorkerAddress>> address_of(std::shared_ptr<WorkerState> worker, std:
     co_return listener.error().within("cannot give this worker an address at " + in_quotes(host));
   const WorkerAddress address = encode(AddressFields{secret, listener->address(), own_host_name()});
   // Another call may have got there meanwhile.
-  co_return doors.try_emplace(host, AddressListener{std::move(*listener), address})
-      .first->second.address;
+  co_return by_host.try_emplace(host, Entry{std::move(*listener), address}).first->second.address;
+}
+
+bool AddressListeners::has(const WorkerAddress& address) const noexcept {
+  return std::ranges::any_of(by_host_,
+                             [&](const auto& entry) { return entry.second.address == address; });
 }
 
 Future<Endpoint> connect_by_address(WorkerState& worker, const WorkerAddress& address,
@@ -52,7 +61,7 @@ Future<Endpoint> connect_by_address(WorkerState& worker, const WorkerAddress& ad
         fmt::format(" (that is loopback on {}; set worker_host there)", in_quotes(fields.machine));
   }
   Destination destination(fields.socket);
-  destination.door = fields.secret;
+  destination.address_secret = fields.secret;
   destination.greeting = std::move(greeting);
   destination.name = std::move(name);
   destination.on_opening = std::move(on_opening);

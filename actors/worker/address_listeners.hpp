@@ -5,34 +5,33 @@
 #include <string>
 
 #include "actors/endpoint/connecting/on_opening.hpp"
-#include "core/os/random.hpp"
 #include "ferry/worker.hpp"
 
 // Connections by worker address.
 
 namespace ferry::detail {
 
-class GroupState;
+/// The listeners behind a worker's addresses, one for each host that was asked for. Each admits
+/// only peers that know the secret in its worker address. Calls are for the worker's thread.
+class AddressListeners {
+ public:
+  /// Gives the worker's address at `host`, and starts a listener for it if there is none. The
+  /// `worker_host` option overrides `host`, and with neither the host is loopback.
+  static Task<Result<WorkerAddress>> address_of(std::shared_ptr<WorkerState> worker,
+                                                std::string host);
 
-/// A listener that only those who have its worker address get through.
-struct AddressListener {
-  Listener listener;
-  WorkerAddress address;
+  [[nodiscard]] bool has(const WorkerAddress& address) const noexcept;
+
+ private:
+  struct Entry {
+    Listener listener;
+    WorkerAddress address;
+  };
+
+  std::map<std::string, Entry> by_host_;
 };
 
-/// A worker's doors, and where those who come through them belong.
-struct AddressListeners {
-  std::map<std::string, AddressListener> doors;  ///< By host.
-
-  /// By id. A group stays listed when it has gone, which tells late members so.
-  std::map<std::uint64_t, std::weak_ptr<GroupState>> groups;
-};
-
-/// Opens the door for a host, unless it is open. The `worker_host` option beats `host`, and with
-/// neither it is loopback.
-Task<Result<WorkerAddress>> address_of(std::shared_ptr<WorkerState> worker, std::string host);
-
-/// Any thread. A member of a group gives the rest, as for a `Destination`.
+/// Any thread. The last three arguments are for the members of a group; see `Destination`.
 Future<Endpoint> connect_by_address(WorkerState& worker, const WorkerAddress& address,
                                     std::string greeting = {}, std::string name = {},
                                     OnOpening on_opening = {});

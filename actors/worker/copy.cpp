@@ -35,7 +35,7 @@ class CopyOperation final : public Operation<Buffer, RecvError>, public Job {
   }
 
   void copy_by_gpu() {
-    copy_.emplace(worker_->copier, Access::state(target_), Access::state(source_),
+    copy_.emplace(worker_->cuda().copier(), Access::state(target_), Access::state(source_),
                   [this](const Result<void>& copied) {
                     copied ? end(std::move(target_)) : fail_on_gpu(copied.error());
                   });
@@ -43,12 +43,13 @@ class CopyOperation final : public Operation<Buffer, RecvError>, public Job {
 
   // A buffer that the GPU is still writing is not given back. The copy frees it.
   void fail_on_gpu(const Error& error) noexcept {
-    end(RecvError(
-        error, worker_->copier.writes_to(Access::state(target_)) ? Buffer() : std::move(target_)));
+    end(RecvError(error, worker_->cuda().copier().writes_to(Access::state(target_))
+                             ? Buffer()
+                             : std::move(target_)));
   }
 
   void on_cancel() noexcept override {
-    if (!copy_ || worker_->copier.writes_to(Access::state(target_))) return;
+    if (!copy_ || worker_->cuda().copier().writes_to(Access::state(target_))) return;
     copy_.reset();
     executor().schedule(*this);
   }

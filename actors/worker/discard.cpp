@@ -27,17 +27,19 @@ class DiscardOperation final : public Operation<std::uint64_t>, Receive {
 
 Future<std::uint64_t> Endpoint::discard(const TagPattern& pattern) const {
   EndpointState& endpoint = live(state_, "Endpoint");
-  const auto begin = [state = state_](DiscardOperation& discard) { discard.begin(&state->source); };
-  return launch<DiscardOperation>(endpoint.loop, begin, endpoint.worker->mailbox, pattern);
+  const auto begin = [state = state_](DiscardOperation& discard) {
+    discard.begin(&state->source());
+  };
+  return launch<DiscardOperation>(endpoint.loop(), begin, endpoint.worker().mailbox(), pattern);
 }
 
 Future<std::uint64_t> Worker::discard(const TagPattern& pattern) const {
   WorkerState& worker = live(state_, "Worker");
   const auto begin = [state = state_](DiscardOperation& discard) {
     discard.begin(nullptr);
-    state->retire_orphans();
+    state->ended_endpoints().drop_all_unused();
   };
-  return launch<DiscardOperation>(*worker.loop, begin, worker.mailbox, pattern);
+  return launch<DiscardOperation>(worker.loop(), begin, worker.mailbox(), pattern);
 }
 
 }  // namespace ferry

@@ -21,10 +21,11 @@ WorkerState& of(const std::shared_ptr<WorkerState>& state) noexcept {
 }
 
 Result<void> check_driver(const WorkerState& worker) {
-  if (worker.loop->inherited()) return inherited_error();
-  if (worker.finished) return worker_stopped_error();
-  if (!worker.local) return Error(Errc::unsupported, "this worker runs on a thread of its own");
-  if (!worker.loop->is_current())
+  if (worker.loop().inherited()) return inherited_error();
+  if (worker.has_finished()) return worker_stopped_error();
+  if (!worker.is_local())
+    return Error(Errc::unsupported, "this worker runs on a thread of its own");
+  if (!worker.loop().is_current())
     return Error(Errc::unsupported, "this worker is local to another thread");
   return {};
 }
@@ -40,12 +41,13 @@ Result<void> first_failure(Result<std::vector<Future<void>>> all) {
 
 Future<void> on_each_endpoint(WorkerState& worker, Future<void> (Endpoint::*call)() const) {
   std::vector<Future<void>> futures;
-  futures.push_back(call_on(*worker.loop, [state = worker.shared_from_this()]() -> Result<void> {
-    if (state->torn_down) return worker_stopped_error();
+  futures.push_back(call_on(worker.loop(), [state = worker.shared_from_this()]() -> Result<void> {
+    if (state->is_torn_down()) return worker_stopped_error();
     return {};
   }));
-  for (const auto& endpoint : worker.open_endpoints())
-    futures.push_back((endpoint->handle().*call)());
+  for (const auto& endpoint : worker.children().endpoints()) {
+    if (endpoint->is_usable()) futures.push_back((endpoint->handle().*call)());
+  }
   return when_all(std::move(futures)).then(first_failure);
 }
 
@@ -53,7 +55,7 @@ Future<void> on_each_endpoint(WorkerState& worker, Future<void> (Endpoint::*call
 
 Worker Worker::clone() const { return Worker(of(state_).shared_from_this()); }
 
-Executor& Worker::executor() const noexcept { return *of(state_).loop; }
+Executor& Worker::executor() const noexcept { return of(state_).loop(); }
 
 Future<Listener> Worker::listen(std::string_view address) const {
   return listen_with(address, {}, {});
@@ -66,7 +68,7 @@ Future<Listener> Worker::listen_with(std::string_view address, Function<void(End
 }
 
 Future<WorkerAddress> Worker::address() const {
-  return spawn(address_of, of(state_).shared_from_this(), std::string());
+  return spawn(AddressListeners::address_of, of(state_).shared_from_this(), std::string());
 }
 
 Future<Endpoint> Worker::connect(std::string_view address, ByteSpan greeting) const {
@@ -104,7 +106,7 @@ Future<Probe> Worker::probe(const TagPattern& pattern) const {
 }
 
 Result<Buffer> Worker::allocate_buffer(std::size_t size) const {
-  if (auto pooled = of(state_).pool->allocate(size)) return std::move(*pooled);
+  if (auto pooled = of(state_).pool().allocate(size)) return std::move(*pooled);
   return allocate_for_overwrite(size);
 }
 
@@ -112,22 +114,22 @@ Future<void> Worker::flush() const { return on_each_endpoint(of(state_), &Endpoi
 
 Future<void> Worker::fence() const { return on_each_endpoint(of(state_), &Endpoint::fence); }
 
-std::uint64_t Worker::id() const noexcept { return of(state_).id; }
+std::uint64_t Worker::id() const noexcept { return of(state_).id(); }
 
 Future<WorkerInfo> Worker::describe() const {
   return call_on(executor(), [state = state_] { return state->describe(); });
 }
 
 Future<void> Worker::sleep(Duration span) const {
-  return sleep_until(*of(state_).loop, Clock::now() + span.get());
+  return sleep_until(of(state_).loop(), Clock::now() + span.get());
 }
 
 Callback Worker::post(Function<void()> callback) const {
-  return call_once(*of(state_).loop, std::move(callback));
+  return call_once(of(state_).loop(), std::move(callback));
 }
 
 Callback Worker::each_turn(Function<bool()> callback) const {
-  return call_each_turn(*of(state_).loop, std::move(callback));
+  return call_each_turn(of(state_).loop(), std::move(callback));
 }
 
 Result<std::size_t> Worker::progress() const {
@@ -135,17 +137,17 @@ Result<std::size_t> Worker::progress() const {
   if (Executor::inside_any()) {
     return Error(Errc::would_deadlock, "code that a worker is running cannot call progress()");
   }
-  return progress_local_loop(*state_->loop);
+  return progress_local_loop(state_->loop());
 }
 
 Result<int> Worker::event_fd() const {
   FERRY_TRY(check_driver(of(state_)));
-  state_->loop->export_descriptor();
-  return state_->loop->descriptor();
+  state_->loop().export_descriptor();
+  return state_->loop().descriptor();
 }
 
 void Worker::set_idle_mode(IdleMode mode) const {
-  Loop& loop = *of(state_).loop;
+  Loop& loop = of(state_).loop();
   loop.submit([&loop, mode] { loop.set_idle_mode(mode); });
 }
 
@@ -159,7 +161,7 @@ Future<void> Worker::set_transport_enabled(std::string_view transport, Direction
 Future<void> Worker::close() && {
   const auto state = std::move(state_);
   const auto begin = [state](Pending<void>& done) { state->close(done); };
-  return launch<Pending<void>>(*of(state).loop, begin, "the wait for the worker to close");
+  return launch<Pending<void>>(of(state).loop(), begin, "the wait for the worker to close");
 }
 
 }  // namespace ferry

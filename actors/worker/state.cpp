@@ -2,102 +2,115 @@
 
 #include <algorithm>
 
+#include "actors/context/runtime.hpp"
 #include "actors/endpoint/state.hpp"
 #include "actors/listener/state.hpp"
+#include "actors/worker/actor.hpp"
 #include "core/diagnostics/text.hpp"
-#include "services/remote/service.hpp"
 
 namespace ferry::detail {
 
-WorkerState::WorkerState(std::shared_ptr<ContextState> its_context, Ref<Loop> its_loop,
-                         bool is_local, std::uint64_t its_id)
-    : context(std::move(its_context)),
-      loop(std::move(its_loop)),
-      local(is_local),
-      id(its_id),
-      pool(std::make_shared<SharedPool>(context->settings.shared_pool_size)),
-      copier(*loop),
-      mailbox(context->settings.receive_budget, &copier),
-      budgets(context->settings.worker_receive_budget, context->settings.receive_budget) {
-  for (const Backend& backend : context->usable_backends)
-    transports.push_back({backend, {}, {}, {}});
+std::shared_ptr<WorkerState> WorkerState::create(std::shared_ptr<ContextState> context,
+                                                 Ref<Loop> loop, bool local, std::uint64_t id) {
+  auto self = std::make_shared<WorkerState>(std::move(context), std::move(loop), local, id);
+  self->actor_.reset(self->context_->runtime().spawn<WorkerActor>(self));
+  return self;
+}
+
+WorkerState::WorkerState(std::shared_ptr<ContextState> context, Ref<Loop> loop, bool local,
+                         std::uint64_t id)
+    : context_(std::move(context)),
+      loop_(std::move(loop)),
+      local_(local),
+      id_(id),
+      pool_(std::make_shared<SharedPool>(context_->settings().shared_pool_size)),
+      cuda_(std::make_shared<gpu::CudaTransport>(*loop_, context_->settings())),
+      mailbox_(context_->settings().receive_budget, &cuda_->copier()),
+      budgets_(context_->settings().worker_receive_budget, context_->settings().receive_budget) {
+  for (const Backend& backend : context_->usable_backends())
+    transports_.emplace_back(*this, backend.name, backend.create(*loop_, context_->settings()));
+  transports_.emplace_back(*this, gpu::CudaTransport::name, cuda_);
 }
 
 void WorkerState::start() {
   const auto self = shared_from_this();
-  loop->submit([self] { self->loop->on_finish([self] { self->on_loop_closed(); }); });
-  serve_actors(*this);
-  spawn_supervised(*this);
-  loop->submit([self] {
-    for (TransportSlot& slot : self->transports) {
-      if (!spawn_supervised(*self, slot)) return;
+  context_->runtime().services().on_worker_start(*this);
+  loop_->submit([self] {
+    self->loop_->on_finish([self] { self->on_loop_closed(); });
+    for (TransportState& transport : self->transports_) {
+      if (!self->children().add(transport)) return;
     }
   });
 }
 
-TransportSlot* WorkerState::find_transport(std::string_view name) noexcept {
-  const auto found =
-      std::ranges::find(transports, name, [](const auto& slot) { return slot.backend.name; });
-  return found != transports.end() ? &*found : nullptr;
+TransportState* WorkerState::find_link_transport(std::string_view name) noexcept {
+  const auto found = std::ranges::find(transports_, name, &TransportState::name);
+  return found != transports_.end() && found->makes_links() ? &*found : nullptr;
 }
 
-Result<void> WorkerState::set_transport_enabled(std::string_view transport, Direction direction,
+Result<void> WorkerState::set_transport_enabled(std::string_view name, Direction direction,
                                                 bool enabled) {
-  TransportSlot* slot = find_transport(normalized(transport));
-  if (slot == nullptr) {
-    return make_error(Errc::invalid_argument, "this worker has no transport {}",
-                      in_quotes(transport));
-  }
-  (direction == Direction::send ? slot->progress.send : slot->progress.receive) = enabled;
-  for (const auto& [source, endpoint] : endpoints_) {
-    if (endpoint->transport == slot->backend.name) endpoint->set_progress(slot->progress);
+  TransportState* transport = find_link_transport(normalized(name));
+  if (transport == nullptr)
+    return make_error(Errc::invalid_argument, "this worker has no transport {}", in_quotes(name));
+  transport->set_enabled(direction, enabled);
+  for (const auto& endpoint : children().endpoints()) {
+    if (endpoint->uses(*transport)) endpoint->set_progress(transport->progress());
   }
   return {};
 }
 
-void WorkerState::on_transport_down(const TransportSlot& slot, const Error& reason) {
-  const Error failure = reason.within(fmt::format("the {} transport failed", slot.backend.name));
-  for (const auto& [source, endpoint] : endpoints_) {
-    if (endpoint->transport == slot.backend.name && endpoint->open) endpoint->actor.exit(failure);
-  }
-}
-
 void WorkerState::set_handler(Tag am_id, HandlerTable::Entry entry) {
-  loop->submit([self = shared_from_this(), tag = Spaces::into(Space::active, am_id),
-                entry = std::move(entry)]() mutable {
-    // The one that goes may be further up the stack.
-    self->drop_later(self->torn_down ? std::move(entry.handler)
-                                     : self->mailbox.set_handler(tag, std::move(entry)));
+  loop_->submit([self = shared_from_this(), tag = Spaces::into(Space::active, am_id),
+                 entry = std::move(entry)]() mutable {
+    // The handler that is replaced may be running further up the stack.
+    self->drop_later(self->torn_down_ ? std::move(entry.handler)
+                                      : self->mailbox_.set_handler(tag, std::move(entry)));
   });
 }
 
+void WorkerState::set_allocator(Device device, std::shared_ptr<DeviceAllocator> allocator) {
+  if (!torn_down_)
+    (device == Device() ? allocators_.for_host : allocators_.for_gpu).swap(allocator);
+  drop_later(std::move(allocator));
+}
+
+EndpointState* WorkerState::find_endpoint(SourceId source) const noexcept {
+  EndpointState* running = children().find_endpoint(source);
+  return running != nullptr ? running : ended_endpoints_.find(source);
+}
+
 std::vector<std::string> WorkerState::held_open() const {
-  const std::lock_guard lock(children_mutex_);
   std::vector<std::string> names;
-  for (const ListenerState* listener : listeners_) {
-    if (listener->is_held()) names.push_back("the listener on " + listener->address_text);
+  for (const auto& listener : children().listeners()) {
+    if (listener->is_held()) names.push_back("the listener on " + listener->address_text());
   }
-  for (const auto& [source, endpoint] : endpoints_) {
-    if (endpoint->is_held()) names.push_back("the endpoint to " + endpoint->peer_address);
+  for (const auto& endpoint : children().endpoints()) {
+    if (endpoint->is_held()) names.push_back("the endpoint to " + endpoint->peer_address());
   }
   return names;
 }
 
 WorkerInfo WorkerState::describe() const {
-  WorkerInfo info{id, local, {}, {}, {}};
-  info.pool = pool->use();
-  info.restarts = restarts;
-  if (!torn_down) info.actors = pinned_actors_of(*this);
-  for (const TransportSlot& slot : transports) {
-    if (!slot.given_up) info.transports.emplace_back(slot.backend.name);
+  WorkerInfo info{id_, local_, {}, {}, {}};
+  info.pool = pool_->use();
+  info.restarts = children().restarts();
+  info.actors = children().pinned_names();
+  for (const TransportState& transport : transports_) {
+    if (transport.makes_links() && !transport.is_given_up())
+      info.transports.emplace_back(transport.name());
   }
-  for (const ListenerState* listener : listeners_) info.listeners.push_back(listener->address_text);
+  for (const auto& listener : children().listeners()) {
+    if (!listener->serves_worker_address()) info.listeners.push_back(listener->address_text());
+  }
   Snapshot snapshot;
-  mailbox.add_to_snapshot(nullptr, snapshot);
-  snapshot.note("task", "has not ended", loop->task_count());
+  mailbox_.add_to_snapshot(nullptr, snapshot);
+  snapshot.note("task", "has not ended", loop_->task_count());
   info.pending = snapshot.lines();
-  info.counters = snapshot.counters += forgotten_;
-  for (const auto& [source, endpoint] : std::map(endpoints_.begin(), endpoints_.end())) {
+  info.counters = snapshot.counters += ended_endpoints_.counters_of_dropped();
+  for (const auto& endpoint : ended_endpoints_.all())
+    info.counters += endpoint->describe().counters;
+  for (const auto& endpoint : children().endpoints()) {
     EndpointInfo each = endpoint->describe();
     info.counters += each.counters;
     if (each.open)
@@ -106,105 +119,33 @@ WorkerInfo WorkerState::describe() const {
   return info;
 }
 
-std::vector<std::shared_ptr<EndpointState>> WorkerState::open_endpoints() const {
-  const std::lock_guard lock(children_mutex_);
-  std::vector<std::shared_ptr<EndpointState>> open;
-  for (const auto& [source, endpoint] : endpoints_) {
-    if (endpoint->is_usable()) open.push_back(endpoint);
-  }
-  std::ranges::sort(open, {}, [](const auto& endpoint) { return endpoint->source.id(); });
-  return open;
-}
-
-void WorkerState::add_listener(const ListenerState& listener) {
-  const std::lock_guard lock(children_mutex_);
-  listeners_.push_back(&listener);
-}
-
-void WorkerState::remove_listener(const ListenerState& listener) {
-  const std::lock_guard lock(children_mutex_);
-  std::erase(listeners_, &listener);
-}
-
-void WorkerState::add_endpoint(std::shared_ptr<EndpointState> endpoint) {
-  const std::lock_guard lock(children_mutex_);
-  const SourceId source = endpoint->source.id();
-  endpoints_.emplace(source, std::move(endpoint));
-}
-
-EndpointState* WorkerState::find_endpoint(SourceId source) const noexcept {
-  const auto found = endpoints_.find(source);
-  return found != endpoints_.end() ? found->second.get() : nullptr;
-}
-
-void WorkerState::forget(SourceId source) {
-  const std::lock_guard lock(children_mutex_);
-  // Its dispatcher may be further up the stack.
-  if (auto entry = endpoints_.extract(source)) {
-    entry.mapped()->dispatcher.stop_waiting();
-    Snapshot snapshot;
-    entry.mapped()->session.add_to_snapshot(Clock::now(), snapshot);
-    forgotten_ += snapshot.counters;
-    drop_later(std::move(entry.mapped()));
-  }
-}
-
-void WorkerState::retire(EndpointState& endpoint) {
-  const SourceId source = endpoint.source.id();
-  if (Mailbox::has_messages_for_worker(endpoint.source)) {
-    orphans_.insert(source);
-    if (!budgets.grants_shares() && !std::exchange(warned_of_orphans_, true)) {
-      context->log.warn(
-          "messages of peers that have left fill the worker_receive_budget, so new peers get no "
-          "credit of their own. Those of {} are {}; receive or discard them",
-          endpoint.peer_address, Mailbox::largest_holders(endpoint.source));
-    }
-    return;
-  }
-  // Only a handle could have read the stream, and the application has dropped the last.
-  if (endpoint.source.has_messages()) mailbox.discard(endpoint.source);
-  orphans_.erase(source);
-  forget(source);
-}
-
-void WorkerState::retire_orphans() {
-  for (const SourceId source : std::vector(orphans_.begin(), orphans_.end())) {
-    EndpointState& orphan = *find_endpoint(source);
-    if (!orphan.has_handles()) retire(orphan);
-  }
-}
-
 void WorkerState::on_close_failed(const Error& error) {
   if (stopping_ && outcome_) outcome_ = error;
 }
 
 void WorkerState::close(Pending<void>& done) {
-  if (finished) return done.finish(outcome_);
+  if (finished_) return done.finish(outcome_);
   closers_.push_back(done);
-  actor.stop();
+  actor_.stop();
 }
 
 void WorkerState::tear_down() {
-  mailbox.end_any_source(worker_stopped_error());
-  torn_down = true;
-  while (!endpoints_.empty()) {
-    mailbox.discard(endpoints_.begin()->second->source);
-    forget(endpoints_.begin()->first);
-  }
-  // These may hold handles to this worker.
-  drop_later(std::exchange(mailbox.handlers(), {}));
-  drop_later(std::exchange(allocators, {}));
-  drop_later(std::exchange(address_listeners, {}));
-  keys.clear();
-  orphans_.clear();
-  loop->stop();
+  mailbox_.end_any_source(worker_stopped_error());
+  torn_down_ = true;
+  ended_endpoints_.clear();
+  // These may hold handles to this worker, which would keep it alive for ever.
+  drop_later(std::exchange(mailbox_.handlers(), {}));
+  drop_later(std::exchange(allocators_, {}));
+  drop_later(std::exchange(address_listeners_, {}));
+  keys_.clear();
+  loop_->stop();
 }
 
 void WorkerState::on_loop_closed() {
-  loop->submit([self = shared_from_this()] {
-    self->finished = true;
+  loop_->submit([self = shared_from_this()] {
+    self->finished_ = true;
     finish_all(self->closers_, self->outcome_);
-    self->context->on_worker_finished(*self, self->outcome_);
+    self->context_->on_worker_loop_closed(*self, self->outcome_);
   });
 }
 

@@ -1,129 +1,134 @@
 #pragma once
 
+#include <any>
+#include <deque>
 #include <memory>
-#include <mutex>
 #include <optional>
-#include <set>
-#include <unordered_map>
 #include <vector>
 
 #include "actors/context/state.hpp"
+#include "actors/transport/state.hpp"
 #include "actors/worker/address_listeners.hpp"
+#include "actors/worker/children.hpp"
 #include "actors/worker/device_allocator.hpp"
+#include "actors/worker/ended_endpoints.hpp"
 #include "protocol/flow/credit_issuer.hpp"
 #include "protocol/mailbox/mailbox.hpp"
 #include "protocol/rma/served_region.hpp"
+#include "transports/cuda/transport.hpp"
 
 namespace ferry::detail {
 
-class Requester;
-
-struct TransportSlot {
-  Backend backend;
-  std::shared_ptr<Transport> instance;  ///< Null while its actor is down.
-  Progress progress;
-  std::optional<Error> given_up;  ///< Why it is no longer restarted.
-};
-
-/// What a worker actor owns: the mailbox, the budgets and the endpoints. Calls are for the loop's
-/// thread unless they say otherwise.
+/// What a worker actor owns: a loop, and what the endpoints on that loop share. Calls are for the
+/// loop's thread unless they say otherwise.
 class WorkerState : public std::enable_shared_from_this<WorkerState> {
  public:
-  WorkerState(std::shared_ptr<ContextState> its_context, Ref<Loop> its_loop, bool is_local,
-              std::uint64_t its_id);
+  /// Any thread. It spawns the worker's actor, which does nothing before `start`.
+  static std::shared_ptr<WorkerState> create(std::shared_ptr<ContextState> context, Ref<Loop> loop,
+                                             bool local, std::uint64_t id);
+  WorkerState(std::shared_ptr<ContextState> context, Ref<Loop> loop, bool local, std::uint64_t id);
 
-  /// Any thread, once.
+  // Any thread.
   void start();
-
-  /// Any thread. An entry without a handler removes the one of that id.
+  [[nodiscard]] ContextState& context() const noexcept { return *context_; }
+  [[nodiscard]] Loop& loop() const noexcept { return *loop_; }
+  [[nodiscard]] const ActorRef& actor() const noexcept { return actor_; }
+  [[nodiscard]] SharedPool& pool() const noexcept { return *pool_; }
+  /// Random. The ids of its endpoints are the numbers that follow it.
+  [[nodiscard]] std::uint64_t id() const noexcept { return id_; }
+  /// Whether a thread of the application's drives the loop.
+  [[nodiscard]] bool is_local() const noexcept { return local_; }
+  /// Whether its loop has closed.
+  [[nodiscard]] bool has_finished() const noexcept { return finished_; }
+  /// An entry without a handler removes the handler of that id.
   void set_handler(Tag am_id, HandlerTable::Entry entry);
-
-  /// Any thread. Names the listeners and endpoints that the application has open.
+  /// Names the listeners and endpoints that the application has open.
   [[nodiscard]] std::vector<std::string> held_open() const;
 
-  /// Any thread. Those that are neither closing nor ended, the oldest first.
-  [[nodiscard]] std::vector<std::shared_ptr<EndpointState>> open_endpoints() const;
+  // NOLINTNEXTLINE(bugprone-unchecked-optional-access): `create` has set it.
+  [[nodiscard]] WorkerChildren& children() noexcept { return *children_; }
+  // NOLINTNEXTLINE(bugprone-unchecked-optional-access)
+  [[nodiscard]] const WorkerChildren& children() const noexcept { return *children_; }
+  [[nodiscard]] EndedEndpoints& ended_endpoints() noexcept { return ended_endpoints_; }
+  [[nodiscard]] Mailbox& mailbox() noexcept { return mailbox_; }
+  [[nodiscard]] WorkerBudgets& budgets() noexcept { return budgets_; }
+  [[nodiscard]] Keyring& keys() noexcept { return keys_; }
+  [[nodiscard]] AddressListeners& address_listeners() noexcept { return address_listeners_; }
+  /// Limits how many TLS handshakes compute in one turn of the loop.
+  [[nodiscard]] AdmissionQueue& key_exchanges() noexcept { return key_exchanges_; }
 
-  [[nodiscard]] WorkerInfo describe() const;
-  void add_listener(const ListenerState& listener);
-  void remove_listener(const ListenerState& listener);
-
-  /// Destroys something of the application's from the ready queue.
-  template <class T>
-  void drop_later(T object) const {
-    loop->defer([dropped = std::move(object)] {});
+  /// Those that make links come first, the preferred one at the front.
+  [[nodiscard]] const std::deque<TransportState>& transports() const noexcept {
+    return transports_;
   }
+  /// Null if the worker makes no links of that kind.
+  [[nodiscard]] TransportState* find_link_transport(std::string_view name) noexcept;
+  Result<void> set_transport_enabled(std::string_view name, Direction direction, bool enabled);
+  [[nodiscard]] gpu::CudaTransport& cuda() const noexcept { return *cuda_; }
 
-  [[nodiscard]] TransportSlot* find_transport(std::string_view name) noexcept;
-  Result<void> set_transport_enabled(std::string_view transport, Direction direction, bool enabled);
+  [[nodiscard]] const DeviceAllocators& allocators() const noexcept { return allocators_; }
+  /// Null removes the allocator for that kind of device.
+  void set_allocator(Device device, std::shared_ptr<DeviceAllocator> allocator);
 
-  /// Ends the endpoints that use a transport whose actor has failed.
-  void on_transport_down(const TransportSlot& slot, const Error& reason);
+  /// What a service keeps for each worker. There is one of each type, made on first use.
+  template <class T>
+  T& service_state() {
+    for (std::any& each : service_states_) {
+      if (T* found = std::any_cast<T>(&each)) return *found;
+    }
+    return service_states_.emplace_back().emplace<T>();
+  }
 
   [[nodiscard]] SourceId next_source_id() noexcept { return ++last_source_id_; }
-  /// `visit` may end an endpoint.
-  template <class Visit>
-  void for_each_endpoint(Visit visit) const {
-    for (const auto& [source, endpoint] : endpoints_) visit(*endpoint);
-  }
-  void add_endpoint(std::shared_ptr<EndpointState> endpoint);
-
-  /// Null once the endpoint has been forgotten.
+  /// The sender of a message in the mailbox, running or ended. Null once it has been dropped.
   [[nodiscard]] EndpointState* find_endpoint(SourceId source) const noexcept;
 
-  /// For an endpoint that has ended and has no handle. It is forgotten, unless it has messages that
-  /// a handler or an any-source receive may still want.
-  void retire(EndpointState& endpoint);
-  /// Forgets those of them whose messages have all gone.
-  void retire_orphans();
+  /// Destroys `object` from the ready queue, where the application's destructors may run.
+  template <class T>
+  void drop_later(T object) const {
+    loop_->defer([dropped = std::move(object)] {});
+  }
 
-  /// Remembers a close that failed while the worker was stopping, for the caller of that.
+  [[nodiscard]] WorkerInfo describe() const;
+
+  /// Stops the worker. `done` gets the first close of an endpoint that failed meanwhile.
+  void close(Pending<void>& done);
   void on_close_failed(const Error& error);
 
-  void close(Pending<void>& done);
-  void on_stop_request() noexcept { stopping_ = true; }
-
-  /// Runs after the actor and its children have exited.
-  void tear_down();
-
-  const std::shared_ptr<ContextState> context;
-  const Ref<Loop> loop;
-  const bool local;
-  const std::uint64_t id;  ///< Random. Its endpoints have the numbers that follow.
-  const std::shared_ptr<SharedPool> pool;
-  ActorRef actor;
-  gpu::Copier copier;
-  Mailbox mailbox;
-  WorkerBudgets budgets;
-  std::vector<TransportSlot> transports;
-  Keyring keys;
-  DeviceAllocators allocators;
-  AddressListeners address_listeners;
-  AdmissionQueue key_exchanges{*loop};
-  Requester* requester = nullptr;  ///< From the first `ferry::request` until the loop closes.
-  bool torn_down = false;
-  std::uint64_t restarts = 0;
-  std::atomic<bool> finished{false};
+  /// Whether its actor and all its children have exited. It then takes no new work.
+  [[nodiscard]] bool is_torn_down() const noexcept { return torn_down_; }
 
  private:
+  friend class WorkerActor;
+
+  void tear_down();
   void on_loop_closed();
 
-  void forget(SourceId source);
+  const std::shared_ptr<ContextState> context_;
+  const Ref<Loop> loop_;
+  const bool local_;
+  const std::uint64_t id_;
+  const std::shared_ptr<SharedPool> pool_;
+  ActorRef actor_;
+  std::optional<WorkerChildren> children_;
 
-  /// Held to change these two, and to read them on another thread.
-  mutable std::mutex children_mutex_;
-  std::unordered_map<SourceId, std::shared_ptr<EndpointState>> endpoints_;
-  std::vector<const ListenerState*> listeners_;
-
+  const std::shared_ptr<gpu::CudaTransport> cuda_;
+  std::deque<TransportState> transports_;
+  Mailbox mailbox_;
+  WorkerBudgets budgets_;
+  Keyring keys_;
+  DeviceAllocators allocators_;
+  AddressListeners address_listeners_;
+  AdmissionQueue key_exchanges_{*loop_};
+  EndedEndpoints ended_endpoints_{*this};
+  std::deque<std::any> service_states_;
   SourceId last_source_id_ = any_source;
-  Counters forgotten_;  ///< Of the endpoints that are no longer there.
-
-  std::set<SourceId> orphans_;  ///< Retired endpoints with messages.
-  bool warned_of_orphans_ = false;
 
   List<Pending<void>> closers_;
   Result<void> outcome_;
   bool stopping_ = false;
+  bool torn_down_ = false;
+  std::atomic<bool> finished_{false};
 };
 
 }  // namespace ferry::detail

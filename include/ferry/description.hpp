@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <map>
 #include <optional>
 #include <span>
 #include <string>
@@ -17,6 +18,14 @@ struct TransportInfo {
   std::string name;
   std::vector<std::string> devices;
   std::optional<std::string> unusable;  ///< Why not, if this context cannot use it.
+};
+
+/// One worker's transport, as its actor describes it. docs/supervisors.md lists the counters.
+struct TransportStatus {
+  std::string name;
+  std::vector<std::string> devices;
+  std::uint64_t restarts = 0;
+  std::map<std::string, std::uint64_t> counters;
 };
 
 /// A link or a mover that was not chosen.

@@ -85,7 +85,7 @@ class BarrierWait final : public Pending<void> {
 Future<void> start_barrier(GroupState& group) {
   const auto barrier = std::make_shared<Barrier>(group);
   return launch<BarrierWait>(
-      *group.worker->loop, [barrier](BarrierWait& wait) { barrier->begin(wait); }, barrier);
+      group.worker->loop(), [barrier](BarrierWait& wait) { barrier->begin(wait); }, barrier);
 }
 
 }  // namespace ferry::detail

@@ -20,7 +20,7 @@ class DeferredCall final : public Operation<T, E>, Deferred, Watch {
     const auto begin = [](DeferredCall& deferred) {
       deferred.group_->defer(deferred.other_, deferred);
     };
-    return launch<DeferredCall>(*group.worker->loop, begin, group, other, sends, std::move(call));
+    return launch<DeferredCall>(group.worker->loop(), begin, group, other, sends, std::move(call));
   }
 
   DeferredCall(Executor& executor, GroupState& group, int other, bool is_send, Call call)
@@ -100,11 +100,11 @@ class DeferredCall final : public Operation<T, E>, Deferred, Watch {
 template <class T, class E, class F>
 Future<T, E> with_member(GroupState& group, int rank, bool sends, F call) {
   const auto member = group.member(rank);
-  if (!member) return call(member.error(), *group.worker->loop);
+  if (!member) return call(member.error(), group.worker->loop());
   if (!(*member)->is_ready())
     return DeferredCall<T, E>::create(group, rank, sends, std::move(call));
   // NOLINTNEXTLINE(bugprone-unchecked-optional-access): both are set before it is ready.
-  return call(sends ? &*(*member)->to : &*(*member)->from, *group.worker->loop);
+  return call(sends ? &*(*member)->to : &*(*member)->from, group.worker->loop());
 }
 
 inline Future<Message> receive_from(GroupState& group, int rank, const TagPattern& pattern) {

@@ -31,8 +31,8 @@ Future<Group> Group::from_addresses(const Worker& worker, int rank,
                                     std::vector<WorkerAddress> addresses,
                                     const GroupOptions& options) {
   WorkerState& state = live(Access::state(worker), "Worker");
-  return call_on(*state.loop, [state = state.shared_from_this(), rank,
-                               addresses = std::move(addresses), options] {
+  return call_on(state.loop(), [state = state.shared_from_this(), rank,
+                                addresses = std::move(addresses), options] {
     return GroupState::create(*state, rank, addresses, options.timeout.get());
   });
 }
@@ -81,7 +81,7 @@ Future<void> Group::send_copy(int rank, Tag tag, ByteSpan data) const {
     if (const auto& endpoint = (*member)->to) return endpoint->send_copy(tag, data.get());
   }
   auto copy = try_copy_of(data.get());
-  if (!copy) return ready_future<void>(*group.worker->loop, copy.error());
+  if (!copy) return ready_future<void>(group.worker->loop(), copy.error());
   auto call = [tag, copy = std::move(*copy)](const Result<const Endpoint*>& connection,
                                              Executor& executor) {
     return connection ? (*connection)->send_copy(tag, copy.bytes())
@@ -124,7 +124,7 @@ Future<void> Group::barrier() const { return start_barrier(of(state_)); }
 
 Future<void> Group::close() && {
   const auto state = std::move(state_);
-  return spawn(*of(state).worker->loop, GroupState::close, state);
+  return spawn(of(state).worker->loop(), GroupState::close, state);
 }
 
 }  // namespace ferry

@@ -12,6 +12,9 @@ namespace {
 
 using namespace std::chrono_literals;
 
+/// A worker's groups. One stays listed when it has gone, so that late members can be told so.
+using GroupsById = std::map<std::uint64_t, std::weak_ptr<GroupState>>;
+
 /// The code of a rejection that means "dial again".
 constexpr Errc not_yet = Errc::not_found;
 
@@ -33,11 +36,8 @@ Result<Group> GroupState::create(WorkerState& worker, int rank,
     return make_error(Errc::invalid_argument, "rank {} is not in a group of {}", rank,
                       addresses.size());
   }
-  const auto is_own = [&own = addresses[static_cast<std::size_t>(rank)]](const auto& door) {
-    return door.second.address == own;
-  };
-  if (worker.torn_down) return worker_stopped_error();
-  if (std::ranges::none_of(worker.address_listeners.doors, is_own)) {
+  if (worker.is_torn_down()) return worker_stopped_error();
+  if (!worker.address_listeners().has(addresses[static_cast<std::size_t>(rank)])) {
     return make_error(Errc::invalid_argument, "the address of rank {} is not this worker's", rank);
   }
   if (std::set(addresses.begin(), addresses.end()).size() != addresses.size()) {
@@ -46,11 +46,11 @@ Result<Group> GroupState::create(WorkerState& worker, int rank,
   std::string all;
   for (const WorkerAddress& address : addresses) all += address.text();
   std::uint64_t id = hash_name(all);
-  while (worker.address_listeners.groups.contains(id)) ++id;
+  while (worker.service_state<GroupsById>().contains(id)) ++id;
 
   auto group = std::make_shared<GroupState>(worker, id, rank, timeout);
   for (const WorkerAddress& address : addresses) group->members_.emplace_back(address);
-  worker.address_listeners.groups.emplace(id, group);
+  worker.service_state<GroupsById>().emplace(id, group);
   return Access::make<Group>(std::move(group));
 }
 
@@ -67,7 +67,7 @@ std::optional<int> GroupState::rank_of(const Endpoint& endpoint) const {
 
 void GroupState::defer(int other, Deferred& operation) {
   Member& peer = **member(other);
-  if (const std::uint64_t most = worker->context->settings.send_queue_length;
+  if (const std::uint64_t most = worker->context().settings().send_queue_length;
       operation.sends && peer.sends_waiting >= most) {
     return operation.proceed(make_error(
         Errc::queue_full,
@@ -77,7 +77,7 @@ void GroupState::defer(int other, Deferred& operation) {
   peer.waiting.push_back(operation);
   if (operation.sends) ++peer.sends_waiting;
   if (peer.is_settled())
-    return worker->loop->defer([self = shared_from_this(), other] { self->release(other); });
+    return worker->loop().defer([self = shared_from_this(), other] { self->release(other); });
   start_dialling(other);
 }
 
@@ -111,7 +111,7 @@ void GroupState::start_dialling(int other) {
     peer.failure = outcome ? worker_stopped_error() : outcome.error();
     self->release(other);
   };
-  spawn(*worker->loop, dial, shared_from_this(), other).then(conclude).detach();
+  spawn(worker->loop(), dial, shared_from_this(), other).then(conclude).detach();
 }
 
 Task<Result<void>> GroupState::dial(std::shared_ptr<GroupState> self, int other) {
@@ -138,7 +138,7 @@ Task<Result<void>> GroupState::dial(std::shared_ptr<GroupState> self, int other)
       }
     }
     if (Clock::now() >= deadline) co_return never_arrived({other}, self->timeout_);
-    FERRY_CO_TRY(co_await sleep_until(*self->worker->loop, Clock::now() + pause));
+    FERRY_CO_TRY(co_await sleep_until(self->worker->loop(), Clock::now() + pause));
   }
   co_return {};
 }
@@ -146,7 +146,7 @@ Task<Result<void>> GroupState::dial(std::shared_ptr<GroupState> self, int other)
 void GroupState::on_request(WorkerState& worker, ConnectionRequest request) {
   std::uint64_t id = 0;
   int other = 0;
-  const auto& groups = worker.address_listeners.groups;
+  const auto& groups = worker.service_state<GroupsById>();
   const auto found = unpack(request.greeting(), id, other) ? groups.find(id) : groups.end();
   if (found == groups.end())
     return reject(std::move(request), not_yet, "it has not made the group");
@@ -194,7 +194,8 @@ Task<Result<void>> GroupState::close(std::shared_ptr<GroupState> self) {
   for (int other = 0; other < self->size(); ++other) {
     Member& peer = **self->member(other);
     while (peer.sends_waiting > 0) {
-      auto* progress = new Pending<void>(*self->worker->loop, "the wait for a group's connections");
+      auto* progress =
+          new Pending<void>(self->worker->loop(), "the wait for a group's connections");
       self->closers_.push_back(*progress);
       FERRY_CO_TRY(co_await future_of(*progress));
     }

@@ -80,7 +80,7 @@ Task<void> tell_all(std::vector<Endpoint> ranks, const Result<void>& outcome,
 Task<Result<Roster>> gather(const Worker& worker, const Meeting& meeting, const WorkerAddress& own,
                             Nanoseconds timeout) {
   const auto arrivals =
-      std::make_shared<Arrivals>(*Access::state(worker)->loop, meeting.size, timeout);
+      std::make_shared<Arrivals>(Access::state(worker)->loop(), meeting.size, timeout);
   arrivals->addresses.front() = own;
   const auto screen = [arrivals](ConnectionRequest request) {
     if (const auto entered = arrivals->enter(request.greeting()); !entered)
@@ -161,14 +161,14 @@ Task<Result<Roster>> enrol(const Worker& worker, const Meeting& meeting, const W
 Task<Result<Roster>> meet_at_master(const Worker& worker, const Meeting& meeting,
                                     Nanoseconds timeout) {
   const auto& state = Access::state(worker);
-  const auto master = co_await resolve(*state->loop, meeting.address);
+  const auto master = co_await resolve(state->loop(), meeting.address);
   if (!master) co_return master.error().within("MASTER_ADDR");
   // A name may resolve to an address family that is switched off on this host, so try each address.
   Result<std::string> host = host_towards(master->front());
   for (std::size_t index = 1; !host && index < master->size(); ++index)
     host = host_towards((*master)[index]);
   FERRY_CO_TRY(host);
-  FERRY_CO_TRY(const WorkerAddress own, co_await address_of(state, *host));
+  FERRY_CO_TRY(const WorkerAddress own, co_await AddressListeners::address_of(state, *host));
   auto part = meeting.rank == 0 ? gather(worker, meeting, own, timeout)
                                 : enrol(worker, meeting, own, timeout);
   co_return co_await std::move(part);

@@ -107,14 +107,14 @@ Result<Roster> swap_addresses(const Client& client, const WorkerAddress& own, Na
 Task<Result<Roster>> meet_through_pmix(const Worker& worker, Nanoseconds timeout) {
   const auto& state = Access::state(worker);
   FERRY_CO_TRY(auto client, co_await BlockingCall<std::shared_ptr<Client>>::create(
-                                *state->loop, "starting PMIx", start_client));
+                                state->loop(), "starting PMIx", start_client));
   const std::string host = client->spans_hosts ? own_host_name() : "";
-  FERRY_CO_TRY(const WorkerAddress own, co_await address_of(state, host));
+  FERRY_CO_TRY(const WorkerAddress own, co_await AddressListeners::address_of(state, host));
   auto work = [client = std::move(client), own, timeout]() mutable {
     return swap_addresses(*std::exchange(client, nullptr), own, timeout);
   };
   auto exchanging =
-      BlockingCall<Roster>::create(*state->loop, "the exchange of addresses", std::move(work));
+      BlockingCall<Roster>::create(state->loop(), "the exchange of addresses", std::move(work));
   co_return co_await exchanging;
 }
 

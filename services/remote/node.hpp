@@ -8,6 +8,7 @@
 
 namespace ferry::detail {
 
+class ActorRuntime;
 class Proxy;
 class Route;
 
@@ -16,6 +17,9 @@ class Route;
 /// from any thread.
 class Node {
  public:
+  /// The node of the context that has this runtime.
+  static const std::shared_ptr<Node>& of(const ActorRuntime& runtime) noexcept;
+
   explicit Node(caf::actor_system& its_system) : system(its_system) {}
 
   /// The proxy for an actor of another node. If there is none yet, the new one sends through

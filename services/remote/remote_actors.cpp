@@ -8,7 +8,7 @@ namespace detail {
 namespace {
 
 Node& node_of(const Context& context) {
-  return *live(Access::state(context), "Context").runtime->node();
+  return *Node::of(live(Access::state(context), "Context").runtime());
 }
 
 }  // namespace

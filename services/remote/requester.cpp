@@ -39,16 +39,16 @@ class Requester final : public Mailless, public Stoppable {
   };
 
   Requester(caf::actor_config& config, WorkerState* worker)
-      : Mailless(config), worker_(*worker), loop_(worker->loop) {}
+      : Mailless(config), worker_(*worker), loop_(worker->loop()) {}
 
   static void send(WorkerState& worker, PendingRequest& pending, const caf::strong_actor_ptr& to,
                    caf::message message) {
-    const auto runtime =
-        worker.requester == nullptr ? worker.context->runtime_if_any.lock() : nullptr;
-    if (worker.loop->closed() || (worker.requester == nullptr && !runtime))
+    Requester*& current = worker.service_state<Requester*>();
+    const auto runtime = current == nullptr ? worker.context().runtime_if_any() : nullptr;
+    if (worker.loop().closed() || (current == nullptr && !runtime))
       return pending.complete(worker_stopped_error());
-    if (runtime) worker.requester = &create(worker, runtime->system());
-    Requester& self = *worker.requester;
+    if (runtime) current = &create(worker, runtime->system());
+    Requester& self = *current;
     pending.requester = &self;
     pending.number = ++self.last_number_;
     if (as_proxy(to) != nullptr) pending.proxy = to;
@@ -64,7 +64,7 @@ class Requester final : public Mailless, public Stoppable {
         system.next_actor_id(), system.node(), &system, config, &worker);
     auto& requester = static_cast<Requester&>(*handle->get());
     requester.self_ = std::move(handle);
-    worker.loop->host_wait(requester);
+    worker.loop().host_wait(requester);
     return requester;
   }
 
@@ -85,7 +85,7 @@ class Requester final : public Mailless, public Stoppable {
   }
 
   void on_executor_close() noexcept override {
-    worker_.requester = nullptr;
+    worker_.service_state<Requester*>() = nullptr;
     for (const auto& [number, pending] : std::exchange(pending_, {}))
       pending->complete(worker_stopped_error());
     terminate(caf::exit_reason::user_shutdown);
@@ -109,13 +109,13 @@ Future<caf::message> request(const Worker& worker, caf::strong_actor_ptr actor,
   WorkerState& state = live(Access::state(worker), "Worker");
   if (!actor)
     return ready_future<caf::message>(
-        *state.loop,
+        state.loop(),
         Error(Errc::invalid_argument, "a request needs an actor, and the handle is null"));
   auto begin = [state = state.shared_from_this(), actor = std::move(actor),
                 message = std::move(message)](Requester::PendingRequest& pending) mutable {
     Requester::send(*state, pending, actor, std::move(message));
   };
-  return launch<Requester::PendingRequest>(*state.loop, std::move(begin));
+  return launch<Requester::PendingRequest>(state.loop(), std::move(begin));
 }
 
 Error unexpected_answer(const caf::message& answer) {

@@ -19,7 +19,7 @@ class ConnectionActor : public caf::event_based_actor {
         address_(std::move(address)),
         observer_(std::move(observer)),
         backoff_(backoff),
-        random_(worker->id + id()) {
+        random_(worker->id() + id()) {
     be_tolerant(*this, {Errc::invalid_argument, "a supervised connection takes no message"});
     on_down(*this, [this](const caf::down_msg&) { quit(); });
   }

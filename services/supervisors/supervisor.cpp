@@ -33,9 +33,9 @@ class SupervisorActor : public caf::event_based_actor {
         worker_(std::move(worker)),
         alarm_([this] { supervision_.advance(); }),
         supervision_(*this, spec,
-                     {[this](TimePoint when) { worker_->loop->start(alarm_, when); },
+                     {[this](TimePoint when) { worker_->loop().start(alarm_, when); },
                       [this](const caf::error& reason) { finish(reason); },
-                      [this](const std::string& event) { worker_->loop->warn(event); }}) {
+                      [this](const std::string& event) { worker_->loop().warn(event); }}) {
     be_tolerant(*this, {Errc::invalid_argument, "a supervisor takes no message of that form"});
     set_exit_handler([this](caf::exit_msg& exit) { on_exit_message(exit); });
   }
@@ -82,9 +82,9 @@ class SupervisorActor : public caf::event_based_actor {
       if (proxy != nullptr) proxy->tell_link(PacketKind::link, this);
       return outcome;
     };
-    const auto runtime = worker_->context->runtime_if_any.lock();
-    if (!runtime) return ready_future<caf::actor>(*worker_->loop, worker_stopped_error());
-    return detail::spawn(*worker_->loop, start_child, runtime->node(), child.start,
+    const auto runtime = worker_->context().runtime_if_any();
+    if (!runtime) return ready_future<caf::actor>(worker_->loop(), worker_stopped_error());
+    return detail::spawn(worker_->loop(), start_child, Node::of(*runtime), child.start,
                          child.publish_as)
         .then(link);
   }

@@ -17,12 +17,15 @@ struct ClusterNode {
   /// Runs `change` on each connection, ahead of any call that is made later.
   template <class Change>
   void change_endpoints(Change change) const {
-    for (const auto& each : state().workers())
-      each->loop->submit([each, change] { each->for_each_endpoint(change); });
+    for (const auto& each : state().workers()) {
+      each->loop().submit([each, change] {
+        for (const auto& endpoint : each->children().endpoints()) change(*endpoint);
+      });
+    }
   }
 
   void cut_off(const ClusterNode& other, bool cut) const {
-    state().heartbeats->cut_off(other.state().id, cut);
+    state().heartbeats().cut_off(other.state().id(), cut);
     change_endpoints([](detail::EndpointState& endpoint) { endpoint.apply_progress(); });
   }
 
@@ -103,7 +106,7 @@ void Cluster::kill(std::size_t node) {
   target.thaw_signal.reset();
   for (const auto& each : target.state().workers()) {
     auto closing = Access::make<Worker>(each).close();
-    if (!each->local) static_cast<void>(closing.wait());
+    if (!each->is_local()) static_cast<void>(closing.wait());
   }
 }
 
@@ -116,9 +119,9 @@ Result<void> Cluster::restart(std::size_t node) {
 void Cluster::freeze(std::size_t node) {
   ClusterNode& target = detail::live(state_, "Cluster").at(node);
   if (target.thaw_signal) return;
-  std::vector loops{target.state().loop};
+  std::vector loops{detail::Ref<detail::Loop>(target.state().loop())};
   for (const auto& each : target.state().workers()) {
-    if (!each->local) loops.push_back(each->loop);
+    if (!each->is_local()) loops.emplace_back(each->loop());
   }
   const auto stopped = std::make_shared<std::latch>(static_cast<std::ptrdiff_t>(loops.size()));
   const std::shared_future<void> thawed = target.thaw_signal.emplace().get_future();

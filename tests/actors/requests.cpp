@@ -206,12 +206,12 @@ TEST_CASE("the tree has every actor and its children stop in reverse order") {
     const std::string name = names.emplace_back(child.name.substr(0, child.name.find(" 127")));
     child.actor->attach_functor([&exits, name] { exits.push_back(name); });
   }
-  CHECK(names == std::vector<std::string>{"transport shm", "transport tcp", "listener", "endpoint",
-                                          "endpoint"});
+  CHECK(names == std::vector<std::string>{"transport shm", "transport tcp", "transport cuda",
+                                          "listener", "endpoint", "endpoint"});
   ok(node.worker.clone().close());
-  REQUIRE(exits.size() == 5);
-  CHECK(exits[3] == "transport tcp");
-  CHECK(exits[4] == "transport shm");
+  REQUIRE(exits.size() == 6);
+  CHECK(exits[4] == "transport tcp");
+  CHECK(exits[5] == "transport shm");
 }
 
 TEST_CASE("a listener that fails is restarted on the same address") {
@@ -250,7 +250,7 @@ TEST_CASE("an endpoint whose actor is killed is reported and not restarted") {
   kill(node, actor_of(ends.client));
   fails(receiving.wait(), Errc::system);
   fails(ends.server.recv(1), Errc::peer_lost);
-  while (children_of(node, actor_of(node.worker)).size() > 3) {
+  while (children_of(node, actor_of(node.worker)).size() > 4) {
   }
 }
 

@@ -15,7 +15,11 @@ constexpr std::chrono::microseconds longest_pause{1000};
 
 Copy Copier::start(CopyOrder order, Signal signal) {
   auto state = std::make_shared<Copy::State>();
-  if (!loop.closed()) {
+  if (refusal_) {
+    state->failure = refusal_;
+    state->ended = true;
+  } else if (!loop.closed()) {
+    ++copies_started_;
     state->order = std::move(order);
     launch(*state);
   }
@@ -54,7 +58,9 @@ void Copier::launch(Copy::State& copy) noexcept {
     for (auto run = order.runs.begin(); launched && run != order.runs.end(); ++run)
       launched = driver().copy(way.first, way.second, order.to.bytes.data() + run->to,
                                order.from.bytes.subspan(run->from, run->size));
-    FERRY_TRY(copy.event, driver().record_event(way.first, way.second));
+    auto event = driver().record_event(way.first, way.second);
+    if (!event && event.error().code() != Errc::out_of_memory) on_device_failure_(event.error());
+    FERRY_TRY(copy.event, std::move(event));
     return launched;
   }();
   if (!outcome) copy.failure = outcome.error();
@@ -68,12 +74,13 @@ bool Copier::advance(Copy::State& copy) noexcept {
   const auto passed = copy.event ? copy.event->passed() : have_passed(copy.marks);
   if (passed && !*passed) return false;
   if (!passed) copy.failure = passed.error();
+  if (!passed && copy.event) on_device_failure_(passed.error());
   copy.order = {};
   return copy.ended = true;
 }
 
 std::size_t Copier::poll() noexcept {
-  const std::size_t ended = std::erase_if(pending_, [](const auto& copy) {
+  const std::size_t ended = std::erase_if(pending_, [this](const auto& copy) {
     if (!advance(*copy)) return false;
     if (copy->signal) copy->signal();
     return true;

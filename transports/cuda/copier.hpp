@@ -73,7 +73,10 @@ class Copy {
 /// it looks from a timer.
 class Copier final : Poller, Timer, Stoppable {
  public:
-  explicit Copier(Loop& its_loop) noexcept : loop(its_loop) {}
+  /// `on_device_failure` is called when one of Ferry's own streams reports an error. CUDA does that
+  /// for a fault of the GPU or of a context, and not for a bad argument.
+  Copier(Loop& its_loop, Function<void(const Error&)> on_device_failure) noexcept
+      : loop(its_loop), on_device_failure_(std::move(on_device_failure)) {}
 
   Copy start(CopyOrder order, Signal signal);
   Copy when_passed(Events marks, Signal signal);
@@ -81,12 +84,18 @@ class Copier final : Poller, Timer, Stoppable {
   /// Whether the GPU may still write some of `memory`.
   [[nodiscard]] bool writes_to(const Slice& memory) const noexcept;
 
+  /// While there is a `refusal`, new copies fail with it. Those under way go on.
+  void set_refusal(std::optional<Error> refusal) noexcept { refusal_ = std::move(refusal); }
+
+  [[nodiscard]] std::uint64_t copies_started() const noexcept { return copies_started_; }
+  [[nodiscard]] std::size_t pending() const noexcept { return pending_.size(); }
+
   Loop& loop;
 
  private:
   Copy follow(std::shared_ptr<Copy::State> state, Signal signal);
-  static bool advance(Copy::State& copy) noexcept;
-  static void launch(Copy::State& copy) noexcept;
+  bool advance(Copy::State& copy) noexcept;
+  void launch(Copy::State& copy) noexcept;
 
   std::size_t poll() noexcept override;
   bool park() noexcept override;
@@ -95,6 +104,9 @@ class Copier final : Poller, Timer, Stoppable {
 
   std::vector<std::shared_ptr<Copy::State>> pending_;
   Nanoseconds pause_{};
+  Function<void(const Error&)> on_device_failure_;
+  std::optional<Error> refusal_;
+  std::uint64_t copies_started_ = 0;
 };
 
 }  // namespace ferry::detail::gpu

@@ -1,13 +1,11 @@
 #include "transports/cuda/peer.hpp"
 
 #include <fcntl.h>
-#include <poll.h>
 #include <sys/socket.h>
 
 #include <algorithm>
 
 #include "core/gpu/reclaimer.hpp"
-#include "core/os/thread.hpp"
 
 namespace ferry::detail::gpu {
 namespace {
@@ -17,14 +15,6 @@ constexpr std::size_t most_unmapping = std::size_t{1} << 20;
 
 Result<Fd> duplicate(int socket) {
   return Fd::from(::fcntl(socket, F_DUPFD_CLOEXEC, 0), "cannot keep the connection's socket");
-}
-
-/// Whether the other side has shut its half, within `limit` milliseconds or, for -1, ever.
-bool has_hung_up(const Fd& socket, int limit) noexcept {
-  pollfd watch{socket.get(), POLLRDHUP, 0};
-  while (::poll(&watch, 1, limit) < 0 && errno == EINTR) {
-  }
-  return watch.revents != 0;
 }
 
 Result<Slice> within(const Slice& allocation, std::uint64_t offset, std::size_t size) {
@@ -44,11 +34,12 @@ class Peer::Lease : Immovable {
   const Fd socket;
 };
 
-Peer::Peer(Copier& its_copier, const Settings& settings, int socket, bool same_host,
-           Signal its_signal)
+Peer::Peer(Copier& its_copier, Quarantine& quarantine, const Settings& settings, int socket,
+           bool same_host, Signal its_signal)
     : copier(its_copier),
       signal(std::move(its_signal)),
       loop_(copier.loop),
+      quarantine_(quarantine),
       socket_(socket),
       same_host_(same_host),
       ipc_(settings.cuda_ipc),
@@ -244,19 +235,8 @@ void Peer::end() {
   for (auto& [block, loan] : std::exchange(lent_, {})) quarantine(std::move(loan.second));
   for (auto& [buffer_id, keep] : std::exchange(recalled_, {})) quarantine(std::move(keep));
   const auto lease = std::exchange(lease_, nullptr);
-  auto holds =
-      std::make_unique<std::vector<std::shared_ptr<void>>>(std::exchange(quarantined_, {}));
-  if (holds->empty() || has_hung_up(lease->socket, 0)) return;
-  // Where nothing can watch for the peer, the memory is never freed.
-  auto* held = holds.release();
-  auto socket = duplicate(lease->socket.get());
-  if (!socket) return;
-  auto thread = start_thread("ferry-lender", [held, socket = std::move(*socket), loop = loop_,
-                                              expected = expect_cleanups()] {
-    has_hung_up(socket, -1);
-    later([held, loop, expected] { loop->post([held, expected] { delete held; }); });
-  });
-  if (thread) thread->detach();
+  if (!quarantined_.empty())
+    quarantine_.hold(duplicate(lease->socket.get()), std::exchange(quarantined_, {}));
 }
 
 }  // namespace ferry::detail::gpu

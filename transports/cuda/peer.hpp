@@ -6,6 +6,7 @@
 #include "core/config/settings.hpp"
 #include "ferry/description.hpp"
 #include "transports/cuda/ipc_descriptor.hpp"
+#include "transports/cuda/quarantine.hpp"
 #include "transports/cuda/staged_copy.hpp"
 
 namespace ferry::detail::gpu {
@@ -32,7 +33,8 @@ class Peer final : public Exporter, public std::enable_shared_from_this<Peer>, I
   };
 
   /// `socket` is the dialled one, and open until `end`.
-  Peer(Copier& its_copier, const Settings& settings, int socket, bool same_host, Signal its_signal);
+  Peer(Copier& its_copier, Quarantine& quarantine, const Settings& settings, int socket,
+       bool same_host, Signal its_signal);
 
   [[nodiscard]] Capabilities reach() const {
     return Capabilities::of_this_process(same_host_ && ipc_);
@@ -67,6 +69,9 @@ class Peer final : public Exporter, public std::enable_shared_from_this<Peer>, I
   void quarantine(std::shared_ptr<void> hold) { quarantined_.push_back(std::move(hold)); }
   void end();
 
+  /// Empties the cache of the peer's allocations. Copies under way keep theirs mapped.
+  void drop_mappings() noexcept { mapped_.clear(); }
+
   Loader& loader() noexcept { return *loader_; }
 
   Copier& copier;
@@ -91,6 +96,7 @@ class Peer final : public Exporter, public std::enable_shared_from_this<Peer>, I
   void confirm_unmapping();
 
   Ref<Loop> loop_;
+  Quarantine& quarantine_;
   int socket_;
   bool same_host_;
   bool ipc_;

@@ -21,7 +21,21 @@ struct Draft {
   pid_t peer = 0;
 };
 
-class RingTransport final : public Transport {
+Result<std::vector<std::string>> probe() {
+  FERRY_TRY(Segment::create(0));
+  return std::vector<std::string>{"memfd"};
+}
+
+/// Whether a failure is likely to pass by itself.
+bool is_shortage(const Error& error) {
+  const std::error_code code = error.error_code();
+  return code == std::errc::too_many_files_open ||
+         code == std::errc::too_many_files_open_in_system || code == std::errc::not_enough_memory;
+}
+
+/// Each link has a segment of its own. All that they share is the right to create shared memory,
+/// which a process can lose, for example by entering a sandbox.
+class RingTransport final : public LinkTransport {
  public:
   RingTransport(Loop& loop, const Settings& settings) noexcept
       : loop_(loop),
@@ -51,7 +65,28 @@ class RingTransport final : public Transport {
     co_return std::move(draft.link);
   }
 
+  void stop(const Error& /*reason*/) noexcept override {}
+
+  Result<void> restart() override {
+    FERRY_TRY(probe());
+    return {};
+  }
+
+  void describe(TransportStatus& status) const override {
+    status.counters["segments_created"] = segments_created_;
+  }
+
  private:
+  Result<Fd> create_segment() {
+    auto file = Segment::create(ring_size_);
+    if (file) {
+      ++segments_created_;
+    } else if (const auto usable = probe(); !usable && !is_shortage(usable.error())) {
+      fail({usable.error(), false});
+    }
+    return file;
+  }
+
   static Result<Invitation> invite(const SetupChannel& channel,
                                    std::optional<DescriptorSocket>& doorway) {
     if (is_unix_socket(channel.socket())) return Invitation{};
@@ -61,8 +96,8 @@ class RingTransport final : public Transport {
 
   /// Sets `file` if the channel itself is to carry it.
   Result<Cookie> offer_segment(const SetupChannel& channel, const Invitation& invitation, Fd& file,
-                               Draft& draft) const {
-    FERRY_TRY(Fd created, Segment::create(ring_size_));
+                               Draft& draft) {
+    FERRY_TRY(Fd created, create_segment());
     const bool direct = is_unix_socket(channel.socket());
     FERRY_TRY(draft.peer,
               direct ? same_user_process(channel.socket()) : pass_descriptor(invitation, created));
@@ -88,14 +123,10 @@ class RingTransport final : public Transport {
   Loop& loop_;
   std::size_t ring_size_;
   bool cross_memory_;
+  std::uint64_t segments_created_ = 0;
 };
 
-Result<std::vector<std::string>> probe() {
-  FERRY_TRY(Segment::create(0));
-  return std::vector<std::string>{"memfd"};
-}
-
-std::shared_ptr<Transport> create(Loop& loop, const Settings& settings) {
+std::shared_ptr<LinkTransport> create(Loop& loop, const Settings& settings) {
   return std::make_shared<RingTransport>(loop, settings);
 }
 

@@ -1,24 +1,22 @@
 #pragma once
 
-#include <array>
 #include <cstring>
 #include <memory>
 #include <span>
-#include <vector>
 
 #include "core/memory/buffer.hpp"
+#include "transports/tcp/buffer_pool.hpp"
 
 namespace ferry::detail::tcp {
 
 /// Bytes on their way to or from a socket. It has memory only while it has contents, borrowed from
-/// a stock that a worker's links share, so an idle link holds none.
+/// the pool that a worker's links share, so an idle link holds none.
 class ByteQueue {
  public:
-  static constexpr std::size_t capacity = std::size_t{640} << 10;
-  using Block = std::array<std::byte, capacity>;
-  using Stock = std::vector<std::unique_ptr<Block>>;
+  explicit ByteQueue(BufferPool& pool) noexcept : pool_(pool) {}
 
-  explicit ByteQueue(Stock& stock) noexcept : stock_(stock) {}
+  /// Takes a block from the pool, unless it has one. False if there is no memory for it.
+  [[nodiscard]] bool borrow() noexcept { return block_ || (block_ = pool_.take()); }
 
   [[nodiscard]] bool empty() const noexcept { return begin_ == end_; }
   [[nodiscard]] std::size_t size() const noexcept { return end_ - begin_; }
@@ -27,10 +25,11 @@ class ByteQueue {
     return {empty() ? nullptr : block_->data() + begin_, size()};
   }
 
-  /// Room for `count` more bytes, which must fit within the capacity. `commit` adds those written.
+  /// Room for `count` more bytes, which must fit within a block. `commit` adds those written. It is
+  /// empty if `borrow` fails.
   std::span<std::byte> reserve(std::size_t count) {
-    if (!block_) borrow();
-    if (end_ + count > capacity) {
+    if (!borrow()) return {};
+    if (end_ + count > BufferPool::block_size) {
       std::memmove(block_->data(), block_->data() + begin_, size());
       end_ -= std::exchange(begin_, 0);
     }
@@ -38,6 +37,7 @@ class ByteQueue {
   }
   void commit(std::size_t count) noexcept { end_ += count; }
 
+  /// After a `borrow` that succeeded.
   void append(std::span<const std::byte> bytes) {
     copy_bytes(reserve(bytes.size()).data(), bytes);
     commit(bytes.size());
@@ -49,24 +49,12 @@ class ByteQueue {
   void release_if_empty() {
     if (!block_ || !empty()) return;
     begin_ = end_ = 0;
-    if (stock_.size() < most_in_stock) stock_.push_back(std::move(block_));
-    block_.reset();
+    pool_.give_back(std::move(block_));
   }
 
  private:
-  static constexpr std::size_t most_in_stock = 8;
-
-  void borrow() {
-    if (stock_.empty()) {
-      block_ = std::make_unique_for_overwrite<Block>();
-    } else {
-      block_ = std::move(stock_.back());
-      stock_.pop_back();
-    }
-  }
-
-  Stock& stock_;
-  std::unique_ptr<Block> block_;
+  BufferPool& pool_;
+  std::unique_ptr<BufferPool::Block> block_;
   std::size_t begin_ = 0;
   std::size_t end_ = 0;
 };

@@ -18,7 +18,7 @@ constexpr std::size_t large_body = std::size_t{16} << 10;
 
 constexpr std::size_t chunk_bytes = std::size_t{512} << 10;
 constexpr std::size_t tls_overhead = std::size_t{16} << 10;
-static_assert(gather_limit + large_body + chunk_bytes + tls_overhead <= ByteQueue::capacity);
+static_assert(gather_limit + large_body + chunk_bytes + tls_overhead <= BufferPool::block_size);
 
 /// Behind a body that lands in place there is likely another, so little is read ahead of it.
 constexpr std::size_t read_ahead = std::size_t{64} << 10;
@@ -36,9 +36,9 @@ SocketLink::SocketLink(Loop& loop, std::shared_ptr<SharedState> shared,
                        std::unique_ptr<Tls> tls) noexcept
     : loop_(loop),
       shared_(std::move(shared)),
-      stream_(std::make_shared<Stream>(std::move(tls), shared_->stock)),
-      output_(shared_->stock),
-      input_(shared_->stock) {}
+      stream_(std::make_shared<Stream>(std::move(tls), shared_->buffers)),
+      output_(shared_->buffers),
+      input_(shared_->buffers) {}
 
 Result<void> SocketLink::start(Fd socket, FrameSink& sink) {
   socket_ = std::move(socket);
@@ -62,6 +62,10 @@ std::size_t SocketLink::chunk_size() const noexcept { return chunk_bytes; }
   } else {
     const bool may_wait = Job::linked() && output_.size() < gather_limit;
     std::byte* room = output_.reserve(sizeof head + head.size).data();
+    if (room == nullptr) [[unlikely]] {
+      fail_writing(ENOMEM);
+      return false;
+    }
     std::memcpy(room, &head, sizeof head);
     room += sizeof head;
     for (const Part part : parts) copy_bytes(std::exchange(room, room + part.size()), part);
@@ -102,13 +106,7 @@ void SocketLink::write_out(Part head, std::span<const Part> body) noexcept {
   ranges[1] = range_of(head);
   std::ranges::transform(body, ranges.begin() + 2, range_of);
   const auto written = stream_->write(std::span(ranges).first(head.empty() ? 1 : 2 + body.size()));
-  if (written == Stream::Written::failed) {
-    // The reading side reports the failure, once it has delivered what arrived before it.
-    write_failed_ = true;
-    if (errno != EPIPE && errno != ECONNRESET) write_errno_ = errno;
-    ::shutdown(socket_.get(), SHUT_RDWR);
-    return;
-  }
+  if (written == Stream::Written::failed) return fail_writing(errno);
   output_.consume(output_.size());
   output_.release_if_empty();
   if (socket_full_ != (written == Stream::Written::partly)) {
@@ -116,6 +114,13 @@ void SocketLink::write_out(Part head, std::span<const Part> body) noexcept {
     update_interest();
   }
   if (socket_full_) loop_.expect_socket_traffic();
+}
+
+// The reading side reports the failure, once it has delivered what arrived before it.
+void SocketLink::fail_writing(int cause) noexcept {
+  write_failed_ = true;
+  if (cause != EPIPE && cause != ECONNRESET) write_errno_ = cause;
+  ::shutdown(socket_.get(), SHUT_RDWR);
 }
 
 void SocketLink::resume_writing() noexcept {
@@ -189,6 +194,10 @@ bool SocketLink::read_socket() noexcept {
   const auto direct = landing_.subspan(landed_);
   const auto room = input_.reserve(
       direct.empty() || stream_->is_encrypted() ? read_ahead : read_ahead_of_landing);
+  if (room.empty()) [[unlikely]] {
+    fail(BufferPool::exhausted());
+    return false;
+  }
   const ssize_t result = stream_->read(direct, room);
   if (result > 0) {
     const auto count = static_cast<std::size_t>(result);

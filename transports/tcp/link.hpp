@@ -11,7 +11,10 @@ namespace ferry::detail::tcp {
 
 /// What the links of one worker share.
 struct SharedState {
-  ByteQueue::Stock stock;
+  explicit SharedState(Function<void(const Error&)> on_exhausted) noexcept
+      : buffers(std::move(on_exhausted)) {}
+
+  BufferPool buffers;
 
   /// The link that read last. If it reads twice in a row, it polls its socket and skips epoll.
   const void* last_reader = nullptr;
@@ -48,6 +51,7 @@ class SocketLink final : public Link, Poller, FdWatch, Job {
   bool write(FrameHead head, std::span<const Part> parts) noexcept;
   void write_out(Part head = {}, std::span<const Part> body = {}) noexcept;
   [[nodiscard]] bool has_unsent() const noexcept { return !output_.empty() || socket_full_; }
+  void fail_writing(int cause) noexcept;
   void resume_writing() noexcept;
   void update_interest() noexcept;
 

@@ -13,6 +13,11 @@ Part contents_of(const iovec& range) noexcept {
   return {static_cast<const std::byte*>(range.iov_base), range.iov_len};
 }
 
+Stream::Written out_of_buffers() noexcept {
+  errno = ENOMEM;
+  return Stream::Written::failed;
+}
+
 }  // namespace
 
 Stream::Written Stream::write(std::span<iovec> ranges) noexcept {
@@ -21,6 +26,7 @@ Stream::Written Stream::write(std::span<iovec> ranges) noexcept {
     return write_directly(ranges);
   for (const iovec& range : ranges) {
     if (range.iov_len == 0) continue;
+    if (!backlog_.borrow()) return out_of_buffers();
     if (!tls_) {
       backlog_.append(contents_of(range));
     } else if (tls_->write(*this, contents_of(range)) <= 0) {
@@ -46,7 +52,9 @@ Stream::Written Stream::write_directly(std::span<iovec> ranges) noexcept {
   for (const iovec& range : ranges) {
     const std::size_t taken = std::min(range.iov_len, sent);
     sent -= taken;
-    if (taken < range.iov_len) backlog_.append(contents_of(range).subspan(taken));
+    if (taken == range.iov_len) continue;
+    if (!backlog_.borrow()) return out_of_buffers();
+    backlog_.append(contents_of(range).subspan(taken));
   }
   return backlog_.empty() ? Written::all : Written::partly;
 }
@@ -79,7 +87,8 @@ void Stream::write_beat() noexcept {
 void Stream::push(std::span<const std::byte> bytes) noexcept {
   if (writing_beat_) {
     unsent_beat_.append(reinterpret_cast<const char*>(bytes.data()), bytes.size());
-  } else {
+  } else if (backlog_.borrow()) {
+    // `write` has borrowed already. Only an alert that TLS sends while it reads can be left out.
     backlog_.append(bytes);
   }
 }

@@ -19,9 +19,9 @@ class Stream final : public Heartbeat, Tls::Carrier {
  public:
   enum class Written : std::uint8_t { all, partly, failed };
 
-  /// `tls` may be null. Only the worker's calls use `stock`.
-  Stream(std::unique_ptr<Tls> tls, ByteQueue::Stock& stock) noexcept
-      : tls_(std::move(tls)), backlog_(stock) {}
+  /// `tls` may be null. Only the worker's calls use `buffers`.
+  Stream(std::unique_ptr<Tls> tls, BufferPool& buffers) noexcept
+      : tls_(std::move(tls)), backlog_(buffers) {}
 
   [[nodiscard]] bool is_encrypted() const noexcept { return tls_ != nullptr; }
 

@@ -12,9 +12,9 @@ namespace ferry::detail::tcp {
 namespace {
 
 /// The socket is the link, so each side only says that it is ready, with an empty message.
-class SocketTransport final : public Transport {
+class SocketTransport final : public LinkTransport {
  public:
-  explicit SocketTransport(Loop& loop) noexcept : loop_(loop) {}
+  explicit SocketTransport(Loop& loop) : loop_(loop) { renew_pool(); }
 
   Task<LinkResult> dial(SetupChannel& channel) override {
     const std::string ready;
@@ -30,9 +30,25 @@ class SocketTransport final : public Transport {
     co_return std::make_unique<SocketLink>(loop_, shared_, channel.take_tls());
   }
 
+  // Links that are still open keep the old pool until they are destroyed.
+  void stop(const Error& /*reason*/) noexcept override { shared_->buffers.close(); }
+
+  Result<void> restart() override {
+    renew_pool();
+    return {};
+  }
+
+  void describe(TransportStatus& status) const override {
+    status.counters["idle_buffer_bytes"] = shared_->buffers.idle_bytes();
+  }
+
  private:
+  void renew_pool() {
+    shared_ = std::make_shared<SharedState>([this](const Error& cause) { fail({cause}); });
+  }
+
   Loop& loop_;
-  std::shared_ptr<SharedState> shared_ = std::make_shared<SharedState>();
+  std::shared_ptr<SharedState> shared_;
 };
 
 // The list only informs: sockets can work where interfaces cannot be listed.
@@ -51,7 +67,7 @@ Result<std::vector<std::string>> interfaces() {
   return names;
 }
 
-std::shared_ptr<Transport> create(Loop& loop, const Settings& /*settings*/) {
+std::shared_ptr<LinkTransport> create(Loop& loop, const Settings& /*settings*/) {
   return std::make_shared<SocketTransport>(loop);
 }
 

@@ -9,7 +9,7 @@
 namespace ferry::detail::verbs {
 namespace {
 
-class PairTransport final : public Transport {
+class PairTransport final : public LinkTransport {
  public:
   PairTransport(Loop& loop, const Settings& settings) noexcept : loop_(loop), settings_(settings) {}
 
@@ -40,6 +40,23 @@ class PairTransport final : public Transport {
     co_return std::move(*link);
   }
 
+  // Links that are still open keep what they use, and the device closes with the last of them.
+  void stop(const Error& reason) noexcept override {
+    stopped_ = reason;
+    watch_.reset();
+    channel_.reset();
+    pool_.reset();
+  }
+
+  Result<void> restart() override {
+    stopped_.reset();
+    return {};
+  }
+
+  void describe(TransportStatus& status) const override {
+    status.counters["devices_open"] = channel_ ? 1 : 0;
+  }
+
  private:
   static Result<std::uint8_t> news_of(const Result<void>& reached) {
     return reached ? Result<std::uint8_t>(std::uint8_t{1}) : reached.error();
@@ -47,10 +64,11 @@ class PairTransport final : public Transport {
 
   // On first use, so that a worker whose peers are all on its host holds no device.
   Result<void> open() {
+    if (stopped_) return *stopped_;
     if (channel_) return {};
     FERRY_TRY(const auto domain, Domain::open(settings_));
     auto watch =
-        std::make_unique<DeviceWatch>(domain, [this](const Error& cause) { on_failure(cause); });
+        std::make_unique<DeviceWatch>(domain, [this](const Error& cause) { fail({cause}); });
     FERRY_TRY(watch->start(loop_));
     FERRY_TRY(channel_, Channel::open(loop_, domain));
     watch_ = std::move(watch);
@@ -74,9 +92,10 @@ class PairTransport final : public Transport {
   std::shared_ptr<Channel> channel_;
   std::unique_ptr<DeviceWatch> watch_;
   std::weak_ptr<ReceivePool> pool_;
+  std::optional<Error> stopped_;
 };
 
-std::shared_ptr<Transport> make_transport(Loop& loop, const Settings& settings) {
+std::shared_ptr<LinkTransport> make_transport(Loop& loop, const Settings& settings) {
   return std::make_shared<PairTransport>(loop, settings);
 }
 

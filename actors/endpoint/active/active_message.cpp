@@ -20,8 +20,8 @@ struct MessageCodec : Codec {
   using Value = ActiveMessage;
 
   [[nodiscard]] DeviceAllocators allocators(const WorkerState& worker) const {
-    const auto for_host = uses_host_allocator ? worker.allocators.for_host : nullptr;
-    return {for_host, worker.allocators.for_gpu ? worker.allocators.for_gpu : for_host};
+    const auto for_host = uses_host_allocator ? worker.allocators().for_host : nullptr;
+    return {for_host, worker.allocators().for_gpu ? worker.allocators().for_gpu : for_host};
   }
 
   Result<ActiveMessage> unpack(Parcel& parcel, EndpointState& sender) {
@@ -62,7 +62,7 @@ template <class Payload>
 auto send_active(EndpointState& endpoint, Tag id, Payload data, Part header, Delivery delivery) {
   using Failure = SendError<Payload>;
   if (header.size() > max_header_size) [[unlikely]] {
-    return ready_future<void, Failure>(endpoint.loop,
+    return ready_future<void, Failure>(endpoint.loop(),
                                        Failure(header_too_long(header), std::move(data)));
   }
   Contents contents(Spaces::into(Space::active, id), Access::state(data), header);
@@ -96,13 +96,13 @@ Future<void> Endpoint::am_send_copy(Tag id, ByteSpan data, ByteSpan header,
                                     Delivery delivery) const {
   EndpointState& endpoint = live(state_, "Endpoint");
   if (header.get().size() > max_header_size) [[unlikely]] {
-    return ready_future<void>(endpoint.loop, header_too_long(header.get()));
+    return ready_future<void>(endpoint.loop(), header_too_long(header.get()));
   }
   const Tag tag = Spaces::into(Space::active, id);
   const Routing routing = routing_to(endpoint, delivery, false);
-  if (header.get().empty() && routing == Routing() && endpoint.loop.enter() &&
-      endpoint.session.try_send(tag, data.get())) [[likely]] {
-    return ready_future<void>(endpoint.loop);
+  if (header.get().empty() && routing == Routing() && endpoint.loop().enter() &&
+      endpoint.session().try_send(tag, data.get())) [[likely]] {
+    return ready_future<void>(endpoint.loop());
   }
   Contents contents(tag, data.get(), header.get());
   contents.routing = routing;
@@ -132,17 +132,15 @@ void Worker::set_handler(Tag id, std::shared_ptr<Handler> handler, bool sees_hea
 void Worker::set_allocator(Allocator allocator, Device device) const {
   executor().submit([worker = state_, device,
                      shared = DeviceAllocator::of(device, std::move(allocator))]() mutable {
-    DeviceAllocators& all = worker->allocators;
-    if (!worker->torn_down) (device == Device() ? all.for_host : all.for_gpu).swap(shared);
-    worker->drop_later(std::move(shared));
+    worker->set_allocator(device, std::move(shared));
   });
 }
 
 ActiveProbe::~ActiveProbe() {
   const auto& endpoint = Access::state(state_.sender);
   if (!endpoint) return;
-  endpoint->loop.submit(
-      [endpoint, ticket = state_.ticket] { endpoint->worker->mailbox.unreserve(ticket); });
+  endpoint->loop().submit(
+      [endpoint, ticket = state_.ticket] { endpoint->worker().mailbox().unreserve(ticket); });
 }
 
 Future<ActiveMessage> ActiveProbe::recv() && { return receive_probed(*this, MessageCodec()); }
@@ -157,7 +155,7 @@ Future<ActiveMessage, RecvError> ActiveProbe::recv(Buffer buffer) && {
   const ActiveProbe dropped = std::move(*this);
   const Error error = wrong_size(dropped.size(), buffer.size());
   return ready_future<ActiveMessage, RecvError>(
-      live(Access::state(dropped.state_.sender), "ActiveProbe").loop,
+      live(Access::state(dropped.state_.sender), "ActiveProbe").loop(),
       RecvError(error, std::move(buffer), dropped.size()));
 }
 
@@ -165,8 +163,8 @@ void ActiveProbe::reject(std::string_view reason) && {
   const Endpoint sender = std::move(state_.sender);
   const auto& endpoint = Access::state(sender);
   const Error error(Errc::refused, std::string(reason));
-  live(endpoint, "ActiveProbe").loop.submit([endpoint, ticket = state_.ticket, error] {
-    endpoint->worker->mailbox.reject(ticket, error);
+  live(endpoint, "ActiveProbe").loop().submit([endpoint, ticket = state_.ticket, error] {
+    endpoint->worker().mailbox().reject(ticket, error);
   });
   if (const auto call = std::move(state_.call)) ignore(call->answer(error));
 }

@@ -26,17 +26,17 @@ class CallOperation final : public Operation<Buffer>, Receive, Watch, Timer {
 
   void begin(Bytes request, Part header, TimePoint started, Routing routing, Origin origin) {
     Contents contents(Spaces::into(Space::active, id_), Access::state(request), header);
-    contents.call = ++endpoint_->last_call;
+    contents.call = endpoint_->next_call_number();
     contents.routing = routing;
     if (origin.depth != 0) note_nested(origin);
-    if (!endpoint_->session.try_send(contents)) {
+    if (!endpoint_->session().try_send(contents)) {
       sending_ = SendOperation<Bytes, Error>::create(*endpoint_, Outgoing::Kind::message, contents,
                                                      std::move(request));
       watch(operation_of(sending_), executor());
     }
     executor().start(*this, started + limit_);
     pattern_ = reply_tag(contents.call);
-    endpoint_->worker->mailbox.post(*this, &endpoint_->source);
+    endpoint_->worker().mailbox().post(*this, &endpoint_->source());
   }
 
   /// The caller's handle, which keeps the connection open for the reply.
@@ -44,20 +44,20 @@ class CallOperation final : public Operation<Buffer>, Receive, Watch, Timer {
 
  private:
   [[nodiscard]] std::string subject() const {
-    return fmt::format("the call of {} at {}", describe_id(id_), endpoint_->peer_address);
+    return fmt::format("the call of {} at {}", describe_id(id_), endpoint_->peer_address());
   }
 
   // The handler that has made this call may be one of those at a limit, and now waits for a peer.
   void note_nested(Origin origin) {
-    const WorkerState& worker = *endpoint_->worker;
-    EndpointState* served = worker.find_endpoint(origin.endpoint - worker.id);
+    const WorkerState& worker = endpoint_->worker();
+    EndpointState* served = worker.find_endpoint(origin.endpoint - worker.id());
     if (served == nullptr) return;
     nested_in_ = served->shared_from_this();
-    served->dispatcher.on_nested_call_started();
+    served->dispatcher().on_nested_call_started();
   }
 
   void give_up(const Error& reason) noexcept {
-    if (!verdict_) endpoint_->worker->mailbox.abandon(*this, reason);
+    if (!verdict_) endpoint_->worker().mailbox().abandon(*this, reason);
   }
 
   void expire() noexcept override {
@@ -88,7 +88,7 @@ class CallOperation final : public Operation<Buffer>, Receive, Watch, Timer {
       if (const auto sent = take_result(sending_); !sent) give_up(sent.error());
       return;
     }
-    if (nested_in_) std::exchange(nested_in_, nullptr)->dispatcher.on_nested_call_ended();
+    if (nested_in_) std::exchange(nested_in_, nullptr)->dispatcher().on_nested_call_ended();
     if (sending_.valid()) sending_.cancel();
     ignore(std::move(sending_));
     handle.reset();
@@ -138,8 +138,8 @@ Future<void> Call::answer(Result<Bytes> outcome) {
   Bytes reply = outcome ? std::move(*outcome) : Bytes();
   Contents contents(reply_tag(number_), Access::state(reply), ByteSpan(failure).get());
   if (!outcome) contents.layout = Layout::failure;
-  if (endpoint.loop.can_call() && endpoint.session.try_send(contents))
-    return ready_future<void>(endpoint.loop);
+  if (endpoint.loop().can_call() && endpoint.session().try_send(contents))
+    return ready_future<void>(endpoint.loop());
   return SendOperation<Bytes, Error>::create(endpoint, Outgoing::Kind::message, contents,
                                              std::move(reply));
 }
@@ -160,16 +160,16 @@ Future<Buffer> Endpoint::call(Tag id, Bytes request, const CallOptions& options)
   EndpointState& endpoint = live(state_, "Endpoint");
   const Part header = options.header.get();
   if (header.size() > max_header_size)
-    return ready_future<Buffer>(endpoint.loop, header_too_long(header));
+    return ready_future<Buffer>(endpoint.loop(), header_too_long(header));
   auto begin = [handle = clone(), request = std::move(request), header = Buffer::copy_of(header),
                 now = Clock::now(), routing = routing_to(endpoint, options.delivery, true),
                 origin = current_origin](CallOperation& operation) mutable {
     operation.handle = std::move(handle);
     operation.begin(std::move(request), header.bytes(), now, routing, origin);
   };
-  const Nanoseconds limit =
-      options.timeout ? options.timeout->get() : endpoint.worker->context->settings.call_timeout;
-  return launch<CallOperation>(endpoint.loop, std::move(begin), endpoint, id, limit);
+  const Nanoseconds limit = options.timeout ? options.timeout->get()
+                                            : endpoint.worker().context().settings().call_timeout;
+  return launch<CallOperation>(endpoint.loop(), std::move(begin), endpoint, id, limit);
 }
 
 }  // namespace ferry

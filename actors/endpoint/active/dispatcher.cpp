@@ -16,8 +16,8 @@ constexpr std::chrono::seconds stall_before_passing{1};
 Dispatcher::Dispatcher(EndpointState& endpoint, WorkerState& worker, SessionHost& host,
                        bool has_share) noexcept
     : endpoint_(endpoint),
-      mailbox_(worker.mailbox),
-      limits_(worker.budgets, worker.context->settings.handler_concurrency, has_share, host),
+      mailbox_(worker.mailbox()),
+      limits_(worker.budgets(), worker.context().settings().handler_concurrency, has_share, host),
       runner_(endpoint),
       fetcher_(*this, endpoint, worker, limits_, runner_),
       actors_(endpoint, mailbox_, fetcher_, runner_),
@@ -27,7 +27,7 @@ Dispatcher::Dispatcher(EndpointState& endpoint, WorkerState& worker, SessionHost
       }) {}
 
 void Dispatcher::enqueue(Arrival& arrival) noexcept {
-  endpoint_.loop.schedule(*this);
+  endpoint_.loop().schedule(*this);
   if (arrival.lane().kind() == LaneId::Kind::actor) return actors_.enqueue(arrival);
   Lane& lane = lanes_.try_emplace(arrival.lane(), arrival.lane()).first->second;
   lane.queue.add(arrival);
@@ -35,7 +35,7 @@ void Dispatcher::enqueue(Arrival& arrival) noexcept {
 }
 
 void Dispatcher::retry() noexcept {
-  if (actors_.retry() || held_up_) endpoint_.loop.schedule(*this);
+  if (actors_.retry() || held_up_) endpoint_.loop().schedule(*this);
 }
 
 void Dispatcher::on_task_started(const Payload& payload) {
@@ -70,14 +70,14 @@ void Dispatcher::on_fetched(Lane& lane) noexcept {
 }
 
 void Dispatcher::run() noexcept {
-  Source& source = endpoint_.source;
+  Source& source = endpoint_.source();
   // A fetch may be the endpoint's last owner.
   const auto alive =
-      !source.handlers_are_behind && endpoint_.open ? nullptr : endpoint_.shared_from_this();
+      !source.handlers_are_behind && endpoint_.is_open() ? nullptr : endpoint_.shared_from_this();
   mailbox_.take_express(source, [this](Parcel& parcel) { return hand_express(parcel); });
   if (source.handlers_are_behind) serve_queues();
-  if (!endpoint_.open && endpoint_.rider && !Job::linked() && actors_.empty())
-    endpoint_.rider->on_drained();
+  if (!endpoint_.is_open() && endpoint_.upper_protocol() && !Job::linked() && actors_.empty())
+    endpoint_.upper_protocol()->on_drained();
   // That may destroy this too.
   runner_.review_spare_handle();
 }
@@ -107,16 +107,16 @@ void Dispatcher::serve_queues() noexcept {
   held_up_ = at_limit_ = false;
   bool more = false;
   for (const Kind kind : {Kind::high_priority, Kind::ordered, Kind::unordered}) more |= serve(kind);
-  if (actors_.serve() || more) endpoint_.loop.schedule(*this);
+  if (actors_.serve() || more) endpoint_.loop().schedule(*this);
 
   limits_.wait_for_room(held_up_);
   if (!at_limit_ && !more) stalled_ = false;
   if (!at_limit_) {
     stall_alarm_.stop();
   } else if (!stalled_ && !stall_alarm_.running()) {
-    endpoint_.loop.start(stall_alarm_, Clock::now() + stall_before_passing);
+    endpoint_.loop().start(stall_alarm_, Clock::now() + stall_before_passing);
   }
-  if (endpoint_.open) report_to_peer();
+  if (endpoint_.is_open()) report_to_peer();
   tidy();
 }
 
@@ -124,7 +124,7 @@ void Dispatcher::serve_queues() noexcept {
 // all handlers on both sides wait for one, none ever ends. The peer's word can be out of date, so
 // it counts only once nothing has ended here for a while.
 void Dispatcher::report_to_peer() noexcept {
-  Session& session = endpoint_.session;
+  Session& session = endpoint_.session();
   const bool all_flush =
       at_limit_ && stalled_ && !flushes_.empty() && flushes_.size() >= limits_.tasks();
   session.report_handlers((at_limit_ && nested_calls_ > 0 ? Credit::calls_may_pass : 0) |
@@ -135,7 +135,7 @@ void Dispatcher::report_to_peer() noexcept {
       Errc::would_deadlock,
       "the flush to {} is part of a cycle: on both sides, every handler waits for a flush of "
       "messages that the other's handler_concurrency or receive budget keeps out",
-      endpoint_.peer_address);
+      endpoint_.peer_address());
   for (Outgoing* flush : std::exchange(flushes_, {})) session.cancel(*flush, cycle);
 }
 
@@ -161,7 +161,7 @@ bool Dispatcher::may_pass(Lane& lane) const noexcept {
 // The earliest message goes first. If that waits at a limit, the earliest of those that are deeper.
 Dispatcher::Step Dispatcher::step_among_depths(LaneId::Kind kind) noexcept {
   // A handler that another thread has set or removed counts from then on.
-  static_cast<void>(endpoint_.loop.enter());
+  static_cast<void>(endpoint_.loop().enter());
   const bool ordered = kind != LaneId::Kind::unordered;
   for (std::uint64_t least_depth = 0;;) {
     Lane* first = nullptr;
@@ -245,7 +245,7 @@ std::optional<Dispatcher::Payload> Dispatcher::find_room(
   const bool lasts = entry.handler->starts_tasks();
   if (!lasts && !fetcher_.is_needed(arrival, entry)) return Payload{lane.id};
   const bool own_memory = entry.sees_header_first || fetcher_.allocates_for(entry) ||
-                          (arrival.from_device() && endpoint_.worker->allocators.for_gpu);
+                          (arrival.from_device() && endpoint_.worker().allocators().for_gpu);
   const std::uint64_t size = arrival.header().size() + (own_memory ? 0 : arrival.envelope.size);
   auto payload = limits_.find_room(lane.id, size);
   if (!payload && !lasts && lane.fetches.size() < Lane::most_fetches)
@@ -290,7 +290,7 @@ void Dispatcher::tidy() noexcept {
     behind |= !empty;
     next = empty && next->first.key() != 0 ? lanes_.erase(next) : std::next(next);
   }
-  endpoint_.source.handlers_are_behind = behind;
+  endpoint_.source().handlers_are_behind = behind;
 }
 
 void Dispatcher::fetch_ahead(Lane& lane) noexcept {

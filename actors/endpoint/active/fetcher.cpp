@@ -12,8 +12,8 @@ Fetcher::Fetcher(Dispatcher& owner, EndpointState& endpoint, WorkerState& worker
                  HandlerLimits& limits, HandlerRunner& runner) noexcept
     : owner_(owner),
       endpoint_(endpoint),
-      mailbox_(worker.mailbox),
-      allocators_(worker.allocators),
+      mailbox_(worker.mailbox()),
+      allocators_(worker.allocators()),
       limits_(limits),
       runner_(runner) {}
 
@@ -43,15 +43,15 @@ void Fetcher::start(HandlerLane& lane, Arrival& arrival, const HandlerTable::Ent
   if (entry.own_limit != 0 && arrival.envelope.size > entry.own_limit) {
     const Error failure = make_error(Errc::protocol_error,
                                      "{} sent {} bytes of an actor message, past max_actor_message",
-                                     endpoint_.peer_address, arrival.envelope.size);
+                                     endpoint_.peer_address(), arrival.envelope.size);
     Mailbox::drop(arrival, failure);
-    return endpoint_.session.abort(failure);
+    return endpoint_.session().abort(failure);
   }
   Fetch& fetch = lane.fetches.emplace_back();
   fetch.order = arrival.envelope.order;
   limits_.hold(fetch.payload = payload);
   if (lane.id.kind() == LaneId::Kind::actor && arrival.stage() == Arrival::Stage::announced)
-    fetch.charge = endpoint_.session.charge(lane.id, arrival.envelope.size);
+    fetch.charge = endpoint_.session().charge(lane.id, arrival.envelope.size);
   ActiveProbe probe = probe_of(arrival);
   fetch.owner = &owner_;
   fetch.lane = &lane;
@@ -59,7 +59,7 @@ void Fetcher::start(HandlerLane& lane, Arrival& arrival, const HandlerTable::Ent
   fetch.id = probe.id();
   fetch.call = Access::state(probe).call;
   fetch.message = fetch_for_handler(std::move(probe), allocates_for(entry));
-  fetch.watch(operation_of(fetch.message), endpoint_.loop);
+  fetch.watch(operation_of(fetch.message), endpoint_.loop());
 }
 
 void Fetcher::finish(HandlerLane& lane, std::list<Fetch>::iterator fetch,
@@ -75,7 +75,7 @@ void Fetcher::finish(HandlerLane& lane, std::list<Fetch>::iterator fetch,
   if (refusal != nullptr) return runner_.conclude(*refusal, id, call.get());
   if (message) return runner_.run(*handler, *message, call, payload);
   // Its sender knows about a message that it withdrew, or lost with the connection.
-  if (call || (message.error().code() != Errc::cancelled && endpoint_.open))
+  if (call || (message.error().code() != Errc::cancelled && endpoint_.is_open()))
     runner_.conclude(message.error(), id, call.get());
 }
 

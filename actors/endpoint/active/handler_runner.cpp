@@ -12,7 +12,7 @@ template <class Argument>
                                      LaneId lane) noexcept {
   const auto depth = static_cast<std::uint32_t>(lane.key());
   const OriginScope scope({endpoint.id(), std::min(depth + 1, Routing::deepest)});
-  return handler.handle(argument, endpoint.loop);
+  return handler.handle(argument, endpoint.loop());
 }
 
 }  // namespace
@@ -22,7 +22,7 @@ template <class Argument>
 [[gnu::always_inline]] inline void HandlerRunner::invoke(Handler& handler, Argument& argument,
                                                          Tag id, std::shared_ptr<Call> call,
                                                          const Payload& payload) noexcept {
-  Handled handled = payload.cost == 0 ? handler.handle(argument, endpoint_.loop)
+  Handled handled = payload.cost == 0 ? handler.handle(argument, endpoint_.loop())
                                       : start_task(handler, argument, endpoint_, payload.lane);
   if (handled.index() != 0) follow_up(handled, id, std::move(call), payload);
 }
@@ -62,11 +62,11 @@ void HandlerRunner::follow_up(Handled& handled, Tag id, std::shared_ptr<Call> ca
                               const Payload& payload) noexcept {
   if (auto* outcome = std::get_if<HandlerOutcome>(&handled))
     return conclude(std::move(*outcome), id, call.get());
-  endpoint_.dispatcher.on_task_started(payload);
+  endpoint_.dispatcher().on_task_started(payload);
   auto then = [this, endpoint = endpoint_.shared_from_this(), id, call = std::move(call),
                payload](HandlerOutcome outcome) {
     conclude(std::move(outcome), id, call.get());
-    endpoint->dispatcher.on_task_ended(payload);
+    endpoint->dispatcher().on_task_ended(payload);
   };
   std::get<2>(std::move(handled)).then(std::move(then)).detach();
 }
@@ -81,8 +81,9 @@ void HandlerRunner::conclude(HandlerOutcome outcome, Tag id, Call* call) noexcep
     const bool only_ended =
         code == Errc::cancelled || code == Errc::closed || code == Errc::peer_closed;
     if (code == Errc::exception || (!sending.valid() && !only_ended)) {
-      endpoint_.loop.log().warn("an active message from {} with {} failed: {}",
-                                endpoint_.peer_address, describe_id(id), outcome.error().message());
+      endpoint_.loop().log().warn("an active message from {} with {} failed: {}",
+                                  endpoint_.peer_address(), describe_id(id),
+                                  outcome.error().message());
     }
   }
   ignore(std::move(sending));

@@ -6,7 +6,7 @@ namespace ferry::detail {
 
 /// Any thread. The routing of an active message that the calling code sends now.
 inline Routing routing_to(const EndpointState& endpoint, Delivery delivery, bool is_call) noexcept {
-  if (!endpoint.session.has_lanes()) return {};
+  if (!endpoint.session().has_lanes()) return {};
   // Handlers can pass plain messages back and forth for ever. Their depth starts again half-way, so
   // that calls made from such a chain still have room to nest.
   const std::uint32_t depth = current_origin.depth;

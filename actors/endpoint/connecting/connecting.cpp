@@ -12,27 +12,27 @@
 namespace ferry::detail {
 namespace {
 
-enum class Role : std::uint8_t { dialler, acceptor };
+using Role = TransportState::Role;
 
-Hello own_hello(const WorkerState& worker, Hello::Purpose purpose) {
+Hello own_hello(WorkerState& worker, Hello::Purpose purpose) {
   Hello hello;
   hello.purpose = purpose;
-  hello.context = worker.context->id;
-  hello.heartbeat_timeout = worker.context->settings.heartbeat_timeout;
-  for (const TransportSlot& slot : worker.transports) {
-    if (slot.instance) hello.transports.emplace_back(slot.backend.name);
+  hello.context = worker.context().id();
+  hello.heartbeat_timeout = worker.context().settings().heartbeat_timeout;
+  for (const TransportState& transport : worker.transports()) {
+    if (transport.makes_links() && transport.is_running())
+      hello.transports.emplace_back(transport.name());
   }
-  hello.encrypt = worker.context->settings.encrypt;
-  hello.grants_share = worker.budgets.grants_shares();
+  hello.encrypt = worker.context().settings().encrypt;
+  hello.grants_share = worker.budgets().grants_shares();
   return hello;
 }
 
 /// Why a transport that this side could use was not tried.
-std::string reason_not_tried(const TransportSlot& slot, const Hello& own, const Hello& peer,
+std::string reason_not_tried(const TransportState& transport, const Hello& own, const Hello& peer,
                              const std::string& chosen) {
-  if (slot.given_up) return slot.given_up->message();
-  if (std::ranges::count(own.transports, slot.backend.name) == 0) return "it was restarting";
-  if (std::ranges::count(peer.transports, slot.backend.name) == 0)
+  if (std::ranges::count(own.transports, transport.name()) == 0) return transport.why_down();
+  if (std::ranges::count(peer.transports, transport.name()) == 0)
     return "the peer does not offer it";
   return chosen + " is preferred";
 }
@@ -40,19 +40,25 @@ std::string reason_not_tried(const TransportSlot& slot, const Hello& own, const 
 /// Why each transport that was not tried is not in use.
 void explain_others(WorkerState& worker, const Hello& own, const Hello& peer,
                     Connection& connection) {
-  for (const TransportInfo& other : worker.context->transports) {
+  for (const TransportInfo& other : worker.context().transports()) {
     if (other.name == connection.transport ||
         std::ranges::count(connection.passed_over, other.name, &PassedOver::name) > 0)
       continue;
     connection.passed_over.push_back(
         {other.name, other.unusable ? *other.unusable
-                                    : reason_not_tried(*worker.find_transport(other.name), own,
+                                    : reason_not_tried(*worker.find_link_transport(other.name), own,
                                                        peer, connection.transport)});
   }
 }
 
-Error transport_stopped(const std::string& name) {
-  return make_error(Errc::closed, "the {} transport stopped during the handshake", name);
+/// Adds why this side has offered fewer transports than it has.
+Error with_transports_down(const Error& error, const WorkerState& worker) {
+  std::string text = error.message();
+  for (const TransportState& transport : worker.transports()) {
+    if (transport.makes_links() && !transport.is_running())
+      text += fmt::format("; {}: {}", transport.name(), transport.why_down());
+  }
+  return {error.code(), text};
 }
 
 /// Tries each transport that both sides have, until one gives a link.
@@ -66,13 +72,9 @@ Task<Result<Endpoint>> establish(WorkerState& worker, SetupChannel& channel, Rol
   connection.peer_share = peer.grants_share;
   std::vector<std::string> reasons;
   for (const std::string& name : names) {
-    const auto transport = worker.find_transport(name)->instance;
-    if (!transport) co_return transport_stopped(name);
-    auto setup = role == Role::dialler ? transport->dial(channel) : transport->accept(channel);
+    auto setup = worker.find_link_transport(name)->make_link(channel, role);
     auto link = co_await std::move(setup);
     if (link) {
-      // A transport's failure ends only the endpoints that exist by then.
-      if (worker.find_transport(name)->instance != transport) co_return transport_stopped(name);
       connection.transport = name;
       explain_others(worker, own, peer, connection);
       connection.link = std::move(*link);
@@ -82,55 +84,56 @@ Task<Result<Endpoint>> establish(WorkerState& worker, SetupChannel& channel, Rol
     if (link.error().code() != Errc::unsupported) co_return link.error();
     connection.passed_over.push_back({name, link.error().message()});
     reasons.push_back(fmt::format("{}: {}", name, link.error().message()));
-    worker.context->log.info("{} cannot use {}", connection.peer_address, reasons.back());
+    worker.context().log().info("{} cannot use {}", connection.peer_address, reasons.back());
   }
   co_return make_error(Errc::unsupported, "no transport works ({})", joined(reasons, "; "));
 }
 
 Task<Result<Endpoint>> introduce(WorkerState& worker, Fd& socket, const SocketAddress& address,
                                  const Destination& destination) {
-  SetupChannel channel(*worker.loop, std::move(socket), &worker.key_exchanges);
+  SetupChannel channel(worker.loop(), std::move(socket), &worker.key_exchanges());
   Hello own = own_hello(worker, Hello::Purpose::messages);
-  own.address_secret = destination.door;
+  own.address_secret = destination.address_secret;
   own.greeting = destination.greeting;
   FERRY_CO_TRY(const Hello peer,
-               co_await greet_acceptor(channel, worker.context->credentials, own));
-  FERRY_CO_TRY(common_transports(own, peer));
+               co_await greet_acceptor(channel, worker.context().credentials(), own));
+  if (const auto common = common_transports(own, peer); !common)
+    co_return with_transports_down(common.error(), worker);
   Connection connection;
   connection.peer_address = destination.name + address.to_string();
   connection.on_opening = destination.on_opening;
-  connection.heartbeat =
-      std::make_unique<Heartbeats::Lease>(worker.context->heartbeats, peer, true);
-  while (worker.context->heartbeats->is_cut_off(peer.context))
-    FERRY_CO_TRY(co_await sleep_until(*worker.loop, Clock::now() + std::chrono::milliseconds(10)));
-  // Before the verdict, while the other side's listener is sure to be open.
+  connection.heartbeat = std::make_unique<Heartbeats::Lease>(
+      worker.context().heartbeats().shared_from_this(), peer, true);
+  while (worker.context().heartbeats().is_cut_off(peer.context))
+    FERRY_CO_TRY(co_await sleep_until(worker.loop(), Clock::now() + std::chrono::milliseconds(10)));
+  // Before the acceptor decides, while its listener is sure to be open.
   if (connection.heartbeat->needs_line()) {
-    auto line = connection.heartbeat->dial_line({address, worker.context->credentials,
+    auto line = connection.heartbeat->dial_line({address, worker.context().credentials(),
                                                  own_hello(worker, Hello::Purpose::heartbeats),
-                                                 worker.context->settings.connect_timeout});
+                                                 worker.context().settings().connect_timeout});
     FERRY_CO_TRY(co_await std::move(line));
   }
   const std::string ready;
   FERRY_CO_TRY(co_await channel.send(ready));
-  FERRY_CO_TRY(const std::string verdict, co_await channel.receive());
-  if (!verdict.empty())
-    co_return decode_failure(ByteSpan(verdict).get()).within("it rejected the connection");
+  FERRY_CO_TRY(const std::string rejection, co_await channel.receive());
+  if (!rejection.empty())
+    co_return decode_failure(ByteSpan(rejection).get()).within("it rejected the connection");
   co_return co_await establish(worker, channel, Role::dialler, own, peer, connection);
 }
 
 }  // namespace
 
 Task<Result<Endpoint>> dial(std::shared_ptr<WorkerState> worker, Destination destination) {
-  FERRY_CO_TRY(const auto candidates, co_await resolve(*worker->loop, destination.address));
+  FERRY_CO_TRY(const auto candidates, co_await resolve(worker->loop(), destination.address));
   for (std::size_t index = 0;; ++index) {
-    auto socket = co_await connect_socket(*worker->loop, candidates[index]);
+    auto socket = co_await connect_socket(worker->loop(), candidates[index]);
     if (socket) co_return co_await introduce(*worker, *socket, candidates[index], destination);
     if (index + 1 == candidates.size()) co_return socket.error();
   }
 }
 
 Future<Endpoint> connect(WorkerState& worker, Destination destination, const std::string& target) {
-  const Nanoseconds limit = worker.context->settings.connect_timeout;
+  const Nanoseconds limit = worker.context().settings().connect_timeout;
   auto explain = [target, limit,
                   start = Clock::now()](Result<Endpoint> outcome) -> Result<Endpoint> {
     if (outcome || outcome.error().code() == Errc::invalid_argument) return outcome;
@@ -141,23 +144,23 @@ Future<Endpoint> connect(WorkerState& worker, Destination destination, const std
     return make_error(code, "cannot connect to {}: no answer within the connect_timeout of {}",
                       target, format_duration(limit));
   };
-  return spawn(*worker.loop, dial, worker.shared_from_this(), std::move(destination))
+  return spawn(worker.loop(), dial, worker.shared_from_this(), std::move(destination))
       .timeout(limit)
       .then(std::move(explain));
 }
 
 Task<Result<std::shared_ptr<Applicant>>> hear_applicant(std::shared_ptr<WorkerState> worker,
                                                         Fd socket, std::string peer_address,
-                                                        Nonce door) {
-  SetupChannel channel(*worker->loop, std::move(socket), &worker->key_exchanges);
+                                                        Nonce address_secret) {
+  SetupChannel channel(worker->loop(), std::move(socket), &worker->key_exchanges());
   const auto first_bytes = co_await channel.read_some(preamble_size);
   if (!first_bytes) co_return nullptr;
   Hello own = own_hello(*worker, Hello::Purpose::messages);
   const auto peer =
-      co_await greet_dialler(channel, worker->context->credentials, own, *first_bytes);
+      co_await greet_dialler(channel, worker->context().credentials(), own, *first_bytes);
   if (!peer) co_return peer.error();
   if (peer->purpose == Hello::Purpose::heartbeats) {
-    worker->context->heartbeats->accept_line(*peer, channel.take_socket());
+    worker->context().heartbeats().accept_line(*peer, channel.take_socket());
     co_return nullptr;
   }
   FERRY_CO_TRY(common_transports(*peer, own));
@@ -171,7 +174,7 @@ Task<Result<std::shared_ptr<Applicant>>> hear_applicant(std::shared_ptr<WorkerSt
               {Errc::refused, "messages of peers that have left fill its worker_receive_budget"});
     co_return nullptr;
   }
-  if (peer->address_secret == door) co_return std::move(applicant);
+  if (peer->address_secret == address_secret) co_return std::move(applicant);
   turn_away(*applicant,
             {Errc::refused, peer->address_secret == Nonce{}
                                 ? "that port belongs to a worker address, not to a listener"
@@ -185,8 +188,8 @@ Task<Result<Endpoint>> admit(std::shared_ptr<Applicant> applicant) {
   Connection connection;
   connection.peer_address = applicant->peer_address;
   connection.on_opening = applicant->on_opening;
-  connection.heartbeat = std::make_unique<Heartbeats::Lease>(applicant->worker->context->heartbeats,
-                                                             applicant->peer, false);
+  connection.heartbeat = std::make_unique<Heartbeats::Lease>(
+      applicant->worker->context().heartbeats().shared_from_this(), applicant->peer, false);
   co_return co_await establish(*applicant->worker, applicant->channel, Role::acceptor,
                                applicant->own, applicant->peer, connection);
 }

@@ -42,7 +42,7 @@ auto send_all(EndpointState& endpoint, Tag tag, std::vector<Frame> frames) {
     const Error error =
         make_error(Errc::invalid_argument, "a message has at most {} frames, not {}", max_frames,
                    frames.size());
-    return ready_future<void, Failure>(endpoint.loop, Failure(error, std::move(frames)));
+    return ready_future<void, Failure>(endpoint.loop(), Failure(error, std::move(frames)));
   }
   Contents contents(tag, Part());
   contents.layout = Layout::frames;
@@ -92,7 +92,7 @@ struct FramesCodec : Codec {
   using Value = Frames;
 
   static DeviceAllocators allocators(const WorkerState& worker) {
-    return {nullptr, worker.allocators.for_gpu};
+    return {nullptr, worker.allocators().for_gpu};
   }
 
   static std::size_t head_size(const Parcel& parcel) {

@@ -32,9 +32,9 @@ Result<void> load_object(std::span<const std::byte> bytes,
 
 Future<void> send_serialized(const Endpoint& peer, Tag tag, Result<Buffer> bytes) {
   EndpointState& endpoint = live(Access::state(peer), "Endpoint");
-  if (!bytes) return ready_future<void>(endpoint.loop, bytes.error());
+  if (!bytes) return ready_future<void>(endpoint.loop(), bytes.error());
   const Contents contents(tag, bytes->bytes());
-  if (endpoint.send_now(contents)) return ready_future<void>(endpoint.loop);
+  if (endpoint.send_now(contents)) return ready_future<void>(endpoint.loop());
   return SendOperation<Bytes, Error>::create(endpoint, Outgoing::Kind::message, contents,
                                              std::move(*bytes).freeze(), contents.size);
 }

@@ -10,10 +10,10 @@ struct Wanted {
     return {worker.shared_from_this(), nullptr, pattern, 0};
   }
   static Wanted from(EndpointState& endpoint, const TagPattern& pattern) {
-    return {endpoint.worker, endpoint.shared_from_this(), pattern, 0};
+    return {endpoint.worker().shared_from_this(), endpoint.shared_from_this(), pattern, 0};
   }
   static Wanted reserved(EndpointState& endpoint, std::uint64_t ticket) {
-    return {endpoint.worker, endpoint.shared_from_this(), {}, ticket};
+    return {endpoint.worker().shared_from_this(), endpoint.shared_from_this(), {}, ticket};
   }
 
   std::shared_ptr<WorkerState> worker;
@@ -51,20 +51,20 @@ class ParcelReceive final : public Operation<typename C::Value, E>, Receive, Job
 
  private:
   ParcelReceive(Wanted wanted, C codec, Buffer buffer) noexcept
-      : Operation<typename C::Value, E>(*wanted.worker->loop),
+      : Operation<typename C::Value, E>(wanted.worker->loop()),
         Receive(C::form, wanted.pattern, std::move(buffer)),
         wanted_(std::move(wanted)),
         codec_(std::move(codec)) {}
 
-  [[nodiscard]] Mailbox& mailbox() const noexcept { return wanted_.worker->mailbox; }
+  [[nodiscard]] Mailbox& mailbox() const noexcept { return wanted_.worker->mailbox(); }
 
   void begin() noexcept {
     allocators_ = codec_.allocators(*wanted_.worker);
     form_ = allocators_.any() ? Form::probe : C::form;
     into_takes_parcels_ = C::form == Form::parcel;
     if (wanted_.ticket != 0)
-      return mailbox().post_reserved(*this, wanted_.endpoint->source, wanted_.ticket);
-    mailbox().post(*this, wanted_.endpoint ? &wanted_.endpoint->source : nullptr);
+      return mailbox().post_reserved(*this, wanted_.endpoint->source(), wanted_.ticket);
+    mailbox().post(*this, wanted_.endpoint ? &wanted_.endpoint->source() : nullptr);
   }
 
   [[nodiscard]] std::optional<Error> objection(const Label* label) const override {
@@ -90,23 +90,23 @@ class ParcelReceive final : public Operation<typename C::Value, E>, Receive, Job
     auto on_end = [this, memory = std::move(memory),
                    from = sender.shared_from_this()](const Result<void>& copied) {
       if (memory && copied) return unpack(*from);
-      if (!wanted_.worker->torn_down) put_back(*from);
+      if (!wanted_.worker->is_torn_down()) put_back(*from);
       end(memory ? copied.error() : memory.error());
     };
     head_copy_ = std::make_unique<gpu::AsyncCopy>(
-        wanted_.worker->copier, Access::state(codec_.head),
+        wanted_.worker->cuda().copier(), Access::state(codec_.head),
         Access::state(parcel_.data).part(0, codec_.head.size()), std::move(on_end));
   }
 
   void put_back(EndpointState& sender) noexcept {
-    mailbox().put_back(sender.source, envelope_,
+    mailbox().put_back(sender.source(), envelope_,
                        released_later(this->executor(), std::move(parcel_.data)),
                        std::move(parcel_.label));
   }
 
   void unpack(EndpointState& sender) noexcept {
     auto value = codec_.unpack(parcel_, sender);
-    if (!value) return end(value.error().within("a message from " + sender.peer_address));
+    if (!value) return end(value.error().within("a message from " + sender.peer_address()));
     this->store(std::move(*value));
     this->mark_done(true);
   }
@@ -137,7 +137,7 @@ class ParcelReceive final : public Operation<typename C::Value, E>, Receive, Job
         (label_ && label_->from_device ? allocators_.for_gpu : allocators_.for_host).get();
     if (supply == nullptr) {
       form_ = C::form;
-      return mailbox().post_reserved(*this, std::exchange(reserved_at_, nullptr)->source,
+      return mailbox().post_reserved(*this, std::exchange(reserved_at_, nullptr)->source(),
                                      envelope_.order);
     }
     // The allocator may cancel or drop this very receive.
@@ -158,7 +158,7 @@ class ParcelReceive final : public Operation<typename C::Value, E>, Receive, Job
     }
     buffer_ = std::move(*memory);
     form_ = Form::into;
-    mailbox().post_reserved(*this, sender->source, envelope_.order);
+    mailbox().post_reserved(*this, sender->source(), envelope_.order);
   }
 
   /// True if it was between two steps, and has now ended.
@@ -170,7 +170,7 @@ class ParcelReceive final : public Operation<typename C::Value, E>, Receive, Job
   }
 
   [[nodiscard]] std::string subject() const {
-    return "the receive from " + (wanted_.endpoint ? wanted_.endpoint->peer_address : "any peer");
+    return "the receive from " + (wanted_.endpoint ? wanted_.endpoint->peer_address() : "any peer");
   }
 
   void on_cancel() noexcept override {

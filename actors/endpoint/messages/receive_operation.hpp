@@ -22,7 +22,7 @@ class ReceiveOperation final
   /// `from` is null for any source.
   ReceiveOperation(WorkerState& worker, const Source* from, Form form, const TagPattern& pattern,
                    Buffer&& buffer) noexcept
-      : Base(*worker.loop), Receive(form, pattern, std::move(buffer)), worker_(worker) {
+      : Base(worker.loop()), Receive(form, pattern, std::move(buffer)), worker_(worker) {
     envelope_.source = from != nullptr ? from->id() : any_source;
   }
 
@@ -65,22 +65,22 @@ class ReceiveOperation final
   }
 
   void on_cancel() noexcept override {
-    worker_.mailbox.cancel(*this, this->cancel_error(subject()));
+    worker_.mailbox().cancel(*this, this->cancel_error(subject()));
   }
 
   [[nodiscard]] std::uint64_t progress() const noexcept override { return bytes_arrived(); }
 
   void on_stalled() noexcept override {
     const Error reason = stalled_error(subject());
-    if (worker_.mailbox.give_up(*this, reason)) return;
+    if (worker_.mailbox().give_up(*this, reason)) return;
     buffer_ = released_later(this->executor(), std::move(buffer_));
-    worker_.mailbox.abandon(*this, reason);
+    worker_.mailbox().abandon(*this, reason);
   }
 
   void on_abandon() noexcept override {
     static const Error unread(Errc::cancelled, "the receive was dropped");
     buffer_ = released_later(this->executor(), std::move(buffer_));
-    worker_.mailbox.abandon(*this, unread);
+    worker_.mailbox().abandon(*this, unread);
   }
 
   // A `Probe` puts its message back by itself.
@@ -91,7 +91,7 @@ class ReceiveOperation final
     if (endpoint == nullptr) return;
     Buffer data = take_payload();
     if (data.size() == envelope_.size) {
-      worker_.mailbox.put_back(endpoint->source, envelope_, std::move(data));
+      worker_.mailbox().put_back(endpoint->source(), envelope_, std::move(data));
     } else {
       report_unobserved(this->executor(), this->outcome().error(), "a receive");
     }
@@ -114,7 +114,7 @@ class ReceiveOperation final
 
   [[nodiscard]] std::string subject() const {
     const EndpointState* endpoint = worker_.find_endpoint(envelope_.source);
-    return "the receive from " + (endpoint != nullptr ? endpoint->peer_address : "any peer");
+    return "the receive from " + (endpoint != nullptr ? endpoint->peer_address() : "any peer");
   }
 
   WorkerState& worker_;
@@ -123,8 +123,9 @@ class ReceiveOperation final
 [[gnu::noinline]] inline void post_from_afar(std::shared_ptr<void> owner, WorkerState& worker,
                                              Source* from, OperationBase& operation,
                                              Receive& receive) {
-  operation.start(
-      [owner = std::move(owner), &worker, from, &receive] { worker.mailbox.post(receive, from); });
+  operation.start([owner = std::move(owner), &worker, from, &receive] {
+    worker.mailbox().post(receive, from);
+  });
 }
 
 /// Any thread. `owner` is the handle's state, which keeps `worker` and `from` alive.
@@ -132,8 +133,8 @@ template <class T, class Owner>
 auto post_receive(const std::shared_ptr<Owner>& owner, WorkerState& worker, Source* from,
                   Receive::Form form, const TagPattern& pattern, Buffer&& buffer = {}) {
   auto* operation = new ReceiveOperation<T>(worker, from, form, pattern, std::move(buffer));
-  if (worker.loop->enter()) [[likely]] {
-    worker.mailbox.post(*operation, from);
+  if (worker.loop().enter()) [[likely]] {
+    worker.mailbox().post(*operation, from);
   } else {
     post_from_afar(owner, worker, from, *operation, *operation);
   }

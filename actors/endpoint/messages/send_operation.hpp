@@ -40,9 +40,9 @@ class SendOperation final : public Operation<void, E>, Outgoing, Job {
 
     const bool bounded = operation->is_message() && needs_quota(contents.tag);
     if (const auto admitted =
-            bounded ? endpoint.quota.take(copied, contents.lane()) : Result<void>();
+            bounded ? endpoint.quota().take(copied, contents.lane()) : Result<void>();
         !admitted) {
-      operation->end(admitted.error().within("cannot send to " + endpoint.peer_address));
+      operation->end(admitted.error().within("cannot send to " + endpoint.peer_address()));
     } else {
       if (bounded) operation->quota_taken_ = copied;
       operation->start([operation] { operation->begin(); });
@@ -66,7 +66,7 @@ class SendOperation final : public Operation<void, E>, Outgoing, Job {
  private:
   SendOperation(EndpointState& endpoint, Kind kind, const Contents& contents,
                 Payload payload) noexcept
-      : Operation<void, E>(endpoint.loop),
+      : Operation<void, E>(endpoint.loop()),
         Outgoing(kind, contents),
         endpoint_(endpoint.shared_from_this()),
         payload_(std::move(payload)),
@@ -80,21 +80,21 @@ class SendOperation final : public Operation<void, E>, Outgoing, Job {
   [[nodiscard]] bool is_reply() const noexcept { return Spaces::of(tag_) == Space::reply; }
 
   void begin() noexcept {
-    if (is_reply()) endpoint_->dispatcher.on_reply_queued(size_);
-    if (const auto& refusal = endpoint_->session.refusal()) return finish(*refusal);
-    if (const auto& refusal = endpoint_->stream_refusal; refusal && in_stream())
+    if (is_reply()) endpoint_->dispatcher().on_reply_queued(size_);
+    if (const auto& refusal = endpoint_->session().refusal()) return finish(*refusal);
+    if (const auto& refusal = endpoint_->stream_writer().refusal(); refusal && in_stream())
       return finish(*refusal);
-    if (tag_ == stream_end)
-      endpoint_->stream_refusal.emplace(Errc::closed, "the stream was finished on this side");
-    if (kind() == Kind::flush && endpoint_->rider) endpoint_->rider->on_flush();
+    if (tag_ == stream_end) endpoint_->stream_writer().on_finish();
+    if (kind() == Kind::flush && endpoint_->upper_protocol())
+      endpoint_->upper_protocol()->on_flush();
     counted_ = true;
-    if (is_handlers_flush_) endpoint_->dispatcher.on_flush_started(*this);
-    endpoint_->session.submit(*this);
+    if (is_handlers_flush_) endpoint_->dispatcher().on_flush_started(*this);
+    endpoint_->session().submit(*this);
   }
 
   // Dropping the payload can run the application's code, which has to wait for the ready queue.
   void finish(const Result<void>& outcome) noexcept override {
-    if (is_handlers_flush_) endpoint_->dispatcher.on_flush_ended(*this);
+    if (is_handlers_flush_) endpoint_->dispatcher().on_flush_ended(*this);
     verdict_ = outcome;
     this->executor().schedule(*this);
   }
@@ -103,9 +103,9 @@ class SendOperation final : public Operation<void, E>, Outgoing, Job {
     // An access that has just ended takes one more turn to report that nobody awaited it.
     if (kind() == Kind::flush && !std::exchange(lingered_, true))
       return this->executor().schedule(*this);
-    if (is_reply()) endpoint_->dispatcher.on_reply_left(size_);
+    if (is_reply()) endpoint_->dispatcher().on_reply_left(size_);
     if (quota_taken_) {
-      endpoint_->quota.give_back(*quota_taken_, lane_id_);
+      endpoint_->quota().give_back(*quota_taken_, lane_id_);
       endpoint_->on_room();
     }
     const Result<void> verdict = verdict_.value_or(Result<void>());
@@ -131,21 +131,21 @@ class SendOperation final : public Operation<void, E>, Outgoing, Job {
                                                         is_message()            ? "send"
                                                         : kind() == Kind::flush ? "flush"
                                                                                 : "fence",
-                                                        endpoint_->peer_address));
+                                                        endpoint_->peer_address()));
     if (reason.code() != Errc::timed_out) return reason;
     return make_error(reason.code(), "{}: it {}", reason.message(),
-                      endpoint_->session.state_of(*this));
+                      endpoint_->session().state_of(*this));
   }
 
   void note_withdrawal() noexcept {
     if (!verdict_) return;
     counted_ = false;
-    if (tag_ == stream_end) endpoint_->stream_refusal.reset();
+    if (tag_ == stream_end) endpoint_->stream_writer().on_finish_cancelled();
   }
 
   void on_cancel() noexcept override {
     if (verdict_) return;
-    endpoint_->session.cancel(*this, why_cancelled());
+    endpoint_->session().cancel(*this, why_cancelled());
     note_withdrawal();
   }
 
@@ -153,17 +153,14 @@ class SendOperation final : public Operation<void, E>, Outgoing, Job {
 
   void on_stalled() noexcept override {
     if (verdict_) return;
-    endpoint_->session.give_up(*this, why_cancelled());
+    endpoint_->session().give_up(*this, why_cancelled());
     note_withdrawal();
   }
 
   void on_unobserved() noexcept override {
     const Error& error = this->outcome().error();
     if (!is_message()) return;
-    if (in_stream() && !endpoint_->stream_refusal) {
-      endpoint_->stream_refusal =
-          error.within("an earlier write to the stream failed, and its future was dropped");
-    }
+    if (in_stream()) endpoint_->stream_writer().on_dropped_write_failed(error);
     // A send that its owner cancelled is no loss.
     if (error.code() == Errc::cancelled) return;
     endpoint_->on_dropped_send_failed(error, counted_ && !rejected());
@@ -190,7 +187,7 @@ Future<void, E> send_owned(EndpointState& endpoint, const Contents& contents, Pa
                            std::unique_ptr<Scatter> scatter = {}) {
   if (endpoint.send_now(contents)) [[likely]] {
     const Payload dropped = std::forward<Payload>(payload);
-    return ready_future<void, E>(endpoint.loop);
+    return ready_future<void, E>(endpoint.loop());
   }
   return SendOperation<Payload, E>::create(endpoint, Outgoing::Kind::message, contents,
                                            std::forward<Payload>(payload), 0, std::move(scatter));
@@ -199,14 +196,14 @@ Future<void, E> send_owned(EndpointState& endpoint, const Contents& contents, Pa
 /// Any thread. Queues a send with a copy of its payload, which is one part.
 inline Future<void> queue_copy(EndpointState& endpoint, Contents contents) {
   auto copy = try_copy_of(contents.payload);
-  if (!copy) return ready_future<void>(endpoint.loop, copy.error());
+  if (!copy) return ready_future<void>(endpoint.loop(), copy.error());
   contents.payload = copy->bytes();
   return SendOperation<Bytes, Error>::create(endpoint, Outgoing::Kind::message, contents,
                                              std::move(*copy).freeze(), contents.size);
 }
 
 inline Future<void> send_copied(EndpointState& endpoint, const Contents& contents) {
-  return endpoint.send_now(contents) ? ready_future<void>(endpoint.loop)
+  return endpoint.send_now(contents) ? ready_future<void>(endpoint.loop())
                                      : queue_copy(endpoint, contents);
 }
 

@@ -28,7 +28,7 @@ class ReadOperation final : public Operation<T, E>, StreamReader::Reading {
 
   static Future<T, E> create(EndpointState& endpoint, Buffer buffer = {}) {
     return launch<ReadOperation>(
-        endpoint.loop, [](ReadOperation& read) { read.begin(); }, endpoint, std::move(buffer));
+        endpoint.loop(), [](ReadOperation& read) { read.begin(); }, endpoint, std::move(buffer));
   }
 
  private:
@@ -37,9 +37,7 @@ class ReadOperation final : public Operation<T, E>, StreamReader::Reading {
       return fail({Errc::invalid_argument, "read_some needs a buffer of at least one byte"});
     if (Access::state(buffer_).via_gpu())
       return fail({Errc::unsupported, "a stream is read into host memory"});
-    auto& reader = endpoint_->stream_reader;
-    if (!reader) reader = std::make_unique<StreamReader>(*endpoint_);
-    reader->add(*this);
+    endpoint_->stream_reader().add(*this);
   }
 
   void serve(StreamReader& reader) noexcept override {
@@ -54,7 +52,7 @@ class ReadOperation final : public Operation<T, E>, StreamReader::Reading {
     } else if (available < least) {
       return fail(
           make_error(Errc::too_short, "expected {} bytes, but the stream from {} ended after {}",
-                     least, endpoint_->peer_address, available),
+                     least, endpoint_->peer_address(), available),
           available);
     } else {
       reader.copy_to(buffer_.bytes());
@@ -74,19 +72,19 @@ class ReadOperation final : public Operation<T, E>, StreamReader::Reading {
 
   void on_cancel() noexcept override {
     unlink();
-    endpoint_->stream_reader->resume();
-    fail(this->cancel_error("the read from " + endpoint_->peer_address));
+    endpoint_->stream_reader().resume();
+    fail(this->cancel_error("the read from " + endpoint_->peer_address()));
   }
   void on_abandon() noexcept override { on_cancel(); }
 
   void on_unobserved() noexcept override {
     T& value = *this->outcome();
     if constexpr (std::same_as<T, Read>) {
-      endpoint_->stream_reader->put_back(
+      endpoint_->stream_reader().put_back(
           position_, released_later(this->executor(), shrink(std::move(value.buffer), value.size)));
     } else {
-      endpoint_->stream_reader->put_back(position_,
-                                         released_later(this->executor(), std::move(value)));
+      endpoint_->stream_reader().put_back(position_,
+                                          released_later(this->executor(), std::move(value)));
     }
   }
 

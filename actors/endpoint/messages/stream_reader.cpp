@@ -14,14 +14,14 @@ void StreamReader::add(Reading& reading) noexcept {
   resume();
 }
 
-void StreamReader::resume() noexcept { endpoint_.loop.schedule(*this); }
+void StreamReader::resume() noexcept { endpoint_.loop().schedule(*this); }
 
 void StreamReader::run() noexcept {
   const auto alive = endpoint_.weak_from_this().lock();
   while (Reading* reading = readings_.front()) {
     while (available_ < reading->most && !receiving_ && !ended_) {
       receiving_ = true;
-      endpoint_.worker->mailbox.post(*this, &endpoint_.source);
+      endpoint_.worker().mailbox().post(*this, &endpoint_.source());
       // A read that ends may be the last to own this, so it must be in no queue by then.
       Job::unlink();
     }
@@ -32,8 +32,8 @@ void StreamReader::run() noexcept {
 }
 
 void StreamReader::finish(Tag tag, Buffer& data) noexcept {
-  if (endpoint_.source.stream_lost_before(envelope_)) {
-    return fail(endpoint_.session.refusal().value_or(
+  if (endpoint_.source().stream_lost_before(envelope_)) {
+    return fail(endpoint_.session().refusal().value_or(
         Error(Errc::out_of_memory, "a part of the stream was lost")));
   }
   receiving_ = false;

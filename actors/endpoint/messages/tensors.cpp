@@ -29,8 +29,8 @@ struct TensorCodec : Codec {
   }
 
   [[nodiscard]] DeviceAllocators allocators(const WorkerState& worker) const {
-    if (!device) return {nullptr, worker.allocators.for_gpu};
-    const auto& registered = worker.allocators.for_gpu;
+    if (!device) return {nullptr, worker.allocators().for_gpu};
+    const auto& registered = worker.allocators().for_gpu;
     const auto own = *device == Device() ? nullptr
                      : registered && registered->device == *device
                          ? registered

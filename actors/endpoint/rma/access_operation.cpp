@@ -41,44 +41,44 @@ void AccessBase::set_atomic(std::size_t offset, const Atomic& atomic) {
 void AccessBase::set_secret(const Nonce& secret) { request_.secret = secret; }
 
 Result<void> AccessBase::admit(std::uint64_t copied) {
-  const auto admitted = endpoint_->quota.take(copied);
+  const auto admitted = endpoint_->quota().take(copied);
   if (!admitted)
-    return admitted.error().within("cannot access memory of " + endpoint_->peer_address);
+    return admitted.error().within("cannot access memory of " + endpoint_->peer_address());
   quota_taken_ = copied;
   return {};
 }
 
 void AccessBase::begin() noexcept {
-  if (const auto& refusal = endpoint_->session.refusal()) return finish(*refusal);
+  if (const auto& refusal = endpoint_->session().refusal()) return finish(*refusal);
   if (verb_ == Verb::open) {
     const bool same_host = endpoint_->link()->shares_files();
     request_.can_map = same_host ? 1 : 0;
     request_.reach = gpu::Capabilities::of_this_process(
-        same_host && endpoint_->worker->context->settings.cuda_ipc);
+        same_host && endpoint_->worker().context().settings().cuda_ipc);
   }
-  endpoint_->session.accesses().submit(*this);
+  endpoint_->session().accesses().submit(*this);
 }
 
 void AccessBase::cancel(const Error& reason) noexcept {
-  if (!verdict_) endpoint_->session.accesses().cancel(*this, reason);
+  if (!verdict_) endpoint_->session().accesses().cancel(*this, reason);
 }
 
 std::uint64_t AccessBase::transfer_progress() const noexcept {
-  return verdict_ ? steps() : endpoint_->session.accesses().progress_of(*this);
+  return verdict_ ? steps() : endpoint_->session().accesses().progress_of(*this);
 }
 
 bool AccessBase::interrupt(const Error& reason) noexcept {
-  return verdict_ || endpoint_->session.accesses().interrupt(*this, reason);
+  return verdict_ || endpoint_->session().accesses().interrupt(*this, reason);
 }
 
 // Letting go can run the application's code, which has to wait for the ready queue.
 void AccessBase::finish(const Result<void>& outcome) noexcept {
   verdict_ = outcome;
-  endpoint_->loop.schedule(*this);
+  endpoint_->loop().schedule(*this);
 }
 
 Result<void> AccessBase::wind_up() noexcept {
-  endpoint_->quota.give_back(quota_taken_.value_or(0));
+  endpoint_->quota().give_back(quota_taken_.value_or(0));
   endpoint_->on_room();
   if (local_side_.region && is_get_) {
     for (const Transfer& range : local_side_.ranges) {
@@ -87,7 +87,7 @@ Result<void> AccessBase::wind_up() noexcept {
     }
   }
   // A buffer that the GPU is still writing is not given back. The copy frees it.
-  if (endpoint_->worker->copier.writes_to(local_side_.memory)) local_side_.memory = {};
+  if (endpoint_->worker().cuda().copier().writes_to(local_side_.memory)) local_side_.memory = {};
   gpu_.reset();
   local_memory_ = {};
   local_side_.region.reset();
@@ -99,7 +99,7 @@ void adopt_terms(RemoteState& remote, const Opened& terms) {
   Window& window = *remote.window;
   window.terms = terms;
   const auto map = [&]() -> Result<void> {
-    if (window.revoked || !remote.endpoint.open)
+    if (window.revoked || !remote.endpoint.is_open())
       return Error(Errc::closed, "the key or the connection has ended");
     if (terms.native.exists()) return {};
     if (remote.endpoint.link()->one_sided() != nullptr && !terms.loan.exists())

@@ -13,8 +13,8 @@ class RemoteState : Immovable {
       : endpoint(its_endpoint), handle_(its_endpoint.handle()) {}
 
   ~RemoteState() {
-    endpoint.loop.submit([state = endpoint.shared_from_this(), last = std::move(window)] {
-      state->session.accesses().forget(*last);
+    endpoint.loop().submit([state = endpoint.shared_from_this(), last = std::move(window)] {
+      state->session().accesses().forget(*last);
     });
   }
 
@@ -94,7 +94,7 @@ template <class T, class E = Error>
 class AccessOperation final : public Operation<T, E>, public AccessBase {
  public:
   AccessOperation(Verb verb, const std::shared_ptr<RemoteState>& remote, LocalSide local = {})
-      : Operation<T, E>(remote->endpoint.loop), AccessBase(verb, remote, std::move(local)) {}
+      : Operation<T, E>(remote->endpoint.loop()), AccessBase(verb, remote, std::move(local)) {}
 
   /// Any thread, once it is set up.
   Future<T, E> launch(std::uint64_t copied = 0) {
@@ -134,11 +134,11 @@ class AccessOperation final : public Operation<T, E>, public AccessBase {
   }
 
   void on_cancel() noexcept override {
-    AccessBase::cancel(this->cancel_error("the access to memory of " + endpoint().peer_address));
+    AccessBase::cancel(this->cancel_error("the access to memory of " + endpoint().peer_address()));
   }
   [[nodiscard]] std::uint64_t progress() const noexcept override { return transfer_progress(); }
   void on_stalled() noexcept override {
-    const Error reason = this->cancel_error("the access to memory of " + endpoint().peer_address +
+    const Error reason = this->cancel_error("the access to memory of " + endpoint().peer_address() +
                                             ", which has begun and can still take effect,");
     if (interrupt(reason)) return;
     // Only the wait ends. The access keeps itself and its memory until the hardware has finished.

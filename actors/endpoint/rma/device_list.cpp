@@ -18,7 +18,7 @@ struct Reached {
 // On the entry's worker.
 Result<DeviceView::Entry> map_for_kernels(Reached& entry, const gpu::Place& user) {
   Window& window = *entry.remote->window;
-  Session& session = entry.remote->endpoint.session;
+  Session& session = entry.remote->endpoint.session();
   if (const auto& refusal = session.refusal()) return *refusal;
   if (window.revoked) return Error(Errc::unauthorized, "its key was revoked");
   if (!allows(window.terms.rights, Rights::write))

@@ -44,8 +44,8 @@ Result<void> check(const Opened& terms, Verb verb, std::size_t offset, std::size
                                                       std::size_t size) noexcept {
   EndpointState& endpoint = remote.endpoint;
   const Window& window = *remote.window;
-  const bool may = endpoint.loop.enter() && endpoint.session.accesses().may_touch(window) &&
-                   !endpoint.session.refusal() && is_within(offset, size, window.terms.size) &&
+  const bool may = endpoint.loop().enter() && endpoint.session().accesses().may_touch(window) &&
+                   !endpoint.session().refusal() && is_within(offset, size, window.terms.size) &&
                    allows(window.terms.rights, rights_for(verb));
   return may ? window.memory + offset : nullptr;
 }
@@ -80,7 +80,7 @@ auto put_owned(const RemotePtr& state, std::size_t offset, Payload data,
   RemoteState& remote = of(state);
   const Slice& memory = Access::state(data);
   if (data.size() <= slice && !memory.via_gpu() && put_now(remote, offset, memory.bytes, signal))
-    return ready_future<void, SendError<Payload>>(remote.endpoint.loop);
+    return ready_future<void, SendError<Payload>>(remote.endpoint.loop());
   return start_single<void, SendError<Payload>>(state, Verb::put, offset,
                                                 std::move(Access::state(data)), signal);
 }
@@ -94,7 +94,7 @@ Future<Buffer, E> get_owned(const RemotePtr& state, std::size_t offset, Buffer b
   if (place == nullptr)
     return start_single<Buffer, E>(state, Verb::get, offset, std::move(Access::state(buffer)), {});
   copy_bytes(buffer.bytes().data(), {place, buffer.size()});
-  return ready_future<Buffer, E>(remote.endpoint.loop, std::move(buffer));
+  return ready_future<Buffer, E>(remote.endpoint.loop(), std::move(buffer));
 }
 
 Result<void> check_batch(const Opened& terms, Verb verb, const Region& local,
@@ -159,7 +159,7 @@ Future<void> RemoteRegion::put_copy(std::size_t offset, ByteSpan data,
                                     std::optional<Signal> signal) const {
   RemoteState& remote = of(state_);
   if (put_now(remote, offset, data.get(), signal)) [[likely]] {
-    return ready_future<void>(remote.endpoint.loop);
+    return ready_future<void>(remote.endpoint.loop());
   }
   auto copy = try_copy_of(data.get());
   if (!copy) return (new AccessOperation<void>(Verb::put, state_))->refuse(copy.error());
@@ -171,7 +171,7 @@ Future<Buffer> RemoteRegion::get(std::size_t offset, std::size_t size) const {
   auto buffer = check(of(state_).window->terms, Verb::get, offset, size, {}).and_then([size] {
     return allocate_for_overwrite(size);
   });
-  if (!buffer) return ready_future<Buffer>(state_->endpoint.loop, buffer.error());
+  if (!buffer) return ready_future<Buffer>(state_->endpoint.loop(), buffer.error());
   return get_owned<Error>(state_, offset, std::move(*buffer));
 }
 
@@ -196,7 +196,7 @@ Future<T> RemoteRegion::apply(std::size_t offset, const Atomic& atomic) const {
   if (std::byte* place = valid ? direct_place(remote, Verb::put, offset, atomic.width) : nullptr) {
     const std::uint64_t before = perform(atomic, place);
     remote.endpoint.note_written(*remote.window);
-    return ready_future<T>(remote.endpoint.loop, static_cast<T>(before));
+    return ready_future<T>(remote.endpoint.loop(), static_cast<T>(before));
   }
   auto* operation = new AccessOperation<T>(Verb::atomic, state_);
   operation->set_atomic(offset, atomic);

@@ -33,7 +33,7 @@ Region Worker::expose(Buffer memory) const {
 }
 
 Region::~Region() {
-  if (state_) state_->worker->loop->submit([state = state_] { state->close(nullptr); });
+  if (state_) state_->worker->loop().submit([state = state_] { state->close(nullptr); });
 }
 
 std::size_t Region::size() const noexcept { return of(state_).memory.size(); }
@@ -49,7 +49,7 @@ Result<void> Region::after(CudaStream stream) const {
 }
 
 Future<RegionKey> Region::grant(Rights rights, std::size_t offset, std::size_t size) const {
-  return call_on(*of(state_).worker->loop,
+  return call_on(of(state_).worker->loop(),
                  [state = state_, rights, offset, size]() -> Result<RegionKey> {
                    if (rights < Rights::read || rights > Rights::read_write)
                      return Error(Errc::invalid_argument, "there are no such rights");
@@ -61,19 +61,20 @@ Future<RegionKey> Region::grant(Rights rights, std::size_t offset, std::size_t s
 Future<void> Region::revoke(const RegionKey& key) const {
   const WorkerState& worker = *of(state_).worker;
   const auto secret = secret_of(key);
-  if (!secret) return ready_future<void>(*worker.loop, secret.error());
+  if (!secret) return ready_future<void>(worker.loop(), secret.error());
   const auto begin = [state = state_, secret = *secret](Revocation& done) {
     state->revoke(secret, done);
   };
-  return launch<Revocation>(*worker.loop, begin).timeout(worker.context->settings.close_timeout);
+  return launch<Revocation>(worker.loop(), begin)
+      .timeout(worker.context().settings().close_timeout);
 }
 
 Future<Buffer> Region::close() && {
   const auto worker = of(state_).worker;
   auto begin = [state = std::move(state_)](Pending<Buffer>& done) { state->close(&done); };
-  return launch<Pending<Buffer>>(*worker->loop, std::move(begin),
+  return launch<Pending<Buffer>>(worker->loop(), std::move(begin),
                                  "the wait for peers and accesses to let go of a region")
-      .timeout(worker->context->settings.close_timeout);
+      .timeout(worker->context().settings().close_timeout);
 }
 
 Result<void> Region::read(std::size_t offset, std::span<std::byte> target) const {
@@ -119,7 +120,7 @@ Result<std::uint64_t> Region::apply(std::size_t offset, const Atomic& atomic) co
 }
 
 Future<std::uint64_t> Region::wait_until(std::size_t offset, std::uint64_t value) const {
-  Loop& loop = *of(state_).worker->loop;
+  Loop& loop = of(state_).worker->loop();
   const auto place = word_at(*state_, offset, sizeof value);
   if (!place) return ready_future<std::uint64_t>(loop, place.error());
   const auto begin = [state = state_](CounterWait& wait) { state->wait(wait); };

@@ -16,8 +16,8 @@ RegionState::RegionState(WorkerState& its_worker, Buffer buffer, RegionControlBl
       worker(its_worker.shared_from_this()),
       buffer_(std::move(buffer)),
       file_(std::move(file)),
-      users_(*its_worker.loop),
-      waits_(*its_worker.loop, board != nullptr ? board->owner_sleeps : unshared_sleeps_) {
+      users_(its_worker.loop()),
+      waits_(its_worker.loop(), board != nullptr ? board->owner_sleeps : unshared_sleeps_) {
   if (Access::state(buffer_).via_gpu()) device_storage_ = Access::state(buffer_).storage;
 }
 
@@ -31,8 +31,8 @@ RegionState::~RegionState() {
 
 std::shared_ptr<RegionState> RegionState::share(RegionState* state) {
   const auto destroy_later = [](RegionState* last) {
-    const Ref<Loop> loop = last->worker->loop;
-    loop->submit([last] { last->worker->loop->defer([last] { delete last; }); });
+    const Ref<Loop> loop(last->worker->loop());
+    loop->submit([last] { last->worker->loop().defer([last] { delete last; }); });
   };
   return {state, destroy_later};
 }
@@ -57,14 +57,14 @@ std::shared_ptr<RegionState> RegionState::adopt(WorkerState& worker, Buffer buff
 }
 
 Result<RegionKey> RegionState::grant(Rights rights, std::size_t offset, std::size_t size) {
-  if (worker->torn_down) return worker_stopped_error();
+  if (worker->is_torn_down()) return worker_stopped_error();
   FERRY_TRY(const Nonce secret, make_nonce());
   auto grant = std::make_shared<IssuedKey>();
   grant->key = secret;
   grant->region = shared_from_this();
   grant->memory = memory.subspan(offset, size);
   grant->rights = rights;
-  worker->keys.emplace(secret, std::move(grant));
+  worker->keys().emplace(secret, std::move(grant));
   users_.add(secret);
   return key_for(secret);
 }
@@ -79,7 +79,7 @@ void RegionState::revoke(const Nonce& secret, Revocation& done) {
 }
 
 void RegionState::withdraw(const Nonce& secret) {
-  const auto entry = worker->keys.extract(secret);
+  const auto entry = worker->keys().extract(secret);
   while (OpenKey* opening = entry ? entry.mapped()->open_keys.front() : nullptr) opening->revoke();
 }
 
@@ -92,19 +92,19 @@ void RegionState::close(Pending<Buffer>* done) {
 }
 
 void RegionState::wait(CounterWait& wait) {
-  worker->loop->host_wait(wait);
+  worker->loop().host_wait(wait);
   if (!is_on_device()) return waits_.add(wait);
   gpu_waits_.push_back(wait);
   wait.watcher = std::make_unique<CounterWatch>(
-      worker->copier,
+      worker->cuda().copier(),
       device_memory({reinterpret_cast<std::byte*>(wait.counter), sizeof wait.value}), wait.value,
       [&wait](const Result<std::uint64_t>& outcome) { wait.end(outcome); });
 }
 
 void RegionState::note_local_write(Part range) {
-  if (worker->loop->can_call()) return waits_.on_written(range);
+  if (worker->loop().can_call()) return waits_.on_written(range);
   if (waits_.note_written(range))
-    worker->loop->post([self = shared_from_this()] { self->waits_.check_noted(); });
+    worker->loop().post([self = shared_from_this()] { self->waits_.check_noted(); });
 }
 
 }  // namespace ferry::detail

@@ -88,7 +88,7 @@ void Deliveries::hold(Target& target, Delivery delivery) {
   std::list<Held>& queue = target.held[delivery.sender.get()];
   const std::uint64_t serial = ++last_serial_;
   if (queue.empty()) target.oldest_held.emplace(serial, delivery.sender.get());
-  Charge charge = endpoint_->session.charge(LaneId::of_actor(delivery.lane), delivery.cost);
+  Charge charge = endpoint_->session().charge(LaneId::of_actor(delivery.lane), delivery.cost);
   queue.push_back({serial, std::move(delivery), std::move(charge)});
   ++held_count_;
   look_soon();
@@ -138,7 +138,7 @@ Deliveries::Batch& Deliveries::batch_for(Target& target, const Delivery& deliver
   }
   target.batches.push_back(
       {delivery.lane, kind,
-       endpoint_->session.charge(LaneId::of_actor(delivery.lane), delivery.cost)});
+       endpoint_->session().charge(LaneId::of_actor(delivery.lane), delivery.cost)});
   return target.batches.back();
 }
 

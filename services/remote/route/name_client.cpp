@@ -62,7 +62,7 @@ class NameClient::PendingQuery final : public Operation<caf::strong_actor_ptr>, 
 };
 
 Future<caf::strong_actor_ptr> NameClient::ask(const Endpoint& peer, ActorQuery query) {
-  Loop& loop = live(Access::state(peer), "Endpoint").loop;
+  Loop& loop = live(Access::state(peer), "Endpoint").loop();
   if (const auto valid = check_name(query.name); !valid)
     return ready_future<caf::strong_actor_ptr>(loop, valid.error());
   return launch<PendingQuery>(

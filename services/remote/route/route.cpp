@@ -20,7 +20,7 @@ constexpr std::size_t never_refused = std::size_t{64} << 10;
 void on_send_failed(EndpointState& endpoint, Tag id, const Error& reason,
                     const Transmission* transmission) {
   const bool rejected = reason.code() != Errc::out_of_memory;
-  if (endpoint.session.refusal() && reason.code() != Errc::truncated) return;
+  if (endpoint.session().refusal() && reason.code() != Errc::truncated) return;
   if (transmission == nullptr) {
     const Error failure = reason.within("a message to an actor failed");
     endpoint.on_dropped_send_failed(failure, !rejected);
@@ -33,30 +33,30 @@ void on_send_failed(EndpointState& endpoint, Tag id, const Error& reason,
 }  // namespace
 
 Route::Route(EndpointState& endpoint, std::shared_ptr<Node> its_node)
-    : loop(endpoint.loop),
+    : loop(endpoint.loop()),
       node(std::move(its_node)),
-      peer_name(endpoint.peer_address),
-      most_backlog(endpoint.worker->context->settings.send_queue_bytes),
-      most_received(endpoint.worker->context->settings.max_actor_message),
-      answers(endpoint.worker->context->settings, node->answers_waiting),
+      peer_name(endpoint.peer_address()),
+      most_backlog(endpoint.worker().context().settings().send_queue_bytes),
+      most_received(endpoint.worker().context().settings().max_actor_message),
+      answers(endpoint.worker().context().settings(), node->answers_waiting),
       endpoint_(&endpoint),
       next_sweep_([this] { post([this] { sweep(); }); }),
       peer_limit_(most_received),
-      has_lanes_(endpoint.session.has_lanes()) {}
+      has_lanes_(endpoint.session().has_lanes()) {}
 
 Result<std::shared_ptr<Route>> Route::of(EndpointState& endpoint) {
-  if (!endpoint.rider) {
-    const auto runtime = endpoint.worker->context->runtime_if_any.lock();
-    if (!runtime || endpoint.worker->torn_down) return worker_stopped_error();
-    const auto route = std::make_shared<Route>(endpoint, runtime->node());
-    endpoint.rider = route;
+  if (!endpoint.upper_protocol()) {
+    const auto runtime = endpoint.worker().context().runtime_if_any();
+    if (!runtime || endpoint.worker().is_torn_down()) return worker_stopped_error();
+    const auto route = std::make_shared<Route>(endpoint, Node::of(*runtime));
+    endpoint.attach(route);
     route->tell({PacketKind::hello,
                  {route->peer_limit_},
                  {0, route->node->system.node()},
                  caf_wire_version});
-    if (!endpoint.open) endpoint.loop.schedule(endpoint.dispatcher);
+    if (!endpoint.is_open()) endpoint.loop().schedule(endpoint.dispatcher());
   }
-  auto route = std::static_pointer_cast<Route>(endpoint.rider);
+  auto route = static_cast<Route*>(endpoint.upper_protocol())->shared_from_this();
   if (const auto& ending = route->ending_) return *ending;
   return route;
 }
@@ -80,7 +80,7 @@ caf::error Route::ending_for_requests() const {
   // The session ends before the route, which lasts until all that had arrived is delivered. So ask
   // the session first.
   if (loop->is_current() && !has_ended()) {
-    if (const auto& refusal = endpoint_->session.refusal()) return to_caf_error(*refusal);
+    if (const auto& refusal = endpoint_->session().refusal()) return to_caf_error(*refusal);
   }
   const std::lock_guard lock(ending_mutex_);
   return ending_ ? to_caf_error(*ending_) : caf::error(caf::sec::request_receiver_down);
@@ -94,7 +94,7 @@ Result<void> Route::try_tell(const Packet& packet, const std::function<LaneKey()
   const LaneKey lane = pick_lane();
   if (!attachments.empty() || !is_open() || !try_send(lane, writer.bytes()))
     send(lane, attachments, Bytes::copy_of(writer.bytes()));
-  if (is_open() && writer.bytes().size() <= never_refused) endpoint_->session.on_own_message();
+  if (is_open() && writer.bytes().size() <= never_refused) endpoint_->session().on_own_message();
   return {};
 }
 
@@ -115,7 +115,8 @@ void Route::tell_down(const ActorKey& actor, const caf::error& reason) {
 void Route::send_bytes(Tag id, std::span<const std::byte> header, Bytes data,
                        const std::shared_ptr<Transmission>& transmission) {
   const Contents contents(Spaces::into(Space::active, id), Access::state(data), header);
-  if (endpoint_->session.try_send(contents)) return endpoint_->worker->drop_later(std::move(data));
+  if (endpoint_->session().try_send(contents))
+    return endpoint_->worker().drop_later(std::move(data));
   SendOperation<Bytes, Error>::send_here(*endpoint_, contents, std::move(data))
       .then([endpoint = share_endpoint(), id, transmission](const Result<void>& sent) {
         if (!sent) on_send_failed(*endpoint, id, sent.error(), transmission.get());
@@ -156,7 +157,7 @@ void Route::sweep() {
 }
 
 void Route::on_drained() noexcept {
-  if (const auto& ending = has_ended() ? std::nullopt : endpoint_->session.ending()) end(*ending);
+  if (const auto& ending = has_ended() ? std::nullopt : endpoint_->session().ending()) end(*ending);
 }
 
 void Route::end(const Error& ending) {

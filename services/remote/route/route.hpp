@@ -17,7 +17,7 @@ namespace ferry::detail {
 /// The actor traffic of one endpoint, carried as active messages. It keeps the endpoint open while
 /// either side has an actor handle that depends on it. Calls are for the endpoint's thread unless
 /// they say otherwise.
-class Route final : public EndpointState::Rider, public std::enable_shared_from_this<Route> {
+class Route final : public UpperProtocol, public std::enable_shared_from_this<Route> {
  public:
   /// The endpoint's route. The first call creates it and sends the hello. Call it from the ready
   /// queue.
@@ -65,7 +65,7 @@ class Route final : public EndpointState::Rider, public std::enable_shared_from_
 
   [[nodiscard]] bool has_ended() const noexcept { return endpoint_ == nullptr; }
   [[nodiscard]] bool is_open() const noexcept {
-    return !has_ended() && !endpoint_->session.refusal();
+    return !has_ended() && !endpoint_->session().refusal();
   }
 
   [[nodiscard]] bool has_lanes() const noexcept { return has_lanes_; }
@@ -75,7 +75,7 @@ class Route final : public EndpointState::Rider, public std::enable_shared_from_
     return endpoint_->shared_from_this();
   }
   [[nodiscard]] Charge charge(LaneKey lane, std::uint64_t bytes) const {
-    return endpoint_->session.charge(LaneId::of_actor(lane), bytes);
+    return endpoint_->session().charge(LaneId::of_actor(lane), bytes);
   }
 
   // These do nothing once the connection is closing.
@@ -92,7 +92,7 @@ class Route final : public EndpointState::Rider, public std::enable_shared_from_
 
   /// For an open route. Sends a copy of `packet` at once if it can, and otherwise returns false.
   bool try_send(LaneKey lane, std::span<const std::byte> packet) {
-    return endpoint_->session.try_send(Spaces::into(Space::active, packet_id_in(lane)), packet);
+    return endpoint_->session().try_send(Spaces::into(Space::active, packet_id_in(lane)), packet);
   }
 
   /// Keeps the endpoint open, and starts the periodic sweep that releases it. Call it whenever a

@@ -13,8 +13,8 @@ class PacketHandler final : public Handler {
 
   Handled handle(ActiveMessage& message, Executor& /*worker*/) noexcept override {
     EndpointState& endpoint = *Access::state(message.sender);
-    if (endpoint.rider || Route::of(endpoint))
-      static_cast<Route&>(*endpoint.rider).on_active_message(message);
+    if (endpoint.upper_protocol() || Route::of(endpoint))
+      static_cast<Route&>(*endpoint.upper_protocol()).on_active_message(message);
     return {};
   }
 };
@@ -23,7 +23,7 @@ class PacketHandler final : public Handler {
 
 void serve_actors(WorkerState& worker) {
   const HandlerTable::Entry entry{std::make_shared<PacketHandler>(), false,
-                                  worker.context->settings.max_actor_message};
+                                  worker.context().settings().max_actor_message};
   worker.set_handler(packet_id_in(control_lane), entry);
   worker.set_handler(attachment_id_in(control_lane), entry);
 }
@@ -34,7 +34,7 @@ void Route::on_active_message(ActiveMessage& message) {
   const Error failure =
       make_error(Errc::protocol_error,
                  "{} sent an actor packet that is malformed or past max_actor_message", peer_name);
-  endpoint_->session.abort(failure);
+  endpoint_->session().abort(failure);
   end(failure);
 }
 

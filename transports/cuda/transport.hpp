@@ -1,0 +1,35 @@
+#pragma once
+
+#include "transports/cuda/peer.hpp"
+#include "transports/transport.hpp"
+
+namespace ferry::detail::gpu {
+
+/// One worker's use of GPUs: its copies, each connection's cache of IPC mappings, and the
+/// quarantine. It makes no links, and loads no driver before GPU memory is used.
+class CudaTransport final : public Transport {
+ public:
+  static constexpr std::string_view name = "cuda";
+
+  /// `settings` outlives it.
+  CudaTransport(Loop& loop, const Settings& settings);
+
+  [[nodiscard]] Copier& copier() noexcept { return copier_; }
+
+  /// For a connection's first use of GPU memory; see `Peer` for the arguments.
+  std::shared_ptr<Peer> add_peer(int socket, bool same_host, Signal signal);
+
+  /// Refuses new copies and empties the caches. The quarantine stays, since peers may still have
+  /// that memory mapped.
+  void stop(const Error& reason) noexcept override;
+  Result<void> restart() override;
+  void describe(TransportStatus& status) const override;
+
+ private:
+  const Settings& settings_;
+  Copier copier_;
+  Quarantine quarantine_;
+  std::vector<std::weak_ptr<Peer>> peers_;
+};
+
+}  // namespace ferry::detail::gpu
