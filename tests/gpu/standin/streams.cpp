@@ -30,6 +30,8 @@ struct CUevent_st {
 namespace standin {
 namespace {
 
+std::atomic<int> events_to_fail{0};
+
 constexpr std::chrono::microseconds lateness{100};
 
 /// Runs the streams' work. The newest stream goes first, so that none is in order with another.
@@ -187,7 +189,15 @@ CUresult cuEventRecord(CUevent event, CUstream stream) {
   return CUDA_SUCCESS;
 }
 
+/// Not CUDA's. The next `count` events that are found to have passed report a fault of the GPU.
+CUresult standinFailEvents(int count) {
+  events_to_fail = count;
+  return CUDA_SUCCESS;
+}
+
 CUresult cuEventQuery(CUevent event) {
+  if (events_to_fail > 0 && engine().has_passed(event->passed) && events_to_fail-- > 0)
+    return CUDA_ERROR_ECC_UNCORRECTABLE;
   return engine().has_passed(event->passed) ? CUDA_SUCCESS : CUDA_ERROR_NOT_READY;
 }
 

@@ -1,0 +1,78 @@
+// The cuda transport's actor.
+
+#include <csignal>
+
+#include "tests/gpu/cuda.hpp"
+#include "tests/support/transport_actor.hpp"
+
+namespace ferry::testing {
+namespace {
+
+const Options with_ipc{{"transports", "shm"}, {"log_level", "error"}};
+
+std::uint64_t cuda_counter(const Worker& worker, const std::string& name) {
+  return status_of(worker, "cuda").counters.at(name);
+}
+
+void check_gpu_echo(const Endpoint& peer) {
+  ok(peer.send(1, gpu_pattern(mib, 3)));
+  CHECK(holds_pattern(ok(peer.recv(1, default_allocator, gpu())).data, mib, 3));
+}
+
+}  // namespace
+
+TEST_CASE("a fault of the GPU fails its copy and restarts the transport with empty caches") {
+  ok(gpu_names());
+  void* const fail_events = ::dlsym(::dlopen("libcuda.so.1", RTLD_NOW), "standinFailEvents");
+  if (fail_events == nullptr) return skip("only the stand-in driver can be made to fail");
+  const Pair pair(with_ipc, echo_through_gpu);
+  check_gpu_echo(pair.peer());
+  CHECK(cuda_counter(pair.worker, "open_handles") == 1);
+  const Bytes source = gpu_pattern(mib).freeze();
+  Buffer target = gpu_pattern(mib, 1);
+
+  reinterpret_cast<CUresult (*)(int)>(fail_events)(1);
+  const auto failed = pair.worker.copy(source, std::move(target)).wait();
+  REQUIRE_FALSE(failed.ok());
+  CHECK(failed.error().buffer.size() == mib);
+  const TransportStatus status = status_of(pair.worker, "cuda", 1);
+  CHECK(status.restarts == 1);
+  CHECK(status.devices == ok(gpu_names()));
+  CHECK(status.counters.at("open_handles") == 0);
+  check_gpu_echo(pair.peer());
+}
+
+TEST_CASE("killing the cuda transport ends the endpoints that have used a GPU and no others") {
+  Pair pair(with_ipc, echo_through_gpu);
+  const Loopback host_only(pair.worker);
+  check_gpu_echo(pair.peer());
+  CHECK(cuda_counter(pair.worker, "endpoints") == 1);
+  caf::anon_send_exit(transport_actor(pair.worker, "cuda"), caf::exit_reason::kill);
+  check_mentions(pair.await_ending(), "the cuda transport failed");
+  ok(host_only.client.flush());
+  status_of(pair.worker, "cuda", 1);
+  pair.add(echo_through_gpu);
+  check_gpu_echo(pair.endpoints.back());
+}
+
+TEST_CASE("the quarantine outlasts a restart of its transport and the end of its worker") {
+  Pair pair(with_ipc, echo_through_gpu);
+  const Freed freed;
+  {
+    const Bytes bytes = own_gpu_pattern(mib, 0, freed.callback()).freeze();
+    ok(pair.peer().send(1, bytes));
+    ok(pair.peer().recv(1));
+    pair.process().signal(SIGSTOP);
+    pair.take_peer().abort();
+    while (cuda_counter(pair.worker, "peers_in_quarantine") == 0) {
+    }
+  }
+  caf::anon_send_exit(transport_actor(pair.worker, "cuda"), caf::exit_reason::kill);
+  CHECK(status_of(pair.worker, "cuda", 1).counters.at("peers_in_quarantine") == 1);
+  ok(pair.worker.clone().close());
+  CHECK_FALSE(freed.yet());
+  pair.process().signal(SIGCONT);
+  freed.await();
+}
+
+}  // namespace ferry::testing
