@@ -14,8 +14,9 @@
 namespace ferry::detail {
 namespace {
 
-// A Unix socket charges its sender about 1 KiB for each write until that is read, and the receiver
-// cannot see the sum. Beats stop at the first figure, by when more than the second is unread.
+// A Unix socket charges its sender about 1 KiB of buffer for each unread write, however small. The
+// sender stops beating when its charge reaches `unix_charge_limit`. The receiver cannot see that
+// charge, so it assumes that the sender may have stopped once `unix_unread_limit` bytes are unread.
 constexpr std::size_t unix_charge_limit = std::size_t{32} << 10;
 constexpr std::size_t unix_unread_limit = 256;
 
@@ -58,12 +59,14 @@ bool Heartbeat::has_heard() noexcept {
   const std::lock_guard lock(mutex_);
   const std::size_t unread = socket_ >= 0 ? queue_size(socket_, SIOCINQ) : 0;
   if (std::exchange(last_unread_, unread) != unread) return true;
-  // The peer cannot send into a socket that this side has let fill up. A worker that is only late
-  // will empty it, and the silence counts from then.
+  // Nothing new has arrived, but unread bytes can still excuse the peer. If the link is reading,
+  // its worker is merely late, and silence counts from when it has emptied the socket. If reading
+  // is paused, the socket may be too full for the peer to send.
   return unread > 0 && (reading_.load(std::memory_order_relaxed) || may_be_full(unread));
 }
 
-// TCP closes its window only once about half of the receive buffer is in use.
+// Whether the unread bytes may be blocking the peer. TCP closes its window only when about half of
+// the receive buffer is in use, so a quarter is a safe threshold.
 bool Heartbeat::may_be_full(std::size_t unread) const noexcept {
   if (is_unix_) return unread >= unix_unread_limit;
   std::array<std::uint32_t, SK_MEMINFO_VARS> memory{};

@@ -9,36 +9,38 @@
 
 namespace ferry::detail {
 
-/// The part of a link that the context's thread also uses, to send beats on the dialled socket and
-/// to see whether the peer's bytes arrive. So neither depends on the link's worker.
+/// The part of a link that the context's thread shares, to send beats on the link's socket and to
+/// check that the peer's bytes arrive. Liveness therefore does not depend on the link's worker.
 ///
-/// As it is, it suits a link whose frames do not use the socket: a beat is one byte.
+/// This base class sends a beat as one byte, which suits a link whose frames do not use the socket.
 class Heartbeat : Immovable {
  public:
   static constexpr char beat_byte = 1;
 
   virtual ~Heartbeat() = default;
 
-  // For the link, on its worker's thread.
+  // Called by the link, on its worker's thread.
 
   /// `socket` must stay open until `stop`.
   void start(int socket) noexcept;
   void stop() noexcept;
   void note_arrival() noexcept { arrived_.store(true, std::memory_order_relaxed); }
 
-  /// Says whether the link reads its socket whenever its worker runs, as it does at first.
+  /// Sets whether the link reads its socket whenever its worker runs. Initially it does.
   void set_reading(bool reading) noexcept { reading_.store(reading, std::memory_order_relaxed); }
 
-  // For any thread.
+  // Called from any thread.
 
-  /// Never waits. A socket that is full takes no beat, since it has bytes to deliver already.
+  /// Never blocks. If the socket is full the beat is skipped, because the queued bytes serve as
+  /// one.
   void send_beat() noexcept;
 
-  /// Whether bytes have arrived since the last call, or may be held back by this side alone.
+  /// Whether the peer counts as alive: bytes have arrived since the last call, or this side's
+  /// failure to read may be what keeps them from arriving.
   [[nodiscard]] bool has_heard() noexcept;
 
-  /// For a peer that sends no beats on this socket: TCP probes it while it is idle, and
-  /// `is_retransmitting` tells whether the path loses what is sent.
+  /// For a peer that sends no beats on this socket. `probe_with_tcp` turns on TCP keepalive, which
+  /// covers an idle socket. `is_retransmitting` tells whether sent data is being lost.
   void probe_with_tcp(Nanoseconds timeout) noexcept;
   [[nodiscard]] bool is_retransmitting() noexcept;
 

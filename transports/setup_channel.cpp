@@ -71,7 +71,8 @@ void SetupChannel::send_last(const std::string& message) noexcept {
     send_with_descriptor(socket(), std::as_bytes(std::span(unsent_)), -1);
 }
 
-// After a read that gave nothing, for that reason.
+// Handles a read that returned no bytes, with `cause` as its errno: waits until the socket is
+// readable, or returns the error.
 Task<Result<void>> SetupChannel::await_more(int cause) {
   errno = cause;
   if (errno == EBADMSG) co_return malformed_setup_message();
@@ -86,7 +87,8 @@ Task<Result<void>> SetupChannel::authenticate(std::shared_ptr<const Credentials>
     FERRY_CO_TRY(peeked_, co_await read(Tls::opening_size));
     if (!Tls::is_modest_opening(peeked_)) co_return unproved;
   }
-  // Only now, when the other side has spoken, so that a silent one takes no turn.
+  // Join the queue only after the other side has sent something, so that a silent peer cannot take
+  // up a turn.
   if (admission_ != nullptr) {
     FERRY_CO_TRY(co_await admission_->wait());
   }
@@ -94,7 +96,7 @@ Task<Result<void>> SetupChannel::authenticate(std::shared_ptr<const Credentials>
   while (true) {
     const ssize_t outcome = tls_->handshake(*this);
     const int cause = outcome == 0 ? ECONNRESET : errno;
-    // Also after a failure, so that the other side gets the alert.
+    // Flush even after a failure, so that the other side gets the TLS alert.
     const Result<void> flushed = co_await flush();
     if (outcome < 0 && cause == EBADMSG) co_return unproved;
     if (outcome > 0 || !flushed) co_return flushed;
@@ -102,7 +104,7 @@ Task<Result<void>> SetupChannel::authenticate(std::shared_ptr<const Credentials>
   }
 }
 
-// In small steps, so that a length alone takes no memory.
+// Reads at most 1 KiB at a time, so that a forged length cannot cause a large allocation.
 Task<Result<std::string>> SetupChannel::read_some(std::size_t most) {
   std::string bytes(std::min<std::size_t>(most, 1024), '\0');
   const auto room = std::as_writable_bytes(std::span(bytes));

@@ -10,32 +10,35 @@
 
 namespace ferry::detail {
 
-/// The dialled socket before a link takes it over: short messages, each behind a 16-bit length.
-/// It never reads past what was asked for, so the link finds its first frame untouched.
+/// A connection's socket during the handshake, before a link takes it over. It carries short
+/// messages, each preceded by a 16-bit length. It never reads more than was asked for, so the
+/// link's first frame stays in the socket.
 class SetupChannel final : Tls::Carrier {
  public:
-  /// With `admission`, the key exchange waits for its turn there.
+  /// If `admission` is given, the TLS key exchange waits for its turn in that queue.
   SetupChannel(Loop& loop, Fd socket, AdmissionQueue* admission = nullptr) noexcept
       : loop_(loop), admission_(admission), socket_(std::move(socket)) {}
 
-  /// A Unix socket can carry a `descriptor` too.
+  /// On a Unix socket, `descriptor` is passed along with the message unless it is -1.
   Task<Result<void>> send(const std::string& message, int descriptor = -1);
   Task<Result<std::string>> receive();
 
   static std::string framed(const std::string& message);
 
-  /// Bytes without a length. `read_some` gives between 1 and `most`.
+  /// Raw bytes, with no length prefix. `read_some` returns between 1 and `most` bytes.
   Task<Result<void>> write(std::string bytes, int descriptor = -1);
   Task<Result<std::string>> read_some(std::size_t most);
   Task<Result<std::string>> read(std::size_t size);
 
-  /// Has both sides prove the secret, and carries all that follows over TLS.
+  /// Runs a TLS handshake in which both sides prove the secret. Later messages go over TLS.
   Task<Result<void>> authenticate(std::shared_ptr<const Credentials> credentials, bool dialler);
 
-  /// Sends a short last message if the socket has room, as a new one does. Any thread.
+  /// Any thread. Sends a short final message without waiting. The message is lost if the socket has
+  /// no room, which a new socket always has.
   void send_last(const std::string& message) noexcept;
 
-  /// The link is to go on with TLS if it uses the socket itself.
+  /// After `keep_encrypting`, `take_tls` hands the TLS session to a link that sends its frames on
+  /// this socket. Otherwise `take_tls` returns null.
   void keep_encrypting() noexcept { keeps_tls_ = true; }
   std::unique_ptr<Tls> take_tls() noexcept { return keeps_tls_ ? std::move(tls_) : nullptr; }
 
@@ -62,7 +65,7 @@ class SetupChannel final : Tls::Carrier {
   std::string peeked_;
 };
 
-/// The error for a set-up message that cannot be read.
+/// The error for a handshake message that cannot be parsed.
 Error malformed_setup_message();
 
 }  // namespace ferry::detail

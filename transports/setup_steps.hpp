@@ -5,8 +5,9 @@
 #include "ferry/try.hpp"
 #include "transports/setup_channel.hpp"
 
-// A step of setting up a link is a reason, which is empty unless its sender declines, and a value.
-// One that declines is the last, and is `unsupported` on both sides.
+// Sends and receives the steps of a link's setup. A step is a reason string followed by a value.
+// The reason is empty unless the sender declines the transport. A step that declines ends the
+// setup, and both sides get `unsupported`.
 
 namespace ferry::detail {
 

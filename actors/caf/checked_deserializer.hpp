@@ -6,7 +6,8 @@
 
 namespace ferry::detail {
 
-/// CAF's binary deserializer, except that it takes no memory on the word of a length alone.
+/// CAF's binary deserializer, with each length checked against the remaining input, so that a
+/// forged length cannot cause a huge allocation.
 class CheckedDeserializer final : public caf::deserializer {
  public:
   CheckedDeserializer(caf::execution_unit* context, std::span<const std::byte> bytes)
@@ -46,7 +47,8 @@ class CheckedDeserializer final : public caf::deserializer {
   caf::error apply_impl(std::u16string& value) override { return read_wide<std::uint16_t>(value); }
   caf::error apply_impl(std::u32string& value) override { return read_wide<std::uint32_t>(value); }
 
-  // CAF's own goes on to the stated length after the bytes have run out.
+  // Reads a wide string as a checked sequence. CAF's own reader keeps appending up to the stated
+  // length even after the input has run out.
   template <class Unit, class Text>
   caf::error read_wide(Text& text) {
     std::vector<Unit> units;

@@ -63,8 +63,9 @@ using Complaint = caf::skippable_result;
 
 #endif
 
-// CAF's hold is a thread-local pointer. When the thread ends that is released but not cleared, and
-// a static context shuts down later still. So it is cleared first, by an object that is younger.
+// CAF keeps a thread's reference to the system in a thread-local pointer. At thread exit that
+// pointer is released but not cleared, and a static `Context` that shuts down later would use it
+// again. `release` is constructed after CAF's pointer, so it is destroyed first and clears it.
 void release_runtime_at_thread_end() {
   struct Release : Immovable {
     ~Release() { drop_hold_on_system(); }
@@ -78,7 +79,8 @@ void release_runtime_on_this_thread() {
   drop_hold_on_system();
 }
 
-// Work stealing polls, which would cost an idle context several hundred wake-ups a second.
+// CAF's default scheduler, work stealing, polls: an idle context would wake several hundred times a
+// second. Work sharing sleeps instead.
 void make_frugal(caf::actor_system_config& config) {
   const unsigned threads = std::clamp(std::thread::hardware_concurrency(), 2U, 4U);
 #if CAF_MAJOR_VERSION == 0
@@ -90,7 +92,7 @@ void make_frugal(caf::actor_system_config& config) {
 #endif
 }
 
-// By default an error kills an actor, and an unknown message is printed.
+// CAF's defaults are to terminate an actor that receives an error, and to print unknown messages.
 void be_tolerant(caf::event_based_actor& self, const Error& complaint) {
   self.set_error_handler([](caf::error&) {});
   self.set_default_handler([complaint](caf::scheduled_actor*, Unhandled&) -> Complaint {
@@ -135,7 +137,7 @@ std::string_view caf_version() noexcept {
   return text;
 }
 
-// The continuation comes as the response to a request that was never sent.
+// The continuation is delivered as the response to a request id that was reserved but never sent.
 std::function<void(std::function<void()>)> in_actor(caf::scheduled_actor* self) {
   const auto id = self->new_request_id(caf::message_priority::normal).response_id();
   self->add_multiplexed_response_handler(

@@ -6,25 +6,26 @@
 #include "ferry/actor/types.hpp"
 #include "ferry/detail/list.hpp"
 
-// What differs between CAF 0.17 and 1.x, behind names that do not.
+// Hides the differences between CAF 0.17 and 1.x behind one set of names.
 
 namespace ferry::detail {
 
-/// CAF makes a thread that has spawned an actor hold on to its system, and that system's destructor
-/// waits until the thread lets go. This lets go.
+/// A thread that has spawned an actor keeps a reference to the CAF system, and the system's
+/// destructor waits for all such references. This drops the calling thread's reference.
 void release_runtime_on_this_thread();
 
-/// For a thread that is given the system, and so may come to hold on to it.
+/// Drops that reference when the calling thread ends. Call it on a thread that is given the system,
+/// because that thread may go on to spawn actors.
 void release_runtime_at_thread_end();
 
-/// Whether `ferry::configure` has seen the system's config.
+/// Whether `ferry::configure` was called on the system's config.
 bool is_configured(const caf::actor_system& system);
 
-/// The scheduler's settings for a system that Ferry makes.
+/// Sets the scheduler of a system that Ferry creates: two to four threads that sleep when idle.
 void make_frugal(caf::actor_system_config& config);
 
-/// Calls `on_exit`, on the thread of `actor`, if that exits while this object lives. It needs no
-/// actor of its own, as a monitor would. A null actor never exits.
+/// Calls `on_exit` on the actor's thread if `actor` exits while this object lives. Unlike a
+/// monitor, the observer need not be an actor. With a null actor, `on_exit` is never called.
 class ExitWatch : Immovable {
  public:
   ExitWatch(caf::strong_actor_ptr actor, std::function<void(const caf::error&)> on_exit);
@@ -34,17 +35,17 @@ class ExitWatch : Immovable {
   caf::strong_actor_ptr actor_;
 };
 
-/// A place where CAF can run actors.
+/// A CAF execution context whose subclass decides on which thread, and when, an actor runs.
 class Runner : public CafContext {
  public:
   explicit Runner(caf::actor_system& system);
 
-  /// It takes over one reference to `actor`.
+  /// Runs or schedules `actor`, and takes over one reference to it.
   virtual void run(caf::resumable* actor) = 0;
 
  protected:
-  /// Handles up to `most` messages. True if there are more, and the reference is still held.
-  /// Whoever is sent a message meanwhile goes to CAF's scheduler.
+  /// Lets `actor` handle up to `most` messages. Returns true if more are waiting, in which case the
+  /// caller keeps its reference. Actors that it sends messages to run on CAF's scheduler.
   bool resume(caf::resumable* actor, std::size_t most);
 
  private:
@@ -77,7 +78,7 @@ class Runner : public CafContext {
 #endif
 };
 
-/// An actor with no mailbox and no thread: its messages are handled by whoever sends them.
+/// An actor with no mailbox and no thread: each message is handled inline, on its sender's thread.
 class Mailless : public caf::actor_proxy {
  public:
   using actor_proxy::actor_proxy;
@@ -85,20 +86,20 @@ class Mailless : public caf::actor_proxy {
 
   Enqueued enqueue(caf::mailbox_element_ptr element, CafContext* context) final;
 
-  /// Tells its monitors and links, once.
+  /// Notifies the actor's monitors and links of its exit. Later calls do nothing.
   void terminate(caf::error reason) { cleanup(std::move(reason), nullptr); }
 
   [[nodiscard]] bool has_terminated() const { return getf(is_terminated_flag); }
 
-  /// Whether anything monitors it, is linked to it or is attached to it.
+  /// Whether anything monitors the actor, is linked to it or is attached to it.
   [[nodiscard]] bool is_observed();
 
-  // A `proxy_registry` only ever lends these out.
+  // Does nothing: Ferry owns these actors, so a `proxy_registry` must not end them.
   void kill_proxy(CafContext* /*context*/, caf::error /*reason*/) final {}
   [[nodiscard]] const char* name() const final { return "ferry.proxy"; }
 
  protected:
-  /// Any thread, and perhaps with actors' locks held.
+  /// Called on the sender's thread, possibly while CAF holds the locks of other actors.
   virtual void on_message(caf::strong_actor_ptr sender, caf::message_id id,
                           caf::message message) = 0;
 
@@ -116,10 +117,10 @@ inline void deliver(const caf::strong_actor_ptr& to, caf::strong_actor_ptr sende
   to->enqueue(make_element(std::move(sender), id, std::move(message)), nullptr);
 }
 
-/// Whether this copy of a message that is not empty is the only one.
+/// Whether no other `caf::message` shares this one's contents. `message` must not be empty.
 bool is_last_copy(const caf::message& message);
 
-/// The base class that has `link_to` and `unlink_from`.
+/// Casts an actor to the base class that has `link_to` and `unlink_from`.
 inline auto& linkable(const caf::strong_actor_ptr& actor) {
 #if CAF_MAJOR_VERSION == 0
   return static_cast<caf::monitorable_actor&>(*actor->get());
@@ -132,7 +133,8 @@ inline bool has_exited(const caf::strong_actor_ptr& actor) {
   return actor->get()->getf(caf::abstract_actor::is_terminated_flag);
 }
 
-/// Makes an actor answer a message that it has no handler for with `complaint`, and ignore errors.
+/// Makes an actor survive stray messages: it ignores errors, and answers a message that it has no
+/// handler for with the error `refusal`.
 void be_tolerant(caf::event_based_actor& self, const Error& complaint);
 
 /// Monitors `other`. Its down message goes to the handler that `on_down` set.

@@ -1,4 +1,4 @@
-// What Ferry adds to a CAF system: a node id, its types and its errors.
+// Adds what Ferry needs to a CAF system: a node id, Ferry's message types and its error category.
 
 #include <unistd.h>
 
@@ -20,8 +20,9 @@ namespace {
 
 std::string configured_mark() { return "ferry-configured"; }
 
-/// Without `caf::io` a system has no node id, and CAF has no public way to set one. A hook runs
-/// before any actor exists, and takes none of the system's module slots.
+/// Gives the system a random node id. Without `caf::io` a system has none, and CAF has no public
+/// way to set one. This is a thread hook because hooks are initialised before any actor exists, and
+/// use none of the system's module slots.
 struct NodeNaming final : caf::thread_hook {
   void init(caf::actor_system& system) override {
     caf::node_id::default_data::host_id_type random{};
@@ -50,7 +51,8 @@ caf::error own_error(Errc code, caf::message context) {
   return {static_cast<std::uint8_t>(code), own_category, std::move(context)};
 }
 
-// The others stay unknown to the serializer, which would otherwise pass them on empty.
+// Registers only the types that can go to another node. If the process-local types were registered,
+// the serializer would send them as empty values instead of failing.
 void add_own_types(caf::actor_system_config& config) {
   config.add_message_type<Bytes>("ferry::Bytes");
   config.add_message_type<BufferCell>("ferry::BufferCell");
@@ -76,7 +78,8 @@ void add_own_types(caf::actor_system_config& /*config*/) { register_own_types();
 }  // namespace
 
 #if CAF_MAJOR_VERSION > 0
-// CAF's table may not grow while a system runs. With Ferry's block in it, no lower one makes it.
+// CAF's global type table must not be resized while a system runs. Ferry's type ids are high, so
+// once they are registered the table is already large enough for any block of lower ids.
 void register_own_types() {
   static std::once_flag once;
   std::call_once(once, [] {

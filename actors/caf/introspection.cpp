@@ -3,7 +3,7 @@
 namespace ferry::detail {
 namespace {
 
-/// Only a derived class may name the tables of response handlers.
+/// Reads an actor's tables of response handlers. They are protected, hence the derived class.
 struct ResponseTables : caf::scheduled_actor {
   static std::vector<caf::message_id> ids_in(caf::scheduled_actor& actor) {
     std::vector<caf::message_id> ids;
@@ -17,8 +17,9 @@ struct ResponseTables : caf::scheduled_actor {
 
 #if CAF_MAJOR_VERSION == 0
 
-/// 0.17 has no message that runs a function in an actor. But an actor drops an answer to a request
-/// that it never made, and so destroys it on its own thread.
+/// Runs a function on an actor's thread, for which CAF 0.17 has no message. This element poses as
+/// the response to a request that was never made. The actor drops such a response on its own
+/// thread, and the destructor calls the function.
 class CallOnDrop final : public caf::mailbox_element {
  public:
   CallOnDrop(caf::scheduled_actor& actor, std::function<void()> call)

@@ -4,11 +4,12 @@
 
 #include "actors/caf/compat.hpp"
 
-// What CAF knows about an actor or a message, and has no call for.
+// Queries about actors and messages for which CAF has no public interface.
 
 namespace ferry::detail {
 
-/// Cheaper than `match_elements`, which would be a noticeable part of a small message's cost.
+/// Compares type tokens first where CAF has them, because `match_elements` alone would be a
+/// noticeable part of a small message's cost.
 inline bool is_exit_or_down(const caf::message& message) {
 #if CAF_MAJOR_VERSION == 0
   const std::uint32_t token = message.type_token();
@@ -21,12 +22,13 @@ inline bool is_exit_or_down(const caf::message& message) {
 
 using OnAwaited = std::function<void(const std::vector<caf::message_id>&)>;
 
-/// Any thread. Calls `report` on the actor's own thread, between two of its messages, with the
-/// answers that it has a handler for. It is never called for a blocking actor or a proxy.
+/// Any thread. Calls `report` on the actor's own thread, between two of its messages, with the ids
+/// of the responses that the actor still awaits. For a blocking actor or a proxy, `report` is never
+/// called.
 void list_awaited_requests(const caf::strong_actor_ptr& actor, OnAwaited report);
 
-/// Any thread. Whether the actor sleeps until its next message. Whatever is in its mailbox then is
-/// what it has chosen to skip.
+/// Any thread. Whether the actor is asleep, waiting for its next message. If so, any message still
+/// in its mailbox is one that the actor has chosen to skip.
 bool is_idle(const caf::strong_actor_ptr& actor);
 
 }  // namespace ferry::detail

@@ -27,7 +27,7 @@ void PinnedActor::Inbound::run(caf::resumable* actor) {
   }
 }
 
-// Always lazy: the first message initialises the actor, on its own thread.
+// The launch is always lazy, so that the first message initialises the actor on the loop's thread.
 void PinnedActor::launch(CafContext* /*context*/, bool /*lazy*/, bool hide) {
   event_based_actor::launch(&inbound_, true, hide);
 }

@@ -5,11 +5,13 @@
 
 namespace ferry::detail {
 
-/// A CAF actor that runs on one loop's thread. Its messages go through that loop's inbox, and are
-/// handled as they come out. So they keep one order with each other and with the calls of handles,
-/// and a direct call can first run all that came before it. Its handlers run no user code.
+/// A CAF actor that runs on one loop's thread. Its messages pass through the loop's inbox, which
+/// also carries the calls that other threads make on handles. Messages and calls therefore stay in
+/// one order, and a direct call can first run everything that was sent before it. The actor's
+/// handlers run no user code.
 ///
-/// An exit message with `user_shutdown` asks it to stop; any other but a normal one ends it.
+/// An exit message with `user_shutdown` asks the actor to stop in an orderly way. A normal exit
+/// message is ignored, and any other ends the actor at once.
 class PinnedActor : public caf::event_based_actor {
  public:
   PinnedActor(caf::actor_config& config, Loop& loop);
@@ -24,20 +26,21 @@ class PinnedActor : public caf::event_based_actor {
  protected:
   [[nodiscard]] Loop& loop() const noexcept { return *loop_; }
 
-  /// On the loop's thread.
+  /// Handles a message immediately. Call it on the loop's thread.
   void deliver(caf::mailbox_element_ptr element);
 
   virtual void on_stop_request() { quit(caf::exit_reason::user_shutdown); }
 
-  /// Called once, before monitors hear of the exit.
+  /// Called once, before monitors are notified of the exit.
   virtual void on_ended(const caf::error& reason) = 0;
 
-  /// An actor to handle a message that comes after the exit, or null to let it bounce. The heir
-  /// handles that message only.
+  /// Called for a message that arrives after the exit. Returns an actor that handles this one
+  /// message and then exits, or null to let CAF bounce the message.
   virtual caf::actor spawn_dead_letter_responder() { return nullptr; }
 
  private:
-  /// CAF runs a receiver on its sender's context. This one runs the actor here and now.
+  /// CAF schedules a receiving actor on the execution context that is passed with the message. This
+  /// context runs the actor immediately, on the calling thread.
   struct Inbound final : Runner {
     using Runner::Runner;
     void run(caf::resumable* actor) override;

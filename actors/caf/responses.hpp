@@ -3,7 +3,7 @@
 #include "actors/caf/compat.hpp"
 #include "ferry/when.hpp"
 
-// Answering a CAF request with the outcome of one of Ferry's futures.
+// Helpers that answer a CAF request with the outcome of one of Ferry's futures.
 
 namespace ferry::detail {
 
@@ -12,13 +12,14 @@ inline void refuse(caf::event_based_actor& self, const char* reason) {
   self.make_response_promise().deliver(to_caf_error({Errc::invalid_argument, reason}));
 }
 
-/// Answers the current message with the outcome of `future`. A number is the answer itself, and any
-/// other value comes in a cell. That value stays in its future until the requester takes it from
-/// the cell, so a message that nobody takes goes back to its place. A buffer that a failure gives
-/// back returns to `origin`.
+/// Answers the current message with the outcome of `future`. An integer is sent as it is, and any
+/// other value in a cell. The value stays in its future until the requester takes it from the cell,
+/// so a received message that nobody takes returns to the mailbox. If a failure hands back a
+/// buffer, the buffer is put in `origin`.
 template <class T, class E, class Held = Buffer>
 void respond(caf::event_based_actor& self, Future<T, E> future, const Cell<Held>& origin = {}) {
-  // A receive that outlived its requester would hold the next message back, out of its order.
+  // Cancel the operation if the requester exits. Otherwise a receive would take the next message
+  // and return it to the mailbox only later, out of order.
   std::unique_ptr<ExitWatch> requester;
   if constexpr (std::is_class_v<T>) {
     requester = std::make_unique<ExitWatch>(
@@ -46,7 +47,8 @@ void respond(caf::event_based_actor& self, Future<T, E> future, const Cell<Held>
   when_done(std::move(future), std::move(reply)).detach();
 }
 
-/// The same for a call that takes a buffer or a tensor: `start` gets the contents of `cell`.
+/// Like `respond`, for a call that consumes a buffer or a tensor: `start` is given the contents of
+/// `cell` and returns the future.
 template <class Held, class Start>
 void respond_with_buffer(caf::event_based_actor& self, const Cell<Held>& cell, Start start) {
   if (auto buffer = cell.take()) return respond(self, start(std::move(*buffer)), cell);

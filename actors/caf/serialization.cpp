@@ -3,14 +3,16 @@
 #if CAF_MAJOR_VERSION == 0
 #include <caf/detail/dynamic_message_data.hpp>
 
-// CAF 0.17's own form of a message spells out every type's name, which is a fifth of a small
-// message's cost, and prints to standard error when it meets an unknown one. This form is the
-// number of elements, and each behind CAF's number for its type, or behind 0 and its name.
+// Ferry's own encoding of a message for CAF 0.17. CAF's encoding spells out the name of every type,
+// which is a fifth of a small message's cost, and prints to standard error when it meets an unknown
+// type. This encoding is the number of elements, and then each element preceded by CAF's number for
+// its type, or by 0 and the type's name.
 
 namespace ferry::detail {
 namespace {
 
-/// A message of one element, if its type is among `Types`. It takes one allocation, not three.
+/// Makes a one-element message of the type with this `number`, or an empty message if that type is
+/// not among `Types`. This needs one allocation where the general path needs three.
 template <class... Types>
 caf::message lone_element(std::uint8_t number) {
   caf::message message;

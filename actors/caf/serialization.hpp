@@ -11,7 +11,8 @@
 #include "actors/caf/checked_deserializer.hpp"
 #endif
 
-// CAF's binary form. Without a system, messages and actor handles cannot be written or read.
+// Writes and reads CAF's binary format, with one interface for CAF 0.17 and 1.x. Messages and actor
+// handles need a system; plain values do not.
 
 namespace ferry::detail {
 
@@ -19,7 +20,7 @@ namespace ferry::detail {
 
 using Encoded = std::vector<char>;
 
-/// What 0.17's serializers find the system and the proxies by.
+/// The execution unit through which CAF 0.17's serializers find the system and the proxy registry.
 struct CodecContext final : caf::execution_unit {
   CodecContext(caf::actor_system* system, caf::proxy_registry* proxies) : execution_unit(system) {
     proxy_registry_ptr(proxies);
@@ -28,7 +29,7 @@ struct CodecContext final : caf::execution_unit {
   caf::execution_unit* if_any() { return system_ != nullptr ? this : nullptr; }
 };
 
-/// Appends to `bytes`.
+/// Serializes values by appending to `bytes`.
 class Encoder : Immovable {
  public:
   Encoder(caf::actor_system* system, Encoded& bytes)

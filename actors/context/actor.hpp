@@ -5,13 +5,13 @@
 
 namespace ferry::detail {
 
-/// The root of the tree. Its children are the workers, which are never restarted.
+/// The root of the supervision tree. Its children are the workers, which are never restarted.
 class ContextActor final : public SupervisingActor {
  public:
   ContextActor(caf::actor_config& config, std::shared_ptr<ContextState> state)
       : SupervisingActor(config, state->loop()), state_(std::move(state)) {}
 
-  /// On the context's loop. A worker that comes when the context is stopping is stopped too.
+  /// Call it on the context's loop. If the context is already stopping, the worker is stopped too.
   void supervise_worker(const caf::actor& worker, Nanoseconds close_timeout);
 
   caf::behavior make_behavior() override { return supervision_requests(); }

@@ -35,7 +35,8 @@ Result<void> Context::checked_shutdown() {
   return std::move(*this).shutdown();
 }
 
-// A future of Ferry's would not do: its timeout needs the worker that may be stuck.
+// This uses `std::future` because the timeout of a Ferry future runs on its worker, which may be
+// the very one that is stuck.
 std::string Context::dump(Duration patience) const {
   const detail::TimePoint deadline = detail::Clock::now() + patience.get();
   std::vector<std::pair<std::shared_ptr<detail::WorkerState>, std::future<std::string>>> asked;

@@ -13,7 +13,7 @@ namespace {
 
 constexpr int line_beats_per_timeout = 10;
 
-/// Early enough for the new socket to carry a beat before the peer's timeout has passed.
+/// Redial early enough for the new socket to carry a beat before the peer's timeout has passed.
 constexpr int silent_beats_before_redial = 4;
 
 Task<Result<Fd>> dial_line(Loop* loop, HeartbeatLine::Dial dial, ContextId peer) {
@@ -39,7 +39,8 @@ HeartbeatLine::HeartbeatLine(Loop& loop, const Hello& peer, Nanoseconds timeout,
 void HeartbeatLine::keep_dialled(Dial dial, Pending<void>& done) {
   const Dial& newest = dial_.emplace(std::move(dial));
   if (has_sound_dialled_socket()) return done.finish({});
-  // A redial that is under way may be waiting at an address that no longer answers.
+  // Restart a background redial, which may be stuck on an address that no longer answers. A dial
+  // that another caller is waiting for is left to finish.
   if (waiters_.empty() || !dial_owner_) start_dial(newest);
   waiters_.push_back(done);
 }
@@ -87,7 +88,8 @@ void HeartbeatLine::add(Fd socket, bool dialled) {
     loop_.warn(watching.error().message());
 }
 
-// A line that ends proves nothing by itself: each connection's own socket reports a death.
+// A closed line does not mean that the peer is dead: each connection learns that from its own
+// socket.
 std::size_t HeartbeatLine::Socket::on_events(std::uint32_t /*events*/) noexcept {
   unwatch();
   fd = {};

@@ -12,12 +12,12 @@
 
 namespace ferry::detail {
 
-/// The heartbeats of one peer that speaks wire version 1. It sends and expects them on a line: a
-/// second connection, dialled by the side that dialled the first and shared by all between the two
-/// contexts. Calls are for the context's loop.
+/// Exchanges heartbeats with a peer that speaks wire version 1. Such a peer uses a "line" for them:
+/// a separate connection, dialled by the side that dialled the data connection, and shared by all
+/// data connections between the two contexts. Call it only on the context's loop.
 class HeartbeatLine : Immovable {
  public:
-  /// What it takes to dial the line.
+  /// The parameters for dialling the line.
   struct Dial {
     SocketAddress address;
     std::shared_ptr<const Credentials> credentials;
@@ -25,18 +25,19 @@ class HeartbeatLine : Immovable {
     Nanoseconds timeout{};
   };
 
-  /// `on_hang_up` is called when a socket has ended, and must not destroy this.
+  /// `on_hang_up` is called when one of the line's sockets has closed. It must not destroy the
+  /// line.
   HeartbeatLine(Loop& loop, const Hello& peer, Nanoseconds timeout, Function<void()> on_hang_up);
 
-  /// Finishes `done` once there is a dialled socket. From then on, one that ends or falls silent is
-  /// dialled again, until `stop_dialling`.
+  /// Finishes `done` once the line has a dialled socket. From then until `stop_dialling`, the line
+  /// is dialled again whenever that socket closes or falls silent.
   void keep_dialled(Dial dial, Pending<void>& done);
   void stop_dialling();
 
   void add_accepted(Fd socket) { add(std::move(socket), false); }
   [[nodiscard]] bool has_sockets() const noexcept;
 
-  /// Changes whenever the peer is heard on the line.
+  /// A counter that grows whenever a beat or a new socket arrives from the peer.
   [[nodiscard]] std::uint64_t times_heard() const noexcept { return times_heard_; }
 
  private:
@@ -47,7 +48,7 @@ class HeartbeatLine : Immovable {
     std::size_t on_events(std::uint32_t events) noexcept override;
 
     HeartbeatLine& line;
-    Fd fd;  ///< Empty once it has ended.
+    Fd fd;  ///< Empty once the socket has closed.
     bool dialled;
     int silent_beats = 0;
   };
@@ -70,7 +71,8 @@ class HeartbeatLine : Immovable {
   Future<void> dialling_;
   List<Pending<void>> waiters_;
 
-  /// Replaced to disown a dial, whose continuation runs even after it is cancelled.
+  /// The current dial's continuation holds a weak pointer to this. A continuation runs even after
+  /// its dial is cancelled, so resetting the pointer is what makes it do nothing.
   std::shared_ptr<HeartbeatLine*> dial_owner_;
 };
 

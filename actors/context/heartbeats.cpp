@@ -48,7 +48,8 @@ Future<void> Heartbeats::Lease::dial_line(HeartbeatLine::Dial dial) const {
 
 void Heartbeats::Lease::watch(std::shared_ptr<Heartbeat> heartbeat,
                               Function<void()> on_silence) const {
-  // The acceptor finishes the handshake first, and learns from this beat that the dialler has too.
+  // The acceptor finishes the handshake first. This beat tells it that the dialler has finished
+  // too.
   if (dialled_ && !needs_line() && !is_cut_off()) heartbeat->send_beat();
   heartbeats_->post([key = this, peer = peer_.context, peer_timeout = peer_.heartbeat_timeout,
                      has_line = needs_line(), dialled = dialled_, heartbeat = std::move(heartbeat),
@@ -111,14 +112,16 @@ void Heartbeats::stop() noexcept {
   lines_.clear();
 }
 
-// At a multiple of the interval, so that one waking serves all connections that share it.
+// Ticks fall on multiples of the interval, so that one wake-up serves all connections with the same
+// interval.
 void Heartbeats::schedule_tick(Monitor& monitor) noexcept {
   const TimePoint last = monitor.last_tick;
   loop_->start(monitor.next_tick,
                last + monitor.interval - last.time_since_epoch() % monitor.interval);
 }
 
-// A line speaks for the peer's process, but not for a socket whose packets are being lost.
+// A beat on the line shows that the peer's process is alive, but not that this connection works. So
+// it does not count while the connection's own socket is retransmitting.
 bool Heartbeats::has_heard(Monitor& monitor) noexcept {
   const bool on_socket = monitor.heartbeat->has_heard();
   if (monitor.line == nullptr) return on_socket;
@@ -129,7 +132,7 @@ bool Heartbeats::has_heard(Monitor& monitor) noexcept {
 
 void Heartbeats::tick(Monitor& monitor) noexcept {
   const TimePoint now = Clock::now();
-  // Time in which this process was itself stopped is not the peer's silence.
+  // The cap keeps time in which this process was itself suspended from counting as peer silence.
   monitor.silence += std::min<Nanoseconds>(now - monitor.last_tick, 2 * monitor.interval);
   monitor.last_tick = now;
   if (is_cut_off(monitor.peer)) {
@@ -141,11 +144,13 @@ void Heartbeats::tick(Monitor& monitor) noexcept {
       monitor.awaits_first_beat = false;
     }
   }
-  // Until its worker has taken the handshake's last step, the dialler sends no beats.
+  // The dialler sends no beats until its worker has finished the handshake, so the first beat may
+  // take as long as `connect_timeout`.
   const Nanoseconds limit = monitor.awaits_first_beat
                                 ? std::max(settings_.heartbeat_timeout, settings_.connect_timeout)
                                 : settings_.heartbeat_timeout;
-  // Ticks are a little early or late, which must not add a whole interval.
+  // Allow for jitter: a tick that comes slightly early must not delay detection by a whole
+  // interval.
   monitor.silence + monitor.interval / 8 >= limit ? monitor.on_silence() : schedule_tick(monitor);
 }
 

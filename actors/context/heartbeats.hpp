@@ -10,25 +10,25 @@
 
 namespace ferry::detail {
 
-/// Sends each connection's beats, and notices one that has fallen silent. That runs on the
-/// context's own loop, which runs no user code, so a busy or undriven worker is never taken for
-/// dead. Every call works from any thread.
+/// Sends the heartbeats of every connection, and detects connections that have fallen silent. The
+/// work runs on the context's own loop, which runs no user code, so a busy or undriven worker is
+/// never taken for dead. Calls work from any thread unless they say otherwise.
 class Heartbeats : public std::enable_shared_from_this<Heartbeats> {
  public:
-  /// One connection's part, from its hellos until it ends.
+  /// Registers one connection, from the exchange of hellos until the connection ends.
   class Lease : Immovable {
    public:
     Lease(std::shared_ptr<Heartbeats> heartbeats, Hello peer, bool dialled);
     ~Lease();
 
-    /// Whether the peer speaks only wire version 1, which has its beats on a line.
+    /// Whether the peer speaks only wire version 1, and so needs a `HeartbeatLine`.
     [[nodiscard]] bool needs_line() const noexcept { return peer_.versions.newest < 2; }
 
-    /// For the dialler. Done when the line is up.
+    /// Called by the dialler. The future is ready when the line is connected.
     [[nodiscard]] Future<void> dial_line(HeartbeatLine::Dial dial) const;
 
-    /// Starts the beats. Calls `on_silence` once, on the context's loop, if the connection is
-    /// silent for the timeout.
+    /// Starts sending and checking beats. Calls `on_silence` once, on the context's loop, if the
+    /// connection is silent for `heartbeat_timeout`.
     void watch(std::shared_ptr<Heartbeat> heartbeat, Function<void()> on_silence) const;
     [[nodiscard]] bool is_cut_off() const { return heartbeats_->is_cut_off(peer_.context); }
 
@@ -38,17 +38,18 @@ class Heartbeats : public std::enable_shared_from_this<Heartbeats> {
     bool dialled_;
   };
 
-  /// `settings` is read only while the loop runs.
+  /// `settings` is read only while the loop runs, and must stay valid that long.
   Heartbeats(Loop& loop, const Settings& settings) : loop_(loop), settings_(settings) {}
 
-  /// Takes a line that a version 1 peer has dialled, until that peer closes it.
+  /// Takes over a line that a version 1 peer has dialled, and keeps it until that peer closes it.
   void accept_line(const Hello& peer, Fd socket);
 
-  /// For `testing::Cluster`: no beat and no frame passes to or from a peer that is cut off.
+  /// Simulates a partition for `testing::Cluster`: no beat and no frame passes to or from a peer
+  /// that is cut off.
   void cut_off(const ContextId& peer, bool cut);
   [[nodiscard]] bool is_cut_off(const ContextId& peer);
 
-  /// On the loop's thread.
+  /// Call it on the loop's thread.
   void stop() noexcept;
 
  private:
@@ -58,14 +59,14 @@ class Heartbeats : public std::enable_shared_from_this<Heartbeats> {
     std::size_t dialled_leases = 0;
   };
 
-  /// A connection that is being watched.
+  /// The timer and the measured silence of one watched connection.
   struct Monitor {
     explicit Monitor(Heartbeats& owner) : next_tick([&owner, this] { owner.tick(*this); }) {}
 
     ContextId peer{};
     std::shared_ptr<Heartbeat> heartbeat;
     Function<void()> on_silence;
-    const HeartbeatLine* line = nullptr;  ///< For a version 1 peer.
+    const HeartbeatLine* line = nullptr;  ///< Null unless the peer speaks version 1.
     std::uint64_t heard_on_line = 0;
     bool awaits_first_beat = false;
     Nanoseconds interval{};

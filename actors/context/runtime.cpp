@@ -8,7 +8,7 @@ namespace ferry::detail {
 
 Result<std::shared_ptr<ActorRuntime>> ActorRuntime::start(const Customize& customize,
                                                           MakeServices make_services) {
-  // CAF crashes if it cannot start one of its threads: up to four for actors, and three that help.
+  // CAF crashes if it cannot start a thread. It starts up to four for actors and three of its own.
   FERRY_TRY(check_room_for_threads(7));
   try {
     return std::make_shared<ActorRuntime>(customize, make_services);

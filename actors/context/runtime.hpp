@@ -7,13 +7,14 @@
 
 namespace ferry::detail {
 
-/// A context's CAF system, which is its own or the application's, and the services that run on it.
+/// A context's CAF system, and the services that run on it. Either Ferry creates the system or the
+/// application supplies it.
 class ActorRuntime {
  public:
   using MakeServices = std::unique_ptr<Services> (*)(caf::actor_system&);
   using Customize = std::function<void(caf::actor_system_config&)>;
 
-  /// Starts a system of its own. `customize` may be empty.
+  /// Creates a CAF system that the runtime owns. `customize` may be empty.
   static Result<std::shared_ptr<ActorRuntime>> start(const Customize& customize,
                                                      MakeServices make_services);
 
@@ -21,13 +22,14 @@ class ActorRuntime {
   ActorRuntime(caf::actor_system& system, MakeServices make_services)
       : system_(&system), services_(make_services(system)) {}
 
-  /// With a system of its own, it waits for the application's actors.
+  /// If the runtime owns the system, this waits for the application's actors to exit.
   ~ActorRuntime() { services_->shut_down(own_system_.has_value()); }
 
   [[nodiscard]] caf::actor_system& system() noexcept { return *system_; }
   [[nodiscard]] Services& services() const noexcept { return *services_; }
 
-  /// Ferry's actors are hidden, so that `await_all_actors_done` waits for the application's alone.
+  /// Spawns a hidden actor, so that `await_all_actors_done` waits only for the application's
+  /// actors.
   template <class Actor, class... Args>
   caf::actor spawn(Args... args) {
     caf::actor actor = system_->spawn<Actor, caf::hidden>(std::move(args)...);

@@ -6,20 +6,20 @@ namespace ferry::detail {
 
 class WorkerState;
 
-/// The calls that the actors make to the layer above them, which has remote actors and groups.
-/// Each context is given one implementation when it is created.
+/// The interface through which the actors call the layer above them, which implements remote actors
+/// and groups. Each context is given one implementation when it is created.
 class Services {
  public:
   virtual ~Services() = default;
 
-  /// Any thread, before the worker has a connection.
+  /// Called on any thread, before the worker has a connection.
   virtual void on_worker_start(WorkerState& worker) = 0;
 
-  /// On the worker's thread, for a peer that has dialled its worker address with a greeting.
+  /// Called on the worker's thread when a peer has dialled its worker address with a greeting.
   virtual void on_greeting(WorkerState& worker, ConnectionRequest request) = 0;
 
-  /// After the last worker has ended, and before the CAF system does. With `own_system`, that
-  /// system is Ferry's and not the application's.
+  /// Called after the last worker has ended, and before the CAF system shuts down. `own_system` is
+  /// true if Ferry created that system, and false if the application did.
   virtual void shut_down(bool own_system) = 0;
 };
 

@@ -177,7 +177,8 @@ void ContextState::stop_if_done() {
 }
 
 Result<void> ContextState::shutdown() {
-  // The parent's thread keeps all of it alive, and it is not this process's to close.
+  // After a fork the context belongs to the parent process, so the child must not close anything.
+  // The copied state stays alive, because the parent's thread held a reference to it.
   if (loop_->inherited()) return {};
   stopping_ = true;
   const Nanoseconds limit = settings_.close_timeout + 2s;

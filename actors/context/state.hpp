@@ -19,11 +19,11 @@ namespace ferry::detail {
 class ActorRuntime;
 class WorkerState;
 
-/// What the context actor owns: the settings, the CAF system, the workers' threads, and a loop for
-/// itself and the heartbeats. The public calls work from any thread.
+/// The state of the context actor: the settings, the CAF system, the workers' threads, and a loop
+/// that runs the actor and the heartbeats. The public calls work from any thread.
 ///
-/// The loop's thread outlives the workers, and last of all destroys the CAF system. So a shutdown
-/// that gives up on a stuck worker leaves everything that the worker uses in place.
+/// The loop's thread outlives the workers, and destroys the CAF system as its last step. So a
+/// shutdown that gives up on a stuck worker leaves everything that the worker uses in place.
 class ContextState : public std::enable_shared_from_this<ContextState> {
  public:
   using RuntimeMaker = std::function<Result<std::shared_ptr<ActorRuntime>>()>;
@@ -45,7 +45,7 @@ class ContextState : public std::enable_shared_from_this<ContextState> {
     return credentials_;
   }
 
-  /// Every kind of link in this build, and those of them that this context may use.
+  /// Every link transport in this build, and the ones that this context may use.
   [[nodiscard]] const std::vector<TransportInfo>& transports() const noexcept {
     return transports_;
   }
@@ -53,9 +53,9 @@ class ContextState : public std::enable_shared_from_this<ContextState> {
     return usable_backends_;
   }
 
-  /// For running workers and for the `Context` handle, which the runtime outlives.
+  /// Only for running workers and for the `Context` handle, because the runtime outlives those.
   [[nodiscard]] ActorRuntime& runtime() const noexcept { return *runtime_; }
-  /// For other handles, which may outlive the runtime. Null once it has gone.
+  /// For other handles, which may outlive the runtime. Null once the runtime is destroyed.
   [[nodiscard]] std::shared_ptr<ActorRuntime> runtime_if_any() const noexcept {
     return runtime_if_any_.lock();
   }
@@ -67,8 +67,8 @@ class ContextState : public std::enable_shared_from_this<ContextState> {
   /// The workers whose loops are still running.
   std::vector<std::shared_ptr<WorkerState>> workers();
 
-  /// Called by a worker whose loop has closed, which is after its actor has exited. It has the
-  /// worker's thread joined. `outcome` says what the worker failed to deliver.
+  /// Called by a worker whose loop has closed, which happens after its actor has exited. The
+  /// context then joins the worker's thread. `outcome` says what the worker failed to deliver.
   void on_worker_loop_closed(WorkerState& worker, const Result<void>& outcome);
 
  private:
@@ -79,7 +79,7 @@ class ContextState : public std::enable_shared_from_this<ContextState> {
   void on_actor_exit();
   void stop_if_done();
 
-  // These are fixed once `create` has returned.
+  // These members do not change once `create` has returned.
   const Settings settings_;
   const Log log_;
   ContextId id_{};
@@ -96,7 +96,7 @@ class ContextState : public std::enable_shared_from_this<ContextState> {
   std::promise<void> thread_done_;
   std::atomic<bool> stopping_{false};
 
-  /// The thread of each worker's loop, until it is joined. It is empty for a local worker.
+  /// Each worker's thread, until it is joined. A local worker has an empty `std::thread`.
   std::map<WorkerState*, std::thread> worker_threads_;
   std::mutex worker_threads_mutex_;
 

@@ -32,7 +32,8 @@ void EndpointActor::on_ended(const caf::error& reason) {
   std::exchange(state_, nullptr)->session().abort(from_caf_error(reason));
 }
 
-// Monitors hear of an ending at once, yet what has arrived stays receivable by message.
+// The actor exits as soon as the connection ends, so that monitors learn of it at once. Messages
+// that had arrived must stay receivable, so a temporary actor answers each later request.
 caf::actor EndpointActor::spawn_dead_letter_responder() {
   const auto state = state_after_exit_.lock();
   return state ? state->worker().context().runtime().spawn<EndpointActor>(state) : nullptr;

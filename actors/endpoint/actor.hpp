@@ -8,7 +8,7 @@ namespace ferry::detail {
 /// The actor of one connection. It exits when the connection ends, and is never restarted.
 class EndpointActor final : public PinnedActor {
  public:
-  /// How its worker starts it.
+  /// The spec by which the worker starts and stops this actor.
   static InternalChildSpec child_spec(EndpointState& state);
 
   EndpointActor(caf::actor_config& config, std::shared_ptr<EndpointState> state)

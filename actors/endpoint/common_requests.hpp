@@ -2,8 +2,8 @@
 
 #include "actors/caf/responses.hpp"
 
-// The typed messages that an endpoint and a worker both take. A worker applies them to all of its
-// peers.
+// The typed messages that both an endpoint actor and a worker actor accept. A worker applies them
+// to all of its peers.
 
 namespace ferry::detail {
 
@@ -46,7 +46,7 @@ caf::message_handler common_requests(caf::event_based_actor& self, GetHandle han
       [&self, handle](recv_tensor_atom, Tag name, caf::timespan limit) {
         respond(self, handle().recv_tensor(name).timeout(limit));
       },
-      // A discard goes on until it is cancelled, so it needs a limit.
+      // A discard runs until it is cancelled, so the request must carry a time limit.
       [&self, handle](discard_atom, Tag tag, caf::timespan limit) {
         respond(self, handle().discard(tag).timeout(limit));
       },

@@ -7,7 +7,7 @@
 namespace ferry {
 namespace detail {
 
-// The spec owns the state, so the callbacks can refer to it.
+// The spec shares ownership of `state`, so its callbacks can safely capture a reference.
 InternalChildSpec ListenerActor::child_spec(ListenerState& state) {
   InternalChildSpec spec;
   spec.name = "listener";

@@ -5,10 +5,11 @@
 
 namespace ferry::detail {
 
-/// One run of a listener: it lives while the listening socket is open.
+/// The actor of a listener. It lives while the listening socket is open; a restart makes a new one.
 class ListenerActor final : public PinnedActor {
  public:
-  /// How its worker starts it, and restarts it on the same address after a failure.
+  /// The spec by which the worker starts this actor, and restarts it on the same address after a
+  /// failure.
   static InternalChildSpec child_spec(ListenerState& state);
 
   ListenerActor(caf::actor_config& config, std::shared_ptr<ListenerState> state)

@@ -11,7 +11,7 @@ using namespace std::chrono_literals;
 
 constexpr std::size_t accepts_per_turn = 64;
 
-/// How long accepting rests after a failure, such as running out of descriptors.
+/// How long to stop accepting after a failure, such as running out of descriptors.
 constexpr auto accept_pause = 100ms;
 
 /// A Unix peer has no address, so it is named by its process.
@@ -54,7 +54,8 @@ Task<Result<Listener>> ListenerState::listen(std::shared_ptr<WorkerState> worker
       worker->context().log().info("listening on {}", listener->address_text_);
       co_return listener->handle();
     }
-    // A name may stand for a family that is switched off here. A port in use is no reason to go on.
+    // Try the next address, because a name may resolve to a family that is disabled on this host.
+    // But if the port is in use, report that rather than listen on another address.
     if (index + 1 == candidates.size() ||
         started.error().error_code() == std::errc::address_in_use) {
       co_return started.error();
@@ -82,7 +83,7 @@ void ListenerState::on_gone() {
   open_ = false;
   while (Pending<Endpoint>* waiting = accepts_.front()) waiting->finish(closed_error());
   unaccepted_.clear();
-  // The handler may be running further up the stack.
+  // Destroy the handlers in a later turn, because one of them may be the caller of this function.
   loop().defer([self = shared_from_this()] { self->reception_ = {}; });
   finish_all<void>(closers_, {});
 }
@@ -109,7 +110,8 @@ std::size_t ListenerState::on_events(std::uint32_t /*events*/) noexcept {
   return accepted;
 }
 
-// Warns once each time that it fills up.
+// Whether `max_pending_connections` is reached. Logs one warning each time the listener becomes
+// full.
 bool ListenerState::is_full() {
   const std::uint64_t limit = worker_->context().settings().max_pending_connections;
   const bool full = handshakes_.size() + unaccepted_.size() >= limit;
@@ -143,7 +145,7 @@ void ListenerState::begin_handshake(Fd socket, const std::string& peer_address) 
     if (outcome) return;
     const Errc code = outcome.error().code();
     if (code == Errc::cancelled || code == Errc::closed) return;
-    // A dialler may give up, and knows that it has.
+    // The dialler hung up. It knows that, so this needs no warning.
     if (code == Errc::refused)
       return self->loop().log().info("{}: {}", peer_address, outcome.error().message());
     self->loop().log().warn("closed the connection from {}: {}", peer_address,
@@ -201,7 +203,8 @@ void ListenerState::drop_handle() noexcept {
 
 void ListenerState::stop() {
   stop_requested_ = true;
-  // At once, so that a listen which follows finds the address free.
+  // Close the socket now rather than at the actor's exit, so that the next `listen` finds the
+  // address free.
   close_socket();
   if (!open_) return;
   actor_.stop();

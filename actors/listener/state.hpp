@@ -11,16 +11,18 @@
 
 namespace ferry::detail {
 
-/// What a listener actor owns. The socket and the handshakes under way end with each actor. The
-/// address, the handler and the connections that wait for `accept` stay for the one that is started
-/// in its place. Calls are for the loop's thread unless they say otherwise.
+/// The state of a listener actor. The socket and the unfinished handshakes end when the actor
+/// exits. The address, the handlers and the connections that wait for `accept` survive a restart.
+/// Calls are for the loop's thread unless they say otherwise.
 class ListenerState final : public std::enable_shared_from_this<ListenerState>, FdWatch {
  public:
-  /// What becomes of a connection. With neither function, it waits for `accept`.
+  /// What to do with an incoming connection. If `on_request` is set, it accepts or rejects each
+  /// one. Otherwise the connection is accepted and given to `handler`, or without a handler is
+  /// queued for `accept`.
   struct Reception {
     Function<void(Endpoint)> handler;
     Function<void(ConnectionRequest)> screen;
-    /// The secret that a peer must know if the listener is behind a worker address, else zeros.
+    /// For the listener of a worker address, the secret that a peer must present. Otherwise zeros.
     Nonce address_secret{};
   };
 
@@ -28,7 +30,7 @@ class ListenerState final : public std::enable_shared_from_this<ListenerState>, 
                                        Reception reception);
   ListenerState(std::shared_ptr<WorkerState> worker, Reception reception);
 
-  // Any thread.
+  // The calls in this group, up to `is_held`, work from any thread.
   [[nodiscard]] Listener handle() { return Access::make<Listener>(shared_from_this()); }
   void add_handle() noexcept { ++handles_; }
   void drop_handle() noexcept;
@@ -36,26 +38,26 @@ class ListenerState final : public std::enable_shared_from_this<ListenerState>, 
   [[nodiscard]] const ActorRef& actor() const noexcept { return actor_; }
   [[nodiscard]] const std::string& address_text() const noexcept { return address_text_; }
   [[nodiscard]] bool is_open() const noexcept { return open_; }
-  /// Whether it is Ferry's own, and not the application's.
+  /// Whether Ferry opened this listener for a worker address, rather than the application.
   [[nodiscard]] bool serves_worker_address() const noexcept { return serves_worker_address_; }
-  /// Whether it is the application's to close.
+  /// Whether the application opened this listener and still holds it open.
   [[nodiscard]] bool is_held() const noexcept {
     return handles_ > 0 && open_ && !serves_worker_address_;
   }
 
   void accept(Pending<Endpoint>& done);
 
-  /// Takes back a connection whose `accept` was dropped.
+  /// Takes back a connection that was given to an `accept` whose future was dropped.
   void put_back(Endpoint endpoint);
   void close(Pending<void>& done);
 
  private:
   friend class ListenerActor;
 
-  /// For the start and the exit of each actor.
+  /// Called at the start and at the exit of each actor.
   Result<void> open_socket();
   void close_socket();
-  /// For the exit of the last actor.
+  /// Called when the actor has exited and will not be restarted.
   void on_gone();
 
   std::size_t on_events(std::uint32_t events) noexcept override;
@@ -70,8 +72,8 @@ class ListenerState final : public std::enable_shared_from_this<ListenerState>, 
   const bool serves_worker_address_;
   ActorRef actor_;
   std::atomic<bool> open_{true};
-  bool stop_requested_ = false;    ///< It is then not restarted.
-  std::optional<Error> given_up_;  ///< Why its supervisor no longer restarts it.
+  bool stop_requested_ = false;    ///< If so, the actor is not restarted.
+  std::optional<Error> given_up_;  ///< Why the supervisor stopped restarting the actor.
 
   SocketAddress address_;
   std::string address_text_;  ///< Fixed once the socket has first been opened.

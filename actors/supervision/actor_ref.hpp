@@ -11,7 +11,7 @@ class actor;  // NOLINT(readability-identifier-naming)
 
 namespace ferry::detail {
 
-/// How a state object refers to its actor without including CAF's headers. After a restart it
+/// Lets a state object refer to its actor without including CAF's headers. After a restart it
 /// refers to the new actor. Every call works from any thread.
 class ActorRef {
  public:
@@ -21,7 +21,7 @@ class ActorRef {
   /// Asks the actor to finish its work and exit.
   void stop() const;
 
-  /// Makes it exit at once, with `reason`.
+  /// Makes the actor exit at once, with `reason`.
   void exit(const Error& reason) const;
 
  private:

@@ -3,20 +3,22 @@
 #include "actors/caf/pinned_actor.hpp"
 #include "actors/supervision/supervision.hpp"
 
+// The base class and the shared limits of Ferry's own supervisors.
+
 namespace ferry::detail {
 
-/// The time that a child of Ferry's gets to stop before it is killed, on top of its close timeout
-/// if it has one.
+/// The time that one of Ferry's own actors gets to stop before it is killed. It is added to the
+/// actor's close timeout, if there is one.
 inline constexpr std::chrono::milliseconds stop_margin{500};
 
-/// Each listener and transport has this budget to itself. One whose start keeps failing is given up
-/// after five seconds.
+/// The restart budget that each listener and each transport has to itself. If every start fails,
+/// the supervisor gives up after about five seconds.
 inline RestartBudget own_restart_budget() {
   return {10, std::chrono::seconds(30), Backoff(), true};
 }
 
-/// The base of the two actors that have children: the context and the worker. When it is asked to
-/// stop, it first stops its children, the youngest first.
+/// The base of the two actors that have children: the context and the worker. When asked to stop,
+/// it first stops its children, in reverse order of starting.
 class SupervisingActor : public PinnedActor {
  public:
   SupervisingActor(caf::actor_config& config, Loop& its_loop)

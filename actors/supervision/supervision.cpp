@@ -109,7 +109,8 @@ void Supervision::begin_start(Position position) {
 
 void Supervision::on_started(Position position, const Result<caf::actor>& outcome) {
   Entry& entry = entries_.at(position);
-  // One that was cancelled for a sibling's restart is tried again.
+  // The start failed after the child was asked to stop, so treat it as a stop. If the reason was a
+  // sibling's restart, `on_stopped` starts the child again.
   if (!outcome && to_stop_.erase(position) + stopping_.erase(position) > 0)
     return on_stopped(position);
   const OnStarted first = std::exchange(entry.on_first_start, {});
@@ -118,7 +119,7 @@ void Supervision::on_started(Position position, const Result<caf::actor>& outcom
     entry.actor = *outcome;
     positions_.emplace(caf::actor_cast<caf::actor_control_block*>(entry.actor), position);
     monitor(self_, entry.actor);
-    // It was asked to stop while it was starting, and gets its full time now.
+    // The child was asked to stop while it was starting. Ask again, with a fresh deadline.
     if (stopping_.erase(position) > 0) to_stop_.insert(position);
   } else {
     first ? forget(position) : on_failure(position, outcome.error());
@@ -144,7 +145,8 @@ void Supervision::on_down(const caf::down_msg& down) {
   advance();
 }
 
-// For a child that is not running, and had been asked to stop.
+// Called for a child that was asked to stop and is no longer running. Removes the child, or queues
+// it to start again.
 void Supervision::on_stopped(Position position) {
   const Entry& entry = entries_.at(position);
   const bool ran = !entry.on_first_start;
@@ -212,14 +214,16 @@ void Supervision::stop_next() {
     to_stop_.erase(position);
     stopping_.emplace(position, now + entry.spec.stop_deadline);
     next_kill_ = std::min(next_kill_, now + entry.spec.stop_deadline);
-    // A start may be waiting for what a stopping worker no longer does, such as a connection.
+    // Cancel a child that is still starting, because its start may wait for something that a
+    // stopping worker never provides, such as a connection.
     entry.actor ? caf::anon_send_exit(entry.actor, caf::exit_reason::user_shutdown)
                 : entry.starting.cancel();
     if (!entry.spec.independent) break;
   }
 }
 
-// Children that depend on each other start one at a time, when all have stopped and all are due.
+// Starts the children that are due. Unless the strategy is `one_for_one`, they start one at a time,
+// and only when none is still stopping and all are due.
 void Supervision::start_next() {
   const bool in_order = strategy_ != Strategy::one_for_one;
   const auto is_due = [this](const auto& waiting) { return waiting.second <= started_up_to_; };
@@ -234,7 +238,8 @@ void Supervision::start_next() {
   }
 }
 
-// Also sets the alarm. With many children stopping it looks at them only when one is overdue.
+// Kills the children that have passed their stop deadline, and sets the alarm for the next deadline
+// or restart. `next_kill_` avoids scanning the stopping children until one is overdue.
 void Supervision::kill_overdue() {
   const TimePoint now = Clock::now();
   if (now >= next_kill_) {

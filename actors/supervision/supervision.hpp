@@ -11,9 +11,11 @@
 #include "actors/caf/compat.hpp"
 #include "ferry/actor/supervisor.hpp"
 
+// Starting, restarting and stopping the children of a supervising actor.
+
 namespace ferry::detail {
 
-/// The pause after `earlier` pauses.
+/// The delay before a restart: `backoff.first`, doubled `earlier` times, up to `backoff.most`.
 Nanoseconds pause_after(const Backoff& backoff, std::size_t earlier) noexcept;
 
 /// How often children may be restarted, and after what pause.
@@ -29,7 +31,7 @@ class RestartBudget {
   /// Counts a restart and gives the time that it is due, or nothing if the budget is spent.
   std::optional<TimePoint> take(TimePoint now);
 
-  /// As in "5 restarts within 10 s".
+  /// Describes the budget, as in "5 restarts within 10 s".
   [[nodiscard]] std::string to_string() const;
 
  private:
@@ -46,43 +48,45 @@ struct InternalChildSpec {
   Restart restart = Restart::temporary;
   Tier tier = Tier::own;
 
-  /// Optional. A `std::shared_ptr` to the child's state, which the supervision keeps until the
-  /// child is gone for good, and a number other than 0 by which the parent can find it.
+  /// Optional. `state` is a `std::shared_ptr` to the child's state, which the supervision keeps
+  /// until the child is removed. `key`, if not 0, lets the parent look that state up with `find`.
   std::any state;
   std::uint64_t key = 0;
 
-  /// How long it has from being asked to stop until it is killed.
+  /// How long the child has to exit after being asked to stop, before it is killed.
   Nanoseconds stop_deadline{};
 
-  /// Independent children of one tier that were added one after another stop together, so that a
-  /// slow one does not use up the time of the others.
+  /// Independent children of one tier that were added one after another stop concurrently, so that
+  /// a slow child does not delay the others.
   bool independent = false;
 
-  /// With a budget of its own it does not use the supervision's, and is given up alone.
+  /// If set, restarts count against this budget instead of the supervision's. When it is spent,
+  /// only this child is removed and the supervision goes on.
   std::optional<RestartBudget> own_budget;
 
-  /// Optional. A child that is down is forgotten, and not restarted, once this gives false.
+  /// Optional. If this returns false, a child that is down is removed instead of restarted.
   std::function<bool()> is_wanted;
 
-  /// One of these is set. The second's future belongs to the supervising actor's worker.
+  /// Exactly one of these is set. The future from `start_later` must belong to the supervising
+  /// actor's worker.
   std::function<Result<caf::actor>()> start;
   std::function<Future<caf::actor>()> start_later;
 
-  /// Optional. `on_down` is called for each exit, and `on_gone` after the last.
+  /// Optional. `on_down` is called at each exit of the child, and `on_gone` when it is removed.
   std::function<void(const caf::error&)> on_down;
   std::function<void()> on_gone;
 
-  /// Optional. Called before `on_gone` when a budget is spent.
+  /// Optional. Called before `on_gone` if the child is removed because the restart budget is spent.
   std::function<void(const Error&)> on_given_up;
 };
 
-/// Supervision on CAF monitors, for any event-based actor to embed: Ferry's own tree, and the
-/// application's supervisors. It has the only list of that actor's children. Calls are for that
-/// actor's thread unless they say otherwise.
+/// Erlang-style supervision, built on CAF monitors. Any event-based actor can embed it; Ferry's own
+/// tree and the application's supervisors both do. It holds the only list of that actor's children.
+/// Calls are for that actor's thread unless they say otherwise.
 class Supervision {
  public:
   struct Host {
-    /// Asks for a call of `advance` at that time, in place of any earlier request.
+    /// Asks the host to call `advance` at that time. It replaces any earlier request.
     std::function<void(TimePoint)> set_alarm;
 
     /// Called once, when the last child has stopped after `stop` or a spent budget.
@@ -92,32 +96,34 @@ class Supervision {
 
   using OnStarted = std::function<void(const Result<caf::actor>&)>;
 
-  /// The spec's children are not read.
+  /// Uses only the strategy and the restart limits of `spec`. The caller adds the children.
   Supervision(caf::event_based_actor& self, const SupervisorSpec& spec, Host host);
 
-  /// For a child with `start`. It fails once the supervision is stopping.
+  /// Starts a child whose spec has `start`, and adds it. Fails if the supervision is stopping.
   Result<void> add(InternalChildSpec spec);
 
-  /// For either kind. A child whose first start fails is not added.
+  /// Adds a child whose spec has `start` or `start_later`, and reports its first start to
+  /// `on_started`. If that start fails, the child is removed.
   void add_later(InternalChildSpec spec, OnStarted on_started);
 
-  /// Stops the child of that name for good, and then calls `on_gone`. False if there is none.
+  /// Stops and removes the child of that name, and then calls `on_gone`. Returns false if there is
+  /// no such child.
   bool remove(const std::string& name, std::function<void()> on_gone);
 
-  /// Forgets the children that wait for a restart and are no longer wanted.
+  /// Removes the children that wait for a restart and whose `is_wanted` returns false.
   void forget_unwanted();
 
   /// Stops the children in reverse order of `add`.
   void stop(const caf::error& reason);
 
-  /// For a supervision that has no time left.
+  /// Kills and removes all children at once, without waiting for them to exit.
   void kill_all();
 
   void advance();
 
   [[nodiscard]] std::vector<Child> children() const;
 
-  /// Any thread. The children's states that have this type, the oldest first.
+  /// Any thread. The states of all children whose state has this type, the oldest first.
   template <class State>
   [[nodiscard]] std::vector<std::shared_ptr<State>> states() const {
     std::vector<std::shared_ptr<State>> found;
@@ -137,7 +143,7 @@ class Supervision {
                                   : nullptr;
   }
 
-  /// How often it has started a child again, counting the starts that failed.
+  /// The number of restarts so far, including those that failed.
   [[nodiscard]] std::uint64_t restarts() const noexcept { return restarts_; }
 
  private:
@@ -176,13 +182,14 @@ class Supervision {
   std::uint64_t added_ = 0;
   std::uint64_t restarts_ = 0;
 
-  /// A child that is running or starting may be in the first two, and any other in the third.
+  /// A running or starting child may be in `to_stop_` or `stopping_`. A child that is down may be
+  /// in `to_start_`.
   std::set<Position, std::greater<>> to_stop_;
-  std::map<Position, TimePoint> stopping_;  ///< With the time to kill it.
-  std::map<Position, TimePoint> to_start_;  ///< With the time that it is due.
+  std::map<Position, TimePoint> stopping_;  ///< The time at which to kill each child.
+  std::map<Position, TimePoint> to_start_;  ///< The time at which to start each child.
   std::size_t starting_ = 0;
   TimePoint next_kill_ = TimePoint::max();
-  TimePoint started_up_to_;  ///< What was due by then has started, or waits for a sibling.
+  TimePoint started_up_to_;  ///< Children due by this time have started, or wait for a sibling.
 
   std::optional<caf::error> stop_reason_;
   bool finished_ = false;

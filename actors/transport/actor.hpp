@@ -5,10 +5,11 @@
 
 namespace ferry::detail {
 
-/// One run of a transport, from its start until it fails or its worker stops.
+/// The actor of a transport. It lives until the transport fails or its worker stops; a restart
+/// makes a new one.
 class TransportActor final : public PinnedActor {
  public:
-  /// How its worker starts it, and restarts it after any exit.
+  /// The spec by which the worker starts this actor, and restarts it after any exit.
   static InternalChildSpec child_spec(TransportState& state);
 
   TransportActor(caf::actor_config& config, TransportState* state);

@@ -29,7 +29,8 @@ void TransportState::on_failure(const TransportFailure& failure) {
   actor_.exit(failure.cause);
 }
 
-// An exit that the transport did not ask for, such as a kill, leaves nothing to rely on.
+// If the transport did not report a failure, as when its actor is killed, its state is unknown. Its
+// links then count as lost.
 void TransportState::on_actor_exit(const Error& reason) {
   running_ = false;
   why_down_ = reason.within("it was restarting").message();

@@ -11,9 +11,9 @@ namespace ferry::detail {
 
 class WorkerState;
 
-/// What a transport actor owns: one worker's `Transport` for tcp, shm, verbs or cuda. This object
-/// lasts as long as the worker. Each new actor starts the transport, and its exit stops it. Calls
-/// are for the worker's thread.
+/// The state of a transport actor: one worker's `Transport` for tcp, shm, verbs or cuda. This
+/// object lasts as long as the worker. The transport starts with each new actor, and stops when
+/// that actor exits. Calls are for the worker's thread.
 class TransportState : Immovable {
  public:
   enum class Role : std::uint8_t { dialler, acceptor };
@@ -25,23 +25,24 @@ class TransportState : Immovable {
   /// False for cuda, which carries payloads beside a link and sets up no connection.
   [[nodiscard]] bool makes_links() const noexcept { return links_ != nullptr; }
 
-  /// False while it waits for a restart, and for good once it has been given up.
+  /// False while the transport waits for a restart, and permanently once its supervisor has given
+  /// up.
   [[nodiscard]] bool is_running() const noexcept { return running_; }
   [[nodiscard]] bool is_given_up() const noexcept { return given_up_; }
-  /// A sentence with the cause, for one that is not running.
+  /// Why the transport is not running, as text for an error.
   [[nodiscard]] const std::string& why_down() const noexcept { return why_down_; }
 
-  /// Whether its last exit has made the endpoints that use it unusable.
+  /// Whether the actor's last exit made the endpoints that use this transport unusable.
   [[nodiscard]] bool has_lost_its_links() const noexcept { return links_lost_; }
 
-  /// Which directions of its links are switched on.
+  /// Whether sending and receiving are enabled on this transport's links.
   [[nodiscard]] Progress progress() const noexcept { return progress_; }
   void set_enabled(Direction direction, bool enabled) noexcept {
     (direction == Direction::send ? progress_.send : progress_.receive) = enabled;
   }
 
-  /// One side of setting up a link; see `LinkTransport`. It is `closed` if the transport loses its
-  /// links before that has finished.
+  /// Runs one side of setting up a link; see `LinkTransport`. Fails with `closed` if the transport
+  /// loses its links in the meantime.
   Task<LinkResult> make_link(SetupChannel& channel, Role role);
 
   [[nodiscard]] TransportStatus describe() const;
@@ -57,13 +58,13 @@ class TransportState : Immovable {
   WorkerState& worker_;
   std::string_view name_;
   std::shared_ptr<Transport> transport_;
-  LinkTransport* links_;  ///< The same object, if it makes links.
+  LinkTransport* links_;  ///< `transport_` if it makes links, else null.
   ActorRef actor_;
   Progress progress_;
 
   bool running_ = false;
   bool links_lost_ = false;
-  std::optional<TransportFailure> failure_;  ///< The one that is ending the current actor.
+  std::optional<TransportFailure> failure_;  ///< The failure that is ending the current actor.
   bool given_up_ = false;
   std::string why_down_;
 

@@ -5,8 +5,8 @@
 
 namespace ferry::detail {
 
-/// The actor of one loop. It supervises the transports, listeners, endpoints and pinned actors on
-/// that loop, and is never restarted.
+/// The actor of a worker. It supervises the transports, listeners, endpoints and pinned actors on
+/// the worker's loop, and is never restarted.
 class WorkerActor final : public SupervisingActor {
  public:
   WorkerActor(caf::actor_config& config, std::shared_ptr<WorkerState> state);

@@ -43,7 +43,7 @@ Task<Result<WorkerAddress>> AddressListeners::address_of(std::shared_ptr<WorkerS
   if (!listener)
     co_return listener.error().within("cannot give this worker an address at " + in_quotes(host));
   const WorkerAddress address = encode(AddressFields{secret, listener->address(), own_host_name()});
-  // Another call may have got there meanwhile.
+  // A concurrent call may have added a listener for this host meanwhile. If so, that one is kept.
   co_return by_host.try_emplace(host, Entry{std::move(*listener), address}).first->second.address;
 }
 

@@ -7,7 +7,7 @@
 #include "actors/endpoint/connecting/on_opening.hpp"
 #include "ferry/worker.hpp"
 
-// Connections by worker address.
+// Listening on a worker address, and connecting to one.
 
 namespace ferry::detail {
 

@@ -20,9 +20,9 @@ class TransportState;
 class WorkerState;
 enum class Tier : std::uint8_t;
 
-/// Adds children to a worker's supervision, says what happens when each kind goes down, and looks
-/// them up there. It keeps no list of its own. Calls are for the worker's thread unless they say
-/// otherwise.
+/// Adds children to a worker's supervision, defines what happens when each kind goes down, and
+/// looks children up. The only list of them is the supervision's. Calls are for the worker's thread
+/// unless they say otherwise.
 class WorkerChildren {
  public:
   WorkerChildren(WorkerState& worker, Supervision& supervision) noexcept
@@ -33,7 +33,7 @@ class WorkerChildren {
   Result<void> add(ListenerState& listener);
   Result<void> add(EndpointState& endpoint);
 
-  /// For an actor of the application's, which is running already.
+  /// Adds an application actor that is already running.
   Result<void> add_pinned(const caf::actor& actor, Tier tier);
 
   /// Drops the listeners that were closed while they waited for a restart.
@@ -43,7 +43,7 @@ class WorkerChildren {
   [[nodiscard]] std::vector<std::shared_ptr<EndpointState>> endpoints() const;
   [[nodiscard]] std::vector<std::shared_ptr<ListenerState>> listeners() const;
 
-  /// Null if that endpoint is no child.
+  /// Null if that endpoint is not among the children, for example because its actor has exited.
   [[nodiscard]] EndpointState* find_endpoint(SourceId source) const noexcept;
 
   [[nodiscard]] std::vector<std::string> pinned_names() const;

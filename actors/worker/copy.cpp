@@ -41,7 +41,8 @@ class CopyOperation final : public Operation<Buffer, RecvError>, public Job {
                   });
   }
 
-  // A buffer that the GPU is still writing is not given back. The copy frees it.
+  // If the GPU is still writing the buffer, do not return it to the caller. The GPU copy holds a
+  // reference, and frees the buffer when it ends.
   void fail_on_gpu(const Error& error) noexcept {
     end(RecvError(error, worker_->cuda().copier().writes_to(Access::state(target_))
                              ? Buffer()

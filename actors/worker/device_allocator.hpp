@@ -7,9 +7,9 @@
 
 namespace ferry::detail {
 
-/// An allocator, with the device that it is for.
+/// An application's allocator, with the device on which it allocates.
 struct DeviceAllocator {
-  /// Null for no allocator.
+  /// Returns null if `allocator` is empty.
   static std::shared_ptr<DeviceAllocator> of(Device device, Allocator allocator) {
     return allocator
                ? std::make_shared<DeviceAllocator>(DeviceAllocator{device, std::move(allocator)})
@@ -30,7 +30,8 @@ struct DeviceAllocator {
   Allocator allocator;
 };
 
-/// Where a payload goes, by where its sender had it. Null is Ferry's own host memory.
+/// The allocators for received payloads, chosen by whether the sender had the payload in host or
+/// GPU memory. Where one is null, Ferry allocates host memory itself.
 struct DeviceAllocators {
   [[nodiscard]] bool any() const noexcept { return for_host || for_gpu; }
 

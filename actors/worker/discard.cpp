@@ -1,4 +1,4 @@
-// Discarding the messages of a pattern.
+// `discard`: drops the messages that match a pattern, and counts them.
 
 #include "actors/endpoint/state.hpp"
 

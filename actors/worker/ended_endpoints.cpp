@@ -25,7 +25,8 @@ void EndedEndpoints::drop_if_unused(SourceId source) {
   EndpointState* endpoint = find(source);
   if (endpoint == nullptr || !endpoint->is_released()) return;
   if (!Mailbox::has_messages_for_worker(endpoint->source())) {
-    // What is left is the stream, which only a handle could have read.
+    // Any remaining messages belong to the stream, which nobody can read now that no handle is
+    // left.
     if (endpoint->source().has_messages()) worker_.mailbox().discard(endpoint->source());
     return drop(*endpoint);
   }
@@ -54,7 +55,8 @@ void EndedEndpoints::drop(EndpointState& endpoint) {
   Snapshot snapshot;
   endpoint.session().add_to_snapshot(Clock::now(), snapshot);
   dropped_ += snapshot.counters;
-  // Its dispatcher may be further up the stack.
+  // Destroy the endpoint in a later turn, because its dispatcher may be the caller of this
+  // function.
   worker_.drop_later(std::move(entry.mapped()));
 }
 

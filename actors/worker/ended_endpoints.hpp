@@ -12,14 +12,14 @@ namespace ferry::detail {
 class EndpointState;
 class WorkerState;
 
-/// The state of a worker's endpoints after their actors have exited. Messages that have arrived
-/// stay receivable, so each is kept while it has a handle, or messages that a handler or an
-/// any-source receive may still want. Calls are for the worker's thread.
+/// Keeps the state of a worker's endpoints after their actors have exited, so that messages that
+/// have arrived stay receivable. An endpoint is kept while it has a handle, or has messages that a
+/// handler or an any-source receive may still want. Calls are for the worker's thread.
 class EndedEndpoints {
  public:
   explicit EndedEndpoints(WorkerState& worker) noexcept : worker_(worker) {}
 
-  /// For the endpoint's down message.
+  /// Called when the worker handles the down message of the endpoint's actor.
   void add(const std::shared_ptr<EndpointState>& endpoint);
 
   /// Null if that endpoint is still running, or has been dropped.
@@ -30,10 +30,10 @@ class EndedEndpoints {
   void drop_if_unused(SourceId source);
   void drop_all_unused();
 
-  /// Drops them all and discards their messages, for a worker that stops.
+  /// Drops all endpoints and discards their messages. Called when the worker stops.
   void clear();
 
-  /// The sum over the endpoints that have been dropped.
+  /// The summed counters of the endpoints that have been dropped.
   [[nodiscard]] const Counters& counters_of_dropped() const noexcept { return dropped_; }
 
  private:

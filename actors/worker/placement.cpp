@@ -5,12 +5,13 @@
 namespace ferry::detail {
 namespace {
 
-/// Runs the application's actors from a worker's ready queue, as all its code is run.
+/// Runs the application's pinned actors from a worker's ready queue, like all other user code.
 class ReadyQueueRunner final : public Runner {
  public:
   ReadyQueueRunner(caf::actor_system& system, Loop& loop) : Runner(system), loop_(loop) {}
 
-  // The actor keeps this alive, and the reference keeps the actor.
+  // Capturing `this` is safe: the actor owns this runner, and the reference that `run` takes over
+  // keeps the actor alive.
   void run(caf::resumable* actor) override {
     if (loop_->is_current()) return queue(actor);
     const Ref<Loop> loop = loop_;

@@ -63,7 +63,7 @@ Result<void> WorkerState::set_transport_enabled(std::string_view name, Direction
 void WorkerState::set_handler(Tag am_id, HandlerTable::Entry entry) {
   loop_->submit([self = shared_from_this(), tag = Spaces::into(Space::active, am_id),
                  entry = std::move(entry)]() mutable {
-    // The handler that is replaced may be running further up the stack.
+    // Destroy the old handler in a later turn, because it may be the caller of this function.
     self->drop_later(self->torn_down_ ? std::move(entry.handler)
                                       : self->mailbox_.set_handler(tag, std::move(entry)));
   });

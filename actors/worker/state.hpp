@@ -19,11 +19,11 @@
 
 namespace ferry::detail {
 
-/// What a worker actor owns: a loop, and what the endpoints on that loop share. Calls are for the
-/// loop's thread unless they say otherwise.
+/// The state of a worker actor: a loop, and everything that the endpoints on that loop share. Calls
+/// are for the loop's thread unless they say otherwise.
 class WorkerState : public std::enable_shared_from_this<WorkerState> {
  public:
-  /// Any thread. It spawns the worker's actor, which does nothing before `start`.
+  /// Any thread. Makes the state and spawns the worker's actor, which does nothing before `start`.
   static std::shared_ptr<WorkerState> create(std::shared_ptr<ContextState> context, Ref<Loop> loop,
                                              bool local, std::uint64_t id);
   WorkerState(std::shared_ptr<ContextState> context, Ref<Loop> loop, bool local, std::uint64_t id);
@@ -34,11 +34,11 @@ class WorkerState : public std::enable_shared_from_this<WorkerState> {
   [[nodiscard]] Loop& loop() const noexcept { return *loop_; }
   [[nodiscard]] const ActorRef& actor() const noexcept { return actor_; }
   [[nodiscard]] SharedPool& pool() const noexcept { return *pool_; }
-  /// Random. The ids of its endpoints are the numbers that follow it.
+  /// A random number. An endpoint's id is this number plus the endpoint's source id.
   [[nodiscard]] std::uint64_t id() const noexcept { return id_; }
-  /// Whether a thread of the application's drives the loop.
+  /// Whether an application thread drives the loop.
   [[nodiscard]] bool is_local() const noexcept { return local_; }
-  /// Whether its loop has closed.
+  /// Whether the worker's loop has closed.
   [[nodiscard]] bool has_finished() const noexcept { return finished_; }
   /// An entry without a handler removes the handler of that id.
   void set_handler(Tag am_id, HandlerTable::Entry entry);
@@ -57,11 +57,11 @@ class WorkerState : public std::enable_shared_from_this<WorkerState> {
   /// Limits how many TLS handshakes compute in one turn of the loop.
   [[nodiscard]] AdmissionQueue& key_exchanges() noexcept { return key_exchanges_; }
 
-  /// Those that make links come first, the preferred one at the front.
+  /// The link transports in order of preference, followed by cuda.
   [[nodiscard]] const std::deque<TransportState>& transports() const noexcept {
     return transports_;
   }
-  /// Null if the worker makes no links of that kind.
+  /// Null if the worker has no link transport of that name.
   [[nodiscard]] TransportState* find_link_transport(std::string_view name) noexcept;
   Result<void> set_transport_enabled(std::string_view name, Direction direction, bool enabled);
   [[nodiscard]] gpu::CudaTransport& cuda() const noexcept { return *cuda_; }
@@ -70,7 +70,7 @@ class WorkerState : public std::enable_shared_from_this<WorkerState> {
   /// Null removes the allocator for that kind of device.
   void set_allocator(Device device, std::shared_ptr<DeviceAllocator> allocator);
 
-  /// What a service keeps for each worker. There is one of each type, made on first use.
+  /// The per-worker state of a service. There is one object of each type, made on first use.
   template <class T>
   T& service_state() {
     for (std::any& each : service_states_) {
@@ -80,7 +80,8 @@ class WorkerState : public std::enable_shared_from_this<WorkerState> {
   }
 
   [[nodiscard]] SourceId next_source_id() noexcept { return ++last_source_id_; }
-  /// The sender of a message in the mailbox, running or ended. Null once it has been dropped.
+  /// Finds the sender of a message in the mailbox, whether it is running or has ended. Null once
+  /// the endpoint has been dropped.
   [[nodiscard]] EndpointState* find_endpoint(SourceId source) const noexcept;
 
   /// Destroys `object` from the ready queue, where the application's destructors may run.
@@ -91,11 +92,12 @@ class WorkerState : public std::enable_shared_from_this<WorkerState> {
 
   [[nodiscard]] WorkerInfo describe() const;
 
-  /// Stops the worker. `done` gets the first close of an endpoint that failed meanwhile.
+  /// Stops the worker. If closing any endpoint fails meanwhile, `done` gets the first such error.
   void close(Pending<void>& done);
   void on_close_failed(const Error& error);
 
-  /// Whether its actor and all its children have exited. It then takes no new work.
+  /// Whether the worker's actor and all its children have exited. The worker then takes no new
+  /// work.
   [[nodiscard]] bool is_torn_down() const noexcept { return torn_down_; }
 
  private:

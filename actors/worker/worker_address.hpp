@@ -3,7 +3,8 @@
 #include "core/os/random.hpp"
 #include "ferry/worker_address.hpp"
 
-// A worker address is "ferry1-", and then in hexadecimal its fields and a checksum of them.
+// The contents of a `WorkerAddress`. Its text is "ferry1-", followed by these fields and their
+// checksum in hexadecimal.
 
 namespace ferry::detail {
 

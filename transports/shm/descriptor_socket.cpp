@@ -27,7 +27,8 @@ Result<DescriptorSocket> DescriptorSocket::open() {
   return DescriptorSocket(std::move(socket), invitation);
 }
 
-// Any local process can see the name and connect too. Those are passed over.
+// Any local process can see the socket's name and connect to it. Connections from another user, or
+// without the nonce, are skipped.
 Result<pid_t> DescriptorSocket::collect(Fd& descriptor) const {
   for (int visitors = 0; visitors < SOMAXCONN; ++visitors) {
     SocketAddress origin;

@@ -3,10 +3,11 @@
 #include "core/os/random.hpp"
 #include "core/os/socket.hpp"
 
-// Passing a descriptor between two processes whose connection is TCP: the acceptor opens an
-// abstract Unix socket for one use, and names it and a nonce over the connection. Only a process in
-// the same network namespace can reach it, and only the real peer knows the nonce. Nothing here
-// waits: the dialler has finished before it tells the acceptor to look.
+// Passes a file descriptor between two local processes whose connection is TCP. The acceptor opens
+// a single-use abstract Unix socket, and sends its name and a nonce over the connection. Only a
+// process in the same network namespace can reach that socket, and only the real peer knows the
+// nonce. No call here blocks, because the dialler sends the descriptor before it tells the acceptor
+// to collect it.
 
 namespace ferry::detail::shm {
 
@@ -24,7 +25,7 @@ class DescriptorSocket {
 
   [[nodiscard]] const Invitation& invitation() const noexcept { return invitation_; }
 
-  /// Takes the descriptor that the invited process left, and returns that process.
+  /// Receives the descriptor that the invited process has sent, and returns that process's id.
   Result<pid_t> collect(Fd& descriptor) const;
 
  private:
@@ -35,7 +36,8 @@ class DescriptorSocket {
   Invitation invitation_;
 };
 
-/// Leaves `descriptor` at the doorway, and returns the process that opened it.
+/// Sends `descriptor` to the socket in `invitation`, and returns the id of the process that opened
+/// that socket.
 Result<pid_t> pass_descriptor(const Invitation& invitation, const Fd& descriptor);
 
 }  // namespace ferry::detail::shm

@@ -9,8 +9,8 @@ namespace {
 
 constexpr std::size_t frames_per_turn = 256;
 
-/// A link that is parked after this long gives its ring's pages back, if it has used more than a
-/// few.
+/// `trim_after` after parking, a link that is still parked returns its ring's free pages to the
+/// system, if it has written more than `worth_trimming` bytes since it last did so.
 constexpr std::chrono::seconds trim_after{1};
 constexpr std::size_t worth_trimming = std::size_t{12} << 10;
 
@@ -51,7 +51,7 @@ bool RingLink::write(FrameHead head, Body body) noexcept {
   ring_if(peer_.wants_data);
   if (loop_.in_turn()) {
     loop_.at_turn_end(*this);
-    // An answer is likely, and polling for it is quicker than being woken.
+    // A reply is likely, and polling for it is quicker than being woken.
     if (!Poller::linked()) loop_.activate(*this);
   }
   return true;
@@ -72,7 +72,8 @@ void RingLink::run() noexcept {
 void RingLink::ring_if(std::atomic<std::uint32_t>& wanted) noexcept {
   std::atomic_thread_fence(std::memory_order_seq_cst);
   if (wanted.load(std::memory_order_relaxed) == 0 || wanted.exchange(0) == 0) return;
-  // A full socket has woken the peer already, and a broken one shows when it is read.
+  // The result can be ignored: a full socket has woken the peer already, and a broken socket is
+  // detected by the next read.
   const char bell = 0;
   ::send(socket_.get(), &bell, 1, MSG_NOSIGNAL);
 }
@@ -154,7 +155,7 @@ void RingLink::set_progress(Progress progress) noexcept {
   loop_.activate(*this);
 }
 
-// Bounded by what the ring can hold, because the peer may still be writing.
+// Delivers at most one ringful of frames, because the peer may still be writing.
 void RingLink::drain() noexcept {
   for (std::size_t frames = 0; frames < reader_.most_frames();) {
     const std::size_t delivered = deliver_frames();

@@ -9,11 +9,12 @@
 
 namespace ferry::detail::shm {
 
-/// Frames in two rings. An active link polls them; a parked one is woken by a byte on the socket.
+/// A link that carries frames in two shared-memory rings, one for each direction. An active link
+/// polls its ring. A parked link is woken by a byte on the socket.
 ///
-/// No wake-up is lost, because each side writes first and then looks, with a fence between: the
-/// sleeper its flag and then the ring, the other the ring and then the flag. The fence is paid for
-/// the first frame of a turn and once at its end, not for every frame.
+/// No wake-up is lost. The side that parks sets its flag and then checks the ring; the writer
+/// writes the ring and then checks the flag; each has a fence in between. The writer pays for the
+/// fence at the first frame of a turn and once at the turn's end, not for every frame.
 class RingLink final : public Link, Poller, FdWatch, Job, Timer {
  public:
   RingLink(Loop& loop, Segment segment, const Nonce& secret, bool cross_memory) noexcept;

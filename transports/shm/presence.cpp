@@ -20,7 +20,7 @@ class ProcessPresence final : public PeerPresence {
 
   [[nodiscard]] bool has_left() const noexcept override {
     if (segment_.peer().board->closed.load(std::memory_order_acquire) != 0) return true;
-    // Without a pidfd, the exit shows only once the process has been reaped.
+    // Without a pidfd, the exit is visible only once the process has been reaped.
     if (!pidfd_) return ::kill(process_, 0) != 0 && errno == ESRCH;
     pollfd exited{pidfd_.get(), POLLIN, 0};
     return ::poll(&exited, 1, 0) == 1 && (exited.revents & POLLIN) != 0;

@@ -9,7 +9,8 @@
 
 namespace ferry::detail::shm {
 
-/// For the other side of `segment`. Null if `process` is 0, as for one in an outer pid namespace.
+/// Makes an object that tells whether the peer on `segment` has closed its link or exited. Returns
+/// null if `process` is 0, as it is for a peer in an outer pid namespace.
 std::shared_ptr<PeerPresence> presence_of(pid_t process, const Segment& segment);
 
 }  // namespace ferry::detail::shm

@@ -9,10 +9,10 @@
 #include "core/memory/buffer.hpp"
 #include "transports/frame.hpp"
 
-// A ring of records, for one writer and one reader. A record starts on a cache line with a stamp,
-// then the frame's head and body. The stamp is written last, and is the record's position in the
-// stream plus one. The reader polls the stamp itself, so a small frame costs one cache line. A
-// record of kind 0 pads to the end of the ring.
+// A ring of records in shared memory, for one writer and one reader. A record starts on a cache
+// line with a stamp, followed by the frame's head and body. The stamp is the record's position in
+// the stream plus one, and is written last. The reader polls the stamp itself, so a small frame
+// costs one cache line. A record of kind 0 is padding up to the end of the ring.
 
 namespace ferry::detail::shm {
 
@@ -57,7 +57,7 @@ class RingWriter : public RingView {
   RingWriter(std::span<std::byte> memory, const std::atomic<std::uint64_t>& consumed) noexcept
       : RingView(memory), consumed_(consumed), limit_(capacity()) {}
 
-  /// False if there is no room.
+  /// Appends a frame. Returns false if the ring has no room for it.
   bool write(FrameHead head, Part body) noexcept {
     return write(head, body.size(), [body](std::byte* place) { copy_bytes(place, body); });
   }
@@ -67,8 +67,8 @@ class RingWriter : public RingView {
     });
   }
 
-  /// Whether the last frame that was refused would fit now. A reader that lies about its position
-  /// only spoils what it reads itself.
+  /// Whether the last frame that was refused would fit now. The reader's position need not be
+  /// validated: a false one corrupts only the data that this reader gets.
   bool has_room() noexcept {
     limit_ = consumed_.load(std::memory_order_acquire) + capacity();
     return needed_ <= limit_;
@@ -76,7 +76,7 @@ class RingWriter : public RingView {
 
   [[nodiscard]] std::uint64_t written() const noexcept { return position_; }
 
-  /// The memory that the reader has finished with, in two parts. It may be zeroed.
+  /// The free part of the ring, as two spans because it may wrap around. The caller may zero it.
   std::array<std::span<std::byte>, 2> unused() noexcept {
     has_room();
     const std::size_t size = std::min<std::uint64_t>(limit_ - position_, capacity());
@@ -89,7 +89,7 @@ class RingWriter : public RingView {
   bool write(FrameHead head, std::size_t body_size, Fill fill) noexcept {
     const std::size_t size = record_size(body_size);
     const std::size_t padding = size > to_end() ? to_end() : 0;
-    // One line stays free, for `publish` to clear.
+    // Keep one more cache line free, because `publish` may clear the next record's stamp.
     needed_ = position_ + padding + size + line;
     if (needed_ > limit_ && !has_room()) return false;
     if (padding > 0) publish({}, padding);
@@ -100,7 +100,7 @@ class RingWriter : public RingView {
 
   static void prefetch_for_writing(const std::byte* address) noexcept {
 #if defined(__x86_64__)
-    // The builtin gives a read prefetch unless the whole build targets newer processors.
+    // `__builtin_prefetch` gives a read prefetch unless the whole build targets newer processors.
     asm("prefetchw %0" : : "m"(*address));
 #else
     __builtin_prefetch(address, 1);
@@ -110,7 +110,7 @@ class RingWriter : public RingView {
   void publish(FrameHead head, std::size_t size) noexcept {
     std::byte* record = at(position_);
     const std::uint64_t next = position_ + size;
-    // Where the last lap left a payload, its bytes could pass for the next stamp.
+    // Clear the next stamp if the previous lap left payload bytes there, which could look valid.
     if (next < payloads_until_) word(at(next), 0).store(0, std::memory_order_relaxed);
     if (size > line || head.kind == 0) payloads_until_ = next + capacity();
     const auto words = std::bit_cast<HeadWords>(head);
@@ -157,10 +157,12 @@ class RingReader : public RingView {
     return Next::nothing;
   }
 
-  /// For a reader that is behind: one that is not would take lines from under the writer.
+  /// Call it only when the reader lags behind the writer. Otherwise the prefetch would take cache
+  /// lines away from the writer while it fills them.
   void prefetch() const noexcept { __builtin_prefetch(at(position_ + look_ahead / 2)); }
 
-  /// Gives room back, an eighth of the ring at a time. True if it did.
+  /// Publishes the reader's position once it has advanced by an eighth of the ring, which frees
+  /// that room for the writer. Returns whether it did.
   bool release() noexcept { return position_ - released_ >= capacity() / 8 && release_all(); }
 
   bool release_all() noexcept {

@@ -8,20 +8,23 @@
 
 #include "core/memory/shared_file.hpp"
 
+// The layout of the shared memory behind a shm link.
+
 namespace ferry::detail::shm {
 
-/// What one side of a link shows the other. Words that change at different times are 128 bytes
-/// apart, because processors fetch cache lines in pairs.
+/// The shared state that one side of a link publishes to the other. Words that change at different
+/// times are 128 bytes apart, because processors fetch cache lines in pairs.
 struct ControlBlock {
-  /// Set by a side that has parked the link. The other clears it and rings the socket.
+  /// Set by a side that has parked the link and wants a wake-up. The other side clears the flag and
+  /// sends a byte on the socket.
   alignas(128) std::atomic<std::uint32_t> wants_data;
   std::atomic<std::uint32_t> wants_room;
 
-  /// Set before a side takes back the memory that it had offered. It makes no remote access
-  /// afterwards.
+  /// Set when this side closes, before it reuses any memory that it had offered to the peer. This
+  /// side makes no remote access afterwards.
   std::atomic<std::uint32_t> closed;
 
-  /// How far this side has read the ring that leads to it.
+  /// How far this side has read its incoming ring.
   alignas(128) std::atomic<std::uint64_t> consumed;
 
   /// The states of this side's offers; see mover.cpp.
@@ -29,14 +32,14 @@ struct ControlBlock {
 };
 static_assert(sizeof(ControlBlock) == 2048);
 
-/// One side's board, and the ring that it writes.
+/// One side's control block, and the ring that this side writes.
 struct Half {
   ControlBlock* board;
   std::span<std::byte> ring;
 };
 
-/// A mapping of a sealed memfd: the dialler's board, the acceptor's, then their rings. Copies
-/// share the mapping.
+/// The shared memory of one link, mapped from a sealed memfd. It holds the dialler's control block,
+/// the acceptor's, and then their rings. Copies of a `Segment` share the mapping.
 class Segment {
  public:
   static Result<Fd> create(std::size_t ring_size);

@@ -9,8 +9,8 @@
 
 namespace ferry::detail::tcp {
 
-/// The buffers that one worker's TCP links read into and write from. It keeps a few that are not in
-/// use, so that steady traffic allocates nothing.
+/// The I/O buffers that one worker's TCP links share. The pool keeps a few idle blocks, so that
+/// steady traffic allocates nothing.
 class BufferPool {
  public:
   static constexpr std::size_t block_size = std::size_t{640} << 10;
@@ -34,7 +34,7 @@ class BufferPool {
     if (idle_count_ < idle_.size()) idle_[idle_count_++] = std::move(block);
   }
 
-  /// Frees the idle blocks, for a pool that its transport has given up.
+  /// Frees the idle blocks and stops reporting failures. Called when the transport stops.
   void close() noexcept {
     idle_ = {};
     idle_count_ = 0;

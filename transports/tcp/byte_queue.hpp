@@ -9,13 +9,13 @@
 
 namespace ferry::detail::tcp {
 
-/// Bytes on their way to or from a socket. It has memory only while it has contents, borrowed from
-/// the pool that a worker's links share, so an idle link holds none.
+/// A queue of bytes on their way to or from a socket. It borrows a block from the worker's pool
+/// only while it has contents, so an idle link holds no buffer memory.
 class ByteQueue {
  public:
   explicit ByteQueue(BufferPool& pool) noexcept : pool_(pool) {}
 
-  /// Takes a block from the pool, unless it has one. False if there is no memory for it.
+  /// Takes a block from the pool, unless the queue has one. Returns false if there is no memory.
   [[nodiscard]] bool borrow() noexcept { return block_ || (block_ = pool_.take()); }
 
   [[nodiscard]] bool empty() const noexcept { return begin_ == end_; }
@@ -25,8 +25,8 @@ class ByteQueue {
     return {empty() ? nullptr : block_->data() + begin_, size()};
   }
 
-  /// Room for `count` more bytes, which must fit within a block. `commit` adds those written. It is
-  /// empty if `borrow` fails.
+  /// Returns room for `count` more bytes, or an empty span if `borrow` fails. The contents plus
+  /// `count` must fit in one block. Call `commit` with the number of bytes written.
   std::span<std::byte> reserve(std::size_t count) {
     if (!borrow()) return {};
     if (end_ + count > BufferPool::block_size) {
@@ -37,13 +37,14 @@ class ByteQueue {
   }
   void commit(std::size_t count) noexcept { end_ += count; }
 
-  /// After a `borrow` that succeeded.
+  /// Call it only after a successful `borrow`.
   void append(std::span<const std::byte> bytes) {
     copy_bytes(reserve(bytes.size()).data(), bytes);
     commit(bytes.size());
   }
 
-  /// The bytes stay readable until the next `reserve` or `release_if_empty`.
+  /// Removes bytes from the front. They stay readable until the next `reserve` or
+  /// `release_if_empty`.
   void consume(std::size_t count) noexcept { begin_ += count; }
 
   void release_if_empty() {

@@ -13,14 +13,17 @@ namespace {
 /// Small frames are gathered up to this size before they are written.
 constexpr std::size_t gather_limit = std::size_t{64} << 10;
 
-/// From this size on, a system call of its own costs less than copying the body.
+/// A body of this size or more is written with its own system call, which is cheaper than copying
+/// it.
 constexpr std::size_t large_body = std::size_t{16} << 10;
 
 constexpr std::size_t chunk_bytes = std::size_t{512} << 10;
 constexpr std::size_t tls_overhead = std::size_t{16} << 10;
 static_assert(gather_limit + large_body + chunk_bytes + tls_overhead <= BufferPool::block_size);
 
-/// Behind a body that lands in place there is likely another, so little is read ahead of it.
+/// How much to read into the input queue at a time. A large body "lands": it is read straight into
+/// its destination. Another such body is likely to follow, and whatever is read ahead of it has to
+/// be copied, so the read-ahead is then small.
 constexpr std::size_t read_ahead = std::size_t{64} << 10;
 constexpr std::size_t read_ahead_of_landing = 512;
 
@@ -99,7 +102,7 @@ bool SocketLink::all_written() noexcept {
   return !has_unsent();
 }
 
-// Writes the frames that were gathered, and then this one.
+// Writes the gathered frames, followed by the frame in `head` and `body` if there is one.
 void SocketLink::write_out(Part head, std::span<const Part> body) noexcept {
   std::array<iovec, 2 + most_parts> ranges;
   ranges[0] = range_of(output_.contents());
@@ -116,7 +119,8 @@ void SocketLink::write_out(Part head, std::span<const Part> body) noexcept {
   if (socket_full_) loop_.expect_socket_traffic();
 }
 
-// The reading side reports the failure, once it has delivered what arrived before it.
+// Only shuts the socket down. The reading side then reports the failure, after delivering the
+// frames that arrived before it.
 void SocketLink::fail_writing(int cause) noexcept {
   write_failed_ = true;
   if (cause != EPIPE && cause != ECONNRESET) write_errno_ = cause;
@@ -181,7 +185,7 @@ std::size_t SocketLink::receive() noexcept {
   for (int reads = 0; reads < reads_per_turn; ++reads) {
     if (sink_ == nullptr || frames_kept_ || (work > 0 && landing_.empty()) || !read_socket()) break;
     work += deliver_frames();
-    // Beats alone are no work, so an idle worker goes back to sleep at once.
+    // Heartbeats alone do not count as work, so that an idle worker goes back to sleep at once.
     if (work == 0 && landing_.empty() && input_.empty()) break;
     ++work;
   }
@@ -232,7 +236,7 @@ std::size_t SocketLink::deliver_frames() noexcept {
     FrameHead head;
     std::memcpy(&head, bytes.data(), sizeof head);
     if (head.kind == 0 && head.size == 0) [[unlikely]] {
-      input_.consume(sizeof head);  // A beat.
+      input_.consume(sizeof head);  // A heartbeat.
       continue;
     }
     if (bytes.size() - sizeof head < head.size) {

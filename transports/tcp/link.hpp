@@ -7,21 +7,25 @@
 #include "transports/tcp/byte_queue.hpp"
 #include "transports/tcp/stream.hpp"
 
+// The link of the tcp transport.
+
 namespace ferry::detail::tcp {
 
-/// What the links of one worker share.
+/// The state that all TCP links of one worker share.
 struct SharedState {
   explicit SharedState(Function<void(const Error&)> on_exhausted) noexcept
       : buffers(std::move(on_exhausted)) {}
 
   BufferPool buffers;
 
-  /// The link that read last. If it reads twice in a row, it polls its socket and skips epoll.
+  /// The link that epoll last reported readable. A link that is reported twice in a row starts to
+  /// poll its socket, which skips epoll.
   const void* last_reader = nullptr;
 };
 
-/// Frames on the dialled socket itself, TCP or Unix. The first frame of a turn is written at once
-/// and later small ones together; large bodies go from and to their own memory.
+/// A link that carries frames on the connection's own socket, TCP or Unix. The first frame of a
+/// turn is written at once, and later small frames are batched. Large bodies are written from, and
+/// read into, their own memory without a copy.
 class SocketLink final : public Link, Poller, FdWatch, Job {
  public:
   /// `tls` may be null.
@@ -71,7 +75,7 @@ class SocketLink final : public Link, Poller, FdWatch, Job {
   ByteQueue output_;  ///< Small frames that are being gathered.
   bool socket_full_ = false;
   bool write_failed_ = false;
-  int write_errno_ = 0;  ///< Unless it was the peer that had gone.
+  int write_errno_ = 0;  ///< Stays 0 if the write failed because the peer had gone.
   bool sink_waits_ = false;
 
   ByteQueue input_;

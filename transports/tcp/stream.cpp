@@ -39,7 +39,7 @@ Stream::Written Stream::write(std::span<iovec> ranges) noexcept {
 }
 
 Stream::Written Stream::write_directly(std::span<iovec> ranges) noexcept {
-  // The context's thread may have sent the last of it.
+  // The context's thread may have emptied the backlog, but only the worker may release its block.
   backlog_.release_if_empty();
   msghdr message{};
   message.msg_iov = ranges.data();
@@ -73,7 +73,7 @@ Stream::Written Stream::send_backlog() noexcept {
   return backlog_.empty() ? Written::all : Written::partly;
 }
 
-// A failure is left for the worker, which sees the socket end.
+// A failed send is ignored here. The worker reports the failure when it sees the socket close.
 void Stream::write_beat() noexcept {
   if (unsent_beat_.empty() && backlog_.empty() && !is_far_ahead_of_peer()) {
     constexpr FrameHead beat{};
@@ -88,7 +88,8 @@ void Stream::push(std::span<const std::byte> bytes) noexcept {
   if (writing_beat_) {
     unsent_beat_.append(reinterpret_cast<const char*>(bytes.data()), bytes.size());
   } else if (backlog_.borrow()) {
-    // `write` has borrowed already. Only an alert that TLS sends while it reads can be left out.
+    // `write` borrows a block before it calls TLS, so no frame is lost here. Without memory, only
+    // an alert that TLS sends during a read is dropped.
     backlog_.append(bytes);
   }
 }
@@ -108,7 +109,7 @@ ssize_t Stream::read(std::span<std::byte> first, std::span<std::byte> second) no
   return received;
 }
 
-// Nothing is left inside TLS, where epoll would not see it.
+// Leaves no decrypted bytes buffered inside TLS, because epoll would not report them.
 ssize_t Stream::decrypt(std::span<std::byte> first, std::span<std::byte> second) noexcept {
   const std::lock_guard lock(mutex_);
   ssize_t total = 0;

@@ -10,11 +10,11 @@
 
 namespace ferry::detail::tcp {
 
-/// A link's socket as a stream of bytes, through TLS or not. The worker writes whole frames, and
-/// the context's thread puts beats between them: a beat is a frame head of zeros.
+/// A link's socket as a stream of bytes, with or without TLS. The worker writes whole frames, and
+/// the context's thread inserts heartbeats between them. A heartbeat is a frame head of zeros.
 ///
-/// What the socket does not take waits in a backlog, which either thread sends on. So a frame that
-/// is half written does not silence the connection while the worker is busy.
+/// Bytes that the socket does not accept wait in a backlog, which either thread can send. So a
+/// half-written frame does not silence the connection while the worker is busy.
 class Stream final : public Heartbeat, Tls::Carrier {
  public:
   enum class Written : std::uint8_t { all, partly, failed };
@@ -25,12 +25,13 @@ class Stream final : public Heartbeat, Tls::Carrier {
 
   [[nodiscard]] bool is_encrypted() const noexcept { return tls_ != nullptr; }
 
-  /// Takes all of `ranges`. After `partly`, they must be empty until a call has given `all`. After
-  /// `failed`, `errno` has the cause.
+  /// Accepts all of `ranges`, and keeps in the backlog what the socket does not take. After
+  /// `partly`, pass only empty ranges until a call returns `all`. After `failed`, `errno` has the
+  /// cause.
   Written write(std::span<iovec> ranges) noexcept;
 
-  /// Like `readv`. With TLS, `second` must hold a whole record, and an `errno` of EBADMSG means
-  /// that a record was not genuine.
+  /// Like `readv`. With TLS, `second` must have room for a whole record, and an `errno` of EBADMSG
+  /// means that a record failed authentication.
   ssize_t read(std::span<std::byte> first, std::span<std::byte> second) noexcept;
 
  private:
@@ -42,9 +43,9 @@ class Stream final : public Heartbeat, Tls::Carrier {
   Written send_backlog() noexcept;
   ssize_t decrypt(std::span<std::byte> first, std::span<std::byte> second) noexcept;
 
-  // The mutex guards all of these.
+  // `mutex_` guards all of these members.
   std::unique_ptr<Tls> tls_;
-  std::string unsent_beat_;  ///< Goes ahead of the backlog.
+  std::string unsent_beat_;  ///< Sent before the backlog.
   ByteQueue backlog_;
   bool writing_beat_ = false;
 };

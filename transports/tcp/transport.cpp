@@ -11,7 +11,7 @@
 namespace ferry::detail::tcp {
 namespace {
 
-/// The socket is the link, so each side only says that it is ready, with an empty message.
+/// The connection's socket becomes the link, so the setup is one empty "ready" message each way.
 class SocketTransport final : public LinkTransport {
  public:
   explicit SocketTransport(Loop& loop) : loop_(loop) { renew_pool(); }
@@ -51,7 +51,8 @@ class SocketTransport final : public LinkTransport {
   std::shared_ptr<SharedState> shared_;
 };
 
-// The list only informs: sockets can work where interfaces cannot be listed.
+// The list is only for information, so a failure is not an error: sockets can work where interfaces
+// cannot be listed.
 Result<std::vector<std::string>> interfaces() {
   std::vector<std::string> names;
   ifaddrs* list = nullptr;

@@ -2,6 +2,8 @@
 
 #include "transports/transport.hpp"
 
+// The tcp transport's entry in the list of backends.
+
 namespace ferry::detail::tcp {
 
 Backend backend();

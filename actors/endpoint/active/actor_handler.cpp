@@ -9,7 +9,8 @@ namespace {
 using namespace detail;
 using Outcome = Operation<std::optional<Bytes>>;
 
-/// The contents of a cell. It tells the dispatcher when it has been taken, or dropped untaken.
+/// Holds an active message in a cell on its way to an actor. On destruction it completes the
+/// handler's outcome, which tells the dispatcher whether the actor took the message.
 class CellContents : Immovable {
  public:
   CellContents(ActiveMessage message, Outcome& outcome)

@@ -74,8 +74,9 @@ ActorLanes::Step ActorLanes::step(HandlerLane& lane) noexcept {
   return Step::made;
 }
 
-// An actor message's attachments have odd ids. What has come of it is let go only when the rest
-// has, so that cannot wait for room.
+// Tracks which lanes are in the middle of an actor message; attachments have odd ids. The parts
+// received so far are freed only once the last one has arrived, so the remaining parts must be
+// fetched without waiting for room in the budget.
 void ActorLanes::note_part(Tag id) {
   const LaneId lane = LaneId::of_actor(id.value() >> 1);
   if (id.value() % 2 == 1) {

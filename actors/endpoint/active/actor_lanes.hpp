@@ -7,9 +7,9 @@
 
 namespace ferry::detail {
 
-/// One peer's actor traffic that could not be handed over as it arrived, with a lane for each
-/// receiving actor. Lanes take turns. None passes an earlier message of lane 0, which carries what
-/// concerns the whole node.
+/// Queues one peer's actor messages that could not be handled on arrival, in one lane for each
+/// receiving actor. Lanes take turns. Lane 0 carries the messages that concern the whole node, and
+/// no lane overtakes an earlier message of lane 0.
 class ActorLanes : Immovable {
  public:
   ActorLanes(EndpointState& endpoint, Mailbox& mailbox, Fetcher& fetcher,
@@ -19,13 +19,13 @@ class ActorLanes : Immovable {
   void enqueue(Arrival& arrival) noexcept;
   void on_fetched(HandlerLane& lane) noexcept { ready_.push_back(lane); }
 
-  /// Has the lanes that wait try again. False if there is none.
+  /// Makes the blocked lanes ready again. Returns false if no lane was blocked.
   bool retry() noexcept;
 
-  /// Hands over a turn's worth of messages. True if more are ready.
+  /// Passes one turn's share of messages to their handlers. Returns true if more are ready.
   bool serve() noexcept;
 
-  /// Call it for each part of an actor message as it is handed over.
+  /// Call it for each part of an actor message as the part goes to its handler.
   void note_part(Tag id);
 
   [[nodiscard]] bool empty() const noexcept {
@@ -44,11 +44,11 @@ class ActorLanes : Immovable {
   HandlerRunner& runner_;
 
   std::unordered_map<LaneId, HandlerLane> lanes_;
-  /// Each lane is in one of these.
+  /// Each lane is in exactly one of these three lists.
   List<HandlerLane> ready_;
-  List<HandlerLane> waiting_;                  ///< For room, or for lane 0.
-  List<HandlerLane> fetching_;                 ///< For a payload.
-  std::unordered_set<LaneId> in_mid_message_;  ///< Their last part was an attachment.
+  List<HandlerLane> waiting_;                  ///< Blocked by the budget, or by lane 0.
+  List<HandlerLane> fetching_;                 ///< Waiting for a payload to arrive.
+  std::unordered_set<LaneId> in_mid_message_;  ///< Lanes whose last part was an attachment.
 };
 
 }  // namespace ferry::detail

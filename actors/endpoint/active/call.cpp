@@ -39,7 +39,7 @@ class CallOperation final : public Operation<Buffer>, Receive, Watch, Timer {
     endpoint_->worker().mailbox().post(*this, &endpoint_->source());
   }
 
-  /// The caller's handle, which keeps the connection open for the reply.
+  /// A handle that keeps the connection open until the reply arrives.
   std::optional<Endpoint> handle;
 
  private:
@@ -47,7 +47,8 @@ class CallOperation final : public Operation<Buffer>, Receive, Watch, Timer {
     return fmt::format("the call of {} at {}", describe_id(id_), endpoint_->peer_address());
   }
 
-  // The handler that has made this call may be one of those at a limit, and now waits for a peer.
+  // Tells the dispatcher whose handler made this call. If that dispatcher is at a limit, the
+  // handler now waits for a peer, and deeper messages may have to pass to avoid a deadlock.
   void note_nested(Origin origin) {
     const WorkerState& worker = endpoint_->worker();
     EndpointState* served = worker.find_endpoint(origin.endpoint - worker.id());
@@ -75,7 +76,8 @@ class CallOperation final : public Operation<Buffer>, Receive, Watch, Timer {
   }
   void fail(const Error& error) noexcept override { settle(error); }
 
-  // The rest calls the session, and so cannot be done from inside the mailbox.
+  // Records the result and leaves the rest to `run`, because that calls the session, which must not
+  // happen from inside a mailbox callback.
   void settle(Result<Buffer> outcome) noexcept {
     verdict_ = std::move(outcome);
     stop();

@@ -71,14 +71,14 @@ void Dispatcher::on_fetched(Lane& lane) noexcept {
 
 void Dispatcher::run() noexcept {
   Source& source = endpoint_.source();
-  // A fetch may be the endpoint's last owner.
+  // Keep the endpoint alive during this call: a fetch that finishes here may be its last owner.
   const auto alive =
       !source.handlers_are_behind && endpoint_.is_open() ? nullptr : endpoint_.shared_from_this();
   mailbox_.take_express(source, [this](Parcel& parcel) { return hand_express(parcel); });
   if (source.handlers_are_behind) serve_queues();
   if (!endpoint_.is_open() && endpoint_.upper_protocol() && !Job::linked() && actors_.empty())
     endpoint_.upper_protocol()->on_drained();
-  // That may destroy this too.
+  // This must come last: dropping the spare handle may destroy the endpoint and this dispatcher.
   runner_.review_spare_handle();
 }
 
@@ -120,9 +120,10 @@ void Dispatcher::serve_queues() noexcept {
   tidy();
 }
 
-// A flush waits for every earlier message, so also for those that the peer's limit keeps out. If
-// all handlers on both sides wait for one, none ever ends. The peer's word can be out of date, so
-// it counts only once nothing has ended here for a while.
+// Tells the peer whether the handlers here are blocked, and breaks a deadlock of flushes. A flush
+// waits for all earlier messages, including those that the peer's handler limit keeps out. So if
+// every handler on both sides waits for a flush, none can end. The peer's report may be out of
+// date, so the flushes fail only after no handler has ended here for a while.
 void Dispatcher::report_to_peer() noexcept {
   Session& session = endpoint_.session();
   const bool all_flush =
@@ -144,7 +145,8 @@ void Dispatcher::on_flush_started(Outgoing& flush) {
   retry();
 }
 
-// True if it has had its share of the turn.
+// Serves the lanes of one kind. Returns true if they used their whole share of the turn, so that
+// more messages may be waiting.
 bool Dispatcher::serve(LaneId::Kind kind) noexcept {
   for (int count = 0; count < messages_per_turn; ++count) {
     if (step_among_depths(kind) != Step::made) return false;
@@ -152,15 +154,18 @@ bool Dispatcher::serve(LaneId::Kind kind) noexcept {
   return true;
 }
 
-// Passing breaks the order, so it needs a reason to think that the running handlers wait for it.
+// Whether this lane may overtake a shallower lane that is blocked at a limit. Overtaking breaks
+// message order, so it needs a sign that the running handlers wait for it: a stall, or a nested
+// call.
 bool Dispatcher::may_pass(Lane& lane) const noexcept {
   return stalled_ || (nested_calls_ > 0 &&
                       (!lane.id.is_ordered_across_depths() || lane.order() <= lane.last_call));
 }
 
-// The earliest message goes first. If that waits at a limit, the earliest of those that are deeper.
+// Advances the lane with the earliest message. If that lane is blocked at a limit, tries the
+// earliest message among the deeper lanes, and so on.
 Dispatcher::Step Dispatcher::step_among_depths(LaneId::Kind kind) noexcept {
-  // A handler that another thread has set or removed counts from then on.
+  // Drain the inbox, so that a handler that another thread has set or removed takes effect now.
   static_cast<void>(endpoint_.loop().enter());
   const bool ordered = kind != LaneId::Kind::unordered;
   for (std::uint64_t least_depth = 0;;) {
@@ -239,7 +244,9 @@ Dispatcher::Step Dispatcher::start(Lane& lane, Arrival& arrival) noexcept {
   return Step::made;
 }
 
-// Memory from an allocator is the application's, and so is what a handler with a probe asks for.
+// Finds room in the limits for a message, or returns nothing. The payload is not counted if its
+// memory is the application's: if it comes from an allocator, or if the handler takes a probe and
+// receives the payload itself.
 std::optional<Dispatcher::Payload> Dispatcher::find_room(
     const Lane& lane, const Arrival& arrival, const HandlerTable::Entry& entry) const noexcept {
   const bool lasts = entry.handler->starts_tasks();
@@ -253,8 +260,8 @@ std::optional<Dispatcher::Payload> Dispatcher::find_room(
   return payload;
 }
 
-// Calls cannot be nested any deeper, so no other message will come that could free this lane's
-// handlers.
+// Fails a blocked call at the maximum nesting depth with `would_deadlock`. No deeper message can
+// arrive to unblock this lane's handlers. Returns true if a call was failed.
 bool Dispatcher::break_cycle(Lane& lane) noexcept {
   if (lane.id.key() != Routing::deepest || nested_calls_ == 0 || !limits_.has_tasks(lane.id))
     return false;

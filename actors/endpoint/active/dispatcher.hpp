@@ -9,39 +9,41 @@ namespace ferry::detail {
 
 class Outgoing;
 
-/// Decides which of one peer's active messages goes to its handler next, from the ready queue.
-/// Messages that may not start yet stay in the mailbox, and so hold the peer back.
+/// Decides which of one peer's active messages goes to its handler next. It runs from the loop's
+/// ready queue. Messages that may not start yet stay in the mailbox, where they use up the peer's
+/// credit and so apply backpressure.
 class Dispatcher final : public Job {
  public:
   Dispatcher(EndpointState& endpoint, WorkerState& worker, SessionHost& host,
              bool has_share) noexcept;
 
-  /// For the mailbox.
+  /// Called by the mailbox for each message that has a handler.
   void enqueue(Arrival& arrival) noexcept;
 
-  /// For a `Fetch` that is ready.
+  /// Called by a `Fetch` whose payload has arrived.
   void on_fetched(HandlerLane& lane) noexcept;
 
-  /// Takes another look if anything waits at a limit, which may have moved.
+  /// Schedules another pass if a message is blocked. Call it when a limit may have room again.
   void retry() noexcept;
 
   void on_task_started(const HandlerLimits::Payload& payload);
   void on_task_ended(const HandlerLimits::Payload& payload) noexcept;
 
-  /// For each reply that cannot be sent at once.
+  /// Report a reply that could not be sent at once: when it is queued, and when it has left.
   void on_reply_queued(std::uint64_t size) noexcept { limits_.on_reply_queued(size); }
   void on_reply_left(std::uint64_t size) noexcept;
 
-  /// For each call that one of its handlers makes.
+  /// Report the start and the end of each call made by one of this peer's handlers.
   void on_nested_call_started() noexcept;
   void on_nested_call_ended() noexcept { --nested_calls_; }
 
-  /// For each flush of this connection that one of its handlers makes.
+  /// Report the start and the end of each flush of this connection made by one of those handlers.
   void on_flush_started(Outgoing& flush);
   void on_flush_ended(Outgoing& flush) noexcept { flushes_.erase(&flush); }
 
   void on_connection_ended() noexcept { limits_.close(); }
-  /// The worker is about to let go of the endpoint, which another thread may then destroy.
+  /// Unregisters from the worker's budgets and timers. Call it before the worker releases the
+  /// endpoint, because another thread may then destroy the endpoint.
   void stop_waiting() noexcept;
 
   [[nodiscard]] const HandlerLimits& limits() const noexcept { return limits_; }
@@ -78,14 +80,15 @@ class Dispatcher final : public Job {
   HandlerRunner runner_;
   Fetcher fetcher_;
   ActorLanes actors_;
-  std::map<LaneId, Lane> lanes_;  ///< Of the application's handlers.
+  std::map<LaneId, Lane> lanes_;  ///< The lanes of the application's handlers.
 
   bool held_up_ = false;  ///< A message waits at a limit, or for replies to leave.
   bool at_limit_ = false;
   std::uint64_t nested_calls_ = 0;
   std::unordered_set<Outgoing*> flushes_;
-  /// Handlers can also wait for the peer in ways that Ferry does not see. So if none has ended for
-  /// a while at a limit, every deeper message passes.
+  /// Handlers can also wait for the peer in ways that Ferry cannot see. So if a message is blocked
+  /// at a limit and no handler has ended for a while, the dispatcher counts as stalled, and lets
+  /// every deeper message pass.
   Alarm stall_alarm_;
   bool stalled_ = false;
 };

@@ -74,7 +74,7 @@ void Fetcher::finish(HandlerLane& lane, std::list<Fetch>::iterator fetch,
   lane.fetches.erase(fetch);
   if (refusal != nullptr) return runner_.conclude(*refusal, id, call.get());
   if (message) return runner_.run(*handler, *message, call, payload);
-  // Its sender knows about a message that it withdrew, or lost with the connection.
+  // Do not report a plain message that was withdrawn or lost with the connection: its sender knows.
   if (call || (message.error().code() != Errc::cancelled && endpoint_.is_open()))
     runner_.conclude(message.error(), id, call.get());
 }

@@ -7,12 +7,13 @@ namespace ferry::detail {
 
 class WorkerState;
 
-/// Fetches the payloads that one peer's handlers wait for. Its callers decide when there is room.
+/// Fetches the payloads of one peer's active messages before their handlers run. The caller must
+/// first check that the limits have room.
 class Fetcher : Immovable {
  public:
   using Payload = HandlerLimits::Payload;
 
-  /// `owner` is told when a payload has come.
+  /// `owner` is notified when a payload has arrived.
   Fetcher(Dispatcher& owner, EndpointState& endpoint, WorkerState& worker, HandlerLimits& limits,
           HandlerRunner& runner) noexcept;
 
@@ -23,14 +24,15 @@ class Fetcher : Immovable {
   [[nodiscard]] bool is_needed(const Arrival& arrival,
                                const HandlerTable::Entry& entry) const noexcept;
 
-  /// The handler of the first message in the lane's queue, if that is worth fetching while earlier
-  /// ones are. Otherwise null.
+  /// Returns the handler of the lane's next queued message if that message should be fetched while
+  /// earlier fetches are still under way, and otherwise null.
   [[nodiscard]] const HandlerTable::Entry* to_fetch_ahead(HandlerLane& lane) const noexcept;
 
   void start(HandlerLane& lane, Arrival& arrival, const HandlerTable::Entry& entry,
              const Payload& payload) noexcept;
 
-  /// Runs the handler of a fetch that is ready, or else fails its call with `refusal`.
+  /// Runs the handler of a fetch that is ready. If `refusal` is given, fails the message's call
+  /// with that error instead.
   void finish(HandlerLane& lane, std::list<Fetch>::iterator fetch,
               const Error* refusal = nullptr) noexcept;
 

@@ -7,12 +7,14 @@
 #include "protocol/flow/credit_issuer.hpp"
 #include "protocol/mailbox/handler_queue.hpp"
 
+// The queues in which active messages wait for their handlers.
+
 namespace ferry::detail {
 
 class Dispatcher;
 struct HandlerLane;
 
-/// A message whose handler waits for its payload.
+/// An active message whose payload is being fetched for its handler.
 struct Fetch final : Watch {
   ~Fetch() override { unwatch(); }
   void run() noexcept override;
@@ -24,16 +26,17 @@ struct Fetch final : Watch {
   std::shared_ptr<Handler> handler;
   std::shared_ptr<Call> call;
   Future<ActiveMessage> message;
-  HandlerLimits::Payload payload;  ///< For the application's handlers.
-  Charge charge;                   ///< For actors.
+  HandlerLimits::Payload payload;  ///< What an application handler's message counts in the limits.
+  Charge charge;                   ///< What an actor message is charged to the budgets.
 };
 
 /// The messages of one lane that have arrived and have not reached their handler.
 struct HandlerLane : ListNode<HandlerLane> {
-  /// How an attempt to move its first message on has ended.
+  /// The result of trying to advance the lane's first message: progress was made, there is nothing
+  /// to do yet, or a limit blocks it.
   enum class Step : std::uint8_t { made, idle, at_limit };
 
-  /// For a lane that keeps order: enough that the link does not idle while a handler runs.
+  /// The most concurrent fetches in an ordered lane. Two keep the link busy while a handler runs.
   static constexpr std::size_t most_fetches = 2;
 
   explicit HandlerLane(LaneId its_id) noexcept : id(its_id) {}
@@ -42,7 +45,7 @@ struct HandlerLane : ListNode<HandlerLane> {
     return queue.empty() && fetches.empty() && passed_over.empty();
   }
 
-  /// The place of its first message among all arrivals. It must not be empty.
+  /// The arrival number of the lane's first message. The lane must not be empty.
   [[nodiscard]] std::uint64_t order() noexcept {
     return fetches.empty() ? queue.front()->envelope.order : fetches.front().order;
   }
@@ -52,10 +55,10 @@ struct HandlerLane : ListNode<HandlerLane> {
   }
 
   LaneId id;
-  std::uint64_t last_call = 0;  ///< The place of its latest call among all arrivals.
-  std::list<Fetch> fetches;     ///< Ahead of the queue.
+  std::uint64_t last_call = 0;  ///< The arrival number of the lane's latest call.
+  std::list<Fetch> fetches;     ///< These messages come before those in `queue`.
   HandlerQueue queue;
-  HandlerQueue passed_over;  ///< If it is unordered: those that wait for room.
+  HandlerQueue passed_over;  ///< In an unordered lane, the messages that wait for room.
 };
 
 }  // namespace ferry::detail

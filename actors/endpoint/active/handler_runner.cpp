@@ -17,7 +17,8 @@ template <class Argument>
 
 }  // namespace
 
-// A handler that ends at once keeps nothing from starting, so what it sends is not nested.
+// A payload of cost 0 marks a handler that returns without starting a task. Such a handler cannot
+// block other messages, so what it sends does not count as nested.
 template <class Argument>
 [[gnu::always_inline]] inline void HandlerRunner::invoke(Handler& handler, Argument& argument,
                                                          Tag id, std::shared_ptr<Call> call,

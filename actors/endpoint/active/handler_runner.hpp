@@ -10,10 +10,10 @@ namespace ferry::detail {
 
 class EndpointState;
 
-/// Calls one peer's handlers, and deals with how they end: sends the reply, or logs the failure.
+/// Calls the handlers for one peer's messages, and then sends their replies or logs their failures.
 class HandlerRunner : Immovable {
  public:
-  /// `payload` is held in the dispatcher's limits for as long as a task runs.
+  /// A message's `Payload` counts against the dispatcher's limits while its handler's task runs.
   using Payload = HandlerLimits::Payload;
 
   explicit HandlerRunner(EndpointState& endpoint) noexcept : endpoint_(endpoint) {}
@@ -23,17 +23,18 @@ class HandlerRunner : Immovable {
            const Payload& payload) noexcept;
   void run(Handler& handler, ActiveProbe& probe, const Payload& payload) noexcept;
 
-  /// Ends a message that no handler gets. `call` may be null.
+  /// Replies to `call` with `outcome`, or logs a failure. It also serves for a message that reaches
+  /// no handler. `call` is null for a message that is not a call.
   void conclude(HandlerOutcome outcome, Tag id, Call* call) noexcept;
 
-  /// Null for number 0.
+  /// Makes the `Call` that answers this call number. Null for 0, which means "not a call".
   [[nodiscard]] std::shared_ptr<Call> call_of(std::uint64_t number) const;
 
-  /// Any thread. Whether it holds a handle to the endpoint for the next message.
+  /// Any thread. Whether the runner holds an `Endpoint` handle to reuse for the next message.
   [[nodiscard]] bool has_spare_handle() const noexcept { return has_spare_handle_; }
 
-  /// Lets go of that handle if it is all that keeps the connection open, or that has ended. This
-  /// may destroy the endpoint.
+  /// Drops the spare handle if nothing else keeps the connection open, or if the connection has
+  /// ended. This may destroy the endpoint.
   void review_spare_handle() noexcept;
 
  private:
@@ -45,8 +46,8 @@ class HandlerRunner : Immovable {
 
   EndpointState& endpoint_;
 
-  /// A handle costs locked instructions, so one that a handler leaves in its message serves the
-  /// next.
+  /// Making an `Endpoint` handle costs atomic operations, so a handle that the handler leaves in
+  /// its message is reused for the next message.
   std::optional<ActiveMessage> spare_;
   std::atomic<bool> has_spare_handle_{false};
 };

@@ -5,6 +5,8 @@
 #include "core/diagnostics/error.hpp"
 #include "ferry/limits.hpp"
 
+// The error for an active message whose header is too long.
+
 namespace ferry::detail {
 
 inline Error header_too_long(std::span<const std::byte> header) {

@@ -4,8 +4,8 @@
 
 namespace ferry::detail {
 
-/// `ActiveProbe::recv` for a handler that takes whole messages: if the allocator refuses, the
-/// message is rejected with that reason.
+/// Receives a probed message for a handler that takes whole messages. Unlike `ActiveProbe::recv`,
+/// it rejects the message if the allocator refuses, and gives the sender the allocator's reason.
 Future<ActiveMessage> fetch_for_handler(ActiveProbe probe, bool use_host_allocator);
 
 }  // namespace ferry::detail

@@ -37,7 +37,7 @@ std::string reason_not_tried(const TransportState& transport, const Hello& own, 
   return chosen + " is preferred";
 }
 
-/// Why each transport that was not tried is not in use.
+/// Adds to `connection.passed_over` a reason for each transport that was not tried.
 void explain_others(WorkerState& worker, const Hello& own, const Hello& peer,
                     Connection& connection) {
   for (const TransportInfo& other : worker.context().transports()) {
@@ -51,7 +51,7 @@ void explain_others(WorkerState& worker, const Hello& own, const Hello& peer,
   }
 }
 
-/// Adds why this side has offered fewer transports than it has.
+/// Appends to `error` why each transport that is down was not offered to the peer.
 Error with_transports_down(const Error& error, const WorkerState& worker) {
   std::string text = error.message();
   for (const TransportState& transport : worker.transports()) {
@@ -67,7 +67,8 @@ Task<Result<Endpoint>> establish(WorkerState& worker, SetupChannel& channel, Rol
   FERRY_CO_TRY(const auto names,
                role == Role::dialler ? common_transports(own, peer) : common_transports(peer, own));
   connection.wire_version = agreed_version(own, peer);
-  // Version 1 has no way to do without one.
+  // A share is the credit that a peer starts with. Wire version 1 has no way to say that it is
+  // withheld, so such a peer always has it.
   connection.own_share = own.grants_share || connection.wire_version == 1;
   connection.peer_share = peer.grants_share;
   std::vector<std::string> reasons;
@@ -106,7 +107,7 @@ Task<Result<Endpoint>> introduce(WorkerState& worker, Fd& socket, const SocketAd
       worker.context().heartbeats().shared_from_this(), peer, true);
   while (worker.context().heartbeats().is_cut_off(peer.context))
     FERRY_CO_TRY(co_await sleep_until(worker.loop(), Clock::now() + std::chrono::milliseconds(10)));
-  // Before the acceptor decides, while its listener is sure to be open.
+  // Dial the line now, before the acceptor decides, because its listener may close after that.
   if (connection.heartbeat->needs_line()) {
     auto line = connection.heartbeat->dial_line({address, worker.context().credentials(),
                                                  own_hello(worker, Hello::Purpose::heartbeats),
@@ -164,8 +165,8 @@ Task<Result<std::shared_ptr<Applicant>>> hear_applicant(std::shared_ptr<WorkerSt
     co_return nullptr;
   }
   FERRY_CO_TRY(common_transports(*peer, own));
-  // A version 1 dialler has its heartbeat line after this, so whoever decides may also close the
-  // listener.
+  // Wait for the dialler's "ready" message. A version 1 dialler sends it after connecting its
+  // heartbeat line, so from here on the application may safely close the listener.
   FERRY_CO_TRY(co_await channel.receive());
   auto applicant = std::make_shared<Applicant>(
       Applicant{worker, std::move(channel), peer_address, own, *peer, {}});
@@ -194,7 +195,7 @@ Task<Result<Endpoint>> admit(std::shared_ptr<Applicant> applicant) {
                                applicant->own, applicant->peer, connection);
 }
 
-// A dialler that misses it sees a hang-up.
+// This is best effort: if the reason cannot be sent, the dialler just sees the connection close.
 void turn_away(Applicant& applicant, const Error& reason) {
   applicant.channel.send_last(encode_failure(reason));
 }

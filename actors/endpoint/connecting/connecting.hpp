@@ -3,7 +3,8 @@
 #include "actors/worker/state.hpp"
 #include "core/os/address.hpp"
 
-// The two sides of the handshake, as tasks on the worker. Their callers set the deadline.
+// The dialler's and the acceptor's side of the connection handshake, as tasks on the worker. The
+// tasks have no timeout of their own; their callers set one.
 
 namespace ferry::detail {
 
@@ -11,18 +12,19 @@ struct Destination {
   explicit Destination(std::string its_address) : address(std::move(its_address)) {}
 
   std::string address;
-  Nonce address_secret{};  ///< From the worker address that is dialled; zeros for a listener.
+  Nonce address_secret{};  ///< The secret of the worker address; zeros when dialling a listener.
   std::string greeting;
-  std::string name;  ///< If not empty, it stands before the address in errors.
+  std::string name;  ///< If not empty, errors show this name before the address.
   OnOpening on_opening;
 };
 
 Task<Result<Endpoint>> dial(std::shared_ptr<WorkerState> worker, Destination destination);
 
-/// Any thread. `dial`, within `connect_timeout`. `target` names the destination in errors.
+/// Any thread. Runs `dial` with `connect_timeout` as its limit. `target` names the destination in
+/// errors.
 Future<Endpoint> connect(WorkerState& worker, Destination destination, const std::string& target);
 
-/// A dialler that has said hello, and waits to be accepted or rejected.
+/// A connection whose dialler has sent its hello, and waits to be accepted or rejected.
 struct Applicant {
   std::shared_ptr<WorkerState> worker;
   SetupChannel channel;
@@ -32,15 +34,16 @@ struct Applicant {
   OnOpening on_opening;
 };
 
-/// Gives no applicant for a connection that carries heartbeats, or that ends before its first byte,
-/// as a port check does. One that does not know `address_secret` is turned away.
+/// Runs the acceptor's handshake up to the point of accepting or rejecting. Returns null if there
+/// is nothing to decide: the connection is a heartbeat line, it closed before its first byte as a
+/// port check does, or it was rejected here, for example for not knowing `address_secret`.
 Task<Result<std::shared_ptr<Applicant>>> hear_applicant(std::shared_ptr<WorkerState> worker,
                                                         Fd socket, std::string peer_address,
                                                         Nonce address_secret);
 
 Task<Result<Endpoint>> admit(std::shared_ptr<Applicant> applicant);
 
-/// Any thread. The connection ends with the applicant.
+/// Any thread. Sends `reason` to the dialler. The socket closes when `incoming` is destroyed.
 void turn_away(Applicant& applicant, const Error& reason);
 
 }  // namespace ferry::detail

@@ -35,7 +35,7 @@ Task<Result<Hello>> greet_acceptor(SetupChannel& channel,
   const std::string hello = SetupChannel::framed(encode(own));
   const std::string opening = encode_preamble(guard) + (credentials ? "" : hello);
   const std::string nothing_yet;
-  // An acceptor that has hung up may have said why first.
+  // Read even if the write fails: an acceptor that has hung up may have sent its reason first.
   const Result<void> sent = co_await channel.write(opening);
   FERRY_CO_TRY(const VersionRange announced, co_await hear_preamble(channel, guard, nothing_yet));
   FERRY_CO_TRY(sent);
@@ -51,7 +51,7 @@ Task<Result<Hello>> greet_dialler(SetupChannel& channel,
                                   std::string first_bytes) {
   const Guard guard = credentials ? Guard::secret : Guard::open;
   const Result<VersionRange> heard = co_await hear_preamble(channel, guard, first_bytes);
-  // A dialler that is turned away gets this too, and so learns why.
+  // Send the preamble even to a dialler that is about to be refused, so that it can tell why.
   const std::string opening = encode_preamble(guard);
   const Result<void> sent = co_await channel.write(opening);
   FERRY_CO_TRY(const VersionRange announced, heard);

@@ -3,8 +3,9 @@
 #include "protocol/handshake/handshake.hpp"
 #include "transports/setup_channel.hpp"
 
-// The start of every connection: preambles, the proof of the secret, and hellos. Each gives the
-// other side's hello. `credentials` is null with no secret.
+// The first exchange on every connection: preambles, the proof of the secret, and hellos. The
+// dialler calls `greet_acceptor` and the acceptor calls `greet_dialler`. Each returns the other
+// side's hello. `credentials` is null if no secret is set.
 
 namespace ferry::detail {
 
@@ -12,7 +13,8 @@ Task<Result<Hello>> greet_acceptor(SetupChannel& channel,
                                    std::shared_ptr<const Credentials> credentials,
                                    const Hello& own);
 
-/// `first_bytes` have been read already. `own` takes the dialler's purpose.
+/// `first_bytes` is the start of the dialler's preamble, which the caller has read already.
+/// `own.purpose` is set to the dialler's purpose.
 Task<Result<Hello>> greet_dialler(SetupChannel& channel,
                                   std::shared_ptr<const Credentials> credentials, Hello& own,
                                   std::string first_bytes);

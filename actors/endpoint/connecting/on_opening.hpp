@@ -5,8 +5,8 @@
 
 namespace ferry::detail {
 
-/// If not empty, it gets the new endpoint's id before any message can arrive. The future of the
-/// endpoint is too late for that: a handler or a receive may run first.
+/// An optional callback that is given a new endpoint's id before any message can arrive on it. The
+/// endpoint's future completes too late for that purpose: a handler or a receive may run first.
 using OnOpening = std::function<void(std::uint64_t)>;
 
 }  // namespace ferry::detail

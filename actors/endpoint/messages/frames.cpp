@@ -1,6 +1,7 @@
-// Messages of many frames. The payload is the number of frames and the size of each, as 64 bits,
-// and then the frames, each at a multiple of 16. Those that were on a GPU have the top bit of their
-// size set, and come last, each at a multiple of 256. The header then says where the others end.
+// Messages of many frames. The payload is the number of frames and the size of each, as 64-bit
+// words, and then the frames, each aligned to 16 bytes. Frames that were on a GPU have the top bit
+// of their size set, and come last, each aligned to 256 bytes. If there are such frames, the
+// message's header holds the offset at which the host frames end.
 
 #include "actors/endpoint/messages/parcel_receive.hpp"
 #include "actors/endpoint/messages/send_operation.hpp"
@@ -73,7 +74,8 @@ bool has_frames(const Parcel& parcel) noexcept {
   return parcel.label && parcel.label->layout == Layout::frames;
 }
 
-/// Cuts out the frames of one kind, from `offset` on. False if they are not within `memory`.
+/// Slices either the GPU frames or the host frames out of `memory`, starting at `offset`. Returns
+/// false if a frame lies outside `memory`.
 bool cut(Part sizes, bool on_gpu, const Slice& memory, std::size_t& offset,
          std::vector<Buffer>& frames) {
   for (Buffer& frame : frames) {
@@ -103,7 +105,8 @@ struct FramesCodec : Codec {
                : 0;
   }
 
-  // The frames share the parcel's memory, so that it can go back whole.
+  // The frames are views of the parcel's memory. The parcel stays intact, so it can return to the
+  // mailbox if nobody takes the result.
   Result<Frames> unpack(Parcel& parcel, EndpointState& /*sender*/) const {
     Frames message(parcel.envelope.tag, {});
     const Slice& whole = Access::state(parcel.data);

@@ -2,9 +2,13 @@
 
 #include "actors/endpoint/state.hpp"
 
+// Receives whose result is decoded from a `Parcel`, a whole message as the mailbox gives it out:
+// active messages, frames, tensors, and receives with an allocator.
+
 namespace ferry::detail {
 
-/// What a receive waits for: the earliest match, or a message that is reserved for it.
+/// What a receive waits for: the earliest message that matches `pattern`, or the reserved message
+/// that `ticket` names.
 struct Wanted {
   static Wanted from_any(WorkerState& worker, const TagPattern& pattern) {
     return {worker.shared_from_this(), nullptr, pattern, 0};
@@ -22,27 +26,30 @@ struct Wanted {
   std::uint64_t ticket;
 };
 
-/// The defaults of a codec, which also has a `Value`, `unpack(Parcel&, EndpointState& sender)` to
-/// make that, and `repack(Value&, Parcel&)` to return what `unpack` took.
+/// The base of all codecs, with their defaults. A codec converts between a `Parcel` and the result
+/// of a receive. Each one defines the result type `Value`, `unpack(Parcel&, EndpointState& sender)`
+/// to make a `Value`, and `repack(Value&, Parcel&)` to undo that if nobody takes the result.
 struct Codec {
   static constexpr Receive::Form form = Receive::Form::parcel;
 
   static DeviceAllocators allocators(const WorkerState& /*worker*/) { return {}; }
-  /// How many of the first bytes of a payload on a GPU `unpack` needs in `head`.
+  /// For a payload on a GPU: how many leading bytes to copy to `head`, in host memory, for
+  /// `unpack`.
   static std::size_t head_size(const Parcel& /*parcel*/) { return 0; }
   static std::optional<Error> objection(const Label* /*label*/) { return std::nullopt; }
 
-  /// Whether a message that cannot be allocated for is rejected, instead of left in its place.
+  /// If the allocator fails, true rejects the message and false leaves it in the mailbox.
   bool rejects = false;
   Buffer head = {};
 };
 
-/// A receive whose result a codec makes. An allocator is the application's code, so with one the
-/// message is first reserved, and then received from the ready queue.
+/// A receive whose result is made by the codec `C`. An allocator is application code and must not
+/// run inside the mailbox. So with an allocator the receive first reserves the message, and then
+/// allocates and receives from the ready queue.
 template <class C, class E = Error>
 class ParcelReceive final : public Operation<typename C::Value, E>, Receive, Job {
  public:
-  /// Any thread. `buffer` is for the form `into`.
+  /// Any thread. `buffer` is the destination if the codec's form is `into`.
   static Future<typename C::Value, E> create(Wanted wanted, C codec, Buffer buffer = {}) {
     auto* receive = new ParcelReceive(std::move(wanted), std::move(codec), std::move(buffer));
     receive->start([receive] { receive->begin(); });
@@ -140,7 +147,7 @@ class ParcelReceive final : public Operation<typename C::Value, E>, Receive, Job
       return mailbox().post_reserved(*this, std::exchange(reserved_at_, nullptr)->source(),
                                      envelope_.order);
     }
-    // The allocator may cancel or drop this very receive.
+    // Stay alive across the allocator call, which may cancel or drop this very receive.
     const Ref<OperationBase> alive(*this);
     const std::uint64_t size = envelope_.size;
     auto memory = guarded("the allocator", [&] { return supply->allocate(size); });
@@ -161,7 +168,8 @@ class ParcelReceive final : public Operation<typename C::Value, E>, Receive, Job
     mailbox().post_reserved(*this, sender->source(), envelope_.order);
   }
 
-  /// True if it was between two steps, and has now ended.
+  /// Ends the receive if it is waiting in the ready queue rather than in the mailbox. Returns
+  /// whether it did.
   bool end_between_steps(const Error& reason) noexcept {
     if (!reserved_at_ && !Job::linked()) return false;
     if (std::exchange(reserved_at_, nullptr)) mailbox().unreserve(envelope_.order);

@@ -9,7 +9,7 @@
 
 namespace ferry::detail {
 
-/// Any receive or probe. `T` is `Message` or `Filled`, alone or in `From`, or `Probe`.
+/// A tagged receive or probe. `T` is `Message`, `Filled`, either of them in `From`, or `Probe`.
 template <class T>
 class ReceiveOperation final
     : public Operation<T, std::conditional_t<std::derived_from<T, Filled>, RecvError, Error>>,
@@ -83,9 +83,10 @@ class ReceiveOperation final
     worker_.mailbox().abandon(*this, unread);
   }
 
-  // A `Probe` puts its message back by itself.
+  // Nobody took the result, so the message returns to the mailbox. A `Probe` does that in its own
+  // destructor.
   void on_unobserved() noexcept override {
-    // Once its loop has closed, the worker may be gone.
+    // After the loop has closed, `worker_` may have been destroyed.
     if (probes || this->executor().closed()) return;
     EndpointState* endpoint = worker_.find_endpoint(envelope_.source);
     if (endpoint == nullptr) return;

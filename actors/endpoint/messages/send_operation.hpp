@@ -2,16 +2,20 @@
 
 #include "actors/endpoint/state.hpp"
 
+// The operation behind every queued send, flush and fence, and the functions that start a send.
+
 namespace ferry::detail {
 
-/// What the parts of a scattered payload refer to, beside the payload's own buffers.
+/// Storage for the lists that describe a payload of several parts, and for its table of sizes. It
+/// must live as long as the send.
 struct Scatter {
   Buffer table;
   std::vector<Part> parts;
   std::vector<Slice> pieces;
 };
 
-/// Makes `contents` independent of the handle that it was made from, which is about to move.
+/// Copies the list `contents.pieces`, which points into a payload handle that is about to be moved.
+/// Returns the owner of the copy, or null if there are no pieces.
 inline std::unique_ptr<Scatter> own_pieces(Contents& contents) {
   if (contents.pieces.empty()) return nullptr;
   auto scatter = std::make_unique<Scatter>();
@@ -20,13 +24,14 @@ inline std::unique_ptr<Scatter> own_pieces(Contents& contents) {
   return scatter;
 }
 
-/// A send that could not finish at once, a flush or a fence. It owns the payload, and a failure of
-/// type `SendError` gives that back.
+/// A flush, a fence, or a send that could not finish at once. The operation owns the payload, and
+/// returns it with a failure if `E` is a `SendError`.
 template <class Payload, class E>
 class SendOperation final : public Operation<void, E>, Outgoing, Job {
  public:
-  /// Any thread. `contents` is a view of `payload` and `scatter`, and of a header, which is copied.
-  /// `copied` is how much of the payload Ferry allocated.
+  /// Any thread. `contents` points into `payload` and `scatter`, which the operation keeps, and to
+  /// a header, which it copies. `copied` is the number of payload bytes that Ferry allocated; they
+  /// count against the send quota.
   static Future<void, E> create(EndpointState& endpoint, Kind kind, Contents contents,
                                 Payload&& payload, std::uint64_t copied = 0,
                                 std::unique_ptr<Scatter> scatter = {}) {
@@ -50,8 +55,8 @@ class SendOperation final : public Operation<void, E>, Outgoing, Job {
     return future_of(*operation);
   }
 
-  /// On the loop's thread, for a send that needs no quota. Unlike `create`, it
-  /// never waits behind the inbox, so it keeps its place among direct sends.
+  /// Starts a send that needs no quota; call it on the loop's thread. Unlike `create`, it does not
+  /// wait for the inbox, so the send stays in order with other direct sends.
   static Future<void, E> send_here(EndpointState& endpoint, Contents contents, Payload&& payload) {
     Buffer header = Buffer::copy_of(contents.header);
     contents.header = header.bytes();
@@ -92,7 +97,7 @@ class SendOperation final : public Operation<void, E>, Outgoing, Job {
     endpoint_->session().submit(*this);
   }
 
-  // Dropping the payload can run the application's code, which has to wait for the ready queue.
+  // The operation ends from the ready queue, because freeing the payload can run application code.
   void finish(const Result<void>& outcome) noexcept override {
     if (is_handlers_flush_) endpoint_->dispatcher().on_flush_ended(*this);
     verdict_ = outcome;
@@ -100,7 +105,8 @@ class SendOperation final : public Operation<void, E>, Outgoing, Job {
   }
 
   void run() noexcept override {
-    // An access that has just ended takes one more turn to report that nobody awaited it.
+    // A flush waits one more turn. A remote access that has just failed needs that turn to report
+    // that its future was dropped, and the flush has to include that failure.
     if (kind() == Kind::flush && !std::exchange(lingered_, true))
       return this->executor().schedule(*this);
     if (is_reply()) endpoint_->dispatcher().on_reply_left(size_);
@@ -109,7 +115,9 @@ class SendOperation final : public Operation<void, E>, Outgoing, Job {
       endpoint_->on_room();
     }
     const Result<void> verdict = verdict_.value_or(Result<void>());
-    // A flush that fails for the same message reports it too, and one that was cancelled does not.
+    // A flush reports and clears the failure of an earlier send whose future was dropped. A flush
+    // that fails itself also clears it, as its own error covers that send. A cancelled flush leaves
+    // it for the next one.
     const bool reports = kind() == Kind::flush && (verdict || !this->cancel_reason());
     const Result<void> dropped = reports ? endpoint_->take_dropped_failure() : Result<void>();
     end(verdict ? dropped : verdict);
@@ -161,7 +169,7 @@ class SendOperation final : public Operation<void, E>, Outgoing, Job {
     const Error& error = this->outcome().error();
     if (!is_message()) return;
     if (in_stream()) endpoint_->stream_writer().on_dropped_write_failed(error);
-    // A send that its owner cancelled is no loss.
+    // A send that its owner cancelled does not count as a lost message.
     if (error.code() == Errc::cancelled) return;
     endpoint_->on_dropped_send_failed(error, counted_ && !rejected());
     endpoint_->fail_next_flush(error.within("a send whose future was dropped failed"));
@@ -178,10 +186,11 @@ class SendOperation final : public Operation<void, E>, Outgoing, Job {
   std::optional<Result<void>> verdict_;
   std::optional<std::uint64_t> quota_taken_;
   bool lingered_ = false;
-  bool counted_ = false;  ///< The session has it among its unconfirmed messages.
+  bool counted_ = false;  ///< Whether the session counts this send as unconfirmed.
 };
 
-/// Any thread. A send, of `payload` as `contents` shows it.
+/// Any thread. Sends `contents`, which points into `payload`: at once if possible, and otherwise
+/// through a `SendOperation`.
 template <class Payload, class E = SendError<Payload>>
 Future<void, E> send_owned(EndpointState& endpoint, const Contents& contents, Payload&& payload,
                            std::unique_ptr<Scatter> scatter = {}) {
@@ -193,7 +202,7 @@ Future<void, E> send_owned(EndpointState& endpoint, const Contents& contents, Pa
                                            std::forward<Payload>(payload), 0, std::move(scatter));
 }
 
-/// Any thread. Queues a send with a copy of its payload, which is one part.
+/// Any thread. Copies the payload, which must be a single part, and queues a send of the copy.
 inline Future<void> queue_copy(EndpointState& endpoint, Contents contents) {
   auto copy = try_copy_of(contents.payload);
   if (!copy) return ready_future<void>(endpoint.loop(), copy.error());

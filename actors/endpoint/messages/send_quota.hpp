@@ -9,20 +9,24 @@
 #include "core/diagnostics/error.hpp"
 #include "protocol/mailbox/lane.hpp"
 
+// The limits on an endpoint's send queue.
+
 namespace ferry::detail {
 
-/// Replies, barriers and the stream's end need no quota: nobody could try them again. Actor
-/// messages have a bound of their own.
+/// Replies, barriers and the end of the stream need no quota, because the application could not
+/// retry them. Actor messages have a limit of their own.
 constexpr bool needs_quota(Tag tag) noexcept {
   return Spaces::of(tag) != Space::reply && tag != stream_end && tag.channel() != barrier_channel &&
          tag.channel() != actor_channel;
 }
 
-/// Bounds an endpoint's unfinished sends. It counts from the call, on the caller's thread, so that
-/// sends on their way to a busy worker are bounded too.
+/// Limits the number of an endpoint's unfinished sends, and the bytes that Ferry has copied for
+/// them. A send counts from the call, on the caller's thread, so sends on their way to a busy
+/// worker are limited too.
 ///
-/// When some lanes have filled it, each other lane still gets a sixteenth, up to twice the limit in
-/// all. Past that, a lane that has no send still gets one.
+/// A few lanes must not starve the rest. Once the total is at the limit, any lane may still use a
+/// sixteenth of the limit, until the total is twice the limit. Beyond that, a lane with no
+/// unfinished send may still start one.
 class SendQuota {
  public:
   static constexpr LaneId accesses{LaneId::Kind::access, 0};
@@ -30,7 +34,7 @@ class SendQuota {
   explicit SendQuota(const Settings& settings) noexcept
       : most_{settings.send_queue_length, settings.send_queue_bytes} {}
 
-  /// With no `lane`, whether the total is below the limits.
+  /// Whether `lane` may start another send. With no `lane`, whether the total is below the limits.
   [[nodiscard]] bool has_room(std::optional<LaneId> lane) const noexcept {
     const std::lock_guard lock(mutex_);
     const auto found = lane ? lanes_.find(*lane) : lanes_.end();
@@ -39,7 +43,8 @@ class SendQuota {
                                  admits(own.copied, total_.copied, most_.copied));
   }
 
-  /// The send that crosses the byte limit is admitted, so that one of any size can go.
+  /// Counts one send, or fails with `queue_full`. The send that crosses the byte limit is still
+  /// admitted, so that a send of any size is possible.
   Result<void> take(std::uint64_t copied, LaneId lane = accesses) {
     const std::lock_guard lock(mutex_);
     Use& own = use_of(lane);
@@ -68,7 +73,7 @@ class SendQuota {
     std::uint64_t copied = 0;
   };
 
-  /// That saves allocations.
+  /// This many lanes keep their map entry while idle, so that their next send allocates nothing.
   static constexpr std::size_t empty_lanes_kept = 8;
 
   static constexpr std::uint64_t largest_first = std::uint64_t{64} << 10;

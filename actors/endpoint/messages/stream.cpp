@@ -11,7 +11,7 @@ EndpointState& of(const Endpoint& endpoint) noexcept {
   return live(Access::state(endpoint), "Stream");
 }
 
-/// `T` and `E` tell the three reads apart.
+/// Implements `read_some()`, `read_some(buffer)` and `read_exact`; `T` and `E` select which.
 template <class T, class E>
 class ReadOperation final : public Operation<T, E>, StreamReader::Reading {
   static constexpr bool has_buffer = std::same_as<E, RecvError>;

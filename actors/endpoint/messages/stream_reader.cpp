@@ -22,7 +22,8 @@ void StreamReader::run() noexcept {
     while (available_ < reading->most && !receiving_ && !ended_) {
       receiving_ = true;
       endpoint_.worker().mailbox().post(*this, &endpoint_.source());
-      // A read that ends may be the last to own this, so it must be in no queue by then.
+      // The post may have scheduled this job again. Take it out of the ready queue, because
+      // finishing a read can release the endpoint and so destroy this reader.
       Job::unlink();
     }
     if (available_ < reading->least && !ended_) return;

@@ -9,18 +9,18 @@ namespace ferry::detail {
 
 class EndpointState;
 
-/// Turns one peer's stream messages back into bytes. It takes only as many out of the mailbox as
-/// the first read needs, so the receive budget bounds the rest.
+/// Turns one peer's stream messages back into a byte stream. It takes only as many messages from
+/// the mailbox as the first pending read needs, so the rest still count against the receive budget.
 class StreamReader final : Receive, Job {
  public:
-  /// A read that waits. It takes its bytes all at once.
+  /// A pending read. It consumes no bytes until it can complete.
   class Reading : public ListNode<Reading> {
    public:
-    /// It is served once `least` bytes are there, or no more will come.
+    /// The read is served once `least` bytes are available, or the stream has ended.
     std::size_t least = 1;
     std::size_t most = 1;
 
-    /// It ends the read, and has left the list.
+    /// Takes the bytes and completes the read, which has already been removed from the list.
     virtual void serve(StreamReader& reader) noexcept = 0;
 
    protected:
@@ -31,20 +31,21 @@ class StreamReader final : Receive, Job {
 
   void add(Reading& reading) noexcept;
 
-  /// Call it when a read has left the list by itself.
+  /// Schedules a pass over the pending reads. Call it after unlinking a cancelled read.
   void resume() noexcept;
 
   [[nodiscard]] std::size_t available() const noexcept { return available_; }
 
-  /// Why no more bytes will come, unless that is the stream's proper end.
+  /// The error that ended the stream. Empty while the stream is open, and after an orderly end.
   [[nodiscard]] const std::optional<Error>& failure() const noexcept { return failure_; }
 
-  /// Where in the stream the first of them stands.
+  /// The stream offset of the first available byte.
   [[nodiscard]] std::uint64_t position() const noexcept {
     return arrived_.empty() ? end_ : arrived_.front().position;
   }
 
-  /// The first bytes, as they came; as many as fit `target`; and the undoing of either.
+  /// `take` removes the first piece that arrived, without copying. `copy_to` removes as many bytes
+  /// as fit in `target`. `put_back` returns bytes that either of them removed.
   Buffer take() noexcept;
   std::size_t copy_to(std::span<std::byte> target) noexcept;
   void put_back(std::uint64_t position, Buffer bytes) noexcept;

@@ -6,17 +6,18 @@
 
 namespace ferry::detail {
 
-/// The writing side of an endpoint's stream. Writes are ordinary sends, so all that it keeps is
-/// whether more of them are allowed.
+/// The writing side of an endpoint's stream. Writes are ordinary sends, so this class only records
+/// whether more writes are allowed.
 class StreamWriter {
  public:
-  /// Why nothing more can be written, if that is so.
+  /// The error that further writes fail with. Empty while writing is allowed.
   [[nodiscard]] const std::optional<Error>& refusal() const noexcept { return refusal_; }
 
   void on_finish() { refusal_.emplace(Errc::closed, "the stream was finished on this side"); }
   void on_finish_cancelled() noexcept { refusal_.reset(); }
 
-  /// Nobody has seen this failure, so a later write would leave a gap that nobody knows of.
+  /// Refuses further writes. The application has not seen this failure, so a later write would
+  /// leave an unnoticed gap in the stream.
   void on_dropped_write_failed(const Error& error) {
     if (!refusal_)
       refusal_ = error.within("an earlier write to the stream failed, and its future was dropped");

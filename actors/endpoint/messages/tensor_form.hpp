@@ -7,13 +7,13 @@
 #include "ferry/tensor.hpp"
 #include "protocol/frames.hpp"
 
-// What travels in a header beside a tensor's elements: `TensorFields`, and each dimension.
+// The header of a tensor message: these fields, followed by the length of each dimension.
 
 namespace ferry::detail {
 
 struct TensorFields {
   ElementType type;
-  MemoryKind memory;  ///< With `device`: where the sender had it.
+  MemoryKind memory;  ///< With `device`, where the sender had the tensor.
   std::uint16_t device;
   std::uint32_t rank;
 };
@@ -26,7 +26,8 @@ inline std::string form_of(const Tensor& tensor) {
   return form;
 }
 
-/// A failure is `protocol_error`, and leaves `data` alone.
+/// Builds a tensor from a header and its elements. A failure is `protocol_error`, and does not
+/// consume `data`.
 inline Result<Tensor> tensor_from(Part form, Buffer&& data) {
   TensorFields fields{};
   if (!take_fields(form, fields) || form.size() != fields.rank * sizeof(std::int64_t))

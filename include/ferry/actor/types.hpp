@@ -8,7 +8,8 @@
 #include "ferry/detail/caf.hpp"
 #include "ferry/ferry.hpp"
 
-// Ferry's values in CAF messages. docs/actors.md lists what each of Ferry's actors takes.
+// The types and atoms that Ferry uses in CAF messages. docs/actors.md lists the messages that each
+// of Ferry's actors accepts.
 
 namespace ferry {
 
@@ -18,15 +19,15 @@ using MessageCell = Cell<Message>;
 using FilledCell = Cell<Filled>;
 using TensorCell = Cell<Tensor>;
 
-/// One child of a supervisor. Its actor is null while it waits to be started.
+/// One child of a supervisor. `actor` is null while the child waits to be started.
 struct Child {
   std::string name;
   caf::actor actor;
 };
 
-/// These two keep the code and the sentence. An error of CAF's own becomes `timed_out` for a
-/// request's timeout, `closed` for an orderly exit or a receiver that is down, `peer_lost` for a
-/// node that cannot be reached, and otherwise `system`.
+/// Convert between Ferry's errors and CAF's. A Ferry error keeps its code and its message. An error
+/// of CAF's own becomes `timed_out` for a request's timeout, `closed` for an orderly exit or a
+/// receiver that is down, `peer_lost` for a node that cannot be reached, and otherwise `system`.
 caf::error to_caf_error(const Error& error);
 Error from_caf_error(const caf::error& error);
 
@@ -48,8 +49,10 @@ struct Resume {
   std::function<void()> call;
 };
 
-// While a message for another node is written or read, these exchange a payload for its number.
-// At any other time there is no number, and nothing is taken.
+// Payloads travel beside a message for another node, as numbered attachments. While the message is
+// serialized, `attach` registers a payload and returns its number; while it is deserialized,
+// `take_attached` finds the payload by that number. At any other time they return `no_attachment`
+// and false.
 inline constexpr std::uint32_t no_attachment = ~std::uint32_t{0};
 std::uint32_t attach(const Bytes& bytes);
 std::uint32_t attach(const BufferCell& cell);
@@ -68,7 +71,7 @@ auto inspect_attachment(Inspector& inspector, Payload& payload) {
 
 }  // namespace detail
 
-// These go to other nodes beside their message, not through the serializer.
+// These payloads go to other nodes as attachments. The serializer writes only their number.
 template <class Inspector>
 auto inspect(Inspector& inspector, Bytes& bytes) {
   return detail::inspect_attachment(inspector, bytes);
@@ -92,7 +95,7 @@ bool inspect(Inspector& inspector, Errc& code) {
 
 }  // namespace ferry
 
-// These stay within one process.
+// These types cannot be serialized, so they stay within one process.
 CAF_ALLOW_UNSAFE_MESSAGE_TYPE(ferry::AtomicOp)
 CAF_ALLOW_UNSAFE_MESSAGE_TYPE(ferry::RegionKey)
 CAF_ALLOW_UNSAFE_MESSAGE_TYPE(ferry::Signal)
