@@ -19,7 +19,7 @@ Runner::Runner(caf::actor_system& system) : CafContext(&system), outbound_(&syst
 
 void Runner::Outbound::exec_later(caf::resumable* actor) { system().scheduler().enqueue(actor); }
 
-void Mailless::enqueue(caf::mailbox_element_ptr element, CafContext* /*context*/) {
+void InlineActor::enqueue(caf::mailbox_element_ptr element, CafContext* /*context*/) {
   if (element->stages.empty())
     return on_message(std::move(element->sender), element->mid, element->move_content_to_message());
   if (!element->sender) return;
@@ -36,7 +36,7 @@ caf::mailbox_element_ptr make_element(caf::strong_actor_ptr sender, caf::message
 bool is_last_copy(const caf::message& message) { return message.cvals()->unique(); }
 
 using Unhandled = caf::message_view;
-using Complaint = caf::result<caf::message>;
+using UnhandledResult = caf::result<caf::message>;
 
 #else
 
@@ -46,7 +46,7 @@ void drop_hold_on_system() { caf::logger::current_logger(nullptr); }
 
 Runner::Runner(caf::actor_system& system) : outbound_(system) {}
 
-bool Mailless::enqueue(caf::mailbox_element_ptr element, CafContext* /*context*/) {
+bool InlineActor::enqueue(caf::mailbox_element_ptr element, CafContext* /*context*/) {
   on_message(std::move(element->sender), element->mid, std::move(element->payload));
   return true;
 }
@@ -59,7 +59,7 @@ caf::mailbox_element_ptr make_element(caf::strong_actor_ptr sender, caf::message
 bool is_last_copy(const caf::message& message) { return message.unique(); }
 
 using Unhandled = caf::message;
-using Complaint = caf::skippable_result;
+using UnhandledResult = caf::skippable_result;
 
 #endif
 
@@ -81,7 +81,7 @@ void release_runtime_on_this_thread() {
 
 // CAF's default scheduler, work stealing, polls: an idle context would wake several hundred times a
 // second. Work sharing sleeps instead.
-void make_frugal(caf::actor_system_config& config) {
+void use_sleeping_scheduler(caf::actor_system_config& config) {
   const unsigned threads = std::clamp(std::thread::hardware_concurrency(), 2U, 4U);
 #if CAF_MAJOR_VERSION == 0
   config.set("scheduler.policy", caf::atom("sharing"));
@@ -93,10 +93,10 @@ void make_frugal(caf::actor_system_config& config) {
 }
 
 // CAF's defaults are to terminate an actor that receives an error, and to print unknown messages.
-void be_tolerant(caf::event_based_actor& self, const Error& complaint) {
+void survive_stray_messages(caf::event_based_actor& self, const Error& refusal) {
   self.set_error_handler([](caf::error&) {});
-  self.set_default_handler([complaint](caf::scheduled_actor*, Unhandled&) -> Complaint {
-    return to_caf_error(complaint);
+  self.set_default_handler([refusal](caf::scheduled_actor*, Unhandled&) -> UnhandledResult {
+    return to_caf_error(refusal);
   });
 }
 
@@ -106,7 +106,7 @@ bool Runner::resume(caf::resumable* actor, std::size_t most) {
   return false;
 }
 
-bool Mailless::is_observed() {
+bool InlineActor::is_observed() {
   return exclusive_critical_section([this] { return attachables_head_ != nullptr; });
 }
 

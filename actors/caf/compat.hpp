@@ -22,7 +22,7 @@ void release_runtime_at_thread_end();
 bool is_configured(const caf::actor_system& system);
 
 /// Sets the scheduler of a system that Ferry creates: two to four threads that sleep when idle.
-void make_frugal(caf::actor_system_config& config);
+void use_sleeping_scheduler(caf::actor_system_config& config);
 
 /// Calls `on_exit` on the actor's thread if `actor` exits while this object lives. Unlike a
 /// monitor, the observer need not be an actor. With a null actor, `on_exit` is never called.
@@ -79,7 +79,7 @@ class Runner : public CafContext {
 };
 
 /// An actor with no mailbox and no thread: each message is handled inline, on its sender's thread.
-class Mailless : public caf::actor_proxy {
+class InlineActor : public caf::actor_proxy {
  public:
   using actor_proxy::actor_proxy;
   using actor_proxy::enqueue;
@@ -135,7 +135,7 @@ inline bool has_exited(const caf::strong_actor_ptr& actor) {
 
 /// Makes an actor survive stray messages: it ignores errors, and answers a message that it has no
 /// handler for with the error `refusal`.
-void be_tolerant(caf::event_based_actor& self, const Error& complaint);
+void survive_stray_messages(caf::event_based_actor& self, const Error& refusal);
 
 /// Monitors `other`. Its down message goes to the handler that `on_down` set.
 inline void monitor(caf::event_based_actor& self, const caf::actor& other) { self.monitor(other); }

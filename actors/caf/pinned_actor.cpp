@@ -15,7 +15,7 @@ PinnedActor::PinnedActor(caf::actor_config& config, Loop& loop)
       quit(exit.reason);
     }
   });
-  be_tolerant(
+  survive_stray_messages(
       *this,
       {Errc::invalid_argument,
        "this Ferry actor takes no message of that form; a tag must be a ferry::Tag, data Bytes "
@@ -41,8 +41,8 @@ Enqueued PinnedActor::enqueue(caf::mailbox_element_ptr element, CafContext* /*co
 void PinnedActor::deliver(caf::mailbox_element_ptr element) {
   const bool is_dead_letter =
       exited_ && !loop_->stopping() && !element->content().match_elements<caf::exit_msg>();
-  if (const caf::actor heir = is_dead_letter ? spawn_dead_letter_responder() : nullptr) {
-    auto* pinned = caf::actor_cast<PinnedActor*>(heir);
+  if (const caf::actor responder = is_dead_letter ? spawn_dead_letter_responder() : nullptr) {
+    auto* pinned = caf::actor_cast<PinnedActor*>(responder);
     pinned->deliver(std::move(element));
     pinned->finish({});
     return;

@@ -16,29 +16,30 @@ void Heartbeats::post(F change) {
   });
 }
 
-Heartbeats::Lease::Lease(std::shared_ptr<Heartbeats> heartbeats, Hello peer, bool dialled)
+Heartbeats::Subscription::Subscription(std::shared_ptr<Heartbeats> heartbeats, Hello peer,
+                                       bool dialled)
     : heartbeats_(std::move(heartbeats)), peer_(std::move(peer)), dialled_(dialled) {
   if (!needs_line()) return;
   heartbeats_->post([peer = peer_, dialled](Heartbeats& all) {
     SharedLine& shared = all.line_to(peer);
-    ++shared.leases;
-    if (dialled) ++shared.dialled_leases;
+    ++shared.users;
+    if (dialled) ++shared.dialling_users;
   });
 }
 
-Heartbeats::Lease::~Lease() {
+Heartbeats::Subscription::~Subscription() {
   heartbeats_->post([key = this, peer = peer_.context, has_line = needs_line(),
                      dialled = dialled_](Heartbeats& all) {
     all.monitors_.erase(key);
     if (!has_line) return;
     SharedLine& shared = all.lines_.at(peer);
-    --shared.leases;
-    if (dialled) --shared.dialled_leases;
+    --shared.users;
+    if (dialled) --shared.dialling_users;
     all.drop_line_if_unused(peer);
   });
 }
 
-Future<void> Heartbeats::Lease::dial_line(HeartbeatLine::Dial dial) const {
+Future<void> Heartbeats::Subscription::dial_line(HeartbeatLine::Dial dial) const {
   auto begin = [all = heartbeats_, peer = peer_, dial = std::move(dial)](Pending<void>& done) {
     if (all->loop_->stopping()) return done.finish(Error(Errc::closed, "the context has stopped"));
     all->line_to(peer).line->keep_dialled(dial, done);
@@ -46,8 +47,8 @@ Future<void> Heartbeats::Lease::dial_line(HeartbeatLine::Dial dial) const {
   return launch<Pending<void>>(*heartbeats_->loop_, std::move(begin), "dialling a heartbeat line");
 }
 
-void Heartbeats::Lease::watch(std::shared_ptr<Heartbeat> heartbeat,
-                              Function<void()> on_silence) const {
+void Heartbeats::Subscription::watch(std::shared_ptr<Heartbeat> heartbeat,
+                                     Function<void()> on_silence) const {
   // The acceptor finishes the handshake first. This beat tells it that the dialler has finished
   // too.
   if (dialled_ && !needs_line() && !is_cut_off()) heartbeat->send_beat();
@@ -90,9 +91,9 @@ Heartbeats::SharedLine& Heartbeats::line_to(const Hello& peer) {
 
 void Heartbeats::drop_line_if_unused(const ContextId& peer) {
   const auto found = lines_.find(peer);
-  if (found == lines_.end() || found->second.dialled_leases > 0) return;
+  if (found == lines_.end() || found->second.dialling_users > 0) return;
   found->second.line->stop_dialling();
-  if (found->second.leases == 0 && !found->second.line->has_sockets()) lines_.erase(found);
+  if (found->second.users == 0 && !found->second.line->has_sockets()) lines_.erase(found);
 }
 
 void Heartbeats::cut_off(const ContextId& peer, bool cut) {

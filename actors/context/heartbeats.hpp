@@ -16,10 +16,10 @@ namespace ferry::detail {
 class Heartbeats : public std::enable_shared_from_this<Heartbeats> {
  public:
   /// Registers one connection, from the exchange of hellos until the connection ends.
-  class Lease : Immovable {
+  class Subscription : Immovable {
    public:
-    Lease(std::shared_ptr<Heartbeats> heartbeats, Hello peer, bool dialled);
-    ~Lease();
+    Subscription(std::shared_ptr<Heartbeats> heartbeats, Hello peer, bool dialled);
+    ~Subscription();
 
     /// Whether the peer speaks only wire version 1, and so needs a `HeartbeatLine`.
     [[nodiscard]] bool needs_line() const noexcept { return peer_.versions.newest < 2; }
@@ -55,8 +55,8 @@ class Heartbeats : public std::enable_shared_from_this<Heartbeats> {
  private:
   struct SharedLine {
     std::unique_ptr<HeartbeatLine> line;
-    std::size_t leases = 0;
-    std::size_t dialled_leases = 0;
+    std::size_t users = 0;
+    std::size_t dialling_users = 0;
   };
 
   /// The timer and the measured silence of one watched connection.
@@ -86,7 +86,7 @@ class Heartbeats : public std::enable_shared_from_this<Heartbeats> {
   Ref<Loop> loop_;
   const Settings& settings_;
   std::map<ContextId, SharedLine> lines_;
-  std::map<const Lease*, Monitor> monitors_;
+  std::map<const Subscription*, Monitor> monitors_;
   std::mutex cuts_mutex_;
   std::set<ContextId> cuts_;
 };

@@ -20,7 +20,7 @@ Result<std::shared_ptr<ActorRuntime>> ActorRuntime::start(const Customize& custo
 ActorRuntime::ActorRuntime(const Customize& customize, MakeServices make_services) {
   caf::actor_system_config& config = own_config_.emplace();
   configure(config);
-  make_frugal(config);
+  use_sleeping_scheduler(config);
   if (customize) customize(config);
   system_ = &own_system_.emplace(config);
   release_runtime_on_this_thread();

@@ -27,7 +27,7 @@ struct Connection {
   bool peer_share = true;                            ///< And of the peer's.
   std::unique_ptr<Link> link;
   Fd socket;
-  std::unique_ptr<Heartbeats::Lease> heartbeat;
+  std::unique_ptr<Heartbeats::Subscription> heartbeat;
   OnOpening on_opening;
 };
 
@@ -201,7 +201,7 @@ class EndpointState final : public std::enable_shared_from_this<EndpointState>,
   int socket_;  ///< The link owns it.
   Progress progress_;
   bool reading_paused_ = false;
-  std::unique_ptr<Heartbeats::Lease> heartbeat_;
+  std::unique_ptr<Heartbeats::Subscription> heartbeat_;
   Alarm alarm_;
   OwnerWaker wake_owners_{session_};
   std::vector<PassedOver> links_passed_over_;

@@ -7,7 +7,7 @@ namespace ferry {
 using namespace detail;
 
 ConnectionRequest::~ConnectionRequest() {
-  if (state_) turn_away(*state_, {Errc::refused, "the listener did not accept it"});
+  if (state_) reject_incoming(*state_, {Errc::refused, "the listener did not accept it"});
 }
 
 std::string ConnectionRequest::peer_address() const {
@@ -25,14 +25,14 @@ Future<Endpoint> ConnectionRequest::accept() && {
     if (outcome) return outcome;
     return outcome.error().within(context);
   };
-  return spawn(worker->loop(), admit, std::move(state_))
+  return spawn(worker->loop(), accept_incoming, std::move(state_))
       .timeout(worker->context().settings().connect_timeout)
       .then(std::move(explain));
 }
 
 void ConnectionRequest::reject(std::string_view reason) && {
-  const auto applicant = std::move(state_);
-  turn_away(live(applicant, "ConnectionRequest"), {Errc::refused, std::string(reason)});
+  const auto incoming = std::move(state_);
+  reject_incoming(live(incoming, "ConnectionRequest"), {Errc::refused, std::string(reason)});
 }
 
 }  // namespace ferry

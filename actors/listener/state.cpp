@@ -32,20 +32,20 @@ Result<void> check_is_safe_to_listen(const Settings& settings, const SocketAddre
 
 }  // namespace
 
-ListenerState::ListenerState(std::shared_ptr<WorkerState> worker, Reception reception)
+ListenerState::ListenerState(std::shared_ptr<WorkerState> worker, AcceptOptions options)
     : worker_(std::move(worker)),
-      serves_worker_address_(reception.address_secret != Nonce{}),
+      serves_worker_address_(options.address_secret != Nonce{}),
       resume_accepting_([this] {
         if (!socket_) return;
         if (auto watching = watch(loop(), socket_->fd(), EPOLLIN); !watching)
           actor_.exit(watching.error());
       }),
-      reception_(std::move(reception)) {}
+      options_(std::move(options)) {}
 
 Task<Result<Listener>> ListenerState::listen(std::shared_ptr<WorkerState> worker,
-                                             std::string address, Reception reception) {
+                                             std::string address, AcceptOptions options) {
   FERRY_CO_TRY(const auto candidates, co_await resolve(worker->loop(), address));
-  const auto listener = std::make_shared<ListenerState>(worker, std::move(reception));
+  const auto listener = std::make_shared<ListenerState>(worker, std::move(options));
   for (std::size_t index = 0;; ++index) {
     FERRY_CO_TRY(check_is_safe_to_listen(worker->context().settings(), candidates[index]));
     listener->address_ = candidates[index];
@@ -84,7 +84,7 @@ void ListenerState::on_gone() {
   while (Pending<Endpoint>* waiting = accepts_.front()) waiting->finish(closed_error());
   unaccepted_.clear();
   // Destroy the handlers in a later turn, because one of them may be the caller of this function.
-  loop().defer([self = shared_from_this()] { self->reception_ = {}; });
+  loop().defer([self = shared_from_this()] { self->options_ = {}; });
   finish_all<void>(closers_, {});
 }
 
@@ -122,18 +122,17 @@ bool ListenerState::is_full() {
 }
 
 Task<Result<void>> ListenerState::receive(Fd socket, std::string peer_address) {
-  auto hearing =
-      hear_applicant(worker_, std::move(socket), peer_address, reception_.address_secret);
-  FERRY_CO_TRY(auto applicant, co_await std::move(hearing));
-  if (!applicant) co_return {};
-  if (reception_.screen) {
-    auto request = Access::make<ConnectionRequest>(std::move(applicant));
+  auto greeting = greet_incoming(worker_, std::move(socket), peer_address, options_.address_secret);
+  FERRY_CO_TRY(auto incoming, co_await std::move(greeting));
+  if (!incoming) co_return {};
+  if (options_.on_request) {
+    auto request = Access::make<ConnectionRequest>(std::move(incoming));
     const auto handled =
-        guarded("a connection handler", [&] { reception_.screen(std::move(request)); });
+        guarded("a connection handler", [&] { options_.on_request(std::move(request)); });
     if (!handled) loop().warn(handled.error().message());
     co_return {};
   }
-  FERRY_CO_TRY(Endpoint endpoint, co_await admit(applicant));
+  FERRY_CO_TRY(Endpoint endpoint, co_await accept_incoming(incoming));
   hand_out(std::move(endpoint));
   co_return {};
 }
@@ -160,9 +159,9 @@ void ListenerState::begin_handshake(Fd socket, const std::string& peer_address) 
 }
 
 void ListenerState::hand_out(Endpoint endpoint) {
-  if (reception_.handler) {
+  if (options_.handler) {
     const auto handled =
-        guarded("a connection handler", [&] { reception_.handler(std::move(endpoint)); });
+        guarded("a connection handler", [&] { options_.handler(std::move(endpoint)); });
     if (!handled) loop().warn(handled.error().message());
   } else if (Pending<Endpoint>* waiting = accepts_.front()) {
     waiting->finish(std::move(endpoint));
@@ -181,7 +180,7 @@ void ListenerState::put_back(Endpoint endpoint) {
 
 void ListenerState::accept(Pending<Endpoint>& done) {
   if (!open_) return done.finish(closed_error());
-  if (reception_.handler || reception_.screen) {
+  if (options_.handler || options_.on_request) {
     return done.finish(make_error(Errc::invalid_argument,
                                   "the listener on {} gives its connections to its handler",
                                   address_text_));

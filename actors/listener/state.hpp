@@ -19,16 +19,16 @@ class ListenerState final : public std::enable_shared_from_this<ListenerState>, 
   /// What to do with an incoming connection. If `on_request` is set, it accepts or rejects each
   /// one. Otherwise the connection is accepted and given to `handler`, or without a handler is
   /// queued for `accept`.
-  struct Reception {
+  struct AcceptOptions {
     Function<void(Endpoint)> handler;
-    Function<void(ConnectionRequest)> screen;
+    Function<void(ConnectionRequest)> on_request;
     /// For the listener of a worker address, the secret that a peer must present. Otherwise zeros.
     Nonce address_secret{};
   };
 
   static Task<Result<Listener>> listen(std::shared_ptr<WorkerState> worker, std::string address,
-                                       Reception reception);
-  ListenerState(std::shared_ptr<WorkerState> worker, Reception reception);
+                                       AcceptOptions options);
+  ListenerState(std::shared_ptr<WorkerState> worker, AcceptOptions options);
 
   // The calls in this group, up to `is_held`, work from any thread.
   [[nodiscard]] Listener handle() { return Access::make<Listener>(shared_from_this()); }
@@ -84,7 +84,7 @@ class ListenerState final : public std::enable_shared_from_this<ListenerState>, 
   std::map<std::uint64_t, Future<void>> handshakes_;
   std::uint64_t last_handshake_ = 0;
 
-  Reception reception_;
+  AcceptOptions options_;
   std::deque<Endpoint> unaccepted_;
   List<Pending<Endpoint>> accepts_;
   List<Pending<void>> closers_;

@@ -31,14 +31,14 @@ Task<Result<WorkerAddress>> AddressListeners::address_of(std::shared_ptr<WorkerS
   if (const auto known = by_host.find(host); known != by_host.end())
     co_return known->second.address;
 
-  ListenerState::Reception reception;
+  ListenerState::AcceptOptions options;
   FERRY_CO_TRY(const Nonce secret, make_nonce());
-  reception.address_secret = secret;
-  reception.screen = [&state = *worker](ConnectionRequest request) {
+  options.address_secret = secret;
+  options.on_request = [&state = *worker](ConnectionRequest request) {
     on_connection_request(state, std::move(request));
   };
   auto listening = ListenerState::listen(
-      worker, with_port(host_of_interface(host).value_or(host), 0), std::move(reception));
+      worker, with_port(host_of_interface(host).value_or(host), 0), std::move(options));
   auto listener = co_await std::move(listening);
   if (!listener)
     co_return listener.error().within("cannot give this worker an address at " + in_quotes(host));

@@ -62,9 +62,9 @@ Future<Listener> Worker::listen(std::string_view address) const {
 }
 
 Future<Listener> Worker::listen_with(std::string_view address, Function<void(Endpoint)> handler,
-                                     Function<void(ConnectionRequest)> screen) const {
+                                     Function<void(ConnectionRequest)> on_request) const {
   return spawn(ListenerState::listen, state_, std::string(address),
-               ListenerState::Reception{std::move(handler), std::move(screen), {}});
+               ListenerState::AcceptOptions{std::move(handler), std::move(on_request), {}});
 }
 
 Future<WorkerAddress> Worker::address() const {

@@ -7,7 +7,7 @@
 
 namespace ferry {
 namespace detail {
-struct Applicant;
+struct IncomingConnection;
 }
 
 /// A peer that has dialled, and waits up to its `connect_timeout` to be accepted. It can send
@@ -35,10 +35,10 @@ class ConnectionRequest {
  private:
   friend detail::Access;
 
-  explicit ConnectionRequest(std::shared_ptr<detail::Applicant> state) noexcept
+  explicit ConnectionRequest(std::shared_ptr<detail::IncomingConnection> state) noexcept
       : state_(std::move(state)) {}
 
-  std::shared_ptr<detail::Applicant> state_;
+  std::shared_ptr<detail::IncomingConnection> state_;
 };
 
 }  // namespace ferry

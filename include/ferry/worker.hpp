@@ -213,7 +213,7 @@ class Worker {
 
   [[nodiscard]] detail::Executor& executor() const noexcept;
   Future<Listener> listen_with(std::string_view address, detail::Function<void(Endpoint)> handler,
-                               detail::Function<void(ConnectionRequest)> screen) const;
+                               detail::Function<void(ConnectionRequest)> on_request) const;
   void set_handler(Tag id, std::shared_ptr<detail::Handler> handler, bool sees_header_first) const;
 
   template <class Argument, class Handler>

@@ -21,7 +21,7 @@ constexpr Errc not_yet = Errc::not_found;
 std::string name_of(int rank) { return fmt::format("rank {} at ", rank); }
 
 void reject(ConnectionRequest request, Errc code, const char* reason) {
-  turn_away(*std::exchange(Access::state(request), nullptr), {code, reason});
+  reject_incoming(*std::exchange(Access::state(request), nullptr), {code, reason});
 }
 
 }  // namespace

@@ -50,13 +50,13 @@ void Proxy::on_message(caf::strong_actor_ptr sender, caf::message_id id, caf::me
 
 // These two run under both actors' locks, so they only post.
 bool Proxy::add_backlink(caf::abstract_actor* other) {
-  if (!Mailless::add_backlink(other)) return false;
+  if (!InlineActor::add_backlink(other)) return false;
   tell_link(PacketKind::link, other);
   return true;
 }
 
 bool Proxy::remove_backlink(caf::abstract_actor* other) {
-  if (!Mailless::remove_backlink(other)) return false;
+  if (!InlineActor::remove_backlink(other)) return false;
   if (!other->getf(is_terminated_flag)) tell_link(PacketKind::unlink, other);
   return true;
 }

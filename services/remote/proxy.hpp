@@ -33,10 +33,10 @@ struct OutgoingMessage {
 
 /// Stands for a remote actor. A message to it is serialized on the sender's thread, and leaves by
 /// `route`.
-class Proxy final : public Mailless {
+class Proxy final : public InlineActor {
  public:
   Proxy(caf::actor_config& config, std::shared_ptr<Route> its_route, ActorKey its_key)
-      : Mailless(config), route(std::move(its_route)), key(std::move(its_key)) {}
+      : InlineActor(config), route(std::move(its_route)), key(std::move(its_key)) {}
 
   /// Records that a request of this actor came by `other`, so that its answer goes back the same
   /// way.

@@ -14,7 +14,7 @@ namespace ferry::detail {
 
 /// A pseudo-actor that is the sender of one worker's requests, and completes their futures with the
 /// answers.
-class Requester final : public Mailless, public Stoppable {
+class Requester final : public InlineActor, public Stoppable {
  public:
   class PendingRequest final : public Operation<caf::message> {
    public:
@@ -39,7 +39,7 @@ class Requester final : public Mailless, public Stoppable {
   };
 
   Requester(caf::actor_config& config, WorkerState* worker)
-      : Mailless(config), worker_(*worker), loop_(worker->loop()) {}
+      : InlineActor(config), worker_(*worker), loop_(worker->loop()) {}
 
   static void send(WorkerState& worker, PendingRequest& pending, const caf::strong_actor_ptr& to,
                    caf::message message) {

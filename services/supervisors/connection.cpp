@@ -20,7 +20,8 @@ class ConnectionActor : public caf::event_based_actor {
         observer_(std::move(observer)),
         backoff_(backoff),
         random_(worker->id() + id()) {
-    be_tolerant(*this, {Errc::invalid_argument, "a supervised connection takes no message"});
+    survive_stray_messages(*this,
+                           {Errc::invalid_argument, "a supervised connection takes no message"});
     on_down(*this, [this](const caf::down_msg&) { quit(); });
   }
 

@@ -36,7 +36,8 @@ class SupervisorActor : public caf::event_based_actor {
                      {[this](TimePoint when) { worker_->loop().start(alarm_, when); },
                       [this](const caf::error& reason) { finish(reason); },
                       [this](const std::string& event) { worker_->loop().warn(event); }}) {
-    be_tolerant(*this, {Errc::invalid_argument, "a supervisor takes no message of that form"});
+    survive_stray_messages(*this,
+                           {Errc::invalid_argument, "a supervisor takes no message of that form"});
     set_exit_handler([this](caf::exit_msg& exit) { on_exit_message(exit); });
   }
 

@@ -58,7 +58,7 @@ class CallOperation final : public Operation<Buffer>, Receive, Watch, Timer {
   }
 
   void give_up(const Error& reason) noexcept {
-    if (!verdict_) endpoint_->worker().mailbox().abandon(*this, reason);
+    if (!result_) endpoint_->worker().mailbox().abandon(*this, reason);
   }
 
   void expire() noexcept override {
@@ -79,14 +79,14 @@ class CallOperation final : public Operation<Buffer>, Receive, Watch, Timer {
   // Records the result and leaves the rest to `run`, because that calls the session, which must not
   // happen from inside a mailbox callback.
   void settle(Result<Buffer> outcome) noexcept {
-    verdict_ = std::move(outcome);
+    result_ = std::move(outcome);
     stop();
     unwatch();
     executor().schedule(*this);
   }
 
   void run() noexcept override {
-    if (!verdict_) {
+    if (!result_) {
       if (const auto sent = take_result(sending_); !sent) give_up(sent.error());
       return;
     }
@@ -94,7 +94,7 @@ class CallOperation final : public Operation<Buffer>, Receive, Watch, Timer {
     if (sending_.valid()) sending_.cancel();
     ignore(std::move(sending_));
     handle.reset();
-    complete(std::move(*verdict_));
+    complete(std::move(*result_));
   }
 
   void on_unobserved() noexcept override {
@@ -106,7 +106,7 @@ class CallOperation final : public Operation<Buffer>, Receive, Watch, Timer {
   Tag id_;
   Nanoseconds limit_;
   Future<void> sending_;
-  std::optional<Result<Buffer>> verdict_;
+  std::optional<Result<Buffer>> result_;
 };
 
 Future<void> answer(Call* call, Result<Bytes> outcome) {

@@ -90,8 +90,9 @@ Task<Result<Endpoint>> establish(WorkerState& worker, SetupChannel& channel, Rol
   co_return make_error(Errc::unsupported, "no transport works ({})", joined(reasons, "; "));
 }
 
-Task<Result<Endpoint>> introduce(WorkerState& worker, Fd& socket, const SocketAddress& address,
-                                 const Destination& destination) {
+Task<Result<Endpoint>> handshake_as_dialler(WorkerState& worker, Fd& socket,
+                                            const SocketAddress& address,
+                                            const Destination& destination) {
   SetupChannel channel(worker.loop(), std::move(socket), &worker.key_exchanges());
   Hello own = own_hello(worker, Hello::Purpose::messages);
   own.address_secret = destination.address_secret;
@@ -103,7 +104,7 @@ Task<Result<Endpoint>> introduce(WorkerState& worker, Fd& socket, const SocketAd
   Connection connection;
   connection.peer_address = destination.name + address.to_string();
   connection.on_opening = destination.on_opening;
-  connection.heartbeat = std::make_unique<Heartbeats::Lease>(
+  connection.heartbeat = std::make_unique<Heartbeats::Subscription>(
       worker.context().heartbeats().shared_from_this(), peer, true);
   while (worker.context().heartbeats().is_cut_off(peer.context))
     FERRY_CO_TRY(co_await sleep_until(worker.loop(), Clock::now() + std::chrono::milliseconds(10)));
@@ -128,7 +129,8 @@ Task<Result<Endpoint>> dial(std::shared_ptr<WorkerState> worker, Destination des
   FERRY_CO_TRY(const auto candidates, co_await resolve(worker->loop(), destination.address));
   for (std::size_t index = 0;; ++index) {
     auto socket = co_await connect_socket(worker->loop(), candidates[index]);
-    if (socket) co_return co_await introduce(*worker, *socket, candidates[index], destination);
+    if (socket)
+      co_return co_await handshake_as_dialler(*worker, *socket, candidates[index], destination);
     if (index + 1 == candidates.size()) co_return socket.error();
   }
 }
@@ -150,9 +152,9 @@ Future<Endpoint> connect(WorkerState& worker, Destination destination, const std
       .then(std::move(explain));
 }
 
-Task<Result<std::shared_ptr<Applicant>>> hear_applicant(std::shared_ptr<WorkerState> worker,
-                                                        Fd socket, std::string peer_address,
-                                                        Nonce address_secret) {
+Task<Result<std::shared_ptr<IncomingConnection>>> greet_incoming(
+    std::shared_ptr<WorkerState> worker, Fd socket, std::string peer_address,
+    Nonce address_secret) {
   SetupChannel channel(worker->loop(), std::move(socket), &worker->key_exchanges());
   const auto first_bytes = co_await channel.read_some(preamble_size);
   if (!first_bytes) co_return nullptr;
@@ -168,36 +170,36 @@ Task<Result<std::shared_ptr<Applicant>>> hear_applicant(std::shared_ptr<WorkerSt
   // Wait for the dialler's "ready" message. A version 1 dialler sends it after connecting its
   // heartbeat line, so from here on the application may safely close the listener.
   FERRY_CO_TRY(co_await channel.receive());
-  auto applicant = std::make_shared<Applicant>(
-      Applicant{worker, std::move(channel), peer_address, own, *peer, {}});
+  auto incoming = std::make_shared<IncomingConnection>(
+      IncomingConnection{worker, std::move(channel), peer_address, own, *peer, {}});
   if (!own.grants_share && agreed_version(own, *peer) == 1) {
-    turn_away(*applicant,
-              {Errc::refused, "messages of peers that have left fill its worker_receive_budget"});
+    reject_incoming(*incoming, {Errc::refused,
+                                "messages of peers that have left fill its worker_receive_budget"});
     co_return nullptr;
   }
-  if (peer->address_secret == address_secret) co_return std::move(applicant);
-  turn_away(*applicant,
-            {Errc::refused, peer->address_secret == Nonce{}
-                                ? "that port belongs to a worker address, not to a listener"
-                                : "the worker of that address has gone"});
+  if (peer->address_secret == address_secret) co_return std::move(incoming);
+  reject_incoming(*incoming,
+                  {Errc::refused, peer->address_secret == Nonce{}
+                                      ? "that port belongs to a worker address, not to a listener"
+                                      : "the worker of that address has gone"});
   co_return nullptr;
 }
 
-Task<Result<Endpoint>> admit(std::shared_ptr<Applicant> applicant) {
+Task<Result<Endpoint>> accept_incoming(std::shared_ptr<IncomingConnection> incoming) {
   const std::string welcome;
-  FERRY_CO_TRY(co_await applicant->channel.send(welcome));
+  FERRY_CO_TRY(co_await incoming->channel.send(welcome));
   Connection connection;
-  connection.peer_address = applicant->peer_address;
-  connection.on_opening = applicant->on_opening;
-  connection.heartbeat = std::make_unique<Heartbeats::Lease>(
-      applicant->worker->context().heartbeats().shared_from_this(), applicant->peer, false);
-  co_return co_await establish(*applicant->worker, applicant->channel, Role::acceptor,
-                               applicant->own, applicant->peer, connection);
+  connection.peer_address = incoming->peer_address;
+  connection.on_opening = incoming->on_opening;
+  connection.heartbeat = std::make_unique<Heartbeats::Subscription>(
+      incoming->worker->context().heartbeats().shared_from_this(), incoming->peer, false);
+  co_return co_await establish(*incoming->worker, incoming->channel, Role::acceptor, incoming->own,
+                               incoming->peer, connection);
 }
 
 // This is best effort: if the reason cannot be sent, the dialler just sees the connection close.
-void turn_away(Applicant& applicant, const Error& reason) {
-  applicant.channel.send_last(encode_failure(reason));
+void reject_incoming(IncomingConnection& incoming, const Error& reason) {
+  incoming.channel.send_last(encode_failure(reason));
 }
 
 }  // namespace ferry::detail

@@ -25,7 +25,7 @@ Task<Result<Endpoint>> dial(std::shared_ptr<WorkerState> worker, Destination des
 Future<Endpoint> connect(WorkerState& worker, Destination destination, const std::string& target);
 
 /// A connection whose dialler has sent its hello, and waits to be accepted or rejected.
-struct Applicant {
+struct IncomingConnection {
   std::shared_ptr<WorkerState> worker;
   SetupChannel channel;
   std::string peer_address;
@@ -37,13 +37,12 @@ struct Applicant {
 /// Runs the acceptor's handshake up to the point of accepting or rejecting. Returns null if there
 /// is nothing to decide: the connection is a heartbeat line, it closed before its first byte as a
 /// port check does, or it was rejected here, for example for not knowing `address_secret`.
-Task<Result<std::shared_ptr<Applicant>>> hear_applicant(std::shared_ptr<WorkerState> worker,
-                                                        Fd socket, std::string peer_address,
-                                                        Nonce address_secret);
+Task<Result<std::shared_ptr<IncomingConnection>>> greet_incoming(
+    std::shared_ptr<WorkerState> worker, Fd socket, std::string peer_address, Nonce address_secret);
 
-Task<Result<Endpoint>> admit(std::shared_ptr<Applicant> applicant);
+Task<Result<Endpoint>> accept_incoming(std::shared_ptr<IncomingConnection> incoming);
 
 /// Any thread. Sends `reason` to the dialler. The socket closes when `incoming` is destroyed.
-void turn_away(Applicant& applicant, const Error& reason);
+void reject_incoming(IncomingConnection& incoming, const Error& reason);
 
 }  // namespace ferry::detail

@@ -7,7 +7,8 @@
 namespace ferry::detail {
 namespace {
 
-Task<Result<VersionRange>> hear_preamble(SetupChannel& channel, Guard own, std::string preamble) {
+Task<Result<VersionRange>> receive_preamble(SetupChannel& channel, Guard own,
+                                            std::string preamble) {
   FERRY_CO_TRY(check_preamble(preamble));
   while (preamble.size() <= preamble_size) {
     FERRY_CO_TRY(const std::string part,
@@ -19,7 +20,7 @@ Task<Result<VersionRange>> hear_preamble(SetupChannel& channel, Guard own, std::
   co_return versions_in(preamble);
 }
 
-Task<Result<Hello>> hear_hello(SetupChannel& channel, const Hello& own, VersionRange announced) {
+Task<Result<Hello>> receive_hello(SetupChannel& channel, const Hello& own, VersionRange announced) {
   FERRY_CO_TRY(const std::string message, co_await channel.receive());
   FERRY_CO_TRY(Hello peer, decode_hello(message, announced));
   if (own.encrypt || peer.encrypt) channel.keep_encrypting();
@@ -37,27 +38,28 @@ Task<Result<Hello>> greet_acceptor(SetupChannel& channel,
   const std::string nothing_yet;
   // Read even if the write fails: an acceptor that has hung up may have sent its reason first.
   const Result<void> sent = co_await channel.write(opening);
-  FERRY_CO_TRY(const VersionRange announced, co_await hear_preamble(channel, guard, nothing_yet));
+  FERRY_CO_TRY(const VersionRange announced,
+               co_await receive_preamble(channel, guard, nothing_yet));
   FERRY_CO_TRY(sent);
   if (credentials) {
     FERRY_CO_TRY(co_await channel.authenticate(credentials, true));
     FERRY_CO_TRY(co_await channel.write(hello));
   }
-  co_return co_await hear_hello(channel, own, announced);
+  co_return co_await receive_hello(channel, own, announced);
 }
 
 Task<Result<Hello>> greet_dialler(SetupChannel& channel,
                                   std::shared_ptr<const Credentials> credentials, Hello& own,
                                   std::string first_bytes) {
   const Guard guard = credentials ? Guard::secret : Guard::open;
-  const Result<VersionRange> heard = co_await hear_preamble(channel, guard, first_bytes);
+  const Result<VersionRange> heard = co_await receive_preamble(channel, guard, first_bytes);
   // Send the preamble even to a dialler that is about to be refused, so that it can tell why.
   const std::string opening = encode_preamble(guard);
   const Result<void> sent = co_await channel.write(opening);
   FERRY_CO_TRY(const VersionRange announced, heard);
   FERRY_CO_TRY(sent);
   if (credentials) FERRY_CO_TRY(co_await channel.authenticate(credentials, false));
-  FERRY_CO_TRY(Hello peer, co_await hear_hello(channel, own, announced));
+  FERRY_CO_TRY(Hello peer, co_await receive_hello(channel, own, announced));
   own.purpose = peer.purpose;
   const std::string hello = encode(own);
   FERRY_CO_TRY(co_await channel.send(hello));

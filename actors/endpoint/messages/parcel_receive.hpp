@@ -140,9 +140,9 @@ class ParcelReceive final : public Operation<typename C::Value, E>, Receive, Job
       label_.reset();
       return begin();
     }
-    const DeviceAllocator* supply =
+    const DeviceAllocator* allocator =
         (label_ && label_->from_device ? allocators_.for_gpu : allocators_.for_host).get();
-    if (supply == nullptr) {
+    if (allocator == nullptr) {
       form_ = C::form;
       return mailbox().post_reserved(*this, std::exchange(reserved_at_, nullptr)->source(),
                                      envelope_.order);
@@ -150,7 +150,7 @@ class ParcelReceive final : public Operation<typename C::Value, E>, Receive, Job
     // Stay alive across the allocator call, which may cancel or drop this very receive.
     const Ref<OperationBase> alive(*this);
     const std::uint64_t size = envelope_.size;
-    auto memory = guarded("the allocator", [&] { return supply->allocate(size); });
+    auto memory = guarded("the allocator", [&] { return allocator->allocate(size); });
     if (!reserved_at_) return;
     if (memory && memory->size() < size) {
       memory = make_error(Errc::invalid_argument, "it gave {} bytes", memory->size());

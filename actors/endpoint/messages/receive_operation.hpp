@@ -121,9 +121,9 @@ class ReceiveOperation final
   WorkerState& worker_;
 };
 
-[[gnu::noinline]] inline void post_from_afar(std::shared_ptr<void> owner, WorkerState& worker,
-                                             Source* from, OperationBase& operation,
-                                             Receive& receive) {
+[[gnu::noinline]] inline void post_through_inbox(std::shared_ptr<void> owner, WorkerState& worker,
+                                                 Source* from, OperationBase& operation,
+                                                 Receive& receive) {
   operation.start([owner = std::move(owner), &worker, from, &receive] {
     worker.mailbox().post(receive, from);
   });
@@ -137,7 +137,7 @@ auto post_receive(const std::shared_ptr<Owner>& owner, WorkerState& worker, Sour
   if (worker.loop().enter()) [[likely]] {
     worker.mailbox().post(*operation, from);
   } else {
-    post_from_afar(owner, worker, from, *operation, *operation);
+    post_through_inbox(owner, worker, from, *operation, *operation);
   }
   return future_of(*operation);
 }

@@ -100,7 +100,7 @@ class SendOperation final : public Operation<void, E>, Outgoing, Job {
   // The operation ends from the ready queue, because freeing the payload can run application code.
   void finish(const Result<void>& outcome) noexcept override {
     if (is_handlers_flush_) endpoint_->dispatcher().on_flush_ended(*this);
-    verdict_ = outcome;
+    result_ = outcome;
     this->executor().schedule(*this);
   }
 
@@ -114,13 +114,13 @@ class SendOperation final : public Operation<void, E>, Outgoing, Job {
       endpoint_->quota().give_back(*quota_taken_, lane_id_);
       endpoint_->on_room();
     }
-    const Result<void> verdict = verdict_.value_or(Result<void>());
+    const Result<void> result = result_.value_or(Result<void>());
     // A flush reports and clears the failure of an earlier send whose future was dropped. A flush
     // that fails itself also clears it, as its own error covers that send. A cancelled flush leaves
     // it for the next one.
-    const bool reports = kind() == Kind::flush && (verdict || !this->cancel_reason());
+    const bool reports = kind() == Kind::flush && (result || !this->cancel_reason());
     const Result<void> dropped = reports ? endpoint_->take_dropped_failure() : Result<void>();
-    end(verdict ? dropped : verdict);
+    end(result ? dropped : result);
   }
 
   void end(const Result<void>& outcome) noexcept {
@@ -146,13 +146,13 @@ class SendOperation final : public Operation<void, E>, Outgoing, Job {
   }
 
   void note_withdrawal() noexcept {
-    if (!verdict_) return;
+    if (!result_) return;
     counted_ = false;
     if (tag_ == stream_end) endpoint_->stream_writer().on_finish_cancelled();
   }
 
   void on_cancel() noexcept override {
-    if (verdict_) return;
+    if (result_) return;
     endpoint_->session().cancel(*this, why_cancelled());
     note_withdrawal();
   }
@@ -160,7 +160,7 @@ class SendOperation final : public Operation<void, E>, Outgoing, Job {
   [[nodiscard]] std::uint64_t progress() const noexcept override { return bytes_streamed(); }
 
   void on_stalled() noexcept override {
-    if (verdict_) return;
+    if (result_) return;
     endpoint_->session().give_up(*this, why_cancelled());
     note_withdrawal();
   }
@@ -183,7 +183,7 @@ class SendOperation final : public Operation<void, E>, Outgoing, Job {
   LaneId lane_id_;
   std::uint64_t size_;
   bool is_handlers_flush_;
-  std::optional<Result<void>> verdict_;
+  std::optional<Result<void>> result_;
   std::optional<std::uint64_t> quota_taken_;
   bool lingered_ = false;
   bool counted_ = false;  ///< Whether the session counts this send as unconfirmed.
