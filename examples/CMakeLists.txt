@@ -1,3 +1,4 @@
+# These link only ferry::ferry, so the compiler finds no header of the tree but the installed ones.
 set(examples actor_echo file_transfer hello key_value kv_cache own_system rpc_server shuffle work_farm)
 find_path(ASIO_INCLUDE_DIR asio.hpp)
 if(ASIO_INCLUDE_DIR)
@@ -6,11 +7,11 @@ if(ASIO_INCLUDE_DIR)
 endif()
 foreach(example ${examples})
   add_executable(${example} ${example}.cpp)
-  target_link_libraries(${example} PRIVATE ferry::ferry ferry_process)
+  target_link_libraries(${example} PRIVATE ferry::ferry)
 endforeach()
 
 add_executable(line_count line_count/main.cpp line_count/coordinator.cpp line_count/counter.cpp)
-target_link_libraries(line_count PRIVATE ferry::ferry ferry_process)
+target_link_libraries(line_count PRIVATE ferry::ferry)
 
 # The tutorial's project is built against an installed Ferry by tests/consumer/run.
 add_library(tutorial OBJECT tutorial/client.cpp tutorial/server.cpp tutorial/counter.cpp)

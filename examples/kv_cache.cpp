@@ -7,7 +7,7 @@
 #include <numeric>
 #include <random>
 
-#include "tools/process/process.hpp"
+#include "child.hpp"
 
 namespace {
 
@@ -66,13 +66,14 @@ void prefill(const ferry::Worker& worker, const std::string& address) {
   // After kernels, `cache.after(stream)` would come here.
   const auto remote = decoder.open(key).wait().expect("open the decoder's cache");
   remote.put_batch(cache, pages, ferry::Signal{counter}).wait().expect("put the pages");
-  std::cout << to_string(decoder.describe().wait().expect("describe"));
+  const std::string report = to_string(decoder.describe().wait().expect("describe"));
+  decoder.send_copy("report", report).wait().expect("send the report");
 }
 
 bool decode(const ferry::Worker& worker) {
   const ferry::Region cache = make_cache(worker);
   const auto listener = worker.listen("127.0.0.1:0").wait().expect("listen");
-  ferry::tools::Process other({ferry::tools::own_program(), listener.address()});
+  Child other({listener.address()});
   const auto prefiller = listener.accept().timeout(30s).wait().expect("accept");
   const PageTable ours = free_pages(2);
   prefiller.send_value("key", cache.grant(ferry::Rights::write).wait().expect("grant")).detach();
@@ -86,9 +87,10 @@ bool decode(const ferry::Worker& worker) {
       if (page != contents_of(layer, part)) return false;
     }
   }
+  const auto report = prefiller.recv("report").wait().expect("receive the report");
   std::cout << layers * request_pages << " pages arrived intact on " << cache.device() << '\n'
-            << other.read_rest();
-  return other.wait() == 0;
+            << report.data.text();
+  return other.wait();
 }
 
 }  // namespace

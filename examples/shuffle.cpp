@@ -2,13 +2,13 @@
 // Run it under mpirun or a torchrun-style launcher. By itself it starts four processes.
 
 #include <algorithm>
+#include <cstdlib>
 #include <deque>
 #include <ferry/ferry.hpp>
 #include <iostream>
 #include <random>
 
-#include "tools/process/process.hpp"
-#include "tools/process/reserved_port.hpp"
+#include "child.hpp"
 
 namespace {
 
@@ -59,22 +59,24 @@ ferry::Task<ferry::Result<void>> run_rank(ferry::Group group) {
   co_return co_await std::move(group).close();
 }
 
+std::string unused_port() {
+  const auto context = ferry::Context::create().expect("start ferry");
+  const auto worker = context.local_worker().expect("make a local worker");
+  const std::string address = worker.listen("127.0.0.1:0").wait().expect("listen").address();
+  return address.substr(address.rfind(':') + 1);
+}
+
+/// Does what torchrun would: tells each process its rank, and where the ranks meet.
 int launch(int size) {
-  using ferry::tools::Process;
-  const ferry::tools::ReservedPort port;
-  std::deque<Process> ranks;
+  ::setenv("MASTER_PORT", unused_port().c_str(), 1);
+  ::setenv("MASTER_ADDR", "127.0.0.1", 1);
+  ::setenv("WORLD_SIZE", std::to_string(size).c_str(), 1);
+  std::deque<Child> ranks;
   for (int rank = 0; rank < size; ++rank) {
-    const Process::Options options{{"RANK=" + std::to_string(rank),
-                                    "WORLD_SIZE=" + std::to_string(size), "MASTER_ADDR=127.0.0.1",
-                                    "MASTER_PORT=" + std::to_string(port.number())}};
-    ranks.emplace_back(std::vector{ferry::tools::own_program()}, options);
+    ::setenv("RANK", std::to_string(rank).c_str(), 1);
+    ranks.emplace_back();
   }
-  int status = 0;
-  for (Process& rank : ranks) {
-    std::cout << rank.read_rest();
-    status = std::max(status, rank.wait());
-  }
-  return status;
+  return std::ranges::all_of(ranks, &Child::wait) ? 0 : 1;
 }
 
 }  // namespace

@@ -1,17 +1,15 @@
 // Counts primes with three worker processes, which are killed as they go. A supervisor starts each
 // again, and a job whose worker has died goes back in the queue.
 
-#include <csignal>
 #include <deque>
 #include <ferry/actor.hpp>
 #include <iostream>
 
-#include "tools/process/process.hpp"
+#include "child.hpp"
 
 namespace {
 
 using namespace std::chrono_literals;
-using ferry::tools::Process;
 
 constexpr int workers = 3;
 constexpr std::int32_t jobs = 200;
@@ -75,8 +73,7 @@ class Farm {
   /// Starts a process, and gives the supervisor its counter to watch.
   ferry::Task<ferry::Result<Counter>> hire(std::size_t slot) {
     FERRY_CO_TRY(const auto listener, co_await worker_.listen("127.0.0.1:0"));
-    processes_.at(slot).emplace(
-        std::vector<std::string>{ferry::tools::own_program(), listener.address()});
+    processes_.at(slot).emplace(std::vector{listener.address()});
     FERRY_CO_TRY(const auto peer, co_await listener.accept().timeout(10s));
     FERRY_CO_TRY(const Counter hand, co_await ferry::lookup<Counter>(peer, "counter"));
     worker_.spawn(&Farm::feed, this, hand, slot).detach();
@@ -89,7 +86,7 @@ class Farm {
       queue_.pop_front();
       auto counting = ferry::request<std::int32_t>(worker_, hand, job);
       if (auto& process = processes_.at(slot); process && ++handed_out_ % jobs_between_kills == 0) {
-        process->signal(SIGKILL);
+        process->kill();
         ++killed_;
       }
       const auto primes = co_await counting;
@@ -100,7 +97,7 @@ class Farm {
   }
 
   ferry::Worker worker_;
-  std::array<std::optional<Process>, workers> processes_;
+  std::array<std::optional<Child>, workers> processes_;
   std::deque<std::int32_t> queue_;
   int handed_out_ = 0;
   int finished_ = 0;

@@ -8,7 +8,7 @@
 #include <memory>
 #include <optional>
 
-#include "examples/line_count/job.hpp"
+#include "job.hpp"
 
 namespace line_count {
 

@@ -1,12 +1,11 @@
 #include <chrono>
-#include <csignal>
 #include <iomanip>
 #include <iostream>
 #include <list>
 #include <vector>
 
-#include "examples/line_count/chunks.hpp"
-#include "tools/process/process.hpp"
+#include "../child.hpp"
+#include "chunks.hpp"
 
 namespace line_count {
 namespace {
@@ -14,14 +13,13 @@ namespace {
 using namespace std::chrono_literals;
 using ferry::Result;
 using ferry::Task;
-using ferry::tools::Process;
 
 constexpr int counter_count = 3;
 constexpr std::size_t chunks_per_counter = 3;
 
 struct Counter {
   ferry::Endpoint endpoint;
-  Process* process;
+  Child* process;
   bool doomed = false;
   bool lost = false;
 };
@@ -35,7 +33,7 @@ Task<Result<void>> feed(Counter& counter, Chunks& chunks, Count& total) {
       FERRY_CO_TRY(auto chunk, chunks.next());
       if (counter.doomed && chunks.well_under_way()) {
         counter.doomed = false;
-        counter.process->signal(SIGKILL);
+        counter.process->kill();
       }
       if (!chunk) break;
       unanswered.push_back(*chunk);
@@ -62,10 +60,9 @@ Task<Result<void>> feed(Counter& counter, Chunks& chunks, Count& total) {
   co_return {};
 }
 
-Result<Counter> start_counter(const ferry::Listener& listener, std::list<Process>& processes) {
-  const std::vector<std::string> command{ferry::tools::own_program(), "--count-for",
-                                         listener.address()};
-  Process& process = processes.emplace_back(command);
+Result<Counter> start_counter(const ferry::Listener& listener, std::list<Child>& processes) {
+  const std::vector<std::string> arguments{"--count-for", listener.address()};
+  Child& process = processes.emplace_back(arguments);
   FERRY_TRY(auto endpoint, listener.accept().timeout(30s).wait());
   FERRY_TRY(const auto message, endpoint.recv(greeting).timeout(30s).wait());
   FERRY_TRY(const pid_t id, message.data.as<pid_t>());
@@ -94,7 +91,7 @@ Result<Count> count_all(const ferry::Worker& worker, std::vector<Counter>& count
 
 Result<void> coordinate(const std::string& path) {
   FERRY_TRY(auto chunks, Chunks::open(path));
-  std::list<Process> processes;
+  std::list<Child> processes;
   // Four processes may be sharing fewer cores, so none of them spins.
   FERRY_TRY(const auto context,
             ferry::Context::create(ferry::Config().set("progress", "blocking")));

@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "examples/line_count/job.hpp"
+#include "job.hpp"
 
 namespace line_count {
 namespace {

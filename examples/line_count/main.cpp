@@ -4,7 +4,7 @@
 #include <string>
 #include <vector>
 
-#include "examples/line_count/job.hpp"
+#include "job.hpp"
 
 int main(int argc, char** argv) try {
   const std::vector<std::string> arguments(argv + 1, argv + argc);
