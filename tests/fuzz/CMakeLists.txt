@@ -4,7 +4,7 @@ target_link_libraries(fuzz_targets PUBLIC ferry_base ferry_actors)
 target_include_directories(fuzz_targets PUBLIC ${PROJECT_SOURCE_DIR})
 
 add_suite(fuzz_tests replay fuzz_targets test_main)
-target_compile_definitions(fuzz_tests PRIVATE FINDINGS_DIR="${CMAKE_CURRENT_SOURCE_DIR}/findings")
+target_compile_definitions(fuzz_tests PRIVATE CORPUS_DIR="${CMAKE_CURRENT_SOURCE_DIR}/corpus")
 
 # An object in every build, so that it is compiled and linted.
 add_library(fuzz_entry OBJECT entry.cpp)

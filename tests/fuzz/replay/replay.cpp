@@ -1,14 +1,34 @@
 #include <filesystem>
 #include <fstream>
+#include <map>
 #include <random>
 #include <sstream>
 
 #include "tests/fuzz/targets.hpp"
 #include "tests/support/testing.hpp"
 
-// A target aborts when it finds a fault.
+// A target checks its own invariants, and aborts when one does not hold.
 
 namespace ferry::testing {
+namespace {
+
+std::ptrdiff_t open_descriptors() {
+  return std::distance(std::filesystem::directory_iterator("/proc/self/fd"), {});
+}
+
+/// Feeds the seeds and then `inputs`. No input may leave a connection open behind it.
+void replay(const fuzzing::Target& target, const std::map<std::string, std::string>& inputs) {
+  // The seeds also start the servers that a target keeps.
+  for (const std::string& seed : target.seeds()) target.feed(seed);
+  const std::ptrdiff_t before = open_descriptors();
+  for (const auto& [name, input] : inputs) {
+    INFO(name);
+    target.feed(input);
+  }
+  CHECK(open_descriptors() == before);
+}
+
+}  // namespace
 
 TEST_CASE("every fuzz target survives its seeds and damaged copies of them") {
   std::mt19937 random(1);
@@ -16,27 +36,33 @@ TEST_CASE("every fuzz target survives its seeds and damaged copies of them") {
     CAPTURE(target.name);
     const auto seeds = target.seeds();
     REQUIRE_FALSE(seeds.empty());
-    for (const std::string& seed : seeds) target.feed(seed);
+    std::map<std::string, std::string> damaged;
     for (int round = 0; round < 300; ++round) {
       std::string input = seeds[random() % seeds.size()];
-      input[random() % input.size()] = static_cast<char>(random());
-      target.feed(input);
+      const std::size_t place = random() % input.size();
+      input[place] = static_cast<char>(random());
+      damaged["round " + std::to_string(round)] = input;
     }
+    replay(target, damaged);
   }
 }
 
-TEST_CASE("the inputs that once broke a fuzz target no longer do") {
-  int fed = 0;
-  for (const auto& file : std::filesystem::directory_iterator(FINDINGS_DIR)) {
+// A file is named TARGET-ANYTHING. `./dev fuzz` adds the inputs that break a target.
+TEST_CASE("every fuzz target survives the inputs in the corpus") {
+  std::map<std::string, std::map<std::string, std::string>> corpus;
+  for (const auto& file : std::filesystem::directory_iterator(CORPUS_DIR)) {
+    const std::string name = file.path().filename();
     std::ostringstream input;
     input << std::ifstream(file.path()).rdbuf();
-    for (const fuzzing::Target& target : fuzzing::targets()) {
-      if (!file.path().filename().string().starts_with(target.name)) continue;
-      target.feed(input.str());
-      ++fed;
-    }
+    corpus[name.substr(0, name.find('-'))][name] = input.str();
   }
-  if (fed == 0) skip("no input has broken one");
+  for (const fuzzing::Target& target : fuzzing::targets()) {
+    CAPTURE(target.name);
+    const auto inputs = corpus.extract(std::string(target.name));
+    REQUIRE_MESSAGE(!inputs.empty(), "the corpus has no input for this target");
+    replay(target, inputs.mapped());
+  }
+  CHECK_MESSAGE(corpus.empty(), "a file in the corpus is named for no target");
 }
 
 }  // namespace ferry::testing
