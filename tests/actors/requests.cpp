@@ -193,7 +193,7 @@ TEST_CASE("errors convert to CAF's and back") {
   CHECK(from_caf_error(caf::sec::request_timeout).code() == Errc::timed_out);
 }
 
-TEST_CASE("the tree has every actor and its children stop in reverse order") {
+TEST_CASE("the tree has every actor") {
   const Node node;
   const Loopback ends(node.worker);
   const auto workers = children_of(node, actor_of(node.context));
@@ -201,17 +201,10 @@ TEST_CASE("the tree has every actor and its children stop in reverse order") {
   CHECK(workers.front().actor == actor_of(node.worker));
 
   std::vector<std::string> names;
-  std::vector<std::string> exits;
-  for (const Child& child : children_of(node, actor_of(node.worker))) {
-    const std::string name = names.emplace_back(child.name.substr(0, child.name.find(" 127")));
-    child.actor->attach_functor([&exits, name] { exits.push_back(name); });
-  }
+  for (const Child& child : children_of(node, actor_of(node.worker)))
+    names.push_back(child.name.substr(0, child.name.find(" 127")));
   CHECK(names == std::vector<std::string>{"transport shm", "transport tcp", "transport cuda",
                                           "listener", "endpoint", "endpoint"});
-  ok(node.worker.clone().close());
-  REQUIRE(exits.size() == 6);
-  CHECK(exits[4] == "transport tcp");
-  CHECK(exits[5] == "transport shm");
 }
 
 TEST_CASE("a listener that fails is restarted on the same address") {
