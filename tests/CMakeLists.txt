@@ -1,10 +1,12 @@
 find_package(doctest REQUIRED)
 include(doctest)
 
-add_library(test_main STATIC support/main.cpp)
+add_library(test_main STATIC support/main.cpp support/process.cpp)
 target_link_libraries(test_main PUBLIC doctest::doctest ferry_process)
 target_include_directories(test_main PUBLIC ${PROJECT_SOURCE_DIR}/include)
 target_compile_definitions(test_main PUBLIC DOCTEST_CONFIG_SUPER_FAST_ASSERTS)
+# It makes and checks gigabytes of patterns.
+target_compile_options(test_main PRIVATE -O2)
 
 add_library(test_peers STATIC support/pair.cpp support/raw_socket.cpp)
 target_link_libraries(test_peers PUBLIC test_main ferry)
@@ -21,7 +23,7 @@ function(add_suite program folder)
   # The library is what needs optimising, and tests compile in half the time without.
   target_compile_options(${program} PRIVATE $<$<CONFIG:Release>:-O1>)
   doctest_discover_tests(${program} TEST_PREFIX "${folder}: "
-    PROPERTIES LABELS ${folder} TIMEOUT 400 SKIP_REGULAR_EXPRESSION "SKIPPED:" ${suite_properties})
+    PROPERTIES LABELS ${folder} TIMEOUT 400 SKIP_RETURN_CODE 77 ${suite_properties})
 endfunction()
 
 # One suite for each layer of the library. The lower three call its internals.

@@ -124,7 +124,7 @@ TEST_CASE("failures that nobody awaits are logged") {
     ends.client.send_sync(1, Buffer()).timeout(1ms).detach();
     ok(node.worker.sleep(20ms));
   };
-  const std::string log = run(command_for(routine)).output;
+  const std::string log = output_of(command_for(routine));
   check_mentions(log, "a task threw: line one\\x0aline two");
   check_mentions(log, "a send that nobody awaits failed");
   check_mentions(log, "1 message to 127.0.0.1");

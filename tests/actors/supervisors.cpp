@@ -211,7 +211,7 @@ TEST_CASE("a published name follows each incarnation and an old handle reaches n
 
 TEST_CASE("a remote child is restarted elsewhere and ends with its supervisor's node") {
   const ActorNode node(quietly);
-  const Remote first(node, {});
+  Remote first(node, {});
   const Remote second(node, {});
   const Observer observer(node);
   Worker worker = ok(node.context.spawn_worker());

@@ -79,9 +79,9 @@ TEST_CASE("start-up logs at info and a normal run logs nothing by default") {
     const Endpoint peer = ok(second.worker.connect(listener.address()));
     peer.send(1, pattern(mib)).detach();
   };
-  check_mentions(run(command_for(routine), {"FERRY_LOG_LEVEL=info"}).output,
+  check_mentions(output_of(command_for(routine), {"FERRY_LOG_LEVEL=info"}),
                  "started with transports shm, tcp");
-  CHECK(run(command_for(routine)).output == "");
+  CHECK(output_of(command_for(routine)) == "");
 }
 
 }  // namespace ferry::testing

@@ -79,10 +79,7 @@ TEST_CASE("a pool buffer comes back when its receiver drops it or dies") {
     pair.tell();
     pair.hear();
   }
-  SUBCASE("dies") {
-    pair.process().signal(SIGKILL);
-    pair.process().wait();
-  }
+  SUBCASE("dies") { pair.process().kill(); }
   CHECK(pool_of(pair.worker).handed_over == 0);
   CHECK(pool_of(pair.worker).in_use == 0);
   pair.take_peer().abort();
@@ -108,8 +105,7 @@ TEST_CASE("a pool buffer stays valid when its sender dies") {
     idle(side);
   });
   const Message held = ok(pair.peer().recv(1));
-  pair.process().signal(SIGKILL);
-  pair.process().wait();
+  pair.process().kill();
   CHECK(pair.await_ending().code() == Errc::peer_lost);
   CHECK(taken_over_by(pair.peer()) == 1);
   CHECK(has_pattern(held, mib));

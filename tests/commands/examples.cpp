@@ -84,15 +84,15 @@ TEST_CASE("file_transfer copies a file and names one that it cannot read") {
 
 TEST_CASE("an Asio loop drives a local worker") {
   if (!std::filesystem::exists(program("asio_loop")[0])) return skip("Asio is not installed");
-  CHECK(run(program("asio_loop")).output == "tick from Asio's timer\n");
+  CHECK(output_of(program("asio_loop")) == "tick from Asio's timer\n");
 }
 
 TEST_CASE("the short examples run") {
-  CHECK(run(program("rpc_server")).output == "colour: blue\nsize: not_found\n");
-  CHECK(run(program("key_value")).output == "colour: blue\nsize: no such key\n");
-  CHECK(run(program("own_system")).output == "2 4\n");
-  CHECK(run(program("hello")).output == "hello over shm\n");
-  CHECK(run(program("actor_echo")).output == "hello, actor\n");
+  CHECK(output_of(program("rpc_server")) == "colour: blue\nsize: not_found\n");
+  CHECK(output_of(program("key_value")) == "colour: blue\nsize: no such key\n");
+  CHECK(output_of(program("own_system")) == "2 4\n");
+  CHECK(output_of(program("hello")) == "hello over shm\n");
+  CHECK(output_of(program("actor_echo")) == "hello, actor\n");
 }
 
 TEST_CASE("four processes shuffle every key to its owner") {
@@ -114,7 +114,7 @@ TEST_CASE("the work farm finishes every job although its workers are killed") {
 
 TEST_CASE("the docs list every option with its default") {
   const std::string page = contents_of("docs/configuration.md");
-  const std::string info = run(program("ferry", {"info"})).output;
+  const std::string info = output_of(program("ferry", {"info"}));
   std::istringstream lines(info.substr(info.find("Config")));
   std::string line;
   std::getline(lines, line);

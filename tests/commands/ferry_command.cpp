@@ -32,7 +32,7 @@ std::string address_of(Process& server) {
 }  // namespace
 
 TEST_CASE("info shows the version and the config and why a transport is unusable") {
-  check_mentions(run(program("ferry", {"info"})).output, "heartbeat_timeout");
+  check_mentions(output_of(program("ferry", {"info"})), "heartbeat_timeout");
   const auto info = json_of({"info"}, {"FERRY_TRANSPORTS=TCP", "FERRY_RECEIVE_BUDGET=2 mib"});
   CHECK(info["wire_version"] == 2);
   CHECK(info["cuda"]["reason"].is_string() == info["cuda"]["devices"].empty());
@@ -136,7 +136,7 @@ TEST_CASE("ping shows the link and why not the others and the round trip") {
   CHECK(report["round_trip_us"]["min"] > 0);
 
   server.signal(SIGINT);
-  server.wait();
+  CHECK(server.wait() == 0);
   check_refused(run(program("ferry", {"ping", address})), 1, "Connection refused");
 }
 

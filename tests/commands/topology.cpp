@@ -34,7 +34,7 @@ TEST_CASE("info lists the nearest devices of each GPU and each group of cores") 
   check_mentions(text.output, "  Cores 1,5\n    same_numa_node    eth1\n");
 
   const auto topology = nlohmann::json::parse(
-      run(program("ferry", {"info", "--json", "--topology", server.path()})).output)["topology"];
+      output_of(program("ferry", {"info", "--json", "--topology", server.path()})))["topology"];
   CHECK(topology["available"] == true);
   CHECK(topology["gpus"].size() == 4);
   CHECK(topology["gpus"][2]["pci_address"] == "0000:8b:00.0");
@@ -87,7 +87,7 @@ TEST_CASE("info succeeds and says why if discovery fails") {
   check_mentions(text.output, "unavailable: hwloc could not");
 
   const auto info =
-      nlohmann::json::parse(run(program("ferry", {"info", "--json"}), environment).output);
+      nlohmann::json::parse(output_of(program("ferry", {"info", "--json"}), environment));
   CHECK(info["topology"]["available"] == false);
   check_mentions(info["topology"]["reason"].get<std::string>(), "hwloc");
 }

@@ -67,6 +67,7 @@ TEST_CASE("dropping the last handle and ending the context both close gracefully
     check_all_arrived(peer);
     fails(peer.recv(any_tag), Errc::peer_closed);
   }
+  pair.processes.back()->kill();
 }
 
 TEST_CASE("both sides closing at once deliver everything") {

@@ -190,6 +190,7 @@ TEST_CASE("the log says once which tags have filled a budget") {
   check_mentions(line, "receive budget is full");
   CHECK(line.find("for tag 77 (") < line.find("for tag 5 ("));
   check_mentions(line, "for tag 5 (");
+  process.kill();
 }
 
 }  // namespace ferry::testing

@@ -113,7 +113,7 @@ TEST_CASE("a secret that differs by what an editor hides gets an error that name
 TEST_CASE("a secret that is short or has a hidden part is warned of") {
   const auto log_with = [](const std::string& secret) {
     const Routine start = [](const auto&) { const Node node; };
-    return run(command_for(start), {"FERRY_SECRET=" + secret}).output;
+    return output_of(command_for(start), {"FERRY_SECRET=" + secret});
   };
   check_mentions(log_with("fifteen letters"), "shorter than 16 bytes");
   check_mentions(log_with(std::string(password) + " "), "trailing space");

@@ -77,7 +77,7 @@ TEST_CASE("children do not hide their parent's death or keep its port") {
   const std::string address = text_of(ok(pair.peer().recv("address")));
   pair.process().signal(SIGKILL);
   CHECK(pair.await_ending().code() == Errc::peer_lost);
-  pair.process().wait();
+  pair.process().kill();
   while (!pair.worker.listen(address).wait()) {
   }
   for (const pid_t child : children) CHECK(::kill(child, SIGKILL) == 0);
@@ -90,6 +90,7 @@ TEST_CASE("a peer that calls exec is lost at once") {
   });
   pair.tell();
   CHECK(pair.await_ending().code() == Errc::peer_lost);
+  pair.process().kill();
 }
 
 TEST_CASE("a daemon that has closed its standard streams writes nothing into a connection") {

@@ -70,8 +70,7 @@ class Survivor {
     delay ? std::this_thread::sleep_for(*delay) : static_cast<void>(victim.read_line());
     const auto killed = Clock::now();
     if (!delay) life = killed - start;
-    victim.signal(SIGKILL);
-    victim.wait();
+    victim.kill();
     // One that died in its handshake is never accepted.
     const bool accepted = ok(pair_.worker.sleep(0s).then([&](const auto&) {
       if (!peer) serving.cancel();

@@ -101,7 +101,7 @@ TEST_CASE("a peer in namespaces of its own gets the best link that still works")
   const auto report = [contained](const char* kind, const std::string& address) {
     std::vector<std::string> command{"unshare", "--user", "--map-root-user", "--fork", kind};
     std::ranges::move(command_for(contained, {address}), std::back_inserter(command));
-    return run(command).output;
+    return output_of(command);
   };
   for (const char* kind : {"--pid", "--ipc", "--mount", "--net"})
     CHECK(report(kind, path) == "over shm");

@@ -68,8 +68,7 @@ TEST_CASE_FIXTURE(FrozenWriter, "a revocation succeeds only once a frozen writer
   revoke_when_safe(region, key);
   std::ranges::fill(unsafe::view(region), std::byte{0});
   fails(region.revoke(key), Errc::invalid_argument);
-  process().signal(SIGKILL);
-  process().wait();
+  process().kill();
   CHECK(is_unwritten(unsafe::view(region)));
 }
 
@@ -88,8 +87,7 @@ TEST_CASE_FIXTURE(FrozenWriter, "a closed worker does not call a frozen writer's
   take_peer().abort();
   static_cast<void>(worker.clone().close().wait());
   check_unsafe(region, key, Errc::closed);
-  process().signal(SIGKILL);
-  process().wait();
+  process().kill();
   ok(region.revoke(key));
 }
 
@@ -100,6 +98,7 @@ TEST_CASE_FIXTURE(FrozenWriter, "closing a region gives memory that a frozen wri
   process().signal(SIGCONT);
   CHECK(process().read_line() == "stopped");
   CHECK(is_unwritten(memory.bytes()));
+  process().kill();
 }
 
 TEST_CASE("a proxy that closes the socket does not make a frozen writer's range safe") {
@@ -111,7 +110,7 @@ TEST_CASE("a proxy that closes the socket does not make a frozen writer's range 
     side.endpoints.push_back(ok(side.worker.connect(arguments[0])));
     write_until_refused(side);
   };
-  const Process process(command_for(writer, {relay->address()}));
+  Process process(command_for(writer, {relay->address()}));
   const Endpoint peer = ok(listener.accept());
   const Region region = ok(owner.worker.allocate_region(revoked_size));
   const RegionKey key = ok(region.grant(Rights::write));
@@ -123,6 +122,7 @@ TEST_CASE("a proxy that closes the socket does not make a frozen writer's range 
   check_unsafe(region, key);
   process.signal(SIGCONT);
   revoke_when_safe(region, key);
+  process.kill();
 }
 
 }  // namespace ferry::testing

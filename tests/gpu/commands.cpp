@@ -25,7 +25,7 @@ TEST_CASE("ferry perf runs each test on GPU memory") {
 }
 
 TEST_CASE("ferry info lists the GPUs") {
-  check_mentions(run(program("ferry", {"info"})).output, "cuda:0  " + ok(gpu_names()).front());
+  check_mentions(output_of(program("ferry", {"info"})), "cuda:0  " + ok(gpu_names()).front());
 }
 
 TEST_CASE("the example moves a paged KV cache between two GPU processes") {

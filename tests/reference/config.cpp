@@ -57,8 +57,8 @@ TEST_CASE("a bad value is an error") {
 
 TEST_CASE("start-up logs at info and is silent at error") {
   const auto start = command_for([](const std::vector<std::string>&) { const Node node; });
-  check_mentions(run(start, {"FERRY_LOG_LEVEL=info"}).output, "started");
-  CHECK(run(start, {"FERRY_LOG_LEVEL=error"}).output.empty());
+  check_mentions(output_of(start, {"FERRY_LOG_LEVEL=info"}), "started");
+  CHECK(output_of(start, {"FERRY_LOG_LEVEL=error"}).empty());
 }
 
 }  // namespace ferry::testing

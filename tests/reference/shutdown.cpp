@@ -71,6 +71,8 @@ TEST_CASE_TEMPLATE("a listener reports open and then closed", By, ByTag, ByActiv
   CHECK(pair.listener.is_open());
   ok(pair.listener.clone().close());
   CHECK_FALSE(pair.listener.is_open());
+  ok(pair.take_peer().close());
+  pair.finish();
 }
 
 TEST_CASE_TEMPLATE("endpoints work after their listener is destroyed", By, ByTag, ByActiveMessage) {

@@ -200,7 +200,7 @@ TEST_CASE("a rank that never arrives is a timeout that names it") {
 
 TEST_CASE("launcher variables that make no sense are named") {
   const auto join = [](const Arguments& variables) {
-    return run(command_for(print_failure_to_join), variables).output;
+    return output_of(command_for(print_failure_to_join), variables);
   };
   check_mentions(join({}), "no launcher");
   check_mentions(join({"RANK=0"}), "WORLD_SIZE is not set");

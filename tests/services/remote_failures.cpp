@@ -59,7 +59,7 @@ TEST_CASE("a link ends a remote actor when the local one fails") {
 TEST_CASE("when a node dies every monitor and link and request hears of it once") {
   const Options options = each_link();
   const ActorNode node(options);
-  const Remote remote(node, options);
+  Remote remote(node, options);
   const caf::actor actor = remote.actor();
   const Observer monitor(node);
   const Observer whole_node(node);

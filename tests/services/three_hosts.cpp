@@ -22,6 +22,7 @@ class Host {
           "; ip link set " + link + " up; " + inside + " sh -ec 'ip address add " + subnet_ +
           ".2/24 dev eth0; ip link set eth0 up; ip route add default via " + subnet_ + ".1'");
   }
+  ~Host() { holder_.kill(); }
 
   [[nodiscard]] Remote start(const ActorNode& node, const Options& options) const {
     return {node,

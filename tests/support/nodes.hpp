@@ -75,6 +75,9 @@ struct ActorNode {
 struct Remote {
   Remote(const ActorNode& node, const Options& options, const std::string& where = "127.0.0.1:0",
          const std::vector<std::string>& launcher = {});
+  Remote(const Remote&) = delete;
+  Remote& operator=(const Remote&) = delete;
+  ~Remote() { process.kill(); }
 
   [[nodiscard]] caf::actor actor(const char* name = "servant") const {
     return ok(lookup(endpoint, name));

@@ -76,6 +76,13 @@ Pair::Pair(const Options& its_options, Script script, Remote remote)
   }
 }
 
+// The shutdown would wait for a stopped process until its deadline.
+Pair::~Pair() {
+  for (const auto& process : processes) {
+    if (process->is_stopped()) process->kill();
+  }
+}
+
 Process& Pair::add(Script script, Remote remote) {
   std::vector<std::string> arguments{encode_function(reinterpret_cast<void (*)()>(script)),
                                      listener.address(),

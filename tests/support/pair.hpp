@@ -57,23 +57,32 @@ struct Side : Node {
 /// What the other process does. When it returns, that process shuts its context down and exits.
 using Script = void (*)(Side& side);
 
-/// The test's end of a connection to another process, which has the same options.
-struct Pair : Side {
+/// The first base of `Pair`, so that the processes are waited for after its context has shut down.
+struct PeerProcesses {
+  std::vector<std::unique_ptr<Process>> processes;
+};
+
+/// The test's end of a connection to another process, which has the same options. The destructor
+/// closes the connection, and then checks that the script succeeds. See `Process`.
+struct Pair : PeerProcesses, Side {
   enum class Remote : std::uint8_t { threaded, local };
 
   Pair(const Options& options, Script script, Remote remote = Remote::threaded);
+  Pair(const Pair&) = delete;
+  Pair& operator=(const Pair&) = delete;
+  ~Pair();
 
   /// Connects one more process to the same worker.
   Process& add(Script script, Remote remote = Remote::threaded);
 
-  /// Waits for the other processes, and checks that their scripts succeeded.
+  /// Waits for the other processes with the connections still open, and checks that their scripts
+  /// succeeded.
   void finish();
 
   [[nodiscard]] Process& process() const { return *processes.front(); }
 
   Options options;
   Listener listener;
-  std::vector<std::unique_ptr<Process>> processes;
 };
 
 /// `pattern` in a buffer from `Worker::allocate_buffer`.

@@ -11,12 +11,11 @@
 #include <string>
 #include <vector>
 
-#include "tools/process/process.hpp"
+#include "tests/support/process.hpp"
 
 namespace ferry::testing {
 
 using namespace std::chrono_literals;
-using tools::Process;
 
 inline constexpr std::size_t kib = 1 << 10;
 inline constexpr std::size_t mib = 1 << 20;
@@ -24,7 +23,7 @@ inline constexpr std::size_t mib = 1 << 20;
 /// Ends the test with a failure at the caller's line.
 [[noreturn]] void fail_test(const std::string& why, const char* file, int line);
 
-/// Has CTest report the test as skipped. Return from the test afterwards.
+/// Has CTest report the test as skipped, unless it also fails. Return from the test afterwards.
 void skip(const std::string& why);
 
 /// The value of a result or a future that must succeed.
@@ -86,12 +85,5 @@ std::vector<std::string> command_for(Routine routine, std::vector<std::string> a
 /// A function of this program as text that means the same in another run of it.
 std::string encode_function(void (*function)());
 void (*decode_function(const std::string& text))();
-
-/// How a process ended, and all that it printed.
-struct Outcome {
-  int status;
-  std::string output;
-};
-Outcome run(std::vector<std::string> command, std::vector<std::string> environment = {});
 
 }  // namespace ferry::testing

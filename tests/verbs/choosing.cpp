@@ -40,6 +40,8 @@ void serve_echoes(const std::vector<std::string>& /*arguments*/) {
 }
 
 struct EchoServer {
+  ~EchoServer() { process.kill(); }
+
   Process process{command_for(serve_echoes)};
   std::string address = process.read_line().value_or("");
 };

@@ -32,7 +32,7 @@ class Fault {
   Fault(const std::string& cause, std::string cure) : cure_(std::move(cure)) { output_of(cause); }
   Fault(const Fault&) = delete;
   Fault& operator=(const Fault&) = delete;
-  ~Fault() { run({"sh", "-ec", cure_}); }
+  ~Fault() { CHECK(run({"sh", "-ec", cure_}).status == 0); }
 
   /// On the packets that leave either device.
   static Fault netem(const std::string& effect) {

@@ -84,7 +84,7 @@ TEST_CASE("a peer that is killed in a transfer fails it and leaves nothing on th
     CHECK(has_pattern(unsent.buffer.bytes(), 8 * mib));
   }
   fails(pair.take_peer().close(), Errc::peer_lost);
-  pair.process().wait();
+  pair.process().kill();
   CHECK(output_of("rdma resource show qp | grep 'type RC' || true").empty());
   CHECK(output_of("rdma resource show mr").empty());
 }

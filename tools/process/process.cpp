@@ -95,8 +95,11 @@ std::string Process::read_rest() {
 void Process::signal(int number) const {
   if (status_) return;
   check(::kill(id_, number), "cannot signal a process");
-  if (number == SIGSTOP)
-    check(::waitpid(id_, nullptr, WUNTRACED), "cannot wait for a process to stop");
+  if (number != SIGSTOP) return;
+  // One that has exited instead keeps its status for `wait`.
+  siginfo_t change{};
+  check(::waitid(P_PID, static_cast<id_t>(id_), &change, WSTOPPED | WEXITED | WNOWAIT),
+        "cannot wait for a process to stop");
 }
 
 int Process::wait() {
