@@ -8,7 +8,7 @@
 #include "transports/cuda/ipc_descriptor.hpp"
 #include "transports/frame.hpp"
 #include "transports/mover.hpp"
-#include "transports/one_sided.hpp"
+#include "transports/verbs/one_sided.hpp"
 
 // The frames; docs/wire-format.md has the rules. Each side numbers its messages from
 // 0 in the order that it sends or announces them, and other frames name a message by that number.

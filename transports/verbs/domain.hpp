@@ -1,7 +1,7 @@
 #pragma once
 
 #include "ferry/buffer.hpp"
-#include "transports/one_sided.hpp"
+#include "transports/verbs/one_sided.hpp"
 #include "transports/verbs/ports.hpp"
 
 namespace ferry::detail::verbs {
