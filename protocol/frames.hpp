@@ -1,72 +1,14 @@
 #pragma once
 
 #include <cstdint>
-#include <cstring>
-#include <span>
 
 #include "protocol/mailbox/lane.hpp"
-#include "transports/cuda/ipc_descriptor.hpp"
-#include "transports/frame.hpp"
-#include "transports/mover.hpp"
-#include "transports/verbs/one_sided.hpp"
+#include "transports/descriptors.hpp"
+#include "transports/frame_kinds.hpp"
 
-// The frames; docs/wire-format.md has the rules. Each side numbers its messages from
-// 0 in the order that it sends or announces them, and other frames name a message by that number.
+// The bodies of the frames for messages and credit; docs/wire-format.md has the rules.
 
 namespace ferry::detail {
-
-enum class FrameKind : std::uint8_t {
-  // From a message's sender.
-  eager = 1,           ///< Plus the tag's scope. channel, word: the tag. Body: the payload.
-  eager_labelled = 8,  ///< channel, word: the tag. Body: `LabelFields`, the header, the payload.
-  announce,            ///< channel, word: the tag. Body: `Announcement`, `LabelFields`, the header.
-  chunk,               ///< word: the message. Body: the next part of its payload.
-  revoke,              ///< word: the message, which its sender has cancelled.
-  flush,               ///< word: a count of flushes.
-  close,               ///< No more messages follow.
-  abort,
-  // From its receiver.
-  fetch,    ///< word: the message, to be sent in chunks. Body: how many bytes, as 64 bits. A
-            ///< `RemoteKey` may follow, and then a `Capabilities`.
-  taken,    ///< word: the message, which a mover has carried.
-  decline,  ///< word: the message, which will not be taken. Body: `Refusal`; a failure if rejected.
-  credit,   ///< word: the largest payload that may be pushed. Body: `Credit`.
-  ack,      ///< word: the last flush seen. Body: `Ack`.
-
-  // Remote memory; see memory_frames.hpp.
-  open,
-  put,
-  get,
-  atomic,
-  forget,
-  nudge,
-  got,
-  done,
-  denied,
-  revoked,
-
-  // GPU memory; see transports/cuda/peer.hpp.
-  lend,      ///< word: a message that was fetched. Body: `Lending`, in place of its next chunks.
-  copied,    ///< word: that message. Body: 8 bits, 1 if the loan was copied and 0 to stage it.
-  unmap,     ///< word: a buffer id.
-  unmapped,  ///< word: a buffer id.
-
-  placed,  ///< word: a message. Body: how many of its next bytes were written in place, as 64 bits.
-  help,    ///< word: a message that is being pulled from its end. Chunks go from its start until
-           ///< `taken`.
-
-  // From version 2.
-  lane_request,   ///< word: a lane that needs credit. Body: a number for this request, as 64 bits.
-  lane_credit,    ///< word: that lane. Body: `LaneCredit`.
-  lane_release,   ///< word: a lane. Its sender gives up the lane's credit, and what is on its way.
-  credit_return,  ///< Body: the `Credit` that an idle sender gives back.
-  ping,
-  pong,
-
-  /// Kinds from here to `last_optional` are skipped by a side that does not know them.
-  first_optional = 96,
-  last_optional = 127,
-};
 
 /// What the two sides of a connection have settled in their hellos.
 struct Agreement {
@@ -91,15 +33,19 @@ constexpr FrameHead paid_by(Payer payer, FrameHead head) noexcept {
 /// So many channels and actors of one connection can have credit of their own at once.
 inline constexpr std::size_t most_lanes_with_credit = 4096;
 
+/// The tail of its `OfferDescriptor`, if that has one, follows it.
 struct Announcement {
   static constexpr std::uint64_t synchronous = 1;  ///< Fetch it only for a receive.
-  static constexpr std::uint64_t offered = 2;
-  static constexpr std::uint64_t pooled = 4;  ///< A `PoolOffer` follows.
   static constexpr std::uint64_t pushed = 8;  ///< It has used bytes, and its chunks follow unasked.
+
+  /// The other flags are the offer's.
+  [[nodiscard]] OfferDescriptor offer() const noexcept {
+    return {flags & ~(synchronous | pushed), offer_words};
+  }
 
   std::uint64_t size;
   std::uint64_t flags;
-  Offer offer;
+  std::array<std::uint64_t, 2> offer_words;
 };
 
 struct LabelFields {
@@ -109,11 +55,6 @@ struct LabelFields {
   Routing routing;
   std::uint32_t header_size;
   std::uint64_t call;
-};
-
-struct Lending {
-  std::uint64_t size;
-  gpu::IpcDescriptor loan;
 };
 
 enum class Refusal : std::uint8_t { closing = 1, out_of_memory = 2, rejected = 3 };
@@ -160,12 +101,6 @@ inline constexpr std::uint64_t initial_credit = std::uint64_t{160} << 10;
 inline constexpr std::uint64_t initial_announcements = 64;
 static_assert(initial_credit > 2 * cost_of(largest_inline_body));
 
-constexpr FrameHead make_head(FrameKind kind, std::uint64_t word, std::size_t size = 0,
-                              Channel channel = {}) noexcept {
-  return {static_cast<std::uint32_t>(size) & 0xff'ffffU, static_cast<std::uint8_t>(kind),
-          channel.number(), word};
-}
-
 /// For an eager frame without a label.
 constexpr std::uint32_t scope_in(const FrameHead& head) noexcept {
   return head.kind - static_cast<std::uint32_t>(FrameKind::eager);
@@ -173,23 +108,6 @@ constexpr std::uint32_t scope_in(const FrameHead& head) noexcept {
 
 inline Tag tag_of(const FrameHead& head, std::uint32_t scope) noexcept {
   return Spaces::make(head.word, Channel(head.channel), scope);
-}
-
-/// Reads `fields` off the front of `body`. False if that is too short.
-template <class Fields>
-[[nodiscard]] bool take_fields(Part& body, Fields& fields) noexcept {
-  if (body.size() < sizeof fields) return false;
-  std::memcpy(&fields, body.data(), sizeof fields);
-  body = body.subspan(sizeof fields);
-  return true;
-}
-
-/// False if `body` is not the size of a `Body`.
-template <class Body>
-[[nodiscard]] bool read_body(std::span<const std::byte> body, Body& fields) noexcept {
-  if (body.size() != sizeof fields) return false;
-  std::memcpy(&fields, body.data(), sizeof fields);
-  return true;
 }
 
 }  // namespace ferry::detail

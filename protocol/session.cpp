@@ -7,16 +7,17 @@
 
 namespace ferry::detail {
 
-Session::Session(std::string peer, FrameWriter& link, Mover* mover, SessionHost& host,
+Session::Session(std::string peer, FrameWriter& link, MoverList movers, SessionHost& host,
                  const Receiver::Setting& setting, const Keyring& keys) noexcept
     : peer_(std::move(peer)),
       host_(host),
       has_lanes_(setting.agreement.has_lanes()),
       wire_(link, host),
-      initiator_(wire_, host),
-      responder_(wire_, host, keys),
-      sender_(wire_, mover, host, initiator_, setting.agreement),
-      receiver_(wire_, mover, host, setting) {}
+      movers_(wire_, std::move(movers), [&host] { return host.make_device_movers(); }),
+      initiator_(wire_, movers_),
+      responder_(wire_, movers_, keys),
+      sender_(wire_, movers_, host, initiator_, setting.agreement),
+      receiver_(wire_, movers_, host, setting) {}
 
 Error Session::closed_here(std::string_view how) const {
   return make_error(Errc::closed, "the connection to {} was {} on this side", peer_, how);
@@ -51,7 +52,7 @@ void Session::end(const Error& ending) noexcept {
   initiator_.end(stored);
   responder_.end(receiver_.peer_closed());
   sender_.end(stored);
-  if (gpu::Peer* peer = host_.gpu_if_used()) peer->end();
+  movers_.end();
   receiver_.end(stored);
   host_.on_ended(stored);
 }
@@ -60,7 +61,7 @@ void Session::advance(TimePoint now) noexcept {
   if (ending_) return;
   if (wire_.overflowed()) return abort(wire_.overflow(peer_));
   wire_.send_backlog();
-  if (gpu::Peer* peer = host_.gpu_if_used(); peer != nullptr && !advance_gpu(*peer)) return;
+  if (!advance_movers()) return;
   receiver_.advance(now);
   if (breakage_) return on_broken(Error(*breakage_));
   // On a link that is full, whichever goes first takes all the room. So small messages do, unless
@@ -70,7 +71,7 @@ void Session::advance(TimePoint now) noexcept {
   for (unsigned turn = first; turn != first + 3; ++turn) {
     turn % 3 == 0   ? responder_.advance()
     : turn % 3 == 1 ? initiator_.advance()
-                    : sender_.send_chunks();
+                    : sender_.send_payloads();
   }
   // A fence, a flush or the close may have been waiting for those.
   sender_.send_queue();
@@ -89,8 +90,8 @@ TimePoint Session::deadline() const noexcept {
                  : std::min({close_deadline_, receiver_.deadline(), sender_.deadline()});
 }
 
-// The first message since this side's last one may be an answer that is being waited for. Looking
-// for more would cost it a cache miss.
+// The first message since this side's last one may be a reply that a task waits for. So the link
+// yields, because looking for another frame first would delay that task by a cache miss.
 [[gnu::noinline]] FrameOutcome Session::on_other_eager(const FrameHead& head, Part body) noexcept {
   const auto outcome = receiver_.on_other_eager(head, body, Payer::connection);
   const bool answers = std::exchange(sent_when_last_heard_, sender_.sent()) != sender_.sent();
@@ -125,8 +126,9 @@ bool Session::on_frame(const FrameHead& head, std::span<const std::byte> body) n
 // False if the frame breaks the protocol.
 bool Session::on_control(const FrameHead& head, std::span<const std::byte> body) noexcept {
   switch (static_cast<FrameKind>(head.kind)) {
-    case FrameKind::chunk: return receiver_.on_chunk(head, body);
-    case FrameKind::placed: return receiver_.on_placed(head.word, body);
+    case FrameKind::chunk:
+    case FrameKind::placed:
+    case FrameKind::offer_piece: return receiver_.on_payload_frame(head, body);
     case FrameKind::revoke: return receiver_.on_revoke(head.word);
     case FrameKind::flush: receiver_.on_flush(head.word); return true;
     case FrameKind::close: on_peer_close(); return true;
@@ -134,6 +136,7 @@ bool Session::on_control(const FrameHead& head, std::span<const std::byte> body)
     case FrameKind::fetch: return sender_.on_fetch(head.word, body);
     case FrameKind::help: return sender_.on_help(head.word);
     case FrameKind::taken: return sender_.on_taken(head.word);
+    case FrameKind::copied: return sender_.on_copied(head.word, body);
     case FrameKind::decline: return on_decline(head.word, body);
     case FrameKind::credit: {
       Credit credit{};
@@ -167,9 +170,7 @@ bool Session::on_flow_frame(const FrameHead& head, Part body) noexcept {
       return take_fields(body, granted.credit) && grants().on_credit_return(granted.credit);
     case FrameKind::ping: wire_.send_control(FrameKind::pong, head.word); return true;
     case FrameKind::pong: return receiver_.on_pong();
-    default:
-      return (kind >= FrameKind::first_optional && kind <= FrameKind::last_optional) ||
-             on_memory_frame(head, body);
+    default: return on_memory_frame(head, body);
   }
 }
 
@@ -195,39 +196,32 @@ bool Session::on_memory_frame(const FrameHead& head, Part body) noexcept {
     case FrameKind::atomic: return !receiver_.peer_closed() && responder_.on_request(head, body);
     case FrameKind::forget: responder_.on_forget(head.word); return true;
     case FrameKind::nudge: responder_.on_nudge(head.word); return true;
-    case FrameKind::got: return initiator_.on_got(head, body);
-    case FrameKind::done: return initiator_.on_done(head.word);
+    case FrameKind::got: return initiator_.served().on_got(head, body);
+    case FrameKind::done: return initiator_.served().on_done(head.word);
     case FrameKind::denied:
-      return initiator_.on_denied(decode_failure(body).within(peer_ + " denied the access"));
+      return initiator_.served().on_denied(
+          decode_failure(body).within(peer_ + " denied the access"));
     case FrameKind::revoked: initiator_.on_revoked(head.word); return true;
-    default: return on_gpu_frame(head, body);
+    default: return on_mover_frame(head, body);
   }
 }
 
-bool Session::on_gpu_frame(const FrameHead& head, Part body) noexcept {
-  gpu::Peer* peer = host_.gpu_if_used();
-  if (peer == nullptr) return false;
-  std::uint8_t success = 0;
-  switch (static_cast<FrameKind>(head.kind)) {
-    case FrameKind::lend: return receiver_.on_lend(head.word, body);
-    case FrameKind::copied:
-      return read_body(body, success) && sender_.on_copied(head.word, success != 0);
-    case FrameKind::unmap: peer->on_unmap(head.word); return true;
-    case FrameKind::unmapped: return peer->on_unmapped(head.word);
-    default: return false;
-  }
+bool Session::on_mover_frame(const FrameHead& head, Part body) noexcept {
+  const Mover::Heard heard = movers_.on_frame(head, body);
+  if (heard != Mover::Heard::not_mine) return heard == Mover::Heard::accepted;
+  const auto kind = static_cast<FrameKind>(head.kind);
+  return has_lanes_ && kind >= FrameKind::first_optional && kind <= FrameKind::last_optional;
 }
 
 // False if that has ended the session.
-bool Session::advance_gpu(gpu::Peer& peer) noexcept {
-  if (const auto healthy = peer.advance(); !healthy) {
-    abort(healthy.error().within("a transfer with " + peer_ + " failed part-way"));
+bool Session::advance_movers() noexcept {
+  movers_.advance();
+  if (const auto& failure = wire_.failure()) {
+    abort(failure->within("a transfer with " + peer_ + " failed part-way"));
     return false;
   }
-  constexpr std::array kinds{FrameKind::unmap, FrameKind::unmapped, FrameKind::forget};
-  for (const auto& [kind, word] : peer.take_notices())
-    wire_.send_control(kinds.at(static_cast<std::size_t>(kind)), word);
-  if (!breakage_) host_.pause_reading(peer.loader().congested());
+  if (const Staging* staging = movers_.staging_if_used(); staging != nullptr && !breakage_)
+    host_.pause_reading(staging->is_congested());
   return !ending_;
 }
 
@@ -246,22 +240,33 @@ std::byte* Session::landing_place(const FrameHead& head) noexcept {
   switch (static_cast<FrameKind>(head.kind)) {
     case FrameKind::chunk: return receiver_.landing_place(head);
     case FrameKind::put: return responder_.landing_place(head);
-    case FrameKind::got: return initiator_.landing_place(head);
+    case FrameKind::got: return initiator_.served().landing_place(head);
     default: return nullptr;
   }
 }
 
 void Session::on_broken(const Error& cause) noexcept {
   if (ending_) return;
-  // What has arrived stays receivable, so the ending waits for a moment.
+  // What has arrived stays receivable, so the ending waits for its copy to device memory.
   if (receiver_.is_landing()) {
     if (!breakage_) breakage_ = cause;
-    initiator_.unmap_all();
+    initiator_.stop_direct_accesses();
     return;
   }
   // A peer that has closed and delivered everything owes nothing more, however it goes away.
   if (refusal_ && receiver_.drained() && cause.code() == Errc::peer_lost) return end(*refusal_);
   end(cause.within(fmt::format("lost {}", peer_)));
+}
+
+void Session::add_to_snapshot(TimePoint now, Snapshot& snapshot) {
+  sender_.time_stall(now);
+  sender_.add_to_snapshot(snapshot);
+  initiator_.add_to_snapshot(snapshot);
+  receiver_.add_to_snapshot(snapshot);
+  if (refusal_ && !ending_) {
+    snapshot.note("close", sender_.finished() ? "waits for the peer's last messages"
+                                              : "waits for the peer to confirm what was sent");
+  }
 }
 
 }  // namespace ferry::detail

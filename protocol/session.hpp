@@ -16,8 +16,9 @@ namespace ferry::detail {
 /// The session ends when each side has acknowledged everything that the other sent.
 class Session final : public FrameSink, Immovable {
  public:
-  /// `peer` names the other side in errors. The host calls `advance` once to begin.
-  Session(std::string peer, FrameWriter& link, Mover* mover, SessionHost& host,
+  /// `peer` names the other side in errors, and `movers` are the link's. The host calls `advance`
+  /// once to begin.
+  Session(std::string peer, FrameWriter& link, MoverList movers, SessionHost& host,
           const Receiver::Setting& setting, const Keyring& keys) noexcept;
 
   /// Sends a message whole and now, or does nothing.
@@ -60,6 +61,8 @@ class Session final : public FrameSink, Immovable {
     return sender_.peer_says(flag);
   }
 
+  [[nodiscard]] Movers& movers() noexcept { return movers_; }
+
   /// Nothing new may be started there once there is a refusal.
   [[nodiscard]] Initiator& accesses() noexcept { return initiator_; }
 
@@ -98,8 +101,8 @@ class Session final : public FrameSink, Immovable {
   bool on_control(const FrameHead& head, std::span<const std::byte> body) noexcept;
   bool on_decline(std::uint64_t number, Part body) noexcept;
   bool on_memory_frame(const FrameHead& head, Part body) noexcept;
-  bool on_gpu_frame(const FrameHead& head, Part body) noexcept;
-  bool advance_gpu(gpu::Peer& peer) noexcept;
+  bool on_mover_frame(const FrameHead& head, Part body) noexcept;
+  bool advance_movers() noexcept;
   void on_peer_close() noexcept;
   void reject(const FrameHead& head) noexcept;
   void run_out_of_memory(const FrameHead& head) noexcept;
@@ -109,12 +112,13 @@ class Session final : public FrameSink, Immovable {
   SessionHost& host_;
   bool has_lanes_;
   Wire wire_;
+  Movers movers_;
   Initiator initiator_;
   Responder responder_;
   Sender sender_;
   Receiver receiver_;
   std::optional<Error> refusal_;
-  std::optional<Error> breakage_;
+  std::optional<Error> breakage_;  ///< Why the link broke, while the ending is put off.
   std::optional<Error> ending_;
   TimePoint close_deadline_ = TimePoint::max();
   std::uint64_t sent_when_last_heard_ = 0;

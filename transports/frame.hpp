@@ -2,7 +2,6 @@
 
 #include <cstddef>
 #include <cstdint>
-#include <memory>
 #include <span>
 
 #include "ferry/error.hpp"
@@ -26,9 +25,6 @@ inline constexpr std::size_t largest_inline_body = std::size_t{64} << 10;
 using Part = std::span<const std::byte>;
 inline constexpr std::size_t most_parts = 128;
 
-class OneSided;
-class PeerPresence;
-
 /// Where the protocol's frames go.
 class FrameWriter {
  public:
@@ -50,11 +46,8 @@ class FrameWriter {
   virtual void move_landing_place(std::span<const std::byte> /*from*/, std::byte* /*to*/) noexcept {
   }
 
-  /// Null unless the link can reach the peer's memory itself.
-  virtual OneSided* one_sided() noexcept { return nullptr; }
-
-  /// Null unless the peer can map memory of this side, and it can be told when that is over.
-  virtual std::shared_ptr<PeerPresence> watch_peer() { return nullptr; }
+  /// Whether the peer is on this host, and may be able to open this side's shared memory.
+  [[nodiscard]] virtual bool shares_files() const noexcept { return false; }
 
   /// Whether every frame that it took would survive the link being closed now.
   [[nodiscard]] virtual bool all_written() noexcept = 0;

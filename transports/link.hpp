@@ -2,7 +2,6 @@
 
 #include <memory>
 
-#include "core/memory/shared_file.hpp"
 #include "core/os/fd.hpp"
 #include "ferry/description.hpp"
 #include "ferry/detail/list.hpp"
@@ -30,17 +29,11 @@ class Link : public FrameWriter, Immovable {
   /// It may outlive the link, and does nothing once that is closed.
   [[nodiscard]] virtual std::shared_ptr<Heartbeat> heartbeat() const noexcept = 0;
 
-  /// Null if payloads can only go in chunks.
-  virtual Mover* mover() noexcept { return nullptr; }
+  /// The movers that this kind of link adds to chunks, in any order. Called once, after the set-up.
+  virtual MoverList movers() { return {}; }
 
   /// Adds what only this kind of link knows.
   virtual void describe(EndpointInfo& /*info*/) const {}
-
-  /// Whether the peer may be able to share memory, and a file of that peer's for `Mapping`.
-  [[nodiscard]] virtual bool shares_files() const noexcept { return false; }
-  [[nodiscard]] virtual Result<Fd> open_peer_file(const FileId& /*file*/) const {
-    return Error(Errc::unsupported, "the link is not shared memory");
-  }
 
   /// A broken connection is reported whatever is switched off.
   virtual void set_progress(Progress progress) noexcept = 0;

@@ -1,55 +1,186 @@
 #pragma once
 
-#include <array>
-#include <cstddef>
-#include <cstdint>
 #include <optional>
-#include <span>
 #include <string>
-#include <string_view>
+#include <vector>
 
-#include "core/memory/shared_pool.hpp"
+#include "ferry/description.hpp"
+#include "transports/descriptors.hpp"
+#include "transports/device_memory.hpp"
+#include "transports/move.hpp"
+#include "transports/region_sharing.hpp"
 
 namespace ferry::detail {
 
-/// What a receiver's mover needs to find a payload. Only the movers know what the words mean.
-using Offer = std::array<std::uint64_t, 2>;
-
-/// Carries large payloads beside a link. Chunks over the link always work, so a mover may decline
-/// on either side.
-class Mover {
+/// What a mover needs from its connection. None of these calls back into the mover.
+class MoverHost {
  public:
-  [[nodiscard]] virtual std::string_view name() const noexcept = 0;
+  [[nodiscard]] virtual FrameWriter& link() const noexcept = 0;
 
-  /// Why this side cannot pull with it, if that is so.
-  [[nodiscard]] virtual const std::optional<std::string>& obstacle() const noexcept = 0;
+  /// These two send a whole frame, or nothing. After a refusal, a turn comes when there is room.
+  virtual bool try_send(FrameHead head, Part body) noexcept = 0;
+  virtual bool try_send_parts(FrameHead head, std::span<const Part> parts) noexcept = 0;
 
-  /// Lets the peer read `payload` until the offer is released or the link is closed.
-  virtual std::optional<Offer> offer(std::span<const std::byte> payload) noexcept = 0;
+  /// Sends a small frame, which waits for room ahead of all later ones if the link is full.
+  virtual void send_control(FrameKind kind, std::uint64_t word, Part body) = 0;
 
-  /// True if the peer has not begun to read, and now never will.
-  virtual bool withdraw(const Offer& offer) noexcept = 0;
-  /// True if the peer has claimed the offer and not committed it, and now never will.
-  virtual bool withdraw_claimed(const Offer& offer) noexcept = 0;
-  virtual void release(const Offer& offer) noexcept = 0;
+  /// Asks for a turn, in which the movers and their moves are advanced.
+  virtual void request_turn() noexcept = 0;
 
-  /// Makes a peer's offer one that it can no longer withdraw. False if it has, or this side cannot
-  /// pull.
-  virtual bool claim(const Offer& offer) noexcept = 0;
-
-  /// Fills `target` from a claimed offer, starting at `offset` in it. False if it cannot.
-  virtual bool pull(const Offer& offer, std::size_t offset,
-                    std::span<std::byte> target) noexcept = 0;
-
-  /// Says that all of a claimed offer has been read. False if the sender has withdrawn it first, so
-  /// that the bytes may not be the message's.
-  virtual bool commit(const Offer& offer) noexcept = 0;
-
-  /// Takes over a buffer of the peer's pool, if the offer stands and the pool can be mapped.
-  virtual std::optional<Buffer> take(const PoolOffer& offer, std::uint64_t size) noexcept = 0;
+  /// Ends the connection in its next turn, for a transfer that has failed part-way.
+  virtual void fail(const Error& cause) noexcept = 0;
 
  protected:
-  ~Mover() = default;
+  ~MoverHost() = default;
 };
+
+/// Bytes of message number `message` that the receiver has asked for.
+struct PushOrder {
+  std::uint64_t message;
+  const Slice& memory;
+  std::uint64_t offset;  ///< Of `memory`, in the payload.
+  const TargetDescriptor& target;
+  std::span<const Part> more = {};  ///< Parts that follow `memory`, in `Movers::stream` alone.
+  std::string why_declined = {};    ///< A mover that declines can leave its reason for the next.
+};
+
+/// A remote access whose bounds and rights have been checked.
+struct AccessOrder {
+  enum class Verb : std::uint8_t { open, put, get, atomic };
+
+  Verb verb;
+  ImportedRegion& region;
+  /// The local side. No range is empty. An atomic has one, which takes the word's old value.
+  std::byte* local;
+  std::span<const Transfer> ranges;
+  /// The atomic itself, or the signal that follows a put or a get.
+  const std::optional<Atomic>& atomic;
+  std::uint64_t atomic_offset;
+  const Slice& memory;                ///< All of the local side, with its storage.
+  const std::shared_ptr<void>& hold;  ///< To be kept while a device writes the local side.
+  std::string why_declined = {};
+};
+
+/// The part of a region that a peer has just opened, and will name by `slot`.
+struct ExportOrder {
+  std::uint32_t slot;
+  const Slice& memory;  ///< It has its storage only if it is device memory.
+  const OpenRequest& request;
+  PermitTable& permits;
+};
+
+/// One way to carry bulk data between the two sides of one connection, on that connection's thread.
+///
+/// The protocol asks its movers in the order of their priority, and the first that accepts does the
+/// work. Returning null declines, and is the default, so a mover overrides only the paths that it
+/// has. Nothing here waits: accepted work is an object that the protocol advances; see move.hpp.
+class Mover : Immovable {
+ public:
+  /// The kinds of memory on this side that a mover is asked about.
+  enum class Carries : std::uint8_t { host_memory, device_memory, any_memory };
+
+  struct Traits {
+    std::string_view name;
+    int priority;  ///< The highest is asked first. Chunks have 0, and never decline a push.
+    Carries carries;
+    bool uses_remote_keys = false;  ///< Unless some mover does, a `RemoteKey` breaks the protocol.
+  };
+
+  explicit Mover(const Traits& its_traits) noexcept : traits(its_traits) {}
+  virtual ~Mover() = default;
+
+  // A message that the receiver pulls. The sender's offer travels in the announcement.
+
+  /// `storage` is the payload's, if that is known. Sets `descriptor` only if it accepts.
+  virtual std::unique_ptr<Offer> offer(Part /*payload*/, Storage* /*storage*/,
+                                       OfferDescriptor& /*descriptor*/) noexcept {
+    return nullptr;
+  }
+
+  /// Makes the offered memory this side's own, for a receive that brings no buffer.
+  virtual std::optional<Buffer> adopt(const OfferDescriptor& /*offer*/,
+                                      std::uint64_t /*size*/) noexcept {
+    return std::nullopt;
+  }
+
+  /// Once this has accepted, `Offer::withdraw` must fail at the sender.
+  virtual std::unique_ptr<Pull> pull(std::uint64_t /*message*/, const OfferDescriptor& /*offer*/,
+                                     std::span<std::byte> /*target*/) noexcept {
+    return nullptr;
+  }
+
+  // A message that the sender pushes. The receiver describes its target in the fetch.
+
+  /// A mover that declines may still fill in `descriptor`.
+  virtual std::unique_ptr<MemoryExport> export_target(std::uint64_t /*message*/,
+                                                      const Slice& /*target*/,
+                                                      TargetDescriptor& /*descriptor*/) noexcept {
+    return nullptr;
+  }
+
+  /// Whether this could write to that target itself. A payload in host memory that no mover could
+  /// is streamed in chunks, without `push` being asked.
+  [[nodiscard]] virtual bool can_write(std::uint64_t /*message*/,
+                                       const TargetDescriptor& /*target*/) const noexcept {
+    return false;
+  }
+
+  virtual std::unique_ptr<Push> push(PushOrder& /*order*/) noexcept { return nullptr; }
+
+  /// The receiver's half of a push that has sent `offer_piece`. The piece belongs at `offset`.
+  virtual std::unique_ptr<Pull> pull_piece(const PieceOffer& /*offer*/, const Slice& /*target*/,
+                                           std::size_t /*offset*/) noexcept {
+    return nullptr;
+  }
+
+  // Remote memory. An access that every mover declines is sent in frames, and served by the owner.
+
+  /// At the owner. A mover that declines may still fill in `terms`, to say why.
+  virtual std::unique_ptr<MemoryExport> export_region(const ExportOrder& /*order*/,
+                                                      Opened& /*terms*/) noexcept {
+    return nullptr;
+  }
+
+  /// At the initiator, when the terms have come. True if accesses from host memory will be direct.
+  /// Otherwise it may set `why_served`.
+  virtual bool import_region(ImportedRegion& /*region*/, std::string& /*why_served*/) noexcept {
+    return false;
+  }
+
+  virtual std::unique_ptr<DirectAccess> access(AccessOrder& /*order*/) noexcept { return nullptr; }
+
+  /// Not null for the mover that lets frames carry device memory.
+  virtual Staging* staging() noexcept { return nullptr; }
+
+  // The connection.
+
+  /// Called once, before any of the above.
+  void start(MoverHost& host) noexcept { host_ = &host; }
+
+  /// Called at the start of each turn.
+  virtual void advance() noexcept {}
+
+  /// A frame that the protocol does not know. A new mover takes a kind from `first_optional` on.
+  enum class Heard : std::uint8_t { not_mine, accepted, malformed };
+  virtual Heard on_frame(const FrameHead& /*head*/, Part /*body*/) noexcept {
+    return Heard::not_mine;
+  }
+
+  /// The link is closed. Only `describe` is called afterwards.
+  virtual void end() noexcept {}
+
+  /// Called from the lowest priority up, so a better mover can overwrite what it finds.
+  virtual void describe(EndpointInfo& /*info*/) const {}
+
+  const Traits traits;
+
+ protected:
+  [[nodiscard]] MoverHost& host() const noexcept { return *host_; }
+
+ private:
+  MoverHost* host_ = nullptr;
+};
+
+using MoverList = std::vector<std::shared_ptr<Mover>>;
 
 }  // namespace ferry::detail

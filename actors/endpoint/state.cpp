@@ -2,6 +2,7 @@
 
 #include "core/config/units.hpp"
 #include "core/diagnostics/error.hpp"
+#include "transports/cuda/mover.hpp"
 
 namespace ferry::detail {
 
@@ -11,7 +12,7 @@ EndpointState::EndpointState(WorkerState& worker, Connection& connection)
       peer_address_(connection.peer_address),
       transport_(connection.transport),
       source_(worker.next_source_id(), this),
-      session_(peer_address_, *connection.link, connection.link->mover(), *this,
+      session_(peer_address_, *connection.link, connection.link->movers(), *this,
                {worker.mailbox(),
                 source_,
                 worker.budgets(),
@@ -25,12 +26,7 @@ EndpointState::EndpointState(WorkerState& worker, Connection& connection)
       socket_(connection.socket.get()),
       heartbeat_(std::move(connection.heartbeat)),
       alarm_([this] { request_turn(); }),
-      links_passed_over_(std::move(connection.passed_over)) {
-  if (const Mover* mover = link_->mover()) {
-    mover_ = mover->name();
-    mover_obstacle_ = mover->obstacle();
-  }
-}
+      links_passed_over_(std::move(connection.passed_over)) {}
 
 Result<Endpoint> EndpointState::open_on(WorkerState& worker, Connection connection) {
   const auto self = std::make_shared<EndpointState>(worker, connection);
@@ -92,24 +88,21 @@ std::uint64_t EndpointState::most_unsettled() const noexcept {
   return 2 * settings.send_queue_length + WorkerBudgets::announcements_in(settings.receive_budget);
 }
 
-std::shared_ptr<gpu::Peer> EndpointState::make_gpu_peer() {
-  uses_cuda_ = true;
-  return worker_->cuda().add_peer(socket_, link_->shares_files(), [this] { request_turn(); });
+MoverList EndpointState::make_device_movers() {
+  gpu_peer_ = worker_->cuda().add_peer(socket_, link_->shares_files(), [this] { request_turn(); });
+  return gpu::make_movers(gpu_peer_);
+}
+
+gpu::Peer& EndpointState::gpu_peer() {
+  session_.movers().add_device_movers();
+  return *gpu_peer_;
 }
 
 EndpointInfo EndpointState::describe() {
-  if (const Mover* mover = link_ ? link_->mover() : nullptr) mover_obstacle_ = mover->obstacle();
-  const bool in_chunks = mover_.empty() || mover_obstacle_;
-  EndpointInfo info{id(),
-                    peer_address_,
-                    open_,
-                    transport_,
-                    in_chunks ? "chunks over the link" : mover_,
-                    links_passed_over_};
+  EndpointInfo info{id(), peer_address_, open_, transport_, {}, links_passed_over_};
   info.authenticated = worker_->context().credentials() != nullptr;
   if (link_) link_->describe(info);
-  if (const gpu::Peer* peer = gpu_if_used()) info.gpu = peer->traffic();
-  if (mover_obstacle_) info.passed_over.push_back({mover_, *mover_obstacle_});
+  session_.movers().describe(info);
   Snapshot snapshot;
   session_.add_to_snapshot(Clock::now(), snapshot);
   snapshot.note("handler", "has not finished", dispatcher_.limits().unfinished());

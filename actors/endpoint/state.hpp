@@ -112,6 +112,9 @@ class EndpointState final : public std::enable_shared_from_this<EndpointState>,
   /// Null once the ending has been reported.
   [[nodiscard]] Link* link() const noexcept { return link_.get(); }
 
+  /// Made on first use, and only while the session has not ended.
+  gpu::Peer& gpu_peer();
+
   /// After a direct store to a peer's memory.
   void note_written(Window& window) noexcept {
     session_.accesses().note_written(window);
@@ -143,7 +146,8 @@ class EndpointState final : public std::enable_shared_from_this<EndpointState>,
 
   /// Whether it is open and depends on `transport`.
   [[nodiscard]] bool uses(const TransportState& transport) const noexcept {
-    return open_ && (transport.makes_links() ? transport.name() == transport_ : uses_cuda_);
+    return open_ &&
+           (transport.makes_links() ? transport.name() == transport_ : gpu_peer_ != nullptr);
   }
 
   /// Whether it has ended, has told everyone so, and has no handle left.
@@ -167,7 +171,7 @@ class EndpointState final : public std::enable_shared_from_this<EndpointState>,
   void pause_reading(bool paused) noexcept override;
   bool can_spare(std::uint64_t bytes) noexcept override { return has_headroom(bytes); }
   [[nodiscard]] std::uint64_t most_unsettled() const noexcept override;
-  std::shared_ptr<gpu::Peer> make_gpu_peer() override;
+  MoverList make_device_movers() override;
   void disconnect() noexcept override;
   void on_ended(const Error& ending) noexcept override;
   void run() noexcept override;
@@ -195,7 +199,6 @@ class EndpointState final : public std::enable_shared_from_this<EndpointState>,
   std::shared_ptr<UpperProtocol> upper_protocol_;
   std::uint64_t last_call_ = 0;
   std::atomic<bool> open_{true};
-  bool uses_cuda_ = false;
 
   std::unique_ptr<Link> link_;
   int socket_;  ///< The link owns it.
@@ -205,8 +208,7 @@ class EndpointState final : public std::enable_shared_from_this<EndpointState>,
   Alarm alarm_;
   OwnerWaker wake_owners_{session_};
   std::vector<PassedOver> links_passed_over_;
-  std::string mover_;  ///< Empty if the link has none.
-  std::optional<std::string> mover_obstacle_;
+  std::shared_ptr<gpu::Peer> gpu_peer_;  ///< Null until GPU memory is used.
   std::atomic<bool> kept_open_{false};
   std::atomic<bool> closing_{false};
   Result<void> dropped_failure_;  ///< For the next flush.

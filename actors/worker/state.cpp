@@ -25,7 +25,7 @@ WorkerState::WorkerState(std::shared_ptr<ContextState> context, Ref<Loop> loop, 
       id_(id),
       pool_(std::make_shared<SharedPool>(context_->settings().shared_pool_size)),
       cuda_(std::make_shared<gpu::CudaTransport>(*loop_, context_->settings())),
-      mailbox_(context_->settings().receive_budget, &cuda_->copier()),
+      mailbox_(context_->settings().receive_budget, &cuda_->mailbox_copier()),
       budgets_(context_->settings().worker_receive_budget, context_->settings().receive_budget) {
   for (const Backend& backend : context_->usable_backends())
     transports_.emplace_back(*this, backend.name, backend.create(*loop_, context_->settings()));

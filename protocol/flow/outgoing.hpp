@@ -10,6 +10,7 @@
 
 namespace ferry::detail {
 
+class PayloadSender;
 class Sender;
 struct SendLane;
 
@@ -22,9 +23,9 @@ struct Contents {
   Contents(Tag its_tag, const Slice& memory, Part its_header = {}) noexcept
       : Contents(its_tag, Part(memory.bytes), its_header) {
     storage = memory.storage.get();
-    if (memory.via_gpu()) [[unlikely]] {
+    if (is_device_memory(memory)) [[unlikely]] {
       pieces = {&memory, 1};
-      from_device = gpu::is_on_gpu(memory);
+      from_device = memory.kind() == MemoryKind::device || memory.kind() == MemoryKind::managed;
     }
   }
 
@@ -70,7 +71,7 @@ struct Contents {
   std::span<const Part> more;  ///< The others.
   std::uint64_t size = 0;      ///< Of all parts.
   Storage* storage = nullptr;  ///< Of a payload in one part, if it is known.
-  /// If any part is `via_gpu`: all of them, with their storage. Then only these may be read.
+  /// If any part is device memory: all of them, with their storage. Then only these may be read.
   std::span<const Slice> pieces;
 };
 
@@ -101,18 +102,27 @@ class Outgoing : public ListNode<Outgoing>, public ListNode<Sender> {
   virtual void finish(const Result<void>& outcome) noexcept = 0;
 
  private:
+  friend PayloadSender;
   friend Sender;
-  enum class Stage : std::uint8_t { queued, waiting, helping, streaming };
 
-  Contents contents_;  ///< While streaming: what is left to send.
-  std::optional<Offer> offer_;
-  std::unique_ptr<RendezvousSend> feed_;
+  enum class Stage : std::uint8_t {
+    queued,
+    waiting,    ///< For the receiver's answer to its announcement or flush frame.
+    helping,    ///< The receiver pulls its payload, and has asked for chunks as well.
+    streaming,  ///< Its payload is being pushed.
+  };
+
+  Contents contents_;
+  std::unique_ptr<Offer> offer_;
+  // A payload that is being sent has one of these two.
+  std::unique_ptr<Push> chunks_;
+  std::unique_ptr<RendezvousSend> rendezvous_;
 
   SendLane* lane_ = nullptr;      ///< While it is queued or goes in chunks.
   std::optional<Error> refusal_;  ///< For a flush: why a message before it was not taken.
 
   /// A message: its number on the wire. A flush or a fence that waits: how many remote accesses
-  /// for. A flush that was sent: how many messages it covers.
+  /// came before it. A flush that was sent: how many messages it covers.
   std::uint64_t number_ = 0;
   std::uint64_t serial_ = 0;
   std::uint64_t progress_ = 0;
@@ -120,8 +130,7 @@ class Outgoing : public ListNode<Outgoing>, public ListNode<Sender> {
   Kind kind_;
   Stage stage_ = Stage::queued;
   bool rejected_ = false;
-  bool to_gpu_ = false;
-  bool pooled_ = false;  ///< Its buffer was offered for the peer to keep.
+  bool target_is_on_device_ = false;
 };
 
 }  // namespace ferry::detail

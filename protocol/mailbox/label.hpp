@@ -75,7 +75,7 @@ class Routing {
 struct Label : Pooled {
   Layout layout = Layout::plain;
   Routing routing;
-  bool from_device = false;      ///< The sender had the payload, or a frame of it, on a GPU.
+  bool from_device = false;      ///< The sender had the payload, or a frame of it, on a device.
   bool seen_by_handler = false;  ///< If it is put back, it is dropped.
   std::uint64_t call = 0;        ///< The tag for the reply, if not 0.
   Buffer header;

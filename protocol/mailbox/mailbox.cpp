@@ -142,7 +142,7 @@ Result<void> Mailbox::start_fetch(Receive& receive, Arrival& arrival) const noex
     arrival.in_place_ = true;
     const Slice& memory = Access::state(receive.buffer_);
     arrival.target_ = memory.bytes.first(size);
-    if (memory.via_gpu() && size > 0) arrival.device_target_ = memory.part(0, size);
+    if (is_device_memory(memory) && size > 0) arrival.device_target_ = memory.part(0, size);
   } else if (receive.form_ == Form::allocate || receive.form_ == Form::parcel ||
              size <= largest_kept_) {
     FERRY_TRY(arrival.data_, arrival.make_room());
@@ -164,8 +164,9 @@ bool Mailbox::prefetch(Arrival& arrival) noexcept {
 
 void Mailbox::hand_over(Receive& receive, Arrival& arrival) noexcept {
   const bool fits = receive.fits(arrival.envelope.size);
-  if (Access::state(arrival.data_).via_gpu() ||
-      (fits && !arrival.data_.empty() && Access::state(receive.buffer_).via_gpu())) [[unlikely]] {
+  if (is_device_memory(Access::state(arrival.data_)) ||
+      (fits && !arrival.data_.empty() && is_device_memory(Access::state(receive.buffer_))))
+      [[unlikely]] {
     return relocate(receive, arrival);
   }
   receive.envelope_ = arrival.envelope;

@@ -22,8 +22,8 @@ inline Error stalled_error(const std::string& subject) {
 class Mailbox : Immovable {
  public:
   /// A message that has the wrong size for its receive is kept up to `largest_kept`, so that it can
-  /// be put back if nobody looks at the error. `copier` is needed for GPU memory alone.
-  explicit Mailbox(std::uint64_t largest_kept, gpu::Copier* copier = nullptr) noexcept
+  /// be put back if nobody looks at the error. `copier` is needed for device memory alone.
+  explicit Mailbox(std::uint64_t largest_kept, DeviceCopier* copier = nullptr) noexcept
       : largest_kept_(largest_kept), copier_(copier) {}
 
   // For the application's side.
@@ -51,7 +51,7 @@ class Mailbox : Immovable {
   void abandon(Receive& receive, const Error& reason) noexcept;
 
   /// The same for one whose payload has stopped coming, and which keeps its buffer. False, with
-  /// nothing changed, if a GPU or an adapter may still write that.
+  /// nothing changed, if hardware may still write that.
   [[nodiscard]] bool give_up(Receive& receive, const Error& reason) noexcept;
 
   /// Returns a message that was received but never seen to its place.
@@ -117,7 +117,7 @@ class Mailbox : Immovable {
     Buffer data;
     if (receive->fits(payload.size())) {
       const Slice& target = Access::state(receive->buffer_);
-      if (target.via_gpu()) [[unlikely]] {
+      if (is_device_memory(target)) [[unlikely]] {
         return false;
       }
       copy_bytes(target.bytes.data(), payload);
@@ -228,7 +228,7 @@ class Mailbox : Immovable {
   static bool move_out_of(const Receive& claimant, Arrival& arrival) noexcept;
 
   std::uint64_t largest_kept_;
-  gpu::Copier* copier_;
+  DeviceCopier* copier_;
   HandlerTable handlers_;
   PostedReceives posted_;
   UnclaimedMessages unclaimed_;

@@ -10,7 +10,7 @@
 #include "protocol/mailbox/lane.hpp"
 #include "protocol/mailbox/posted_receives.hpp"
 #include "protocol/mailbox/unclaimed_messages.hpp"
-#include "transports/cuda/staged_copy.hpp"
+#include "transports/device_memory.hpp"
 
 // What meets in a mailbox: a peer's messages and the application's receives.
 
@@ -120,12 +120,12 @@ class Arrival : public UnclaimedMessages::Entry, public ListNode<Source>, public
 
   /// Where the payload goes, once it is moving. Empty if it is not wanted.
   [[nodiscard]] std::span<std::byte> target() const noexcept { return target_; }
-  /// The same with its storage, if that is `via_gpu`; otherwise empty.
+  /// The same with its storage, if that is device memory; otherwise empty.
   [[nodiscard]] const Slice& device_target() const noexcept { return device_target_; }
 
   /// Whether a handler can have it as it is.
   [[nodiscard]] bool is_whole_on_host() const noexcept {
-    return stage_ == Stage::complete && !Access::state(data_).via_gpu();
+    return stage_ == Stage::complete && !is_device_memory(Access::state(data_));
   }
   [[nodiscard]] bool is_reserved() const noexcept { return place_ == Place::reserved; }
   [[nodiscard]] bool from_device() const noexcept { return label_ && label_->from_device; }
@@ -175,7 +175,7 @@ class Arrival : public UnclaimedMessages::Entry, public ListNode<Source>, public
   std::span<std::byte> target_;
   Slice device_target_;
   /// Copies a complete payload to the kind of memory that its claimant wants.
-  std::unique_ptr<gpu::AsyncCopy> relocation_;
+  std::unique_ptr<DeviceCopier::Copy> relocation_;
   Source* source_ = nullptr;
   Receive* claimant_ = nullptr;
   Stage stage_ = Stage::announced;

@@ -135,7 +135,7 @@ void Mailbox::rematch(Source& source, Receive& displaced) noexcept {
 
 // Gives a message memory of its own in place of its claimant's buffer. False if it cannot have any.
 bool Mailbox::move_out_of(const Receive& claimant, Arrival& arrival) noexcept {
-  if (Access::state(claimant.buffer_).via_gpu()) return false;
+  if (is_device_memory(Access::state(claimant.buffer_))) return false;
   auto memory = allocate_for_overwrite(arrival.envelope.size);
   if (!memory || (arrival.stage_ == Arrival::Stage::moving && !arrival.redirect(memory->bytes())))
     return false;

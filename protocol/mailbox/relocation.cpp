@@ -1,4 +1,4 @@
-// The part of the mailbox that copies a complete payload into or out of GPU memory.
+// The part of the mailbox that copies a complete payload into or out of device memory.
 
 #include "protocol/mailbox/mailbox.hpp"
 
@@ -25,11 +25,10 @@ void Mailbox::relocate(Receive& receive, Arrival& arrival) noexcept {
     arrival.data_ = std::move(copy);
     hand_over(receive, arrival);
   };
-  arrival.relocation_ = std::make_unique<gpu::AsyncCopy>(
-      *copier_, target, Access::state(arrival.data_), std::move(on_end));
+  arrival.relocation_ = copier_->copy(target, Access::state(arrival.data_), std::move(on_end));
 }
 
-// A buffer that the GPU is still writing is not given back. The copy frees it.
+// A buffer that a device is still writing is not given back. The copy frees it.
 void Mailbox::fail_claimant(Receive& receive, const Error& error) const noexcept {
   if (copier_ != nullptr && copier_->writes_to(Access::state(receive.buffer_)))
     receive.buffer_ = {};

@@ -6,13 +6,12 @@
 #include "core/diagnostics/error.hpp"
 #include "ferry/limits.hpp"
 #include "protocol/failure.hpp"
-#include "protocol/rendezvous/announced.hpp"
 
 namespace ferry::detail {
 namespace {
 
-/// How many messages that do not fit are looked past, in one turn, for a later one that does.
-constexpr int most_passed_over = 64;
+/// A turn of the loop starts no more copies once it has pulled this much.
+constexpr std::size_t pulled_per_turn = std::size_t{1} << 20;
 
 /// How soon a sender hears of arrivals without a flush, and so stops counting them as unconfirmed.
 constexpr std::chrono::milliseconds ack_delay{50};
@@ -54,16 +53,16 @@ bool take_label(const FrameHead& head, Part& body, Tag& tag, LabelPtr& label) no
 
 }  // namespace
 
-Receiver::Receiver(Wire& wire, Mover* mover, SessionHost& host, const Setting& setting) noexcept
+Receiver::Receiver(Wire& wire, Movers& movers, SessionHost& host, const Setting& setting) noexcept
     : wire_(wire),
-      mover_(mover),
+      movers_(movers),
       host_(host),
       mailbox_(setting.mailbox),
       source_(setting.source),
-      fetch_grace_(setting.fetch_grace),
       largest_message_(setting.largest_message),
       has_lanes_(setting.agreement.has_lanes()),
       credit_(setting.budgets, host, setting.agreement),
+      prefetcher_(credit_, host, setting.fetch_grace),
       wants_ack_timer_(has_lanes_) {
   source_.keeper = this;
 }
@@ -73,8 +72,9 @@ bool Receiver::keep(Tag tag, Part payload, std::uint64_t cost, LabelPtr label,
   auto copy = try_copy_of(payload);
   if (!copy) return false;
   Charge charge = credit_.hold_bytes(LaneId::of(tag, label.get()), cost, payer);
-  mailbox_.arrive(source_, tag, payload.size(),
-                  std::make_unique<Kept>(std::move(*copy), std::move(label), std::move(charge)));
+  mailbox_.arrive(
+      source_, tag, payload.size(),
+      std::make_unique<ChargedArrival>(std::move(*copy), std::move(label), std::move(charge)));
   if (source_.is_holding()) host_.request_turn();
   return true;
 }
@@ -82,7 +82,7 @@ bool Receiver::keep(Tag tag, Part payload, std::uint64_t cost, LabelPtr label,
 std::unique_ptr<Arrival> Receiver::keep(Tag tag, Buffer payload, LabelPtr label) noexcept {
   const std::uint64_t cost = cost_of(payload.size() + (label ? label->header.size() : 0));
   Charge charge = credit_.hold_bytes(LaneId::of(tag, label.get()), cost, Payer::connection);
-  return std::make_unique<Kept>(std::move(payload), std::move(label), std::move(charge));
+  return std::make_unique<ChargedArrival>(std::move(payload), std::move(label), std::move(charge));
 }
 
 FrameOutcome Receiver::on_other_eager(const FrameHead& head, Part body, Payer payer) noexcept {
@@ -110,10 +110,9 @@ FrameOutcome Receiver::on_announce(const FrameHead& head, Part body, Payer payer
   Announcement announcement{};
   Tag tag;
   LabelPtr label;
-  std::optional<PoolOffer> pooled;
-  if (peer_closed_ || !take_fields(body, announcement) ||
-      ((announcement.flags & Announcement::pooled) != 0 && !take_fields(body, pooled.emplace())) ||
-      !take_label(head, body, tag, label) || !body.empty())
+  if (peer_closed_ || !take_fields(body, announcement)) return FrameOutcome::broken;
+  OfferDescriptor offer = announcement.offer();
+  if (!offer.take_tail(body) || !take_label(head, body, tag, label) || !body.empty())
     return FrameOutcome::broken;
   heard_announcement_ = true;
   host_.request_turn();
@@ -126,21 +125,20 @@ FrameOutcome Receiver::on_announce(const FrameHead& head, Part body, Payer payer
     turn_away(tag, announcement.size);
     return FrameOutcome::go_on;
   }
-  auto message = std::make_unique<Announced>(*this, next_number_++, std::move(label));
+  RendezvousReceive::Owner& owner = *this;
+  auto message = std::make_unique<RendezvousReceive>(owner, wire_, movers_, next_number_++,
+                                                     std::move(label), offer);
   message->charge = credit_.hold_announcements(lane, count, payer);
-  if ((announcement.flags & Announcement::offered) != 0 && mover_ != nullptr) {
-    message->offer = announcement.offer;
-  }
-  if (mover_ != nullptr) message->pooled = pooled;
+  has_had_offers_ |= offer.exists();
   const bool could_keep = (announcement.flags & Announcement::synchronous) == 0 &&
                           credit_.could_ever_hold(announcement.size);
-  (could_keep ? fresh_ : on_demand_).push_back(*message);
+  could_keep ? prefetcher_.add(*message) : prefetcher_.add_on_demand(*message);
   unsettled_.emplace_hint(unsettled_.end(), message->number, message.get());
   mailbox_.arrive(source_, tag, announcement.size, std::move(message));
   return FrameOutcome::go_on;
 }
 
-// Like an eager message, it has been promised its memory.
+// Its sender has spent credit on it, as on an eager message, so it gets its memory at once.
 FrameOutcome Receiver::accept_pushed(Tag tag, std::uint64_t size, LabelPtr label,
                                      Payer payer) noexcept {
   const std::uint64_t cost = cost_of(size + (label ? label->header.size() : 0));
@@ -148,12 +146,13 @@ FrameOutcome Receiver::accept_pushed(Tag tag, std::uint64_t size, LabelPtr label
   if (size == 0 || size > largest_message_ || cost < size ||
       !credit_.spend_bytes(lane, cost, payer))
     return FrameOutcome::broken;
-  auto message = std::make_unique<Announced>(*this, next_number_, std::move(label));
+  RendezvousReceive::Owner& owner = *this;
+  auto message =
+      std::make_unique<RendezvousReceive>(owner, wire_, movers_, next_number_, std::move(label));
   message->envelope.size = size;
   if (!Mailbox::prefetch(*message)) return FrameOutcome::out_of_memory;
   message->charge = credit_.hold_bytes(lane, cost, payer);
-  message->in_chunks = true;
-  message->mark_firm();
+  message->expect_chunks();
   unsettled_.emplace_hint(unsettled_.end(), next_number_++, message.get());
   mailbox_.arrive(source_, tag, size, std::move(message));
   return FrameOutcome::go_on;
@@ -174,100 +173,36 @@ void Receiver::turn_away(Tag tag, std::uint64_t size) noexcept {
   mailbox_.turn_away(source_, tag, reason);
 }
 
-// While receives and transfers work their way towards the waiting messages, fetching ahead of them
-// would only add a copy. Taking later messages does not count, or a busy tag could starve a quiet
-// one.
-void Receiver::note_progress(std::uint64_t number) noexcept {
-  const Announced* oldest = waiting_.front();
-  if (oldest != nullptr && number <= oldest->number) receives_keep_up_ = true;
-}
-
-void Receiver::fetch(Announced& message) noexcept {
-  List<Announced>::remove(message);
-  if (message.device_target().storage) return fetch_to_gpu(message);
-  if (message.target().empty() ||
-      (message.moved == 0 && !message.offer && !take_from_pool(message)))
-    return request_chunks(message);
-  if (message.offer && !claim(message)) return request_chunks(message);
-  message.mark_firm();
-  (message.helped ? helped_ : pulling_).push_back(message);
-  host_.request_turn();
-}
-
-// Even a payload that is empty or unwanted is asked for. The chunk that answers settles whether the
-// sender cancelled first.
-void Receiver::request_chunks(Announced& message) noexcept {
-  List<Announced>::remove(message);
-  message.in_chunks = true;
-  message.moved = message.pulled = 0;
-  const auto target = message.target();
-  OneSided* adapter = wire_.link().one_sided();
-  if (adapter != nullptr && target.size() >= OneSided::smallest_registered &&
-      message.device_target().kind() != MemoryKind::managed) {
-    if (auto exposed = adapter->expose(target, Rights::write))
-      message.exposure = std::move(*exposed);
-  }
-  std::string body = pack(std::uint64_t{target.size()});
-  const bool to_gpu = static_cast<bool>(message.device_target().storage);
-  if (message.exposure || to_gpu)
-    append_field(body, message.exposure ? message.exposure->key : RemoteKey());
-  if (to_gpu) append_field(body, host_.gpu().reach());
-  wire_.send_control(FrameKind::fetch, message.number, std::as_bytes(std::span(body)));
-}
-
-bool Receiver::on_placed(std::uint64_t number, Part body) noexcept {
-  std::uint64_t size = 0;
-  Announced* message = expecting(make_head(FrameKind::chunk, number));
-  if (message == nullptr || !message->exposure || !read_body(body, size) ||
-      size > message->target().size() - message->moved)
-    return false;
-  message->moved += size;
-  note_progress(number);
-  mailbox_.firm_up(*message);
-  return true;
-}
-
-Receiver::Announced* Receiver::expecting(const FrameHead& chunk) const noexcept {
-  const auto found = unsettled_.find(chunk.word);
-  if (found == unsettled_.end()) return nullptr;
-  Announced* message = found->second;
-  return message->in_chunks && chunk.size <= message->target().size() - message->moved ? message
-                                                                                       : nullptr;
+RendezvousReceive* Receiver::find(std::uint64_t number) const noexcept {
+  const auto found = unsettled_.find(number);
+  return found != unsettled_.end() ? found->second : nullptr;
 }
 
 std::byte* Receiver::landing_place(const FrameHead& head) const noexcept {
-  const Announced* message = expecting(head);
-  if (message == nullptr) return nullptr;
-  if (message->device_target().storage)
-    return host_.gpu().loader().room_for(message->device_target(), head.size);
-  return message->target().subspan(message->moved).data();
+  const RendezvousReceive* message = find(head.word);
+  return message != nullptr ? message->landing_place(head.size) : nullptr;
 }
 
-bool Receiver::on_chunk(const FrameHead& head, std::span<const std::byte> body) noexcept {
-  Announced* message = expecting(head);
-  if (message == nullptr) return mover_ != nullptr && on_helping_chunk(head.word, body);
-  if (message->device_target().storage) {
-    on_chunk_for_gpu(*message, body);
-    mailbox_.firm_up(*message);
-    return true;
+bool Receiver::on_payload_frame(const FrameHead& head, Part body) noexcept {
+  RendezvousReceive* message = find(head.word);
+  // A sender that helps with a pull goes on sending chunks until it has heard `taken`.
+  if (message == nullptr) {
+    return static_cast<FrameKind>(head.kind) == FrameKind::chunk && has_had_offers_ &&
+           head.word < next_number_;
   }
-  std::byte* place = message->target().subspan(message->moved).data();
-  if (place != body.data()) copy_bytes(place, body);
-  message->moved += body.size();
-  note_progress(message->number);
-  message->moved == message->target().size() ? land(*message) : mailbox_.firm_up(*message);
+  if (!message->on_frame(head, body)) return false;
+  on_progress(head.word);
+  message->is_complete() ? land(*message) : mailbox_.firm_up(*message);
   return true;
 }
 
 bool Receiver::on_revoke(std::uint64_t number) noexcept {
-  const auto found = unsettled_.find(number);
-  if (found == unsettled_.end()) return number < next_number_;
-  Announced& message = *found->second;
-  // The GPU may be writing a target that has had data, so that cannot go to another message.
-  if (message.device_target().storage &&
-      (message.moved > 0 || (message.gpu_step && message.gpu_step->count > 0)))
-    return false;
-  withdraw(message);
+  RendezvousReceive* message = find(number);
+  if (message == nullptr) return number < next_number_;
+  if (!message->can_be_revoked()) return false;
+  settle(*message);
+  mailbox_.withdraw(*message);
+  host_.request_turn();
   return true;
 }
 
@@ -287,20 +222,29 @@ void Receiver::close() noexcept {
   host_.request_turn();
 }
 
-void Receiver::settle(Announced& message) noexcept {
-  List<Announced>::remove(message);
-  message.exposure.reset();
+void Receiver::settle(RendezvousReceive& message) noexcept {
+  message.stop();
   unsettled_.erase(message.number);
   if (message.number < flush_covers_ || wants_ack_timer_) host_.request_turn();
 }
 
-void Receiver::decline(Announced& message, Refusal refusal, const std::string& failure) noexcept {
+void Receiver::decline(RendezvousReceive& message, Refusal refusal,
+                       const std::string& failure) noexcept {
   const std::string body = pack(refusal) + failure;
   wire_.send_control(FrameKind::decline, message.number, std::as_bytes(std::span(body)));
   settle(message);
 }
 
-void Receiver::land(Announced& message) noexcept {
+void Receiver::decline_left_over() noexcept {
+  while (RendezvousReceive* message = prefetcher_.first_left_over()) {
+    decline(*message, Refusal::closing, {});
+    Mailbox::note_loss(*message);
+    mailbox_.withdraw(*message);
+  }
+}
+
+void Receiver::land(RendezvousReceive& message) noexcept {
+  on_progress(message.number);
   settle(message);
   ++arrived_;
   bytes_arrived_ += message.envelope.size;
@@ -308,18 +252,39 @@ void Receiver::land(Announced& message) noexcept {
   if (source_.is_holding()) host_.request_turn();
 }
 
-void Receiver::withdraw(Announced& message) noexcept {
-  settle(message);
-  mailbox_.withdraw(message);
+void Receiver::keep_advancing(RendezvousReceive& message) noexcept {
+  advancing_.push_back(message);
   host_.request_turn();
 }
 
+// Each gets one look. Those that the allowance leaves out go first in the next turn.
+void Receiver::advance_payloads() noexcept {
+  List<RendezvousReceive> round;
+  round.append(advancing_);
+  for (std::size_t allowance = pulled_per_turn; allowance > 0 && !round.empty();) {
+    RendezvousReceive& message = *round.front();
+    advancing_.push_back(message);
+    message.advance(allowance);
+    if (message.is_complete()) land(message);
+  }
+  if (round.empty()) return;
+  round.append(advancing_);
+  advancing_.append(round);
+  host_.request_turn();
+}
+
+bool Receiver::is_landing() const noexcept {
+  bool any = false;
+  advancing_.for_each([&any](const RendezvousReceive& message) { any |= message.is_landing(); });
+  return any;
+}
+
 void Receiver::advance(TimePoint now) noexcept {
-  fetch_unclaimed(now);
-  pull();
-  if (!on_gpu_.empty()) follow_gpu();
+  prefetcher_.advance(now, flush_covers_, closing_);
+  if (closing_) decline_left_over();
+  if (!advancing_.empty()) advance_payloads();
   limit_holding(now);
-  // These two say how things stand, so they wait for room instead of piling up.
+  // Credit and acks give totals, so on a full link they wait here instead of piling up.
   if (!peer_closed_ && wire_.clear()) grant_credit(now);
   if (ack_due() || now >= ack_at_) acknowledge();
   if (now >= ack_at_) ack_at_ = TimePoint::max();
@@ -331,15 +296,15 @@ void Receiver::advance(TimePoint now) noexcept {
 }
 
 void Receiver::grant_credit(TimePoint now) noexcept {
-  // A mover's peer is on this host.
-  if (has_lanes_ && mover_ == nullptr) {
+  // The round trip to a peer on this host is never long.
+  if (has_lanes_ && !wire_.link().shares_files()) {
     const bool announced = std::exchange(heard_announcement_, false);
     round_trip_.advance(wire_, now, announced || credit_.running_low());
     credit_.use_long_window(round_trip_.is_long());
     if (announced && round_trip_.is_long()) credit_.expect_bytes();
   }
   const bool pushes = round_trip_.is_long();
-  std::uint32_t flags = overdue_.empty() ? 0 : Credit::backed_up;
+  std::uint32_t flags = prefetcher_.is_backed_up() ? Credit::backed_up : 0;
   flags |= credit_.any_lane_has_asked() ? handler_flags_ : handler_flags_ & Credit::handlers_flush;
   if (pushes && mailbox_.handlers().any_sees_header_first()) flags |= Credit::probes_first;
   credit_.top_up(wire_, flags, pushes ? largest_message_ : 0);
@@ -371,55 +336,6 @@ void Receiver::watch_for_stall(TimePoint now) noexcept {
   }
 }
 
-void Receiver::fetch_unclaimed(TimePoint now) noexcept {
-  if (std::exchange(receives_keep_up_, false)) kept_up_at_ = now;
-  while (Announced* message = fresh_.front()) {
-    message->since = now;
-    waiting_.push_back(*message);
-  }
-  fetch_at_ = TimePoint::max();
-  while (Announced* message = waiting_.front()) {
-    const TimePoint due = std::max(message->since, kept_up_at_) + fetch_grace_;
-    if (due > now && !closing_ && message->number >= flush_covers_) {
-      fetch_at_ = due;
-      break;
-    }
-    // An allocator may be about to give it a place.
-    if (message->is_reserved() && !std::exchange(message->spared_once, true)) {
-      host_.request_turn();
-      break;
-    }
-    // Its lane may have room, however many of other lanes wait before it.
-    const bool first = overdue_.empty();
-    overdue_.push_back(*message);
-    if (!first && message->envelope.size < initial_credit) prefetch(*message);
-  }
-  int passed_over = 0;
-  for (Announced* message = overdue_.front(); message != nullptr;) {
-    Announced* next = overdue_.after(*message);
-    if (!prefetch(*message) && !closing_ && ++passed_over == most_passed_over) break;
-    message = next;
-  }
-  if (closing_) {
-    on_demand_.append(overdue_);
-    while (Announced* message = on_demand_.front()) {
-      decline(*message, Refusal::closing);
-      Mailbox::note_loss(*message);
-      mailbox_.withdraw(*message);
-    }
-  }
-  if (!overdue_.empty()) credit_.wait_for_room();
-}
-
-bool Receiver::prefetch(Announced& message) noexcept {
-  const std::uint64_t cost = cost_of(message.envelope.size + message.header().size());
-  const auto payer = credit_.room_for(message.lane(), cost);
-  if (!payer || !Mailbox::prefetch(message)) return false;
-  message.charge = credit_.hold_bytes(message.lane(), cost, *payer);
-  fetch(message);
-  return true;
-}
-
 std::uint64_t Receiver::settled() const noexcept {
   return unsettled_.empty() ? next_number_ : unsettled_.begin()->first;
 }
@@ -431,11 +347,19 @@ bool Receiver::ack_due() const noexcept {
 }
 
 void Receiver::end(const Error& ending) noexcept {
-  for (const auto& [number, message] : unsettled_) message->exposure.reset();
+  for (const auto& [number, message] : unsettled_) message->stop();
   unsettled_.clear();
-  fetch_at_ = ack_at_ = stop_holding_at_ = warn_at_ = TimePoint::max();
+  ack_at_ = stop_holding_at_ = warn_at_ = TimePoint::max();
   credit_.close();
   mailbox_.end(source_, ending);
+}
+
+void Receiver::add_to_snapshot(Snapshot& snapshot) const {
+  snapshot.counters.messages_received = arrived_;
+  snapshot.counters.bytes_received = bytes_arrived_;
+  snapshot.counters.buffers_taken_over = adopted_;
+  snapshot.counters.unclaimed_bytes = bytes_held();
+  mailbox_.add_to_snapshot(&source_, snapshot);
 }
 
 }  // namespace ferry::detail

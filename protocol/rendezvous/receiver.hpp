@@ -4,17 +4,24 @@
 #include <optional>
 
 #include "ferry/duration.hpp"
-#include "protocol/flow/credit_issuer.hpp"
 #include "protocol/flow/round_trip.hpp"
 #include "protocol/mailbox/mailbox.hpp"
+#include "protocol/rendezvous/prefetcher.hpp"
 
 namespace ferry::detail {
 
-enum class FrameOutcome : std::uint8_t { go_on, yield, broken, out_of_memory };
+/// What the link is to do after a frame.
+enum class FrameOutcome : std::uint8_t {
+  go_on,
+  yield,   ///< Keep further frames for the next turn.
+  broken,  ///< The frame breaks the protocol.
+  out_of_memory,
+};
 
-/// The receiving half of a session: puts a peer's messages in the mailbox, fetches announced
-/// payloads, and acknowledges. It must outlive those messages.
-class Receiver final : Source::Keeper, Immovable {
+/// The receiving half of a session: puts a peer's messages in the mailbox, grants credit for more,
+/// and acknowledges them. An announced message becomes a `RendezvousReceive`. It must outlive those
+/// messages.
+class Receiver final : Source::Keeper, RendezvousReceive::Owner, Immovable {
  public:
   struct Setting {
     Mailbox& mailbox;
@@ -25,7 +32,7 @@ class Receiver final : Source::Keeper, Immovable {
     Agreement agreement = {};
   };
 
-  Receiver(Wire& wire, Mover* mover, SessionHost& host, const Setting& setting) noexcept;
+  Receiver(Wire& wire, Movers& movers, SessionHost& host, const Setting& setting) noexcept;
 
   /// `yield`: the last posted receive has its message, and the application should get to post the
   /// next before more frames are read.
@@ -49,9 +56,7 @@ class Receiver final : Source::Keeper, Immovable {
   FrameOutcome on_announce(const FrameHead& head, Part body, Payer payer) noexcept;
 
   // False means that the frame breaks the protocol.
-  [[nodiscard]] bool on_chunk(const FrameHead& head, std::span<const std::byte> body) noexcept;
-  [[nodiscard]] bool on_placed(std::uint64_t number, Part body) noexcept;
-  [[nodiscard]] bool on_lend(std::uint64_t number, Part body) noexcept;
+  [[nodiscard]] bool on_payload_frame(const FrameHead& head, Part body) noexcept;
   [[nodiscard]] bool on_revoke(std::uint64_t number) noexcept;
   [[nodiscard]] bool on_pong() noexcept;
   void on_flush(std::uint64_t count) noexcept;
@@ -77,11 +82,11 @@ class Receiver final : Source::Keeper, Immovable {
 
   void advance(TimePoint now) noexcept;
   [[nodiscard]] TimePoint deadline() const noexcept {
-    return std::min({fetch_at_, ack_at_, stop_holding_at_, warn_at_});
+    return std::min({prefetcher_.deadline(), ack_at_, stop_holding_at_, warn_at_});
   }
   void end(const Error& ending) noexcept;
 
-  /// Whether a payload has all arrived, and is on its way to the GPU.
+  /// Whether a payload has all arrived, and is on its way to device memory.
   [[nodiscard]] bool is_landing() const noexcept;
   [[nodiscard]] bool peer_closed() const noexcept { return peer_closed_; }
 
@@ -95,9 +100,6 @@ class Receiver final : Source::Keeper, Immovable {
   void add_to_snapshot(Snapshot& snapshot) const;
 
  private:
-  class Kept;
-  class Announced;
-
   bool keep(Tag tag, Part payload, std::uint64_t cost, LabelPtr label, Payer payer) noexcept;
   std::unique_ptr<Arrival> keep(Tag tag, Buffer payload, LabelPtr label) noexcept override;
   FrameOutcome accept_pushed(Tag tag, std::uint64_t size, LabelPtr label, Payer payer) noexcept;
@@ -105,60 +107,43 @@ class Receiver final : Source::Keeper, Immovable {
   void limit_holding(TimePoint now) noexcept;
   void watch_for_stall(TimePoint now) noexcept;
   void turn_away(Tag tag, std::uint64_t size) noexcept;
-  void fetch(Announced& message) noexcept;
-  void note_progress(std::uint64_t number) noexcept;
-  void request_chunks(Announced& message) noexcept;
-  void fetch_unclaimed(TimePoint now) noexcept;
-  bool prefetch(Announced& message) noexcept;
-  bool take_from_pool(Announced& message) noexcept;
-  bool claim(Announced& message) noexcept;
-  void pull() noexcept;
-  std::size_t take_turn(List<Announced>& line) noexcept;
-  std::size_t pull_part(Announced& message) noexcept;
-  bool on_helping_chunk(std::uint64_t number, Part body) noexcept;
-  void land_if_whole(Announced& message) noexcept;
-  void fetch_to_gpu(Announced& message) noexcept;
-  void on_chunk_for_gpu(Announced& message, Part body) noexcept;
-  void follow_gpu() noexcept;
-  void finish_gpu_step(Announced& message) noexcept;
-  void decline(Announced& message, Refusal refusal, const std::string& failure = {}) noexcept;
-  void land(Announced& message) noexcept;
-  void withdraw(Announced& message) noexcept;
-  void settle(Announced& message) noexcept;
-  [[nodiscard]] Announced* expecting(const FrameHead& chunk) const noexcept;
+  void advance_payloads() noexcept;
+  void decline_left_over() noexcept;
+  void land(RendezvousReceive& message) noexcept;
+  void settle(RendezvousReceive& message) noexcept;
+  [[nodiscard]] RendezvousReceive* find(std::uint64_t number) const noexcept;
+
+  void on_progress(std::uint64_t number) noexcept override { prefetcher_.on_progress(number); }
+  void keep_advancing(RendezvousReceive& message) noexcept override;
+  void never_prefetch(RendezvousReceive& message) noexcept override {
+    prefetcher_.add_on_demand(message);
+  }
+  void decline(RendezvousReceive& message, Refusal refusal,
+               const std::string& failure) noexcept override;
+  void on_buffer_adopted() noexcept override { ++adopted_; }
+
   [[nodiscard]] std::uint64_t settled() const noexcept;
   [[nodiscard]] bool ack_due() const noexcept;
 
   Wire& wire_;
-  Mover* mover_;
+  Movers& movers_;
   SessionHost& host_;
   Mailbox& mailbox_;
   Source& source_;
-  Nanoseconds fetch_grace_;
   std::uint64_t largest_message_;
   bool has_lanes_;
   CreditIssuer credit_;
   RoundTrip round_trip_;
+  Prefetcher prefetcher_;
 
   std::uint64_t next_number_ = 0;
   std::uint64_t arrived_ = 0;
   std::uint64_t bytes_arrived_ = 0;
-  std::uint64_t handed_over_ = 0;
-  std::map<std::uint64_t, Announced*> unsettled_;
+  std::uint64_t adopted_ = 0;
+  std::map<std::uint64_t, RendezvousReceive*> unsettled_;  ///< By number.
+  List<RendezvousReceive> advancing_;
+  bool has_had_offers_ = false;
 
-  /// An announced message is in at most one of these.
-  List<Announced> fresh_;      ///< Its grace starts in the next turn.
-  List<Announced> waiting_;    ///< For a receive, or the end of its grace.
-  List<Announced> overdue_;    ///< For a receive, or room in the budget.
-  List<Announced> on_demand_;  ///< For a receive alone.
-  List<Announced> pulling_;
-  List<Announced> helped_;
-  List<Announced> on_gpu_;
-  std::size_t pulled_alone_ = 0;  ///< Since the last helping chunk.
-  bool was_helped_ = false;       ///< Since the last turn.
-  bool receives_keep_up_ = false;
-  TimePoint kept_up_at_;
-  TimePoint fetch_at_ = TimePoint::max();
   TimePoint stop_holding_at_ = TimePoint::max();
   std::uint32_t handler_flags_ = 0;
   bool heard_announcement_ = false;  ///< Since the last turn.

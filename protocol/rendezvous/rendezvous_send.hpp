@@ -1,64 +1,54 @@
 #pragma once
 
 #include "protocol/wire.hpp"
+#include "transports/movers.hpp"
 
 namespace ferry::detail {
 
-/// Where a payload goes at its receiver.
-struct Destined {
-  RemoteKey key;                           ///< If the link can write it in place.
-  std::optional<gpu::Capabilities> reach;  ///< If it is on a GPU.
-};
-
-/// Sends a payload that was fetched and needs more than chunks. A piece in GPU memory waits for its
-/// marks, and is lent if it can be. A large piece is written in place if the link can. The rest is
-/// staged, or goes in chunks as it is. The last frame is always a chunk, so that the receiver knows
-/// that every loan still stood when it had been copied.
+/// Sends a fetched payload piece by piece, each by the first mover that accepts it. A piece in
+/// device memory first waits for the application's work on it.
+///
+/// The last frame is always a chunk. It tells the receiver that the sender still had its memory
+/// when the last piece was pulled.
 class RendezvousSend : Immovable {
  public:
-  RendezvousSend(Wire& wire, SessionHost& host, std::uint64_t number, std::vector<Slice> pieces,
-                 const Destined& destined) noexcept
+  RendezvousSend(Wire& wire, Movers& movers, std::uint64_t number, std::vector<Slice> pieces,
+                 const TargetDescriptor& target) noexcept
       : wire_(wire),
-        host_(host),
+        movers_(movers),
         number_(number),
-        all_(std::move(pieces)),
-        pieces_(all_),
-        destined_(destined) {}
+        pieces_(std::move(pieces)),
+        target_(target) {}
 
-  /// Sends up to `allowance` bytes, and takes them off that. True once it has sent all.
-  Result<bool> advance(std::size_t& allowance, bool may_stage);
+  /// Sends up to `allowance` bytes, and takes them off that. True once its memory is free again.
+  Result<bool> advance(std::size_t& allowance);
 
-  /// False if nothing is on loan.
-  [[nodiscard]] bool on_copied(bool success);
+  /// False if no piece is on offer.
+  [[nodiscard]] bool on_copied(bool success) { return push_ && push_->on_copied(success); }
 
-  [[nodiscard]] bool has_begun() const noexcept { return begun_; }
-  [[nodiscard]] bool is_staging() const noexcept { return unloader_.has_value(); }
+  [[nodiscard]] bool has_begun() const noexcept { return begun_ || (push_ && push_->has_begun()); }
+
+  /// Whether it could be destroyed now, with no mover left using its memory.
+  [[nodiscard]] bool can_stop() const noexcept { return !push_ || push_->can_stop(); }
 
  private:
-  enum class Stage : std::uint8_t { fresh, waiting, lent, to_send, placing, sending };
-
-  Result<bool> prepare(const Slice& piece);
-  void choose_way(const Slice& piece);
-  bool place(const Slice& piece);
-  Result<bool> send(const Slice& piece, std::size_t& allowance);
-  void next_piece() noexcept;
+  Result<bool> send_piece(const Slice& piece, std::size_t& allowance);
+  Result<bool> is_ready(const Slice& piece, std::size_t& allowance);
 
   Wire& wire_;
-  SessionHost& host_;
+  Movers& movers_;
   std::uint64_t number_;
-  std::vector<Slice> all_;
-  std::span<const Slice> pieces_;  ///< What is left.
-  Destined destined_;
+  std::vector<Slice> pieces_;
+  TargetDescriptor target_;
 
-  Stage stage_ = Stage::fresh;
-  std::uint64_t offset_ = 0;  ///< Of the first piece, in the payload.
-  std::size_t sent_ = 0;      ///< Of the first piece.
-  gpu::Copy readiness_;
-  gpu::Peer::Lent lent_;
-  std::string_view why_staged_;
-  std::optional<gpu::Unloader> unloader_;
-  std::vector<std::shared_ptr<Registration>> pinned_;
-  std::uint64_t placed_up_to_ = 0;  ///< The link's count behind the last write.
+  // The piece that is being sent.
+  std::size_t index_ = 0;
+  std::uint64_t offset_ = 0;
+  std::unique_ptr<Move> readiness_;
+  const Mover* mover_ = nullptr;  ///< The last one that accepted it.
+  std::unique_ptr<Push> push_;
+
+  std::vector<std::unique_ptr<Push>> issued_;  ///< Earlier pieces whose memory is still in use.
   bool begun_ = false;
   bool ends_with_chunk_ = false;
 };

@@ -40,15 +40,15 @@ void Sender::submit(Outgoing& outgoing) noexcept {
     if (!first && (outgoing.contents_.call == 0 || lane.id.key() == 0)) return;
     lanes_.make_ready(lane);
   } else if (outgoing.kind_ == Outgoing::Kind::fence) {
-    outgoing.number_ = accesses_.issued();
+    outgoing.number_ = accesses_.submitted();
     accesses_.fence();
     fences_.push_back(outgoing);
     ++queued_;
   } else {
-    outgoing.number_ = accesses_.issued();
+    outgoing.number_ = accesses_.submitted();
     outgoing.refusal_ = peer_is_closing_;
     flushes_.push_back(outgoing);
-    fetch_is_urgent_ |= !announced_.empty();
+    fetch_is_urgent_ |= payloads_.oldest_waiting() != nullptr;
   }
   send_queue();
   // So that the stall is timed.
@@ -60,31 +60,17 @@ void Sender::cancel(Outgoing& outgoing, const Error& reason) noexcept {
     finish(outgoing, reason);
     return host_.request_turn();
   }
-  if (outgoing.stage_ >= Outgoing::Stage::helping) {
-    if (!outgoing.feed_ || outgoing.feed_->has_begun()) return;
-  } else if (outgoing.stage_ == Outgoing::Stage::waiting) {
-    if (!reclaim(outgoing) || (outgoing.offer_ && !mover_->withdraw(*outgoing.offer_))) return;
-  }
-  withdraw(outgoing, reason);
+  outgoing.stage_ == Outgoing::Stage::queued ? withdraw(outgoing, reason)
+                                             : payloads_.cancel(outgoing, reason);
 }
 
 void Sender::give_up(Outgoing& message, const Error& reason) noexcept {
-  if (!message.is_message() || message.feed_ || message.to_gpu_) return;
-  if (message.stage_ == Outgoing::Stage::streaming) return withdraw(message, reason);
-  if (!reclaim(message)) {
-    // The peer has the buffer, and only its word of that is missing.
-    take_announced(message.number_);
-    return finish(message, {});
-  }
-  if (has_lanes_ && message.offer_ && mover_->withdraw_claimed(*message.offer_))
-    withdraw(message, reason);
+  if (message.is_message()) payloads_.give_up(message, reason, has_lanes_);
 }
 
 void Sender::withdraw(Outgoing& message, const Error& reason) noexcept {
-  if (message.stage_ != Outgoing::Stage::queued) {
-    take_announced(message.number_);
+  if (message.stage_ != Outgoing::Stage::queued)
     wire_.send_control(FrameKind::revoke, message.number_);
-  }
   confirmations_.on_withdrawn(message.contents_);
   finish(message, reason);
   host_.request_turn();
@@ -111,7 +97,7 @@ void Sender::send_queue() noexcept {
     if ((owes_turn_to_bulk() && lanes_.next_streaming() != nullptr) || !take_turn(*lane)) return;
   }
   if (!flushes_.empty() && !send_flushes()) return;
-  if (!closing_ || close_sent_ || queued_ != 0 || !accesses_.finished_below(accesses_.issued()))
+  if (!closing_ || close_sent_ || queued_ != 0 || !accesses_.finished_below(accesses_.submitted()))
     return;
   // The peer may be gone before it would read a flush frame that came behind the close.
   if (!flushes_.empty() && !send_flush_frame()) return;
@@ -132,7 +118,7 @@ bool Sender::take_turn(SendLane& lane) noexcept {
     obstacle = start(lane, message);
     if (obstacle != Obstacle::none) break;
     spent += cost;
-    spent_since_bulk_ += is_small ? cost : 0;
+    if (is_small) payloads_.on_small_message(cost);
     // With its last message, the lane may be gone.
     if (last) return true;
   }
@@ -153,7 +139,8 @@ bool Sender::is_behind(LaneId lane, std::uint64_t serial, bool has_call) const n
          lanes_.is_behind_another(lane, serial, has_call);
 }
 
-// Unless the receiver has said that it is full, more bytes are on their way.
+// A small message without credit waits for more, unless the receiver has said that its budget is
+// full. Then it is announced like a large one.
 Sender::Obstacle Sender::start(SendLane& lane, Outgoing& message) noexcept {
   if (is_behind(lane.id, message.serial_, lane.has_call())) return Obstacle::behind;
   const Contents& contents = message.contents_;
@@ -180,14 +167,13 @@ Sender::Obstacle Sender::start(SendLane& lane, Outgoing& message) noexcept {
   if (!announce(message, *payer, pushed)) return Obstacle::link_full;
   if (pushed) {
     lanes_.spend_bytes(&lane, *payer, push_cost);
-    stream(message, Outgoing::Stage::streaming);
+    leave_queue(message);
+    payloads_.stream_unasked(message);
     return Obstacle::none;
   }
   lanes_.spend_announcements(lane, *payer, count);
-  leave_list(message);
-  message.stage_ = Outgoing::Stage::waiting;
-  announced_.push_back(message);
-  announced_by_number_.emplace(message.number_, &message);
+  leave_queue(message);
+  payloads_.await_receiver(message);
   fetch_is_urgent_ |= !flushes_.empty() && message.serial_ < flushes_.back()->serial_;
   return Obstacle::none;
 }
@@ -227,43 +213,23 @@ bool Sender::may_push(const Outgoing& message) const noexcept {
 
 bool Sender::announce(Outgoing& message, Payer payer, bool pushed) noexcept {
   const Contents& contents = message.contents_;
-  const bool movable =
-      mover_ != nullptr && !pushed && contents.more.empty() && contents.pieces.empty();
-  const auto pooled = movable && contents.storage != nullptr
-                          ? SharedPool::offer(*contents.storage, contents.payload)
-                          : std::nullopt;
-  const auto offer = movable && !pooled ? mover_->offer(contents.payload) : std::nullopt;
-  message.pooled_ = pooled.has_value();
-  Announcement body{contents.size, 0, offer.value_or(Offer{})};
+  const OfferDescriptor offer = pushed ? OfferDescriptor() : payloads_.offer(message);
+  Announcement body{contents.size, offer.flags, offer.words};
   if (message.kind_ == Outgoing::Kind::synchronous) body.flags |= Announcement::synchronous;
-  if (offer) body.flags |= Announcement::offered;
-  if (pooled) body.flags |= Announcement::pooled;
   if (pushed) body.flags |= Announcement::pushed;
   const LabelFields label = contents.label();
-  const Part place = pooled ? bytes_of(*pooled) : Part();
-  const auto head = make_head(FrameKind::announce, contents.tag.value(),
-                              sizeof body + place.size() + sizeof label + contents.header.size(),
-                              contents.tag.channel());
-  const std::array parts{bytes_of(body), place, bytes_of(label), contents.header};
+  const std::array parts{bytes_of(body), offer.tail(), bytes_of(label), contents.header};
+  const std::size_t size = sizeof body + parts[1].size() + sizeof label + contents.header.size();
+  const auto head =
+      make_head(FrameKind::announce, contents.tag.value(), size, contents.tag.channel());
   if (!wire_.try_send_parts(paid_by(payer, head), parts)) {
-    if (offer) mover_->release(*offer);
-    reclaim(message);
+    PayloadSender::take_offer_back(message);
     return false;
   }
   bytes_sent_ += contents.size;
-  message.offer_ = offer;
   message.number_ = next_number_++;
   last_announced_serial_ = std::max(last_announced_serial_, message.serial_);
   return true;
-}
-
-void Sender::stream(Outgoing& message, Outgoing::Stage stage) noexcept {
-  leave_list(message);
-  message.stage_ = stage;
-  message.lane_ = &lanes_.get(message.contents_.lane());
-  message.lane_->streaming.push_back(message);
-  lanes_.make_streaming(*message.lane_);
-  host_.request_turn();
 }
 
 // A flush is a frame behind the messages before it, and an ack that says they are settled. If later
@@ -278,7 +244,8 @@ bool Sender::send_flushes() noexcept {
         (!is_last && oldest != nullptr && oldest->serial_ < flush->serial_))
       break;
     if (!send_flush_frame()) return false;
-    await_ack(*flush, is_last || announced_.empty() ? next_number_ : announced_.front()->number_);
+    const Outgoing* later = is_last ? nullptr : payloads_.oldest_waiting();
+    await_ack(*flush, later != nullptr ? later->number_ : next_number_);
   }
   return !fetch_is_urgent_ || send_flush_frame();
 }
@@ -297,177 +264,58 @@ void Sender::await_ack(Outgoing& flush, std::uint64_t covers) noexcept {
   flushes_sent_.push_back(flush);
 }
 
-bool Sender::write_chunk(Outgoing& message) noexcept {
-  Contents rest = message.contents_;
-  const std::size_t limit = std::min(rest.size, wire_.link().chunk_size());
-  std::array<Part, most_parts> parts;
-  std::size_t count = 0;
-  std::size_t size = 0;
-  while (size < limit && count < parts.size()) {
-    if (rest.payload.empty()) {
-      rest.payload = rest.more.front();
-      rest.more = rest.more.subspan(1);
-    }
-    const Part part = parts[count++] =
-        rest.payload.first(std::min(rest.payload.size(), limit - size));
-    rest.payload = rest.payload.subspan(part.size());
-    size += part.size();
-  }
-  const auto head = make_head(FrameKind::chunk, message.number_, size);
-  if (!wire_.try_send_parts(head, std::span(parts).first(count))) return false;
-  rest.size -= size;
-  message.contents_ = rest;
-  message.progress_ += size;
-  return true;
-}
-
-// A payload that waits for a stream, or for the receiver's copy, holds no other back.
-void Sender::advance_feeds() noexcept {
-  constexpr std::size_t most_staging = 2;
-  std::size_t staging = 0;
-  for (const Outgoing* each = feeding_.front(); each != nullptr; each = feeding_.after(*each))
-    staging += each->feed_->is_staging() ? 1U : 0U;
-  std::size_t allowance = slice;
-  for (Outgoing* next = feeding_.front(); next != nullptr;) {
-    Outgoing& message = *std::exchange(next, feeding_.after(*next));
-    RendezvousSend& feed = *message.feed_;
-    const bool was_staging = feed.is_staging();
-    const auto sent = feed.advance(allowance, was_staging || staging < most_staging);
-    if (!was_staging && feed.is_staging()) ++staging;
-    if (was_staging && !feed.is_staging()) host_.request_turn();
-    if (sent && *sent) {
-      finish(message, {});
-    } else if (!sent) {
-      feed.has_begun() ? host_.gpu().fail(sent.error()) : cancel(message, sent.error());
-    }
-  }
-  if (allowance == 0) host_.request_turn();
-}
-
-// Lanes take turns by the chunk, and the messages of a lane by the slice.
-void Sender::send_chunks() noexcept {
-  if (!feeding_.empty()) advance_feeds();
-  if (lanes_.next_streaming() == nullptr) spent_since_bulk_ = 0;
-  std::size_t streamed_in_turn = 0;
-  while (SendLane* lane = lanes_.next_streaming()) {
-    if (streamed_in_turn >= slice) return host_.request_turn();
-    Outgoing& message = *lane->streaming.front();
-    const std::uint64_t& left = message.contents_.size;
-    const std::uint64_t before = left;
-    if (!write_chunk(message)) return;
-    spent_since_bulk_ = 0;
-    streamed_in_turn += before - left;
-    lane->streamed_in_slice += before - left;
-    lanes_.make_streaming(*lane, true);
-    if (left > 0 && lane->streamed_in_slice < slice) continue;
-    lane->streamed_in_slice = 0;
-    if (left > 0) {
-      lane->streaming.push_back(message);
-    } else if (message.stage_ == Outgoing::Stage::helping) {
-      // The receiver may still be reading a payload that this side has helped with.
-      leave_list(message);
-      announced_.push_back(message);
-    } else {
-      finish(message, {});
-    }
-  }
-}
-
-// Null for a message that was revoked while the peer's answer was on its way.
-Outgoing* Sender::take_announced(std::uint64_t number) noexcept {
-  const auto node = announced_by_number_.extract(number);
-  if (node.empty()) return nullptr;
-  Outgoing* message = node.mapped();
-  if (message->offer_) mover_->release(*message->offer_);
-  return message;
-}
-
-// False if the peer has taken the buffer out of the pool.
-bool Sender::reclaim(Outgoing& message) noexcept {
-  if (message.pooled_ && !SharedPool::withdraw(*message.contents_.storage)) return false;
-  message.pooled_ = false;
-  return true;
-}
-
-void Sender::leave_list(Outgoing& outgoing) noexcept {
+void Sender::leave_queue(Outgoing& outgoing) noexcept {
   List<Outgoing>::remove(outgoing);
-  const bool queued = outgoing.stage_ == Outgoing::Stage::queued;
-  if (queued && outgoing.kind_ != Outgoing::Kind::flush) {
-    --queued_;
-    lanes_.retry_those_behind();
-  }
+  if (outgoing.kind_ == Outgoing::Kind::flush) return;
+  --queued_;
+  lanes_.retry_those_behind();
   SendLane* lane = std::exchange(outgoing.lane_, nullptr);
   if (lane == nullptr) return;
   // The message behind it may need less credit.
-  if (queued && !lane->queue.empty() && lanes_.next_ready() != lane) lanes_.make_ready(*lane);
+  if (!lane->queue.empty() && lanes_.next_ready() != lane) lanes_.make_ready(*lane);
   lanes_.tidy(*lane);
 }
 
-// A buffer that the peer has taken cannot be given back, so its send is done whatever else
-// happened.
+// A buffer that the peer has taken over cannot be given back, so its send has succeeded whatever
+// else happened.
 void Sender::finish(Outgoing& outgoing, const Result<void>& outcome) noexcept {
-  leave_list(outgoing);
+  const bool queued = outgoing.stage_ == Outgoing::Stage::queued;
+  const bool announced = !queued && outgoing.is_message();
+  const bool taken_over = announced && !payloads_.forget(outgoing);
+  if (!announced) leave_queue(outgoing);
   List<Outgoing, Sender>::remove(outgoing);
-  outgoing.feed_.reset();
-  if (outgoing.stage_ != Outgoing::Stage::queued && !flushes_.empty()) host_.request_turn();
-  outgoing.finish(reclaim(outgoing) ? outcome : Result<void>());
+  if (!queued && !flushes_.empty()) host_.request_turn();
+  outgoing.finish(taken_over ? Result<void>() : outcome);
 }
 
+// An answer to a message that was revoked meanwhile is ignored.
 bool Sender::on_fetch(std::uint64_t number, Part body) noexcept {
   std::uint64_t length = 0;
-  Destined destined;
-  if (!take_fields(body, length) || (!body.empty() && !take_fields(body, destined.key)) ||
-      (!body.empty() && !read_body(body, destined.reach.emplace())) ||
-      (destined.key.exists() && wire_.link().one_sided() == nullptr))
-    return false;
-  Outgoing* message = take_announced(number);
-  if (message == nullptr) return number < next_number_;
-  Contents& contents = message->contents_;
-  if ((length != contents.size && length != 0) || message->stage_ == Outgoing::Stage::helping ||
-      !reclaim(*message))
-    return false;
-  contents.size = length;
-  message->to_gpu_ = destined.reach.has_value();
-  if (length == 0 || (contents.pieces.empty() && !destined.key.exists())) {
-    stream(*message, Outgoing::Stage::streaming);
-    return true;
-  }
-  message->stage_ = Outgoing::Stage::streaming;
-  message->feed_ =
-      std::make_unique<RendezvousSend>(wire_, host_, number, contents.slices(), destined);
-  feeding_.push_back(*message);
-  host_.request_turn();
-  return true;
-}
-
-bool Sender::on_copied(std::uint64_t number, bool success) noexcept {
-  Outgoing* message = feeding_.front();
-  while (message != nullptr && message->number_ != number) message = feeding_.after(*message);
-  host_.request_turn();
-  return message != nullptr && message->feed_->on_copied(success);
+  TargetDescriptor target;
+  if (!take_fields(body, length) || !target.read(body) || !movers_.is_valid(target)) return false;
+  Outgoing* message = payloads_.find_unanswered(number);
+  return message != nullptr ? payloads_.on_fetch(*message, length, target) : number < next_number_;
 }
 
 bool Sender::on_help(std::uint64_t number) noexcept {
-  const auto found = announced_by_number_.find(number);
-  if (found == announced_by_number_.end()) return number < next_number_;
-  Outgoing& message = *found->second;
-  if (!message.offer_ || message.stage_ != Outgoing::Stage::waiting) return false;
-  stream(message, Outgoing::Stage::helping);
-  return true;
+  Outgoing* message = payloads_.find_unanswered(number);
+  return message != nullptr ? payloads_.on_help(*message) : number < next_number_;
 }
 
 bool Sender::on_taken(std::uint64_t number) noexcept {
-  const auto found = announced_by_number_.find(number);
-  if (found == announced_by_number_.end()) return number < next_number_;
-  if (!found->second->offer_ && !found->second->pooled_) return false;
-  finish(*take_announced(number), {});
-  return true;
+  Outgoing* message = payloads_.find_unanswered(number);
+  return message != nullptr ? payloads_.on_taken(*message) : number < next_number_;
+}
+
+bool Sender::on_copied(std::uint64_t number, Part body) noexcept {
+  std::uint8_t success = 0;
+  return read_body(body, success) && payloads_.on_copied(number, success != 0);
 }
 
 // The flushes behind a message that was not taken fail with it. Later ones do not, because the send
 // has told its owner. A rejection is the peer's answer, and no failure of the flush.
 bool Sender::on_decline(std::uint64_t number, Refusal refusal, const Error& reason) noexcept {
-  Outgoing* message = take_announced(number);
+  Outgoing* message = payloads_.find_unanswered(number);
   if (message == nullptr) return number < next_number_;
   if (refusal == Refusal::closing) peer_is_closing_ = reason;
   if (refusal == Refusal::rejected) {
@@ -510,16 +358,53 @@ void Sender::on_lane_credit(LaneId lane, const LaneCredit& credit) noexcept {
 }
 
 void Sender::end(const Error& ending) noexcept {
-  announced_by_number_.clear();
   stalled_since_.reset();
-  // The peer's acknowledgement can come before the adapter's own word that it has written.
-  for (Outgoing* next = feeding_.front(); next != nullptr;) {
-    Outgoing& message = *std::exchange(next, feeding_.after(*next));
-    if (message.number_ < ack_.settled) finish(message, {});
-  }
+  payloads_.finish_settled(ack_.settled);
   while (Outgoing* message = unfinished_.front()) finish(*message, ending);
   for (List<Outgoing>* list : {&fences_, &flushes_sent_, &flushes_}) {
     while (Outgoing* outgoing = list->front()) finish(*outgoing, ending);
+  }
+}
+
+void Sender::time_stall(TimePoint now) noexcept {
+  if (stalled_since_) stalled_ += now - *stalled_since_;
+  stalled_since_ = lanes_.any_stalled() ? std::optional(now) : std::nullopt;
+}
+
+std::string_view Sender::state_of(const Outgoing& outgoing) const noexcept {
+  const bool full = peer_is_full();
+  if (!outgoing.is_message()) {
+    return outgoing.stage_ == Outgoing::Stage::waiting   ? "waits for the peer to acknowledge"
+           : !accesses_.finished_below(outgoing.number_) ? "waits for earlier remote accesses"
+           : full ? "waits for earlier sends, and the peer's receive budget is full"
+                  : "waits for earlier sends";
+  }
+  if (outgoing.rendezvous_)
+    return "is sending its payload, or waits for the hardware that carries it";
+  if (outgoing.stage_ != Outgoing::Stage::queued) {
+    return outgoing.lane_ != nullptr ? "is sending its payload"
+           : full ? "waits for the peer to receive it, because the peer's receive budget is full"
+                  : "waits for the peer to receive it";
+  }
+  if (!fences_.empty() && fences_.front()->serial_ < outgoing.serial_)
+    return "waits for earlier remote accesses";
+  if (!lanes_.any_stalled()) return "waits for room on the link";
+  return full ? "waits for credit, because the peer's receive budget is full"
+              : "waits for credit, which the peer's worker gives when it runs";
+}
+
+void Sender::add_to_snapshot(Snapshot& snapshot) const {
+  snapshot.counters.messages_sent = next_number_;
+  snapshot.counters.bytes_sent = bytes_sent_;
+  snapshot.counters.stalled_on_credit = stalled_;
+  unfinished_.for_each([&](const Outgoing& message) {
+    ++snapshot.counters.unfinished_sends;
+    snapshot.note("send", message.contents_.tag, state_of(message));
+  });
+  for (const List<Outgoing>* list : {&fences_, &flushes_, &flushes_sent_}) {
+    list->for_each([&](const Outgoing& each) {
+      snapshot.note(each.kind_ == Outgoing::Kind::flush ? "flush" : "fence", state_of(each));
+    });
   }
 }
 

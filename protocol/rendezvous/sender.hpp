@@ -1,29 +1,29 @@
 #pragma once
 
 #include <optional>
-#include <unordered_map>
 
 #include "protocol/flow/confirmations.hpp"
-#include "protocol/flow/send_lanes.hpp"
 #include "protocol/mailbox/snapshot.hpp"
+#include "protocol/rendezvous/payload_sender.hpp"
 #include "protocol/rma/initiator.hpp"
 
 namespace ferry::detail {
 
 /// The sending half of a session. A small message goes at once if there is credit. Any other is
-/// announced, and its payload waits here until the receiver asks for it. What cannot go yet waits
-/// in its lane.
-class Sender : Immovable {
+/// announced, and its payload waits in the `PayloadSender` until the receiver asks for it. What
+/// cannot go yet waits in its lane.
+class Sender final : PayloadSender::Owner, Immovable {
  public:
-  Sender(Wire& wire, Mover* mover, SessionHost& host, Initiator& accesses,
+  Sender(Wire& wire, Movers& movers, SessionHost& host, Initiator& accesses,
          const Agreement& agreement) noexcept
       : wire_(wire),
-        mover_(mover),
+        movers_(movers),
         host_(host),
         accesses_(accesses),
         eager_limit_(wire.link().eager_limit()),
         has_lanes_(agreement.has_lanes()),
-        lanes_(wire, agreement) {}
+        lanes_(wire, agreement),
+        payloads_(*this, wire, movers, lanes_) {}
 
   /// Sends a message whole and now, or does nothing. Only while the session is open.
   bool try_send(Tag tag, std::span<const std::byte> payload) noexcept {
@@ -51,8 +51,8 @@ class Sender : Immovable {
   /// peer, so it also wins against a receiver that is busy or frozen.
   void cancel(Outgoing& outgoing, const Error& reason) noexcept;
 
-  /// The same for a payload that has begun to move and stopped. It loses only while a GPU or an
-  /// adapter has the payload, or a version 1 peer is reading it.
+  /// The same for a payload that has begun to move and stopped. It does nothing while hardware
+  /// has the payload or its target, or a version 1 peer is pulling it.
   void give_up(Outgoing& message, const Error& reason) noexcept;
 
   [[nodiscard]] bool peer_says(std::uint32_t flag) const noexcept { return lanes_.peer_says(flag); }
@@ -68,11 +68,11 @@ class Sender : Immovable {
 
   /// Whether small messages from the queues have had as much of the link as a chunk takes, since
   /// payloads last had any.
-  [[nodiscard]] bool owes_turn_to_bulk() const noexcept { return spent_since_bulk_ >= slice / 4; }
+  [[nodiscard]] bool owes_turn_to_bulk() const noexcept { return payloads_.is_owed_a_turn(); }
 
   /// These three do what was put off.
   void send_queue() noexcept;
-  void send_chunks() noexcept;
+  void send_payloads() noexcept { payloads_.advance(); }
   void advance(TimePoint now) noexcept;
   [[nodiscard]] TimePoint deadline() const noexcept { return lanes_.deadline(); }
 
@@ -93,7 +93,7 @@ class Sender : Immovable {
 
   // Frames from the receiver. False means that the frame breaks the protocol.
   [[nodiscard]] bool on_fetch(std::uint64_t number, Part body) noexcept;
-  [[nodiscard]] bool on_copied(std::uint64_t number, bool success) noexcept;
+  [[nodiscard]] bool on_copied(std::uint64_t number, Part body) noexcept;
   [[nodiscard]] bool on_help(std::uint64_t number) noexcept;
   [[nodiscard]] bool on_taken(std::uint64_t number) noexcept;
   [[nodiscard]] bool on_decline(std::uint64_t number, Refusal refusal,
@@ -127,20 +127,15 @@ class Sender : Immovable {
   bool write_eager(const Contents& contents, SendLane* lane, Payer payer) noexcept;
   [[nodiscard]] bool may_push(const Outgoing& message) const noexcept;
   bool announce(Outgoing& message, Payer payer, bool pushed) noexcept;
-  void stream(Outgoing& message, Outgoing::Stage stage) noexcept;
-  bool write_chunk(Outgoing& message) noexcept;
-  void advance_feeds() noexcept;
   bool send_flushes() noexcept;
   bool send_flush_frame() noexcept;
   void await_ack(Outgoing& flush, std::uint64_t covers) noexcept;
-  void withdraw(Outgoing& message, const Error& reason) noexcept;
-  Outgoing* take_announced(std::uint64_t number) noexcept;
-  static bool reclaim(Outgoing& message) noexcept;
-  void leave_list(Outgoing& outgoing) noexcept;
-  void finish(Outgoing& outgoing, const Result<void>& outcome) noexcept;
+  void leave_queue(Outgoing& outgoing) noexcept;
+  void withdraw(Outgoing& message, const Error& reason) noexcept override;
+  void finish(Outgoing& outgoing, const Result<void>& outcome) noexcept override;
 
   Wire& wire_;
-  Mover* mover_;
+  Movers& movers_;
   SessionHost& host_;
   Initiator& accesses_;
   std::size_t eager_limit_;
@@ -150,14 +145,11 @@ class Sender : Immovable {
   Confirmations confirmations_;
   bool has_lanes_;
   SendLanes lanes_;
+  PayloadSender payloads_;
 
-  std::uint64_t spent_since_bulk_ = 0;
   std::uint64_t last_serial_ = 0;
   std::uint64_t last_announced_serial_ = 0;
   List<Outgoing, Sender> unfinished_;  ///< The messages, as they were submitted.
-  List<Outgoing> announced_;
-  List<Outgoing> feeding_;
-  std::unordered_map<std::uint64_t, Outgoing*> announced_by_number_;
   List<Outgoing> fences_;
   List<Outgoing> flushes_;  ///< Those that wait for earlier messages and accesses.
   List<Outgoing> flushes_sent_;

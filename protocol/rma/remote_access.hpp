@@ -4,52 +4,20 @@
 
 #include "ferry/detail/list.hpp"
 #include "protocol/rma/memory_frames.hpp"
-#include "transports/cuda/staged_copy.hpp"
+#include "transports/mover.hpp"
 
 // What an initiator works on: the keys that it has opened, and accesses under them.
 
 namespace ferry::detail {
 
 class Initiator;
+class ServedAccesses;
 
-/// A key that this side has opened.
-struct Window : ListNode<Window> {
-  /// Makes accesses direct. False if the file is too small for the terms.
-  bool attach(Mapping file) noexcept {
-    const auto bytes = file.bytes();
-    if (bytes.size() < sizeof(RegionControlBlock) ||
-        !is_within(terms.offset, terms.size, bytes.size() - sizeof(RegionControlBlock)) ||
-        terms.permit >= RegionControlBlock::permit_count ||
-        terms.offset % 8 != terms.misalignment) {
-      return false;
-    }
-    board = reinterpret_cast<RegionControlBlock*>(bytes.data());
-    memory = bytes.data() + sizeof(RegionControlBlock) + terms.offset;
-    mapping = std::move(file);
-    return true;
-  }
-
-  void detach() noexcept {
-    unlink();
-    board = nullptr;
-    mapping = {};
-  }
-
-  [[nodiscard]] bool is_direct() const noexcept { return board != nullptr; }
-  [[nodiscard]] bool has_permit() const noexcept {
-    return board->permits[terms.permit].load(std::memory_order_acquire) == terms.ticket;
-  }
-
-  std::uint32_t slot = 0;
-  Opened terms{};
+/// A key that this side has opened. It is in a list while its owner may need a nudge.
+struct Window : ImportedRegion, ListNode<Window> {
   bool revoked = false;
-  bool owes_nudge = false;          ///< Its owner sleeps, and the link had no room to tell it.
-  std::size_t native_accesses = 0;  ///< Those that the adapter has begun and not finished.
-  Mapping mapping;
-  RegionControlBlock* board = nullptr;
-  std::byte* memory = nullptr;
-  /// The memory of `terms.loan`, from the first access that needs it; or why it cannot be had.
-  std::optional<Result<Slice>> borrowed;
+  bool owes_nudge = false;  ///< Its owner sleeps, and the link had no room to tell it.
+  std::size_t moves = 0;    ///< The accesses that movers have begun and not finished.
 };
 
 /// An open, a put, a get or an atomic whose bounds and rights have been checked. The initiator ends
@@ -57,14 +25,14 @@ struct Window : ListNode<Window> {
 /// the initiator.
 class RemoteAccess : public ListNode<RemoteAccess> {
  public:
-  enum class Verb : std::uint8_t { open, put, get, atomic };
+  using Verb = AccessOrder::Verb;
 
   RemoteAccess(Verb verb, Window& window) noexcept : verb_(verb), window_(&window) {}
   virtual ~RemoteAccess() = default;
 
   [[nodiscard]] bool writes() const noexcept { return verb_ == Verb::put || atomic_.has_value(); }
 
-  /// Changes whenever some of it is sent, copied or answered.
+  /// Changes whenever some of it is sent or answered.
   [[nodiscard]] std::uint64_t steps() const noexcept { return steps_; }
 
   /// Whether the session counts it among what is unconfirmed.
@@ -85,53 +53,51 @@ class RemoteAccess : public ListNode<RemoteAccess> {
   std::uint64_t atomic_offset_ = 0;
   OpenRequest request_{};
 
-  /// For a local side that is `via_gpu`.
-  struct GpuSide {
-    Slice memory;
-    std::shared_ptr<void> hold;  ///< Kept while the GPU writes the memory.
-    gpu::Events marks;           ///< As they were at the call.
-    gpu::Copy marks_passing;
-    std::optional<gpu::StagedCopy> haul;
-    std::optional<gpu::Unloader> unloader;
-    std::uint64_t loaded_up_to = 0;
-    bool started = false;
-  };
-  std::unique_ptr<GpuSide> gpu_;
-  /// All of the local side, with its storage.
+  /// All of the local side, with its storage. Left empty if the access moves no bytes.
   Slice local_memory_;
+  // For a local side in device memory.
+  std::shared_ptr<void> hold_;  ///< Kept while the device writes the memory.
+  DeviceEvents events_;         ///< As they were when the application made its call.
+
   /// Its caller has been told that it failed, so an ending does not count it as lost.
   bool given_up_ = false;
 
  private:
   friend Initiator;
+  friend ServedAccesses;
 
-  /// A position in the ranges.
-  struct Cursor {
-    std::size_t range = 0;
-    std::size_t offset = 0;
-
-    void advance(std::span<const Transfer> ranges, std::size_t count) noexcept {
-      offset += count;
-      if (offset == ranges[range].size) *this = {range + 1, 0};
-    }
+  enum class Stage : std::uint8_t {
+    queued,
+    moving,   ///< A mover has it.
+    to_send,  ///< No mover took it, and no frame of it has been sent.
+    signal,   ///< A mover has moved its data, and only the signal remains to be sent.
+    sending,
+    sent,
   };
 
-  enum class Stage : std::uint8_t { queued, copying, native, sending, sent };
+  void conclude(const Result<void>& outcome) noexcept {
+    unlink();
+    readiness_.reset();
+    move_.reset();
+    reader_.reset();
+    finish(outcome);
+  }
 
-  Cursor issued_;
-  Cursor answered_;
-  std::uint64_t steps_ = 0;
+  Stage stage_ = Stage::queued;
   std::uint64_t serial_ = 0;
   std::uint64_t behind_fence_ = 0;  ///< Accesses with a lower serial finish first.
-  std::optional<Error> denial_;
-  Stage stage_ = Stage::queued;
-  std::shared_ptr<Registration> pinned_;
-  std::uint64_t native_up_to_ = 0;      ///< The link's count behind its last request.
-  std::optional<std::uint64_t> guess_;  ///< What a compare-and-swap that is under way expects.
-  std::uint64_t found_ = 0;
-  bool only_signal_left_ = false;
-  bool answer_began_ = false;
+  std::uint64_t steps_ = 0;
+  std::unique_ptr<Move> readiness_;
+  std::unique_ptr<DirectAccess> move_;
   bool lost_ = false;
+
+  // For one that is sent in frames.
+  RangeCursor issued_;
+  RangeCursor answered_;
+  std::optional<Error> denial_;
+  std::unique_ptr<StagedReader> reader_;
+  std::uint64_t lands_at_ = 0;  ///< The value of `Staging::landed` with its last answer.
+  bool answer_began_ = false;
 };
 
 }  // namespace ferry::detail

@@ -36,11 +36,11 @@ std::string newest_handshake() {
   return encode_preamble(Guard::open) + pack(encode(hello)) + std::string(4, '\0');
 }
 
-std::string answer_to_open(std::uint64_t accesses, const RemoteKey& native = {}) {
+std::string answer_to_open(std::uint64_t accesses, const RemoteKey& key = {}) {
   Opened terms{};
   terms.size = asked_region_size;
   terms.rights = Rights::read_write;
-  terms.native = native;
+  terms.key = key;
   return frame(FrameKind::got, 0, raw(terms)) + frame(FrameKind::done, accesses);
 }
 

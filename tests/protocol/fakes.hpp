@@ -90,7 +90,7 @@ class FakeRegion final : public detail::ServedRegion {
   void on_key_released(const detail::Nonce& /*key*/) noexcept override {}
 };
 
-/// The opening of the key of all zeros, or a put or a get of `data` at `offset`.
+/// The open of the key of all zeros, or a put or a get of `data` at `offset`.
 class FakeAccess final : public detail::RemoteAccess {
  public:
   explicit FakeAccess(detail::Window& window) : RemoteAccess(Verb::open, window) {
@@ -118,40 +118,6 @@ class FakeAccess final : public detail::RemoteAccess {
   }
 
   Transfer range_{};
-};
-
-/// Writes at once, and never reports that a write has completed.
-class TardyAdapter final : public detail::OneSided {
-  using Registration = detail::Registration;
-
-  Result<std::unique_ptr<Registration>> expose(std::span<std::byte> memory,
-                                               Rights /*rights*/) override {
-    auto exposed = std::make_unique<Registration>();
-    exposed->key.address = reinterpret_cast<std::uint64_t>(memory.data());
-    return exposed;
-  }
-  Result<std::shared_ptr<Registration>> pin(const detail::Slice& /*memory*/,
-                                            bool /*written*/) override {
-    return std::make_shared<Registration>();
-  }
-  std::size_t write(const Registration* /*pinned*/, detail::Part local,
-                    detail::RemoteKey remote) noexcept override {
-    detail::copy_bytes(std::bit_cast<std::byte*>(remote.address), local);
-    ++issued_;
-    return local.size();
-  }
-  std::size_t read(const Registration* /*pinned*/, std::span<std::byte> /*local*/,
-                   detail::RemoteKey /*remote*/) noexcept override {
-    return 0;
-  }
-  bool update(detail::RemoteKey /*remote*/, std::uint64_t /*operand*/,
-              const std::uint64_t* /*expected*/, std::uint64_t* /*before*/) noexcept override {
-    return false;
-  }
-  [[nodiscard]] std::uint64_t issued() const noexcept override { return issued_; }
-  [[nodiscard]] std::uint64_t completed() const noexcept override { return 0; }
-
-  std::uint64_t issued_ = 0;
 };
 
 }  // namespace ferry::testing

@@ -88,20 +88,6 @@ TEST_CASE_FIXTURE(SessionPair, "arrivals are confirmed without a flush") {
   CHECK(left.session.unconfirmed() == 0);
 }
 
-TEST_CASE("a send that the peer has acknowledged succeeds, however late the adapter is") {
-  TardyAdapter adapter;
-  SessionPair pair;
-  pair.left.adapter = pair.right.adapter = &adapter;
-  const auto& receive = pair.right.receive(1);
-  const auto& message = pair.left.send(1, 100 * kib);
-  pair.settle();
-  CHECK(has_pattern(receive.data.bytes(), 100 * kib));
-  REQUIRE_FALSE(message.done());
-  pair.left.session.close(pair.now + 1h);
-  pair.settle();
-  CHECK(message.sent);
-}
-
 TEST_CASE_FIXTURE(SessionPair, "a flush just before a close succeeds") {
   const auto& flush = left.flush();
   left.session.close(now + 1h);

@@ -61,18 +61,18 @@ class MixedSchedule {
   struct Side {
     Side(Station& its_station, const Application& peer)
         : station(its_station), application(its_station, peer) {
-      const auto grant = station.keys[{}] = std::make_shared<detail::IssuedKey>();
-      grant->region = std::make_shared<FakeRegion>(memory.bytes());
-      grant->memory = memory.bytes();
-      grant->rights = Rights::read_write;
-      station.session.accesses().submit(opening);
+      const auto key = station.keys[{}] = std::make_shared<detail::IssuedKey>();
+      key->region = std::make_shared<FakeRegion>(memory.bytes());
+      key->memory = memory.bytes();
+      key->rights = Rights::read_write;
+      station.session.accesses().submit(open_request);
     }
     ~Side() { station.session.abort(station.session.closed_here()); }
 
     Station& station;
     Buffer memory = pattern((slots + 1) * slot_size);
     detail::Window window;
-    FakeAccess opening{window};
+    FakeAccess open_request{window};
     std::deque<FakeAccess> puts;
     std::deque<FakeAccess> gets;
     Application application;

@@ -27,10 +27,11 @@ class Station final : detail::FrameWriter, detail::SessionHost, detail::Source::
     Buffer body;
   };
 
-  explicit Station(std::uint64_t budget, detail::Agreement agreement = {})
+  explicit Station(std::uint64_t budget, detail::Agreement agreement = {},
+                   detail::MoverList movers = {})
       : mailbox(budget),
         budgets(budget, budget),
-        session("the peer", *this, nullptr, *this,
+        session("the peer", *this, std::move(movers), *this,
                 {mailbox, source, budgets, grace, 64 * mib, agreement}, keys) {
     source.handlers_are_behind = true;
     if (!agreement.peer_share) credit = 0;
@@ -90,7 +91,6 @@ class Station final : detail::FrameWriter, detail::SessionHost, detail::Source::
 
   bool short_of_memory = false;
   int stuck_warnings = 0;
-  detail::OneSided* adapter = nullptr;
   /// What the frames alone say that it may send. It starts as the protocol's, and is never below 0.
   std::int64_t credit = detail::initial_credit;
   std::int64_t announcements = detail::initial_announcements;
@@ -160,7 +160,6 @@ class Station final : detail::FrameWriter, detail::SessionHost, detail::Source::
   }
   [[nodiscard]] std::size_t eager_limit() const noexcept override { return eager_bytes; }
   [[nodiscard]] std::size_t chunk_size() const noexcept override { return 8 * kib; }
-  detail::OneSided* one_sided() noexcept override { return adapter; }
   [[nodiscard]] bool all_written() noexcept override { return true; }
 
   void on_message_for_handler() noexcept override {}
@@ -172,7 +171,9 @@ class Station final : detail::FrameWriter, detail::SessionHost, detail::Source::
   void request_turn() noexcept override { wants_turn_ = true; }
   void on_budget_stuck() noexcept override { ++stuck_warnings; }
   void pause_reading(bool /*paused*/) noexcept override {}
-  std::shared_ptr<detail::gpu::Peer> make_gpu_peer() override { return nullptr; }
+  detail::MoverList make_device_movers() override {
+    fail_test("these tests have no device memory", __FILE__, __LINE__);
+  }
   bool can_spare(std::uint64_t /*bytes*/) noexcept override { return !short_of_memory; }
   void disconnect() noexcept override {}
   void on_ended(const Error& /*ending*/) noexcept override {
@@ -187,9 +188,11 @@ class Station final : detail::FrameWriter, detail::SessionHost, detail::Source::
 
 /// Two sessions on a virtual clock.
 struct SessionPair {
-  explicit SessionPair(std::uint64_t budget = 4 * mib, detail::Agreement agreement = {})
-      : left(budget, agreement),
-        right(budget, {agreement.version, agreement.peer_share, agreement.own_share}) {
+  explicit SessionPair(std::uint64_t budget = 4 * mib, detail::Agreement agreement = {},
+                       detail::MoverList left_movers = {}, detail::MoverList right_movers = {})
+      : left(budget, agreement, std::move(left_movers)),
+        right(budget, {agreement.version, agreement.peer_share, agreement.own_share},
+              std::move(right_movers)) {
     settle();
   }
 

@@ -36,11 +36,11 @@ TEST_CASE("version 1's frames for shared memory keep their layout") {
   const auto offered = std::get<0>(
       recorded<Announcement, LabelFields>(version_1::announce_offered, FrameKind::announce, 1));
   CHECK(offered.size == 4096);
-  CHECK(offered.flags == Announcement::offered);
-  CHECK(offered.offer == Offer{0x7000, 0x8'0000'0003});
+  CHECK(offered.flags == OfferDescriptor::cross_memory);
+  CHECK(offered.offer_words == std::array<std::uint64_t, 2>{0x7000, 0x8'0000'0003});
   const auto [pooled, place, label] = recorded<Announcement, PoolOffer, LabelFields>(
       version_1::announce_pooled, FrameKind::announce, 1);
-  CHECK(pooled.flags == Announcement::pooled);
+  CHECK(pooled.flags == OfferDescriptor::pooled);
   CHECK(std::array{place.file.descriptor, place.file.device, place.file.inode, place.offset} ==
         std::array<std::uint64_t, 4>{9, 1, 77, 131072});
   CHECK(std::pair(place.slot, place.ticket) == std::pair(2U, 5U));
@@ -52,15 +52,15 @@ TEST_CASE("version 1's frames for adapters and GPUs keep their layout") {
   recorded<>(version_1::unmapped, FrameKind::unmapped, 11);
   CHECK(std::get<0>(recorded<std::uint8_t>(version_1::copied, FrameKind::copied, 5)) == 1);
   CHECK(std::get<0>(recorded<std::uint64_t>(version_1::placed, FrameKind::placed, 5)) == 4096);
-  const auto [lending] = recorded<Lending>(version_1::lend, FrameKind::lend, 5);
-  CHECK(lending.loan.kind == gpu::IpcDescriptor::Kind::handle);
-  CHECK(std::array{lending.size, lending.loan.buffer_id, lending.loan.offset} ==
+  const auto [piece] = recorded<PieceOffer>(version_1::lend, FrameKind::offer_piece, 5);
+  CHECK(piece.ipc.kind == IpcDescriptor::Kind::handle);
+  CHECK(std::array{piece.size, piece.ipc.buffer_id, piece.ipc.offset} ==
         std::array<std::uint64_t, 3>{4096, 11, 256});
-  const auto [size, key, reach] = recorded<std::uint64_t, RemoteKey, gpu::Capabilities>(
+  const auto [size, key, capabilities] = recorded<std::uint64_t, RemoteKey, Capabilities>(
       version_1::fetch_in_place, FrameKind::fetch, 5);
   CHECK(key.address == 0x7000);
   CHECK(key.key == 42);
-  CHECK(reach.opens_handles == 1);
+  CHECK(capabilities.opens_handles == 1);
 }
 
 }  // namespace ferry::testing

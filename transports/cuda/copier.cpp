@@ -26,10 +26,10 @@ Copy Copier::start(CopyOrder order, Signal signal) {
   return follow(std::move(state), std::move(signal));
 }
 
-Copy Copier::when_passed(Events marks, Signal signal) {
+Copy Copier::when_passed(Events events, Signal signal) {
   auto state = std::make_shared<Copy::State>();
-  state->ended = marks.empty();
-  state->marks = std::move(marks);
+  state->ended = events.empty();
+  state->events = std::move(events);
   return follow(std::move(state), std::move(signal));
 }
 
@@ -71,7 +71,7 @@ void Copier::launch(Copy::State& copy) noexcept {
 // True once it needs no more looks.
 bool Copier::advance(Copy::State& copy) noexcept {
   if (!copy.event && !copy.signal) return true;
-  const auto passed = copy.event ? copy.event->passed() : have_passed(copy.marks);
+  const auto passed = copy.event ? copy.event->passed() : have_passed(copy.events);
   if (passed && !*passed) return false;
   if (!passed) copy.failure = passed.error();
   if (!passed && copy.event) on_device_failure_(passed.error());

@@ -10,7 +10,7 @@
 
 namespace ferry::detail::gpu {
 
-/// Asks for another look at something that was pending. It only signals.
+/// Called when something that was pending has ended. It may only schedule work.
 using Signal = std::function<void()>;
 
 /// Some bytes of a copy, by their offsets in its two sides.
@@ -32,8 +32,8 @@ struct CopyOrder {
   std::shared_ptr<void> hold;
 };
 
-/// A copy that was ordered, or a wait for marks. Dropping it cancels one that still waits for
-/// marks. One that the GPU has begun goes on, and keeps its memory meanwhile.
+/// A copy that was ordered, or a wait for events. Dropping it cancels one that still waits for
+/// events. One that the GPU has begun goes on, and keeps its memory meanwhile.
 class Copy {
  public:
   Copy() = default;
@@ -59,7 +59,7 @@ class Copy {
 
   struct State {
     CopyOrder order;
-    Events marks;
+    Events events;
     std::unique_ptr<Event> event;
     Signal signal;  ///< Empty once the copy was dropped.
     std::optional<Error> failure;
@@ -79,7 +79,7 @@ class Copier final : Poller, Timer, Stoppable {
       : loop(its_loop), on_device_failure_(std::move(on_device_failure)) {}
 
   Copy start(CopyOrder order, Signal signal);
-  Copy when_passed(Events marks, Signal signal);
+  Copy when_passed(Events events, Signal signal);
 
   /// Whether the GPU may still write some of `memory`.
   [[nodiscard]] bool writes_to(const Slice& memory) const noexcept;

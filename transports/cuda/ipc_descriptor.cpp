@@ -6,7 +6,7 @@
 namespace ferry::detail::gpu {
 namespace {
 
-/// Zeros without randomness, which match nothing.
+/// All zeros if the system has no randomness to give. No peer is then taken for this process.
 const Nonce& process_secret() {
   static const Nonce secret = [] {
     const auto random = make_nonce();
@@ -28,35 +28,26 @@ struct Tokens {
 
 }  // namespace
 
-Capabilities Capabilities::of_this_process(bool opens_handles) {
+Capabilities own_capabilities(bool opens_handles) {
   return {process_secret(), opens_handles ? 1U : 0U};
 }
 
-bool Capabilities::is_this_process() const {
-  return process == process_secret() && process != Nonce{};
+bool is_this_process(const Capabilities& peer) {
+  return peer.process == process_secret() && peer.process != Nonce{};
 }
 
-std::string_view IpcDescriptor::obstacle() const noexcept {
-  switch (kind) {
-    case Kind::host_memory: return "one side's memory is not on a GPU";
-    case Kind::other_link: return "the link is not shared memory";
-    case Kind::switched_off: return "cuda_ipc is off on one side";
-    default: return "the memory has no IPC handle, as with managed, stream-ordered and VMM memory";
-  }
-}
-
-Result<std::unique_ptr<Token>> Token::issue(const Slice& memory, IpcDescriptor& loan) {
+Result<std::unique_ptr<Token>> Token::issue(const Slice& memory, IpcDescriptor& descriptor) {
   FERRY_TRY(const Nonce secret, make_nonce());
-  loan.kind = IpcDescriptor::Kind::token;
-  std::memcpy(loan.handle.data(), secret.data(), sizeof secret);
+  descriptor.kind = IpcDescriptor::Kind::token;
+  std::memcpy(descriptor.handle.data(), secret.data(), sizeof secret);
   const std::lock_guard lock(Tokens::instance().mutex);
   Tokens::instance().memory.emplace(secret, memory);
   return std::make_unique<Token>(secret);
 }
 
-Result<Slice> Token::redeem(const IpcDescriptor& loan) {
+Result<Slice> Token::redeem(const IpcDescriptor& descriptor) {
   Nonce secret{};
-  std::memcpy(secret.data(), loan.handle.data(), sizeof secret);
+  std::memcpy(secret.data(), descriptor.handle.data(), sizeof secret);
   Tokens& tokens = Tokens::instance();
   const std::lock_guard lock(tokens.mutex);
   const auto found = tokens.memory.find(secret);

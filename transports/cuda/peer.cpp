@@ -46,56 +46,56 @@ Peer::Peer(Copier& its_copier, Quarantine& quarantine, const Settings& settings,
       most_mapped_(settings.cuda_ipc_handles),
       loader_(std::make_unique<Loader>(copier, signal)) {}
 
-Result<void> Peer::tie() {
+Result<void> Peer::take_lease() {
   if (lease_) return {};
   FERRY_TRY(Fd socket, duplicate(socket_));
   lease_ = std::make_shared<Lease>(std::move(socket));
   return {};
 }
 
-Peer::Lent Peer::lend_for_region(const Slice& memory, const Capabilities& borrower) {
-  Lent lent;
-  IpcDescriptor& loan = lent.loan;
-  if (!is_on_gpu(memory) || memory.bytes.empty()) return lent;
-  loan.kind = IpcDescriptor::Kind::not_exportable;
-  if (borrower.is_this_process()) {
-    if (auto token = tie().and_then([&] { return Token::issue(memory, loan); }))
-      lent.token = std::move(*token);
+Peer::Exported Peer::export_for_region(const Slice& memory, const Capabilities& importer) {
+  Exported result;
+  IpcDescriptor& descriptor = result.descriptor;
+  if (!is_on_gpu(memory) || memory.bytes.empty()) return result;
+  descriptor.kind = IpcDescriptor::Kind::not_exportable;
+  if (is_this_process(importer)) {
+    if (auto token = take_lease().and_then([&] { return Token::issue(memory, descriptor); }))
+      result.token = std::move(*token);
   } else if (!same_host_) {
-    loan.kind = IpcDescriptor::Kind::other_link;
-  } else if (!ipc_ || borrower.opens_handles == 0) {
-    loan.kind = IpcDescriptor::Kind::switched_off;
+    descriptor.kind = IpcDescriptor::Kind::other_link;
+  } else if (!ipc_ || importer.opens_handles == 0) {
+    descriptor.kind = IpcDescriptor::Kind::switched_off;
   } else if (const auto exported =
                  driver().export_memory(place_of(memory).context, memory.bytes.data());
-             exported && tie()) {
-    loan = {
+             exported && take_lease()) {
+    descriptor = {
         IpcDescriptor::Kind::handle, {}, exported->buffer_id, exported->offset, exported->handle};
   }
-  return lent;
+  return result;
 }
 
-Peer::Lent Peer::lend_for_message(const Slice& memory, const Capabilities& borrower) {
-  Lent lent = lend_for_region(memory, borrower);
-  if (lent.loan.kind != IpcDescriptor::Kind::handle) return lent;
+Peer::Exported Peer::export_for_message(const Slice& memory, const Capabilities& importer) {
+  Exported result = export_for_region(memory, importer);
+  if (result.descriptor.kind != IpcDescriptor::Kind::handle) return result;
   Block& block = GpuStorage::of(memory).block();
-  if (lent_.try_emplace(block.serial, lent.loan.buffer_id, block.keep).second) {
-    ++blocks_lent_[lent.loan.buffer_id];
+  if (exported_.try_emplace(block.serial, result.descriptor.buffer_id, block.keep).second) {
+    ++blocks_exported_[result.descriptor.buffer_id];
     block.add_exporter(shared_from_this());
   }
-  return lent;
+  return result;
 }
 
 void Peer::on_block_released(std::uint64_t block) {
   loop_->post([self = shared_from_this(), block] { self->on_recalled(block); });
 }
 
-// While another block of the same allocation is lent, nobody can free that allocation.
+// While another block of the same allocation is exported, nobody can free that allocation.
 void Peer::on_recalled(std::uint64_t block) {
-  auto entry = lent_.extract(block);
+  auto entry = exported_.extract(block);
   if (!entry) return;
   auto& [buffer_id, keep] = entry.mapped();
-  if (--blocks_lent_[buffer_id] > 0) return;
-  blocks_lent_.erase(buffer_id);
+  if (--blocks_exported_[buffer_id] > 0) return;
+  blocks_exported_.erase(buffer_id);
   recalled_.emplace(buffer_id, std::move(keep));
   notices_.push_back({Notice::Kind::unmap, buffer_id});
   signal();
@@ -119,12 +119,12 @@ std::shared_ptr<void> Peer::when_released(std::function<void(Peer&)> call) {
   return {nullptr, tell};
 }
 
-Result<Slice> Peer::open(const IpcDescriptor& loan, const Place& user,
+Result<Slice> Peer::open(const IpcDescriptor& descriptor, const Place& user,
                          std::shared_ptr<void> release_guard) {
-  if (loan.kind != IpcDescriptor::Kind::handle || !same_host_ || !ipc_)
-    return Error(Errc::unsupported, std::string(loan.obstacle()));
-  FERRY_TRY(tie());
-  FERRY_TRY(const auto bytes, driver().open(user.context, loan.handle));
+  if (descriptor.kind != IpcDescriptor::Kind::handle || !same_host_ || !ipc_)
+    return Error(Errc::unsupported, std::string(descriptor.obstacle()));
+  FERRY_TRY(take_lease());
+  FERRY_TRY(const auto bytes, driver().open(user.context, descriptor.handle));
   auto keep = keep_until([user, bytes, lease = lease_, last = std::move(release_guard)] {
     driver().close(user.context, bytes.data());
   });
@@ -134,35 +134,35 @@ Result<Slice> Peer::open(const IpcDescriptor& loan, const Place& user,
       bytes);
 }
 
-Result<Slice> Peer::borrow_for_message(const IpcDescriptor& loan, std::size_t size,
+Result<Slice> Peer::import_for_message(const IpcDescriptor& descriptor, std::size_t size,
                                        const Place& user) {
-  if (loan.kind == IpcDescriptor::Kind::token) {
-    FERRY_TRY(const Slice memory, Token::redeem(loan));
+  if (descriptor.kind == IpcDescriptor::Kind::token) {
+    FERRY_TRY(const Slice memory, Token::redeem(descriptor));
     return within(memory, 0, size);
   }
   const auto known = std::ranges::find_if(mapped_, [&](const Mapped& each) {
-    return each.buffer_id == loan.buffer_id && each.handle == loan.handle &&
+    return each.buffer_id == descriptor.buffer_id && each.handle == descriptor.handle &&
            place_of(each.allocation).context == user.context;
   });
   if (known != mapped_.end()) {
     mapped_.splice(mapped_.begin(), mapped_, known);
   } else {
-    FERRY_TRY(Slice allocation, open(loan, user, nullptr));
+    FERRY_TRY(Slice allocation, open(descriptor, user, nullptr));
     if (mapped_.size() == most_mapped_) mapped_.pop_back();
-    mapped_.push_front({loan.buffer_id, loan.handle, std::move(allocation)});
+    mapped_.push_front({descriptor.buffer_id, descriptor.handle, std::move(allocation)});
   }
-  return within(mapped_.front().allocation, loan.offset, size);
+  return within(mapped_.front().allocation, descriptor.offset, size);
 }
 
-Result<Slice> Peer::borrow_for_region(const IpcDescriptor& loan, std::size_t size,
+Result<Slice> Peer::import_for_region(const IpcDescriptor& descriptor, std::size_t size,
                                       const Place& user, std::uint64_t slot) {
   // Filled only on success: after a failure the key stays open, and is served.
   const auto last = std::make_shared<std::shared_ptr<void>>();
   Slice memory;
-  if (loan.kind == IpcDescriptor::Kind::token) {
-    FERRY_TRY(tie());
-    FERRY_TRY(memory, Token::redeem(loan));
-    // The list is destroyed from its end, so the owner hears only when its storage is free.
+  if (descriptor.kind == IpcDescriptor::Kind::token) {
+    FERRY_TRY(take_lease());
+    FERRY_TRY(memory, Token::redeem(descriptor));
+    // Members are destroyed last to first, so the owner is told only after `memory` is released.
     struct Held {
       std::shared_ptr<void> release_guard;
       std::shared_ptr<Lease> lease;
@@ -172,9 +172,9 @@ Result<Slice> Peer::borrow_for_region(const IpcDescriptor& loan, std::size_t siz
     memory =
         GpuStorage::make(std::make_unique<Block>(place_of(memory), std::move(keep)), memory.bytes);
   } else {
-    FERRY_TRY(memory, open(loan, user, last));
+    FERRY_TRY(memory, open(descriptor, user, last));
   }
-  FERRY_TRY(memory, within(memory, loan.offset, size));
+  FERRY_TRY(memory, within(memory, descriptor.offset, size));
   *last =
       when_released([slot](Peer& self) { self.notices_.push_back({Notice::Kind::forget, slot}); });
   return memory;
@@ -192,7 +192,7 @@ void Peer::on_unmap(std::uint64_t buffer_id) {
 }
 
 // The reclaimer works in order, so the answers also follow a handle that the cache has just
-// evicted. One chore covers all requests so far, so a peer cannot fill the reclaimer's queue.
+// evicted. One cleanup covers all requests so far, so a peer cannot fill the reclaimer's queue.
 void Peer::confirm_unmapping() {
   auto guard = when_released([covered = std::ssize(unmapping_)](Peer& self) {
     auto& ids = self.unmapping_;
@@ -204,8 +204,8 @@ void Peer::confirm_unmapping() {
   later([last = std::move(guard)] {});
 }
 
-void Peer::count(const IpcDescriptor& loan, std::uint64_t size) noexcept {
-  (loan.kind == IpcDescriptor::Kind::token ? traffic_.direct : traffic_.ipc) += size;
+void Peer::count(const IpcDescriptor& descriptor, std::uint64_t size) noexcept {
+  (descriptor.kind == IpcDescriptor::Kind::token ? traffic_.direct : traffic_.ipc) += size;
 }
 
 void Peer::count_staged(std::uint64_t size, std::string_view reason) {
@@ -232,7 +232,8 @@ Result<void> Peer::advance() {
 void Peer::end() {
   loader_.reset();
   mapped_.clear();
-  for (auto& [block, loan] : std::exchange(lent_, {})) quarantine(std::move(loan.second));
+  for (auto& [block, descriptor] : std::exchange(exported_, {}))
+    quarantine(std::move(descriptor.second));
   for (auto& [buffer_id, keep] : std::exchange(recalled_, {})) quarantine(std::move(keep));
   const auto lease = std::exchange(lease_, nullptr);
   if (!quarantined_.empty())

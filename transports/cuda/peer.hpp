@@ -11,13 +11,13 @@
 
 namespace ferry::detail::gpu {
 
-/// One connection's dealings with GPU memory, on its loop's thread: what it has lent, what it has
-/// mapped, and its loader.
+/// One connection's dealings with GPU memory, on its loop's thread: what it has exported, what it
+/// has mapped, and its loader. Its two movers share it.
 ///
-/// Freeing memory that a peer has mapped is undefined. So a lender keeps a block that its owner has
-/// dropped, and asks the peer to unmap it. When the connection ends, each side shuts its half of
-/// the socket only once it has nothing mapped, and keeps what it has lent until it sees the other
-/// do so.
+/// Freeing memory that a peer has mapped is undefined. So an exporter keeps a block that its owner
+/// has dropped, and asks the peer to unmap it. When the connection ends, each side shuts its half
+/// of the socket only once it has nothing mapped, and keeps what it has exported until it sees the
+/// other do so.
 class Peer final : public Exporter, public std::enable_shared_from_this<Peer>, Immovable {
  public:
   /// A frame for the peer.
@@ -27,8 +27,8 @@ class Peer final : public Exporter, public std::enable_shared_from_this<Peer>, I
     std::uint64_t word;
   };
 
-  struct Lent {
-    IpcDescriptor loan;
+  struct Exported {
+    IpcDescriptor descriptor;
     std::unique_ptr<Token> token;
   };
 
@@ -36,32 +36,30 @@ class Peer final : public Exporter, public std::enable_shared_from_this<Peer>, I
   Peer(Copier& its_copier, Quarantine& quarantine, const Settings& settings, int socket,
        bool same_host, Signal its_signal);
 
-  [[nodiscard]] Capabilities reach() const {
-    return Capabilities::of_this_process(same_host_ && ipc_);
-  }
+  [[nodiscard]] Capabilities capabilities() const { return own_capabilities(same_host_ && ipc_); }
 
-  /// The peer may keep a message's memory mapped. A region's it unmaps before it forgets the key.
-  Lent lend_for_message(const Slice& memory, const Capabilities& borrower);
-  Lent lend_for_region(const Slice& memory, const Capabilities& borrower);
+  /// The peer may keep a message's memory mapped afterwards, in its cache. It unmaps a region's
+  /// before it forgets the key.
+  Exported export_for_message(const Slice& memory, const Capabilities& importer);
+  Exported export_for_region(const Slice& memory, const Capabilities& importer);
 
-  /// The `size` bytes that `loan` names, for copies in the context of `user`.
-  Result<Slice> borrow_for_message(const IpcDescriptor& loan, std::size_t size, const Place& user);
+  /// The `size` bytes that `descriptor` names, for copies in the context of `user`.
+  Result<Slice> import_for_message(const IpcDescriptor& descriptor, std::size_t size,
+                                   const Place& user);
   /// The same for kernels too. A `forget` notice for `slot` follows once the slice has gone.
-  Result<Slice> borrow_for_region(const IpcDescriptor& loan, std::size_t size, const Place& user,
-                                  std::uint64_t slot);
+  Result<Slice> import_for_region(const IpcDescriptor& descriptor, std::size_t size,
+                                  const Place& user, std::uint64_t slot);
 
   void on_unmap(std::uint64_t buffer_id);
   /// False if that was not asked for.
   [[nodiscard]] bool on_unmapped(std::uint64_t buffer_id);
   std::vector<Notice> take_notices() noexcept { return std::exchange(notices_, {}); }
 
-  /// Counts bytes that went by `loan`, or were staged for `reason`.
-  void count(const IpcDescriptor& loan, std::uint64_t size) noexcept;
+  /// Counts bytes that went by `descriptor`, or were staged for `reason`.
+  void count(const IpcDescriptor& descriptor, std::uint64_t size) noexcept;
   void count_staged(std::uint64_t size, std::string_view reason = {});
   [[nodiscard]] GpuTraffic traffic() const;
 
-  /// For a copy that failed after its payload had begun to move. That ends the connection.
-  void fail(const Error& cause);
   /// Drives the loader, and gives the first failure.
   Result<void> advance();
 
@@ -88,10 +86,12 @@ class Peer final : public Exporter, public std::enable_shared_from_this<Peer>, I
 
   void on_block_released(std::uint64_t block) override;
   void on_recalled(std::uint64_t block);
-  Result<void> tie();
-  Result<Slice> open(const IpcDescriptor& loan, const Place& user,
+  void fail(const Error& cause);
+  Result<void> take_lease();
+  Result<Slice> open(const IpcDescriptor& descriptor, const Place& user,
                      std::shared_ptr<void> release_guard);
-  /// An object whose end, on any thread, has `call` made on the loop's unless this has ended.
+  /// When the result has been destroyed, on any thread, `call` runs on the loop's thread, unless
+  /// the connection has ended by then.
   std::shared_ptr<void> when_released(std::function<void(Peer&)> call);
   void confirm_unmapping();
 
@@ -108,9 +108,9 @@ class Peer final : public Exporter, public std::enable_shared_from_this<Peer>, I
   std::vector<std::uint64_t> unmapping_;  ///< The buffer ids whose `unmapped` is not due yet.
   GpuTraffic traffic_;
 
-  std::map<std::uint64_t, std::pair<std::uint64_t, Keep>> lent_;  ///< By block: its buffer id.
-  std::map<std::uint64_t, std::size_t> blocks_lent_;              ///< By buffer id.
-  std::multimap<std::uint64_t, Keep> recalled_;                   ///< By buffer id.
+  std::map<std::uint64_t, std::pair<std::uint64_t, Keep>> exported_;  ///< By block: its buffer id.
+  std::map<std::uint64_t, std::size_t> blocks_exported_;              ///< By buffer id.
+  std::multimap<std::uint64_t, Keep> recalled_;                       ///< By buffer id.
   std::vector<std::shared_ptr<void>> quarantined_;
   std::list<Mapped> mapped_;  ///< The one used last is first.
 };

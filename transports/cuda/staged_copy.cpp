@@ -76,12 +76,12 @@ Result<bool> StagedCopy::advance_unloading(Unloader& unloader) {
   return true;
 }
 
-AsyncCopy::AsyncCopy(Copier& copier, Slice to, Slice from, Events marks, OnEnd on_end)
+AsyncCopy::AsyncCopy(Copier& copier, Slice to, Slice from, Events events, OnEnd on_end)
     : copier_(copier),
       to_(std::move(to)),
       from_(std::move(from)),
       again_([this] { copier_.loop.schedule(*this); }),
-      readiness_(copier.when_passed(std::move(marks), again_)),
+      readiness_(copier.when_passed(std::move(events), again_)),
       on_end_(std::move(on_end)) {
   again_();
 }

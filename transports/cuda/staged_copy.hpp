@@ -35,13 +35,13 @@ class StagedCopy : Immovable {
   std::optional<Unloader> unloader_;
 };
 
-/// A haul of all of `from`, after some marks, that drives itself from the ready queue. `on_end` is
-/// called from there, and may destroy it.
-class AsyncCopy final : Job {
+/// A staged copy of all of `from`, after some events, that drives itself from the ready queue.
+/// `on_end` is called from there, and may destroy it.
+class AsyncCopy final : public DeviceCopier::Copy, Job {
  public:
-  using OnEnd = Function<void(const Result<void>&)>;
+  using OnEnd = DeviceCopier::OnEnd;
 
-  AsyncCopy(Copier& copier, Slice to, Slice from, Events marks, OnEnd on_end);
+  AsyncCopy(Copier& copier, Slice to, Slice from, Events events, OnEnd on_end);
   AsyncCopy(Copier& copier, const Slice& to, const Slice& from, OnEnd on_end)
       : AsyncCopy(copier, to, from, events_of(to, from), std::move(on_end)) {}
 
@@ -52,9 +52,25 @@ class AsyncCopy final : Job {
   Slice to_;
   Slice from_;
   Signal again_;
-  Copy readiness_;
+  gpu::Copy readiness_;
   std::optional<StagedCopy> staged_;
   OnEnd on_end_;
+};
+
+/// A worker's copier, as its mailbox sees it.
+class MailboxCopier final : public DeviceCopier {
+ public:
+  explicit MailboxCopier(Copier& copier) noexcept : copier_(copier) {}
+
+  std::unique_ptr<Copy> copy(const Slice& to, const Slice& from, OnEnd on_end) override {
+    return std::make_unique<AsyncCopy>(copier_, to, from, std::move(on_end));
+  }
+  [[nodiscard]] bool writes_to(const Slice& memory) const noexcept override {
+    return copier_.writes_to(memory);
+  }
+
+ private:
+  Copier& copier_;
 };
 
 }  // namespace ferry::detail::gpu

@@ -3,7 +3,7 @@
 #include <deque>
 
 #include "transports/cuda/copier.hpp"
-#include "transports/frame.hpp"
+#include "transports/device_memory.hpp"
 
 // The staged mover's two halves: pipelines between a GPU's memory and a link, through pinned
 // memory.
@@ -14,16 +14,15 @@ namespace ferry::detail::gpu {
 inline constexpr std::size_t piece_size = std::size_t{1} << 20;
 
 /// Gives the bytes of `source` as host memory, a few pieces ahead of its reader.
-class Unloader : Immovable {
+class Unloader final : public StagedReader {
  public:
   /// Only the `from` and the size of each run count. None is empty.
   Unloader(Copier& copier, Slice source, std::vector<Run> runs, Signal signal);
   Unloader(Copier& copier, const Slice& source, Signal signal)
       : Unloader(copier, source, {{0, 0, source.bytes.size()}}, std::move(signal)) {}
 
-  /// The next bytes, which may span runs. If there are none yet, the signal will come.
-  Result<Part> peek();
-  void consume(std::size_t size);
+  Result<Part> peek() override;
+  void consume(std::size_t size) override;
 
  private:
   struct Piece {

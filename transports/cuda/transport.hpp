@@ -15,6 +15,7 @@ class CudaTransport final : public Transport {
   CudaTransport(Loop& loop, const Settings& settings);
 
   [[nodiscard]] Copier& copier() noexcept { return copier_; }
+  [[nodiscard]] DeviceCopier& mailbox_copier() noexcept { return mailbox_copier_; }
 
   /// For a connection's first use of GPU memory; see `Peer` for the arguments.
   std::shared_ptr<Peer> add_peer(int socket, bool same_host, Signal signal);
@@ -28,6 +29,7 @@ class CudaTransport final : public Transport {
  private:
   const Settings& settings_;
   Copier copier_;
+  MailboxCopier mailbox_copier_{copier_};
   Quarantine quarantine_;
   std::vector<std::weak_ptr<Peer>> peers_;
 };

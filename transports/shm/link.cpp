@@ -3,6 +3,8 @@
 #include <algorithm>
 
 #include "core/os/socket.hpp"
+#include "transports/shm/pool_mover.hpp"
+#include "transports/shm/region_mover.hpp"
 
 namespace ferry::detail::shm {
 namespace {
@@ -19,11 +21,16 @@ constexpr std::size_t worth_trimming = std::size_t{12} << 10;
 RingLink::RingLink(Loop& loop, Segment segment, const Nonce& secret, bool cross_memory) noexcept
     : loop_(loop),
       segment_(std::move(segment)),
-      own_(*segment_.own().board),
-      peer_(*segment_.peer().board),
+      own_(*segment_.own().control),
+      peer_(*segment_.peer().control),
       writer_(segment_.own().ring, peer_.consumed),
       reader_(segment_.peer().ring, own_.consumed),
-      mover_(segment_, secret, cross_memory) {}
+      mover_(std::make_shared<CrossMemoryMover>(segment_, secret, cross_memory)) {}
+
+MoverList RingLink::movers() {
+  const pid_t peer = mover_->process();
+  return {make_pool_mover(peer), mover_, make_region_mover(peer, segment_)};
+}
 
 Result<void> RingLink::start(Fd socket, FrameSink& sink) {
   socket_ = std::move(socket);

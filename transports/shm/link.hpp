@@ -3,7 +3,6 @@
 #include "core/runtime/loop.hpp"
 #include "transports/link.hpp"
 #include "transports/shm/mover.hpp"
-#include "transports/shm/presence.hpp"
 #include "transports/shm/ring.hpp"
 #include "transports/shm/segment.hpp"
 
@@ -26,14 +25,10 @@ class RingLink final : public Link, Poller, FdWatch, Job, Timer {
   [[nodiscard]] std::size_t eager_limit() const noexcept override;
   [[nodiscard]] std::size_t chunk_size() const noexcept override { return writer_.largest_body(); }
   [[nodiscard]] bool all_written() noexcept override { return true; }
-  std::shared_ptr<PeerPresence> watch_peer() override {
-    return presence_of(mover_.process(), segment_);
-  }
-  CrossMemoryMover* mover() noexcept override { return &mover_; }
   [[nodiscard]] bool shares_files() const noexcept override { return true; }
-  [[nodiscard]] Result<Fd> open_peer_file(const FileId& file) const override {
-    return open_file_of(mover_.process(), file);
-  }
+  MoverList movers() override;
+  /// For the set-up, which exchanges its cookies.
+  CrossMemoryMover* mover() noexcept { return mover_.get(); }
   [[nodiscard]] std::shared_ptr<Heartbeat> heartbeat() const noexcept override {
     return heartbeat_;
   }
@@ -61,7 +56,7 @@ class RingLink final : public Link, Poller, FdWatch, Job, Timer {
   ControlBlock& peer_;
   RingWriter writer_;
   RingReader reader_;
-  CrossMemoryMover mover_;
+  std::shared_ptr<CrossMemoryMover> mover_;
   Fd socket_;
   std::shared_ptr<Heartbeat> heartbeat_ = std::make_shared<Heartbeat>();
   FrameSink* sink_ = nullptr;

@@ -5,10 +5,13 @@
 #include <algorithm>
 #include <bit>
 
-// An offer has a slot on its sender's board, which holds the offer's even ticket while it stands.
-// The receiver swaps in ticket + 1 before it reads, and the sender 0 to withdraw. Only one of them
-// can win, and neither waits for the other. When the receiver has read it all, it swaps in 0; a
-// sender that has tired of waiting does the same, and again only one wins.
+#include "core/diagnostics/error.hpp"
+#include "core/memory/buffer.hpp"
+
+// An offer has a slot in its sender's control block, which holds the offer's even ticket while it
+// stands. The receiver swaps in ticket + 1 before it reads, and the sender 0 to withdraw. Only one
+// of them can win, and neither waits for the other. When the receiver has read it all, it swaps in
+// 0; a sender that has tired of waiting does the same, and again only one wins.
 
 namespace ferry::detail::shm {
 namespace {
@@ -22,7 +25,17 @@ struct Terms {
 /// A system call costs more than copying this much twice.
 constexpr std::size_t smallest_payload = std::size_t{4} << 10;
 
-constexpr std::size_t most_pools = 16;
+/// Below this, one read is as quick as two cores together.
+constexpr std::size_t smallest_helped = std::size_t{1} << 20;
+
+/// About as long to read as it takes the sender to fill the link.
+constexpr std::size_t smallest_part = std::size_t{32} << 10;
+
+/// Changes a slot from `expected` to `desired`. False if the other side has changed it first.
+bool swap_ticket(ControlBlock& sender, const Terms& terms, std::uint32_t expected,
+                 std::uint32_t desired) noexcept {
+  return sender.offers[terms.slot].compare_exchange_strong(expected, desired);
+}
 
 std::string refusal() {
   return os_error("the system does not let this process read the peer").message();
@@ -33,6 +46,93 @@ iovec remote_range(std::uint64_t address, std::size_t size) noexcept {
 }
 
 }  // namespace
+
+class CrossMemoryMover::SlotOffer final : public Offer {
+ public:
+  SlotOffer(CrossMemoryMover& mover, const Terms& terms) noexcept : mover_(mover), terms_(terms) {}
+  ~SlotOffer() override { mover_.free_slots_.push_back(terms_.slot); }
+
+  bool withdraw() noexcept override { return swap_ticket(mover_.own_, terms_, terms_.ticket, 0); }
+  bool interrupt() noexcept override {
+    return swap_ticket(mover_.own_, terms_, terms_.ticket + 1, 0);
+  }
+  [[nodiscard]] bool allows_help() const noexcept override { return true; }
+
+ private:
+  CrossMemoryMover& mover_;
+  Terms terms_;
+};
+
+/// Both cores work on a large payload. The sender copies it into the link from its start, and
+/// whenever nothing has come from there, this side reads a part from its end. So it arrives at the
+/// speed of one copy out of the cache if the sender has the time, and still arrives if the sender
+/// is never driven.
+class CrossMemoryMover::Read final : public Pull, public ListNode<Read> {
+ public:
+  Read(CrossMemoryMover& mover, const Terms& terms, std::span<std::byte> target,
+       bool helped) noexcept
+      : mover_(mover), terms_(terms), target_(target), helped_(helped) {
+    if (helped) mover.helped_.push_back(*this);
+  }
+
+  Result<Step> advance(std::size_t& allowance) noexcept override {
+    if (allowance > 0 && !helped_ && left() > 0) {
+      spend(allowance, std::min(left(), slice));
+      if (!read_from_end(slice)) return Step::declined;
+    } else if (allowance > 0 && mover_.helped_.front() == this) {
+      read_while_unhelped();
+    }
+    if (left() > 0) {
+      if (!helped_ || linked()) mover_.host().request_turn();
+      return Step::pending;
+    }
+    unlink();
+    // If the sender has given up meanwhile, its `revoke` is on its way.
+    return swap_ticket(mover_.peer_, terms_, terms_.ticket + 1, 0) ? Step::done : Step::pending;
+  }
+
+  bool on_chunk(Part bytes) noexcept override {
+    if (!helped_) return false;
+    bytes = bytes.first(std::min(bytes.size(), left()));
+    copy_bytes(target_.subspan(from_start_).data(), bytes);
+    from_start_ += bytes.size();
+    mover_.read_alone_ = 0;
+    mover_.was_helped_ = true;
+    return true;
+  }
+
+  [[nodiscard]] std::uint64_t progress() const noexcept override { return from_start_ + from_end_; }
+  bool redirect(std::span<std::byte> target) noexcept override {
+    target_ = target;
+    return true;
+  }
+
+ private:
+  [[nodiscard]] std::size_t left() const noexcept { return target_.size() - progress(); }
+
+  bool read_from_end(std::size_t most) noexcept {
+    const std::size_t size = std::min(left(), most);
+    const std::size_t offset = from_start_ + left() - size;
+    if (!mover_.read_payload(terms_.address + offset, target_.subspan(offset, size))) return false;
+    from_end_ += size;
+    if (helped_) mover_.read_alone_ += size;
+    return true;
+  }
+
+  // The parts grow for as long as no chunk comes. After a failed read, the chunks bring the rest.
+  void read_while_unhelped() noexcept {
+    if (!std::exchange(mover_.may_read_helped_, false)) return;
+    const bool readable = read_from_end(std::clamp(mover_.read_alone_, smallest_part, slice));
+    readable ? mover_.helped_.push_back(*this) : unlink();
+  }
+
+  CrossMemoryMover& mover_;
+  Terms terms_;
+  std::span<std::byte> target_;
+  bool helped_;
+  std::size_t from_start_ = 0;
+  std::size_t from_end_ = 0;
+};
 
 Cookie CrossMemoryMover::cookie() const noexcept {
   return enabled_ ? Cookie{reinterpret_cast<std::uintptr_t>(&secret_), secret_} : Cookie{};
@@ -49,10 +149,19 @@ void CrossMemoryMover::attach(pid_t process, const Cookie& cookie) {
   }
 }
 
-std::optional<Offer> CrossMemoryMover::offer(std::span<const std::byte> payload) noexcept {
-  if (!enabled_ || payload.size() < smallest_payload) return std::nullopt;
+void CrossMemoryMover::describe(EndpointInfo& info) const {
+  if (obstacle_) {
+    info.passed_over.push_back({std::string(traits.name), *obstacle_});
+  } else {
+    info.mover = traits.name;
+  }
+}
+
+std::unique_ptr<Offer> CrossMemoryMover::offer(Part payload, Storage* /*storage*/,
+                                               OfferDescriptor& descriptor) noexcept {
+  if (!enabled_ || payload.size() < smallest_payload) return nullptr;
   if (free_slots_.empty()) {
-    if (slots_used_ == own_.offers.size()) return std::nullopt;
+    if (slots_used_ == own_.offers.size()) return nullptr;
     free_slots_.push_back(slots_used_++);
   }
   last_ticket_ = std::max(last_ticket_ + 2, 2U);
@@ -60,56 +169,31 @@ std::optional<Offer> CrossMemoryMover::offer(std::span<const std::byte> payload)
                     last_ticket_};
   free_slots_.pop_back();
   own_.offers[terms.slot].store(terms.ticket, std::memory_order_release);
-  return std::bit_cast<Offer>(terms);
+  descriptor = {OfferDescriptor::cross_memory, std::bit_cast<decltype(descriptor.words)>(terms)};
+  return std::make_unique<SlotOffer>(*this, terms);
 }
 
-bool CrossMemoryMover::withdraw(const Offer& offer) noexcept {
-  auto terms = std::bit_cast<Terms>(offer);
-  return own_.offers[terms.slot].compare_exchange_strong(terms.ticket, 0);
+std::unique_ptr<Pull> CrossMemoryMover::pull(std::uint64_t message, const OfferDescriptor& offer,
+                                             std::span<std::byte> target) noexcept {
+  const auto terms = std::bit_cast<Terms>(offer.words);
+  if ((offer.flags & OfferDescriptor::cross_memory) == 0 || obstacle_ ||
+      terms.slot >= peer_.offers.size() ||
+      !swap_ticket(peer_, terms, terms.ticket, terms.ticket + 1))
+    return nullptr;
+  const bool helped = target.size() >= smallest_helped;
+  if (helped) host().send_control(FrameKind::help, message, {});
+  return std::make_unique<Read>(*this, terms, target, helped);
 }
 
-bool CrossMemoryMover::withdraw_claimed(const Offer& offer) noexcept {
-  const auto terms = std::bit_cast<Terms>(offer);
-  std::uint32_t claimed = terms.ticket + 1;
-  return own_.offers[terms.slot].compare_exchange_strong(claimed, 0);
-}
-
-void CrossMemoryMover::release(const Offer& offer) noexcept {
-  free_slots_.push_back(std::bit_cast<Terms>(offer).slot);
-}
-
-bool CrossMemoryMover::claim(const Offer& offer) noexcept {
-  auto terms = std::bit_cast<Terms>(offer);
-  return !obstacle_ && terms.slot < peer_.offers.size() &&
-         peer_.offers[terms.slot].compare_exchange_strong(terms.ticket, terms.ticket + 1);
-}
-
-bool CrossMemoryMover::pull(const Offer& offer, std::size_t offset,
-                            std::span<std::byte> target) noexcept {
-  if (!read(std::bit_cast<Terms>(offer).address + offset, target)) {
-    // Memory that the kernel cannot pin fails alone; a refusal will come again.
+bool CrossMemoryMover::read_payload(std::uint64_t address, std::span<std::byte> target) noexcept {
+  if (!read(address, target)) {
+    // Memory that the kernel cannot pin affects only this payload. Any other error would recur.
     if (errno != EFAULT) obstacle_ = refusal();
     return false;
   }
   // A sender that has closed may have reused the memory while it was being read.
   std::atomic_thread_fence(std::memory_order_seq_cst);
   return peer_.closed.load(std::memory_order_relaxed) == 0;
-}
-
-bool CrossMemoryMover::commit(const Offer& offer) noexcept {
-  const auto terms = std::bit_cast<Terms>(offer);
-  std::uint32_t claimed = terms.ticket + 1;
-  return peer_.offers[terms.slot].compare_exchange_strong(claimed, 0);
-}
-
-std::optional<Buffer> CrossMemoryMover::take(const PoolOffer& offer, std::uint64_t size) noexcept {
-  if (pools_.size() == most_pools && !pools_.contains(offer.file.inode)) pools_.clear();
-  const auto [known, is_new] = pools_.try_emplace(offer.file.inode);
-  auto& pool = known->second;
-  if (is_new) {
-    if (auto mapped = open_file_of(process_, offer.file).and_then(PeerPool::map)) pool = *mapped;
-  }
-  return pool ? pool->take(offer, size) : std::nullopt;
 }
 
 bool CrossMemoryMover::read(std::uint64_t address, std::span<std::byte> target) const noexcept {

@@ -5,7 +5,6 @@
 #include <vector>
 
 #include "core/os/random.hpp"
-#include "ferry/detail/list.hpp"
 #include "transports/mover.hpp"
 #include "transports/shm/segment.hpp"
 
@@ -19,11 +18,12 @@ struct Cookie {
 };
 
 /// Cross-memory attach: the receiver reads a payload from the sender's memory, with one copy.
-class CrossMemoryMover final : public Mover, Immovable {
+class CrossMemoryMover final : public Mover {
  public:
   CrossMemoryMover(const Segment& segment, const Nonce& secret, bool enabled) noexcept
-      : own_(*segment.own().board),
-        peer_(*segment.peer().board),
+      : Mover({"cross-memory attach", 50, Carries::host_memory}),
+        own_(*segment.own().control),
+        peer_(*segment.peer().control),
         secret_(secret),
         enabled_(enabled) {}
 
@@ -33,22 +33,19 @@ class CrossMemoryMover final : public Mover, Immovable {
   void attach(pid_t process, const Cookie& cookie);
   [[nodiscard]] pid_t process() const noexcept { return process_; }
 
-  [[nodiscard]] std::string_view name() const noexcept override { return "cross-memory attach"; }
-  [[nodiscard]] const std::optional<std::string>& obstacle() const noexcept override {
-    return obstacle_;
-  }
-
-  std::optional<Offer> offer(std::span<const std::byte> payload) noexcept override;
-  bool withdraw(const Offer& offer) noexcept override;
-  bool withdraw_claimed(const Offer& offer) noexcept override;
-  bool commit(const Offer& offer) noexcept override;
-  void release(const Offer& offer) noexcept override;
-  bool claim(const Offer& offer) noexcept override;
-  bool pull(const Offer& offer, std::size_t offset, std::span<std::byte> target) noexcept override;
-  std::optional<Buffer> take(const PoolOffer& offer, std::uint64_t size) noexcept override;
+  std::unique_ptr<Offer> offer(Part payload, Storage* storage,
+                               OfferDescriptor& descriptor) noexcept override;
+  std::unique_ptr<Pull> pull(std::uint64_t message, const OfferDescriptor& offer,
+                             std::span<std::byte> target) noexcept override;
+  void advance() noexcept override { may_read_helped_ = !std::exchange(was_helped_, false); }
+  void describe(EndpointInfo& info) const override;
 
  private:
+  class SlotOffer;
+  class Read;
+
   bool read(std::uint64_t address, std::span<std::byte> target) const noexcept;
+  bool read_payload(std::uint64_t address, std::span<std::byte> target) noexcept;
 
   ControlBlock& own_;
   ControlBlock& peer_;
@@ -61,9 +58,12 @@ class CrossMemoryMover final : public Mover, Immovable {
 
   pid_t process_ = 0;
   Cookie peer_cookie_;
-  std::optional<std::string> obstacle_ = "it is not attached";
-  /// The pools that the peer has sent from lately, by inode. Null if one cannot be mapped.
-  std::map<std::uint64_t, std::shared_ptr<PeerPool>> pools_;
+  std::optional<std::string> obstacle_ = "it is not attached";  ///< Why this side cannot pull.
+
+  List<Read> helped_;             ///< The reads that the sender helps with, in turn order.
+  std::size_t read_alone_ = 0;    ///< Bytes of those, since the last chunk came.
+  bool was_helped_ = false;       ///< A chunk has come since the last turn began.
+  bool may_read_helped_ = false;  ///< One part is read in a turn, and only if no chunk has come.
 };
 
 }  // namespace ferry::detail::shm

@@ -19,7 +19,7 @@ class ProcessPresence final : public PeerPresence {
   }
 
   [[nodiscard]] bool has_left() const noexcept override {
-    if (segment_.peer().board->closed.load(std::memory_order_acquire) != 0) return true;
+    if (segment_.peer().control->closed.load(std::memory_order_acquire) != 0) return true;
     // Without a pidfd, the exit is visible only once the process has been reaped.
     if (!pidfd_) return ::kill(process_, 0) != 0 && errno == ESRCH;
     pollfd exited{pidfd_.get(), POLLIN, 0};

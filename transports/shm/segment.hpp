@@ -34,7 +34,7 @@ static_assert(sizeof(ControlBlock) == 2048);
 
 /// One side's control block, and the ring that this side writes.
 struct Half {
-  ControlBlock* board;
+  ControlBlock* control;
   std::span<std::byte> ring;
 };
 

@@ -54,12 +54,12 @@ class RingTransport final : public LinkTransport {
   }
 
   Task<LinkResult> accept(SetupChannel& channel) override {
-    std::optional<DescriptorSocket> doorway;
-    const Result<Invitation> invitation = invite(channel, doorway);
+    std::optional<DescriptorSocket> passing_socket;
+    const Result<Invitation> invitation = invite(channel, passing_socket);
     FERRY_CO_TRY(co_await tell(channel, invitation));
     FERRY_CO_TRY(const Cookie cookie, co_await hear<Cookie>(channel));
     Draft draft;
-    const Result<Cookie> taken = take_segment(channel, doorway, draft);
+    const Result<Cookie> taken = take_segment(channel, passing_socket, draft);
     FERRY_CO_TRY(co_await tell(channel, taken));
     draft.link->mover()->attach(draft.peer, cookie);
     co_return std::move(draft.link);
@@ -88,10 +88,10 @@ class RingTransport final : public LinkTransport {
   }
 
   static Result<Invitation> invite(const SetupChannel& channel,
-                                   std::optional<DescriptorSocket>& doorway) {
+                                   std::optional<DescriptorSocket>& passing_socket) {
     if (is_unix_socket(channel.socket())) return Invitation{};
     FERRY_TRY(DescriptorSocket opened, DescriptorSocket::open());
-    return doorway.emplace(std::move(opened)).invitation();
+    return passing_socket.emplace(std::move(opened)).invitation();
   }
 
   /// Sets `file` if the channel itself is to carry it.
@@ -106,10 +106,12 @@ class RingTransport final : public LinkTransport {
     return draft.link->mover()->cookie();
   }
 
-  Result<Cookie> take_segment(SetupChannel& channel, const std::optional<DescriptorSocket>& doorway,
+  Result<Cookie> take_segment(SetupChannel& channel,
+                              const std::optional<DescriptorSocket>& passing_socket,
                               Draft& draft) const {
     Fd file = channel.take_descriptor();
-    FERRY_TRY(draft.peer, doorway ? doorway->collect(file) : same_user_process(channel.socket()));
+    FERRY_TRY(draft.peer,
+              passing_socket ? passing_socket->collect(file) : same_user_process(channel.socket()));
     FERRY_TRY(draft.link, make_link(file, false));
     return draft.link->mover()->cookie();
   }

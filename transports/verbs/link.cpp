@@ -250,7 +250,6 @@ void PairLink::drain() noexcept {
 }
 
 void PairLink::describe(EndpointInfo& info) const {
-  info.mover = "RDMA write";
   info.rdma = work_;
   info.rdma.device = pair_.describe();
   info.rdma.work_requests = sends_->added();

@@ -2,6 +2,7 @@
 
 #include "ferry/task.hpp"
 #include "transports/link.hpp"
+#include "transports/verbs/mover.hpp"
 #include "transports/verbs/send_queue.hpp"
 
 namespace ferry::detail::verbs {
@@ -34,7 +35,7 @@ class PairLink final : public Link, OneSided, Poller, FdWatch, Job {
   [[nodiscard]] std::size_t eager_limit() const noexcept override { return largest_body; }
   [[nodiscard]] std::size_t chunk_size() const noexcept override { return largest_body; }
   [[nodiscard]] bool all_written() noexcept override;
-  OneSided* one_sided() noexcept override { return this; }
+  MoverList movers() override { return {make_mover(*this)}; }
   void describe(EndpointInfo& info) const override;
   [[nodiscard]] std::shared_ptr<Heartbeat> heartbeat() const noexcept override {
     return heartbeat_;
@@ -50,7 +51,8 @@ class PairLink final : public Link, OneSided, Poller, FdWatch, Job {
     Part rest;
   };
 
-  Result<std::unique_ptr<Registration>> expose(std::span<std::byte> memory, Rights rights) override;
+  Result<std::unique_ptr<Registration>> register_for_peer(std::span<std::byte> memory,
+                                                          Rights rights) override;
   Result<std::shared_ptr<Registration>> pin(const Slice& memory, bool written) override;
   std::size_t write(const Registration* pinned, Part local, RemoteKey remote) noexcept override;
   std::size_t read(const Registration* pinned, std::span<std::byte> local,

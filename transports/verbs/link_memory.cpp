@@ -13,7 +13,8 @@ constexpr std::size_t largest_transfer = std::size_t{512} << 10;
 
 }  // namespace
 
-Result<std::unique_ptr<Registration>> PairLink::expose(std::span<std::byte> memory, Rights rights) {
+Result<std::unique_ptr<Registration>> PairLink::register_for_peer(std::span<std::byte> memory,
+                                                                  Rights rights) {
   Domain& domain = *channel_->domain;
   unsigned access = IBV_ACCESS_LOCAL_WRITE;  // Always, for the reason in `pin`.
   if (rights != Rights::write) access |= IBV_ACCESS_REMOTE_READ;

@@ -5,20 +5,9 @@
 #include "ferry/detail/storage.hpp"
 #include "ferry/memory_types.hpp"
 #include "ferry/result.hpp"
+#include "transports/descriptors.hpp"
 
-namespace ferry::detail {
-
-/// Where a peer's adapter can reach some memory. It goes on the wire.
-struct RemoteKey {
-  [[nodiscard]] bool exists() const noexcept { return address != 0; }
-  [[nodiscard]] RemoteKey at(std::uint64_t offset) const noexcept {
-    return {address + offset, key, takes_atomics};
-  }
-
-  std::uint64_t address = 0;
-  std::uint32_t key = 0;
-  std::uint32_t takes_atomics = 0;
-};
+namespace ferry::detail::verbs {
 
 /// Memory that an adapter may use. Destroying it ends that, and it must go before the memory does.
 class Registration : Immovable {
@@ -37,8 +26,8 @@ class OneSided {
   static constexpr std::size_t smallest_registered = std::size_t{16} << 10;
 
   /// For the peer: exactly this range, with these rights.
-  virtual Result<std::unique_ptr<Registration>> expose(std::span<std::byte> memory,
-                                                       Rights rights) = 0;
+  virtual Result<std::unique_ptr<Registration>> register_for_peer(std::span<std::byte> memory,
+                                                                  Rights rights) = 0;
   /// For this side's transfers. It stays with the storage, if there is one, for the next time.
   virtual Result<std::shared_ptr<Registration>> pin(const Slice& memory, bool written) = 0;
 
@@ -60,4 +49,4 @@ class OneSided {
   ~OneSided() = default;
 };
 
-}  // namespace ferry::detail
+}  // namespace ferry::detail::verbs

@@ -17,13 +17,11 @@ AccessBase::AccessBase(Verb verb, std::shared_ptr<RemoteState> remote, LocalSide
         local_side_.region ? local_side_.region->memory.data() : local_side_.memory.bytes.data();
     ranges_ = local_side_.ranges;
     const auto& region = local_side_.region;
-    local_memory_ = region ? region->slice() : local_side_.memory;
-    const Slice& memory = local_memory_;
-    if (memory.via_gpu() && !memory.bytes.empty() && (!region || !ranges_.empty())) {
-      gpu_ = std::make_unique<GpuSide>();
-      gpu_->memory = memory;
-      gpu_->hold = region;
-      gpu_->marks = gpu::events_of(memory);
+    const Slice& memory = region ? region->slice() : local_side_.memory;
+    if (!memory.bytes.empty() && (!region || !ranges_.empty())) local_memory_ = memory;
+    if (local_memory_.via_gpu()) {
+      hold_ = region;
+      events_ = gpu::events_of(memory);
     }
   }
 }
@@ -53,27 +51,27 @@ void AccessBase::begin() noexcept {
   if (verb_ == Verb::open) {
     const bool same_host = endpoint_->link()->shares_files();
     request_.can_map = same_host ? 1 : 0;
-    request_.reach = gpu::Capabilities::of_this_process(
-        same_host && endpoint_->worker().context().settings().cuda_ipc);
+    request_.capabilities =
+        gpu::own_capabilities(same_host && endpoint_->worker().context().settings().cuda_ipc);
   }
   endpoint_->session().accesses().submit(*this);
 }
 
 void AccessBase::cancel(const Error& reason) noexcept {
-  if (!verdict_) endpoint_->session().accesses().cancel(*this, reason);
+  if (!ending_) endpoint_->session().accesses().cancel(*this, reason);
 }
 
 std::uint64_t AccessBase::transfer_progress() const noexcept {
-  return verdict_ ? steps() : endpoint_->session().accesses().progress_of(*this);
+  return ending_ ? steps() : endpoint_->session().accesses().progress_of(*this);
 }
 
 bool AccessBase::interrupt(const Error& reason) noexcept {
-  return verdict_ || endpoint_->session().accesses().interrupt(*this, reason);
+  return ending_ || endpoint_->session().accesses().interrupt(*this, reason);
 }
 
 // Letting go can run the application's code, which has to wait for the ready queue.
 void AccessBase::finish(const Result<void>& outcome) noexcept {
-  verdict_ = outcome;
+  ending_ = outcome;
   endpoint_->loop().schedule(*this);
 }
 
@@ -88,36 +86,22 @@ Result<void> AccessBase::wind_up() noexcept {
   }
   // A buffer that the GPU is still writing is not given back. The copy frees it.
   if (endpoint_->worker().cuda().copier().writes_to(local_side_.memory)) local_side_.memory = {};
-  gpu_.reset();
+  hold_.reset();
   local_memory_ = {};
   local_side_.region.reset();
   remote_.reset();
-  return verdict_.value_or(Result<void>());
+  return ending_.value_or(Result<void>());
 }
 
 void adopt_terms(RemoteState& remote, const Opened& terms) {
   Window& window = *remote.window;
   window.terms = terms;
-  const auto map = [&]() -> Result<void> {
-    if (window.revoked || !remote.endpoint.is_open())
-      return Error(Errc::closed, "the key or the connection has ended");
-    if (terms.native.exists()) return {};
-    if (remote.endpoint.link()->one_sided() != nullptr && !terms.loan.exists())
-      return Error(Errc::unsupported, "its owner cannot register it with the adapter");
-    if (terms.loan.exists())
-      return Error(Errc::unsupported,
-                   "the region is on a GPU, so only accesses from GPU memory are direct");
-    if (terms.loan.kind != gpu::IpcDescriptor::Kind::host_memory)
-      return Error(Errc::unsupported, std::string(terms.loan.obstacle()));
-    const Link& link = *remote.endpoint.link();
-    if (link.shares_files() && terms.file.inode == 0)
-      return Error(Errc::unsupported, "the region is not in shared memory");
-    FERRY_TRY(Mapping file, link.open_peer_file(terms.file).and_then(Mapping::of));
-    if (!window.attach(std::move(file)))
-      return Error(Errc::protocol_error, "the peer's file is not as it said");
-    return {};
-  };
-  if (const auto mapped = map(); !mapped) remote.why_served = mapped.error().message();
+  if (window.revoked || !remote.endpoint.is_open()) {
+    remote.why_served = "the key or the connection has ended";
+  } else if (const auto direct = remote.endpoint.session().movers().import_region(window);
+             !direct) {
+    remote.why_served = direct.error().message();
+  }
 }
 
 }  // namespace ferry::detail

@@ -73,7 +73,7 @@ class AccessBase : public RemoteAccess, public Job {
   std::shared_ptr<EndpointState> endpoint_;
   bool is_get_;  ///< `verb_` changes when only its signal is left.
   Transfer single_range_;
-  std::optional<Result<void>> verdict_;
+  std::optional<Result<void>> ending_;
   std::optional<std::uint64_t> quota_taken_;
 };
 
@@ -105,7 +105,7 @@ class AccessOperation final : public Operation<T, E>, public AccessBase {
 
   /// In place of `launch`, for one that has failed its checks.
   Future<T, E> refuse(const Error& error) {
-    gpu_.reset();
+    hold_.reset();
     local_memory_ = {};
     remote_.reset();
     local_side_.region.reset();

@@ -2,6 +2,7 @@
 
 #include "actors/endpoint/rma/access_operation.hpp"
 #include "ferry/detail/join.hpp"
+#include "transports/cuda/mover.hpp"
 
 namespace ferry {
 namespace {
@@ -23,15 +24,15 @@ Result<DeviceView::Entry> map_for_kernels(Reached& entry, const gpu::Place& user
   if (window.revoked) return Error(Errc::unauthorized, "its key was revoked");
   if (!allows(window.terms.rights, Rights::write))
     return Error(Errc::unauthorized, "its key does not allow writing");
-  if (window.terms.loan.kind == gpu::IpcDescriptor::Kind::host_memory)
+  if (window.terms.ipc.kind == IpcDescriptor::Kind::host_memory)
     return Error(Errc::invalid_argument, "its remote region is empty or in host memory");
   const Slice local = entry.local ? entry.local->device_memory(entry.local->memory) : Slice();
   if (entry.local && !gpu::is_on_gpu(local))
     return Error(Errc::invalid_argument, "its local region is in host memory");
   const auto reached = [&]() -> Result<void> {
-    FERRY_TRY(entry.mapping, session.accesses().borrow(window, user));
+    FERRY_TRY(entry.mapping, gpu::map_region(entry.remote->endpoint.gpu_peer(), window, user));
     const gpu::Place& place = gpu::place_of(entry.mapping);
-    if (window.terms.loan.kind == gpu::IpcDescriptor::Kind::handle && place.context != user.context)
+    if (window.terms.ipc.kind == IpcDescriptor::Kind::handle && place.context != user.context)
       return Error(Errc::unsupported, "it is mapped for another device; open its key again");
     FERRY_TRY(gpu::driver().enable_peer_access(user, place));
     return local.bytes.empty() ? Result<void>()

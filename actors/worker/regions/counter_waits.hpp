@@ -44,7 +44,7 @@ class CounterWait final : public Pending<std::uint64_t>, public Stoppable {
 /// directly names none, so from then on all counters are polled, a few in each turn.
 class CounterWaits final : Poller {
  public:
-  /// `owner_sleeps` is the flag on the region's board.
+  /// `owner_sleeps` is the flag in the region's control block.
   CounterWaits(Loop& loop, std::atomic<std::uint32_t>& owner_sleeps) noexcept
       : loop_(loop), owner_sleeps_(owner_sleeps) {}
 

@@ -10,14 +10,14 @@ constexpr std::size_t largest_region = std::size_t{1} << 46;
 
 }  // namespace
 
-RegionState::RegionState(WorkerState& its_worker, Buffer buffer, RegionControlBlock* board, Fd file,
-                         const FileId& id)
-    : ServedRegion(Access::state(buffer).bytes, board, id),
+RegionState::RegionState(WorkerState& its_worker, Buffer buffer, RegionControlBlock* control,
+                         Fd file, const FileId& id)
+    : ServedRegion(Access::state(buffer).bytes, control, id),
       worker(its_worker.shared_from_this()),
       buffer_(std::move(buffer)),
       file_(std::move(file)),
       users_(its_worker.loop()),
-      waits_(its_worker.loop(), board != nullptr ? board->owner_sleeps : unshared_sleeps_) {
+      waits_(its_worker.loop(), control != nullptr ? control->owner_sleeps : unshared_sleeps_) {
   if (Access::state(buffer_).via_gpu()) device_storage_ = Access::state(buffer_).storage;
 }
 

@@ -38,7 +38,7 @@ class RegionState final : public ServedRegion, public std::enable_shared_from_th
   const std::shared_ptr<WorkerState> worker;
 
  private:
-  RegionState(WorkerState& its_worker, Buffer buffer, RegionControlBlock* board, Fd file,
+  RegionState(WorkerState& its_worker, Buffer buffer, RegionControlBlock* control, Fd file,
               const FileId& id);
   ~RegionState();
 
