@@ -21,6 +21,8 @@ block()
 endblock()
 add_dependencies(gpu_tests cuda_standin ferry_command kv_cache)
 add_dependencies(gpu_reference_tests cuda_standin)
+add_dependencies(mover_tests cuda_standin)
+target_compile_definitions(mover_tests PRIVATE TEST_HAS_CUDA)
 
 # One command in place of CMake's CUDA language, whose flags clang-tidy cannot read.
 if(CUDAToolkit_NVCC_EXECUTABLE)
