@@ -31,8 +31,8 @@ EndpointState::EndpointState(WorkerState& worker, Connection& connection)
 Result<Endpoint> EndpointState::open_on(WorkerState& worker, Connection connection) {
   const auto self = std::make_shared<EndpointState>(worker, connection);
   if (connection.on_opening) connection.on_opening(self->id());
-  // Before other threads can find it among the worker's children, or a handle that one of them
-  // makes and drops would be the last.
+  // Make the first handle before the endpoint is listed among the worker's children. Otherwise
+  // another thread could make and drop the only handle, which would close the endpoint.
   Endpoint first = self->handle();
   auto started = self->link_->start(std::move(connection.socket), self->session_).and_then([&] {
     return worker.children().add(*self);
@@ -114,7 +114,8 @@ EndpointInfo EndpointState::describe() {
 }
 
 void EndpointState::on_silence() {
-  // An undriven worker may not yet have read the peer's goodbye.
+  // Read what has arrived first: a worker that was not being driven may have missed the peer's
+  // orderly close.
   if (!session_.ending()) link_->drain();
   session_.on_broken(make_error(Errc::peer_lost, "it has sent no heartbeat for {}",
                                 format_duration(worker_->context().settings().heartbeat_timeout)));
@@ -178,7 +179,7 @@ Result<void> EndpointState::close_after(std::uint64_t count, CountFrom start) {
   return {};
 }
 
-// In a later turn, so that whoever got the last message can still answer it.
+// The close waits for a later turn, so that the receiver of the last message can still answer it.
 void EndpointState::on_received_enough() noexcept {
   loop_.defer([self = shared_from_this()] { self->close_in_background(); });
 }
@@ -189,8 +190,8 @@ void EndpointState::start_closing() {
   session_.close(Clock::now() + worker_->context().settings().close_timeout);
 }
 
-// A send that has just failed takes one turn to end and one more to report that nobody awaited it,
-// which the outcome of a close has to count.
+// Runs `call` two turns from now. A send that has just failed takes one turn to end, and another to
+// report that its future was dropped. The outcome of a close must include that failure.
 template <class F>
 void EndpointState::after_failures(F call) {
   loop_.defer(
@@ -229,7 +230,7 @@ void EndpointState::drop_handle() noexcept {
     loop_.submit([self = shared_from_this()] { self->loop_.schedule(self->dispatcher_); });
   }
   if (left > 0) return;
-  // One that is kept open and has not ended yet is dropped when it does.
+  // An open endpoint that was detached stays open. It is released when its connection ends.
   if (kept_open_ && open_) return;
   loop_.submit([self = shared_from_this()] { self->close_in_background(); });
 }
@@ -261,7 +262,7 @@ void EndpointState::on_close(Function<void(const Error&)> callback) {
 }
 
 void EndpointState::tell(Function<void(const Error&)> callback) {
-  // NOLINTNEXTLINE(bugprone-unchecked-optional-access): only an endpoint that has ended tells.
+  // NOLINTNEXTLINE(bugprone-unchecked-optional-access): only called after the session has ended.
   loop_.defer([&its_loop = loop_, ending = *session_.ending(), callback = std::move(callback)] {
     const auto outcome = guarded("a close callback", [&] { callback(ending); });
     if (!outcome) its_loop.warn(outcome.error().message());
@@ -286,7 +287,7 @@ void EndpointState::on_ended(const Error& ending) noexcept {
   } else {
     loop_.log().debug("{}", ending.message());
   }
-  // The link may be further up the stack.
+  // The link is destroyed in a later turn, because it may be the caller of this function.
   after_failures([](EndpointState& self) { self.report_ending(); });
   actor_.exit(ending);
 }

@@ -15,25 +15,27 @@
 #include "actors/worker/state.hpp"
 #include "protocol/session.hpp"
 
+// The state behind an `Endpoint` handle and its actor.
+
 namespace ferry::detail {
 
-/// What a handshake has set up.
+/// The result of a handshake, from which an endpoint is made.
 struct Connection {
   std::string peer_address;
   std::string transport;
   std::vector<PassedOver> passed_over;
-  std::uint16_t wire_version = oldest_wire_version;  ///< The one that both sides agreed on.
-  bool own_share = true;                             ///< `grants_share` of this side's hello.
-  bool peer_share = true;                            ///< And of the peer's.
+  std::uint16_t wire_version = oldest_wire_version;  ///< Agreed by both sides.
+  bool own_share = true;   ///< Whether this side grants the peer initial credit.
+  bool peer_share = true;  ///< Whether the peer grants this side initial credit.
   std::unique_ptr<Link> link;
   Fd socket;
   std::unique_ptr<Heartbeats::Subscription> heartbeat;
   OnOpening on_opening;
 };
 
-/// What an endpoint actor owns: a session, run on a link and a loop. It stays after the actor has
-/// exited, so that what has arrived can be received. Calls are for the loop's thread unless they
-/// say otherwise.
+/// The state of an endpoint actor: a protocol session that runs over a link, on the worker's loop.
+/// The state outlives the actor, so that messages that have arrived can still be received. Calls
+/// are for the loop's thread unless they say otherwise.
 class EndpointState final : public std::enable_shared_from_this<EndpointState>,
                             SessionHost,
                             Source::Host,
@@ -42,7 +44,7 @@ class EndpointState final : public std::enable_shared_from_this<EndpointState>,
   static Result<Endpoint> open_on(WorkerState& worker, Connection connection);
   EndpointState(WorkerState& worker, Connection& connection);
 
-  // Any thread.
+  // The calls in this group work from any thread.
   [[nodiscard]] Endpoint handle() { return Access::make<Endpoint>(shared_from_this()); }
   void add_handle() noexcept { ++handles_; }
   void drop_handle() noexcept;
@@ -57,23 +59,24 @@ class EndpointState final : public std::enable_shared_from_this<EndpointState>,
   [[nodiscard]] const std::string& transport() const noexcept { return transport_; }
   [[nodiscard]] bool is_open() const noexcept { return open_; }
 
-  /// From now on, losing the last handle does not close it.
+  /// From now on, dropping the last handle does not close the endpoint.
   void keep_open() noexcept { kept_open_ = true; }
 
   [[nodiscard]] bool is_usable() const noexcept { return open_ && !closing_; }
 
-  /// Whether it is the application's to close.
+  /// Whether the endpoint is usable and the application holds a handle to it.
   [[nodiscard]] bool is_held() const noexcept {
     return handles_ > (dispatcher_.has_spare_handle() ? 1U : 0U) && is_usable();
   }
 
-  /// Whether it would stay open if one handle were dropped.
+  /// Whether the endpoint would stay open if one handle were dropped.
   [[nodiscard]] bool outlives_a_handle() const noexcept {
     return open_ && (handles_ > 1 || kept_open_);
   }
 
-  // The loop's thread, from here on. These are the endpoint's parts.
-  /// Its share of the worker's mailbox.
+  // The calls from here on are for the loop's thread.
+  //
+  // This peer's part of the worker's mailbox.
   [[nodiscard]] Source& source() noexcept { return source_; }
   [[nodiscard]] Session& session() noexcept { return session_; }
   [[nodiscard]] const Session& session() const noexcept { return session_; }
@@ -91,7 +94,8 @@ class EndpointState final : public std::enable_shared_from_this<EndpointState>,
 
   [[nodiscard]] std::uint64_t next_call_number() noexcept { return ++last_call_; }
 
-  /// Sends a message whole and now, or does nothing. For the application's calls alone.
+  /// Sends a whole message immediately, or does nothing and returns false. Use it only for calls
+  /// made by the application, because it may first run the loop's inbox.
   bool send_now(const Contents& contents) noexcept {
     return loop_.enter() &&
            (!stream_writer_.refusal() || Spaces::of(contents.tag) != Space::stream) &&
@@ -102,7 +106,7 @@ class EndpointState final : public std::enable_shared_from_this<EndpointState>,
   Result<void> close_after(std::uint64_t count, CountFrom start);
   void abort();
   void on_close(Function<void(const Error&)> callback);
-  /// With no `lane`, for room in the queue as a whole.
+  /// Finishes `done` when the send quota has room for `lane`, or with no `lane`, room overall.
   void wait_for_room(Pending<void>& done, std::optional<LaneId> lane);
   void set_progress(Progress progress) noexcept;
   void apply_progress() noexcept;
@@ -115,7 +119,7 @@ class EndpointState final : public std::enable_shared_from_this<EndpointState>,
   /// Made on first use, and only while the session has not ended.
   gpu::Peer& gpu_peer();
 
-  /// After a direct store to a peer's memory.
+  /// Call it after a direct store to a peer's memory, to wake an owner that waits for a counter.
   void note_written(Window& window) noexcept {
     session_.accesses().note_written(window);
     if (!loop_.in_turn()) return session_.accesses().wake_owners();
@@ -125,8 +129,8 @@ class EndpointState final : public std::enable_shared_from_this<EndpointState>,
   /// Called by each queued send when it ends.
   void on_room() noexcept;
 
-  /// Called for a failed send whose future was dropped. `counted`: the session has it as
-  /// unconfirmed.
+  /// Called for a failed send whose future was dropped. `counted` is true if the session already
+  /// counts that send as unconfirmed.
   void on_dropped_send_failed(const Error& error, bool counted);
 
   /// The same for a remote write, which the next flush also reports.
@@ -137,20 +141,20 @@ class EndpointState final : public std::enable_shared_from_this<EndpointState>,
   }
   Result<void> take_dropped_failure() { return std::exchange(dropped_failure_, {}); }
 
-  /// The end of a sentence about a message that has not left, if the peer has no room for it.
+  /// Text to append to an error about an unsent message. Empty unless the peer's budget is full.
   [[nodiscard]] std::string_view note_on_budget() const noexcept {
     return session_.peer_is_full()
                ? ": it has not been sent, because the peer's receive budget is full"
                : "";
   }
 
-  /// Whether it is open and depends on `transport`.
+  /// Whether the endpoint is open and depends on `transport`.
   [[nodiscard]] bool uses(const TransportState& transport) const noexcept {
     return open_ &&
            (transport.makes_links() ? transport.name() == transport_ : gpu_peer_ != nullptr);
   }
 
-  /// Whether it has ended, has told everyone so, and has no handle left.
+  /// Whether the connection has ended, the ending has been reported, and no handle is left.
   [[nodiscard]] bool is_released() const noexcept { return ending_reported_ && !has_handles(); }
 
  private:
@@ -211,7 +215,7 @@ class EndpointState final : public std::enable_shared_from_this<EndpointState>,
   std::shared_ptr<gpu::Peer> gpu_peer_;  ///< Null until GPU memory is used.
   std::atomic<bool> kept_open_{false};
   std::atomic<bool> closing_{false};
-  Result<void> dropped_failure_;  ///< For the next flush.
+  Result<void> dropped_failure_;  ///< The next flush reports it.
   bool counts_to_close_ = false;
   std::atomic<std::size_t> handles_{0};
 
@@ -220,7 +224,7 @@ class EndpointState final : public std::enable_shared_from_this<EndpointState>,
   std::vector<Function<void(const Error&)>> close_callbacks_;
   std::uint64_t dropped_failures_ = 0;
   bool dropped_failure_logged_ = false;
-  bool close_outcome_wanted_ = true;  ///< Nobody has been told it, nor has given it up by aborting.
+  bool close_outcome_wanted_ = true;  ///< No caller has asked for the outcome, or aborted.
   bool closing_in_background_ = false;
   bool ending_reported_ = false;
 };

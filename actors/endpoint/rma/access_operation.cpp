@@ -69,7 +69,7 @@ bool AccessBase::interrupt(const Error& reason) noexcept {
   return ending_ || endpoint_->session().accesses().interrupt(*this, reason);
 }
 
-// Letting go can run the application's code, which has to wait for the ready queue.
+// The access ends from the ready queue, because releasing its memory can run application code.
 void AccessBase::finish(const Result<void>& outcome) noexcept {
   ending_ = outcome;
   endpoint_->loop().schedule(*this);
@@ -84,7 +84,8 @@ Result<void> AccessBase::wind_up() noexcept {
           local_side_.region->memory.subspan(range.local_offset, range.size));
     }
   }
-  // A buffer that the GPU is still writing is not given back. The copy frees it.
+  // If the GPU is still writing the buffer, do not return it to the caller. The GPU copy holds a
+  // reference, and frees the buffer when it ends.
   if (endpoint_->worker().cuda().copier().writes_to(local_side_.memory)) local_side_.memory = {};
   hold_.reset();
   local_memory_ = {};

@@ -4,9 +4,12 @@
 #include "actors/worker/regions/region_state.hpp"
 #include "ferry/remote_region.hpp"
 
+// The operations behind remote memory access: open, put, get and atomics.
+
 namespace ferry::detail {
 
-/// An opened key, shared by its handles and its accesses.
+/// The state of a `RemoteRegion`: an opened key, shared by the handles and the accesses that use
+/// it.
 class RemoteState : Immovable {
  public:
   explicit RemoteState(EndpointState& its_endpoint)
@@ -20,7 +23,7 @@ class RemoteState : Immovable {
 
   EndpointState& endpoint;
 
-  // The window's terms and the reason are fixed before there is a handle.
+  // `window->terms` and `why_served` are set before the first handle exists, and then never change.
   std::unique_ptr<Window> window = std::make_unique<Window>();
   std::optional<std::string> why_served;
 
@@ -28,14 +31,14 @@ class RemoteState : Immovable {
   Endpoint handle_;
 };
 
-/// The local side of an access. It owns its memory, or shares it.
+/// The local memory of an access: a buffer that the access owns, or a region that it shares.
 struct LocalSide {
   Slice memory;
   std::shared_ptr<RegionState> region;
-  std::vector<Transfer> ranges;  ///< For a region; otherwise there is one range.
+  std::vector<Transfer> ranges;  ///< Only with `region`. A buffer is a single range.
 };
 
-/// What every kind of remote access has in common, up to making its result.
+/// The part of a remote access that does not depend on its result type.
 class AccessBase : public RemoteAccess, public Job {
  public:
   void set_single_range(std::size_t remote_offset);
@@ -47,21 +50,23 @@ class AccessBase : public RemoteAccess, public Job {
 
   [[nodiscard]] EndpointState& endpoint() const noexcept { return *endpoint_; }
 
-  /// Any thread. `copied` is how much memory Ferry allocated for it.
+  /// Any thread. Takes the access's place in the send quota. `copied` is the number of bytes that
+  /// Ferry allocated for the access.
   Result<void> admit(std::uint64_t copied);
   void begin() noexcept;
   void cancel(const Error& reason) noexcept;
   [[nodiscard]] std::uint64_t transfer_progress() const noexcept;
-  /// False if it goes on, because a GPU or an adapter has its memory.
+  /// Tries to stop a stalled access. Returns false if a GPU or a network adapter is still using its
+  /// memory.
   [[nodiscard]] bool interrupt(const Error& reason) noexcept;
 
-  /// Lets go of all but the local memory, and returns the outcome.
+  /// Releases the quota and every reference except the local buffer, and returns the outcome.
   Result<void> wind_up() noexcept;
 
   std::shared_ptr<RemoteState> remote_;
   LocalSide local_side_;
 
-  /// What an open or an atomic was answered with.
+  /// The peer's answer to an open or an atomic.
   union Answer {
     Opened terms;
     std::uint64_t word;
@@ -71,16 +76,17 @@ class AccessBase : public RemoteAccess, public Job {
   void finish(const Result<void>& outcome) noexcept override;
 
   std::shared_ptr<EndpointState> endpoint_;
-  bool is_get_;  ///< `verb_` changes when only its signal is left.
+  bool is_get_;  ///< Kept because `verb_` changes once only the signal remains to be sent.
   Transfer single_range_;
   std::optional<Result<void>> ending_;
   std::optional<std::uint64_t> quota_taken_;
 };
 
-/// Maps the memory of a key that has just been opened, if that is possible.
+/// Stores the terms of a key that has just been opened, and maps its memory if possible. If not,
+/// sets `why_served` to the reason.
 void adopt_terms(RemoteState& remote, const Opened& terms);
 
-/// The error of a failed access, with its buffer if `E` gives that back.
+/// Makes the error of a failed access. If `E` has a buffer, `memory` is returned in it.
 template <class E>
 E failure_with(const Error& error, Slice&& memory) {
   if constexpr (std::same_as<E, Error>) {
@@ -96,14 +102,14 @@ class AccessOperation final : public Operation<T, E>, public AccessBase {
   AccessOperation(Verb verb, const std::shared_ptr<RemoteState>& remote, LocalSide local = {})
       : Operation<T, E>(remote->endpoint.loop()), AccessBase(verb, remote, std::move(local)) {}
 
-  /// Any thread, once it is set up.
+  /// Any thread. Starts the access; call it after the setters.
   Future<T, E> launch(std::uint64_t copied = 0) {
     if (const auto admitted = admit(copied); !admitted) return refuse(admitted.error());
     this->start([this] { begin(); });
     return future_of(*this);
   }
 
-  /// In place of `launch`, for one that has failed its checks.
+  /// Fails the access without starting it. Call it instead of `launch`.
   Future<T, E> refuse(const Error& error) {
     hold_.reset();
     local_memory_ = {};
@@ -141,7 +147,8 @@ class AccessOperation final : public Operation<T, E>, public AccessBase {
     const Error reason = this->cancel_error("the access to memory of " + endpoint().peer_address() +
                                             ", which has begun and can still take effect,");
     if (interrupt(reason)) return;
-    // Only the wait ends. The access keeps itself and its memory until the hardware has finished.
+    // Fail the future only. The operation and its memory stay alive until the hardware has
+    // finished.
     given_up_ = true;
     this->retain();
     this->complete(failure_with<E>(reason, {}));

@@ -9,14 +9,15 @@ namespace {
 
 using namespace detail;
 
-/// What one entry keeps alive.
+/// The objects that one entry of a device list keeps alive.
 struct Reached {
   std::shared_ptr<RemoteState> remote;
   std::shared_ptr<RegionState> local;
   Slice mapping;
 };
 
-// On the entry's worker.
+// Maps an entry's remote region so that kernels at `user` can write it. Call it on the entry's
+// worker.
 Result<DeviceView::Entry> map_for_kernels(Reached& entry, const gpu::Place& user) {
   Window& window = *entry.remote->window;
   Session& session = entry.remote->endpoint.session();

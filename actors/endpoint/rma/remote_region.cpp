@@ -38,7 +38,8 @@ Result<void> check(const Opened& terms, Verb verb, std::size_t offset, std::size
   return signal ? check_atomic(terms, signal->offset, atomic_for(*signal)) : Result<void>();
 }
 
-/// Where a range is mapped, if the caller may copy to or from it here and now.
+/// Returns the mapped address of a remote range if the caller may access it directly right now, and
+/// otherwise null.
 [[gnu::always_inline]] inline std::byte* direct_place(RemoteState& remote, Verb verb,
                                                       std::size_t offset,
                                                       std::size_t size) noexcept {

@@ -9,8 +9,8 @@ namespace {
 using RemoteCell = Cell<RemoteRegion>;
 using Ranges = std::vector<Transfer>;
 
-/// Calls `use` with the remote region in a cell, which has to be one of this endpoint's. The region
-/// stays in its cell for the next request.
+/// Calls `use` with the remote region in a cell, or refuses the request if the region was opened on
+/// another endpoint. The region stays in its cell for the next request.
 struct WithRemote {
   template <class Use>
   void operator()(const RemoteCell& cell, Use use) const {
@@ -73,7 +73,7 @@ caf::message_handler signalling_accesses(caf::event_based_actor& self, WithRemot
   };
 }
 
-/// `Word` is the type of the operands, which says how wide the word in the region is.
+/// `Word` is the type of the operands, and so gives the width of the word in the region.
 template <class Word>
 caf::message_handler atomics(caf::event_based_actor& self, WithRemote with_remote) {
   return {

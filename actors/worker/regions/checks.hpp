@@ -2,9 +2,11 @@
 
 #include "protocol/rma/memory_frames.hpp"
 
+// Argument checks shared by local and remote accesses to a region.
+
 namespace ferry::detail {
 
-/// `what` names the memory, and `size` is its size.
+/// Checks that a range lies within memory of `size` bytes. `what` names the memory in the error.
 inline Result<void> check_range(std::size_t offset, std::size_t length, std::size_t size,
                                 std::string_view what) {
   if (is_within(offset, length, size)) return {};
@@ -13,7 +15,8 @@ inline Result<void> check_range(std::size_t offset, std::size_t length, std::siz
                     what);
 }
 
-/// `start` is the memory's address, or equal to that modulo 8.
+/// Checks that a word is in range and aligned. `start` is the memory's address; only its value
+/// modulo 8 matters.
 inline Result<void> check_word(std::size_t offset, std::size_t width, std::uintptr_t start,
                                std::size_t size, std::string_view what) {
   if (!is_within(offset, width, size)) return check_range(offset, width, size, what);

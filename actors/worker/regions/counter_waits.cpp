@@ -24,13 +24,15 @@ void CounterWait::end(Result<std::uint64_t> outcome) noexcept {
   finish(std::move(outcome));
 }
 
-// This side announces the wait and then reads the counter. A writer writes and then looks for
-// waits, or at `owner_sleeps_`. So one of the two sees the other.
+// No wake-up is lost: the waiter publishes its wait and then reads the counter, while a writer
+// writes the counter and then reads `has_waits_` or `owner_sleeps_`. At least one of them sees the
+// other's write.
 void CounterWaits::add(CounterWait& wait) {
   has_waits_.store(true);
   wait.owner_ = this;
   wait.entry_ = waits_.emplace(std::pair(numeric_address(wait.counter), wait.value), &wait);
-  // Polling spares the writer a nudge, but parking again afterwards reads every counter.
+  // While this side polls, a direct writer need not send a wake-up. But parking again reads every
+  // counter, so a parked region with many waits stays parked.
   if (has_direct_writers_ && (waits_.size() <= counters_per_poll || owner_sleeps_.load() == 0))
     start_polling();
   if (const std::uint64_t count = current_count(wait); count >= wait.value) wait.end(count);
@@ -57,7 +59,8 @@ CounterWaits::Position CounterWaits::next_counter(Position position) noexcept {
   return same ? first_from(address + 1) : position;
 }
 
-// `position` is a counter's first wait. Returns the first wait of the next counter.
+// Ends the waits on one counter whose value has been reached. `position` is that counter's first
+// wait. Returns the first wait of the next counter.
 CounterWaits::Position CounterWaits::end_reached(Position position) noexcept {
   const std::uintptr_t address = position->first.first;
   const std::uint64_t count = current_count(*position->second);
@@ -120,7 +123,8 @@ std::size_t CounterWaits::poll() noexcept {
   return before - waits_.size();
 }
 
-// As with the ring's doorbell, each side writes and then looks, with a fence between.
+// Sets `owner_sleeps_` and then reads the counters, while a direct writer does the reverse, each
+// with a fence in between. So a write is either seen here or followed by a wake-up.
 bool CounterWaits::park() noexcept {
   if (waits_.empty()) return true;
   owner_sleeps_.store(1);

@@ -7,12 +7,14 @@
 #include "actors/worker/regions/counter_watch.hpp"
 #include "core/runtime/pending.hpp"
 
+// Waiting for a counter in a region to reach a value.
+
 namespace ferry::detail {
 
 class CounterWait;
 class CounterWaits;
 
-/// Waits by their counter's address, and then by the value that they need.
+/// Pending waits, sorted by their counter's address and then by the value that they wait for.
 using CounterIndex = std::multimap<std::pair<std::uintptr_t, std::uint64_t>, CounterWait*>;
 
 /// A call of `Region::wait_until`.
@@ -25,7 +27,7 @@ class CounterWait final : public Pending<std::uint64_t>, public Stoppable {
 
   std::uint64_t* const counter;
   const std::uint64_t value;
-  std::unique_ptr<CounterWatch> watcher;  ///< For GPU memory.
+  std::unique_ptr<CounterWatch> watcher;  ///< Only for a counter in GPU memory.
 
  private:
   friend CounterWaits;
@@ -38,10 +40,12 @@ class CounterWait final : public Pending<std::uint64_t>, public Stoppable {
   CounterIndex::iterator entry_;
 };
 
-/// The waits for the counters of one region in host memory. For the worker's thread, unless marked.
+/// The waits on the counters of one region in host memory. Calls are for the worker's thread unless
+/// they say otherwise.
 ///
-/// A write by this process names its range, so only the counters there are read. A peer that writes
-/// directly names none, so from then on all counters are polled, a few in each turn.
+/// A write by this process reports its range, so only the counters in that range are read. A peer
+/// that writes the mapped memory directly reports no range, so after the first such write all
+/// counters are polled, a few in each turn.
 class CounterWaits final : Poller {
  public:
   /// `owner_sleeps` is the flag in the region's control block.
@@ -54,8 +58,8 @@ class CounterWaits final : Poller {
   void on_written(Part range) noexcept;
   void on_written_directly() noexcept;
 
-  /// Any thread, after it has written `range`. If this returns true, the caller has to get
-  /// `check_noted` called.
+  /// Any thread. Records that the caller has written `range`. If this returns true, the caller must
+  /// arrange for `check_noted` to run on the worker's thread.
   [[nodiscard]] bool note_written(Part range) noexcept;
   void check_noted() noexcept;
 
@@ -80,7 +84,7 @@ class CounterWaits final : Poller {
 
   std::atomic<bool> has_waits_{false};
   std::mutex noted_mutex_;
-  Part noted_;  ///< Covers all that was noted and not yet checked.
+  Part noted_;  ///< One range that spans all writes noted and not yet checked.
 };
 
 }  // namespace ferry::detail

@@ -6,8 +6,8 @@
 
 namespace ferry::detail {
 
-/// Waits for a counter in GPU memory. A kernel that adds to one tells nobody, so this looks again
-/// and again, less often as time goes on. `on_end` may destroy it.
+/// Waits for a counter in GPU memory to reach `goal`. A kernel that adds to a counter notifies
+/// nobody, so this polls, at growing intervals. `on_end` may destroy the watch.
 class CounterWatch final : Timer {
  public:
   using OnEnd = Function<void(const Result<std::uint64_t>&)>;

@@ -3,7 +3,8 @@
 #include "core/os/random.hpp"
 #include "ferry/memory_types.hpp"
 
-// A key's bytes: "FRK", the version 1, the secret, and a checksum of those.
+// Encodes and decodes a `RegionKey`. Its bytes are "FRK", the version 1, the secret, and a checksum
+// of those.
 
 namespace ferry::detail {
 

@@ -5,7 +5,8 @@
 namespace ferry::detail {
 namespace {
 
-/// A lost peer cannot announce that it has left, so it is looked at after growing pauses.
+/// A peer whose connection is lost cannot report that it has stopped using the memory, so its
+/// presence is polled, at growing intervals.
 constexpr Nanoseconds first_presence_pause = std::chrono::milliseconds(1);
 constexpr Nanoseconds longest_presence_pause = std::chrono::milliseconds(100);
 
@@ -45,7 +46,7 @@ void KeyUsers::await_unused(const Nonce& key, Revocation& revocation) {
   Key& state = keys_[key];
   state.revocations.push_back(revocation);
   loop_.host_wait(revocation);
-  // A user for the moment, so that `release` decides in one place.
+  // Add a temporary user, so that `release` below is the one place that ends revocations.
   ++state.users;
   forget_peers_that_left();
   release(key);
@@ -56,7 +57,7 @@ bool KeyUsers::has_lost_peers() noexcept {
   return !lost_peers_.empty();
 }
 
-// An unused key stays known until a revocation has reported that.
+// Removes one user. A key without users stays known until a revocation of it has succeeded.
 void KeyUsers::release(const Nonce& key) noexcept {
   const auto found = keys_.find(key);
   Key& state = found->second;

@@ -10,9 +10,11 @@
 #include "core/runtime/pending.hpp"
 #include "transports/peer_presence.hpp"
 
+// Deciding when the memory behind a revoked key is safe to reuse.
+
 namespace ferry::detail {
 
-/// A call of `Region::revoke`. It fails only by saying that the key's range is not safe yet.
+/// A call of `Region::revoke`. A failure means that a peer may still access the key's range.
 class Revocation final : public Pending<void>, public Stoppable {
  public:
   explicit Revocation(Executor& executor) noexcept : Pending(executor, "the revocation") {}
@@ -22,18 +24,20 @@ class Revocation final : public Pending<void>, public Stoppable {
  private:
   void fail(const Error& cause) noexcept;
   void on_cancel() noexcept override { fail(cancel_error("the wait for peers to let go")); }
-  // It goes on, so that the key is forgotten once it is unused.
+  // Keep waiting even if the future is dropped, so that the key is forgotten once it is unused.
   void on_abandon() noexcept override {}
   void on_executor_close() noexcept override { fail(worker_stopped_error()); }
 };
 
-/// Knows, for each key of a region, whether anything can still touch the memory under it: its
-/// grant, or a peer that had it mapped when its connection was lost. For the worker's thread.
+/// Tracks, for each key of a region, who can still touch the key's memory: the `IssuedKey` itself,
+/// and any peer that had the memory mapped when its connection was lost. Calls are for the worker's
+/// thread.
 class KeyUsers final : Timer {
  public:
   explicit KeyUsers(Loop& loop) noexcept : loop_(loop) {}
 
-  /// Revocations that still wait for a lost peer succeed: nobody else has those pages any more.
+  /// Revocations that still wait for a lost peer succeed, because the region is gone and only that
+  /// peer still has its pages.
   ~KeyUsers() override;
 
   /// A key is known from `add` until a revocation of it has succeeded.
@@ -44,7 +48,7 @@ class KeyUsers final : Timer {
   void on_key_released(const Nonce& key) noexcept { release(key); }
   void on_peer_lost(const Nonce& key, std::shared_ptr<PeerPresence> peer);
 
-  /// Ends `revocation` once `key`, which is known, has no user.
+  /// Ends `revocation` once `key` has no user. The key must be known.
   void await_unused(const Nonce& key, Revocation& revocation);
 
   /// Whether a lost peer may still write the memory.

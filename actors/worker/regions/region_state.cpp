@@ -25,7 +25,8 @@ RegionState::~RegionState() {
   device_storage_ = {};
   Pending<Buffer>* closer = closers_.front();
   if (closer == nullptr) return;
-  // A lost peer has a mapping of its own, so it goes on writing pages that nobody else has.
+  // A lost peer may go on writing through its own mapping, so the caller then gets a copy, and the
+  // original pages are left to that peer.
   closer->finish(users_.has_lost_peers() ? try_copy_of(memory) : std::move(buffer_));
 }
 

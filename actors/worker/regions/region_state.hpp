@@ -7,9 +7,10 @@
 
 namespace ferry::detail {
 
-/// A region. Its handle, its grants and the accesses that use it as their local side share it, so
-/// it is destroyed when nothing can touch the memory; that happens on the worker's ready queue.
-/// Calls are for the worker's thread unless they say otherwise.
+/// The state of a `Region`. It is shared by the handle, the issued keys, and the accesses that use
+/// the region as their local memory. So it is destroyed only when nothing can touch the memory, and
+/// always from the worker's ready queue. Calls are for the worker's thread unless they say
+/// otherwise.
 class RegionState final : public ServedRegion, public std::enable_shared_from_this<RegionState> {
  public:
   // Any thread.
@@ -25,7 +26,8 @@ class RegionState final : public ServedRegion, public std::enable_shared_from_th
   void revoke(const Nonce& secret, Revocation& done);
   void wait(CounterWait& wait);
 
-  /// The handle has gone. `done`, if any, gets the memory in the end.
+  /// Revokes all keys and fails all waits, because the handle is gone. `done`, if not null, is
+  /// given the memory when this state is destroyed.
   void close(Pending<Buffer>* done);
 
   void on_written(Part range) noexcept override { waits_.on_written(range); }
