@@ -12,7 +12,7 @@
 namespace ferry::detail {
 
 template <class T>
-Task<Result<void>> tell(SetupChannel& channel, Result<T> step, int descriptor = -1) {
+Task<Result<void>> send_step(SetupChannel& channel, Result<T> step, int descriptor = -1) {
   const std::string message = step ? pack(std::string_view(), *step) : pack(step.error().message());
   FERRY_CO_TRY(co_await channel.send(message, descriptor));
   if (!step) co_return Error(Errc::unsupported, step.error().message());
@@ -20,7 +20,7 @@ Task<Result<void>> tell(SetupChannel& channel, Result<T> step, int descriptor = 
 }
 
 template <class T>
-Task<Result<T>> hear(SetupChannel& channel) {
+Task<Result<T>> receive_step(SetupChannel& channel) {
   FERRY_CO_TRY(const std::string message, co_await channel.receive());
   std::string reason;
   T step;

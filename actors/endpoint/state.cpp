@@ -255,13 +255,13 @@ Result<void> EndpointState::close_outcome() const {
 
 void EndpointState::on_close(Function<void(const Error&)> callback) {
   if (ending_reported_) {
-    tell(std::move(callback));
+    run_close_callback(std::move(callback));
   } else {
     close_callbacks_.push_back(std::move(callback));
   }
 }
 
-void EndpointState::tell(Function<void(const Error&)> callback) {
+void EndpointState::run_close_callback(Function<void(const Error&)> callback) {
   // NOLINTNEXTLINE(bugprone-unchecked-optional-access): only called after the session has ended.
   loop_.defer([&its_loop = loop_, ending = *session_.ending(), callback = std::move(callback)] {
     const auto outcome = guarded("a close callback", [&] { callback(ending); });
@@ -295,7 +295,8 @@ void EndpointState::on_ended(const Error& ending) noexcept {
 void EndpointState::report_ending() {
   link_.reset();
   ending_reported_ = true;
-  for (auto& callback : std::exchange(close_callbacks_, {})) tell(std::move(callback));
+  for (auto& callback : std::exchange(close_callbacks_, {}))
+    run_close_callback(std::move(callback));
   const auto closers = std::exchange(closers_, {});
   const auto outcome = close_outcome();
   if (!outcome && !closers.empty()) worker_->on_close_failed(outcome.error());

@@ -186,7 +186,7 @@ class EndpointState final : public std::enable_shared_from_this<EndpointState>,
   template <class F>
   void after_failures(F call);
   void report_ending();
-  void tell(Function<void(const Error&)> callback);
+  void run_close_callback(Function<void(const Error&)> callback);
   [[nodiscard]] Result<void> close_outcome() const;
 
   const std::shared_ptr<WorkerState> worker_;

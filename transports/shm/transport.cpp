@@ -43,12 +43,12 @@ class RingTransport final : public LinkTransport {
         cross_memory_(settings.cross_memory_attach) {}
 
   Task<LinkResult> dial(SetupChannel& channel) override {
-    FERRY_CO_TRY(const Invitation invitation, co_await hear<Invitation>(channel));
+    FERRY_CO_TRY(const Invitation invitation, co_await receive_step<Invitation>(channel));
     Draft draft;
     Fd file;
     const Result<Cookie> offered = offer_segment(channel, invitation, file, draft);
-    FERRY_CO_TRY(co_await tell(channel, offered, file.get()));
-    FERRY_CO_TRY(const Cookie cookie, co_await hear<Cookie>(channel));
+    FERRY_CO_TRY(co_await send_step(channel, offered, file.get()));
+    FERRY_CO_TRY(const Cookie cookie, co_await receive_step<Cookie>(channel));
     draft.link->mover()->attach(draft.peer, cookie);
     co_return std::move(draft.link);
   }
@@ -56,11 +56,11 @@ class RingTransport final : public LinkTransport {
   Task<LinkResult> accept(SetupChannel& channel) override {
     std::optional<DescriptorSocket> passing_socket;
     const Result<Invitation> invitation = invite(channel, passing_socket);
-    FERRY_CO_TRY(co_await tell(channel, invitation));
-    FERRY_CO_TRY(const Cookie cookie, co_await hear<Cookie>(channel));
+    FERRY_CO_TRY(co_await send_step(channel, invitation));
+    FERRY_CO_TRY(const Cookie cookie, co_await receive_step<Cookie>(channel));
     Draft draft;
     const Result<Cookie> taken = take_segment(channel, passing_socket, draft);
-    FERRY_CO_TRY(co_await tell(channel, taken));
+    FERRY_CO_TRY(co_await send_step(channel, taken));
     draft.link->mover()->attach(draft.peer, cookie);
     co_return std::move(draft.link);
   }

@@ -16,27 +16,27 @@ class PairTransport final : public LinkTransport {
   Task<LinkResult> dial(SetupChannel& channel) override {
     auto link = make_link();
     const Result<PairTerms> own = link ? Result<PairTerms>((*link)->terms()) : link.error();
-    FERRY_CO_TRY(co_await tell(channel, own));
-    FERRY_CO_TRY(const PairTerms peer, co_await hear<PairTerms>(channel));
+    FERRY_CO_TRY(co_await send_step(channel, own));
+    FERRY_CO_TRY(const PairTerms peer, co_await receive_step<PairTerms>(channel));
     Result<void> reached = (*link)->connect(peer);
     if (reached) reached = co_await (*link)->try_fabric();
     const Result<std::uint8_t> news = news_of(reached);
-    FERRY_CO_TRY(co_await tell(channel, news));
-    FERRY_CO_TRY(co_await hear<std::uint8_t>(channel));
+    FERRY_CO_TRY(co_await send_step(channel, news));
+    FERRY_CO_TRY(co_await receive_step<std::uint8_t>(channel));
     co_return std::move(*link);
   }
 
   Task<LinkResult> accept(SetupChannel& channel) override {
-    FERRY_CO_TRY(const PairTerms peer, co_await hear<PairTerms>(channel));
+    FERRY_CO_TRY(const PairTerms peer, co_await receive_step<PairTerms>(channel));
     auto link = make_link();
     const Result<void> connected = link ? (*link)->connect(peer) : link.error();
     const Result<PairTerms> own =
         connected ? Result<PairTerms>((*link)->terms()) : connected.error();
-    FERRY_CO_TRY(co_await tell(channel, own));
-    FERRY_CO_TRY(co_await hear<std::uint8_t>(channel));
+    FERRY_CO_TRY(co_await send_step(channel, own));
+    FERRY_CO_TRY(co_await receive_step<std::uint8_t>(channel));
     const Result<void> reached = co_await (*link)->try_fabric();
     const Result<std::uint8_t> news = news_of(reached);
-    FERRY_CO_TRY(co_await tell(channel, news));
+    FERRY_CO_TRY(co_await send_step(channel, news));
     co_return std::move(*link);
   }
 

@@ -58,20 +58,20 @@ void AccessBase::begin() noexcept {
 }
 
 void AccessBase::cancel(const Error& reason) noexcept {
-  if (!ending_) endpoint_->session().accesses().cancel(*this, reason);
+  if (!result_) endpoint_->session().accesses().cancel(*this, reason);
 }
 
 std::uint64_t AccessBase::transfer_progress() const noexcept {
-  return ending_ ? steps() : endpoint_->session().accesses().progress_of(*this);
+  return result_ ? steps() : endpoint_->session().accesses().progress_of(*this);
 }
 
 bool AccessBase::interrupt(const Error& reason) noexcept {
-  return ending_ || endpoint_->session().accesses().interrupt(*this, reason);
+  return result_ || endpoint_->session().accesses().interrupt(*this, reason);
 }
 
 // The access ends from the ready queue, because releasing its memory can run application code.
 void AccessBase::finish(const Result<void>& outcome) noexcept {
-  ending_ = outcome;
+  result_ = outcome;
   endpoint_->loop().schedule(*this);
 }
 
@@ -91,7 +91,7 @@ Result<void> AccessBase::wind_up() noexcept {
   local_memory_ = {};
   local_side_.region.reset();
   remote_.reset();
-  return ending_.value_or(Result<void>());
+  return result_.value_or(Result<void>());
 }
 
 void adopt_terms(RemoteState& remote, const Opened& terms) {

@@ -78,7 +78,7 @@ class AccessBase : public RemoteAccess, public Job {
   std::shared_ptr<EndpointState> endpoint_;
   bool is_get_;  ///< Kept because `verb_` changes once only the signal remains to be sent.
   Transfer single_range_;
-  std::optional<Result<void>> ending_;
+  std::optional<Result<void>> result_;
   std::optional<std::uint64_t> quota_taken_;
 };
 
