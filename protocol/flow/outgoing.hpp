@@ -10,6 +10,7 @@
 
 namespace ferry::detail {
 
+class Flushes;
 class PayloadSender;
 class Sender;
 struct SendLane;
@@ -102,6 +103,7 @@ class Outgoing : public ListNode<Outgoing>, public ListNode<Sender> {
   virtual void finish(const Result<void>& outcome) noexcept = 0;
 
  private:
+  friend Flushes;
   friend PayloadSender;
   friend Sender;
 

@@ -1,14 +1,14 @@
 #include "protocol/mailbox/mailbox.hpp"
 
-#include "ferry/try.hpp"
+#include <fmt/core.h>
+
+#include <algorithm>
 
 namespace ferry::detail {
 namespace {
 
 using Form = Receive::Form;
 using Stage = Arrival::Stage;
-
-bool is_counted(Tag tag) noexcept { return Spaces::of(tag) <= Space::active; }
 
 }  // namespace
 
@@ -28,7 +28,8 @@ Arrival* Mailbox::find_unclaimed(const Receive& receive) noexcept {
   }
   if (!misread_.empty()) [[unlikely]] {
     found = misread_.find(from, receive.pattern_, found, [&](const auto& entry) {
-      return from != any_source || !objection_to(receive, static_cast<const Arrival&>(entry));
+      return from != any_source ||
+             !Matches::objection_to(receive, static_cast<const Arrival&>(entry));
     });
   }
   return static_cast<Arrival*>(found);
@@ -48,7 +49,7 @@ void Mailbox::seek(Receive& receive) noexcept {
   Source& from = *receive.from_;
   Arrival* found = find_unclaimed(receive);
   if (found == nullptr) return from.ending_ ? receive.fail(*from.ending_) : wait(receive);
-  if (const auto objection = objection_to(receive, *found)) [[unlikely]] {
+  if (const auto objection = Matches::objection_to(receive, *found)) [[unlikely]] {
     if (&from == &anyone_) {
       take_unclaimed(*found);
       leave_unclaimed(*found, true);
@@ -67,7 +68,7 @@ void Mailbox::offer(Arrival& arrival) noexcept {
   while (auto* receive = static_cast<Receive*>(posted_.find(envelope.source, envelope.tag))) {
     if (receive->form_ == Form::discard) return throw_away(*receive, arrival);
     posted_.remove(*receive);
-    const auto objection = objection_to(*receive, arrival);
+    const auto objection = Matches::objection_to(*receive, arrival);
     if (!objection) return claim(*receive, arrival);
     misread |= receive->from_ == &anyone_;
     receive->fail(*objection);
@@ -86,24 +87,13 @@ void Mailbox::post_discard(Receive& receive, Source* from) noexcept {
   seek(receive);
 }
 
-// The sender sees a message that was received. A payload that it still has stays there.
+// To the sender, the message counts as received. A payload that it still has is not sent.
 void Mailbox::throw_away(Receive& discard, Arrival& arrival) noexcept {
   Buffer nothing;
   discard.finish(arrival.envelope.tag, nothing);
   if (arrival.stage_ == Stage::complete) return delete &arrival;
   arrival.place_ = Arrival::Place::unwanted;
   if (std::exchange(arrival.stage_, Stage::moving) == Stage::announced) arrival.fetch();
-}
-
-// Why the receive would misread the message, if it would.
-std::optional<Error> Mailbox::objection_to(const Receive& receive, const Arrival& arrival) {
-  if (receive.form_ == Form::parcel || (receive.into_takes_parcels_ && receive.form_ == Form::into))
-    return receive.objection(arrival.label_.get());
-  const Layout layout = arrival.label_ ? arrival.label_->layout : Layout::plain;
-  if (layout == Layout::plain || receive.form_ >= Form::probe) return std::nullopt;
-  return Error(Errc::wrong_type, layout == Layout::tensor
-                                     ? "the message is a tensor, and waits for recv_tensor"
-                                     : "the message has frames, and waits for recv_frames");
 }
 
 void Mailbox::reserve(Arrival& arrival) noexcept {
@@ -123,34 +113,13 @@ void Mailbox::claim(Receive& receive, Arrival& arrival) noexcept {
     Buffer nothing;
     return receive.finish(receive.envelope_.tag, nothing);
   }
-  if (arrival.stage_ == Stage::complete) return finish_or_hold(receive, arrival);
-  if (arrival.stage_ == Stage::announced) {
-    if (const auto started = start_fetch(receive, arrival); !started) {
-      // Left in its place, the message would fail every later receive too.
-      arrival.refuse();
-      note_loss(arrival);
-      delete &arrival;
-      return receive.fail(started.error().within("a message went back to its sender"));
-    }
+  if (const auto started = matches_.begin(receive, arrival); !started) {
+    // Left in its place, the message would fail every later receive too.
+    arrival.refuse();
+    note_loss(arrival);
+    delete &arrival;
+    receive.fail(started.error().within("a message went back to its sender"));
   }
-  pair_up(receive, arrival);
-}
-
-Result<void> Mailbox::start_fetch(Receive& receive, Arrival& arrival) const noexcept {
-  const std::uint64_t size = arrival.envelope.size;
-  if (receive.fits(size)) {
-    arrival.in_place_ = true;
-    const Slice& memory = Access::state(receive.buffer_);
-    arrival.target_ = memory.bytes.first(size);
-    if (is_device_memory(memory) && size > 0) arrival.device_target_ = memory.part(0, size);
-  } else if (receive.form_ == Form::allocate || receive.form_ == Form::parcel ||
-             size <= largest_kept_) {
-    FERRY_TRY(arrival.data_, arrival.make_room());
-    arrival.target_ = arrival.data_.bytes();
-  }
-  arrival.stage_ = Stage::moving;
-  arrival.fetch();
-  return {};
 }
 
 bool Mailbox::prefetch(Arrival& arrival) noexcept {
@@ -162,32 +131,13 @@ bool Mailbox::prefetch(Arrival& arrival) noexcept {
   return true;
 }
 
-void Mailbox::hand_over(Receive& receive, Arrival& arrival) noexcept {
-  const bool fits = receive.fits(arrival.envelope.size);
-  if (is_device_memory(Access::state(arrival.data_)) ||
-      (fits && !arrival.data_.empty() && is_device_memory(Access::state(receive.buffer_))))
-      [[unlikely]] {
-    return relocate(receive, arrival);
-  }
-  receive.envelope_ = arrival.envelope;
-  receive.label_ = std::move(arrival.label_);
-  Buffer data = std::move(arrival.data_);
-  Source& source = *arrival.source_;
-  const bool counted = is_counted(arrival.envelope.tag);
-  unpair(receive);
-  delete &arrival;
-  if (fits) copy_bytes(Access::state(receive.buffer_).bytes.data(), data.bytes());
-  receive.finish(receive.envelope_.tag, data);
-  if (counted) source.count_received();
-}
-
 void Mailbox::post_reserved(Receive& receive, Source& from, std::uint64_t ticket) noexcept {
   // A receive with an allocator has matched as a probe, and only now looks at the message's form.
   const bool misread_by_any = std::exchange(receive.from_, nullptr) == &anyone_;
   const auto node = reserved_.extract(ticket);
   if (node.empty()) return receive.fail(from.ending_.value_or(withdrawn_error()));
   Arrival& arrival = *node.mapped();
-  const auto objection = objection_to(receive, arrival);
+  const auto objection = Matches::objection_to(receive, arrival);
   if (!objection) return claim(receive, arrival);
   receive.fail(*objection);
   if (misread_by_any) return leave_unclaimed(arrival, true);
@@ -246,7 +196,7 @@ void Mailbox::turn_away(Source& source, Tag tag, const Error& reason) noexcept {
 Receive* Mailbox::destroy(Arrival& arrival) noexcept {
   Receive* claimant = arrival.claimant_;
   if (claimant != nullptr) {
-    unpair(*claimant);
+    Matches::unpair(*claimant);
   } else if (arrival.place_ == Arrival::Place::reserved) {
     reserved_.erase(arrival.envelope.order);
   } else if (arrival.place_ <= Arrival::Place::misread) {
@@ -254,6 +204,20 @@ Receive* Mailbox::destroy(Arrival& arrival) noexcept {
   }
   delete &arrival;
   return claimant;
+}
+
+void Mailbox::cancel(Receive& receive, const Error& reason) noexcept {
+  if (!receive.posted()) return matches_.cancel(receive, reason);
+  posted_.remove(receive);
+  receive.fail(reason);
+}
+
+void Mailbox::withdraw(Arrival& arrival) noexcept {
+  arrival.source_->stalled_ = false;
+  Receive* claimant = matches_.withdraw(arrival) ? nullptr : destroy(arrival);
+  if (claimant == nullptr) return;
+  if (claimant->cancellation_) return claimant->fail(Error(*claimant->cancellation_));
+  claimant->from_ == nullptr ? claimant->fail(withdrawn_error()) : seek(*claimant);
 }
 
 void Mailbox::note_loss(const Arrival& arrival) noexcept {
@@ -269,11 +233,11 @@ void Mailbox::end(Source& source, const Error& ending) noexcept {
     Arrival* next = source.messages_.after(*arrival);
     if (arrival->stage_ != Stage::complete) {
       note_loss(*arrival);
-      if (Receive* claimant = destroy(*arrival)) fail_claimant(*claimant, ending);
+      if (Receive* claimant = destroy(*arrival)) matches_.fail_claimant(*claimant, ending);
     }
     arrival = next;
   }
-  review(source);
+  matches_.review(source);
   while (auto* receive = posted_.one_for(source.id(), source.receives_))
     cancel(static_cast<Receive&>(*receive), ending);
 }
@@ -292,8 +256,109 @@ void Mailbox::discard(Source& source) noexcept {
   source.express_.clear();
   while (Arrival* arrival = source.messages_.front()) {
     if (Receive* claimant = destroy(*arrival))
-      fail_claimant(*claimant, {Errc::closed, "the message was discarded"});
+      matches_.fail_claimant(*claimant, {Errc::closed, "the message was discarded"});
   }
+}
+
+// False if the message is for receives.
+bool Mailbox::divert(Arrival& arrival) noexcept {
+  if (arrival.label_ && arrival.label_->seen_by_handler) {
+    drop(arrival, {Errc::refused, "the handler did not take it"});
+    return true;
+  }
+  const HandlerTable::Entry* entry = handlers_.find(arrival.envelope.tag);
+  if (entry == nullptr && arrival.call() == 0) return false;
+  if (entry == nullptr || entry->sees_header_first) arrival.hold();
+  arrival.place_ = Arrival::Place::for_handler;
+  arrival.source_->handlers_are_behind = true;
+  arrival.source_->host_->queue_for_handler(arrival);
+  return true;
+}
+
+std::shared_ptr<Handler> Mailbox::set_handler(Tag id, HandlerTable::Entry entry) {
+  const bool adds = entry.handler != nullptr;
+  auto previous = handlers_.exchange(id, std::move(entry));
+  while (auto* waiting = adds && !unclaimed_.empty() ? unclaimed_.find(any_source, id) : nullptr) {
+    unclaimed_.remove(*waiting);
+    divert(static_cast<Arrival&>(*waiting));
+  }
+  return previous;
+}
+
+void Mailbox::requeue_express(Source& source, std::size_t first) noexcept {
+  for (Parcel& parcel : std::span(source.express_).subspan(first)) {
+    ++source.received_;
+    put_back(source, parcel.envelope, std::move(parcel.data), std::move(parcel.label));
+  }
+}
+
+Parcel Mailbox::take(Arrival& arrival) noexcept {
+  Parcel parcel{arrival.envelope, std::move(arrival.data_), std::move(arrival.label_)};
+  arrival.source_->count_received();
+  delete &arrival;
+  return parcel;
+}
+
+void Mailbox::reserve_for_handler(Arrival& arrival) noexcept {
+  arrival.Entry::unlink();
+  if (!arrival.label_) arrival.label_ = std::make_unique<Label>();
+  arrival.label_->seen_by_handler = true;
+  reserve(arrival);
+}
+
+void Mailbox::leave_to_receives(Arrival& arrival) noexcept {
+  arrival.Entry::unlink();
+  offer(arrival);
+}
+
+std::string Mailbox::largest_holders(const Source& source) {
+  struct Total {
+    Tag tag;
+    std::uint64_t messages = 0;
+    std::uint64_t bytes = 0;
+  };
+  std::unordered_map<Tag, Total> by_tag;
+  source.messages_.for_each([&by_tag](const Arrival& arrival) {
+    const Tag tag = arrival.envelope.tag;
+    Total& total = by_tag.try_emplace(tag, Total{tag}).first->second;
+    ++total.messages;
+    total.bytes += arrival.envelope.size;
+  });
+  std::vector<Total> totals;
+  totals.reserve(by_tag.size());
+  for (const auto& [tag, total] : by_tag) totals.push_back(total);
+  std::ranges::sort(totals, std::greater(), [](const Total& total) {
+    return std::pair(total.bytes + total.messages * message_overhead, total.tag.value());
+  });
+  constexpr std::size_t named = 3;
+  std::string text;
+  for (const Total& total : std::span(totals).first(std::min(named, totals.size()))) {
+    text += fmt::format("{}{} for {} ({} bytes)", text.empty() ? "" : ", ", total.messages,
+                        tag_text(total.tag), total.bytes);
+  }
+  if (totals.size() > named) text += fmt::format(", and {} more tags", totals.size() - named);
+  return text;
+}
+
+void Mailbox::add_to_snapshot(const Source* from, Snapshot& snapshot) const {
+  const Source& source = from != nullptr ? *from : anyone_;
+  posted_.for_each(source.id(), source.receives_, [&snapshot](const PostedReceives::Entry& entry) {
+    const auto& receive = static_cast<const Receive&>(entry);
+    if (receive.form_ == Receive::Form::discard)
+      return snapshot.note("discard", receive.pattern_, "goes on until it is cancelled");
+    ++snapshot.counters.posted_receives;
+    snapshot.note(receive.form_ == Receive::Form::probe ? "probe" : "receive", receive.pattern_,
+                  "waits for a message");
+  });
+  source.messages_.for_each([&snapshot](const Arrival& arrival) {
+    const bool claimed = arrival.claimant_ != nullptr;
+    snapshot.counters.unclaimed_messages += claimed ? 0 : 1;
+    snapshot.note("message", arrival.envelope.tag,
+                  claimed                 ? "has matched, and waits for its payload"
+                  : arrival.is_reserved() ? "is reserved by a probe"
+                  : arrival.place_ == Arrival::Place::for_handler ? "waits for its handler"
+                                                                  : "waits for a receive");
+  });
 }
 
 }  // namespace ferry::detail

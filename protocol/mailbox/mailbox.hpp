@@ -5,7 +5,7 @@
 
 #include "core/memory/buffer.hpp"
 #include "protocol/mailbox/handler_table.hpp"
-#include "protocol/mailbox/match_entries.hpp"
+#include "protocol/mailbox/matches.hpp"
 #include "protocol/mailbox/misread_messages.hpp"
 #include "protocol/mailbox/snapshot.hpp"
 
@@ -19,12 +19,12 @@ inline Error stalled_error(const std::string& subject) {
 
 /// Matches one worker's messages with its receives: the earliest receive takes the earliest
 /// message. It does no I/O and reads no clock.
-class Mailbox : Immovable {
+class Mailbox final : Matches::Queues, Immovable {
  public:
   /// A message that has the wrong size for its receive is kept up to `largest_kept`, so that it can
   /// be put back if nobody looks at the error. `copier` is needed for device memory alone.
   explicit Mailbox(std::uint64_t largest_kept, DeviceCopier* copier = nullptr) noexcept
-      : largest_kept_(largest_kept), copier_(copier) {}
+      : matches_(*this, largest_kept, copier) {}
 
   // For the application's side.
 
@@ -48,11 +48,15 @@ class Mailbox : Immovable {
   void cancel(Receive& receive, const Error& reason) noexcept;
 
   /// The same for a receive whose result nobody wants; what it has matched goes back to its place.
-  void abandon(Receive& receive, const Error& reason) noexcept;
+  void abandon(Receive& receive, const Error& reason) noexcept {
+    receive.posted() ? cancel(receive, reason) : matches_.abandon(receive, reason);
+  }
 
   /// The same for one whose payload has stopped coming, and which keeps its buffer. False, with
   /// nothing changed, if hardware may still write that.
-  [[nodiscard]] bool give_up(Receive& receive, const Error& reason) noexcept;
+  [[nodiscard]] bool give_up(Receive& receive, const Error& reason) noexcept {
+    return matches_.give_up(receive, reason);
+  }
 
   /// Returns a message that was received but never seen to its place.
   void put_back(Source& source, const Envelope& envelope, Buffer data,
@@ -93,7 +97,7 @@ class Mailbox : Immovable {
   /// For a complete message.
   static Parcel take(Arrival& arrival) noexcept;
 
-  /// As a probe would. Putting the message back afterwards rejects it.
+  /// Reserves the message as a probe would. Putting it back afterwards rejects it.
   void reserve_for_handler(Arrival& arrival) noexcept;
 
   /// For a message whose handler has been removed.
@@ -111,7 +115,7 @@ class Mailbox : Immovable {
     auto* receive = static_cast<Receive*>(posted_.find(source.id(), tag));
     if (receive == nullptr) return false;
     if (!source.matched_.empty()) [[unlikely]] {
-      if (receive->form_ >= Receive::Form::parcel || !may_finish(source, *receive, tag))
+      if (receive->form_ >= Receive::Form::parcel || !Matches::may_finish(source, *receive, tag))
         return false;
     }
     Buffer data;
@@ -161,13 +165,13 @@ class Mailbox : Immovable {
   static bool prefetch(Arrival& arrival) noexcept;
 
   /// The payload has begun to move, so a cancel no longer withdraws the message.
-  void firm_up(Arrival& arrival) noexcept;
+  void firm_up(Arrival& arrival) noexcept { matches_.firm_up(arrival); }
 
   /// Lets the receives that are held end, as if every match of `source` were firm.
-  void stop_holding(Source& source) noexcept;
+  void stop_holding(Source& source) noexcept { matches_.stop_holding(source); }
 
   /// The payload is in its target. This may destroy `arrival`.
-  void landed(Arrival& arrival) noexcept;
+  void landed(Arrival& arrival) noexcept { matches_.landed(arrival); }
 
   /// Destroys a message whose payload will not come. A receive that had matched it gets the
   /// message that it would have got without it.
@@ -187,7 +191,7 @@ class Mailbox : Immovable {
   void end_any_source(const Error& ending) noexcept { end(anyone_, ending); }
 
  private:
-  /// These are outside the budget, so there are few.
+  /// Express messages are not charged to the budget, so a source may have only this many.
   static constexpr std::size_t most_express = 32;
 
   void requeue_express(Source& source, std::size_t first) noexcept;
@@ -195,8 +199,8 @@ class Mailbox : Immovable {
     posted_.add(receive, receive.from_->id(), receive.pattern_, receive.from_->receives_);
   }
 
-  void seek(Receive& receive) noexcept;
-  void offer(Arrival& arrival) noexcept;
+  void seek(Receive& receive) noexcept override;
+  void offer(Arrival& arrival) noexcept override;
   bool divert(Arrival& arrival) noexcept;
   void reserve(Arrival& arrival) noexcept;
   void claim(Receive& receive, Arrival& arrival) noexcept;
@@ -204,31 +208,10 @@ class Mailbox : Immovable {
   void take_unclaimed(Arrival& arrival) noexcept;
   void leave_unclaimed(Arrival& arrival, bool misread) noexcept;
   static void throw_away(Receive& discard, Arrival& arrival) noexcept;
-  static std::optional<Error> objection_to(const Receive& receive, const Arrival& arrival);
   static Error withdrawn_error();
-  Result<void> start_fetch(Receive& receive, Arrival& arrival) const noexcept;
-  void hand_over(Receive& receive, Arrival& arrival) noexcept;
-  void relocate(Receive& receive, Arrival& arrival) noexcept;
-  void fail_claimant(Receive& receive, const Error& error) const noexcept;
   Receive* destroy(Arrival& arrival) noexcept;
 
-  // In matches.cpp.
-  static void pair_up(Receive& receive, Arrival& arrival) noexcept;
-  static void unpair(Receive& receive) noexcept;
-  template <class Found>
-  static bool find_rival(const Source& source, const Receive& receive, Tag tag,
-                         Found found) noexcept;
-  static void pass_rivals(const Source& source, const Receive& receive, Tag tag) noexcept;
-  static bool may_finish(const Source& source, const Receive& receive, Tag tag) noexcept;
-  void finish_or_hold(Receive& receive, Arrival& arrival) noexcept;
-  void review(Source& source) noexcept;
-  static Receive* successor_of(const Source& source, const Receive& displaced) noexcept;
-  static void take_over(Source& source, Receive& displaced) noexcept;
-  void rematch(Source& source, Receive& displaced) noexcept;
-  static bool move_out_of(const Receive& claimant, Arrival& arrival) noexcept;
-
-  std::uint64_t largest_kept_;
-  DeviceCopier* copier_;
+  Matches matches_;
   HandlerTable handlers_;
   PostedReceives posted_;
   UnclaimedMessages unclaimed_;

@@ -12,12 +12,13 @@
 #include "protocol/mailbox/unclaimed_messages.hpp"
 #include "transports/device_memory.hpp"
 
-// What meets in a mailbox: a peer's messages and the application's receives.
+// The entries that a mailbox matches: a peer's messages and the application's receives.
 
 namespace ferry::detail {
 
 class Arrival;
 class Mailbox;
+class Matches;
 class Receive;
 
 /// A whole message, as the mailbox gives it out.
@@ -27,10 +28,13 @@ struct Parcel {
   LabelPtr label;
 };
 
+/// Whether a message under `tag` counts towards `Source::received`.
+inline bool is_counted(Tag tag) noexcept { return Spaces::of(tag) <= Space::active; }
+
 /// One peer, as a mailbox sees it.
 class Source : Immovable {
  public:
-  /// These only signal: they must not call the mailbox.
+  /// None of these may call the mailbox.
   class Host {
    public:
     /// A message waits for `take_express`.
@@ -79,7 +83,8 @@ class Source : Immovable {
 
  private:
   friend Mailbox;
-  using Matches = PostedReceives::SourceList;
+  friend Matches;
+  using MatchList = PostedReceives::SourceList;
 
   void count_received() noexcept {
     if (++received_ == enough_) [[unlikely]] {
@@ -94,7 +99,8 @@ class Source : Immovable {
   std::uint64_t first_lost_in_stream_ = ~std::uint64_t{0};
   PostedReceives::SourceList receives_;
   List<Arrival, Source> messages_;
-  Matches matched_;  ///< The receives that have matched its messages and not ended, in that order.
+  MatchList
+      matched_;  ///< The receives that have matched its messages and not ended, in that order.
   bool holding_ = false;
   bool stalled_ = false;         ///< A receive has given up on a payload, and none has ended since.
   std::vector<Parcel> express_;  ///< Ahead of the handlers' queues.
@@ -139,6 +145,7 @@ class Arrival : public UnclaimedMessages::Entry, public ListNode<Source>, public
 
  private:
   friend Mailbox;
+  friend Matches;
   friend Receive;
 
   /// Where it waits while it has no claimant.
@@ -234,13 +241,14 @@ class Receive : public PostedReceives::Entry {
 
  private:
   friend Mailbox;
+  friend Matches;
 
   bool held_ = false;    ///< Its message is complete, and an earlier match is not firm.
   bool passed_ = false;  ///< A later receive has ended with a message that it would have taken.
   Source* matched_in_ = nullptr;
   Source* from_ = nullptr;
   Arrival* claim_ = nullptr;
-  std::unique_ptr<Error> cancellation_;  ///< Lost to a match, and wins if that is withdrawn.
+  std::unique_ptr<Error> cancellation_;  ///< Applies if its message is withdrawn.
 };
 
 }  // namespace ferry::detail

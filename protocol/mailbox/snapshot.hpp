@@ -9,7 +9,10 @@
 
 namespace ferry::detail {
 
-/// What one look at the queues finds.
+/// A tag or a pattern in words, such as "tag 7 in channel 2".
+std::string tag_text(const TagPattern& pattern);
+
+/// The counters of a worker or an endpoint at one moment, and what is pending there.
 class Snapshot {
  public:
   /// Counts one `thing` of that tag, which is in `state`. Only the first few kinds are kept apart.

@@ -36,7 +36,7 @@ void Sender::submit(Outgoing& outgoing) noexcept {
     lane.queue.push_back(outgoing);
     ++queued_;
     if (outgoing.contents_.call != 0) lane.last_call = outgoing.serial_;
-    // A call can take the messages before it past another lane.
+    // A lane that has a call may be allowed past another, so it is looked at again.
     if (!first && (outgoing.contents_.call == 0 || lane.id.key() == 0)) return;
     lanes_.make_ready(lane);
   } else if (outgoing.kind_ == Outgoing::Kind::fence) {
@@ -46,9 +46,8 @@ void Sender::submit(Outgoing& outgoing) noexcept {
     ++queued_;
   } else {
     outgoing.number_ = accesses_.submitted();
-    outgoing.refusal_ = peer_is_closing_;
-    flushes_.push_back(outgoing);
-    fetch_is_urgent_ |= payloads_.oldest_waiting() != nullptr;
+    flushes_.add(outgoing);
+    if (payloads_.oldest_waiting() != nullptr) flushes_.note_urgent_fetch();
   }
   send_queue();
   // So that the stall is timed.
@@ -57,7 +56,8 @@ void Sender::submit(Outgoing& outgoing) noexcept {
 
 void Sender::cancel(Outgoing& outgoing, const Error& reason) noexcept {
   if (!outgoing.is_message()) {
-    finish(outgoing, reason);
+    outgoing.kind_ == Outgoing::Kind::flush ? flushes_.finish(outgoing, reason)
+                                            : finish(outgoing, reason);
     return host_.request_turn();
   }
   outgoing.stage_ == Outgoing::Stage::queued ? withdraw(outgoing, reason)
@@ -92,21 +92,21 @@ void Sender::send_queue() noexcept {
     finish(*fence, {});
   }
   // Also before the lanes, or later messages that keep the link full would hold a flush back.
-  if (!flushes_.empty() && !send_flushes()) return;
+  if (flushes_.first_unsent() != nullptr && !send_flushes()) return;
   while (SendLane* lane = lanes_.next_ready()) {
     if ((owes_turn_to_bulk() && lanes_.next_streaming() != nullptr) || !take_turn(*lane)) return;
   }
-  if (!flushes_.empty() && !send_flushes()) return;
+  if (flushes_.first_unsent() != nullptr && !send_flushes()) return;
   if (!closing_ || close_sent_ || queued_ != 0 || !accesses_.finished_below(accesses_.submitted()))
     return;
   // The peer may be gone before it would read a flush frame that came behind the close.
-  if (!flushes_.empty() && !send_flush_frame()) return;
-  while (Outgoing* flush = flushes_.front()) await_ack(*flush, next_number_);
+  if (flushes_.first_unsent() != nullptr && !flushes_.send_frame()) return;
+  while (Outgoing* flush = flushes_.first_unsent()) flushes_.await_ack(*flush, next_number_);
   close_sent_ = wire_.try_send(make_head(FrameKind::close, 0));
 }
 
-// False if the link is full. A lane that has sent anything goes to the back before it finds that it
-// has no credit, so the next credit is another's first.
+// False if the link is full. A lane that has sent anything goes to the back of the ready lanes even
+// if its credit has run out, so that another lane is first when more comes.
 bool Sender::take_turn(SendLane& lane) noexcept {
   std::uint64_t spent = 0;
   Obstacle obstacle = Obstacle::none;
@@ -174,7 +174,9 @@ Sender::Obstacle Sender::start(SendLane& lane, Outgoing& message) noexcept {
   lanes_.spend_announcements(lane, *payer, count);
   leave_queue(message);
   payloads_.await_receiver(message);
-  fetch_is_urgent_ |= !flushes_.empty() && message.serial_ < flushes_.back()->serial_;
+  if (const Outgoing* flush = flushes_.last_unsent();
+      flush != nullptr && message.serial_ < flush->serial_)
+    flushes_.note_urgent_fetch();
   return Obstacle::none;
 }
 
@@ -232,41 +234,25 @@ bool Sender::announce(Outgoing& message, Payer payer, bool pushed) noexcept {
   return true;
 }
 
-// A flush is a frame behind the messages before it, and an ack that says they are settled. If later
-// messages of other lanes were announced first, the ack may never say that. The frame then waits
-// until the earlier ones have finished, and another ahead of it has the peer fetch them without
-// their grace. False if the link is full.
+// An ack names the first message that is not settled. If a message that came after a flush was
+// announced before one that came before it, the ack may never get past the later one. The flush
+// then stays unsent until the earlier messages have finished. False if the link is full.
 bool Sender::send_flushes() noexcept {
-  while (Outgoing* flush = flushes_.front()) {
+  while (Outgoing* flush = flushes_.first_unsent()) {
     const Outgoing* oldest = unfinished_.front();
     const bool is_last = queued_ == 0 && last_announced_serial_ < flush->serial_;
     if (!accesses_.finished_below(flush->number_) ||
         (!is_last && oldest != nullptr && oldest->serial_ < flush->serial_))
       break;
-    if (!send_flush_frame()) return false;
+    if (!flushes_.send_frame()) return false;
     const Outgoing* later = is_last ? nullptr : payloads_.oldest_waiting();
-    await_ack(*flush, later != nullptr ? later->number_ : next_number_);
+    flushes_.await_ack(*flush, later != nullptr ? later->number_ : next_number_);
   }
-  return !fetch_is_urgent_ || send_flush_frame();
-}
-
-bool Sender::send_flush_frame() noexcept {
-  if (!wire_.try_send(make_head(FrameKind::flush, flush_count_ + 1))) return false;
-  ++flush_count_;
-  fetch_is_urgent_ = false;
-  return true;
-}
-
-void Sender::await_ack(Outgoing& flush, std::uint64_t covers) noexcept {
-  flush.flush_count_ = flush_count_;
-  flush.number_ = covers;
-  flush.stage_ = Outgoing::Stage::waiting;
-  flushes_sent_.push_back(flush);
+  return flushes_.send_urgent_frame();
 }
 
 void Sender::leave_queue(Outgoing& outgoing) noexcept {
   List<Outgoing>::remove(outgoing);
-  if (outgoing.kind_ == Outgoing::Kind::flush) return;
   --queued_;
   lanes_.retry_those_behind();
   SendLane* lane = std::exchange(outgoing.lane_, nullptr);
@@ -276,15 +262,14 @@ void Sender::leave_queue(Outgoing& outgoing) noexcept {
   lanes_.tidy(*lane);
 }
 
-// A buffer that the peer has taken over cannot be given back, so its send has succeeded whatever
-// else happened.
+// For a message or a fence. A buffer that the peer has taken over cannot be given back, so its send
+// has succeeded whatever else happened.
 void Sender::finish(Outgoing& outgoing, const Result<void>& outcome) noexcept {
   const bool queued = outgoing.stage_ == Outgoing::Stage::queued;
-  const bool announced = !queued && outgoing.is_message();
-  const bool taken_over = announced && !payloads_.forget(outgoing);
-  if (!announced) leave_queue(outgoing);
+  const bool taken_over = !queued && !payloads_.forget(outgoing);
+  if (queued) leave_queue(outgoing);
   List<Outgoing, Sender>::remove(outgoing);
-  if (!queued && !flushes_.empty()) host_.request_turn();
+  if (!queued && flushes_.first_unsent() != nullptr) host_.request_turn();
   outgoing.finish(taken_over ? Result<void>() : outcome);
 }
 
@@ -312,42 +297,31 @@ bool Sender::on_copied(std::uint64_t number, Part body) noexcept {
   return read_body(body, success) && payloads_.on_copied(number, success != 0);
 }
 
-// The flushes behind a message that was not taken fail with it. Later ones do not, because the send
-// has told its owner. A rejection is the peer's answer, and no failure of the flush.
 bool Sender::on_decline(std::uint64_t number, Refusal refusal, const Error& reason) noexcept {
   Outgoing* message = payloads_.find_unanswered(number);
   if (message == nullptr) return number < next_number_;
-  if (refusal == Refusal::closing) peer_is_closing_ = reason;
   if (refusal == Refusal::rejected) {
     confirmations_.on_withdrawn(message->contents_);
     message->rejected_ = true;
   }
-  for (List<Outgoing>* list : {&flushes_, &flushes_sent_}) {
-    for (Outgoing* flush = list->front(); flush != nullptr && refusal != Refusal::rejected;
-         flush = list->after(*flush)) {
-      if (flush->serial_ > message->serial_) flush->refusal_ = reason;
-    }
-  }
+  flushes_.on_declined(*message, refusal, reason);
   finish(*message, reason);
   return true;
 }
 
 bool Sender::on_ack(std::uint64_t flush_count, const Ack& ack) noexcept {
-  if (flush_count > flush_count_ || ack.settled > next_number_ || ack.arrived > next_number_)
+  if (ack.settled > next_number_ || ack.arrived > next_number_ ||
+      !flushes_.on_ack(flush_count, ack.settled))
     return false;
   ack_ = ack;
   confirmations_.on_arrived(ack.arrived);
-  while (Outgoing* flush = flushes_sent_.front()) {
-    if (flush->flush_count_ > flush_count || flush->number_ > ack.settled) break;
-    finish(*flush, flush->refusal_ ? Result<void>(*flush->refusal_) : Result<void>());
-  }
   if (close_sent_) host_.request_turn();
   return true;
 }
 
 void Sender::on_credit(const Credit& credit, std::uint64_t push_limit) noexcept {
   lanes_.on_credit(credit, push_limit);
-  if (queued_ != 0 || !flushes_.empty() || !flushes_sent_.empty() ||
+  if (queued_ != 0 || flushes_.first_unsent() != nullptr || flushes_.any_await_ack() ||
       lanes_.deadline() == TimePoint::max())
     host_.request_turn();
 }
@@ -361,9 +335,8 @@ void Sender::end(const Error& ending) noexcept {
   stalled_since_.reset();
   payloads_.finish_settled(ack_.settled);
   while (Outgoing* message = unfinished_.front()) finish(*message, ending);
-  for (List<Outgoing>* list : {&fences_, &flushes_sent_, &flushes_}) {
-    while (Outgoing* outgoing = list->front()) finish(*outgoing, ending);
-  }
+  while (Outgoing* fence = fences_.front()) finish(*fence, ending);
+  flushes_.end(ending);
 }
 
 void Sender::time_stall(TimePoint now) noexcept {
@@ -401,11 +374,8 @@ void Sender::add_to_snapshot(Snapshot& snapshot) const {
     ++snapshot.counters.unfinished_sends;
     snapshot.note("send", message.contents_.tag, state_of(message));
   });
-  for (const List<Outgoing>* list : {&fences_, &flushes_, &flushes_sent_}) {
-    list->for_each([&](const Outgoing& each) {
-      snapshot.note(each.kind_ == Outgoing::Kind::flush ? "flush" : "fence", state_of(each));
-    });
-  }
+  fences_.for_each([&](const Outgoing& fence) { snapshot.note("fence", state_of(fence)); });
+  flushes_.for_each([&](const Outgoing& flush) { snapshot.note("flush", state_of(flush)); });
 }
 
 }  // namespace ferry::detail

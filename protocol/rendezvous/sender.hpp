@@ -3,6 +3,7 @@
 #include <optional>
 
 #include "protocol/flow/confirmations.hpp"
+#include "protocol/flow/flushes.hpp"
 #include "protocol/mailbox/snapshot.hpp"
 #include "protocol/rendezvous/payload_sender.hpp"
 #include "protocol/rma/initiator.hpp"
@@ -23,7 +24,8 @@ class Sender final : PayloadSender::Owner, Immovable {
         eager_limit_(wire.link().eager_limit()),
         has_lanes_(agreement.has_lanes()),
         lanes_(wire, agreement),
-        payloads_(*this, wire, movers, lanes_) {}
+        payloads_(*this, wire, movers, lanes_),
+        flushes_(wire) {}
 
   /// Sends a message whole and now, or does nothing. Only while the session is open.
   bool try_send(Tag tag, std::span<const std::byte> payload) noexcept {
@@ -70,7 +72,7 @@ class Sender final : PayloadSender::Owner, Immovable {
   /// payloads last had any.
   [[nodiscard]] bool owes_turn_to_bulk() const noexcept { return payloads_.is_owed_a_turn(); }
 
-  /// These three do what was put off.
+  /// The session calls these three in each turn.
   void send_queue() noexcept;
   void send_payloads() noexcept { payloads_.advance(); }
   void advance(TimePoint now) noexcept;
@@ -80,7 +82,7 @@ class Sender final : PayloadSender::Owner, Immovable {
 
   /// Whether the close frame is out and the peer has answered every message and flush.
   [[nodiscard]] bool finished() const noexcept {
-    return close_sent_ && ack_.settled == next_number_ && flushes_sent_.empty();
+    return close_sent_ && ack_.settled == next_number_ && !flushes_.any_await_ack();
   }
 
   [[nodiscard]] std::uint64_t sent() const noexcept { return next_number_; }
@@ -112,7 +114,7 @@ class Sender final : PayloadSender::Owner, Immovable {
     return make_head(kind, tag.value(), size, tag.channel());
   }
 
-  /// The body of the one frame that would carry it all.
+  /// The size of the eager frame that would carry the message. Too large, if none could.
   static std::size_t eager_size(const Contents& contents) noexcept {
     if (!contents.pieces.empty() && contents.size > 0) return largest_inline_body + 1;
     if (!contents.labelled()) return contents.size;
@@ -128,8 +130,6 @@ class Sender final : PayloadSender::Owner, Immovable {
   [[nodiscard]] bool may_push(const Outgoing& message) const noexcept;
   bool announce(Outgoing& message, Payer payer, bool pushed) noexcept;
   bool send_flushes() noexcept;
-  bool send_flush_frame() noexcept;
-  void await_ack(Outgoing& flush, std::uint64_t covers) noexcept;
   void leave_queue(Outgoing& outgoing) noexcept;
   void withdraw(Outgoing& message, const Error& reason) noexcept override;
   void finish(Outgoing& outgoing, const Result<void>& outcome) noexcept override;
@@ -146,20 +146,16 @@ class Sender final : PayloadSender::Owner, Immovable {
   bool has_lanes_;
   SendLanes lanes_;
   PayloadSender payloads_;
+  Flushes flushes_;
 
   std::uint64_t last_serial_ = 0;
   std::uint64_t last_announced_serial_ = 0;
   List<Outgoing, Sender> unfinished_;  ///< The messages, as they were submitted.
   List<Outgoing> fences_;
-  List<Outgoing> flushes_;  ///< Those that wait for earlier messages and accesses.
-  List<Outgoing> flushes_sent_;
-  bool fetch_is_urgent_ = false;  ///< A flush waits for a message that the peer has not fetched.
 
   Nanoseconds stalled_{0};
   std::optional<TimePoint> stalled_since_;
-  std::uint64_t flush_count_ = 0;
   Ack ack_{};
-  std::optional<Error> peer_is_closing_;
   bool closing_ = false;
   bool close_sent_ = false;
 };
