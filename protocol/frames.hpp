@@ -30,7 +30,7 @@ constexpr FrameHead paid_by(Payer payer, FrameHead head) noexcept {
   return head;
 }
 
-/// So many channels and actors of one connection can have credit of their own at once.
+/// At most this many channels and actors of one connection can have credit of their own at once.
 inline constexpr std::size_t most_lanes_with_credit = 4096;
 
 /// The tail of its `OfferDescriptor`, if that has one, follows it.
@@ -71,7 +71,7 @@ struct Credit {
   static constexpr std::uint32_t backed_up = 8;
   /// Handlers are at a limit, and every one of them waits for a flush of this connection.
   static constexpr std::uint32_t handlers_flush = 16;
-  /// They have been held up for long, so any deeper lane may.
+  /// Handlers have been held up for long, so any deeper lane may go past.
   static constexpr std::uint32_t all_may_pass = 32;
 
   std::uint64_t bytes;

@@ -160,14 +160,14 @@ bool Session::on_flow_frame(const FrameHead& head, Part body) noexcept {
   LaneCredit granted{};
   switch (kind) {
     case FrameKind::lane_request:
-      return take_fields(body, request) && grants().on_lane_request(lane, request);
+      return take_fields(body, request) && credit().on_lane_request(lane, request);
     case FrameKind::lane_credit:
       if (!take_fields(body, granted)) return false;
       sender_.on_lane_credit(lane, granted);
       return true;
-    case FrameKind::lane_release: return grants().on_lane_release(lane);
+    case FrameKind::lane_release: return credit().on_lane_release(lane);
     case FrameKind::credit_return:
-      return take_fields(body, granted.credit) && grants().on_credit_return(granted.credit);
+      return take_fields(body, granted.credit) && credit().on_credit_return(granted.credit);
     case FrameKind::ping: wire_.send_control(FrameKind::pong, head.word); return true;
     case FrameKind::pong: return receiver_.on_pong();
     default: return on_memory_frame(head, body);

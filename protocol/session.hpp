@@ -53,9 +53,9 @@ class Session final : public FrameSink, Immovable {
 
   /// See `CreditIssuer::charge`.
   [[nodiscard]] Charge charge(LaneId lane, std::uint64_t bytes) noexcept {
-    return grants().charge(lane, bytes);
+    return credit().charge(lane, bytes);
   }
-  [[nodiscard]] CreditIssuer& grants() noexcept { return receiver_.grants(); }
+  [[nodiscard]] CreditIssuer& credit() noexcept { return receiver_.credit(); }
   void report_handlers(std::uint32_t flags) noexcept { receiver_.report_handlers(flags); }
   [[nodiscard]] bool peer_says(std::uint32_t flag) const noexcept {
     return sender_.peer_says(flag);

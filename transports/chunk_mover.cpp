@@ -5,9 +5,9 @@
 namespace ferry::detail {
 namespace {
 
-class ChunkPush final : public Push {
+class ChunkSend final : public PieceSend {
  public:
-  ChunkPush(MoverHost& host, const PushOrder& order) noexcept
+  ChunkSend(MoverHost& host, const PieceOrder& order) noexcept
       : host_(host), message_(order.message), part_(order.memory.bytes), more_(order.more) {
     size_ = part_.size();
     for (const Part part : more_) size_ += part.size();
@@ -65,8 +65,8 @@ class ChunkMover final : public Mover {
  public:
   ChunkMover() noexcept : Mover({"chunks over the link", 0, Carries::host_memory}) {}
 
-  std::unique_ptr<Push> push(PushOrder& order) noexcept override {
-    return std::make_unique<ChunkPush>(host(), order);
+  std::unique_ptr<PieceSend> send_piece(PieceOrder& order) noexcept override {
+    return std::make_unique<ChunkSend>(host(), order);
   }
 
   void describe(EndpointInfo& info) const override { info.mover = traits.name; }

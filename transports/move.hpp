@@ -49,7 +49,7 @@ class Move : public Pooled, Immovable {
 
 /// The sender moves a piece of a payload that was fetched. It tells the receiver with `chunk`,
 /// `placed` or `offer_piece` frames, which together cover the piece. Its progress is in bytes.
-class Push : public Move {
+class PieceSend : public Move {
  public:
   /// Whether any of it may have reached the receiver, so that the send cannot be cancelled.
   [[nodiscard]] virtual bool has_begun() const noexcept { return progress() > 0; }

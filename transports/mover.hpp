@@ -35,7 +35,7 @@ class MoverHost {
 };
 
 /// Bytes of message number `message` that the receiver has asked for.
-struct PushOrder {
+struct PieceOrder {
   std::uint64_t message;
   const Slice& memory;
   std::uint64_t offset;  ///< Of `memory`, in the payload.
@@ -81,7 +81,7 @@ class Mover : Immovable {
 
   struct Traits {
     std::string_view name;
-    int priority;  ///< The highest is asked first. Chunks have 0, and never decline a push.
+    int priority;  ///< The highest is asked first. Only chunks have 0, and they never decline.
     Carries carries;
     bool uses_remote_keys = false;  ///< Unless some mover does, a `RemoteKey` breaks the protocol.
   };
@@ -109,7 +109,7 @@ class Mover : Immovable {
     return nullptr;
   }
 
-  // A message that the sender pushes. The receiver describes its target in the fetch.
+  // A message that the receiver fetches. The fetch describes its target, and the sender sends it.
 
   /// A mover that declines may still fill in `descriptor`.
   virtual std::unique_ptr<MemoryExport> export_target(std::uint64_t /*message*/,
@@ -119,15 +119,16 @@ class Mover : Immovable {
   }
 
   /// Whether this could write to that target itself. A payload in host memory that no mover could
-  /// is streamed in chunks, without `push` being asked.
+  /// is streamed in chunks, without `send_piece` being asked.
   [[nodiscard]] virtual bool can_write(std::uint64_t /*message*/,
                                        const TargetDescriptor& /*target*/) const noexcept {
     return false;
   }
 
-  virtual std::unique_ptr<Push> push(PushOrder& /*order*/) noexcept { return nullptr; }
+  virtual std::unique_ptr<PieceSend> send_piece(PieceOrder& /*order*/) noexcept { return nullptr; }
 
-  /// The receiver's half of a push that has sent `offer_piece`. The piece belongs at `offset`.
+  /// The receiver's half of a `PieceSend` that has sent `offer_piece`. The piece belongs at
+  /// `offset`.
   virtual std::unique_ptr<Pull> pull_piece(const PieceOffer& /*offer*/, const Slice& /*target*/,
                                            std::size_t /*offset*/) noexcept {
     return nullptr;

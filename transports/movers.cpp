@@ -65,22 +65,22 @@ bool Movers::can_write(std::uint64_t message, const TargetDescriptor& target) co
                              [&](const auto& mover) { return mover->can_write(message, target); });
 }
 
-std::unique_ptr<Push> Movers::push(PushOrder& order, const Mover*& chosen) {
+std::unique_ptr<PieceSend> Movers::send_piece(PieceOrder& order, const Mover*& chosen) {
   const Mover* skip_through = chosen;
   return first_to_accept(is_device_memory(order.memory), [&](Mover& mover) {
     chosen = &mover;
-    if (skip_through == nullptr) return mover.push(order);
+    if (skip_through == nullptr) return mover.send_piece(order);
     if (skip_through == &mover) skip_through = nullptr;
-    return std::unique_ptr<Push>();
+    return std::unique_ptr<PieceSend>();
   });
 }
 
-std::unique_ptr<Push> Movers::stream(std::uint64_t message, Part first,
-                                     std::span<const Part> more) {
+std::unique_ptr<PieceSend> Movers::stream(std::uint64_t message, Part first,
+                                          std::span<const Part> more) {
   const Slice memory({}, {const_cast<std::byte*>(first.data()), first.size()});
   const TargetDescriptor unknown;
-  PushOrder order{message, memory, 0, unknown, more};
-  return movers_.back()->push(order);
+  PieceOrder order{message, memory, 0, unknown, more};
+  return movers_.back()->send_piece(order);
 }
 
 std::unique_ptr<Pull> Movers::pull_piece(const PieceOffer& offer, const Slice& target,

@@ -18,7 +18,7 @@ class Budget : Immovable {
   [[nodiscard]] std::uint64_t total() const noexcept { return total_; }
   [[nodiscard]] std::uint64_t drawn() const noexcept { return drawn_; }
 
-  /// Whether connections that have ended hold all of it.
+  /// Whether messages from connections that have ended fill it.
   [[nodiscard]] bool is_left_full() const noexcept { return drawn_by_closed_ >= total_; }
 
  private:
@@ -37,7 +37,7 @@ class Account : public ListNode<Account> {
   struct Terms {
     std::uint64_t share;  ///< Available whatever the others use, until the connection ends.
     std::uint64_t limit;  ///< The most that it may use.
-    /// What it costs to keep an ended connection for the sake of what is held.
+    /// Added to its use after the connection has ended, for as long as any message is held.
     std::uint64_t overhead = 0;
   };
 
@@ -52,13 +52,14 @@ class Account : public ListNode<Account> {
   [[nodiscard]] std::uint64_t granted() const noexcept { return granted_; }
   [[nodiscard]] std::uint64_t held() const noexcept { return held_; }
 
-  /// How much more could be held now, and at best. Unused credit does not count against that, or a
-  /// large message within the limit might never fit.
+  /// How much more could be held now. The peer's unused credit is not subtracted, or a large
+  /// message within the limit might never fit.
   [[nodiscard]] std::uint64_t room_to_hold() const noexcept {
     const std::uint64_t others = std::min(budget_.drawn_ - drawn_, budget_.total_);
     const std::uint64_t most = std::min(terms_.limit, terms_.share + budget_.total_ - others);
     return most - std::min(most, held_);
   }
+  /// How much could be held if no other endpoint used the budget.
   [[nodiscard]] std::uint64_t capacity() const noexcept {
     return std::min(terms_.limit, terms_.share + budget_.total_);
   }
@@ -74,7 +75,7 @@ class Account : public ListNode<Account> {
       busy ? ++budget_.busy_accounts_ : --budget_.busy_accounts_;
   }
 
-  /// The peer has used some of its grant. False if it had not that much.
+  /// The peer has used some of its credit. False if it did not have that much.
   [[nodiscard]] bool spend(std::uint64_t amount) noexcept {
     if (amount > granted_) return false;
     granted_ -= amount;
@@ -85,7 +86,7 @@ class Account : public ListNode<Account> {
     granted_ += amount;
     settle();
   }
-  /// The peer will not use some of its grant. False if it had not that much.
+  /// The peer will not use some of its credit. False if it did not have that much.
   [[nodiscard]] bool take_back(std::uint64_t amount) noexcept {
     if (!spend(amount)) return false;
     settle();
@@ -104,7 +105,8 @@ class Account : public ListNode<Account> {
   /// Asks for a turn when there may be more room.
   void wait_for_room() noexcept { budget_.waiting_.push_back(*this); }
 
-  /// The peer is gone: so are its grant and its share. What is held counts until it is released.
+  /// The peer is gone, and loses its credit and its share. What is held counts until it is
+  /// released.
   void close() noexcept {
     if (std::exchange(closed_, true)) return;
     set_busy(false);
@@ -146,7 +148,7 @@ struct WorkerBudgets {
     return bytes / 32 / message_overhead;
   }
 
-  /// What the other lanes get when some have filled a budget.
+  /// The reserve keeps other lanes moving when lanes that nobody reads have filled a budget.
   static constexpr std::uint64_t reserve_in(std::uint64_t bytes) noexcept { return bytes / 8; }
 
   /// For the payloads of running handlers, and their replies. It is apart from the budget, so that
@@ -155,7 +157,7 @@ struct WorkerBudgets {
     return bytes / 4 * 3;
   }
 
-  /// The state of an endpoint, roughly.
+  /// Roughly the memory that an endpoint's own state takes.
   static constexpr std::uint64_t endpoint_overhead = 4096;
 
   WorkerBudgets(std::uint64_t for_worker, std::uint64_t for_endpoint) noexcept
@@ -166,7 +168,7 @@ struct WorkerBudgets {
         endpoint_bytes(for_endpoint) {}
 
   /// A share lies outside the budgets, so peers that came, used theirs and left could take any
-  /// amount of memory. Once they have filled a budget, new connections get none.
+  /// amount of memory. So once their messages fill a budget, new connections get no share.
   [[nodiscard]] bool grants_shares() const noexcept {
     return !bytes.is_left_full() && !handlers.is_left_full();
   }

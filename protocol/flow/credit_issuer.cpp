@@ -10,24 +10,24 @@ constexpr std::uint64_t largest_announcement_window = 1024;
 /// With less credit than this, a sender may be unable to send its next message.
 constexpr std::uint64_t largest_cost = cost_of(largest_inline_body);
 
-/// What a lane may hold from the reserve, and what it may once most of that is gone. The smaller
-/// share lets many more lanes have some.
+/// The most that one lane may hold from the reserve. Once most of the reserve is used, the smaller
+/// share applies, so that many more lanes can have some.
 constexpr std::uint64_t lane_share = initial_credit;
 constexpr std::uint64_t small_lane_share = std::uint64_t{8} << 10;
 constexpr std::uint64_t smallest_reserve = std::uint64_t{1} << 20;
 
-/// These need no reserve, so every lane can always say what it has to send.
+/// A lane's own announcements are not charged to the reserve, so every lane can always announce.
 constexpr std::uint64_t lane_announcements = 16;
 
-/// So many lanes are kept while nothing uses them, which saves allocations.
+/// Up to this many lanes are kept while nothing uses them, which saves allocations.
 constexpr std::size_t unused_lanes_kept = 8;
 
 constexpr std::uint64_t minus(std::uint64_t from, std::uint64_t amount) noexcept {
   return from - std::min(from, amount);
 }
 
-/// How much of `free` is worth a frame to a sender that is running low. `full` says that even all
-/// of it would not let the sender go on.
+/// How much of `free` to grant a sender that is running low: all of it, or nothing if that is too
+/// little to be worth a frame. Sets `full` if even all of it would not cover one more message.
 constexpr std::uint64_t worth_granting(std::uint64_t granted, std::uint64_t free,
                                        bool& full) noexcept {
   full = granted + free < largest_cost;
@@ -131,7 +131,8 @@ std::uint64_t CreditIssuer::room_in(const Lane& lane) const noexcept {
 }
 
 std::optional<Payer> CreditIssuer::room_for(LaneId id, std::uint64_t cost) noexcept {
-  // A long window is too large to be passed over like a short one.
+  // A fetch may use room that the peer has credit for, up to the size of a short path's window.
+  // Credit beyond that is set aside, or the two together would overrun the budget by too much.
   const std::uint64_t promised =
       minus(bytes_.granted(), std::max(bytes_.limit() / 16, initial_credit));
   Payer payer = Payer::connection;
@@ -149,15 +150,17 @@ bool CreditIssuer::may_fetch_for_charge(LaneId id, std::uint64_t size) noexcept 
   if (size <= bytes_.room_to_hold()) return true;
   const auto found = lanes_.find(id);
   if (found != lanes_.end() && found->second.handed_out > 0) return false;
-  // Fetches pass over some unused credit, which alone can be more than a quarter of a small budget.
+  // The worker's budget may be overrun by a quarter. The initial credit is added because fetches
+  // ignore that much unused credit, which can be more than a quarter of a small budget.
   const Budget& worker = bytes_.budget();
   return size <= bytes_.share() ||
          worker.drawn() < worker.total() + worker.total() / 4 + initial_credit;
 }
 
-// Credit is a promise, and a small message that cannot be stored has no way back. So while what is
-// held grows, the memory for a whole window has to be there, and for the index that a new kind of
-// receive builds of what is held. Near a limit, malloc may take a page for each block.
+// An eager message cannot be declined, so credit is given only while there is memory for all that
+// it lets in. The check is repeated as more is held. It allows for the index that a receive with a
+// new kind of pattern builds of the held messages, and for malloc taking a page for each block when
+// it is near a limit.
 bool CreditIssuer::memory_is_short() noexcept {
   constexpr std::uint64_t step = std::uint64_t{256} << 10;
   const std::uint64_t held = bytes_held() + announcements_.held() * message_overhead;
@@ -171,7 +174,7 @@ bool CreditIssuer::memory_is_short() noexcept {
 }
 
 // The windows of the peers that are sending are a sixteenth of the budget together, or a quarter on
-// long paths. A `frugal` side stays within the share.
+// long paths. A side that is short of memory is `frugal`, and stays within the initial credit.
 std::uint64_t CreditIssuer::grant_bytes(bool frugal, std::uint32_t& flags) noexcept {
   if (running_low()) bytes_.set_busy(true);
   if (!bytes_.is_busy()) return 0;
@@ -248,7 +251,7 @@ void CreditIssuer::top_up_lane(Wire& wire, Lane& lane, bool frugal) {
 }
 
 bool CreditIssuer::on_lane_request(LaneId id, std::uint32_t request) noexcept {
-  // Beside those of which there are many, a peer has a lane for each depth and a few more.
+  // Beside the lanes of channels and actors, a peer has one for each depth and a few more.
   constexpr std::size_t other_lanes = 256;
   if (request == 0 || asked_ >= most_lanes_with_credit + other_lanes || find_asking(id) != nullptr)
     return false;
@@ -291,29 +294,29 @@ void CreditIssuer::close() noexcept {
   }
 }
 
-Charge::Charge(CreditIssuer& grants, LaneId lane) noexcept
-    : state_{&grants, &grants.lane_of(lane)} {
+Charge::Charge(CreditIssuer& issuer, LaneId lane) noexcept
+    : state_{&issuer, &issuer.lane_of(lane)} {
   ++state_.lane->charges;
 }
 
 void Charge::hold(std::uint64_t bytes, Payer payer) noexcept {
   state_.lane->bytes += bytes;
   (payer == Payer::lane ? state_.reserve : state_.bytes) += bytes;
-  (payer == Payer::lane ? state_.grants->reserve_ : state_.grants->bytes_).hold(bytes);
+  (payer == Payer::lane ? state_.issuer->reserve_ : state_.issuer->bytes_).hold(bytes);
 }
 
-// What a lane's own credit has let in goes on counting against the reserve.
+// While the connection's budget is full, a lane with credit of its own is charged to the reserve.
 void Charge::add(std::uint64_t bytes) noexcept {
   const CreditIssuer::Lane& lane = *state_.lane;
   const bool reserved = lane.request != 0 &&
-                        lane.bytes + bytes <= 2 * state_.grants->share_of(lane) &&
-                        bytes > state_.grants->bytes_.room_to_hold();
+                        lane.bytes + bytes <= 2 * state_.issuer->share_of(lane) &&
+                        bytes > state_.issuer->bytes_.room_to_hold();
   hold(bytes, reserved ? Payer::lane : Payer::connection);
   state_.lane->handed_out += bytes;
 }
 
 void Charge::release() noexcept {
-  CreditIssuer& grants = *state_.grants;
+  CreditIssuer& issuer = *state_.issuer;
   CreditIssuer::Lane& lane = *state_.lane;
   const std::uint64_t bytes = state_.bytes + state_.reserve;
   lane.bytes -= bytes;
@@ -321,13 +324,14 @@ void Charge::release() noexcept {
   if (state_.handed_out) lane.handed_out -= bytes;
   lane.announcements -= state_.announcements;
   --lane.charges;
-  // Whoever waits for room waits on the connection's bytes, also if the reserve would do.
-  if (bytes > 0) grants.bytes_.release(state_.bytes);
-  if (state_.reserve > 0) grants.reserve_.release(state_.reserve);
+  // Even a release of 0 wakes whoever waits for room. They wait on `bytes_`, and room in the
+  // reserve may be enough for them.
+  if (bytes > 0) issuer.bytes_.release(state_.bytes);
+  if (state_.reserve > 0) issuer.reserve_.release(state_.reserve);
   if (state_.announcements > 0 && state_.announcements_paid_by == Payer::connection)
-    grants.announcements_.release(state_.announcements);
-  grants.releases_ += state_.bytes > 0 ? 1 : 0;
-  grants.note_change(lane);
+    issuer.announcements_.release(state_.announcements);
+  issuer.releases_ += state_.bytes > 0 ? 1 : 0;
+  issuer.note_change(lane);
 }
 
 }  // namespace ferry::detail

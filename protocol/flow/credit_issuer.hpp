@@ -18,21 +18,22 @@ class CreditIssuer : Immovable {
  public:
   CreditIssuer(WorkerBudgets& budgets, SessionHost& host, const Agreement& agreement) noexcept;
 
-  /// The peer has used credit. False if it had not that much.
+  /// The peer has used credit. False if it did not have that much.
   [[nodiscard]] bool spend_bytes(std::uint64_t cost) noexcept { return bytes_.spend(cost); }
   [[nodiscard]] bool spend_bytes(LaneId id, std::uint64_t cost, Payer payer) noexcept {
     return payer == Payer::connection ? spend_bytes(cost) : spend_lane_bytes(id, cost);
   }
   [[nodiscard]] bool spend_announcements(LaneId id, std::uint64_t count, Payer payer) noexcept;
 
-  /// Whether `top_up` may have something to say after bytes were spent.
+  /// Whether the peer has spent so many bytes that `top_up` may grant more.
   [[nodiscard]] bool running_low() const noexcept { return bytes_.granted() <= byte_window_ / 2; }
 
-  /// These count a message that has come with credit.
+  /// These charge a message that has come with credit, until the result is destroyed.
   [[nodiscard]] Charge hold_bytes(LaneId lane, std::uint64_t cost, Payer payer) noexcept;
   [[nodiscard]] Charge hold_announcements(LaneId lane, std::uint64_t count, Payer payer) noexcept;
 
-  /// Who has room for a payload that came with no credit, if anyone.
+  /// Whether the connection's budget or the lane's reserve has room to prefetch a payload, if
+  /// either.
   [[nodiscard]] std::optional<Payer> room_for(LaneId id, std::uint64_t cost) noexcept;
   [[nodiscard]] bool could_ever_hold(std::uint64_t size) const noexcept {
     return size <= bytes_.capacity() - std::min(bytes_.capacity(), message_overhead);
@@ -85,7 +86,7 @@ class CreditIssuer : Immovable {
     std::uint64_t charges = 0;
     std::uint64_t bytes = 0;
     std::uint64_t handed_out = 0;  ///< Of those bytes, what has left the mailbox.
-    std::uint64_t consumed = 0;    ///< What has come from the reserve and gone again.
+    std::uint64_t consumed = 0;    ///< Bytes that were held from the reserve, and released.
     std::uint64_t announcements = 0;
     std::uint64_t granted_bytes = 0;
     std::uint64_t granted_announcements = 0;
@@ -114,7 +115,7 @@ class CreditIssuer : Immovable {
 
   std::unordered_map<LaneId, Lane> lanes_;
   Lane* recent_ = nullptr;
-  List<Lane> changed_;  ///< Of those that the peer has asked for.
+  List<Lane> changed_;  ///< Lanes with a request whose credit may need topping up.
   std::size_t asked_ = 0;
 
   std::uint64_t next_check_at_ = 0;  ///< In bytes held.
@@ -148,12 +149,12 @@ class Charge {
  private:
   friend CreditIssuer;
 
-  Charge(CreditIssuer& grants, LaneId lane) noexcept;
+  Charge(CreditIssuer& issuer, LaneId lane) noexcept;
   void hold(std::uint64_t bytes, Payer payer) noexcept;
   void release() noexcept;
 
   struct State {
-    CreditIssuer* grants = nullptr;
+    CreditIssuer* issuer = nullptr;
     CreditIssuer::Lane* lane = nullptr;
     std::uint64_t bytes = 0;
     std::uint64_t reserve = 0;

@@ -24,7 +24,7 @@ class HandlerLimits : Immovable {
   HandlerLimits(WorkerBudgets& budgets, std::uint64_t concurrency, bool has_share,
                 SessionHost& host) noexcept;
 
-  /// Whether the replies that wait to be sent are to go first. They need no handler for that.
+  /// Whether unsent replies fill the limit, so that no handler starts until some have been sent.
   [[nodiscard]] bool waits_for_replies(LaneId lane) const noexcept {
     return replies_ > 0 && replies_fill_limit(lane);
   }
@@ -53,7 +53,7 @@ class HandlerLimits : Immovable {
   [[nodiscard]] std::uint64_t unfinished() const noexcept { return tasks() + replies_; }
   [[nodiscard]] std::uint64_t bytes_held() const noexcept { return account_.held(); }
 
-  /// Has the host asked for a turn when another peer's handlers have made room, or stops that.
+  /// While `waits`, a turn is requested when another peer's handlers have made room.
   void wait_for_room(bool waits) noexcept { waits ? account_.wait_for_room() : account_.unlink(); }
   void close() noexcept { account_.close(); }
 

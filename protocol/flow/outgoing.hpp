@@ -111,13 +111,13 @@ class Outgoing : public ListNode<Outgoing>, public ListNode<Sender> {
     queued,
     waiting,    ///< For the receiver's answer to its announcement or flush frame.
     helping,    ///< The receiver pulls its payload, and has asked for chunks as well.
-    streaming,  ///< Its payload is being pushed.
+    streaming,  ///< Its payload is being sent.
   };
 
   Contents contents_;
   std::unique_ptr<Offer> offer_;
   // A payload that is being sent has one of these two.
-  std::unique_ptr<Push> chunks_;
+  std::unique_ptr<PieceSend> chunks_;
   std::unique_ptr<RendezvousSend> rendezvous_;
 
   SendLane* lane_ = nullptr;      ///< While it is queued or goes in chunks.

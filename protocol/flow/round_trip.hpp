@@ -6,8 +6,8 @@
 namespace ferry::detail {
 
 /// Finds out whether a round trip to the peer is long enough to limit the rate. A busy peer or a
-/// full link also delays an answer, so one quick answer settles it, and no number of slow ones
-/// does.
+/// full link also delays an answer, so one quick answer proves that the path is short, but slow
+/// answers never prove that it is long.
 class RoundTrip {
  public:
   [[nodiscard]] bool is_long() const noexcept { return !quick_ && slow_answers_ >= enough; }
@@ -26,7 +26,7 @@ class RoundTrip {
     wire.send_control(FrameKind::ping, 0);
   }
 
-  /// False if nothing was asked.
+  /// False if no ping is outstanding.
   [[nodiscard]] bool on_pong() noexcept {
     return std::exchange(state_, State::answered) == State::asked;
   }

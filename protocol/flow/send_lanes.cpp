@@ -5,7 +5,7 @@ namespace {
 
 constexpr std::chrono::milliseconds idle_period{500};
 
-/// So many lanes are kept while they are empty, which saves allocations.
+/// Up to this many lanes are kept while they are empty, which saves allocations.
 constexpr std::size_t empty_lanes_kept = 8;
 
 bool starts_before(const SendLane& lane, std::uint64_t serial) noexcept {
@@ -127,7 +127,7 @@ void SendLanes::on_credit(const Credit& credit, std::uint64_t push_limit) noexce
   retry_those_behind();
 }
 
-// Credit for an earlier request has crossed the release of that, which gave it up.
+// Credit for an earlier request was sent before the peer saw its release, and is void.
 void SendLanes::on_lane_credit(LaneId id, const LaneCredit& credit) noexcept {
   SendLane* lane = find(id);
   if (lane == nullptr || lane->request == 0 || lane->request != credit.request) return;

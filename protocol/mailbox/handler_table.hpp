@@ -50,7 +50,7 @@ class HandlerTable {
  private:
   std::size_t probing_ = 0;
   std::unordered_map<Tag, Entry> entries_;
-  Tag recent_id_;  ///< The default is no id, because it is in another space.
+  Tag recent_id_;  ///< Initially a tag of another space, which equals no id.
   const Entry* recent_ = nullptr;
 };
 

@@ -46,9 +46,9 @@ inline constexpr std::uint64_t message_overhead = 512;
 
 enum class Layout : std::uint8_t {
   plain,
-  frames,   ///< The payload is a table and frames.
-  tensor,   ///< The header describes the payload.
-  failure,  ///< A reply whose header is an error.
+  multipart,  ///< From `send_frames`: the payload is a table of sizes, and those buffers.
+  tensor,     ///< The header describes the payload.
+  failure,    ///< A reply whose header is an error.
 };
 
 /// An active message's `Delivery` and its depth, in one byte. A message has depth 0 unless a
@@ -75,7 +75,7 @@ class Routing {
 struct Label : Pooled {
   Layout layout = Layout::plain;
   Routing routing;
-  bool from_device = false;      ///< The sender had the payload, or a frame of it, on a device.
+  bool from_device = false;      ///< The sender had the payload, or a part of it, on a device.
   bool seen_by_handler = false;  ///< If it is put back, it is dropped.
   std::uint64_t call = 0;        ///< The tag for the reply, if not 0.
   Buffer header;

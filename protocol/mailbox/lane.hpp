@@ -19,7 +19,7 @@ class LaneId {
     high_priority,
     reply,
     stream,
-    actor,   ///< The key stands for the receiver. Lane 0 has what all others must not pass.
+    actor,   ///< The key stands for the receiving actor. No other lane may overtake key 0.
     access,  ///< Remote accesses, which never appear under this name on the wire.
   };
 

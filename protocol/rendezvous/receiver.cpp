@@ -35,7 +35,7 @@ bool take_label(const FrameHead& head, Part& body, Tag& tag, LabelPtr& label) no
   const Space space = Spaces::of(tag);
   const bool known =
       fields.layout == Layout::plain ||
-      (space == Space::tags ? fields.layout == Layout::frames || fields.layout == Layout::tensor
+      (space == Space::tags ? fields.layout == Layout::multipart || fields.layout == Layout::tensor
                             : space == Space::reply && fields.layout == Layout::failure);
   if ((space == Space::tags && fields.call != 0) ||
       fields.routing.delivery() > Delivery::high_priority)

@@ -68,7 +68,7 @@ class Receiver final : Source::Keeper, RendezvousReceive::Owner, Immovable {
   /// From now on, what cannot be fetched at once is declined.
   void close() noexcept;
 
-  [[nodiscard]] CreditIssuer& grants() noexcept { return credit_; }
+  [[nodiscard]] CreditIssuer& credit() noexcept { return credit_; }
 
   /// Sets the flags of `Credit` that say how the handlers stand.
   void report_handlers(std::uint32_t flags) noexcept {

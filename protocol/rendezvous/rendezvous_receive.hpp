@@ -20,7 +20,7 @@ class ChargedArrival : public Arrival {
 };
 
 /// An announced message at its receiver, from its announcement until its payload is in its target.
-/// It pulls the payload if a mover can, and otherwise fetches it: asks the sender to push it.
+/// It pulls the payload if a mover can, and otherwise fetches it: asks the sender to send it.
 ///
 /// The mailbox owns it. It is in at most one list: the prefetcher's while it waits, or the
 /// receiver's while it has to be advanced.

@@ -5,7 +5,7 @@ namespace ferry::detail {
 Result<bool> RendezvousSend::advance(std::size_t& allowance) {
   for (; index_ < pieces_.size(); ++index_) {
     const Slice& piece = pieces_[index_];
-    FERRY_TRY(const bool sent, piece.bytes.empty() ? true : send_piece(piece, allowance));
+    FERRY_TRY(const bool sent, piece.bytes.empty() ? true : advance_piece(piece, allowance));
     if (!sent) return false;
     offset_ += piece.bytes.size();
     mover_ = nullptr;
@@ -19,21 +19,21 @@ Result<bool> RendezvousSend::advance(std::size_t& allowance) {
 }
 
 // True once the next piece may start.
-Result<bool> RendezvousSend::send_piece(const Slice& piece, std::size_t& allowance) {
+Result<bool> RendezvousSend::advance_piece(const Slice& piece, std::size_t& allowance) {
   FERRY_TRY(const bool ready, mover_ != nullptr ? true : is_ready(piece, allowance));
   if (!ready) return false;
   while (true) {
-    if (!push_) {
-      PushOrder order{number_, piece, offset_, target_};
-      push_ = movers_.push(order, mover_);
+    if (!send_) {
+      PieceOrder order{number_, piece, offset_, target_};
+      send_ = movers_.send_piece(order, mover_);
     }
-    FERRY_TRY(const Move::Step step, push_->advance(allowance));
+    FERRY_TRY(const Move::Step step, send_->advance(allowance));
     if (step == Move::Step::pending) return false;
-    auto push = std::move(push_);
-    begun_ |= push->has_begun();
+    auto finished = std::move(send_);
+    begun_ |= finished->has_begun();
     if (step == Move::Step::declined) continue;
-    ends_with_chunk_ = push->ends_with_chunk();
-    if (step == Move::Step::issued) issued_.push_back(std::move(push));
+    ends_with_chunk_ = finished->ends_with_chunk();
+    if (step == Move::Step::issued) issued_.push_back(std::move(finished));
     return true;
   }
 }

@@ -24,15 +24,15 @@ class RendezvousSend : Immovable {
   Result<bool> advance(std::size_t& allowance);
 
   /// False if no piece is on offer.
-  [[nodiscard]] bool on_copied(bool success) { return push_ && push_->on_copied(success); }
+  [[nodiscard]] bool on_copied(bool success) { return send_ && send_->on_copied(success); }
 
-  [[nodiscard]] bool has_begun() const noexcept { return begun_ || (push_ && push_->has_begun()); }
+  [[nodiscard]] bool has_begun() const noexcept { return begun_ || (send_ && send_->has_begun()); }
 
   /// Whether it could be destroyed now, with no mover left using its memory.
-  [[nodiscard]] bool can_stop() const noexcept { return !push_ || push_->can_stop(); }
+  [[nodiscard]] bool can_stop() const noexcept { return !send_ || send_->can_stop(); }
 
  private:
-  Result<bool> send_piece(const Slice& piece, std::size_t& allowance);
+  Result<bool> advance_piece(const Slice& piece, std::size_t& allowance);
   Result<bool> is_ready(const Slice& piece, std::size_t& allowance);
 
   Wire& wire_;
@@ -46,9 +46,10 @@ class RendezvousSend : Immovable {
   std::uint64_t offset_ = 0;
   std::unique_ptr<Move> readiness_;
   const Mover* mover_ = nullptr;  ///< The last one that accepted it.
-  std::unique_ptr<Push> push_;
+  std::unique_ptr<PieceSend> send_;
 
-  std::vector<std::unique_ptr<Push>> issued_;  ///< Earlier pieces whose memory is still in use.
+  std::vector<std::unique_ptr<PieceSend>>
+      issued_;  ///< Earlier pieces whose memory is still in use.
   bool begun_ = false;
   bool ends_with_chunk_ = false;
 };

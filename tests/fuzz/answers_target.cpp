@@ -32,7 +32,7 @@ std::string newest_handshake() {
   hello.context = {1, 1};
   hello.heartbeat_timeout = std::chrono::hours(1);
   hello.transports = {"tcp"};
-  // Two empty messages follow, which ask for the verdict and for the link.
+  // Two empty messages follow, which ask to be accepted and for the link.
   return encode_preamble(Guard::open) + pack(encode(hello)) + std::string(4, '\0');
 }
 
@@ -53,9 +53,9 @@ class Asker {
     deliver(newest ? newest_handshake() : testing::plain_handshake());
     {
       const Endpoint peer = listener_.accept().timeout(patience).wait().expect("accept");
-      auto opening = peer.open(key_for({1, 2})).timeout(patience);
+      auto opened = peer.open(key_for({1, 2})).timeout(patience);
       deliver(answer_to_open(1));
-      access(opening.wait().expect("open"));
+      access(opened.wait().expect("open"));
       keep(peer.open(key_for({3, 4})).then([this](const Result<RemoteRegion>& remote) {
         if (remote) access(*remote);
       }));

@@ -122,7 +122,8 @@ std::vector<std::string> frame_seeds() {
       frame(eager_labelled, 1, label(2, Layout::plain, "header", 7) + "a call") +
           frame(eager_labelled, 1,
                 label(4, Layout::failure, pack(Errc::refused, std::string_view("no")))),
-      frame(eager_labelled, 3, label(0, Layout::frames, "") + pack(std::uint64_t{1}, eight) + word),
+      frame(eager_labelled, 3,
+            label(0, Layout::multipart, "") + pack(std::uint64_t{1}, eight) + word),
       frame(eager_labelled, 2,
             label(0, Layout::tensor,
                   pack(ElementType::uint8, std::uint8_t{0}, std::uint16_t{0}, 1U, eight)) +

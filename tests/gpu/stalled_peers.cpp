@@ -15,9 +15,11 @@ TEST_CASE_FIXTURE(ScriptedPeer, "a peer that asks for replies and never reads th
 
   std::string frame;
   SUBCASE("unmap") { frame = version_1::bytes_in(version_1::unmap); }
-  SUBCASE("lend") {
+  SUBCASE("offer piece") {
     // The 4 bytes of message 0.
-    frame = version_1::bytes_in(version_1::lend).replace(8, 1, 1, '\0').replace(16, 2, "\4\0", 2);
+    frame = version_1::bytes_in(version_1::offer_piece)
+                .replace(8, 1, 1, '\0')
+                .replace(16, 2, "\4\0", 2);
   }
   std::string frames;
   for (int count = 0; count < 1000; ++count) frames += frame;

@@ -31,14 +31,14 @@ struct EnginePair : WithEngine, SessionPair {
     return jobs;
   }
 
-  /// A push ends with an empty chunk, so one is no sign that the payload went that way.
+  /// A write ends with an empty chunk, so one is no sign that the payload went that way.
   bool went_in_chunks() { return left.frames_sent[detail::FrameKind::chunk] > 1; }
 };
 
 EngineMode each_engine_mode() {
   EngineMode mode{};
   SUBCASE("pull") { mode = EngineMode::pull; }
-  SUBCASE("push") { mode = EngineMode::push; }
+  SUBCASE("write") { mode = EngineMode::write; }
   return mode;
 }
 
@@ -125,8 +125,8 @@ TEST_CASE("a pull that fails ends the connection") {
   check_mentions(pair.right.session.ending().value_or(cancellation), "failed part-way");
 }
 
-TEST_CASE("a push that fails before any of it has arrived fails only its send") {
-  EnginePair pair(EngineMode::push);
+TEST_CASE("a write that fails before any of it has arrived fails only its send") {
+  EnginePair pair(EngineMode::write);
   const auto& receive = pair.right.receive(1);
   const auto& message = pair.left.send(1, large_size);
   CHECK(pair.run_engine(EngineState::failed) == 1);
@@ -155,7 +155,7 @@ TEST_CASE("a send that is given up before its mover has begun leaves the mover n
   pair.settle();
   pair.left.session.cancel(message, cancellation);
   // A pull has claimed its offer by now, so only a timeout ends it.
-  REQUIRE(message.done() == (mode == EngineMode::push));
+  REQUIRE(message.done() == (mode == EngineMode::write));
   if (!message.done()) pair.left.session.give_up(message, cancellation);
   CHECK(message.error == Errc::cancelled);
   CHECK(pair.run_engine(EngineState::started) == 0);
@@ -186,7 +186,7 @@ TEST_CASE("the end of a connection destroys its moves") {
 }
 
 TEST_CASE("a send that the peer has acknowledged succeeds, however late its mover reports") {
-  EnginePair pair(EngineMode::push);
+  EnginePair pair(EngineMode::write);
   pair.engine.reports_late = true;
   const auto& receive = pair.right.receive(1);
   const auto& message = pair.left.send(1, large_size);
@@ -199,7 +199,7 @@ TEST_CASE("a send that the peer has acknowledged succeeds, however late its move
 }
 
 TEST_CASE("a mover's malformed frame ends the session") {
-  EnginePair pair(EngineMode::push);
+  EnginePair pair(EngineMode::write);
   pair.left.session.on_frame(detail::make_head(EngineMover::target_frame, 0), {});
   CHECK(pair.left.ending() == Errc::protocol_error);
 }

@@ -234,7 +234,7 @@ class SimulatedApplication {
     if (arrival == nullptr) return false;
     const std::uint64_t cost = detail::cost_of(arrival->envelope.size);
     if (arrival->stage() == detail::Arrival::Stage::announced &&
-        !station.session.grants().may_fetch_for_charge(lane, cost))
+        !station.session.credit().may_fetch_for_charge(lane, cost))
       return false;
     Work& work = fetch(flow, *arrival);
     work.payload.lane = lane;

@@ -52,7 +52,7 @@ TEST_CASE("version 1's frames for adapters and GPUs keep their layout") {
   recorded<>(version_1::unmapped, FrameKind::unmapped, 11);
   CHECK(std::get<0>(recorded<std::uint8_t>(version_1::copied, FrameKind::copied, 5)) == 1);
   CHECK(std::get<0>(recorded<std::uint64_t>(version_1::placed, FrameKind::placed, 5)) == 4096);
-  const auto [piece] = recorded<PieceOffer>(version_1::lend, FrameKind::offer_piece, 5);
+  const auto [piece] = recorded<PieceOffer>(version_1::offer_piece, FrameKind::offer_piece, 5);
   CHECK(piece.ipc.kind == IpcDescriptor::Kind::handle);
   CHECK(std::array{piece.size, piece.ipc.buffer_id, piece.ipc.offset} ==
         std::array<std::uint64_t, 3>{4096, 11, 256});

@@ -69,7 +69,7 @@ class CopyEngine {
 
   std::function<void()> on_submit;
   std::size_t smallest = 1;   ///< Smaller payloads are declined.
-  bool reports_late = false;  ///< A push is issued, and never reported as done.
+  bool reports_late = false;  ///< A write is issued, and never reported as done.
 
  private:
   std::vector<std::weak_ptr<Job>> jobs_;
@@ -78,7 +78,7 @@ class CopyEngine {
 
 class EngineMover final : public detail::Mover {
  public:
-  enum class Mode : std::uint8_t { pull, push };
+  enum class Mode : std::uint8_t { pull, write };
 
   EngineMover(CopyEngine& engine, Mode mode) noexcept
       : Mover({"copy engine", 100, Carries::host_memory}), engine_(engine), mode_(mode) {}
@@ -110,7 +110,7 @@ class EngineMover final : public detail::Mover {
   std::unique_ptr<detail::MemoryExport> export_target(
       std::uint64_t message, const detail::Slice& target,
       detail::TargetDescriptor& /*descriptor*/) noexcept override {
-    if (mode_ != Mode::push || target.bytes.size() < engine_.smallest) return nullptr;
+    if (mode_ != Mode::write || target.bytes.size() < engine_.smallest) return nullptr;
     return export_window(target_frame, message, target.bytes);
   }
 
@@ -119,7 +119,7 @@ class EngineMover final : public detail::Mover {
     return targets_.contains(message);
   }
 
-  std::unique_ptr<detail::Push> push(detail::PushOrder& order) noexcept override {
+  std::unique_ptr<detail::PieceSend> send_piece(detail::PieceOrder& order) noexcept override {
     if (!targets_.contains(order.message)) return nullptr;
     const auto copy = [this, id = targets_[order.message], source = order.memory.bytes,
                        offset = order.offset] {
@@ -127,7 +127,7 @@ class EngineMover final : public detail::Mover {
       if (window) detail::copy_bytes(&window->memory[offset], source);
       return window != nullptr;
     };
-    return std::make_unique<JobPush>(engine_.submit(host(), copy), order, engine_.reports_late);
+    return std::make_unique<JobSend>(engine_.submit(host(), copy), order, engine_.reports_late);
   }
 
   std::unique_ptr<detail::MemoryExport> export_region(const detail::ExportOrder& order,
@@ -196,8 +196,8 @@ class EngineMover final : public detail::Mover {
     std::shared_ptr<CopyEngine::Job> job;
   };
 
-  struct JobPush final : JobMove<detail::Push> {
-    JobPush(std::shared_ptr<CopyEngine::Job> its_job, const detail::PushOrder& order, bool is_late)
+  struct JobSend final : JobMove<detail::PieceSend> {
+    JobSend(std::shared_ptr<CopyEngine::Job> its_job, const detail::PieceOrder& order, bool is_late)
         : JobMove(std::move(its_job)),
           message(order.message),
           size(order.memory.bytes.size()),

@@ -12,9 +12,9 @@ namespace {
 constexpr std::size_t smallest_exported = std::size_t{16} << 10;
 
 /// A piece that the receiver has been offered. The sender only waits for its answer.
-class IpcPush final : public Push {
+class IpcSend final : public PieceSend {
  public:
-  IpcPush(Peer& peer, Peer::Exported exported, std::size_t size) noexcept
+  IpcSend(Peer& peer, Peer::Exported exported, std::size_t size) noexcept
       : peer_(peer), exported_(std::move(exported)), size_(size) {}
 
   Result<Step> advance(std::size_t& /*allowance*/) noexcept override { return step_; }
@@ -79,7 +79,7 @@ class IpcMover final : public Mover {
     return nullptr;
   }
 
-  std::unique_ptr<Push> push(PushOrder& order) noexcept override {
+  std::unique_ptr<PieceSend> send_piece(PieceOrder& order) noexcept override {
     const auto& receiver = order.target.capabilities;
     const std::size_t size = order.memory.bytes.size();
     if (receiver && !is_this_process(*receiver) && size < smallest_exported) {
@@ -94,7 +94,7 @@ class IpcMover final : public Mover {
     }
     host().send_control(FrameKind::offer_piece, order.message,
                         bytes_of(PieceOffer{size, exported.descriptor}));
-    return std::make_unique<IpcPush>(*peer_, std::move(exported), size);
+    return std::make_unique<IpcSend>(*peer_, std::move(exported), size);
   }
 
   std::unique_ptr<Pull> pull_piece(const PieceOffer& offer, const Slice& target,

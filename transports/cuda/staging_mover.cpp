@@ -6,7 +6,7 @@ namespace ferry::detail::gpu {
 namespace {
 
 /// How many payloads may hold pinned memory at once.
-constexpr std::size_t most_staged_pushes = 2;
+constexpr std::size_t most_staged_sends = 2;
 
 class EventWait final : public Move {
  public:
@@ -56,10 +56,10 @@ class WordUpdate final : public Move {
   bool changed_ = false;
 };
 
-class StagedPush final : public Push {
+class StagedSend final : public PieceSend {
  public:
-  /// `staging` counts the pushes of this connection that hold pinned memory.
-  StagedPush(MoverHost& host, Peer& peer, std::size_t& staging, PushOrder& order) noexcept
+  /// `staging` counts the sends of this connection that hold pinned memory.
+  StagedSend(MoverHost& host, Peer& peer, std::size_t& staging, PieceOrder& order) noexcept
       : host_(host),
         peer_(peer),
         staging_(staging),
@@ -67,7 +67,7 @@ class StagedPush final : public Push {
         source_(order.memory),
         why_staged_(std::move(order.why_declined)) {}
 
-  ~StagedPush() override {
+  ~StagedSend() override {
     if (!unloader_) return;
     --staging_;
     host_.request_turn();
@@ -75,7 +75,7 @@ class StagedPush final : public Push {
 
   Result<Step> advance(std::size_t& allowance) noexcept override {
     if (!unloader_) {
-      if (staging_ == most_staged_pushes) return Step::pending;
+      if (staging_ == most_staged_sends) return Step::pending;
       ++staging_;
       unloader_.emplace(peer_.copier, source_, peer_.signal);
       peer_.count_staged(source_.bytes.size(), why_staged_);
@@ -138,8 +138,8 @@ class StagingMover final : public Mover, Staging {
   explicit StagingMover(std::shared_ptr<Peer> peer) noexcept
       : Mover({"staging", 10, Carries::device_memory}), peer_(std::move(peer)) {}
 
-  std::unique_ptr<Push> push(PushOrder& order) noexcept override {
-    return std::make_unique<StagedPush>(host(), *peer_, staged_pushes_, order);
+  std::unique_ptr<PieceSend> send_piece(PieceOrder& order) noexcept override {
+    return std::make_unique<StagedSend>(host(), *peer_, staged_sends_, order);
   }
 
   // An access that goes in frames is counted by `read` and `write`.
@@ -190,7 +190,7 @@ class StagingMover final : public Mover, Staging {
   }
 
   std::shared_ptr<Peer> peer_;
-  std::size_t staged_pushes_ = 0;
+  std::size_t staged_sends_ = 0;
 };
 
 }  // namespace

@@ -186,7 +186,7 @@ void PairLink::give_credits_back() noexcept {
   if (owed_ < window_ / 2 || gathered_ > 0 || credits_ == 0 || !sends_->has_room()) return;
   // The peer sends faster than this side has anything to say, so it can use a wider window.
   for (std::uint32_t more = window_;
-       more > 0 && window_ < ReceivePool::widest_window && pool_->lend(); --more) {
+       more > 0 && window_ < ReceivePool::widest_window && pool_->take_spare(); --more) {
     ++window_;
     ++owed_;
   }

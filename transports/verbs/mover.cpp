@@ -24,9 +24,9 @@ struct RegisteredExport final : MemoryExport {
 };
 
 /// Writes a piece of a payload, and follows it with a `placed` frame.
-class RdmaPush final : public Push {
+class RdmaSend final : public PieceSend {
  public:
-  RdmaPush(MoverHost& host, OneSided& adapter, const PushOrder& order,
+  RdmaSend(MoverHost& host, OneSided& adapter, const PieceOrder& order,
            std::shared_ptr<Registration> pinned) noexcept
       : host_(host),
         adapter_(adapter),
@@ -168,12 +168,12 @@ class RdmaMover final : public Mover {
     return target.key.exists();
   }
 
-  std::unique_ptr<Push> push(PushOrder& order) noexcept override {
+  std::unique_ptr<PieceSend> send_piece(PieceOrder& order) noexcept override {
     if (!order.target.key.exists() ||
         !is_worth_registering(order.memory, order.memory.bytes.size()))
       return nullptr;
     auto pinned = adapter_.pin(order.memory, false);
-    if (pinned) return std::make_unique<RdmaPush>(host(), adapter_, order, std::move(*pinned));
+    if (pinned) return std::make_unique<RdmaSend>(host(), adapter_, order, std::move(*pinned));
     order.why_declined = "the adapter cannot register the memory";
     return nullptr;
   }

@@ -29,7 +29,7 @@ class ReceivePool : Immovable {
   /// `pair` may be null with a shared queue.
   int post(ibv_qp* pair, std::span<const std::uint32_t> slots) noexcept;
 
-  bool lend() noexcept { return take_one(spare_); }
+  bool take_spare() noexcept { return take_one(spare_); }
   void take_back(std::uint32_t count) noexcept { spare_ += count; }
 
   [[nodiscard]] Part slot(std::uint32_t index) const noexcept {

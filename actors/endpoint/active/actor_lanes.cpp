@@ -68,7 +68,7 @@ ActorLanes::Step ActorLanes::step(HandlerLane& lane) noexcept {
              has_room_for(lane, arrival)) {
     fetcher_.start(lane, arrival, *entry, {lane.id});
   } else {
-    endpoint_.session().grants().wait_for_room();
+    endpoint_.session().credit().wait_for_room();
     return Step::at_limit;
   }
   return Step::made;
@@ -87,7 +87,7 @@ void ActorLanes::note_part(Tag id) {
 }
 
 bool ActorLanes::has_room_for(const HandlerLane& lane, const Arrival& arrival) const noexcept {
-  return endpoint_.session().grants().may_fetch_for_charge(lane.id, arrival.envelope.size);
+  return endpoint_.session().credit().may_fetch_for_charge(lane.id, arrival.envelope.size);
 }
 
 }  // namespace ferry::detail

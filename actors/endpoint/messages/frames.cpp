@@ -46,7 +46,7 @@ auto send_all(EndpointState& endpoint, Tag tag, std::vector<Frame> frames) {
     return ready_future<void, Failure>(endpoint.loop(), Failure(error, std::move(frames)));
   }
   Contents contents(tag, Part());
-  contents.layout = Layout::frames;
+  contents.layout = Layout::multipart;
   bool needs_pieces = false;
   std::vector<std::uint64_t> table{frames.size()};
   for (const Frame& frame : frames) {
@@ -71,7 +71,7 @@ auto send_all(EndpointState& endpoint, Tag tag, std::vector<Frame> frames) {
 }
 
 bool has_frames(const Parcel& parcel) noexcept {
-  return parcel.label && parcel.label->layout == Layout::frames;
+  return parcel.label && parcel.label->layout == Layout::multipart;
 }
 
 /// Slices either the GPU frames or the host frames out of `memory`, starting at `offset`. Returns

@@ -49,7 +49,7 @@ inline std::vector<MoverCase> mover_cases() {
       {"all movers of shm", {"shm", all_of_shm}, alike, mapped_or_gpu},
       {"RDMA", {"verbs", {"RDMA write"}}, registered, registered},
       {"an added mover that pulls", {"tcp", {}, EngineMover::Mode::pull}, on_host, on_host},
-      {"an added mover that pushes", {"tcp", {}, EngineMover::Mode::push}, on_host, on_host},
+      {"an added mover that writes", {"tcp", {}, EngineMover::Mode::write}, on_host, on_host},
   };
 }
 
