@@ -11,6 +11,7 @@ ferry_option(BUILD_SHARED_LIBS "Build a shared library, not a static one" ON OFF
 ferry_option(FERRY_INSTALL "Add the rules to install and package" ON OFF)
 ferry_option(FERRY_BUILD_TESTS "Build the tests" ON OFF)
 ferry_option(FERRY_BUILD_TOOLS "Build the ferry command and the examples" ON OFF)
+ferry_option(FERRY_BUILD_EXAMPLES "Build the examples even without the ferry command" OFF OFF)
 ferry_option(FERRY_BUILD_BENCH "Build the comparison with other libraries" OFF OFF)
 ferry_option(FERRY_WITH_CUDA "Use the CUDA Toolkit if it is installed" ON ON)
 ferry_option(FERRY_WITH_HWLOC "Use hwloc if it is installed" ON ON)
