@@ -5,19 +5,45 @@ add_library(test_main STATIC support/main.cpp support/process.cpp)
 target_link_libraries(test_main PUBLIC doctest::doctest ferry_process)
 target_include_directories(test_main PUBLIC ${PROJECT_SOURCE_DIR}/include)
 target_compile_definitions(test_main PUBLIC DOCTEST_CONFIG_SUPER_FAST_ASSERTS)
+if(FERRY_SANITIZE)
+  target_compile_definitions(test_main PUBLIC FERRY_SANITIZED)
+endif()
 # It makes and checks gigabytes of patterns.
 target_compile_options(test_main PRIVATE -O2)
 
 add_library(test_peers STATIC support/pair.cpp support/raw_socket.cpp)
 target_link_libraries(test_peers PUBLIC test_main ferry)
 
+# In other builds this target is only linted.
+if(CAF_MAJOR_VERSION EQUAL 0)
+  add_library(caf_under_tsan OBJECT EXCLUDE_FROM_ALL support/caf_under_tsan.cpp)
+  target_link_libraries(caf_under_tsan PRIVATE ferry)
+  if(FERRY_SANITIZE MATCHES thread)
+    target_link_libraries(test_peers INTERFACE $<TARGET_OBJECTS:caf_under_tsan> ${CMAKE_DL_LIBS})
+    add_dependencies(test_peers caf_under_tsan)
+  endif()
+endif()
+
 add_library(test_nodes STATIC support/nodes.cpp)
 target_link_libraries(test_nodes PUBLIC test_peers CAF::io)
+
+# ThreadSanitizer runs the files that are about threads and endings. It leaves out those that move
+# bulk data, measure, fork or limit the process, and counters.cpp, where plain copies change counters
+# that a worker polls.
+set(not_under_tsan
+  actors/many_endpoints
+  conformance/access_timeouts conformance/counters conformance/handler_limits conformance/messages
+  conformance/remote_memory conformance/structured_messages
+  faults/access faults/forks faults/kills faults/limits faults/restrictions)
+list(TRANSFORM not_under_tsan REPLACE .+ ${CMAKE_CURRENT_SOURCE_DIR}/\\0.cpp)
 
 # Every file in `folder` becomes part of one program, whose cases get the folder as their label
 # and `suite_properties` as well.
 function(add_suite program folder)
   file(GLOB sources CONFIGURE_DEPENDS ${folder}/*.cpp)
+  if(FERRY_SANITIZE MATCHES thread)
+    list(REMOVE_ITEM sources ${not_under_tsan})
+  endif()
   add_executable(${program} ${sources})
   target_link_libraries(${program} PRIVATE ${ARGN})
   # The library is what needs optimising, and tests compile in half the time without.
@@ -68,9 +94,12 @@ if(FERRY_HAS_CUDA AND FERRY_BUILD_TOOLS)
   include(gpu/suites.cmake)
 endif()
 
-# The code of the docs that is no whole program.
-add_library(doc_snippets OBJECT docs/snippets.cpp)
-target_link_libraries(doc_snippets PRIVATE ferry doctest::doctest)
-
 add_subdirectory(fuzz)
-add_subdirectory(compile_fail)
+
+# These are only compiled, so a sanitizer would add nothing.
+if(NOT FERRY_SANITIZE)
+  # The code of the docs that is no whole program.
+  add_library(doc_snippets OBJECT docs/snippets.cpp)
+  target_link_libraries(doc_snippets PRIVATE ferry doctest::doctest)
+  add_subdirectory(compile_fail)
+endif()

@@ -73,7 +73,7 @@ TEST_CASE("a dropped receive loses no message and keeps the order") {
 }
 
 TEST_CASE("cancels and drops that race arrival lose and reorder nothing") {
-  const std::uint64_t count = thinned(2000U, 300U);
+  const std::uint64_t count = thinned_when_slow(2000U, 300U);
   static const auto size_of = [](std::uint64_t index) {
     return index % 10 == 0 ? 200 * kib : index % 100;
   };

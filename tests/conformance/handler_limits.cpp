@@ -36,7 +36,7 @@ void make_nested_calls(Side& side) {
   side.hear();
   const auto size_of = [](std::uint32_t index) { return index % 16 == 0 ? 300 * kib : 4 * kib; };
   std::vector<Future<Buffer>> replies;
-  const std::uint32_t count = thinned(300U, 60U);
+  const std::uint32_t count = thinned_when_slow(300U, 60U);
   replies.reserve(count);
   for (std::uint32_t index = 0; index < count; ++index)
     replies.push_back(count_down(side.peer(), index % 5, size_of(index)));

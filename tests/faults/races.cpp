@@ -6,17 +6,6 @@
 #include "tests/support/pair.hpp"
 
 namespace ferry::testing {
-namespace {
-
-std::uint64_t race_rounds() {
-#ifdef FERRY_NO_BLOCK_CACHE
-  return 10'000;  // Each takes ten times as long.
-#else
-  return thinned(100'000U, 2'000U);
-#endif
-}
-
-}  // namespace
 
 TEST_CASE("a hundred thousand cancels that race an arrival lose and reorder nothing") {
   const Pair pair(each_link(), echo);
@@ -25,7 +14,7 @@ TEST_CASE("a hundred thousand cancels that race an arrival lose and reorder noth
     std::array<int, 2> wins{};
     // In turns of the loop. It follows the round trip, so that both sides keep winning.
     std::uint64_t patience = 1;
-    for (std::uint64_t index = 0; index < race_rounds(); ++index) {
+    for (std::uint64_t index = 0; index < thinned_when_slow(100'000U, 2'000U); ++index) {
       const std::size_t size = index % 500 == 0 ? 70 * kib : 8;
       auto receiving = pair.peer().recv(1);
       pair.peer().send(1, pattern(size, index)).detach();
@@ -77,7 +66,7 @@ TEST_CASE("eight threads share an endpoint while its peer restarts") {
   std::vector<std::jthread> threads;
   threads.reserve(8);
   for (std::uint64_t tag = 0; tag < 8; ++tag) threads.emplace_back(talk, tag);
-  for (int restart = 0; restart < thinned(20, 3); ++restart) {
+  for (int restart = 0; restart < thinned_when_slow(20, 3); ++restart) {
     for (int seen = echoes, goal = seen + 200; seen < goal; seen = echoes) echoes.wait(seen);
     pair.processes.back()->signal(SIGKILL);
     pair.add(echo);

@@ -7,10 +7,11 @@
 
 namespace ferry::testing {
 
-/// An emulated adapter moves 20 MB/s, so over verbs the largest are left out.
+/// The two largest are left out over verbs, and the largest under a sanitizer.
 inline const std::vector<std::size_t> element_counts = [] {
   std::vector<std::size_t> counts{1, 16, 256, 4096, 65536};
-  if (!testing_verbs()) counts.insert(counts.end(), {mib, 16 * mib});
+  if (!testing_verbs()) counts.push_back(mib);
+  if (thinned_when_slow(true, false)) counts.push_back(16 * mib);
   return counts;
 }();
 

@@ -233,7 +233,7 @@ TEST_CASE("sends keep their order while the connection comes up") {
   const Node node;
   const Worker other = ok(node.context.spawn_worker());
   const std::vector addresses{ok(node.worker.address()), ok(other.address())};
-  for (int round = 0; round < 30; ++round) {
+  for (int round = 0; round < thinned_when_slow(30, 5); ++round) {
     const Group first = ok(Group::from_addresses(node.worker, 0, addresses));
     const Group second = ok(Group::from_addresses(other, 1, addresses));
     const auto connection = first.endpoint(1);

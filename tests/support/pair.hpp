@@ -17,6 +17,18 @@ T thinned(T usual, T over_verbs) {
   return testing_verbs() ? over_verbs : usual;
 }
 
+/// The same, and also under a sanitizer, where each round of a test takes ten times as long. The
+/// optimised builds do the usual amount.
+template <class T>
+T thinned_when_slow(T usual, T fewer) {
+#ifdef FERRY_SANITIZED
+  static_cast<void>(usual);
+  return fewer;
+#else
+  return thinned(usual, fewer);
+#endif
+}
+
 /// Runs the rest of the test once for each link: shared memory with and without cross-memory
 /// attach, and TCP with and without TLS. Returns the options that select it, followed by `more`.
 Options each_link(const Options& more = {});
