@@ -117,6 +117,7 @@ TEST_CASE("perf with no size sweeps the sizes and shows progress on a terminal a
   CHECK(piped.output.find("[1/11]") == std::string::npos);
   const std::string typed = "\"$PROGRAM\" perf tag-bw --iters 5 --json";
   const Outcome shown = run({"script", "-qec", typed, "/dev/null"}, {"PROGRAM=" + sweep[0]});
+  CHECK(shown.status == 0);
   check_mentions(shown.output, "[11/11] 8388608 bytes");
   check_mentions(shown.output, R"("size":8388608)");
 }
