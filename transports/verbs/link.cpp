@@ -198,8 +198,9 @@ void PairLink::give_credits_back() noexcept {
 std::size_t PairLink::poll() noexcept {
   harvest();
   if (failure_) {
+    const Error failure = *failure_;
     deliver(true);
-    if (sink_ != nullptr) fail(Error(*failure_));
+    if (sink_ != nullptr) fail(failure);
     return 1;
   }
   std::size_t work = 0;
