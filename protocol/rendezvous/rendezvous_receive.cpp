@@ -131,7 +131,7 @@ bool RendezvousReceive::on_piece_offer(Part body) noexcept {
 }
 
 bool RendezvousReceive::can_be_revoked() const noexcept {
-  return !(is_for_device() && filled_ > 0) && (!pull_ || pull_->can_stop());
+  return (!is_for_device() || filled_ == 0) && (!pull_ || pull_->can_stop());
 }
 
 void RendezvousReceive::stop() noexcept {

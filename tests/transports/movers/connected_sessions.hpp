@@ -24,11 +24,7 @@ struct MoverSetup {
 class SessionEnd final : detail::SessionHost, detail::FrameWriter, detail::Job {
  public:
   SessionEnd(detail::Loop& loop, MoverSetup setup) : loop_(loop), setup_(std::move(setup)) {}
-  ~SessionEnd() {
-    if (!session_) return;
-    session_->abort(session_->closed_here());
-    mailbox.discard(source);
-  }
+  ~SessionEnd() override { mailbox.discard(source); }
 
   Task<Result<void>> connect(detail::Backend backend, detail::Fd socket, bool dials,
                              CopyEngine& engine) {
@@ -49,6 +45,11 @@ class SessionEnd final : detail::SessionHost, detail::FrameWriter, detail::Job {
   }
 
   [[nodiscard]] detail::Session& session() const { return *session_; }
+  [[nodiscard]] bool has_quarantine() const {
+    TransportStatus status;
+    cuda_.describe(status);
+    return status.counters["peers_in_quarantine"] > 0;
+  }
   [[nodiscard]] std::uint64_t bytes_staged() const { return peer_ ? peer_->traffic().staged : 0; }
 
  private:
@@ -139,7 +140,13 @@ class ConnectedSessions {
     ok(dialling.wait());
   }
 
+  // Memory that is still in quarantine when the loop stops is never freed.
   ~ConnectedSessions() {
+    on_loop([this] {
+      for (const SessionEnd* end : {left.get(), right.get()})
+        end->session().abort(end->session().closed_here());
+    });
+    await([this] { return !left->has_quarantine() && !right->has_quarantine(); });
     on_loop([this] {
       left.reset();
       right.reset();
