@@ -16,8 +16,8 @@ T contents_of(const Cell<T>& cell) {
 
 struct TwoEnds {
   template <class T = void, class... Args>
-  Future<T> ask(const Endpoint& endpoint, Args... args) const {
-    return request<T>(node.worker, actor_of(endpoint), std::move(args)...);
+  Future<T> ask(const Endpoint& endpoint, const Args&... args) const {
+    return request<T>(node.worker, actor_of(endpoint), args...);
   }
 
   Node node{each_link()};
@@ -26,8 +26,8 @@ struct TwoEnds {
 
 struct OpenRegion : TwoEnds {
   template <class T = void, class Atom, class... Args>
-  Future<T> access(Atom atom, Args... args) const {
-    return ask<T>(ends.client, atom, remote, std::move(args)...);
+  Future<T> access(Atom atom, const Args&... args) const {
+    return ask<T>(ends.client, atom, remote, args...);
   }
 
   std::string text_at(std::uint64_t offset, std::uint64_t size) const {

@@ -23,15 +23,15 @@ void check_gpu_echo(const Endpoint& peer) {
 
 TEST_CASE("a fault of the GPU fails its copy and restarts the transport with empty caches") {
   ok(gpu_names());
-  void* const fail_events = ::dlsym(::dlopen("libcuda.so.1", RTLD_NOW), "standinFailEvents");
-  if (fail_events == nullptr) return skip("only the stand-in driver can be made to fail");
+  void* const fail_next_event = ::dlsym(::dlopen("libcuda.so.1", RTLD_NOW), "standinFailNextEvent");
+  if (fail_next_event == nullptr) return skip("only the stand-in driver can be made to fail");
   const Pair pair(with_ipc, echo_through_gpu);
   check_gpu_echo(pair.peer());
   CHECK(cuda_counter(pair.worker, "open_handles") == 1);
   const Bytes source = gpu_pattern(mib).freeze();
   Buffer target = gpu_pattern(mib, 1);
 
-  reinterpret_cast<CUresult (*)(int)>(fail_events)(1);
+  reinterpret_cast<void (*)()>(fail_next_event)();
   const auto failed = pair.worker.copy(source, std::move(target)).wait();
   REQUIRE_FALSE(failed.ok());
   CHECK(failed.error().buffer.size() == mib);

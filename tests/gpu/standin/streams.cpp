@@ -30,7 +30,7 @@ struct CUevent_st {
 namespace standin {
 namespace {
 
-std::atomic<int> events_to_fail{0};
+std::atomic<bool> fail_next_event{false};
 
 constexpr std::chrono::microseconds lateness{100};
 
@@ -189,16 +189,12 @@ CUresult cuEventRecord(CUevent event, CUstream stream) {
   return CUDA_SUCCESS;
 }
 
-/// Not CUDA's. The next `count` events that are found to have passed report a fault of the GPU.
-CUresult standinFailEvents(int count) {
-  events_to_fail = count;
-  return CUDA_SUCCESS;
-}
+/// Not CUDA's. The next event that is found to have passed reports a fault of the GPU.
+void standinFailNextEvent() { fail_next_event = true; }
 
 CUresult cuEventQuery(CUevent event) {
-  if (events_to_fail > 0 && engine().has_passed(event->passed) && events_to_fail-- > 0)
-    return CUDA_ERROR_ECC_UNCORRECTABLE;
-  return engine().has_passed(event->passed) ? CUDA_SUCCESS : CUDA_ERROR_NOT_READY;
+  if (!engine().has_passed(event->passed)) return CUDA_ERROR_NOT_READY;
+  return fail_next_event.exchange(false) ? CUDA_ERROR_ECC_UNCORRECTABLE : CUDA_SUCCESS;
 }
 
 CUresult cuEventSynchronize(CUevent event) {
