@@ -248,7 +248,7 @@ std::byte* Session::landing_place(const FrameHead& head) noexcept {
 void Session::on_broken(const Error& cause) noexcept {
   if (ending_) return;
   // What has arrived stays receivable, so the ending waits for its copy to device memory.
-  if (receiver_.is_landing()) {
+  if (receiver_.is_copying_to_device()) {
     if (!breakage_) breakage_ = cause;
     initiator_.stop_direct_accesses();
     return;

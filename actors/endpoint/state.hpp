@@ -120,8 +120,8 @@ class EndpointState final : public std::enable_shared_from_this<EndpointState>,
   gpu::Peer& gpu_peer();
 
   /// Call it after a direct store to a peer's memory, to wake an owner that waits for a counter.
-  void note_written(Window& window) noexcept {
-    session_.accesses().note_written(window);
+  void note_written(ImportedKey& imported) noexcept {
+    session_.accesses().note_written(imported);
     if (!loop_.in_turn()) return session_.accesses().wake_owners();
     if (!wake_owners_.linked()) loop_.at_turn_end(wake_owners_);
   }

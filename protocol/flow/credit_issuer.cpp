@@ -174,16 +174,16 @@ bool CreditIssuer::memory_is_short() noexcept {
 }
 
 // The windows of the peers that are sending are a sixteenth of the budget together, or a quarter on
-// long paths. A side that is short of memory is `frugal`, and stays within the initial credit.
-std::uint64_t CreditIssuer::grant_bytes(bool frugal, std::uint32_t& flags) noexcept {
+// long paths. A side that is `low_on_memory` stays within the initial credit.
+std::uint64_t CreditIssuer::grant_bytes(bool low_on_memory, std::uint32_t& flags) noexcept {
   if (running_low()) bytes_.set_busy(true);
   if (!bytes_.is_busy()) return 0;
   const std::uint64_t fair =
       long_path_ ? bytes_.fair_part() / 4 : std::min(bytes_.fair_part() / 16, short_byte_window);
-  byte_window_ = frugal ? initial_credit : std::max(fair, initial_credit);
+  byte_window_ = low_on_memory ? initial_credit : std::max(fair, initial_credit);
   if (!running_low()) return 0;
-  const std::uint64_t wanted =
-      std::min(bytes_.room_to_hold(), frugal ? minus(byte_window_, bytes_.held()) : byte_window_);
+  const std::uint64_t wanted = std::min(
+      bytes_.room_to_hold(), low_on_memory ? minus(byte_window_, bytes_.held()) : byte_window_);
   bool full = false;
   const std::uint64_t amount =
       worth_granting(bytes_.granted(), minus(wanted, bytes_.granted()), full);
@@ -193,16 +193,17 @@ std::uint64_t CreditIssuer::grant_bytes(bool frugal, std::uint32_t& flags) noexc
   return amount;
 }
 
-std::uint32_t CreditIssuer::grant_announcements(bool frugal) noexcept {
+std::uint32_t CreditIssuer::grant_announcements(bool low_on_memory) noexcept {
   const auto is_low = [this] { return announcements_.granted() <= announcement_window_ / 2; };
   if (!is_low()) return 0;
   announcements_.set_busy(true);
-  announcement_window_ = frugal ? initial_announcements
-                                : std::clamp(announcements_.fair_part() / 16, initial_announcements,
-                                             largest_announcement_window);
-  const std::uint64_t wanted =
-      std::min(announcements_.room_to_hold(),
-               frugal ? minus(announcement_window_, announcements_.held()) : announcement_window_);
+  announcement_window_ = low_on_memory
+                             ? initial_announcements
+                             : std::clamp(announcements_.fair_part() / 16, initial_announcements,
+                                          largest_announcement_window);
+  const std::uint64_t wanted = std::min(
+      announcements_.room_to_hold(),
+      low_on_memory ? minus(announcement_window_, announcements_.held()) : announcement_window_);
   const std::uint64_t amount = minus(wanted, announcements_.granted());
   announcements_.grant(amount);
   announcements_are_out_ = announcements_.granted() == 0;
@@ -211,10 +212,10 @@ std::uint32_t CreditIssuer::grant_announcements(bool frugal) noexcept {
 }
 
 void CreditIssuer::top_up(Wire& wire, std::uint32_t flags, std::uint64_t largest_push) {
-  const bool frugal = memory_is_short();
+  const bool low_on_memory = memory_is_short();
   Credit credit{};
-  credit.bytes = grant_bytes(frugal, flags);
-  credit.announcements = grant_announcements(frugal);
+  credit.bytes = grant_bytes(low_on_memory, flags);
+  credit.announcements = grant_announcements(low_on_memory);
   if (announcements_are_out_) flags |= Credit::backed_up;
   credit.flags = has_lanes_ ? flags : flags & Credit::full;
   const std::uint64_t push_limit = bytes_.is_busy() ? std::min(largest_push, byte_window_ / 2) : 0;
@@ -226,15 +227,15 @@ void CreditIssuer::top_up(Wire& wire, std::uint32_t flags, std::uint64_t largest
     wire.send_control(FrameKind::credit, push_limit, bytes_of(credit));
   }
   while (Lane* lane = wire.clear() ? changed_.pop_front() : nullptr)
-    top_up_lane(wire, *lane, frugal);
+    top_up_lane(wire, *lane, low_on_memory);
 }
 
-void CreditIssuer::top_up_lane(Wire& wire, Lane& lane, bool frugal) {
+void CreditIssuer::top_up_lane(Wire& wire, Lane& lane, bool low_on_memory) {
   Credit credit{};
   bool full = false;
   if (lane.granted_bytes <= share_of(lane) / 2) {
-    credit.bytes = worth_granting(lane.granted_bytes,
-                                  frugal ? 0 : minus(room_in(lane), lane.granted_bytes), full);
+    credit.bytes = worth_granting(
+        lane.granted_bytes, low_on_memory ? 0 : minus(room_in(lane), lane.granted_bytes), full);
     lane.granted_bytes += credit.bytes;
     reserve_.grant(credit.bytes);
   }

@@ -101,9 +101,9 @@ class CreditIssuer : Immovable {
   [[nodiscard]] std::uint64_t share_of(const Lane& lane) const noexcept;
   [[nodiscard]] std::uint64_t room_in(const Lane& lane) const noexcept;
   bool memory_is_short() noexcept;
-  std::uint64_t grant_bytes(bool frugal, std::uint32_t& flags) noexcept;
-  std::uint32_t grant_announcements(bool frugal) noexcept;
-  void top_up_lane(Wire& wire, Lane& lane, bool frugal);
+  std::uint64_t grant_bytes(bool low_on_memory, std::uint32_t& flags) noexcept;
+  std::uint32_t grant_announcements(bool low_on_memory) noexcept;
+  void top_up_lane(Wire& wire, Lane& lane, bool low_on_memory);
 
   Account bytes_;
   std::uint64_t byte_window_ = initial_credit;

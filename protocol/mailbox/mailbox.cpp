@@ -185,7 +185,7 @@ void Mailbox::arrive(Source& source, Tag tag, std::uint64_t size,
   offer(*arrival.release());
 }
 
-void Mailbox::turn_away(Source& source, Tag tag, const Error& reason) noexcept {
+void Mailbox::refuse_arrival(Source& source, Tag tag, const Error& reason) noexcept {
   if (Spaces::of(tag) == Space::stream)
     source.first_lost_in_stream_ = std::min(source.first_lost_in_stream_, ++last_arrival_);
   auto* receive = static_cast<Receive*>(posted_.find(source.id(), tag));

@@ -159,7 +159,7 @@ class Mailbox final : Matches::Queues, Immovable {
               std::unique_ptr<Arrival> arrival) noexcept;
 
   /// Fails the receive, if any, that would have matched a message which was refused at once.
-  void turn_away(Source& source, Tag tag, const Error& reason) noexcept;
+  void refuse_arrival(Source& source, Tag tag, const Error& reason) noexcept;
 
   /// Starts fetching an announced message that no receive has asked for. False without memory.
   static bool prefetch(Arrival& arrival) noexcept;

@@ -122,7 +122,7 @@ FrameOutcome Receiver::on_announce(const FrameHead& head, Part body, Payer payer
   const std::uint64_t count = announcements_for(label ? label->header.size() : 0);
   if (!credit_.spend_announcements(lane, count, payer)) return FrameOutcome::broken;
   if (announcement.size > largest_message_) {
-    turn_away(tag, announcement.size);
+    refuse_arrival(tag, announcement.size);
     return FrameOutcome::go_on;
   }
   RendezvousReceive::Owner& owner = *this;
@@ -163,14 +163,14 @@ bool Receiver::on_pong() noexcept {
   return round_trip_.on_pong();
 }
 
-void Receiver::turn_away(Tag tag, std::uint64_t size) noexcept {
+void Receiver::refuse_arrival(Tag tag, std::uint64_t size) noexcept {
   const Error reason = make_error(
       Errc::truncated, "a message of {} bytes is past the receiver's max_message_size of {}", size,
       format_size(largest_message_));
   const std::string body = pack(Refusal::rejected) + encode_failure(reason);
   wire_.send_control(FrameKind::decline, next_number_++, std::as_bytes(std::span(body)));
   host_.request_turn();
-  mailbox_.turn_away(source_, tag, reason);
+  mailbox_.refuse_arrival(source_, tag, reason);
 }
 
 RendezvousReceive* Receiver::find(std::uint64_t number) const noexcept {
@@ -273,9 +273,10 @@ void Receiver::advance_payloads() noexcept {
   host_.request_turn();
 }
 
-bool Receiver::is_landing() const noexcept {
+bool Receiver::is_copying_to_device() const noexcept {
   bool any = false;
-  advancing_.for_each([&any](const RendezvousReceive& message) { any |= message.is_landing(); });
+  advancing_.for_each(
+      [&any](const RendezvousReceive& message) { any |= message.is_copying_to_device(); });
   return any;
 }
 

@@ -87,7 +87,7 @@ class Receiver final : Source::Keeper, RendezvousReceive::Owner, Immovable {
   void end(const Error& ending) noexcept;
 
   /// Whether a payload has all arrived, and is on its way to device memory.
-  [[nodiscard]] bool is_landing() const noexcept;
+  [[nodiscard]] bool is_copying_to_device() const noexcept;
   [[nodiscard]] bool peer_closed() const noexcept { return peer_closed_; }
 
   /// Whether the peer has closed, and all that it sent has been dealt with.
@@ -106,7 +106,7 @@ class Receiver final : Source::Keeper, RendezvousReceive::Owner, Immovable {
   void grant_credit(TimePoint now) noexcept;
   void limit_holding(TimePoint now) noexcept;
   void watch_for_stall(TimePoint now) noexcept;
-  void turn_away(Tag tag, std::uint64_t size) noexcept;
+  void refuse_arrival(Tag tag, std::uint64_t size) noexcept;
   void advance_payloads() noexcept;
   void decline_left_over() noexcept;
   void land(RendezvousReceive& message) noexcept;

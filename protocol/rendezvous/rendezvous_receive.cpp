@@ -63,7 +63,7 @@ void RendezvousReceive::report_piece(bool copied) noexcept {
 
 void RendezvousReceive::advance(std::size_t& allowance) noexcept {
   if (phase_ == Phase::adopted) return report_taken();
-  if (phase_ == Phase::landing) {
+  if (phase_ == Phase::copying_to_device) {
     if (movers_.staging().landed() >= lands_at_) phase_ = Phase::complete;
     return;
   }
@@ -116,7 +116,7 @@ bool RendezvousReceive::on_chunk(Part bytes) noexcept {
   }
   filled_ += bytes.size();
   if (filled_ < target().size()) return true;
-  is_for_device() ? enter(Phase::landing) : void(phase_ = Phase::complete);
+  is_for_device() ? enter(Phase::copying_to_device) : void(phase_ = Phase::complete);
   return true;
 }
 

@@ -73,7 +73,9 @@ class RendezvousReceive final : public ChargedArrival, public ListNode<Rendezvou
   /// Whether the payload is in its target, and the mailbox has yet to be told.
   [[nodiscard]] bool is_complete() const noexcept { return phase_ == Phase::complete; }
   /// Whether all of the payload has arrived, and is on its way to device memory.
-  [[nodiscard]] bool is_landing() const noexcept { return phase_ == Phase::landing; }
+  [[nodiscard]] bool is_copying_to_device() const noexcept {
+    return phase_ == Phase::copying_to_device;
+  }
 
   /// False if something may still write the target, which then cannot go to another message.
   [[nodiscard]] bool can_be_revoked() const noexcept;
@@ -95,7 +97,7 @@ class RendezvousReceive final : public ChargedArrival, public ListNode<Rendezvou
     awaiting_work,  ///< `readiness_` waits for the application's work on the target.
     fetched,        ///< The sender's frames are expected.
     pulling_piece,  ///< `pull_` takes the next `piece_size_` bytes.
-    landing,
+    copying_to_device,
     complete,
   };
 

@@ -31,7 +31,7 @@ bool Initiator::advance_first(RemoteAccess& access, std::size_t& allowance) noex
   }
   if (access.stage_ == RemoteAccess::Stage::moving) return advance_move(access, allowance);
   if (!served_.send(access, allowance)) return false;
-  forget_if_revoked(*access.window_);
+  forget_if_revoked(*access.imported_);
   return true;
 }
 
@@ -47,19 +47,19 @@ Result<bool> Initiator::start(RemoteAccess& access, std::size_t& allowance) noex
     if (step != Move::Step::done) return false;
     access.readiness_.reset();
   }
-  Window& window = *access.window_;
-  if (window.revoked || (window.is_direct() && !window.has_permit())) {
+  ImportedKey& imported = *access.imported_;
+  if (imported.revoked || (imported.is_direct() && !imported.has_permit())) {
     return Error(Errc::unauthorized,
                  "the key was revoked, or its owner has given this connection up");
   }
   if (is_new && access.verb_ != RemoteAccess::Verb::open) {
-    AccessOrder order{access.verb_,         window,         access.local_,
+    AccessOrder order{access.verb_,         imported,       access.local_,
                       access.ranges_,       access.atomic_, access.atomic_offset_,
                       access.local_memory_, access.hold_};
     access.move_ = movers_.access(order);
   }
   access.stage_ = access.move_ ? RemoteAccess::Stage::moving : RemoteAccess::Stage::to_send;
-  if (access.move_) ++window.moves;
+  if (access.move_) ++imported.moves;
   return true;
 }
 
@@ -80,7 +80,7 @@ bool Initiator::advance_move(RemoteAccess& access, std::size_t& allowance) noexc
     access.verb_ = RemoteAccess::Verb::put;
     access.ranges_ = {};
   } else {
-    if (access.writes() && access.move_->needs_nudge()) note_written(*access.window_);
+    if (access.writes() && access.move_->needs_nudge()) note_written(*access.imported_);
     *step == Move::Step::issued ? issued_.push_back(access) : finish(access, {});
   }
   return true;
@@ -96,13 +96,13 @@ void Initiator::finish_issued(std::size_t& allowance) noexcept {
 
 void Initiator::drop_move(RemoteAccess& access) noexcept {
   access.move_.reset();
-  --access.window_->moves;
+  --access.imported_->moves;
 }
 
 void Initiator::finish(RemoteAccess& access, const Result<void>& outcome) noexcept {
   if (access.move_) drop_move(access);
   access.unlink();
-  forget_if_revoked(*access.window_);
+  forget_if_revoked(*access.imported_);
   access.conclude(outcome);
 }
 
@@ -130,22 +130,23 @@ std::uint64_t Initiator::progress_of(const RemoteAccess& access) const noexcept 
 }
 
 void Initiator::on_revoked(std::uint64_t slot) noexcept {
-  Window* window = windows_.find(slot);
-  if (window == nullptr) return;
-  window->revoked = true;
-  forget_if_revoked(*window);
+  ImportedKey* imported = imported_keys_.find(slot);
+  if (imported == nullptr) return;
+  imported->revoked = true;
+  forget_if_revoked(*imported);
 }
 
 // The slot is kept for a signal whose data has moved, so that the owner still admits it.
-void Initiator::forget_if_revoked(Window& window) noexcept {
-  if (!window.revoked) return;
+void Initiator::forget_if_revoked(ImportedKey& imported) noexcept {
+  if (!imported.revoked) return;
   const RemoteAccess* first = queue_.front();
-  if (first == nullptr || first->window_ != &window || first->stage_ != RemoteAccess::Stage::signal)
-    windows_.forget(window);
+  if (first == nullptr || first->imported_ != &imported ||
+      first->stage_ != RemoteAccess::Stage::signal)
+    imported_keys_.forget(imported);
 }
 
 void Initiator::end(const Error& ending) noexcept {
-  windows_.end();
+  imported_keys_.end();
   served_.give_all_to(issued_);
   issued_.append(queue_);
   while (RemoteAccess* access = issued_.front()) {

@@ -10,15 +10,16 @@ namespace ferry::detail {
 class Initiator : Immovable {
  public:
   Initiator(Wire& wire, Movers& movers) noexcept
-      : wire_(wire), movers_(movers), windows_(wire), served_(wire, movers, windows_) {}
+      : wire_(wire), movers_(movers), imported_keys_(wire), served_(wire, movers, imported_keys_) {}
 
-  /// Whether the caller may load and store through `window` itself, now. After storing, it calls
+  /// Whether the caller may load and store through `imported` itself, now. After storing, it calls
   /// `note_written`, and `wake_owners` by the end of the turn.
-  [[nodiscard]] bool may_touch(const Window& window) const noexcept {
-    return window.is_direct() && queue_.empty() && finished_below(fence_) && window.has_permit();
+  [[nodiscard]] bool may_touch(const ImportedKey& imported) const noexcept {
+    return imported.is_direct() && queue_.empty() && finished_below(fence_) &&
+           imported.has_permit();
   }
-  void note_written(Window& window) noexcept { windows_.note_written(window); }
-  void wake_owners() noexcept { windows_.wake_owners(); }
+  void note_written(ImportedKey& imported) noexcept { imported_keys_.note_written(imported); }
+  void wake_owners() noexcept { imported_keys_.wake_owners(); }
 
   void submit(RemoteAccess& access) noexcept;
 
@@ -32,8 +33,8 @@ class Initiator : Immovable {
   /// Like `RemoteAccess::steps`, with the work of its mover.
   [[nodiscard]] std::uint64_t progress_of(const RemoteAccess& access) const noexcept;
 
-  /// For a window that was submitted in an open, and has no access under way.
-  void forget(Window& window) noexcept { windows_.forget(window); }
+  /// For an imported key that was submitted in an open, and has no access under way.
+  void forget(ImportedKey& imported) noexcept { imported_keys_.forget(imported); }
 
   /// Later accesses wait for earlier ones.
   void fence() noexcept { fence_ = submitted_; }
@@ -55,7 +56,7 @@ class Initiator : Immovable {
 
   /// For a link that has closed ahead of `end`, and so has told the owners that direct accesses are
   /// over. `advance` must not be called in between.
-  void stop_direct_accesses() noexcept { windows_.detach_all(); }
+  void stop_direct_accesses() noexcept { imported_keys_.detach_all(); }
 
   // Frames from the responder.
   [[nodiscard]] ServedAccesses& served() noexcept { return served_; }
@@ -68,11 +69,11 @@ class Initiator : Immovable {
   void finish_issued(std::size_t& allowance) noexcept;
   void finish(RemoteAccess& access, const Result<void>& outcome) noexcept;
   static void drop_move(RemoteAccess& access) noexcept;
-  void forget_if_revoked(Window& window) noexcept;
+  void forget_if_revoked(ImportedKey& imported) noexcept;
 
   Wire& wire_;
   Movers& movers_;
-  Windows windows_;
+  ImportedKeys imported_keys_;
   ServedAccesses served_;
   List<RemoteAccess> queue_;   ///< Only the first may have begun.
   List<RemoteAccess> issued_;  ///< Their movers have issued all of them, and not finished.

@@ -14,7 +14,7 @@ class Initiator;
 class ServedAccesses;
 
 /// A key that this side has opened. It is in a list while its owner may need a nudge.
-struct Window : ImportedRegion, ListNode<Window> {
+struct ImportedKey : ImportedRegion, ListNode<ImportedKey> {
   bool revoked = false;
   bool owes_nudge = false;  ///< Its owner sleeps, and the link had no room to tell it.
   std::size_t moves = 0;    ///< The accesses that movers have begun and not finished.
@@ -27,7 +27,7 @@ class RemoteAccess : public ListNode<RemoteAccess> {
  public:
   using Verb = AccessOrder::Verb;
 
-  RemoteAccess(Verb verb, Window& window) noexcept : verb_(verb), window_(&window) {}
+  RemoteAccess(Verb verb, ImportedKey& imported) noexcept : verb_(verb), imported_(&imported) {}
   virtual ~RemoteAccess() = default;
 
   [[nodiscard]] bool writes() const noexcept { return verb_ == Verb::put || atomic_.has_value(); }
@@ -42,7 +42,7 @@ class RemoteAccess : public ListNode<RemoteAccess> {
   virtual void finish(const Result<void>& outcome) noexcept = 0;
 
   Verb verb_;
-  Window* window_;
+  ImportedKey* imported_;
 
   /// The bytes to move. No range is empty. For an open or an atomic, one range takes the answer.
   std::byte* local_ = nullptr;

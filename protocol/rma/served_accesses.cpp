@@ -15,9 +15,9 @@ using Verb = RemoteAccess::Verb;
 class ServedAccesses::Placeholder final : public RemoteAccess {
  public:
   explicit Placeholder(const RemoteAccess& original)
-      : RemoteAccess(original.verb_, *original.window_) {
-    slot_only_.slot = original.window_->slot;
-    window_ = &slot_only_;
+      : RemoteAccess(original.verb_, *original.imported_) {
+    slot_only_.slot = original.imported_->slot;
+    imported_ = &slot_only_;
     if (verb_ != Verb::put && !original.denial_) {
       const auto asked = original.ranges_.first(original.issued_.range);
       const auto unanswered = asked.subspan(original.answered_.range);
@@ -36,7 +36,7 @@ class ServedAccesses::Placeholder final : public RemoteAccess {
  private:
   void finish(const Result<void>& /*outcome*/) noexcept override { delete this; }
 
-  Window slot_only_;
+  ImportedKey slot_only_;
   std::vector<Transfer> unanswered_;
 };
 
@@ -98,10 +98,10 @@ Part ServedAccesses::next_bytes(RemoteAccess& access) noexcept {
 // For the frames that are answered with bytes.
 bool ServedAccesses::send_request(RemoteAccess& access, bool last_range) noexcept {
   if (access.verb_ == Verb::open) {
-    Window& window = *access.window_;
-    window.slot = windows_.free_slot();
+    ImportedKey& imported = *access.imported_;
+    imported.slot = imported_keys_.free_slot();
     const bool sent = send_frame(access, FrameKind::open, 0, bytes_of(access.request_), true);
-    sent ? windows_.add(window) : void(window.slot = 0);
+    sent ? imported_keys_.add(imported) : void(imported.slot = 0);
     return sent;
   }
   if (const auto& atomic = access.atomic_; atomic && access.verb_ == Verb::atomic)
@@ -112,7 +112,7 @@ bool ServedAccesses::send_request(RemoteAccess& access, bool last_range) noexcep
 
 bool ServedAccesses::send_frame(RemoteAccess& access, FrameKind kind, std::uint64_t offset,
                                 Part body, bool last) noexcept {
-  const Channel slot(access.window_->slot | (last ? 0 : more_follows));
+  const Channel slot(access.imported_->slot | (last ? 0 : more_follows));
   if (!last) wire_.link().gather();
   if (!wire_.try_send(make_head(kind, offset, body.size(), slot), body)) return false;
   if (sending_ == nullptr) ++begun_;

@@ -1,7 +1,7 @@
 #pragma once
 
 #include "protocol/mailbox/snapshot.hpp"
-#include "protocol/rma/windows.hpp"
+#include "protocol/rma/imported_keys.hpp"
 #include "transports/movers.hpp"
 
 namespace ferry::detail {
@@ -10,8 +10,8 @@ namespace ferry::detail {
 /// which come in order.
 class ServedAccesses : Immovable {
  public:
-  ServedAccesses(Wire& wire, Movers& movers, Windows& windows) noexcept
-      : wire_(wire), movers_(movers), windows_(windows) {}
+  ServedAccesses(Wire& wire, Movers& movers, ImportedKeys& imported_keys) noexcept
+      : wire_(wire), movers_(movers), imported_keys_(imported_keys) {}
 
   /// Sends the next frames of `access`. True once all have gone, and it has moved to a list here.
   /// Until then no other access may be sent.
@@ -57,7 +57,7 @@ class ServedAccesses : Immovable {
 
   Wire& wire_;
   Movers& movers_;
-  Windows& windows_;
+  ImportedKeys& imported_keys_;
 
   RemoteAccess* sending_ = nullptr;  ///< Some of its frames have gone, and some have not.
   List<RemoteAccess> sent_;

@@ -304,7 +304,7 @@ TEST_CASE("a handshake does not outlive its transport") {
   const Listener listener = ok(node.worker.listen("127.0.0.1:0"));
   const std::string handshake = plain_handshake();
   const auto dialler = RawSocket::connect(listener.address());
-  // All but the request for the link. The verdict says that the acceptor is waiting for that.
+  // All but the request for the link. The acceptance says that the acceptor is waiting for that.
   dialler.write(handshake.substr(0, handshake.size() - 2));
   const std::string opening = dialler.read(15);
   CHECK(dialler.read(static_cast<unsigned char>(opening.at(13)) + 2U)

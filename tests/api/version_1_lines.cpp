@@ -58,15 +58,15 @@ struct RecordedAcceptor {
   }
 
   Node node{with_short_timeout};
-  RawSocket door = RawSocket::listen();
-  Future<Endpoint> connecting = node.worker.connect(door.address());
-  RawSocket socket = door.accept();
+  RawSocket listening = RawSocket::listen();
+  Future<Endpoint> connecting = node.worker.connect(listening.address());
+  RawSocket socket = listening.accept();
 };
 
 }  // namespace
 
 TEST_CASE_FIXTURE(RecordedAcceptor, "version 1's acceptor is dialled, with a line for heartbeats") {
-  const RawSocket line = door.accept();
+  const RawSocket line = listening.accept();
   const Endpoint peer = finish(line);
   exchange_beats(line);
   ok(peer.send_copy("name", "named"));
@@ -77,20 +77,20 @@ TEST_CASE_FIXTURE(RecordedAcceptor, "version 1's acceptor is dialled, with a lin
 }
 
 TEST_CASE_FIXTURE(RecordedAcceptor, "version 1's line is dialled again when it is lost") {
-  const RawSocket line = door.accept();
+  const RawSocket line = listening.accept();
   const Endpoint peer = finish(line);
   SUBCASE("by a reset") { ::shutdown(line.descriptor(), SHUT_RDWR); }
   SUBCASE("in silence") {}
-  const RawSocket second = door.accept();
+  const RawSocket second = listening.accept();
   answer_line(second);
   exchange_beats(second);
   CHECK(peer.is_open());
 }
 
 TEST_CASE_FIXTURE(RecordedAcceptor, "version 1's messages keep a connection that has no line") {
-  const RawSocket line = door.accept();
+  const RawSocket line = listening.accept();
   const Endpoint peer = finish(line);
-  for (const RawSocket* each : {&std::as_const(door), &line})
+  for (const RawSocket* each : {&std::as_const(listening), &line})
     ::shutdown(each->descriptor(), SHUT_RDWR);
   for (int round = 0; round < 30; ++round) {
     socket.write(bytes_in(version_1::eager_name));

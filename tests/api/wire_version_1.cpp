@@ -17,7 +17,7 @@ struct Playback {
     play({v1::handshake});
     CHECK(socket.read(10) == v1::bytes_in(v1::handshake).substr(0, 10));
     const std::string rest = socket.read(5);
-    // The hello, and then the verdict and the link, which are empty.
+    // The hello, and then the acceptance and the link, which are empty.
     CHECK(socket.read(static_cast<unsigned char>(rest[3]) + 4U).ends_with(std::string(4, '\0')));
     peer.emplace(ok(listener.accept()));
   }

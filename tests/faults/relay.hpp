@@ -23,12 +23,12 @@ class Relay {
   Relay(const Relay&) = delete;
   Relay& operator=(const Relay&) = delete;
   ~Relay() {
-    ::shutdown(door_.descriptor(), SHUT_RDWR);
+    ::shutdown(listening_.descriptor(), SHUT_RDWR);
     acceptor_.join();
     for (const Line& line : lines_) line.hang_up();
   }
 
-  [[nodiscard]] std::string address() const { return door_.address(); }
+  [[nodiscard]] std::string address() const { return listening_.address(); }
 
   /// What the first dialler has sent, and what all sides have.
   [[nodiscard]] std::string from_first_dialler() {
@@ -70,8 +70,8 @@ class Relay {
   };
 
   struct Line {
-    Line(const RawSocket& door, const std::string& target)
-        : dialler(door.accept()), acceptor(RawSocket::connect(target)) {}
+    Line(const RawSocket& listening, const std::string& target)
+        : dialler(listening.accept()), acceptor(RawSocket::connect(target)) {}
     void hang_up() const {
       for (const RawSocket* end : {&dialler, &acceptor}) ::shutdown(end->descriptor(), SHUT_RDWR);
     }
@@ -83,10 +83,10 @@ class Relay {
   };
 
   void accept_all() {
-    for (pollfd door{door_.descriptor(), POLLIN, 0};
-         ::poll(&door, 1, -1) < 0 || door.revents == POLLIN;) {
+    for (pollfd listening{listening_.descriptor(), POLLIN, 0};
+         ::poll(&listening, 1, -1) < 0 || listening.revents == POLLIN;) {
       const std::lock_guard lock(mutex_);
-      Line& line = lines_.emplace_back(door_, target_);
+      Line& line = lines_.emplace_back(listening_, target_);
       line.carriers = {
           std::jthread([&] { carry(line.dialler, line.acceptor, line.from_dialler); }),
           std::jthread([&] { carry(line.acceptor, line.dialler, line.from_acceptor); })};
@@ -113,7 +113,7 @@ class Relay {
   }
 
   std::string target_;
-  RawSocket door_ = RawSocket::listen();
+  RawSocket listening_ = RawSocket::listen();
   std::mutex mutex_;
   std::list<Line> lines_;
   std::jthread acceptor_;

@@ -51,12 +51,12 @@ struct EngineRegion : EnginePair {
     key->rights = Rights::read_write;
     left.session.accesses().submit(open_request);
     settle();
-    ok(left.session.movers().import_region(window));
+    ok(left.session.movers().import_region(imported));
   }
   ~EngineRegion() { left.session.abort(left.session.closed_here()); }
 
   FakeAccess& submit(FakeAccess::Verb verb, std::uint64_t seed = 1) {
-    left.session.accesses().submit(accesses.emplace_back(verb, window, 0, pattern(kib, seed)));
+    left.session.accesses().submit(accesses.emplace_back(verb, imported, 0, pattern(kib, seed)));
     return accesses.back();
   }
   FakeAccess& put(std::uint64_t seed = 1) { return submit(FakeAccess::Verb::put, seed); }
@@ -68,8 +68,8 @@ struct EngineRegion : EnginePair {
   }
 
   Buffer memory = pattern(kib);
-  detail::Window window;
-  FakeAccess open_request{window};
+  detail::ImportedKey imported;
+  FakeAccess open_request{imported};
   std::deque<FakeAccess> accesses;
 };
 

@@ -93,11 +93,11 @@ class FakeRegion final : public detail::ServedRegion {
 /// The open of the key of all zeros, or a put or a get of `data` at `offset`.
 class FakeAccess final : public detail::RemoteAccess {
  public:
-  explicit FakeAccess(detail::Window& window) : RemoteAccess(Verb::open, window) {
-    aim(reinterpret_cast<std::byte*>(&window.terms), 0, sizeof window.terms);
+  explicit FakeAccess(detail::ImportedKey& imported) : RemoteAccess(Verb::open, imported) {
+    aim(reinterpret_cast<std::byte*>(&imported.terms), 0, sizeof imported.terms);
   }
-  FakeAccess(Verb verb, detail::Window& window, std::uint64_t its_offset, Buffer its_data)
-      : RemoteAccess(verb, window), offset(its_offset), data(std::move(its_data)) {
+  FakeAccess(Verb verb, detail::ImportedKey& imported, std::uint64_t its_offset, Buffer its_data)
+      : RemoteAccess(verb, imported), offset(its_offset), data(std::move(its_data)) {
     aim(data.bytes().data(), offset, data.size());
   }
 

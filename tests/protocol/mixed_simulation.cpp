@@ -71,8 +71,8 @@ class MixedSchedule {
 
     Station& station;
     Buffer memory = pattern((slots + 1) * slot_size);
-    detail::Window window;
-    FakeAccess open_request{window};
+    detail::ImportedKey imported;
+    FakeAccess open_request{imported};
     std::deque<FakeAccess> puts;
     std::deque<FakeAccess> gets;
     Application application;
@@ -132,10 +132,10 @@ class MixedSchedule {
     const std::size_t choice = below(8);
     if (choice == 0 && side.puts.size() < slots) {
       const std::size_t slot = side.puts.size();
-      session.accesses().submit(side.puts.emplace_back(Verb::put, side.window, slot * slot_size,
+      session.accesses().submit(side.puts.emplace_back(Verb::put, side.imported, slot * slot_size,
                                                        pattern(slot_size, slot + 1)));
     } else if (choice == 1) {
-      session.accesses().submit(side.gets.emplace_back(Verb::get, side.window, slots * slot_size,
+      session.accesses().submit(side.gets.emplace_back(Verb::get, side.imported, slots * slot_size,
                                                        ok(Buffer::allocate(slot_size))));
     } else if (choice == 2) {
       side.station.send(0, 0, 0, Station::Kind::fence);
@@ -183,7 +183,8 @@ class MixedSchedule {
     }
   }
 
-  // Past the budget lie a window of credit, the lanes' reserve, and one message for each consumer.
+  // Past the budget lie an imported key of credit, the lanes' reserve, and one message for each
+  // consumer.
   void check_memory() const {
     constexpr std::uint64_t one_each = flow_count * detail::cost_of(Application::largest);
     for (const Side* side : {&left_, &right_}) {

@@ -32,8 +32,8 @@ class RawSocket {
 };
 
 /// All that a dialler with no secret sends to get a `tcp` link. That is a preamble and a hello
-/// (messages, a context id, a timeout, "tcp", no door, no greeting, no encryption), and then empty
-/// messages that ask for the verdict and for the link.
+/// (messages, a context id, a timeout, "tcp", no address secret, no greeting, no encryption), and
+/// then empty messages that ask for the acceptance and for the link.
 inline std::string plain_handshake() {
   return std::string("FERRY\x1a\r\n\1\0\1\0\0\61\0\1", 16) + std::string(24, '\1') +
          std::string("\3\0tcp", 5) + std::string(23, '\0');

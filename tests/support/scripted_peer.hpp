@@ -13,7 +13,7 @@ struct ScriptedPeer {
   ScriptedPeer() {
     socket.write(plain_handshake());
     const std::string opening = socket.read(15);
-    // The hello, and then the verdict and the link, which are empty.
+    // The hello, and then the acceptance and the link, which are empty.
     static_cast<void>(socket.read(static_cast<unsigned char>(opening[13]) + 4U));
   }
 

@@ -24,7 +24,7 @@ inline constexpr std::string_view acceptor_hello =
 inline constexpr std::string_view acceptor_line_hello =
     "46455252591a0d0a0100010000310002b0baa16a4203607d6e21a6db98fab3c900ca9a3b00000000"
     "030074637000000000000000000000000000000000000000";
-/// What follows its hello for messages: the verdict, the `tcp` link, and the first credit.
+/// What follows its hello for messages: the acceptance, the `tcp` link, and the first credit.
 inline constexpr std::string_view acceptor_welcome =
     "000000001000001200000000000000000000000000803d0000000000c000000000000000";
 /// A dialler's preamble and its first TLS record, with the secret "version one".

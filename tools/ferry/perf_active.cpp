@@ -65,7 +65,7 @@ Task<Result<Timing>> ping_by_handler(const Endpoint& peer, const Plan& plan, Sou
 template <class Source>
 Task<Result<void>> pong_by_handler(const Endpoint& peer, const Plan& plan, Source source) {
   const auto answer = [&source](std::uint64_t index) { source.send(index).detach(); };
-  FERRY_CO_TRY(co_await peer.send_copy(verdict_tag, ""));
+  FERRY_CO_TRY(co_await peer.send_copy(outcome_tag, ""));
   const auto outcome = co_await handle_until(peer, plan, finished_tag, answer);
   FERRY_CO_TRY(co_await peer.send_copy(received_tag, ""));
   co_return outcome;
@@ -84,7 +84,7 @@ Task<Result<void>> absorb_by_handler(const Endpoint& peer, const Plan& plan) {
     if (index + 1 == plan.warmup || index + 1 == plan.warmup + plan.iters)
       peer.send_copy(received_tag, "").detach();
   };
-  FERRY_CO_TRY(co_await peer.send_copy(verdict_tag, ""));
+  FERRY_CO_TRY(co_await peer.send_copy(outcome_tag, ""));
   if (plan.warmup == 0) FERRY_CO_TRY(co_await peer.send_copy(received_tag, ""));
   co_return co_await handle_until(peer, plan, finished_tag, count);
 }

@@ -170,7 +170,7 @@ Task<Result<void>> follow_actors(const Context& context, const Endpoint& client,
                    ? spawn_as_planned<Responder<Number>>(context, worker, plan)
                    : spawn_as_planned<Responder<Bytes>>(context, worker, plan));
   Result<void> outcome = publish(context, name_for(plan), actor);
-  if (outcome) outcome = co_await client.send_copy(verdict_tag, "");
+  if (outcome) outcome = co_await client.send_copy(outcome_tag, "");
   if (outcome) outcome = (co_await client.recv(finished_tag)).map([](const Message&) {});
   caf::anon_send_exit(actor, caf::exit_reason::user_shutdown);
   co_return outcome;

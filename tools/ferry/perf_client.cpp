@@ -12,20 +12,20 @@
 namespace ferry::tools {
 namespace {
 
-Result<void> judge(const Result<Message>& verdict) {
-  if (!verdict) return verdict.error();
-  if (verdict->data.empty()) return {};
-  const bool usage = verdict->data.text().starts_with(to_string(Errc::invalid_argument));
+Result<void> judge(const Result<Message>& report) {
+  if (!report) return report.error();
+  if (report->data.empty()) return {};
+  const bool usage = report->data.text().starts_with(to_string(Errc::invalid_argument));
   return Error(usage ? Errc::invalid_argument : Errc::refused,
-               fmt::format("the server reports {}", verdict->data.text()));
+               fmt::format("the server reports {}", report->data.text()));
 }
 
 Task<Result<Timing>> measure(const Context& context, const Endpoint& server, const Plan& plan) {
   FERRY_CO_TRY(co_await server.send_value(plan_tag, plan));
-  FERRY_CO_TRY(judge(co_await server.recv(verdict_tag)));
+  FERRY_CO_TRY(judge(co_await server.recv(outcome_tag)));
   auto timing = co_await drive(context, server, plan);
   if (!timing && timing.error().code() != Errc::peer_closed) co_return timing.error();
-  FERRY_CO_TRY(judge(co_await server.recv(verdict_tag)));
+  FERRY_CO_TRY(judge(co_await server.recv(outcome_tag)));
   co_return std::move(timing);
 }
 

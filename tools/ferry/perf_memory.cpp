@@ -181,7 +181,7 @@ Task<Result<Timing>> drive_memory(const Endpoint& server, const Plan& plan) {
 
 Task<Result<void>> follow_memory(const Endpoint& client, const Plan& plan) {
   FERRY_CO_TRY(Region own, make_region(client.worker(), plan));
-  FERRY_CO_TRY(co_await client.send_copy(verdict_tag, ""));
+  FERRY_CO_TRY(co_await client.send_copy(outcome_tag, ""));
   FERRY_CO_TRY(const Regions regions, co_await swap_keys(client, std::move(own)));
   FERRY_CO_TRY(co_await client.send_copy(received_tag, ""));
   if (plan.test == PerfTest::put_lat)

@@ -33,8 +33,8 @@ Task<void> serve(const Context& context, Endpoint client, Rest rest) {
   client.worker().set_idle_mode(rest.mode);
   ::sched_setaffinity(0, sizeof rest.cores, &rest.cores);
   // If these fail, the client is gone, and there is nobody to tell.
-  const std::string verdict = outcome ? "" : to_string(outcome.error());
-  static_cast<void>(co_await client.send_copy(verdict_tag, verdict));
+  const std::string report = outcome ? "" : to_string(outcome.error());
+  static_cast<void>(co_await client.send_copy(outcome_tag, report));
   static_cast<void>(co_await std::move(client).close());
 }
 

@@ -37,7 +37,7 @@ Task<Result<Timing>> ping(const Endpoint& peer, const Plan& plan, Source source)
 template <class Source>
 Task<Result<void>> pong(const Endpoint& peer, const Plan& plan, Source source) {
   FERRY_CO_TRY(Buffer inbox, payload_for(plan));
-  FERRY_CO_TRY(co_await peer.send_copy(verdict_tag, ""));
+  FERRY_CO_TRY(co_await peer.send_copy(outcome_tag, ""));
   for (std::uint64_t index = 0; index < plan.warmup + plan.iters; ++index) {
     auto question = co_await peer.recv_exact(data_tag, std::move(inbox));
     if (!question) co_return question.error();
@@ -58,7 +58,7 @@ Task<Result<void>> absorb(const Endpoint& peer, const Plan& plan) {
     receiving = peer.recv_exact(data_tag, std::move(buffer));
     --unposted;
   }
-  FERRY_CO_TRY(co_await peer.send_copy(verdict_tag, ""));
+  FERRY_CO_TRY(co_await peer.send_copy(outcome_tag, ""));
   std::size_t slot = 0;
   for (std::uint64_t index = 0; index < plan.warmup + plan.iters; ++index) {
     if (index == plan.warmup) FERRY_CO_TRY(co_await peer.send_copy(received_tag, ""));
@@ -76,7 +76,7 @@ Task<Result<void>> absorb(const Endpoint& peer, const Plan& plan) {
 
 /// The same into no memory of its own, so that the sender's buffers change owner.
 Task<Result<void>> take_over(const Endpoint& peer, const Plan& plan) {
-  FERRY_CO_TRY(co_await peer.send_copy(verdict_tag, ""));
+  FERRY_CO_TRY(co_await peer.send_copy(outcome_tag, ""));
   for (std::uint64_t index = 0; index < plan.warmup + plan.iters; ++index) {
     if (index == plan.warmup) FERRY_CO_TRY(co_await peer.send_copy(received_tag, ""));
     FERRY_CO_TRY(Message message, co_await peer.recv(data_tag));

@@ -6,12 +6,12 @@
 #include "tools/ferry/perf_plan.hpp"
 
 // The two ends of each test. The client sends the plan, the server answers with an empty message or
-// with its objection, and after the run with a verdict in the same form.
+// with its objection, and after the run with its outcome in the same form.
 
 namespace ferry::tools {
 
 inline constexpr Tag plan_tag = "plan";
-inline constexpr Tag verdict_tag = "verdict";
+inline constexpr Tag outcome_tag = "verdict";
 inline constexpr Tag received_tag = "received";  ///< The server has had all that was sent so far.
 inline constexpr Tag finished_tag = "finished";  ///< The client has had all that it wants.
 

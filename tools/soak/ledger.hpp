@@ -36,7 +36,7 @@ inline constexpr std::array<std::string_view, flow_count> flow_names{
 inline constexpr std::uint32_t most_messages = 256;
 
 /// One bit for each message of a flow.
-class Marks {
+class Bitmap {
  public:
   /// False if it was set already.
   bool set(std::size_t number) {
@@ -59,7 +59,7 @@ struct Account {
   std::atomic<std::uint32_t> confirmed;  ///< So many were before a flush or close that succeeded.
   // By the receiver.
   std::atomic<std::uint32_t> next;  ///< One more than the number of the last that it got.
-  Marks delivered;
+  Bitmap delivered;
 };
 
 /// One connection.

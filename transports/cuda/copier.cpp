@@ -13,7 +13,7 @@ constexpr std::chrono::microseconds longest_pause{1000};
 
 }  // namespace
 
-Copy Copier::start(CopyOrder order, Signal signal) {
+Copy Copier::start(CopyOrder order, Wake wake) {
   auto state = std::make_shared<Copy::State>();
   if (refusal_) {
     state->failure = refusal_;
@@ -23,22 +23,22 @@ Copy Copier::start(CopyOrder order, Signal signal) {
     state->order = std::move(order);
     launch(*state);
   }
-  return follow(std::move(state), std::move(signal));
+  return follow(std::move(state), std::move(wake));
 }
 
-Copy Copier::when_passed(Events events, Signal signal) {
+Copy Copier::when_passed(Events events, Wake wake) {
   auto state = std::make_shared<Copy::State>();
   state->ended = events.empty();
   state->events = std::move(events);
-  return follow(std::move(state), std::move(signal));
+  return follow(std::move(state), std::move(wake));
 }
 
-Copy Copier::follow(std::shared_ptr<Copy::State> state, Signal signal) {
+Copy Copier::follow(std::shared_ptr<Copy::State> state, Wake wake) {
   if (loop.closed()) {
     state->failure = worker_stopped_error();
     state->ended = true;
   }
-  state->signal = std::move(signal);
+  state->wake = std::move(wake);
   Copy copy;
   copy.state_ = std::move(state);
   if (copy.state_->ended) return copy;
@@ -70,7 +70,7 @@ void Copier::launch(Copy::State& copy) noexcept {
 
 // True once it needs no more looks.
 bool Copier::advance(Copy::State& copy) noexcept {
-  if (!copy.event && !copy.signal) return true;
+  if (!copy.event && !copy.wake) return true;
   const auto passed = copy.event ? copy.event->passed() : have_passed(copy.events);
   if (passed && !*passed) return false;
   if (!passed) copy.failure = passed.error();
@@ -82,7 +82,7 @@ bool Copier::advance(Copy::State& copy) noexcept {
 std::size_t Copier::poll() noexcept {
   const std::size_t ended = std::erase_if(pending_, [this](const auto& copy) {
     if (!advance(*copy)) return false;
-    if (copy->signal) copy->signal();
+    if (copy->wake) copy->wake();
     return true;
   });
   if (ended > 0) pause_ = {};
@@ -117,7 +117,7 @@ void Copier::on_executor_close() noexcept {
       });
     }
     copy->order = {Slice({}, target), {}, {}, {}};
-    if (copy->signal) copy->signal();
+    if (copy->wake) copy->wake();
   }
 }
 

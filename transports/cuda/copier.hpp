@@ -11,7 +11,7 @@
 namespace ferry::detail::gpu {
 
 /// Called when something that was pending has ended. It may only schedule work.
-using Signal = std::function<void()>;
+using Wake = std::function<void()>;
 
 /// Some bytes of a copy, by their offsets in its two sides.
 struct Run {
@@ -43,7 +43,7 @@ class Copy {
     return *this;
   }
   ~Copy() {
-    if (state_) state_->signal = {};
+    if (state_) state_->wake = {};
   }
 
   explicit operator bool() const noexcept { return state_ != nullptr; }
@@ -61,7 +61,7 @@ class Copy {
     CopyOrder order;
     Events events;
     std::unique_ptr<Event> event;
-    Signal signal;  ///< Empty once the copy was dropped.
+    Wake wake;  ///< Empty once the copy was dropped.
     std::optional<Error> failure;
     bool ended = false;
   };
@@ -78,8 +78,8 @@ class Copier final : Poller, Timer, Stoppable {
   Copier(Loop& its_loop, Function<void(const Error&)> on_device_failure) noexcept
       : loop(its_loop), on_device_failure_(std::move(on_device_failure)) {}
 
-  Copy start(CopyOrder order, Signal signal);
-  Copy when_passed(Events events, Signal signal);
+  Copy start(CopyOrder order, Wake wake);
+  Copy when_passed(Events events, Wake wake);
 
   /// Whether the GPU may still write some of `memory`.
   [[nodiscard]] bool writes_to(const Slice& memory) const noexcept;
@@ -93,7 +93,7 @@ class Copier final : Poller, Timer, Stoppable {
   Loop& loop;
 
  private:
-  Copy follow(std::shared_ptr<Copy::State> state, Signal signal);
+  Copy follow(std::shared_ptr<Copy::State> state, Wake wake);
   bool advance(Copy::State& copy) noexcept;
   void launch(Copy::State& copy) noexcept;
 

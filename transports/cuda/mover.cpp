@@ -106,7 +106,7 @@ class IpcMover final : public Mover {
     }
     peer_->count(offer.ipc, offer.size);
     return std::make_unique<IpcPull>(peer_->copier.start(
-        {target, std::move(*source), {{offset, 0, offer.size}}, {}}, peer_->signal));
+        {target, std::move(*source), {{offset, 0, offer.size}}, {}}, peer_->wake));
   }
 
   std::unique_ptr<MemoryExport> export_region(const ExportOrder& order,

@@ -35,16 +35,16 @@ class Peer::Lease : Immovable {
 };
 
 Peer::Peer(Copier& its_copier, Quarantine& quarantine, const Settings& settings, int socket,
-           bool same_host, Signal its_signal)
+           bool same_host, Wake its_wake)
     : copier(its_copier),
-      signal(std::move(its_signal)),
+      wake(std::move(its_wake)),
       loop_(copier.loop),
       quarantine_(quarantine),
       socket_(socket),
       same_host_(same_host),
       ipc_(settings.cuda_ipc),
       most_mapped_(settings.cuda_ipc_handles),
-      loader_(std::make_unique<Loader>(copier, signal)) {}
+      loader_(std::make_unique<Loader>(copier, wake)) {}
 
 Result<void> Peer::take_lease() {
   if (lease_) return {};
@@ -98,7 +98,7 @@ void Peer::on_recalled(std::uint64_t block) {
   blocks_exported_.erase(buffer_id);
   recalled_.emplace(buffer_id, std::move(keep));
   notices_.push_back({Notice::Kind::unmap, buffer_id});
-  signal();
+  wake();
 }
 
 bool Peer::on_unmapped(std::uint64_t buffer_id) {
@@ -113,7 +113,7 @@ std::shared_ptr<void> Peer::when_released(std::function<void(Peer&)> call) {
     self->loop_->post([self, call] {
       if (!self->loader_) return;
       call(*self);
-      self->signal();
+      self->wake();
     });
   };
   return {nullptr, tell};
@@ -221,7 +221,7 @@ GpuTraffic Peer::traffic() const {
 
 void Peer::fail(const Error& cause) {
   if (!failure_) failure_ = cause;
-  signal();
+  wake();
 }
 
 Result<void> Peer::advance() {

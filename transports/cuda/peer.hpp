@@ -34,7 +34,7 @@ class Peer final : public Exporter, public std::enable_shared_from_this<Peer>, I
 
   /// `socket` is the dialled one, and open until `end`.
   Peer(Copier& its_copier, Quarantine& quarantine, const Settings& settings, int socket,
-       bool same_host, Signal its_signal);
+       bool same_host, Wake its_wake);
 
   [[nodiscard]] Capabilities capabilities() const { return own_capabilities(same_host_ && ipc_); }
 
@@ -73,7 +73,7 @@ class Peer final : public Exporter, public std::enable_shared_from_this<Peer>, I
   Loader& loader() noexcept { return *loader_; }
 
   Copier& copier;
-  const Signal signal;
+  const Wake wake;
 
  private:
   class Lease;

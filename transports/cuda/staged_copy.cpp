@@ -9,11 +9,11 @@ constexpr std::size_t copied_per_turn = 2 * piece_size;
 
 }  // namespace
 
-StagedCopy::StagedCopy(Copier& copier, CopyOrder order, Signal signal)
-    : copier_(copier), order_(std::move(order)), signal_(std::move(signal)) {
-  if (order_.from.kind() == MemoryKind::host) loader_.emplace(copier, signal_);
+StagedCopy::StagedCopy(Copier& copier, CopyOrder order, Wake wake)
+    : copier_(copier), order_(std::move(order)), wake_(std::move(wake)) {
+  if (order_.from.kind() == MemoryKind::host) loader_.emplace(copier, wake_);
   if (order_.to.kind() == MemoryKind::host)
-    unloader_.emplace(copier, order_.from, order_.runs, signal_);
+    unloader_.emplace(copier, order_.from, order_.runs, wake_);
 }
 
 Result<bool> StagedCopy::advance() {
@@ -29,8 +29,7 @@ Result<bool> StagedCopy::advance_directly() {
                           .subspan(next_run_, std::min(order_.runs.size() - next_run_, most_runs));
     next_run_ += runs.size();
     ++steps_;
-    copy_ =
-        copier_.start({order_.to, order_.from, {runs.begin(), runs.end()}, order_.hold}, signal_);
+    copy_ = copier_.start({order_.to, order_.from, {runs.begin(), runs.end()}, order_.hold}, wake_);
   }
 }
 
@@ -61,7 +60,7 @@ Result<bool> StagedCopy::advance_loading(Loader& loader) {
 Result<bool> StagedCopy::advance_unloading(Unloader& unloader) {
   for (std::size_t moved = 0; next_run_ < order_.runs.size();) {
     if (moved >= copied_per_turn) {
-      signal_();
+      wake_();
       return false;
     }
     FERRY_TRY(const Part ready, unloader.peek());

@@ -9,9 +9,9 @@ namespace ferry::detail::gpu {
 class StagedCopy : Immovable {
  public:
   /// No run is empty.
-  StagedCopy(Copier& copier, CopyOrder order, Signal signal);
+  StagedCopy(Copier& copier, CopyOrder order, Wake wake);
 
-  /// Does a bounded amount of work. True once all has landed; until then the signal will come.
+  /// Does a bounded amount of work. True once all has landed; until then `wake` will be called.
   Result<bool> advance();
 
   /// Grows whenever a part has been copied.
@@ -27,7 +27,7 @@ class StagedCopy : Immovable {
 
   Copier& copier_;
   CopyOrder order_;
-  Signal signal_;
+  Wake wake_;
   std::size_t next_run_ = 0;
   std::uint64_t steps_ = 0;
   Copy copy_;
@@ -51,7 +51,7 @@ class AsyncCopy final : public DeviceCopier::Copy, Job {
   Copier& copier_;
   Slice to_;
   Slice from_;
-  Signal again_;
+  Wake again_;
   gpu::Copy readiness_;
   std::optional<StagedCopy> staged_;
   OnEnd on_end_;

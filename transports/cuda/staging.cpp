@@ -14,11 +14,8 @@ Result<Slice> piece_for(const Slice& memory, std::size_t size) {
 
 }  // namespace
 
-Unloader::Unloader(Copier& copier, Slice source, std::vector<Run> runs, Signal signal)
-    : copier_(copier),
-      source_(std::move(source)),
-      runs_(std::move(runs)),
-      signal_(std::move(signal)) {
+Unloader::Unloader(Copier& copier, Slice source, std::vector<Run> runs, Wake wake)
+    : copier_(copier), source_(std::move(source)), runs_(std::move(runs)), wake_(std::move(wake)) {
   fill();
 }
 
@@ -43,7 +40,7 @@ void Unloader::fill() {
       return;
     }
     const Slice piece = order.to = memory->part(0, size);
-    pieces_.push_back({piece, copier_.start(std::move(order), signal_)});
+    pieces_.push_back({piece, copier_.start(std::move(order), wake_)});
   }
 }
 
@@ -70,7 +67,7 @@ std::byte* Loader::room_for(const Slice& target, std::size_t size) {
     if (!memory) failure_ = memory.error();
   }
   room_is_out_ = true;
-  signal_();
+  wake_();
   return failure_ ? nullptr : gathered_.from.bytes.data() + used_;
 }
 
@@ -101,7 +98,7 @@ void Loader::write(const Slice& target, std::size_t offset, Part bytes,
 void Loader::flush() {
   if (gathered_.runs.empty()) return;
   const Slice piece = gathered_.from;
-  copies_.emplace_back(copier_.start(std::exchange(gathered_, {}), signal_), taken_);
+  copies_.emplace_back(copier_.start(std::exchange(gathered_, {}), wake_), taken_);
   gathered_.from = piece;
 }
 

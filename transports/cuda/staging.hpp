@@ -17,9 +17,9 @@ inline constexpr std::size_t piece_size = std::size_t{1} << 20;
 class Unloader final : public StagedReader {
  public:
   /// Only the `from` and the size of each run count. None is empty.
-  Unloader(Copier& copier, Slice source, std::vector<Run> runs, Signal signal);
-  Unloader(Copier& copier, const Slice& source, Signal signal)
-      : Unloader(copier, source, {{0, 0, source.bytes.size()}}, std::move(signal)) {}
+  Unloader(Copier& copier, Slice source, std::vector<Run> runs, Wake wake);
+  Unloader(Copier& copier, const Slice& source, Wake wake)
+      : Unloader(copier, source, {{0, 0, source.bytes.size()}}, std::move(wake)) {}
 
   Result<Part> peek() override;
   void consume(std::size_t size) override;
@@ -36,7 +36,7 @@ class Unloader final : public StagedReader {
   Slice source_;
   std::vector<Run> runs_;
   std::size_t next_run_ = 0;
-  Signal signal_;
+  Wake wake_;
   std::deque<Piece> pieces_;
   std::optional<Error> failure_;
 };
@@ -44,7 +44,7 @@ class Unloader final : public StagedReader {
 /// Writes host bytes to GPU memory, gathering small ones. Its bytes are counted in the order taken.
 class Loader : Immovable {
  public:
-  Loader(Copier& copier, Signal signal) noexcept : copier_(copier), signal_(std::move(signal)) {}
+  Loader(Copier& copier, Wake wake) noexcept : copier_(copier), wake_(std::move(wake)) {}
 
   /// Where the bytes of the next `write` to `target` can be put ahead. Null after a failure.
   std::byte* room_for(const Slice& target, std::size_t size);
@@ -64,7 +64,7 @@ class Loader : Immovable {
   void flush();
 
   Copier& copier_;
-  Signal signal_;
+  Wake wake_;
   CopyOrder gathered_;  ///< Its `from` is the current piece.
   std::size_t used_ = 0;
   bool room_is_out_ = false;

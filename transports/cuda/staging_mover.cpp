@@ -30,20 +30,20 @@ class WordUpdate final : public Move {
     const std::vector<Run> whole{{0, 0, update_.word.bytes.size()}};
     if (!lock_) {
       if (!update_.lock.expired()) {
-        peer_.signal();
+        peer_.wake();
         return Step::pending;
       }
       FERRY_TRY(on_host_,
                 allocate(sizeof(std::uint64_t), place_of(update_.word).device, MemoryKind::pinned));
       update_.lock = lock_ = std::make_shared<std::shared_ptr<void>>(update_.hold);
-      copy_ = peer_.copier.start({on_host_, update_.word, whole, {}}, peer_.signal);
+      copy_ = peer_.copier.start({on_host_, update_.word, whole, {}}, peer_.wake);
     }
     while (true) {
       FERRY_TRY(const bool done, copy_.poll());
       if (!done) return Step::pending;
       if (std::exchange(changed_, true)) return Step::done;
       update_.before = perform(update_.atomic, on_host_.bytes.data());
-      copy_ = peer_.copier.start({update_.word, on_host_, whole, lock_}, peer_.signal);
+      copy_ = peer_.copier.start({update_.word, on_host_, whole, lock_}, peer_.wake);
     }
   }
 
@@ -77,7 +77,7 @@ class StagedSend final : public PieceSend {
     if (!unloader_) {
       if (staging_ == most_staged_sends) return Step::pending;
       ++staging_;
-      unloader_.emplace(peer_.copier, source_, peer_.signal);
+      unloader_.emplace(peer_.copier, source_, peer_.wake);
       peer_.count_staged(source_.bytes.size(), why_staged_);
     }
     while (sent_ < source_.bytes.size()) {
@@ -112,7 +112,7 @@ class CopyAccess final : public DirectAccess {
   CopyAccess(Peer& peer, const AccessOrder& order, CopyOrder copy)
       : order_(order),
         on_host_(order.region.is_direct()),
-        copy_(peer.copier, std::move(copy), peer.signal) {}
+        copy_(peer.copier, std::move(copy), peer.wake) {}
 
   Result<Step> advance(std::size_t& /*allowance*/) noexcept override {
     FERRY_TRY(const bool done, copy_.advance());
@@ -160,7 +160,7 @@ class StagingMover final : public Mover, Staging {
   DeviceEvents events_of(const Slice& memory) override { return gpu::events_of(memory); }
 
   std::unique_ptr<Move> wait_for(DeviceEvents events) override {
-    return std::make_unique<EventWait>(peer_->copier.when_passed(std::move(events), peer_->signal));
+    return std::make_unique<EventWait>(peer_->copier.when_passed(std::move(events), peer_->wake));
   }
 
   std::unique_ptr<StagedReader> read(const Slice& memory,
@@ -168,7 +168,7 @@ class StagingMover final : public Mover, Staging {
     std::vector<Run> runs;
     for (const Transfer& range : ranges) runs.push_back({0, range.local_offset, range.size});
     peer_->count_staged(size_of(ranges));
-    return std::make_unique<Unloader>(peer_->copier, memory, std::move(runs), peer_->signal);
+    return std::make_unique<Unloader>(peer_->copier, memory, std::move(runs), peer_->wake);
   }
 
   std::byte* room_for(const Slice& target, std::size_t size) override {

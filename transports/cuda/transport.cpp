@@ -9,9 +9,9 @@ CudaTransport::CudaTransport(Loop& loop, const Settings& settings)
       copier_(loop, [this](const Error& cause) { fail({cause, false}); }),
       quarantine_(loop) {}
 
-std::shared_ptr<Peer> CudaTransport::add_peer(int socket, bool same_host, Signal signal) {
+std::shared_ptr<Peer> CudaTransport::add_peer(int socket, bool same_host, Wake wake) {
   auto peer =
-      std::make_shared<Peer>(copier_, quarantine_, settings_, socket, same_host, std::move(signal));
+      std::make_shared<Peer>(copier_, quarantine_, settings_, socket, same_host, std::move(wake));
   std::erase_if(peers_, [](const auto& each) { return each.expired(); });
   peers_.push_back(peer);
   return peer;

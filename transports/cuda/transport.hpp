@@ -18,7 +18,7 @@ class CudaTransport final : public Transport {
   [[nodiscard]] DeviceCopier& mailbox_copier() noexcept { return mailbox_copier_; }
 
   /// For a connection's first use of GPU memory; see `Peer` for the arguments.
-  std::shared_ptr<Peer> add_peer(int socket, bool same_host, Signal signal);
+  std::shared_ptr<Peer> add_peer(int socket, bool same_host, Wake wake);
 
   /// Refuses new copies and empties the caches. The quarantine stays, since peers may still have
   /// that memory mapped.

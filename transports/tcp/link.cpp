@@ -39,7 +39,7 @@ SocketLink::SocketLink(Loop& loop, std::shared_ptr<SharedState> shared,
                        std::unique_ptr<Tls> tls) noexcept
     : loop_(loop),
       shared_(std::move(shared)),
-      stream_(std::make_shared<Stream>(std::move(tls), shared_->buffers)),
+      stream_(std::make_shared<SocketStream>(std::move(tls), shared_->buffers)),
       output_(shared_->buffers),
       input_(shared_->buffers) {}
 
@@ -109,10 +109,10 @@ void SocketLink::write_out(Part head, std::span<const Part> body) noexcept {
   ranges[1] = range_of(head);
   std::ranges::transform(body, ranges.begin() + 2, range_of);
   const auto written = stream_->write(std::span(ranges).first(head.empty() ? 1 : 2 + body.size()));
-  if (written == Stream::Written::failed) return fail_writing(errno);
+  if (written == SocketStream::Written::failed) return fail_writing(errno);
   output_.consume(output_.size());
   output_.release_if_empty();
-  if (socket_full_ != (written == Stream::Written::partly)) {
+  if (socket_full_ != (written == SocketStream::Written::partly)) {
     socket_full_ = !socket_full_;
     update_interest();
   }

@@ -5,7 +5,7 @@
 #include "core/runtime/loop.hpp"
 #include "transports/link.hpp"
 #include "transports/tcp/byte_queue.hpp"
-#include "transports/tcp/stream.hpp"
+#include "transports/tcp/socket_stream.hpp"
 
 // The link of the tcp transport.
 
@@ -68,7 +68,7 @@ class SocketLink final : public Link, Poller, FdWatch, Job {
   Loop& loop_;
   std::shared_ptr<SharedState> shared_;
   Fd socket_;
-  std::shared_ptr<Stream> stream_;
+  std::shared_ptr<SocketStream> stream_;
   FrameSink* sink_ = nullptr;
   Progress progress_;
 

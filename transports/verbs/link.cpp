@@ -8,13 +8,14 @@
 
 namespace ferry::detail::verbs {
 
-PairLink::PairLink(std::shared_ptr<Channel> channel, std::shared_ptr<ReceivePool> pool) noexcept
+PairLink::PairLink(std::shared_ptr<CompletionChannel> channel,
+                   std::shared_ptr<ReceivePool> pool) noexcept
     : channel_(std::move(channel)), pool_(std::move(pool)), loop_(channel_->loop) {
   arrived_.reserve(ReceivePool::widest_window);
   emptied_.reserve(ReceivePool::widest_window);
 }
 
-Result<std::unique_ptr<PairLink>> PairLink::create(std::shared_ptr<Channel> channel,
+Result<std::unique_ptr<PairLink>> PairLink::create(std::shared_ptr<CompletionChannel> channel,
                                                    std::shared_ptr<ReceivePool> pool,
                                                    const Port& port) {
   auto link = std::make_unique<PairLink>(std::move(channel), std::move(pool));

@@ -14,11 +14,11 @@ namespace ferry::detail::verbs {
 /// kept for a message that does only that, which is sent when half the window is owed.
 class PairLink final : public Link, OneSided, Poller, FdWatch, Job {
  public:
-  static Result<std::unique_ptr<PairLink>> create(std::shared_ptr<Channel> channel,
+  static Result<std::unique_ptr<PairLink>> create(std::shared_ptr<CompletionChannel> channel,
                                                   std::shared_ptr<ReceivePool> pool,
                                                   const Port& port);
 
-  PairLink(std::shared_ptr<Channel> channel, std::shared_ptr<ReceivePool> pool) noexcept;
+  PairLink(std::shared_ptr<CompletionChannel> channel, std::shared_ptr<ReceivePool> pool) noexcept;
   ~PairLink() override;
 
   [[nodiscard]] const PairTerms& terms() const noexcept { return pair_.terms; }
@@ -84,7 +84,7 @@ class PairLink final : public Link, OneSided, Poller, FdWatch, Job {
   void note_failure(const Error& cause) noexcept;
   void fail(const Error& cause) noexcept;
 
-  std::shared_ptr<Channel> channel_;
+  std::shared_ptr<CompletionChannel> channel_;
   std::shared_ptr<ReceivePool> pool_;
   std::unique_ptr<SendQueue> sends_;
   QueuePair pair_;

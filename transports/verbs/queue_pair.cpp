@@ -15,8 +15,8 @@ constexpr std::uint8_t retries = 6;
 
 }  // namespace
 
-Result<QueuePair> QueuePair::create(const Channel& channel, ReceivePool& pool, const Port& port,
-                                    Poller& poller) {
+Result<QueuePair> QueuePair::create(const CompletionChannel& channel, ReceivePool& pool,
+                                    const Port& port, Poller& poller) {
   const Domain& domain = *channel.domain;
   constexpr int receives = ReceivePool::widest_window;
   const int depth =

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "transports/verbs/channel.hpp"
+#include "transports/verbs/completion_channel.hpp"
 #include "transports/verbs/receive_pool.hpp"
 
 namespace ferry::detail::verbs {
@@ -19,8 +19,8 @@ struct PairTerms {
 class QueuePair {
  public:
   /// `poller` is activated when the armed queue has a completion.
-  static Result<QueuePair> create(const Channel& channel, ReceivePool& pool, const Port& port,
-                                  Poller& poller);
+  static Result<QueuePair> create(const CompletionChannel& channel, ReceivePool& pool,
+                                  const Port& port, Poller& poller);
 
   Result<void> connect(const PairTerms& peer);
   /// Ends its work. Its completions can still be polled.

@@ -70,7 +70,7 @@ class PairTransport final : public LinkTransport {
     auto watch =
         std::make_unique<DeviceWatch>(domain, [this](const Error& cause) { fail({cause}); });
     FERRY_TRY(watch->start(loop_));
-    FERRY_TRY(channel_, Channel::open(loop_, domain));
+    FERRY_TRY(channel_, CompletionChannel::open(loop_, domain));
     watch_ = std::move(watch);
     return {};
   }
@@ -89,7 +89,7 @@ class PairTransport final : public LinkTransport {
 
   Loop& loop_;
   const Settings& settings_;
-  std::shared_ptr<Channel> channel_;
+  std::shared_ptr<CompletionChannel> channel_;
   std::unique_ptr<DeviceWatch> watch_;
   std::weak_ptr<ReceivePool> pool_;
   std::optional<Error> stopped_;

@@ -3,7 +3,7 @@
 namespace ferry::detail {
 
 AccessBase::AccessBase(Verb verb, std::shared_ptr<RemoteState> remote, LocalSide local)
-    : RemoteAccess(verb, *remote->window),
+    : RemoteAccess(verb, *remote->imported),
       remote_(std::move(remote)),
       local_side_(std::move(local)),
       endpoint_(remote_->endpoint.shared_from_this()),
@@ -95,11 +95,11 @@ Result<void> AccessBase::wind_up() noexcept {
 }
 
 void adopt_terms(RemoteState& remote, const Opened& terms) {
-  Window& window = *remote.window;
-  window.terms = terms;
-  if (window.revoked || !remote.endpoint.is_open()) {
+  ImportedKey& imported = *remote.imported;
+  imported.terms = terms;
+  if (imported.revoked || !remote.endpoint.is_open()) {
     remote.why_served = "the key or the connection has ended";
-  } else if (const auto direct = remote.endpoint.session().movers().import_region(window);
+  } else if (const auto direct = remote.endpoint.session().movers().import_region(imported);
              !direct) {
     remote.why_served = direct.error().message();
   }

@@ -16,15 +16,16 @@ class RemoteState : Immovable {
       : endpoint(its_endpoint), handle_(its_endpoint.handle()) {}
 
   ~RemoteState() {
-    endpoint.loop().submit([state = endpoint.shared_from_this(), last = std::move(window)] {
+    endpoint.loop().submit([state = endpoint.shared_from_this(), last = std::move(imported)] {
       state->session().accesses().forget(*last);
     });
   }
 
   EndpointState& endpoint;
 
-  // `window->terms` and `why_served` are set before the first handle exists, and then never change.
-  std::unique_ptr<Window> window = std::make_unique<Window>();
+  // `imported key->terms` and `why_served` are set before the first handle exists, and then never
+  // change.
+  std::unique_ptr<ImportedKey> imported = std::make_unique<ImportedKey>();
   std::optional<std::string> why_served;
 
  private:

@@ -19,21 +19,21 @@ struct Reached {
 // Maps an entry's remote region so that kernels at `user` can write it. Call it on the entry's
 // worker.
 Result<DeviceView::Entry> map_for_kernels(Reached& entry, const gpu::Place& user) {
-  Window& window = *entry.remote->window;
+  ImportedKey& imported = *entry.remote->imported;
   Session& session = entry.remote->endpoint.session();
   if (const auto& refusal = session.refusal()) return *refusal;
-  if (window.revoked) return Error(Errc::unauthorized, "its key was revoked");
-  if (!allows(window.terms.rights, Rights::write))
+  if (imported.revoked) return Error(Errc::unauthorized, "its key was revoked");
+  if (!allows(imported.terms.rights, Rights::write))
     return Error(Errc::unauthorized, "its key does not allow writing");
-  if (window.terms.ipc.kind == IpcDescriptor::Kind::host_memory)
+  if (imported.terms.ipc.kind == IpcDescriptor::Kind::host_memory)
     return Error(Errc::invalid_argument, "its remote region is empty or in host memory");
   const Slice local = entry.local ? entry.local->device_memory(entry.local->memory) : Slice();
   if (entry.local && !gpu::is_on_gpu(local))
     return Error(Errc::invalid_argument, "its local region is in host memory");
   const auto reached = [&]() -> Result<void> {
-    FERRY_TRY(entry.mapping, gpu::map_region(entry.remote->endpoint.gpu_peer(), window, user));
+    FERRY_TRY(entry.mapping, gpu::map_region(entry.remote->endpoint.gpu_peer(), imported, user));
     const gpu::Place& place = gpu::place_of(entry.mapping);
-    if (window.terms.ipc.kind == IpcDescriptor::Kind::handle && place.context != user.context)
+    if (imported.terms.ipc.kind == IpcDescriptor::Kind::handle && place.context != user.context)
       return Error(Errc::unsupported, "it is mapped for another device; open its key again");
     FERRY_TRY(gpu::driver().enable_peer_access(user, place));
     return local.bytes.empty() ? Result<void>()

@@ -44,30 +44,30 @@ Result<void> check(const Opened& terms, Verb verb, std::size_t offset, std::size
                                                       std::size_t offset,
                                                       std::size_t size) noexcept {
   EndpointState& endpoint = remote.endpoint;
-  const Window& window = *remote.window;
-  const bool may = endpoint.loop().enter() && endpoint.session().accesses().may_touch(window) &&
-                   !endpoint.session().refusal() && is_within(offset, size, window.terms.size) &&
-                   allows(window.terms.rights, rights_for(verb));
-  return may ? window.memory + offset : nullptr;
+  const ImportedKey& imported = *remote.imported;
+  const bool may = endpoint.loop().enter() && endpoint.session().accesses().may_touch(imported) &&
+                   !endpoint.session().refusal() && is_within(offset, size, imported.terms.size) &&
+                   allows(imported.terms.rights, rights_for(verb));
+  return may ? imported.memory + offset : nullptr;
 }
 
 [[gnu::always_inline]] inline bool put_now(RemoteState& remote, std::size_t offset, Part data,
                                            const std::optional<Signal>& signal) noexcept {
-  Window& window = *remote.window;
+  ImportedKey& imported = *remote.imported;
   std::byte* place = direct_place(remote, Verb::put, offset, data.size());
   if (place == nullptr ||
-      (signal && !check_atomic(window.terms, signal->offset, atomic_for(*signal))))
+      (signal && !check_atomic(imported.terms, signal->offset, atomic_for(*signal))))
     return false;
   copy_bytes(place, data);
-  if (signal) perform(atomic_for(*signal), window.memory + signal->offset);
-  remote.endpoint.note_written(window);
+  if (signal) perform(atomic_for(*signal), imported.memory + signal->offset);
+  remote.endpoint.note_written(imported);
   return true;
 }
 
 template <class T, class E>
 Future<T, E> start_single(const RemotePtr& state, Verb verb, std::size_t offset, Slice memory,
                           const std::optional<Signal>& signal, std::uint64_t copied = 0) {
-  const auto valid = check(state->window->terms, verb, offset, memory.bytes.size(), signal);
+  const auto valid = check(state->imported->terms, verb, offset, memory.bytes.size(), signal);
   auto* operation = new AccessOperation<T, E>(verb, state, {std::move(memory), {}, {}});
   if (!valid) return operation->refuse(valid.error());
   operation->set_single_range(offset);
@@ -112,7 +112,7 @@ Result<void> check_batch(const Opened& terms, Verb verb, const Region& local,
 
 Future<void> start_batch(const RemotePtr& state, Verb verb, const Region& local,
                          std::span<const Transfer> ranges, const std::optional<Signal>& signal) {
-  const auto valid = check_batch(of(state).window->terms, verb, local, ranges, signal);
+  const auto valid = check_batch(of(state).imported->terms, verb, local, ranges, signal);
   LocalSide side{{}, live(Access::state(local), "Region").shared_from_this(), {}};
   std::ranges::copy_if(ranges, std::back_inserter(side.ranges),
                        [](const Transfer& range) { return range.size > 0; });
@@ -138,9 +138,9 @@ RemoteRegion RemoteRegion::clone() const {
   return RemoteRegion(state_);
 }
 
-std::size_t RemoteRegion::size() const noexcept { return of(state_).window->terms.size; }
+std::size_t RemoteRegion::size() const noexcept { return of(state_).imported->terms.size; }
 
-Rights RemoteRegion::rights() const noexcept { return of(state_).window->terms.rights; }
+Rights RemoteRegion::rights() const noexcept { return of(state_).imported->terms.rights; }
 
 Endpoint RemoteRegion::endpoint() const { return of(state_).endpoint.handle(); }
 
@@ -169,7 +169,7 @@ Future<void> RemoteRegion::put_copy(std::size_t offset, ByteSpan data,
 }
 
 Future<Buffer> RemoteRegion::get(std::size_t offset, std::size_t size) const {
-  auto buffer = check(of(state_).window->terms, Verb::get, offset, size, {}).and_then([size] {
+  auto buffer = check(of(state_).imported->terms, Verb::get, offset, size, {}).and_then([size] {
     return allocate_for_overwrite(size);
   });
   if (!buffer) return ready_future<Buffer>(state_->endpoint.loop(), buffer.error());
@@ -193,10 +193,10 @@ Future<void> RemoteRegion::get_batch(const Region& target, std::span<const Trans
 template <class T>
 Future<T> RemoteRegion::apply(std::size_t offset, const Atomic& atomic) const {
   RemoteState& remote = of(state_);
-  const auto valid = check_atomic(remote.window->terms, offset, atomic);
+  const auto valid = check_atomic(remote.imported->terms, offset, atomic);
   if (std::byte* place = valid ? direct_place(remote, Verb::put, offset, atomic.width) : nullptr) {
     const std::uint64_t before = perform(atomic, place);
-    remote.endpoint.note_written(*remote.window);
+    remote.endpoint.note_written(*remote.imported);
     return ready_future<T>(remote.endpoint.loop(), static_cast<T>(before));
   }
   auto* operation = new AccessOperation<T>(Verb::atomic, state_);

@@ -56,16 +56,17 @@ class TestRegion final : public RegionMemory, public detail::ServedRegion {
 
 class TestAccess final : public detail::RemoteAccess {
  public:
-  explicit TestAccess(detail::Window& window) : RemoteAccess(Verb::open, window) {
-    local_ = reinterpret_cast<std::byte*>(&window.terms);
-    parts_ = {{0, 0, sizeof window.terms}};
+  explicit TestAccess(detail::ImportedKey& imported) : RemoteAccess(Verb::open, imported) {
+    local_ = reinterpret_cast<std::byte*>(&imported.terms);
+    parts_ = {{0, 0, sizeof imported.terms}};
     ranges_ = parts_;
     request_.can_map = 1;
     request_.capabilities = detail::gpu::own_capabilities(true);
   }
 
   /// All of `local` in two ranges, the second half first, and then a signal.
-  TestAccess(Verb verb, detail::Window& window, const Buffer& local) : RemoteAccess(verb, window) {
+  TestAccess(Verb verb, detail::ImportedKey& imported, const Buffer& local)
+      : RemoteAccess(verb, imported) {
     local_memory_ = detail::Access::state(local);
     local_ = local_memory_.bytes.data();
     const std::size_t half = local.size() / 2;
@@ -95,10 +96,10 @@ struct OpenedRegion {
       key->memory = region->memory;
       key->rights = Rights::read_write;
     });
-    TestAccess open(window);
+    TestAccess open(imported);
     ok(run(open));
     ends.on_loop(
-        [this] { static_cast<void>(ends.left->session().movers().import_region(window)); });
+        [this] { static_cast<void>(ends.left->session().movers().import_region(imported)); });
   }
 
   Result<void> run(TestAccess& access) {
@@ -114,7 +115,7 @@ struct OpenedRegion {
   }
 
   std::shared_ptr<TestRegion> region;
-  detail::Window window;
+  detail::ImportedKey imported;
   ConnectedSessions ends;
   std::uint64_t in_frames = 0;  ///< Of the last access.
 };
@@ -127,13 +128,13 @@ TEST_CASE("every mover carries the puts and gets that it says it does, and decli
       const Buffer source = pattern_in(local, size, 1);
       const Buffer target = pattern_in(local, size, 2);
       OpenedRegion opened(mover, remote, size);
-      TestAccess put(Verb::put, opened.window, source);
+      TestAccess put(Verb::put, opened.imported, source);
       ok(opened.run(put));
       check_path(mover.access(local, remote), opened.in_frames, size);
       CHECK(memory_has_pattern(opened.region->whole.part(data_offset, size), size, 1));
       CHECK(opened.region->counter() == 1);
 
-      TestAccess get(Verb::get, opened.window, target);
+      TestAccess get(Verb::get, opened.imported, target);
       ok(opened.run(get));
       check_path(mover.access(local, remote), opened.in_frames, size);
       CHECK(memory_has_pattern(detail::Access::state(target), size, 1));
@@ -146,7 +147,7 @@ TEST_CASE("with every mover a revoked key is let go of, and allows no more acces
   for_each_mover_and_pair([](const MoverCase& mover, Memory local, Memory remote) {
     const Buffer source = pattern_in(local, medium_size, 1);
     OpenedRegion opened(mover, remote, medium_size);
-    TestAccess before(Verb::put, opened.window, source);
+    TestAccess before(Verb::put, opened.imported, source);
     ok(opened.run(before));
     std::weak_ptr<detail::IssuedKey> revoked;
     opened.ends.on_loop([&] {
@@ -155,7 +156,7 @@ TEST_CASE("with every mover a revoked key is let go of, and allows no more acces
       key->open_keys.front()->revoke();
     });
     opened.ends.await([&] { return revoked.expired(); });
-    TestAccess after(Verb::put, opened.window, source);
+    TestAccess after(Verb::put, opened.imported, source);
     fails(opened.run(after), Errc::unauthorized);
     CHECK(opened.region->counter() == 1);
   });

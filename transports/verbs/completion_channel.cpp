@@ -1,4 +1,4 @@
-#include "transports/verbs/channel.hpp"
+#include "transports/verbs/completion_channel.hpp"
 
 #include <fcntl.h>
 
@@ -13,8 +13,9 @@ Result<void> make_nonblocking(int fd) {
 
 }  // namespace
 
-Result<std::shared_ptr<Channel>> Channel::open(Loop& loop, std::shared_ptr<Domain> domain) {
-  auto self = std::make_shared<Channel>(loop, std::move(domain));
+Result<std::shared_ptr<CompletionChannel>> CompletionChannel::open(Loop& loop,
+                                                                   std::shared_ptr<Domain> domain) {
+  auto self = std::make_shared<CompletionChannel>(loop, std::move(domain));
   self->channel_.reset(::ibv_create_comp_channel(self->domain->device.get()));
   if (!self->channel_) return os_error("cannot create a completion channel");
   FERRY_TRY(make_nonblocking(self->channel_->fd));
@@ -23,7 +24,7 @@ Result<std::shared_ptr<Channel>> Channel::open(Loop& loop, std::shared_ptr<Domai
 }
 
 // The descriptor stays readable while there are more, so a failed read is not waited for.
-std::size_t Channel::on_events(std::uint32_t events) noexcept {
+std::size_t CompletionChannel::on_events(std::uint32_t events) noexcept {
   ibv_cq* queue = nullptr;
   void* poller = nullptr;
   if (::ibv_get_cq_event(get(), &queue, &poller) == 0) {

@@ -15,12 +15,12 @@ namespace ferry::detail::tcp {
 ///
 /// Bytes that the socket does not accept wait in a backlog, which either thread can send. So a
 /// half-written frame does not silence the connection while the worker is busy.
-class Stream final : public Heartbeat, Tls::Carrier {
+class SocketStream final : public Heartbeat, Tls::Carrier {
  public:
   enum class Written : std::uint8_t { all, partly, failed };
 
   /// `tls` may be null. Only the worker's calls use `buffers`.
-  Stream(std::unique_ptr<Tls> tls, BufferPool& buffers) noexcept
+  SocketStream(std::unique_ptr<Tls> tls, BufferPool& buffers) noexcept
       : tls_(std::move(tls)), backlog_(buffers) {}
 
   [[nodiscard]] bool is_encrypted() const noexcept { return tls_ != nullptr; }

@@ -1,4 +1,4 @@
-#include "transports/tcp/stream.hpp"
+#include "transports/tcp/socket_stream.hpp"
 
 #include <algorithm>
 
@@ -13,14 +13,14 @@ Part contents_of(const iovec& range) noexcept {
   return {static_cast<const std::byte*>(range.iov_base), range.iov_len};
 }
 
-Stream::Written out_of_buffers() noexcept {
+SocketStream::Written out_of_buffers() noexcept {
   errno = ENOMEM;
-  return Stream::Written::failed;
+  return SocketStream::Written::failed;
 }
 
 }  // namespace
 
-Stream::Written Stream::write(std::span<iovec> ranges) noexcept {
+SocketStream::Written SocketStream::write(std::span<iovec> ranges) noexcept {
   const std::lock_guard lock(mutex_);
   if (!tls_ && unsent_beat_.empty() && backlog_.empty()) [[likely]]
     return write_directly(ranges);
@@ -38,7 +38,7 @@ Stream::Written Stream::write(std::span<iovec> ranges) noexcept {
   return written;
 }
 
-Stream::Written Stream::write_directly(std::span<iovec> ranges) noexcept {
+SocketStream::Written SocketStream::write_directly(std::span<iovec> ranges) noexcept {
   // The context's thread may have emptied the backlog, but only the worker may release its block.
   backlog_.release_if_empty();
   msghdr message{};
@@ -59,7 +59,7 @@ Stream::Written Stream::write_directly(std::span<iovec> ranges) noexcept {
   return backlog_.empty() ? Written::all : Written::partly;
 }
 
-Stream::Written Stream::send_backlog() noexcept {
+SocketStream::Written SocketStream::send_backlog() noexcept {
   if (!unsent_beat_.empty()) {
     const ssize_t sent = ::send(socket_, unsent_beat_.data(), unsent_beat_.size(), MSG_NOSIGNAL);
     if (sent < 0) return would_block() ? Written::partly : Written::failed;
@@ -74,7 +74,7 @@ Stream::Written Stream::send_backlog() noexcept {
 }
 
 // A failed send is ignored here. The worker reports the failure when it sees the socket close.
-void Stream::write_beat() noexcept {
+void SocketStream::write_beat() noexcept {
   if (unsent_beat_.empty() && backlog_.empty() && !is_far_ahead_of_peer()) {
     constexpr FrameHead beat{};
     writing_beat_ = true;
@@ -84,7 +84,7 @@ void Stream::write_beat() noexcept {
   send_backlog();
 }
 
-void Stream::push(std::span<const std::byte> bytes) noexcept {
+void SocketStream::push(std::span<const std::byte> bytes) noexcept {
   if (writing_beat_) {
     unsent_beat_.append(reinterpret_cast<const char*>(bytes.data()), bytes.size());
   } else if (backlog_.borrow()) {
@@ -94,13 +94,13 @@ void Stream::push(std::span<const std::byte> bytes) noexcept {
   }
 }
 
-ssize_t Stream::pull(std::span<std::byte> room) noexcept {
+ssize_t SocketStream::pull(std::span<std::byte> room) noexcept {
   const ssize_t received = ::recv(socket_, room.data(), room.size(), 0);
   if (received > 0) note_arrival();
   return received;
 }
 
-ssize_t Stream::read(std::span<std::byte> first, std::span<std::byte> second) noexcept {
+ssize_t SocketStream::read(std::span<std::byte> first, std::span<std::byte> second) noexcept {
   if (tls_) return decrypt(first, second);
   if (first.empty()) return pull(second);
   const std::array ranges{iovec{first.data(), first.size()}, iovec{second.data(), second.size()}};
@@ -110,7 +110,7 @@ ssize_t Stream::read(std::span<std::byte> first, std::span<std::byte> second) no
 }
 
 // Leaves no decrypted bytes buffered inside TLS, because epoll would not report them.
-ssize_t Stream::decrypt(std::span<std::byte> first, std::span<std::byte> second) noexcept {
+ssize_t SocketStream::decrypt(std::span<std::byte> first, std::span<std::byte> second) noexcept {
   const std::lock_guard lock(mutex_);
   ssize_t total = 0;
   while (!first.empty()) {

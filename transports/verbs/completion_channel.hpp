@@ -6,13 +6,14 @@
 namespace ferry::detail::verbs {
 
 /// Wakes a loop for the completion queues that were armed. Each queue's context is its `Poller`.
-class Channel final : FdWatch {
+class CompletionChannel final : FdWatch {
  public:
-  static Result<std::shared_ptr<Channel>> open(Loop& loop, std::shared_ptr<Domain> domain);
+  static Result<std::shared_ptr<CompletionChannel>> open(Loop& loop,
+                                                         std::shared_ptr<Domain> domain);
 
-  Channel(Loop& its_loop, std::shared_ptr<Domain> its_domain) noexcept
+  CompletionChannel(Loop& its_loop, std::shared_ptr<Domain> its_domain) noexcept
       : loop(its_loop), domain(std::move(its_domain)) {}
-  ~Channel() { unwatch(); }
+  ~CompletionChannel() { unwatch(); }
 
   [[nodiscard]] ibv_comp_channel* get() const noexcept { return channel_.get(); }
 
