@@ -216,7 +216,7 @@ void EndpointState::close_in_background() {
       worker_->on_close_failed(outcome.error());
     }
   }
-  worker_->ended_endpoints().drop_if_unused(source_.id());
+  worker_->on_endpoint_released(source_.id());
 }
 
 void EndpointState::abort() {

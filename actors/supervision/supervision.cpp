@@ -198,6 +198,7 @@ void Supervision::advance() {
   start_next();
   stop_next();
   kill_overdue();
+  set_next_alarm();
   if (stop_reason_ && entries_.empty() && !std::exchange(finished_, true))
     host_.on_stopped(*stop_reason_);
 }
@@ -238,8 +239,8 @@ void Supervision::start_next() {
   }
 }
 
-// Kills the children that have passed their stop deadline, and sets the alarm for the next deadline
-// or restart. `next_kill_` avoids scanning the stopping children until one is overdue.
+// Kills the children that have passed their stop deadline.
+// `next_kill_` avoids scanning the stopping children until one is overdue.
 void Supervision::kill_overdue() {
   const TimePoint now = Clock::now();
   if (now >= next_kill_) {
@@ -254,6 +255,10 @@ void Supervision::kill_overdue() {
       next_kill_ = std::min(next_kill_, kill_at);
     }
   }
+}
+
+// For the next stop deadline or restart.
+void Supervision::set_next_alarm() {
   TimePoint next = next_kill_;
   for (const auto& [position, due] : to_start_) {
     if (due > started_up_to_) next = std::min(next, due);

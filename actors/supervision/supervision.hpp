@@ -168,6 +168,7 @@ class Supervision {
   void stop_next();
   void start_next();
   void kill_overdue();
+  void set_next_alarm();
 
   caf::event_based_actor& self_;
   Strategy strategy_;

@@ -5,7 +5,7 @@
 #include <vector>
 
 #include "ferry/result.hpp"
-#include "protocol/mailbox/shape.hpp"
+#include "protocol/mailbox/source_id.hpp"
 
 namespace caf {
 class actor;  // NOLINT(readability-identifier-naming)

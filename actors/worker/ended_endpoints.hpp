@@ -5,7 +5,7 @@
 #include <vector>
 
 #include "ferry/counters.hpp"
-#include "protocol/mailbox/shape.hpp"
+#include "protocol/mailbox/source_id.hpp"
 
 namespace ferry::detail {
 

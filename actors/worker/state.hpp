@@ -84,6 +84,9 @@ class WorkerState : public std::enable_shared_from_this<WorkerState> {
   /// the endpoint has been dropped.
   [[nodiscard]] EndpointState* find_endpoint(SourceId source) const noexcept;
 
+  /// Called by an endpoint that has ended, when it may have lost its last handle.
+  void on_endpoint_released(SourceId source) { ended_endpoints_.drop_if_unused(source); }
+
   /// Destroys `object` from the ready queue, where the application's destructors may run.
   template <class T>
   void drop_later(T object) const {

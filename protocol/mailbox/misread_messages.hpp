@@ -7,7 +7,7 @@
 namespace ferry::detail {
 
 /// Unclaimed messages that an any-source receive could not read, and failed on. They are kept apart
-/// so that they fail no second one, or one peer could stop a loop that serves all.
+/// so that each fails only one such receive. Otherwise one peer could stop a loop that serves all.
 ///
 /// A receive reads either all messages of one form or none, so it looks at one message of each.
 class MisreadMessages {

@@ -4,12 +4,9 @@
 
 #include "protocol/mailbox/keyed_queues.hpp"
 #include "protocol/mailbox/label.hpp"
+#include "protocol/mailbox/source_id.hpp"
 
 namespace ferry::detail {
-
-/// Numbers a worker's peers from 1. It is never used twice.
-using SourceId = std::uint64_t;
-inline constexpr SourceId any_source = 0;
 
 /// Which parts of a message a pattern looks at. Under one shape, a pattern matches a message
 /// exactly when their keys are equal, so matching is one hash lookup for each shape in use.

@@ -117,7 +117,7 @@ void PayloadSender::advance() noexcept {
   advance_streams();
 }
 
-// Each gets a look, so that one which waits for a device or the receiver holds no other back.
+// Every payload is advanced, so that one which waits for a device or the receiver blocks no other.
 void PayloadSender::advance_rendezvous() noexcept {
   std::size_t allowance = slice;
   for (Outgoing* next = rendezvous_.front(); next != nullptr;) {

@@ -257,7 +257,7 @@ void Receiver::keep_advancing(RendezvousReceive& message) noexcept {
   host_.request_turn();
 }
 
-// Each gets one look. Those that the allowance leaves out go first in the next turn.
+// Each payload is advanced once. Those that the allowance leaves out go first in the next turn.
 void Receiver::advance_payloads() noexcept {
   List<RendezvousReceive> round;
   round.append(advancing_);

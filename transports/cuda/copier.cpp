@@ -68,7 +68,7 @@ void Copier::launch(Copy::State& copy) noexcept {
   if (copy.ended) copy.order = {};
 }
 
-// True once it needs no more looks.
+// True when the copy has ended, or is a wait that was dropped.
 bool Copier::advance(Copy::State& copy) noexcept {
   if (!copy.event && !copy.wake) return true;
   const auto passed = copy.event ? copy.event->passed() : have_passed(copy.events);

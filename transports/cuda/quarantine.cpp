@@ -34,7 +34,7 @@ void Quarantine::hold(Result<Fd> socket, Memory memory) {
   entries_.pop_back();
 }
 
-// By way of the reclaimer, which may first have to close what this process had mapped.
+// The release goes through the reclaimer, so that this process's queued unmappings run first.
 std::size_t Quarantine::Entry::on_events(std::uint32_t /*events*/) noexcept {
   later(std::move(release));
   owner.entries_.remove_if([ended = this](const Entry& each) { return &each == ended; });
