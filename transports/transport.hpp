@@ -70,8 +70,9 @@ struct Backend {
 
   /// `settings` outlives the transport.
   std::shared_ptr<LinkTransport> (*create)(Loop& loop, const Settings& settings);
-  /// Whether its data leaves the host by another way than the dialled socket.
-  bool bypasses_tls = false;
+  /// Whether its data leaves the host by another way than the dialled socket. If so, it is not used
+  /// when the `encrypt` option is on.
+  bool bypasses_tls;
 };
 
 /// Every backend of this build, the preferred one first.

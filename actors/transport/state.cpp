@@ -24,7 +24,11 @@ Result<void> TransportState::start() {
 }
 
 void TransportState::on_failure(const TransportFailure& failure) {
-  if (!running_ || failure_) return;
+  if (!running_) return;
+  if (failure_) {
+    failure_->ends_links |= failure.ends_links;
+    return;
+  }
   failure_ = failure;
   actor_.exit(failure.cause);
 }

@@ -21,6 +21,12 @@ constexpr std::chrono::seconds exit_timeout{2};
 thread_local bool is_reclaimer = false;
 std::atomic<bool> has_reclaimer{false};
 
+struct Conditional {
+  Function<bool()> is_due;  ///< Empty for a cleanup that is due at once.
+  Function<void()> cleanup;
+  bool waits_for_peer = false;
+};
+
 class Reclaimer {
  public:
   // Created after the driver has started, so that its exit handler runs before the driver's.
@@ -33,10 +39,11 @@ class Reclaimer {
     return *reclaimer;
   }
 
-  void add(Function<bool()> is_due, Function<void()> cleanup) {
+  void add(Conditional entry) {
     const std::lock_guard lock(mutex_);
-    is_due ? void(waiting_.emplace_back(std::move(is_due), std::move(cleanup)))
-           : cleanups_.push_back(std::move(cleanup));
+    entry.is_due ? waiting_.push_back(std::move(entry))
+                 : cleanups_.push_back(std::move(entry.cleanup));
+    only_peers_left_ = false;
     changed_.notify_all();
     // If the thread cannot be started, the cleanups stay queued and the next call tries again.
     if (running_ || retired_) return;
@@ -63,12 +70,18 @@ class Reclaimer {
     std::unique_lock lock(mutex_);
     while (!retired_) {
       std::erase_if(waiting_, [this](auto& entry) {
-        const bool due = entry.first();
-        if (due) cleanups_.push_back(std::move(entry.second));
+        const bool due = entry.is_due();
+        if (due) cleanups_.push_back(std::move(entry.cleanup));
         return due;
       });
       if (cleanups_.empty() && waiting_.empty()) break;
-      if (cleanups_.empty()) changed_.wait_for(lock, std::chrono::milliseconds(1));
+      if (cleanups_.empty()) {
+        only_peers_left_ = std::ranges::all_of(waiting_, &Conditional::waits_for_peer);
+        if (only_peers_left_) changed_.notify_all();
+        changed_.wait_for(lock, std::chrono::milliseconds(only_peers_left_ ? 50 : 1));
+        continue;
+      }
+      only_peers_left_ = false;
       auto batch = std::exchange(cleanups_, {});
       lock.unlock();
       for (; !batch.empty(); batch.pop_front()) batch.front()();
@@ -80,25 +93,30 @@ class Reclaimer {
 
   void retire() {
     std::unique_lock lock(mutex_);
-    changed_.wait_for(lock, exit_timeout, [this] { return !running_; });
+    changed_.wait_for(lock, exit_timeout, [this] { return !running_ || only_peers_left_; });
     retired_ = true;
   }
 
   std::mutex mutex_;
   std::condition_variable changed_;
   std::deque<Function<void()>> cleanups_;
-  std::list<std::pair<Function<bool()>, Function<void()>>> waiting_;
+  std::list<Conditional> waiting_;
   int expected_ = 0;
   bool running_ = false;
+  bool only_peers_left_ = false;
   bool retired_ = false;
 };
 
 }  // namespace
 
-void later(Function<void()> cleanup) { Reclaimer::instance().add({}, std::move(cleanup)); }
+void later(Function<void()> cleanup) { Reclaimer::instance().add({{}, std::move(cleanup)}); }
 
 void once(Function<bool()> is_due, Function<void()> cleanup) {
-  Reclaimer::instance().add(std::move(is_due), std::move(cleanup));
+  Reclaimer::instance().add({std::move(is_due), std::move(cleanup)});
+}
+
+void once_peer_allows(Function<bool()> is_due, Function<void()> cleanup) {
+  Reclaimer::instance().add({std::move(is_due), std::move(cleanup), true});
 }
 
 std::shared_ptr<void> expect_cleanups() {

@@ -18,6 +18,10 @@ void later(Function<void()> cleanup);
 /// do not wait for it.
 void once(Function<bool()> is_due, Function<void()> cleanup);
 
+/// The same for a condition that depends on another process, and so may take any time. It is
+/// checked 20 times a second, and the exit of this process does not wait for it.
+void once_peer_allows(Function<bool()> is_due, Function<void()> cleanup);
+
 /// Announces cleanups that are not queued yet: `await_reclaimer` waits while the result lives.
 std::shared_ptr<void> expect_cleanups();
 

@@ -6,6 +6,7 @@
 #include "actors/supervision/supervision.hpp"
 #include "actors/worker/state.hpp"
 #include "core/diagnostics/text.hpp"
+#include "services/remote/node.hpp"
 #include "services/remote/proxy.hpp"
 
 namespace ferry {

@@ -70,9 +70,8 @@ void run_out_of_tcp_buffers(const std::vector<std::string>& /*arguments*/) {
     sent.set_value();
   });
   sent.get_future().wait();
-  check_mentions(endpoints.front().recv(1).wait().error(),
-                 "the tcp transport failed: there is no memory for a TCP buffer");
-  for (const Endpoint& endpoint : endpoints) CHECK_FALSE(endpoint.recv(1).wait().ok());
+  check_mentions(fails(endpoints.back().recv(1), Errc::peer_lost), "memory");
+  ok(endpoints.front().flush());
 
   CHECK(status_of(node.worker, "tcp", 1).restarts == 1);
   check_carries(over_shm, "shm");

@@ -21,20 +21,27 @@ void check_gpu_echo(const Endpoint& peer) {
 
 }  // namespace
 
-TEST_CASE("a fault of the GPU fails its copy and restarts the transport with empty caches") {
+TEST_CASE(
+    "a fault of the GPU fails its copies and restarts the transport once, with empty caches") {
   ok(gpu_names());
-  void* const fail_next_event = ::dlsym(::dlopen("libcuda.so.1", RTLD_NOW), "standinFailNextEvent");
-  if (fail_next_event == nullptr) return skip("only the stand-in driver can be made to fail");
+  const auto fail_events = reinterpret_cast<void (*)(bool)>(
+      ::dlsym(::dlopen("libcuda.so.1", RTLD_NOW), "standinFailEvents"));
+  if (fail_events == nullptr) return skip("only the stand-in driver can be made to fail");
   const Pair pair(with_ipc, echo_through_gpu);
   check_gpu_echo(pair.peer());
   CHECK(cuda_counter(pair.worker, "open_handles") == 1);
   const Bytes source = gpu_pattern(mib).freeze();
   Buffer target = gpu_pattern(mib, 1);
 
-  reinterpret_cast<void (*)()>(fail_next_event)();
-  const auto failed = pair.worker.copy(source, std::move(target)).wait();
-  REQUIRE_FALSE(failed.ok());
-  CHECK(failed.error().buffer.size() == mib);
+  // More failures than the restart limit allows.
+  fail_events(true);
+  for (int attempt = 0; attempt < 12; ++attempt) {
+    auto failed = pair.worker.copy(source, std::move(target)).wait();
+    REQUIRE_FALSE(failed.ok());
+    target = std::move(failed.error().buffer);
+    REQUIRE(target.size() == mib);
+  }
+  fail_events(false);
   const TransportStatus status = status_of(pair.worker, "cuda", 1);
   CHECK(status.restarts == 1);
   CHECK(status.devices == ok(gpu_names()));
@@ -73,6 +80,25 @@ TEST_CASE("the quarantine outlasts a restart of its transport and the end of its
   CHECK_FALSE(freed.yet());
   pair.process().signal(SIGCONT);
   freed.await();
+}
+
+TEST_CASE("the exit of a process does not wait for a frozen peer that has its memory mapped") {
+  const Routine lender = [](const auto&) {
+    // Registered first, so that it runs after the reclaimer's exit handler.
+    static std::chrono::steady_clock::time_point exit_began;
+    std::atexit([] {
+      if (std::chrono::steady_clock::now() - exit_began >= 2s) std::_Exit(3);
+    });
+    // Never destroyed, so that the peer stays frozen until this process has gone.
+    static Pair* const pair = new Pair(with_ipc, echo_through_gpu);
+    check_gpu_echo(pair->peer());
+    pair->process().signal(SIGSTOP);
+    pair->take_peer().abort();
+    ok(std::move(pair->context).shutdown());
+    exit_began = std::chrono::steady_clock::now();
+  };
+  const Outcome outcome = run(command_for(lender));
+  CHECK_MESSAGE(outcome.status == 0, outcome.output);
 }
 
 }  // namespace ferry::testing

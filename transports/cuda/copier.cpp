@@ -54,12 +54,14 @@ void Copier::launch(Copy::State& copy) noexcept {
   const CopyOrder& order = copy.order;
   const auto outcome = [&]() -> Result<void> {
     FERRY_TRY(const auto way, stream_for(order.to, order.from));
+    copy.context = way.first;
     Result<void> launched;
     for (auto run = order.runs.begin(); launched && run != order.runs.end(); ++run)
       launched = driver().copy(way.first, way.second, order.to.bytes.data() + run->to,
                                order.from.bytes.subspan(run->from, run->size));
     auto event = driver().record_event(way.first, way.second);
-    if (!event && event.error().code() != Errc::out_of_memory) on_device_failure_(event.error());
+    if (!event && event.error().code() != Errc::out_of_memory)
+      note_fault(copy.context, event.error());
     FERRY_TRY(copy.event, std::move(event));
     return launched;
   }();
@@ -68,13 +70,18 @@ void Copier::launch(Copy::State& copy) noexcept {
   if (copy.ended) copy.order = {};
 }
 
+void Copier::note_fault(ContextHandle context, const Error& cause) {
+  if (faulty_.insert(context).second) on_device_failure_(cause);
+}
+
 // True when the copy has ended, or is a wait that was dropped.
 bool Copier::advance(Copy::State& copy) noexcept {
   if (!copy.event && !copy.wake) return true;
   const auto passed = copy.event ? copy.event->passed() : have_passed(copy.events);
   if (passed && !*passed) return false;
   if (!passed) copy.failure = passed.error();
-  if (!passed && copy.event) on_device_failure_(passed.error());
+  if (!passed && copy.event) note_fault(copy.context, passed.error());
+  if (passed && copy.event) faulty_.erase(copy.context);
   copy.order = {};
   return copy.ended = true;
 }

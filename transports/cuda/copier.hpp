@@ -2,6 +2,7 @@
 
 #include <functional>
 #include <optional>
+#include <set>
 
 #include "core/gpu/storage.hpp"
 #include "core/runtime/loop.hpp"
@@ -59,6 +60,7 @@ class Copy {
 
   struct State {
     CopyOrder order;
+    ContextHandle context = nullptr;  ///< Of the stream that copies.
     Events events;
     std::unique_ptr<Event> event;
     Wake wake;  ///< Empty once the copy was dropped.
@@ -73,8 +75,9 @@ class Copy {
 /// it looks from a timer.
 class Copier final : Poller, Timer, Stoppable {
  public:
-  /// `on_device_failure` is called when one of Ferry's own streams reports an error. CUDA does that
-  /// for a fault of the GPU or of a context, and not for a bad argument.
+  /// `on_device_failure` is called when one of Ferry's own streams reports an error, which CUDA
+  /// does for a fault of the GPU and not for a bad argument. Such a fault lasts, so it is reported
+  /// once for each CUDA context, and again only after a copy there has succeeded.
   Copier(Loop& its_loop, Function<void(const Error&)> on_device_failure) noexcept
       : loop(its_loop), on_device_failure_(std::move(on_device_failure)) {}
 
@@ -95,6 +98,7 @@ class Copier final : Poller, Timer, Stoppable {
  private:
   Copy follow(std::shared_ptr<Copy::State> state, Wake wake);
   bool advance(Copy::State& copy) noexcept;
+  void note_fault(ContextHandle context, const Error& cause);
   void launch(Copy::State& copy) noexcept;
 
   std::size_t poll() noexcept override;
@@ -105,6 +109,7 @@ class Copier final : Poller, Timer, Stoppable {
   std::vector<std::shared_ptr<Copy::State>> pending_;
   Nanoseconds pause_{};
   Function<void(const Error&)> on_device_failure_;
+  std::set<ContextHandle> faulty_;
   std::optional<Error> refusal_;
   std::uint64_t copies_started_ = 0;
 };

@@ -14,7 +14,8 @@ bool has_hung_up(const Fd& socket) noexcept {
 
 /// For a socket that no loop can watch, because the worker has stopped before the peer has.
 void leave_to_reclaimer(Fd socket, Function<void()> release) {
-  once([socket = std::move(socket)] { return has_hung_up(socket); }, std::move(release));
+  once_peer_allows([socket = std::move(socket)] { return has_hung_up(socket); },
+                   std::move(release));
 }
 
 }  // namespace

@@ -42,7 +42,7 @@ void StagedCopy::pass(std::size_t size) noexcept {
   if (run.size == 0) ++next_run_;
 }
 
-// Each write signals, and so brings the next turn.
+// Each write calls `wake_`, and so brings the next turn.
 Result<bool> StagedCopy::advance_loading(Loader& loader) {
   FERRY_TRY(loader.advance());
   for (std::size_t moved = 0;

@@ -6,7 +6,11 @@ namespace ferry::detail::gpu {
 // depend on it.
 CudaTransport::CudaTransport(Loop& loop, const Settings& settings)
     : settings_(settings),
-      copier_(loop, [this](const Error& cause) { fail({cause, false}); }),
+      copier_(loop,
+              [this](const Error& cause) {
+                has_faulted_ = true;
+                fail({cause, false});
+              }),
       quarantine_(loop) {}
 
 std::shared_ptr<Peer> CudaTransport::add_peer(int socket, bool same_host, Wake wake) {
@@ -18,7 +22,8 @@ std::shared_ptr<Peer> CudaTransport::add_peer(int socket, bool same_host, Wake w
 }
 
 void CudaTransport::stop(const Error& reason) noexcept {
-  copier_.set_refusal(reason.within("the cuda transport is down"));
+  if (!std::exchange(has_faulted_, false))
+    copier_.set_refusal(reason.within("the cuda transport is down"));
   for (const auto& each : peers_) {
     if (const auto peer = each.lock()) peer->drop_mappings();
   }

@@ -20,8 +20,9 @@ class CudaTransport final : public Transport {
   /// For a connection's first use of GPU memory; see `Peer` for the arguments.
   std::shared_ptr<Peer> add_peer(int socket, bool same_host, Wake wake);
 
-  /// Refuses new copies and empties the caches. The quarantine stays, since peers may still have
-  /// that memory mapped.
+  /// Empties the caches, and refuses new copies unless the reason is the fault of one GPU, which
+  /// must not stop those of another. The quarantine stays, since peers may still have that memory
+  /// mapped.
   void stop(const Error& reason) noexcept override;
   Result<void> restart() override;
   void describe(TransportStatus& status) const override;
@@ -32,6 +33,7 @@ class CudaTransport final : public Transport {
   MailboxCopier mailbox_copier_{copier_};
   Quarantine quarantine_;
   std::vector<std::weak_ptr<Peer>> peers_;
+  bool has_faulted_ = false;
 };
 
 }  // namespace ferry::detail::gpu

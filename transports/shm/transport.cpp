@@ -134,6 +134,6 @@ std::shared_ptr<LinkTransport> create(Loop& loop, const Settings& settings) {
 
 }  // namespace
 
-Backend backend() { return {"shm", probe, create}; }
+Backend backend() { return {"shm", probe, create, false}; }
 
 }  // namespace ferry::detail::shm

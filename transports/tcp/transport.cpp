@@ -43,8 +43,9 @@ class SocketTransport final : public LinkTransport {
   }
 
  private:
+  // A link that gets no buffer ends by itself, and the others can go on with those that they have.
   void renew_pool() {
-    shared_ = std::make_shared<SharedState>([this](const Error& cause) { fail({cause}); });
+    shared_ = std::make_shared<SharedState>([this](const Error& cause) { fail({cause, false}); });
   }
 
   Loop& loop_;
@@ -74,6 +75,6 @@ std::shared_ptr<LinkTransport> create(Loop& loop, const Settings& /*settings*/) 
 
 }  // namespace
 
-Backend backend() { return {"tcp", interfaces, create}; }
+Backend backend() { return {"tcp", interfaces, create, false}; }
 
 }  // namespace ferry::detail::tcp

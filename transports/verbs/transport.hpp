@@ -11,7 +11,7 @@ inline Backend backend() {
   const auto probe = []() -> Result<std::vector<std::string>> {
     return Error(Errc::unsupported, "this build was made without rdma-core");
   };
-  return {"verbs", probe, nullptr};
+  return {"verbs", probe, nullptr, false};
 }
 #endif
 

@@ -30,7 +30,7 @@ struct CUevent_st {
 namespace standin {
 namespace {
 
-std::atomic<bool> fail_next_event{false};
+std::atomic<bool> events_fail{false};
 
 constexpr std::chrono::microseconds lateness{100};
 
@@ -189,12 +189,12 @@ CUresult cuEventRecord(CUevent event, CUstream stream) {
   return CUDA_SUCCESS;
 }
 
-/// Not CUDA's. The next event that is found to have passed reports a fault of the GPU.
-void standinFailNextEvent() { fail_next_event = true; }
+/// Not CUDA's. While it is on, each event that has passed reports a fault of the GPU.
+void standinFailEvents(bool fail) { events_fail = fail; }
 
 CUresult cuEventQuery(CUevent event) {
   if (!engine().has_passed(event->passed)) return CUDA_ERROR_NOT_READY;
-  return fail_next_event.exchange(false) ? CUDA_ERROR_ECC_UNCORRECTABLE : CUDA_SUCCESS;
+  return events_fail ? CUDA_ERROR_ECC_UNCORRECTABLE : CUDA_SUCCESS;
 }
 
 CUresult cuEventSynchronize(CUevent event) {
