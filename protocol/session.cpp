@@ -12,7 +12,7 @@ Session::Session(std::string peer, FrameWriter& link, MoverList movers, SessionH
     : peer_(std::move(peer)),
       host_(host),
       has_lanes_(setting.agreement.has_lanes()),
-      wire_(link, host),
+      wire_(link, host, has_lanes_),
       movers_(wire_, std::move(movers), [&host] { return host.make_device_movers(); }),
       initiator_(wire_, movers_),
       responder_(wire_, movers_, keys),
@@ -210,7 +210,8 @@ bool Session::on_mover_frame(const FrameHead& head, Part body) noexcept {
   const Mover::Heard heard = movers_.on_frame(head, body);
   if (heard != Mover::Heard::not_mine) return heard == Mover::Heard::accepted;
   const auto kind = static_cast<FrameKind>(head.kind);
-  return has_lanes_ && kind >= FrameKind::first_optional && kind <= FrameKind::last_optional;
+  return wire_.allows_optional_frames() && kind >= FrameKind::first_optional &&
+         kind <= FrameKind::last_optional;
 }
 
 // False if that has ended the session.

@@ -36,7 +36,8 @@ class Scratch {
 /// overflow the backlog, and the session must then end.
 class Wire final : public MoverHost {
  public:
-  Wire(FrameWriter& link, SessionHost& host) noexcept : link_(link), host_(host) {}
+  Wire(FrameWriter& link, SessionHost& host, bool allows_optional_frames) noexcept
+      : link_(link), host_(host), allows_optional_frames_(allows_optional_frames) {}
 
   [[nodiscard]] FrameWriter& link() const noexcept override { return link_; }
   [[nodiscard]] bool clear() const noexcept { return backlog_.empty(); }
@@ -59,6 +60,10 @@ class Wire final : public MoverHost {
       overflowed_ = true;
       host_.request_turn();
     }
+  }
+
+  [[nodiscard]] bool allows_optional_frames() const noexcept override {
+    return allows_optional_frames_;
   }
 
   void request_turn() noexcept override { host_.request_turn(); }
@@ -99,6 +104,7 @@ class Wire final : public MoverHost {
 
   FrameWriter& link_;
   SessionHost& host_;
+  bool allows_optional_frames_;
   std::deque<Control> backlog_;
   std::optional<Error> failure_;
   bool overflowed_ = false;

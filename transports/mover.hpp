@@ -24,6 +24,10 @@ class MoverHost {
   /// Sends a small frame, which waits for room ahead of all later ones if the link is full.
   virtual void send_control(FrameKind kind, std::uint64_t word, Part body) = 0;
 
+  /// Whether the peer skips frames of the optional kinds that it does not know. A peer with wire
+  /// version 1 ends the connection instead, so a mover with frames of its own must then decline.
+  [[nodiscard]] virtual bool allows_optional_frames() const noexcept = 0;
+
   /// Asks for a turn, in which the movers and their moves are advanced.
   virtual void request_turn() noexcept = 0;
 

@@ -98,6 +98,7 @@ Result<void> Movers::import_region(ImportedRegion& region) {
   std::string why_served(region.terms.why_served());
   if (first_to_accept(false, [&](Mover& mover) { return mover.import_region(region, why_served); }))
     return {};
+  region.mark_served();
   return Error(Errc::unsupported, std::move(why_served));
 }
 

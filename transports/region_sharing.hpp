@@ -90,6 +90,11 @@ class ImportedRegion {
   /// Whether this thread can load and store through `memory`.
   [[nodiscard]] bool is_direct() const noexcept { return control_ != nullptr; }
 
+  /// Whether every mover has declined to import it, so that none need be asked about an access from
+  /// host memory.
+  [[nodiscard]] bool is_served() const noexcept { return served_; }
+  void mark_served() noexcept { served_ = true; }
+
   /// For a direct region: whether an access may start now.
   [[nodiscard]] bool has_permit() const noexcept {
     return control_->permits[terms.permit].load(std::memory_order_acquire) == terms.ticket;
@@ -119,6 +124,7 @@ class ImportedRegion {
  private:
   Mapping mapping_;
   RegionControlBlock* control_ = nullptr;
+  bool served_ = false;
 };
 
 /// A position in the ranges of an access.

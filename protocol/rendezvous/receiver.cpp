@@ -61,6 +61,7 @@ Receiver::Receiver(Wire& wire, Movers& movers, SessionHost& host, const Setting&
       source_(setting.source),
       largest_message_(setting.largest_message),
       has_lanes_(setting.agreement.has_lanes()),
+      peer_on_this_host_(wire.link().shares_files()),
       credit_(setting.budgets, host, setting.agreement),
       prefetcher_(credit_, host, setting.fetch_grace),
       wants_ack_timer_(has_lanes_) {
@@ -129,7 +130,6 @@ FrameOutcome Receiver::on_announce(const FrameHead& head, Part body, Payer payer
   auto message = std::make_unique<RendezvousReceive>(owner, wire_, movers_, next_number_++,
                                                      std::move(label), offer);
   message->charge = credit_.hold_announcements(lane, count, payer);
-  has_had_offers_ |= offer.exists();
   const bool could_keep = (announcement.flags & Announcement::synchronous) == 0 &&
                           credit_.could_ever_hold(announcement.size);
   could_keep ? prefetcher_.add(*message) : prefetcher_.add_on_demand(*message);
@@ -187,7 +187,7 @@ bool Receiver::on_payload_frame(const FrameHead& head, Part body) noexcept {
   RendezvousReceive* message = find(head.word);
   // A sender that helps with a pull goes on sending chunks until it has heard `taken`.
   if (message == nullptr) {
-    return static_cast<FrameKind>(head.kind) == FrameKind::chunk && has_had_offers_ &&
+    return static_cast<FrameKind>(head.kind) == FrameKind::chunk && has_pulled_ &&
            head.word < next_number_;
   }
   if (!message->on_frame(head, body)) return false;
@@ -253,6 +253,7 @@ void Receiver::land(RendezvousReceive& message) noexcept {
 }
 
 void Receiver::keep_advancing(RendezvousReceive& message) noexcept {
+  has_pulled_ |= message.is_pulling();
   advancing_.push_back(message);
   host_.request_turn();
 }
@@ -298,7 +299,7 @@ void Receiver::advance(TimePoint now) noexcept {
 
 void Receiver::grant_credit(TimePoint now) noexcept {
   // The round trip to a peer on this host is never long.
-  if (has_lanes_ && !wire_.link().shares_files()) {
+  if (has_lanes_ && !peer_on_this_host_) {
     const bool announced = std::exchange(heard_announcement_, false);
     round_trip_.advance(wire_, now, announced || credit_.running_low());
     credit_.use_long_window(round_trip_.is_long());

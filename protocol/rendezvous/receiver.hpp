@@ -132,6 +132,7 @@ class Receiver final : Source::Keeper, RendezvousReceive::Owner, Immovable {
   Source& source_;
   std::uint64_t largest_message_;
   bool has_lanes_;
+  bool peer_on_this_host_;
   CreditIssuer credit_;
   RoundTrip round_trip_;
   Prefetcher prefetcher_;
@@ -142,7 +143,7 @@ class Receiver final : Source::Keeper, RendezvousReceive::Owner, Immovable {
   std::uint64_t adopted_ = 0;
   std::map<std::uint64_t, RendezvousReceive*> unsettled_;  ///< By number.
   List<RendezvousReceive> advancing_;
-  bool has_had_offers_ = false;
+  bool has_pulled_ = false;
 
   TimePoint stop_holding_at_ = TimePoint::max();
   std::uint32_t handler_flags_ = 0;

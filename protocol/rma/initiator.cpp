@@ -52,7 +52,8 @@ Result<bool> Initiator::start(RemoteAccess& access, std::size_t& allowance) noex
     return Error(Errc::unauthorized,
                  "the key was revoked, or its owner has given this connection up");
   }
-  if (is_new && access.verb_ != RemoteAccess::Verb::open) {
+  if (is_new && access.verb_ != RemoteAccess::Verb::open &&
+      (!imported.is_served() || is_device_memory(access.local_memory_))) {
     AccessOrder order{access.verb_,         imported,       access.local_,
                       access.ranges_,       access.atomic_, access.atomic_offset_,
                       access.local_memory_, access.hold_};

@@ -183,7 +183,7 @@ class MixedSchedule {
     }
   }
 
-  // Past the budget lie an imported key of credit, the lanes' reserve, and one message for each
+  // Past the budget lie a window of credit, the lanes' reserve, and one message for each
   // consumer.
   void check_memory() const {
     constexpr std::uint64_t one_each = flow_count * detail::cost_of(Application::largest);

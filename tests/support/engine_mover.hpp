@@ -230,6 +230,7 @@ class EngineMover final : public detail::Mover {
 
   std::unique_ptr<detail::MemoryExport> export_window(detail::FrameKind kind, std::uint64_t word,
                                                       std::span<std::byte> memory) {
+    if (!host().allows_optional_frames()) return nullptr;
     auto exported = std::make_unique<WindowExport>();
     exported->window->memory = memory;
     host().send_control(kind, word, detail::bytes_of(engine_.add(exported->window)));
