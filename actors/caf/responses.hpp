@@ -12,16 +12,20 @@ inline void refuse(caf::event_based_actor& self, const char* reason) {
   self.make_response_promise().deliver(to_caf_error({Errc::invalid_argument, reason}));
 }
 
+enum class IfRequesterExits : std::uint8_t { cancel, go_on };
+
 /// Answers the current message with the outcome of `future`. An integer is sent as it is, and any
 /// other value in a cell. The value stays in its future until the requester takes it from the cell,
 /// so a received message that nobody takes returns to the mailbox. If a failure hands back a
 /// buffer, the buffer is put in `origin`.
 template <class T, class E, class Held = Buffer>
-void respond(caf::event_based_actor& self, Future<T, E> future, const Cell<Held>& origin = {}) {
-  // Cancel the operation if the requester exits. Otherwise a receive would take the next message
+void respond(caf::event_based_actor& self, Future<T, E> future, const Cell<Held>& origin = {},
+             IfRequesterExits on_exit = std::is_void_v<T> ? IfRequesterExits::go_on
+                                                          : IfRequesterExits::cancel) {
+  // A receive that outlived its requester would take the next message,
   // and return it to the mailbox only later, out of order.
   std::unique_ptr<ExitWatch> requester;
-  if constexpr (std::is_class_v<T>) {
+  if (on_exit == IfRequesterExits::cancel) {
     requester = std::make_unique<ExitWatch>(
         self.current_sender(),
         [operation = Ref<OperationBase>(operation_of(future))](const caf::error&) {

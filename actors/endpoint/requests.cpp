@@ -38,6 +38,9 @@ caf::message_handler message_requests(caf::event_based_actor& self, EndpointStat
       },
       [&self, handle](writable_atom) { respond(self, handle().writable()); },
       [&self, handle](close_atom) { respond(self, handle().close()); },
+      [&self, handle](close_atom, std::uint64_t receives, CountFrom start) {
+        respond(self, handle().close_after_n_recv(receives, start));
+      },
       [handle](abort_atom) { handle().abort(); },
   };
   return own.or_else(common_requests(self, handle));

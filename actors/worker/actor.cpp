@@ -1,6 +1,6 @@
 #include "actors/worker/actor.hpp"
 
-#include "actors/endpoint/common_requests.hpp"
+#include "actors/worker/requests.hpp"
 #include "ferry/actor.hpp"
 
 namespace ferry {
@@ -12,16 +12,9 @@ WorkerActor::WorkerActor(caf::actor_config& config, std::shared_ptr<WorkerState>
 }
 
 caf::behavior WorkerActor::make_behavior() {
-  const auto handle = [this] { return Access::make<Worker>(state_); };
-  const caf::message_handler own{
-      [this, handle](connect_atom, const std::string& address) {
-        respond(*this, handle().connect(address));
-      },
-      [this, handle](listen_atom, const std::string& address) {
-        respond(*this, handle().listen(address));
-      },
-  };
-  return own.or_else(common_requests(*this, handle)).or_else(supervision_requests());
+  return worker_requests(*this, *state_)
+      .or_else(region_requests(*this, *state_))
+      .or_else(supervision_requests());
 }
 
 void WorkerActor::on_stop_request() {

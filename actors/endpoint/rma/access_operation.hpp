@@ -23,7 +23,7 @@ class RemoteState : Immovable {
 
   EndpointState& endpoint;
 
-  // `imported key->terms` and `why_served` are set before the first handle exists, and then never
+  // `imported->terms` and `why_served` are set before the first handle exists, and then never
   // change.
   std::unique_ptr<ImportedKey> imported = std::make_unique<ImportedKey>();
   std::optional<std::string> why_served;

@@ -80,13 +80,14 @@ caf::message_handler atomics(caf::event_based_actor& self, WithRemote with_remot
       [&self, with_remote](atomic_atom, const RemoteCell& cell, std::uint64_t offset, AtomicOp op,
                            Word operand) {
         with_remote(cell, [&](const RemoteRegion& remote) {
-          respond(self, remote.atomic<Word>(offset, op, operand));
+          respond(self, remote.atomic<Word>(offset, op, operand), {}, IfRequesterExits::go_on);
         });
       },
       [&self, with_remote](compare_swap_atom, const RemoteCell& cell, std::uint64_t offset,
                            Word expected, Word desired) {
         with_remote(cell, [&](const RemoteRegion& remote) {
-          respond(self, remote.compare_swap<Word>(offset, expected, desired));
+          respond(self, remote.compare_swap<Word>(offset, expected, desired), {},
+                  IfRequesterExits::go_on);
         });
       },
   };

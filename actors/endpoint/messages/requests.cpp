@@ -1,5 +1,6 @@
-#include "actors/caf/responses.hpp"
 #include "actors/endpoint/requests.hpp"
+
+#include "actors/caf/responses.hpp"
 #include "actors/endpoint/state.hpp"
 
 namespace ferry::detail {

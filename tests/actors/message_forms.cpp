@@ -1,4 +1,4 @@
-// The message forms of streams and remote memory.
+// The message forms of streams, remote memory and a worker's own operations.
 
 #include <ferry/actor.hpp>
 
@@ -18,6 +18,11 @@ struct TwoEnds {
   template <class T = void, class... Args>
   Future<T> ask(const Endpoint& endpoint, const Args&... args) const {
     return request<T>(node.worker, actor_of(endpoint), args...);
+  }
+
+  template <class T = void, class... Args>
+  Future<T> ask_worker(const Args&... args) const {
+    return request<T>(node.worker, actor_of(node.worker), args...);
   }
 
   Node node{each_link()};
@@ -108,6 +113,58 @@ TEST_CASE_FIXTURE(TwoEnds, "messages are discarded and actors described by messa
   const auto info =
       request<Cell<WorkerInfo>>(node.worker, actor_of(node.worker), describe_atom_v).wait();
   CHECK(contents_of(ok(info)).endpoints.size() == 2);
+}
+
+TEST_CASE_FIXTURE(TwoEnds, "a region is served by messages alone") {
+  const Cell<Region> region(ok(node.worker.allocate_region(kib)));
+  const auto key =
+      contents_of(ok(ask_worker<Cell<RegionKey>>(grant_atom_v, region, Rights::write)));
+  const auto part =
+      contents_of(ok(ask_worker<Cell<RegionKey>>(grant_atom_v, region, Rights::read, 8UL, 16UL)));
+  CHECK(ok(ends.client.open(part)).size() == 16);
+  const RemoteRegion remote = ok(ends.client.open(key));
+  fails(ask_worker<std::uint64_t>(wait_until_atom_v, region, 0UL, 1UL, caf::timespan(1ms)),
+        Errc::timed_out);
+  auto waiting = ask_worker<std::uint64_t>(wait_until_atom_v, region, 0UL, 1UL);
+  ok(remote.put_copy(8, "data", Signal{0, 2}));
+  CHECK(ok(waiting.wait()) == 2);
+  ok(ask_worker(revoke_atom_v, region, key));
+  fails(remote.put_copy(8, "late"), Errc::unauthorized);
+
+  const Worker other = ok(node.context.spawn_worker());
+  check_mentions(fails(request<BufferCell>(other, actor_of(other), close_atom_v, region),
+                       Errc::invalid_argument),
+                 "another worker");
+  CHECK(text_of(contents_of(ok(ask_worker<BufferCell>(close_atom_v, region)))).substr(8, 4) ==
+        "data");
+  fails(ask_worker(revoke_atom_v, region, key), Errc::invalid_argument);
+}
+
+TEST_CASE_FIXTURE(TwoEnds, "a worker copies, connects and holds a transport by messages") {
+  const BufferCell target(ok(Buffer::allocate(4)));
+  CHECK(text_of(contents_of(
+            ok(ask_worker<BufferCell>(copy_atom_v, Bytes::copy_of("four"), target)))) == "four");
+
+  const auto address = ok(ask_worker<Cell<WorkerAddress>>(worker_address_atom_v));
+  ok(contents_of(ok(ask_worker<Cell<Endpoint>>(connect_atom_v, address))).flush());
+  CHECK(contents_of(address) == ok(node.worker.address()));
+  const Listener picky = ok(node.worker.listen("127.0.0.1:0", [](ConnectionRequest incoming) {
+    std::string greeting(reinterpret_cast<const char*>(incoming.greeting().data()),
+                         incoming.greeting().size());
+    std::move(incoming).reject("not " + greeting);
+  }));
+  check_mentions(
+      fails(ask_worker<Cell<Endpoint>>(connect_atom_v, picky.address(), Bytes::copy_of("you")),
+            Errc::refused),
+      "not you");
+
+  ok(ask(ends.server, close_atom_v, 1UL, CountFrom::now));
+  ok(ask_worker(enable_transport_atom_v, ends.client.transport(), Direction::receive, false));
+  ok(ends.client.send_copy(1, "held"));
+  fails(ends.server.recv(1).timeout(20ms), Errc::timed_out);
+  ok(ask_worker(enable_transport_atom_v, ends.client.transport(), Direction::receive, true));
+  CHECK(text_of(ok(ends.server.recv(1))) == "held");
+  fails(ends.client.recv(1), Errc::peer_closed);
 }
 
 }  // namespace ferry::testing
