@@ -48,10 +48,10 @@ caf::message_handler common_requests(caf::event_based_actor& self, GetHandle han
       },
       // A discard runs until it is cancelled, so the request must carry a time limit.
       [&self, handle](discard_atom, Tag tag, caf::timespan limit) {
-        respond(self, handle().discard(tag).timeout(limit));
+        respond(self, handle().discard(tag).timeout(limit), {}, IfRequesterExits::go_on);
       },
       [&self, handle](discard_atom, TagPattern pattern, caf::timespan limit) {
-        respond(self, handle().discard(pattern).timeout(limit));
+        respond(self, handle().discard(pattern).timeout(limit), {}, IfRequesterExits::go_on);
       },
       [&self, handle](describe_atom) { respond(self, handle().describe()); },
       [&self, handle](flush_atom) { respond(self, handle().flush()); },

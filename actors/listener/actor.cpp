@@ -30,8 +30,8 @@ InternalChildSpec ListenerActor::child_spec(ListenerState& state) {
 
 caf::behavior ListenerActor::make_behavior() {
   return {
-      [this](accept_atom) { respond(*this, state_->handle().accept()); },
-      [this](close_atom) { respond(*this, state_->handle().close()); },
+      [this](accept_atom) { detail::respond(*this, state_->handle().accept()); },
+      [this](close_atom) { detail::respond(*this, state_->handle().close()); },
   };
 }
 

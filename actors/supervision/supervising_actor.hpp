@@ -2,6 +2,7 @@
 
 #include "actors/caf/pinned_actor.hpp"
 #include "actors/supervision/supervision.hpp"
+#include "core/runtime/waits.hpp"
 
 // The base class and the shared limits of Ferry's own supervisors.
 

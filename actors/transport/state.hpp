@@ -5,6 +5,7 @@
 #include <string_view>
 
 #include "actors/supervision/actor_ref.hpp"
+#include "ferry/worker.hpp"
 #include "transports/transport.hpp"
 
 namespace ferry::detail {

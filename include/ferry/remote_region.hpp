@@ -58,7 +58,8 @@ class RemoteRegion {
   /// These give the word's old value. Name its type, as in `atomic<std::uint64_t>`.
   template <AtomicWord T>
   Future<T> atomic(std::size_t offset, AtomicOp op, std::type_identity_t<T> operand) const {
-    return apply<T>(offset, detail::Atomic::of(op, operand));
+    // The numbers past `swap` are the wire's own, so they are refused like any unknown one.
+    return apply<T>(offset, detail::Atomic::of(op <= AtomicOp::swap ? op : AtomicOp(), operand));
   }
   template <AtomicWord T>
   Future<T> compare_swap(std::size_t offset, std::type_identity_t<T> expected,

@@ -98,6 +98,10 @@ TEST_CASE_FIXTURE(OpenRegion, "a bad access by message names its cause and keeps
                        Errc::invalid_argument),
                  "another endpoint");
   check_mentions(fails(access(caf::put_atom_v, 0, data), Errc::invalid_argument), "std::uint64_t");
+  for (const int unknown : {0, 6, 7, 8}) {
+    fails(access<std::uint64_t>(atomic_atom_v, 0UL, static_cast<AtomicOp>(unknown), 1UL),
+          Errc::invalid_argument);
+  }
   const RemoteRegion taken = contents_of(remote);
   check_mentions(fails(access(caf::put_atom_v, std::uint64_t{0}, data), Errc::invalid_argument),
                  "cell is empty");
