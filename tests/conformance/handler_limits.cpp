@@ -195,6 +195,8 @@ TEST_CASE("the replies for a frozen caller stay within the handlers' allowance")
     side.hear();
     ok(side.worker.set_transport_enabled(side.peer().transport(), Direction::receive, false));
     for (int count = 0; count < 40; ++count) replies.push_back(side.peer().call(1, Bytes()));
+    // `tell` has a lane of its own, and on a full link it would overtake the calls that wait.
+    while (ok(side.peer().describe()).counters.messages_sent < 40) ok(side.worker.sleep(1ms));
     side.tell();
     ok(side.peer().describe());
     std::raise(SIGSTOP);
