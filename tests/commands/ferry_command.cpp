@@ -44,7 +44,7 @@ TEST_CASE("info shows the version and the config and why a transport is unusable
 
 TEST_CASE("perf verifies every byte and reports consistent figures") {
   for (const char* test : {"tag-lat", "tag-bw", "am-lat", "am-bw", "put-lat", "put-bw", "get-bw",
-                           "actor-lat", "actor-bw"}) {
+                           "actor-lat", "actor-bw", "call-lat", "call-bw"}) {
     for (const char* transport : {"shm", "tcp"}) {
       for (const std::size_t size : {std::size_t{0}, std::size_t{13}, mib + 1}) {
         const auto report = json_of({"perf", test, "--transport", transport, "--size",
@@ -65,7 +65,8 @@ TEST_CASE("perf verifies every byte and reports consistent figures") {
 }
 
 TEST_CASE("perf sends and puts and gets pool memory") {
-  for (const char* test : {"tag-lat", "tag-bw", "am-lat", "am-bw", "put-lat", "put-bw", "get-bw"}) {
+  for (const char* test : {"tag-lat", "tag-bw", "am-lat", "am-bw", "put-lat", "put-bw", "get-bw",
+                           "call-lat", "call-bw"}) {
     CHECK(json_of({"perf", test, "--memory", "pool", "--size", "8", "--iters", "100"})["iters"] ==
           100);
     CHECK(json_of({"perf", test, "--memory", "Pool", "--size", "3M", "--iters", "5",
@@ -80,6 +81,15 @@ TEST_CASE("perf runs actors pinned or on the scheduler") {
     CHECK(json_of({"perf", test, "--size", "8", "--iters", "3000", "--scheduled"})["iters"] ==
           3000);
   }
+}
+
+TEST_CASE("perf makes calls with any window and no warm-up") {
+  for (const char* window : {"1", "7", "5000"}) {
+    CHECK(json_of({"perf", "call-bw", "--size", "8", "--iters", "3000", "--warmup", "0", "--window",
+                   window, "--verify"})["iters"] == 3000);
+  }
+  CHECK(json_of({"perf", "call-lat", "--size", "8", "--iters", "1", "--warmup", "0"})["iters"] ==
+        1);
 }
 
 TEST_CASE("perf reads its options as people type them") {
@@ -174,6 +184,7 @@ TEST_CASE("bad usage or config exits with 2 and names the cause") {
       {{"perf", "tag-lat", "--transport", "pigeon"}, "pigeon"},
       {{"perf", "tag-lat", "--memory", "disk"}, "heap, pool and cuda"},
       {{"perf", "actor-bw", "--memory", "pool"}, "actor tests"},
+      {{"perf", "call-lat", "--scheduled"}, "actor tests"},
       {{"perf", "tag-lat", "--progress", "lazy"}, "lazy"},
       {{"perf", "tag-lat", "--connect", "nowhere"}, "host:port"},
       {{"perf", "tag-lat", "--listen", "127.0.0.1:0"}, "excludes"},

@@ -13,7 +13,7 @@ const std::vector<std::string> may_wait{"STANDIN_CUDA_WORKERS_MAY_WAIT=1"};
 TEST_CASE("ferry perf runs each test on GPU memory") {
   for (const char* link : {"shm", "tcp"}) {
     for (const char* test : {"tag-lat", "tag-bw", "am-lat", "am-bw", "put-lat", "put-bw", "get-bw",
-                             "actor-lat", "actor-bw"}) {
+                             "actor-lat", "actor-bw", "call-lat", "call-bw"}) {
       const Outcome outcome =
           run(program("ferry", {"perf", test, "--memory", "CUDA", "--size", "100k", "--iters", "10",
                                 "--verify", "--transport", link}),

@@ -27,7 +27,8 @@ void describe_perf(CLI::App& perf, PerfArguments& arguments) {
   // The client picks these for both ends.
   for (auto* for_client : {
            option("TEST", arguments.test, "",
-                  "tag-lat, tag-bw, am-lat, am-bw, put-lat, put-bw, get-bw, actor-lat or actor-bw"),
+                  "tag-lat, tag-bw, am-lat, am-bw, call-lat, call-bw, put-lat, put-bw, get-bw, "
+                  "actor-lat or actor-bw"),
            option("--connect", arguments.connect, "ADDRESS",
                   "Use that server instead of starting one"),
            option("--size", arguments.size, "N",

@@ -69,7 +69,7 @@ class CopyingSource {
   CopyingSource(Route route, Buffer buffer, bool verify)
       : route_(route), buffer_(std::move(buffer)), verify_(verify) {}
 
-  Future<void> send(std::uint64_t index) {
+  auto send(std::uint64_t index) {
     if (verify_) write_pattern(buffer_, index);
     return route_.copy(buffer_.bytes());
   }
@@ -86,7 +86,7 @@ class SharingSource {
   SharingSource(Route route, Buffer buffer, const Plan& plan)
       : route_(route), bytes_(std::move(buffer).freeze()), plan_(&plan) {}
 
-  Future<void, SendError<Bytes>> send(std::uint64_t index) {
+  auto send(std::uint64_t index) {
     if (plan_->verify != 0)
       bytes_ = payload_for(*plan_, index).expect("allocate a message").freeze();
     return route_.share(bytes_);
@@ -105,7 +105,7 @@ class PoolSource {
   PoolSource(Route route, const Plan& plan)
       : route_(route), worker_(route.peer->worker()), plan_(&plan) {}
 
-  Future<void, SendError<Bytes>> send(std::uint64_t index) {
+  auto send(std::uint64_t index) {
     Buffer buffer = worker_.allocate_buffer(plan_->size).expect("allocate a message");
     if (plan_->verify != 0) write_pattern(buffer, index);
     return route_.share(std::move(buffer).freeze());

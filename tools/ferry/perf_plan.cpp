@@ -10,8 +10,9 @@
 namespace ferry::tools {
 namespace {
 
-constexpr std::array<std::string_view, 9> test_names{
-    "tag-lat", "tag-bw", "am-lat", "am-bw", "put-lat", "put-bw", "get-bw", "actor-lat", "actor-bw"};
+constexpr std::array<std::string_view, 11> test_names{"tag-lat",  "tag-bw",   "am-lat", "am-bw",
+                                                      "put-lat",  "put-bw",   "get-bw", "actor-lat",
+                                                      "actor-bw", "call-lat", "call-bw"};
 
 constexpr std::uint64_t largest_swept = 8 << 20;
 

@@ -8,6 +8,7 @@
 
 namespace ferry::tools {
 
+/// Client and server exchange these numbers, so a new test goes at the end.
 enum class PerfTest : std::uint8_t {
   tag_lat,
   tag_bw,
@@ -17,19 +18,26 @@ enum class PerfTest : std::uint8_t {
   put_bw,
   get_bw,
   actor_lat,
-  actor_bw
+  actor_bw,
+  call_lat,
+  call_bw
 };
 
 std::string_view name_of(PerfTest test);
 
 constexpr bool is_ping_pong(PerfTest test) {
   return test == PerfTest::tag_lat || test == PerfTest::am_lat || test == PerfTest::put_lat ||
-         test == PerfTest::actor_lat;
+         test == PerfTest::actor_lat || test == PerfTest::call_lat;
 }
 constexpr bool is_one_sided(PerfTest test) {
   return test >= PerfTest::put_lat && test <= PerfTest::get_bw;
 }
-constexpr bool is_between_actors(PerfTest test) { return test >= PerfTest::actor_lat; }
+constexpr bool is_between_actors(PerfTest test) {
+  return test == PerfTest::actor_lat || test == PerfTest::actor_bw;
+}
+constexpr bool is_by_calls(PerfTest test) {
+  return test == PerfTest::call_lat || test == PerfTest::call_bw;
+}
 
 /// A run, as the client sends it to the server.
 struct Plan {

@@ -28,6 +28,9 @@ Task<Result<void>> follow_tags(const Endpoint& client, const Plan& plan);
 Task<Result<Timing>> drive_active(const Endpoint& server, const Plan& plan);
 Task<Result<void>> follow_active(const Endpoint& client, const Plan& plan);
 
+Task<Result<Timing>> drive_calls(const Endpoint& server, const Plan& plan);
+Task<Result<void>> follow_calls(const Endpoint& client, const Plan& plan);
+
 Task<Result<Timing>> drive_memory(const Endpoint& server, const Plan& plan);
 Task<Result<void>> follow_memory(const Endpoint& client, const Plan& plan);
 
@@ -38,6 +41,7 @@ inline Task<Result<Timing>> drive(const Context& context, const Endpoint& server
                                   const Plan& plan) {
   if (plan.cuda != 0) server.worker().set_allocator(default_allocator, device_of(plan));
   if (is_between_actors(plan.test)) return drive_actors(context, server, plan);
+  if (is_by_calls(plan.test)) return drive_calls(server, plan);
   if (is_one_sided(plan.test)) return drive_memory(server, plan);
   return plan.test < PerfTest::am_lat ? drive_tags(server, plan) : drive_active(server, plan);
 }
@@ -45,6 +49,7 @@ inline Task<Result<Timing>> drive(const Context& context, const Endpoint& server
 inline Task<Result<void>> follow(const Context& context, const Endpoint& client, const Plan& plan) {
   if (plan.cuda != 0) client.worker().set_allocator(default_allocator, device_of(plan));
   if (is_between_actors(plan.test)) return follow_actors(context, client, plan);
+  if (is_by_calls(plan.test)) return follow_calls(client, plan);
   if (is_one_sided(plan.test)) return follow_memory(client, plan);
   return plan.test < PerfTest::am_lat ? follow_tags(client, plan) : follow_active(client, plan);
 }
