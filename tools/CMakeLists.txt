@@ -22,7 +22,16 @@ if(FERRY_BUILD_BENCH)
   find_library(UCS_LIBRARY ucs REQUIRED)
   add_executable(ferry-bench-ucx bench/ucx/main.cpp bench/pair.cpp)
   target_link_libraries(ferry-bench-ucx PRIVATE ferry_process ${UCP_LIBRARY} ${UCS_LIBRARY})
-  add_dependencies(ferry-bench ferry_command ferry-bench-ucx)
+
+  find_package(PkgConfig REQUIRED)
+  pkg_check_modules(GRPC REQUIRED IMPORTED_TARGET grpc++)
+  add_executable(ferry-bench-grpc bench/grpc/main.cpp bench/pair.cpp)
+  target_link_libraries(ferry-bench-grpc PRIVATE ferry_process PkgConfig::GRPC)
+
+  add_executable(ferry-bench-turns bench/turns/main.cpp bench/plain_loops.cpp)
+  target_link_libraries(ferry-bench-turns PRIVATE ferry ferry_process)
+
+  add_dependencies(ferry-bench ferry_command ferry-bench-grpc ferry-bench-turns ferry-bench-ucx)
 endif()
 
 if(FERRY_HAS_CUDA)

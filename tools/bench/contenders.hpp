@@ -1,7 +1,10 @@
 #pragma once
 
+#include <array>
+#include <cstddef>
 #include <cstdint>
 #include <string>
+#include <string_view>
 #include <vector>
 
 // Each contender runs one case between two processes on loopback, and returns the seconds that one
@@ -13,6 +16,12 @@ enum class Link : std::uint8_t { shm, tcp };
 enum class Pattern : std::uint8_t { ping_pong, stream, one_by_one };
 
 enum class Verb : std::uint8_t { tag, active, put, get, pinned_actor, scheduled_actor };
+
+/// The plain loops, and their names on a command line.
+enum class Loop : std::uint8_t { stream, echo, one_call, many_calls };
+inline constexpr std::array<std::string_view, 4> loop_names{"stream", "echo", "one-call",
+                                                            "many-calls"};
+inline constexpr std::size_t calls_in_flight = 32;
 
 inline constexpr int client_core = 0;
 inline constexpr int server_core = 1;
@@ -35,12 +44,25 @@ struct Variant {
 };
 double run_ferry(const Case& test, const Variant& variant = {});
 
+struct Conditions {
+  bool beside_bulk = false;  ///< Messages of 16 MiB go to the same peer meanwhile.
+  bool cross_memory_attach = true;
+};
+double run_plain_loop(const Case& test, Loop loop, Conditions conditions = {});
+
+/// The echo by `wait()` on the main thread. This one returns the median, not the mean.
+enum class WorkerKind : std::uint8_t { local, spawned };
+double run_plain_waits(const Case& test, WorkerKind kind);
+
 /// Empty if there is no `ucx_perftest` on PATH.
 std::string ucx_version();
 
 /// What UCX says that it uses for tags on that link.
 std::string ucx_transport(Link link);
 double run_ucx(const Case& test);
+
+/// On shared memory, with no cross-memory attach.
+double run_ucx_without_cma(const Case& test);
 
 /// A message that matches the last of `size` masked receives, with both ends in one process.
 double run_ferry_match(const Case& test);
@@ -50,14 +72,17 @@ double run_ucx_match(const Case& test);
 double run_ferry_open(const Case& test);
 double run_ucx_open(const Case& test);
 
-/// A ping-pong of 8 bytes, in some surroundings.
-enum class Beside : std::uint8_t { nothing, idle_peers, bulk, another_thread };
-double run_ferry_beside(const Case& test, Beside what);
+/// A ping-pong of 8 bytes, while that many other connections between the two are idle.
+double run_ferry_with_idle_peers(const Case& test, std::uint64_t idle_peers);
 
 double run_caf_io(const Case& test);
 
 std::string zeromq_version();
 double run_zeromq(const Case& test);
+
+/// Calls over TCP, whatever the link: one at a time for a ping-pong, and else `calls_in_flight`.
+std::string grpc_version();
+double run_grpc(const Case& test);
 
 /// A counter in a shared cache line each way, one core's cross-memory copy, and a bare socket.
 double run_cache_line(const Case& test);

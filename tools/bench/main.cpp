@@ -8,6 +8,7 @@
 #include <iostream>
 #include <map>
 
+#include "tools/bench/instructions.hpp"
 #include "tools/bench/plot.hpp"
 #include "tools/bench/rows.hpp"
 
@@ -74,63 +75,101 @@ void print_table(const std::vector<Row>& rows, std::size_t pairs) {
   }
 }
 
+/// It has a column for each link and pattern among the rows.
 void print_sweep(const std::vector<Row>& rows, std::size_t pairs, const std::string& plot_file) {
   std::vector<Point> points;
-  std::map<std::uint64_t, std::array<std::string, 4>> lines;
+  std::vector<std::string> columns;
+  std::map<std::uint64_t, std::map<std::string, std::string>> lines;
   for (const Row& row : rows) {
     const auto seconds = measure(row, pairs);
     const Case& test = row.test;
     points.push_back({test, median(seconds[0]), median(seconds[1])});
-    lines[test.size].at(2 * static_cast<std::size_t>(test.link) +
-                        static_cast<std::size_t>(test.pattern)) =
-        ratio(test, seconds[0], seconds[1]);
+    const std::string column =
+        name_of(test.link) + (test.pattern == Pattern::stream ? " stream" : " latency");
+    if (std::ranges::count(columns, column) == 0) columns.push_back(column);
+    lines[test.size][column] = ratio(test, seconds[0], seconds[1]);
   }
-  std::cout << "\n| Size | shm latency | shm stream | TCP latency | TCP stream "
-               "|\n|---|---|---|---|---|\n";
-  for (const auto& [size, cells] : lines) {
-    std::cout << fmt::format("| {} | {} | {} | {} | {} |\n", size_text(size), cells[0], cells[1],
-                             cells[2], cells[3]);
+  std::string heading = "| Size |";
+  std::string rule = "|---|";
+  for (const std::string& column : columns) {
+    heading += ' ' + column + " |";
+    rule += "---|";
+  }
+  std::cout << '\n' << heading << '\n' << rule << '\n';
+  for (auto& [size, cells] : lines) {
+    std::cout << "| " << size_text(size) << " |";
+    for (const std::string& column : columns) std::cout << ' ' << cells[column] << " |";
+    std::cout << '\n';
   }
   if (!(std::ofstream(plot_file) << plot(points) << std::flush))
     throw std::runtime_error("cannot write " + plot_file);
   std::cout << "\nThe plot is in " << plot_file << '\n';
 }
 
-int run(int argc, char** argv) {
-  CLI::App app("Compares Ferry with UCX, ZeroMQ, caf::io and raw floors, on cores 0 and 1.");
-  std::size_t pairs = 15;
-  std::string only;
-  std::string plot_file = "sizes.svg";
-  app.add_option("--pairs", pairs, "Interleaved runs of each contender")
-      ->check(CLI::Range(1, 1000));
-  app.add_option("--only", only, "Only the cases whose name contains this, such as sweep");
-  app.add_option("--plot", plot_file, "Where the sweep's plot goes")->take_last();
-  CLI11_PARSE(app, argc, argv);
-
-  std::array chosen{table_rows(), sweep_rows()};
-  auto& [table, sweep] = chosen;
-  for (auto& rows : chosen) {
-    std::erase_if(rows, [&only](const Row& row) {
-      return CLI::detail::to_lower(row.name).find(CLI::detail::to_lower(only)) == std::string::npos;
-    });
+void print_instructions(const std::vector<CountedRow>& rows) {
+  const std::string version = valgrind_version();
+  if (version.empty()) {
+    std::cout << "Instructions: skipped, because there is no valgrind on PATH\n";
+    return;
   }
-  if (table.empty() && sweep.empty())
-    throw std::runtime_error("no case's name contains \"" + only + '"');
+  std::cout << "Instructions in user space, for one message of a stream or one round trip, by "
+            << version << "\n\n| Case | Sender | Receiver |\n|---|---|---|\n";
+  for (const CountedRow& row : rows) {
+    const auto [sender, receiver] = count_instructions(row);
+    std::cout << fmt::format("| {} | {:.0f} | {:.0f} |\n", row.name, sender, receiver)
+              << std::flush;
+  }
+}
+
+void print_times(std::vector<Row> table, std::vector<Row> sweep, std::size_t pairs,
+                 const std::string& plot_file) {
   if (const std::string version = ucx_version(); version.empty()) {
     std::cout << "UCX: skipped, because there is no ucx_perftest on PATH\n";
     sweep.clear();
     for (Row& row : table)
-      std::erase_if(row.peers, [](const Contender& peer) { return peer.name == "UCX"; });
+      std::erase_if(row.peers, [](const Contender& peer) { return peer.name.starts_with("UCX"); });
   } else {
     std::cout << fmt::format("UCX {}: shm uses {}; TCP uses {}\n", version,
                              ucx_transport(Link::shm), ucx_transport(Link::tcp));
   }
   std::cout << fmt::format(
-      "ZeroMQ {}\nMedians of {} interleaved runs. The ratio is Ferry to the peer: lower is better "
-      "for times, higher for the rest.\n",
-      zeromq_version(), pairs);
+      "ZeroMQ {}, gRPC {}\nMedians of {} interleaved runs. The ratio is Ferry to the peer: lower "
+      "is better for times, higher for the rest.\n",
+      zeromq_version(), grpc_version(), pairs);
   if (!table.empty()) print_table(table, pairs);
   if (!sweep.empty()) print_sweep(sweep, pairs, plot_file);
+}
+
+template <class AnyRow>
+std::vector<AnyRow> named(const std::string& part, std::vector<AnyRow> rows) {
+  std::erase_if(rows, [&part](const AnyRow& row) {
+    return CLI::detail::to_lower(row.name).find(CLI::detail::to_lower(part)) == std::string::npos;
+  });
+  return rows;
+}
+
+int run(int argc, char** argv) {
+  CLI::App app("Compares Ferry with UCX, ZeroMQ, gRPC, caf::io and raw floors, on cores 0 and 1.");
+  std::size_t pairs = 15;
+  std::string only;
+  std::string plot_file = "sizes.svg";
+  app.add_option("--pairs", pairs, "Interleaved runs of each contender")
+      ->check(CLI::Range(1, 1000));
+  app.add_option("--only", only,
+                 "Only the cases whose name contains this, such as 'plain loop', 'sweep, shm' or "
+                 "'instructions'");
+  app.add_option("--plot", plot_file, "Where the sweep's plot goes")->take_last();
+  CLI11_PARSE(app, argc, argv);
+
+  const auto table = named(only, table_rows());
+  const auto sweep = named(only, sweep_rows());
+  const auto counted = named(only, counted_rows());
+  const bool timed = !table.empty() || !sweep.empty();
+  if (!timed && counted.empty())
+    throw std::runtime_error("no case's name contains \"" + only + '"');
+  if (timed) print_times(table, sweep, pairs, plot_file);
+  if (timed && !counted.empty()) std::cout << '\n';
+  if (!counted.empty()) print_instructions(counted);
   return 0;
 }
 

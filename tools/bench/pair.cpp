@@ -7,6 +7,7 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
+#include <filesystem>
 #include <iostream>
 #include <system_error>
 
@@ -48,6 +49,10 @@ int open_socket() {
 }
 
 }  // namespace
+
+std::string program_beside(const std::string& name) {
+  return std::filesystem::path(tools::own_program()).replace_filename(name);
+}
 
 long checked(long result, const char* action) {
   if (result < 0) throw std::system_error(errno, std::generic_category(), action);

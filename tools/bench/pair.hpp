@@ -3,6 +3,7 @@
 #include <chrono>
 #include <cstdint>
 #include <functional>
+#include <string>
 
 #include "tools/bench/contenders.hpp"
 
@@ -11,6 +12,9 @@ namespace ferry::bench {
 /// Runs the two functions in two forked processes, each on its core, and returns the client's
 /// value.
 double run_pair(const std::function<double()>& client, const std::function<void()>& server);
+
+/// The path of a program that was built with this one.
+std::string program_beside(const std::string& name);
 
 /// Throws if a system call has failed.
 long checked(long result, const char* action);

@@ -2,6 +2,7 @@
 
 #include <fmt/core.h>
 
+#include <algorithm>
 #include <cmath>
 
 #include "tools/bench/rows.hpp"
@@ -19,6 +20,9 @@ struct Panel {
   int lowest_power;
   int highest_power;
 
+  [[nodiscard]] bool shows(const Point& point, Link link) const {
+    return point.test.link == link && point.test.pattern == pattern;
+  }
   [[nodiscard]] static double x(std::uint64_t size) {
     return (std::log2(static_cast<double>(size)) - 3) / 23 * panel_width;
   }
@@ -60,7 +64,7 @@ std::string curve(const Panel& panel, const std::vector<Point>& points, Link lin
                   double Point::* who) {
   std::string corners;
   for (const Point& point : points) {
-    if (point.test.link != link || point.test.pattern != panel.pattern) continue;
+    if (!panel.shows(point, link)) continue;
     corners += fmt::format("{:.1f},{:.1f} ", Panel::x(point.test.size),
                            panel.y(panel.value(point.test.size, point.*who)));
   }
@@ -79,6 +83,8 @@ std::string plot(const std::vector<Point>& points) {
     svg += fmt::format("<g transform='translate({} 35)'>\n{}", left, axes(panel));
     double key = 0;
     for (const Link link : {Link::shm, Link::tcp}) {
+      const auto is_drawn = [&](const Point& point) { return panel.shows(point, link); };
+      if (std::ranges::none_of(points, is_drawn)) continue;
       for (const auto who : {&Point::ferry, &Point::ucx}) {
         svg += curve(panel, points, link, who);
         svg += fmt::format("<path d='M{} 322h20' {}/>\n", key, stroke(link, who));

@@ -39,10 +39,11 @@ std::string ucx_test(const Case& test) {
   return test.verb == Verb::tag ? name : "ucp_" + name;
 }
 
-std::string ucx_output(const Case& test, const std::string& log_level) {
+std::string ucx_output(const Case& test, const std::string& log_level, bool cma = true) {
   // On shared memory UCX chooses freely; the variables only keep it on loopback.
   Process::Options options{{"UCX_NET_DEVICES=lo", "UCX_LOG_LEVEL=" + log_level}, true};
   if (test.link == Link::tcp) options.environment.emplace_back("UCX_TLS=tcp");
+  if (!cma) options.environment.emplace_back("UCX_TLS=^cma");
   const std::string port = std::to_string(LoopbackListener().port());
   Process server({"ucx_perftest", "-p", port, "-c", std::to_string(server_core)}, options);
   std::string output;
@@ -65,6 +66,11 @@ std::string ucx_output(const Case& test, const std::string& log_level) {
   throw std::runtime_error("ucx_perftest failed: " + output);
 }
 
+// The last field is the overall message rate. For ping-pong it is per half round trip too.
+double seconds_in(const std::string& ucx_report) {
+  return 1 / std::stod(ucx_report.substr(ucx_report.rfind(',') + 1));
+}
+
 /// The scenarios run on the libraries beside `ucx_perftest`, so that every row has the same UCX.
 double run_ucx_scenario(const std::string& name, const Case& test) {
   const std::string perftest = Process({"sh", "-c", "command -v ucx_perftest"}).read_rest();
@@ -72,8 +78,8 @@ double run_ucx_scenario(const std::string& name, const Case& test) {
   Process::Options options{
       {"UCX_NET_DEVICES=lo", "UCX_LOG_LEVEL=error", "LD_LIBRARY_PATH=" + libraries.string()}};
   if (test.link == Link::tcp) options.environment.emplace_back("UCX_TLS=tcp");
-  Process run({std::filesystem::path(tools::own_program()).replace_filename("ferry-bench-ucx"),
-               name, std::to_string(test.size), std::to_string(test.iters)},
+  Process run({program_beside("ferry-bench-ucx"), name, std::to_string(test.size),
+               std::to_string(test.iters)},
               options);
   const std::string output = run.read_rest();
   if (run.wait() != 0) throw std::runtime_error("ferry-bench-ucx failed: " + output);
@@ -87,8 +93,7 @@ double run_ucx_open(const Case& test) { return run_ucx_scenario("open", test); }
 
 double run_ferry(const Case& test, const Variant& variant) {
   std::vector<std::string> command(
-      {std::filesystem::path(tools::own_program()).replace_filename("ferry"), "perf",
-       ferry_test(test), "--json", "--memory",
+      {program_beside("ferry"), "perf", ferry_test(test), "--json", "--memory",
        (test.verb == Verb::put || test.verb == Verb::get) && test.link == Link::shm ? "pool"
                                                                                     : "heap",
        "--transport", test.link == Link::shm ? "shm" : "tcp", "--size", std::to_string(test.size),
@@ -118,10 +123,23 @@ std::string ucx_transport(Link link) {
   return between(ucx_output({link, Pattern::ping_pong, 8, 100}, "info"), " tag(", ")");
 }
 
-// The last field is the overall message rate. For ping-pong it is per half round trip too.
-double run_ucx(const Case& test) {
-  const std::string output = ucx_output(test, "error");
-  return 1 / std::stod(output.substr(output.rfind(',') + 1));
+double run_ucx(const Case& test) { return seconds_in(ucx_output(test, "error")); }
+
+double run_ucx_without_cma(const Case& test) {
+  return seconds_in(ucx_output(test, "error", false));
+}
+
+std::string grpc_version() {
+  return Process({program_beside("ferry-bench-grpc"), "version"}).read_rest();
+}
+
+double run_grpc(const Case& test) {
+  Process run({program_beside("ferry-bench-grpc"),
+               test.pattern == Pattern::ping_pong ? "one-call" : "many-calls",
+               std::to_string(test.size), std::to_string(test.iters)});
+  const std::string output = run.read_rest();
+  if (run.wait() != 0) throw std::runtime_error("ferry-bench-grpc failed");
+  return std::stod(output);
 }
 
 }  // namespace ferry::bench

@@ -11,7 +11,7 @@ struct Contender {
   std::string name;
   std::function<double(const Case&)> run;
 
-  /// For a peer that is so much slower that it would take too long otherwise.
+  /// For a contender that is so much slower that it would take too long otherwise.
   std::uint64_t fewer_iters = 1;
 };
 
@@ -28,6 +28,7 @@ std::vector<Row> table_rows();
 std::vector<Row> sweep_rows();
 
 std::string name_of(Link link);
+std::string name_of(Loop loop, std::uint64_t size = 8);
 std::string size_text(std::uint64_t size);
 
 }  // namespace ferry::bench

@@ -3,9 +3,14 @@
 #include <fmt/core.h>
 #include <unistd.h>
 
+#include <algorithm>
+#include <chrono>
 #include <ferry/ferry.hpp>
+#include <future>
+#include <vector>
 
 #include "tools/bench/pair.hpp"
+#include "tools/bench/plain_loops.hpp"
 
 namespace ferry::bench {
 namespace {
@@ -13,12 +18,12 @@ namespace {
 using namespace std::chrono_literals;
 
 constexpr Tag ping_tag = 1;
-constexpr Tag bulk_tag = 2;
 constexpr std::uint64_t opened_at_once = 400;
 
-Context context_for(const Case& test) {
+Context context_for(const Case& test, Conditions conditions = {}) {
   return Context::create(Config()
                              .set("transports", test.link == Link::shm ? "shm" : "tcp")
+                             .set("cross_memory_attach", conditions.cross_memory_attach)
                              .set("log_level", "off"))
       .expect("start");
 }
@@ -30,19 +35,6 @@ Endpoint dial(const Worker& worker, const std::string& address) {
     auto peer = worker.connect(address).wait();
     if (peer || peer.error().code() != Errc::refused) return std::move(peer).expect("connect");
   }
-}
-
-Task<Result<void>> drain_bulk(const Endpoint& peer) {
-  FERRY_CO_TRY(Buffer inbox, Buffer::allocate(16 << 20));
-  while (true) {
-    FERRY_CO_TRY(Filled filled, co_await peer.recv_into(bulk_tag, std::move(inbox)));
-    inbox = std::move(filled.buffer);
-  }
-}
-
-Task<Result<void>> pour_bulk(const Endpoint& peer) {
-  const Bytes payload = Buffer::adopt(std::string(16 << 20, 'b')).freeze();
-  while (true) FERRY_CO_TRY(co_await peer.send_sync(bulk_tag, payload));
 }
 
 Task<Result<void>> answer_pings(const Endpoint& peer) {
@@ -66,10 +58,28 @@ void serve_first_peer(const Case& test, const std::string& address) {
   const Worker worker = context.local_worker().expect("make a worker");
   const Listener listener = worker.listen(address).wait().expect("listen");
   const Endpoint peer = listener.accept().wait().expect("accept");
-  auto draining = worker.spawn(drain_bulk(peer));
   static_cast<void>(worker.block_on(answer_pings(peer)));
-  static_cast<void>(draining.wait());
   ::_exit(0);
+}
+
+/// Answers on a spawned worker, as a server would, until its peer has gone.
+void serve_plain_loops(const Case& test, const std::string& address, Conditions conditions) {
+  const Context context = context_for(test, conditions);
+  const Worker worker = context.spawn_worker().expect("make a worker");
+  std::promise<void> gone;
+  const auto on_peer = [&gone](const Endpoint& peer) {
+    answer_plain_loops(peer);
+    peer.on_close([&gone](const Error&) { gone.set_value(); });
+  };
+  const Listener listener = worker.listen(address, on_peer).wait().expect("listen");
+  gone.get_future().wait();
+  ::_exit(0);
+}
+
+/// Does not wait for what is still on its way, and ends the tasks that use `peer`.
+void hang_up(const Worker& worker, const Endpoint& peer) {
+  peer.clone().abort();
+  static_cast<void>(worker.clone().close().wait());
 }
 
 Task<Result<void>> open_more(const Worker& worker, const std::string& address, std::uint64_t count,
@@ -130,32 +140,60 @@ double run_ferry_open(const Case& test) {
   return run_pair(client, [&] { serve_first_peer(test, address); });
 }
 
-double run_ferry_beside(const Case& test, Beside what) {
+double run_ferry_with_idle_peers(const Case& test, std::uint64_t idle_peers) {
   const std::string address = free_address();
   const auto client = [&] {
     const Context context = context_for(test);
-    const bool afar = what == Beside::another_thread;
-    const Worker worker =
-        (afar ? context.spawn_worker() : context.local_worker()).expect("make a worker");
+    const Worker worker = context.local_worker().expect("make a worker");
     std::vector<Endpoint> idle;
     const Endpoint peer = dial(worker, address);
-    if (what == Beside::idle_peers) {
-      worker.block_on(open_more(worker, address, 1000, idle)).expect("open");
-      worker.sleep(10ms).wait().expect("let them go idle");
-    }
-    const auto pouring = what == Beside::bulk ? worker.spawn(pour_bulk(peer)) : Future<void>();
+    worker.block_on(open_more(worker, address, idle_peers, idle)).expect("open");
+    worker.sleep(10ms).wait().expect("let them go idle");
     const double seconds = time_per_message(test, [&](std::uint64_t count) {
-      if (!afar) return worker.block_on(send_pings(peer, count)).expect("ping");
-      for (; count > 0; --count) {
-        peer.send_value(ping_tag, count).detach();
-        peer.recv(ping_tag).wait().expect("ping");
-      }
+      worker.block_on(send_pings(peer, count)).expect("ping");
     });
-    peer.clone().abort();
-    static_cast<void>(worker.clone().close().wait());
+    hang_up(worker, peer);
     return seconds;
   };
   return run_pair(client, [&] { serve_first_peer(test, address); });
+}
+
+double run_plain_loop(const Case& test, Loop loop, Conditions conditions) {
+  const std::string address = free_address();
+  const auto client = [&] {
+    const Context context = context_for(test, conditions);
+    const Worker worker = context.local_worker().expect("make a worker");
+    const Endpoint peer = dial(worker, address);
+    if (conditions.beside_bulk) worker.spawn(send_bulk(peer)).detach();
+    const double seconds = time_per_message(test, [&](std::uint64_t count) {
+      worker.block_on(plain_loop(peer, loop, test.size, count)).expect("run the loop");
+    });
+    hang_up(worker, peer);
+    return seconds;
+  };
+  return run_pair(client, [&] { serve_plain_loops(test, address, conditions); });
+}
+
+double run_plain_waits(const Case& test, WorkerKind kind) {
+  const std::string address = free_address();
+  const auto client = [&] {
+    const Context context = context_for(test);
+    const Worker worker =
+        (kind == WorkerKind::local ? context.local_worker() : context.spawn_worker())
+            .expect("make a worker");
+    const Endpoint peer = dial(worker, address);
+    for (std::uint64_t count = test.warmup(); count > 0; --count) echo_by_waiting(peer);
+    std::vector<std::chrono::duration<double>> round_trips(test.iters);
+    for (auto& round_trip : round_trips) {
+      const auto start = std::chrono::steady_clock::now();
+      echo_by_waiting(peer);
+      round_trip = std::chrono::steady_clock::now() - start;
+    }
+    hang_up(worker, peer);
+    std::ranges::sort(round_trips);
+    return round_trips[round_trips.size() / 2].count() / 2;
+  };
+  return run_pair(client, [&] { serve_plain_loops(test, address, {}); });
 }
 
 }  // namespace ferry::bench
