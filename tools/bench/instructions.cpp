@@ -5,7 +5,6 @@
 #include <cstdint>
 #include <sstream>
 #include <stdexcept>
-#include <string_view>
 
 #include "tools/bench/pair.hpp"
 #include "tools/bench/rows.hpp"
@@ -14,18 +13,33 @@
 namespace ferry::bench {
 namespace {
 
-/// The instructions in all calls of a function, with what it calls. In callgrind's profile, the
-/// line that names a callee is followed by "calls=COUNT POSITION" and by "POSITION INSTRUCTIONS".
-double inclusive_cost(const std::string& profile, std::string_view function) {
+/// All calls of one function, with what it calls.
+struct Cost {
+  double calls = 0;
+  double instructions = 0;
+};
+
+/// In callgrind's profile, the line that names a callee is followed by "calls=COUNT POSITION" and
+/// by "POSITION INSTRUCTIONS".
+Cost cost_of(const std::string& function, const std::string& profile) {
   std::istringstream lines(profile);
-  double cost = 0;
+  Cost cost;
   for (std::string line; std::getline(lines, line);) {
-    if (!line.starts_with("cfn=") || line.find(function) == std::string::npos) continue;
-    if (std::getline(lines, line) && std::getline(lines, line))
-      cost += std::stod(line.substr(line.rfind(' ') + 1));
+    if (!line.starts_with("cfn=") || line.find("::" + function + '(') == std::string::npos)
+      continue;
+    std::getline(lines, line);
+    cost.calls += std::stod(line.substr(line.find('=') + 1));
+    std::getline(lines, line);
+    cost.instructions += std::stod(line.substr(line.rfind(' ') + 1));
   }
-  if (cost == 0) throw std::runtime_error(fmt::format("callgrind saw no call of {}", function));
+  if (cost.calls == 0) throw std::runtime_error("callgrind saw no call of " + function);
   return cost;
+}
+
+/// The instructions in the turns of one end, without those of its idle turns.
+double work_of(const std::string& end, double idle_turns, const std::string& profile) {
+  const Cost idle = cost_of("idle_turn_of_" + end, profile);
+  return cost_of(end + "_turn", profile).instructions - idle_turns * idle.instructions / idle.calls;
 }
 
 }  // namespace
@@ -46,16 +60,19 @@ std::string valgrind_version() {
 
 Instructions count_instructions(const CountedRow& row) {
   // Enough for what happens only now and then, such as a grant of credit, to have its share.
-  const std::uint64_t count = row.loop == Loop::stream ? 100'000 : 10'000;
+  const std::uint64_t count = row.loop == Loop::stream ? 50'000 : 4'000;
   tools::Process run({"valgrind", "--quiet", "--tool=callgrind", "--vgdb=no",
                       "--callgrind-out-file=/dev/stdout", "--compress-strings=no",
                       program_beside("ferry-bench-turns"), row.link == Link::shm ? "shm" : "tcp",
                       std::string(loop_names.at(static_cast<std::size_t>(row.loop))),
                       std::to_string(count)});
+  double sender_idle = 0;
+  double receiver_idle = 0;
+  std::istringstream(run.read_line().value_or("")) >> sender_idle >> receiver_idle;
   const std::string profile = run.read_rest();
   if (run.wait() != 0) throw std::runtime_error("ferry-bench-turns failed under callgrind");
-  return {inclusive_cost(profile, "::sender_turn(") / static_cast<double>(count),
-          inclusive_cost(profile, "::receiver_turn(") / static_cast<double>(count)};
+  return {work_of("sender", sender_idle, profile) / static_cast<double>(count),
+          work_of("receiver", receiver_idle, profile) / static_cast<double>(count)};
 }
 
 }  // namespace ferry::bench

@@ -1,5 +1,6 @@
 // Runs a plain loop for callgrind to count. Both ends are local workers of one thread, which gives
-// them turns alternately, so neither spins or sleeps while it waits for the other.
+// them turns alternately, so neither spins or sleeps while it waits for the other. A turn can still
+// find no work. The program prints how many did, and ends with some more, to show what they cost.
 //
 // To see where one end's instructions go:
 //   valgrind --tool=callgrind --toggle-collect='*sender_turn*' ferry-bench-turns shm stream 20000
@@ -8,6 +9,8 @@
 #include <unistd.h>
 
 #include <algorithm>
+#include <chrono>
+#include <cstdint>
 #include <ctime>
 #include <iostream>
 #include <string>
@@ -27,7 +30,7 @@ constexpr long nanoseconds_per_reading = 250;
 /// Once this is set, it is the thread's monotonic clock.
 thread_local timespec simulated_time{};
 
-// Callgrind counts what these two call. The warm-up goes around them.
+// Callgrind tells the turns apart by the names of these functions.
 
 [[gnu::noinline]] std::size_t sender_turn(const Worker& worker) {
   return worker.progress().expect("run the sender");
@@ -37,7 +40,22 @@ thread_local timespec simulated_time{};
   return worker.progress().expect("run the receiver");
 }
 
-std::size_t warm_up_turn(const Worker& worker) { return worker.progress().expect("warm up"); }
+[[gnu::noinline]] void idle_turn_of_sender(const Worker& worker) {
+  worker.progress().expect("let the sender idle");
+}
+
+[[gnu::noinline]] void idle_turn_of_receiver(const Worker& worker) {
+  worker.progress().expect("let the receiver idle");
+}
+
+std::size_t uncounted_turn(const Worker& worker) {
+  return worker.progress().expect("run a worker");
+}
+
+struct IdleTurns {
+  std::uint64_t sender = 0;
+  std::uint64_t receiver = 0;
+};
 
 void run(const std::string& link, Loop loop, std::uint64_t count) {
   // Heartbeats follow the real clock, so none may fall into the run.
@@ -54,16 +72,28 @@ void run(const std::string& link, Loop loop, std::uint64_t count) {
 
   const auto alternate = [&](std::uint64_t messages, auto turn_of_sender, auto turn_of_receiver) {
     auto running = sender.spawn(plain_loop(peer, loop, 8, messages));
+    IdleTurns idle;
     while (!running.ready()) {
-      turn_of_sender(sender);
-      turn_of_receiver(receiver);
+      if (turn_of_sender(sender) == 0) ++idle.sender;
+      if (turn_of_receiver(receiver) == 0) ++idle.receiver;
     }
     running.wait().expect("run the loop");
+    return idle;
   };
   ::clock_gettime(CLOCK_MONOTONIC, &simulated_time);
-  alternate(count / 2 + 1, warm_up_turn, warm_up_turn);
-  alternate(count, sender_turn, receiver_turn);
+  alternate(count / 2 + 1, uncounted_turn, uncounted_turn);
+  const IdleTurns idle = alternate(count, sender_turn, receiver_turn);
+  while (uncounted_turn(sender) + uncounted_turn(receiver) > 0) {
+  }
+  // Too few for a worker to park its link, which would change what a turn costs.
+  for (int turn = 0; turn < 100; ++turn) {
+    idle_turn_of_sender(sender);
+    idle_turn_of_receiver(receiver);
+  }
   simulated_time = {};
+  std::cout << idle.sender << ' ' << idle.receiver
+            << " turns of the sender and the receiver found no work\n"
+            << std::flush;
 }
 
 }  // namespace
