@@ -19,19 +19,8 @@ using namespace std::chrono_literals;
 /// in every turn would double the latency.
 constexpr auto descriptor_interval = 50us;
 
-/// How many times an idle turn polls before it reads the clock again.
-constexpr int idle_polls = 64;
-
-/// After this long without work, a spinning loop yields its core, which the peer may be waiting
-/// for.
-constexpr auto yield_after = 20us;
-
-/// Leaves the core to its other hardware thread, which may be the peer.
-void relax() noexcept {
-#if defined(__x86_64__)
-  __builtin_ia32_pause();
-#endif
-}
+/// How many times a turn's tasks may poll in vain. Timers and descriptors wait meanwhile.
+constexpr int spins_per_turn = 1024;
 
 }  // namespace
 
@@ -88,7 +77,10 @@ Loop::~Loop() { stop_keeping(*this); }
 
 void Loop::run() {
   bind_to_this_thread();
-  while (!stopping_) step();
+  while (!stopping_) {
+    step();
+    if (wait_to_lend_for_) lend();
+  }
   finish();
 }
 
@@ -143,6 +135,7 @@ void Loop::interrupt() noexcept {
 }
 
 void Loop::wake() noexcept {
+  if (!is_current()) lease_.end();
   if (sleeping_.load() && sleeping_.exchange(false)) ::eventfd_write(wake_fd_.get(), 1);
 }
 
@@ -166,9 +159,30 @@ std::size_t Loop::turn(Wait wait) noexcept {
   if (wait == Wait::until_woken) work += poll_descriptors(true);
   const bool slept = sleeping_.load(std::memory_order_relaxed) || exported_;
   if (slept) sleeping_.store(false, std::memory_order_relaxed);
-  now_ = Clock::now();
+  start_turn();
 
   if (has_mail_.load(std::memory_order_relaxed)) work += drain_inbox_share();
+  work = poll_links(wait, slept, work);
+  // After the pollers, so that a message which has arrived beats a timeout.
+  if (timers_.earliest() <= now_) work += timers_.expire(now_);
+  // Only the inbox jobs taken so far are released below. User code may take more, but what those
+  // make ready runs in the next turn.
+  const std::size_t taken = inbox().taken();
+  spins_left_ = wait == Wait::briefly ? spins_per_turn : 0;
+  work += run_user_code();
+  spins_left_ = 0;
+  if (taken > 0) inbox().release(taken);
+  end_turn();
+
+  // A turn that worked may have been long, so idleness counts from the turn after it.
+  if (last_turn_worked_) last_work_ = now_;
+  last_turn_worked_ = work > 0;
+  in_turn_ = false;
+  return work;
+}
+
+// Returns `work`, which is the turn's so far, with its own added.
+std::size_t Loop::poll_links(Wait wait, bool slept, std::size_t work) noexcept {
   const bool descriptors_matter = active_.empty() || now_ < socket_traffic_until_;
   if (wait != Wait::until_woken &&
       (descriptors_matter || slept || now_ >= next_descriptor_check_)) {
@@ -176,22 +190,20 @@ std::size_t Loop::turn(Wait wait) noexcept {
     next_descriptor_check_ = now_ + descriptor_interval;
   }
   const bool may_spin = wait == Wait::briefly && work == 0 && !descriptors_matter;
-  work += poll_active(may_spin && next_turn_.empty() ? idle_polls : 1);
-  // After the pollers, so that a message which has arrived beats a timeout.
-  if (timers_.earliest() <= now_) work += timers_.expire(now_);
-  // Only the inbox jobs taken so far are released below. User code may take more, but what those
-  // make ready runs in the next turn.
-  const std::size_t taken = inbox().taken();
-  work += run_user_code();
-  if (taken > 0) inbox().release(taken);
+  return work + poll_active(may_spin && next_turn_.empty() ? idle_polls : 1);
+}
+
+void Loop::end_turn() noexcept {
   while (Job* job = turn_end_.pop_front()) job->run();
   if (now_ >= next_parking_) park_quiet();
+}
 
-  // A turn that worked may have been long, so idleness counts from the turn after it.
-  if (last_turn_worked_) last_work_ = now_;
-  last_turn_worked_ = work > 0;
-  in_turn_ = false;
-  return work;
+bool Loop::prepare_to_spin(const Poller& poller) noexcept {
+  if (spins_left_ <= 0 || active_.front() != &poller || active_.back() != &poller ||
+      !next_turn_.empty() || has_more_to_run() || now_ < socket_traffic_until_)
+    return false;
+  while (Job* job = turn_end_.pop_front()) job->run();
+  return !has_more_to_run() && !has_mail_.load(std::memory_order_relaxed);
 }
 
 std::size_t Loop::poll_descriptors(bool block) noexcept {

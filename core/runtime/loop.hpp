@@ -8,9 +8,11 @@
 
 #include "core/diagnostics/log.hpp"
 #include "core/os/fd.hpp"
+#include "core/runtime/lease.hpp"
 #include "ferry/config.hpp"
 #include "ferry/detail/executor.hpp"
 #include "ferry/detail/function.hpp"
+#include "ferry/detail/operation.hpp"
 #include "ferry/detail/ref.hpp"
 
 // The event loop of a worker, and the two ways in which it learns of I/O: pollers and descriptors.
@@ -71,6 +73,11 @@ class Loop final : public Executor {
   /// Takes turns, idling between them, until `stop`. Then it finishes.
   void run();
 
+  /// Before `run`. Lets the loop be lent to a thread that keeps waiting for it; see `Lease`.
+  void allow_leases() noexcept { lends_ = true; }
+  void on_blocked(OperationBase& operation, const void* thread) noexcept override;
+  bool drive_borrowed(const OperationBase& operation) noexcept override;
+
   /// One turn, which first sleeps if the loop has been idle for long enough.
   void step();
 
@@ -108,6 +115,25 @@ class Loop final : public Executor {
   void set_idle_mode(IdleMode mode) noexcept { idle_mode_ = mode; }
   void activate(Poller& poller) noexcept;
 
+  /// For a task that is about to suspend. If the loop would then do nothing but poll `poller`, this
+  /// does the same from within the task, for a moment, and returns true as soon as `has_work()`
+  /// does. The jobs for the turn's end run first, so that everything has been sent.
+  template <class HasWork>
+  bool spin_in_task(const Poller& poller, HasWork has_work) noexcept {
+    if (!prepare_to_spin(poller)) return false;
+    for (int polls = 0; polls < idle_polls; ++polls, relax()) {
+      if (!has_work()) continue;
+      spins_left_ -= polls;
+      return true;
+    }
+    return false;
+  }
+
+  [[nodiscard]] std::uint64_t turn_number() const noexcept { return turn_number_; }
+
+  /// During a turn: the time from the start of the turn before it.
+  [[nodiscard]] Nanoseconds since_last_turn() const noexcept { return now_ - last_turn_; }
+
   /// Says that a socket is carrying messages, so descriptors are worth checking in every turn.
   void expect_socket_traffic() noexcept { socket_traffic_until_ = now_ + quiet_period; }
 
@@ -133,16 +159,43 @@ class Loop final : public Executor {
   /// A poller or a socket that does nothing for this long is no longer treated as active.
   static constexpr std::chrono::milliseconds quiet_period{1};
 
+  /// How many times an idle turn polls before it reads the clock again.
+  static constexpr int idle_polls = 64;
+
+  /// Leaves the core to its other hardware thread, which may be the peer.
+  static void relax() noexcept {
+#if defined(__x86_64__)
+    __builtin_ia32_pause();
+#endif
+  }
+
+  /// After this long without work, a spinning loop yields its core, which the peer may be waiting
+  /// for.
+  static constexpr std::chrono::microseconds yield_after{20};
+
   Loop(Log log, IdleMode mode, Nanoseconds spin_time, Fd epoll, Fd wake_fd, Fd timer_fd);
   ~Loop() override;
 
   void wake() noexcept override;
   std::size_t turn(Wait wait) noexcept;
+  TimePoint start_turn() noexcept {
+    ++turn_number_;
+    last_turn_ = std::exchange(now_, Clock::now());
+    return now_;
+  }
+  std::size_t poll_links(Wait wait, bool slept, std::size_t work) noexcept;
+  void end_turn() noexcept;
+  bool prepare_to_spin(const Poller& poller) noexcept;
   std::size_t poll_descriptors(bool block) noexcept;
   std::size_t poll_active(int rounds) noexcept;
   std::size_t run_user_code() noexcept;
   void park_quiet() noexcept;
   void set_alarm() noexcept;
+
+  void lend() noexcept;
+  [[nodiscard]] bool needs_own_thread() const noexcept;
+  bool borrow() noexcept override;
+  void give_back() noexcept override;
 
   Log log_;
   IdleMode idle_mode_;
@@ -156,8 +209,11 @@ class Loop final : public Executor {
   List<Job> next_turn_;
   std::span<epoll_event> undispatched_;
   std::size_t extra_work_ = 0;
+  std::uint64_t turn_number_ = 0;
+  int spins_left_ = 0;
 
   TimePoint now_;
+  TimePoint last_turn_;
   TimePoint last_work_;
   TimePoint next_descriptor_check_;
   TimePoint next_parking_;
@@ -170,6 +226,10 @@ class Loop final : public Executor {
   bool stopping_ = false;
   std::atomic<bool> sleeping_{false};
   Function<void()> on_finish_;
+
+  bool lends_ = false;
+  Ref<OperationBase> wait_to_lend_for_;
+  Lease lease_;
 };
 
 }  // namespace ferry::detail

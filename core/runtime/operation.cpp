@@ -123,6 +123,7 @@ Error OperationBase::cancel_error(std::string_view what) const {
 }
 
 void OperationBase::set_timeout(Nanoseconds limit) {
+  const Executor::Borrowed borrowed(*executor_);
   request([self = Ref<OperationBase>(*this), when = Clock::now() + limit, limit] {
     if (self->done()) return;
     Extension* found = self->extensions_.get();
@@ -172,10 +173,18 @@ bool OperationBase::block() {
     drive_local_loops([this] { return done(); });
     if (done()) return true;
   }
-  Sleeper sleeper(local_loops());
-  executor_->post([this, &sleeper] { set_waiter(&sleeper); });
-  drive_local_loops([&sleeper] { return sleeper.notified(); });
-  sleeper.sleep_until_notified();
+  // Only a lease ends the sleep early, and this thread can then use that.
+  while (!done() && !executor_->drive_borrowed(*this)) {
+    std::vector<Ref<Loop>> loops = local_loops();
+    const void* borrower = loops.empty() ? Executor::this_thread() : nullptr;
+    Sleeper sleeper(std::move(loops));
+    executor_->post([this, &sleeper, borrower] {
+      if (borrower != nullptr) executor_->on_blocked(*this, borrower);
+      set_waiter(&sleeper);
+    });
+    drive_local_loops([&sleeper] { return sleeper.notified(); });
+    sleeper.sleep_until_notified();
+  }
   return true;
 }
 

@@ -37,7 +37,9 @@ T finish_task(Task<T> task) {
 
 template <class T, class E>
 struct FutureAwaiter {
-  bool await_ready() noexcept { return future->ready() && fiber->spend_budget(); }
+  [[gnu::always_inline]] bool await_ready() noexcept {
+    return future->ready() ? fiber->spend_budget() : fiber->try_finish(operation_of(*future));
+  }
   void await_suspend(std::coroutine_handle<> frame) { fiber->await(operation_of(*future), frame); }
   Result<T, E> await_resume() { return take_result(*future); }
 

@@ -17,6 +17,7 @@
 namespace ferry::detail {
 
 class Inbox;
+class OperationBase;
 
 /// Something to run later. Destroying a job takes it out of its queue.
 class Job : public ListNode<Job> {
@@ -54,7 +55,9 @@ class Executor : Immovable {
   /// inbox's jobs can change any state, so use this only at the start of the application's sends
   /// and receives, and never in a destructor.
   [[nodiscard]] bool enter() noexcept {
-    if (!is_current()) return false;
+    if (!is_current()) [[unlikely]] {
+      return false;
+    }
     if (has_mail_.load(std::memory_order_relaxed)) [[unlikely]] {
       drain_inbox();
     }
@@ -81,14 +84,14 @@ class Executor : Immovable {
 
   /// Any thread. References made on the executor's own thread cost no locked instruction.
   void retain() noexcept {
-    if (counts_locally()) {
+    if (counts_locally()) [[likely]] {
       ++local_references_;
     } else {
       shared_references_.fetch_add(1, std::memory_order_relaxed);
     }
   }
   void release() noexcept {
-    if (counts_locally()) {
+    if (counts_locally()) [[likely]] {
       --local_references_;
     } else if (shared_references_.fetch_sub(1, std::memory_order_acq_rel) == 1) {
       delete this;
@@ -106,7 +109,33 @@ class Executor : Immovable {
   /// Any thread. Logs a failure that has no caller to go to.
   virtual void warn(std::string_view text) noexcept = 0;
 
+  /// Makes the calling thread the executor's for a scope, if the executor is on lease to it. The
+  /// code in that scope may make direct calls, and must run no user code.
+  class Borrowed : Immovable {
+   public:
+    explicit Borrowed(Executor& executor) noexcept
+        : executor_(executor.borrow() ? &executor : nullptr) {}
+    ~Borrowed() {
+      if (executor_ != nullptr) executor_->give_back();
+    }
+    explicit operator bool() const noexcept { return executor_ != nullptr; }
+
+   private:
+    Executor* executor_;
+  };
+
+  /// Any thread. If the executor is on lease to the caller, polls it for a short while. Returns
+  /// whether that has ended `operation`.
+  virtual bool drive_borrowed(const OperationBase& /*operation*/) noexcept { return false; }
+
+  /// Tells threads apart.
+  static const void* this_thread() noexcept { return &nesting; }
+
   // The rest is for the executor's thread.
+
+  /// Another thread sleeps until `operation` is done. It would take a lease, and its waiter may be
+  /// notified early to offer one.
+  virtual void on_blocked(OperationBase& /*operation*/, const void* /*thread*/) noexcept {}
 
   /// Appends `job` to the ready queue, unless it is there already.
   void schedule(Job& job) noexcept {
@@ -165,6 +194,14 @@ class Executor : Immovable {
 
   void bind_to_this_thread() noexcept { owner_.store(this_thread(), std::memory_order_relaxed); }
 
+  void unbind() noexcept { owner_.store(nullptr, std::memory_order_relaxed); }
+
+  virtual bool borrow() noexcept { return false; }
+  virtual void give_back() noexcept {}
+
+  /// While it is held, direct calls neither wait for the inbox nor run it.
+  void hold_inbox(bool held) noexcept { draining_ = held; }
+
   /// Ends all work and gives up the thread. Until then the executor keeps itself alive.
   void close() noexcept;
 
@@ -196,7 +233,6 @@ class Executor : Immovable {
   static constexpr std::int64_t open_bias = std::int64_t{1} << 62;
   static constinit FERRY_DETAIL_THREAD_LOCAL int nesting;
 
-  static const void* this_thread() noexcept { return &nesting; }
   [[nodiscard]] bool counts_locally() const noexcept { return is_current() && !closed_; }
   void push_inbox(Job& job) noexcept;
   std::size_t run_inbox(std::size_t most) noexcept;

@@ -26,6 +26,11 @@ class Fiber : public Watch {
   /// False when the fiber has had its share of this turn, and must let other work run.
   bool spend_budget() noexcept { return --budget_ > 0; }
 
+  /// Whether `operation` could be finished without suspending.
+  bool try_finish(OperationBase& operation) noexcept {
+    return &operation.executor() == &home_ && spend_budget() && operation.try_finish();
+  }
+
   void continue_with(std::coroutine_handle<> frame) noexcept { next_ = frame; }
 
   void await(OperationBase& operation, std::coroutine_handle<> frame) {

@@ -87,6 +87,10 @@ class OperationBase : public Pooled {
   /// operation was inherited through `fork`.
   [[nodiscard]] bool block();
 
+  /// For a task on the executor that is about to suspend until the operation is done. It may poll
+  /// for a moment instead, and returns whether that has ended the operation.
+  virtual bool try_finish() noexcept { return false; }
+
   /// On the executor's thread. Notifies `waiter` at once if the operation is done.
   void set_waiter(Waiter* waiter) noexcept {
     if (waiter_ != nullptr) std::exchange(waiter_, nullptr)->dismiss();
@@ -96,6 +100,9 @@ class OperationBase : public Pooled {
       waiter->notify();
     }
   }
+
+  /// On the executor's thread. Removes the waiter, if any, without telling it.
+  Waiter* take_waiter() noexcept { return std::exchange(waiter_, nullptr); }
 
  protected:
   virtual ~OperationBase() = default;
