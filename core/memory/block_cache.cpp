@@ -17,6 +17,10 @@ constexpr std::size_t cached_bytes = std::size_t{4} << 20;
 constinit BlockCache::Lists BlockCache::no_blocks{};
 constinit FERRY_DETAIL_THREAD_LOCAL BlockCache block_cache;
 
+[[gnu::noinline]] void BlockCache::deallocate_without_room(void* block, std::size_t size) noexcept {
+  size <= largest_block&& make_room() ? deallocate(block, size) : ::operator delete(block);
+}
+
 // A full cache is emptied, instead of refusing the block, because it may be full of sizes that are
 // no longer in use.
 bool BlockCache::make_room() noexcept {

@@ -14,36 +14,11 @@ namespace ferry {
 namespace detail {
 namespace {
 
-/// Storage whose bytes follow it directly, so that both take one block from the cache.
-class alignas(std::max_align_t) SmallStorage final : public Storage {
- public:
-  static Slice make(std::size_t size) {
-    const std::size_t block_size = sizeof(SmallStorage) + size;
-    auto* storage = ::new (block_cache.allocate(block_size)) SmallStorage(block_size);
-    return {Ref<Storage>::adopt(storage), {reinterpret_cast<std::byte*>(storage + 1), size}};
-  }
-
- private:
-  explicit SmallStorage(std::size_t block_size) noexcept
-      : block_size_(static_cast<std::uint16_t>(block_size)) {}
-
-  void destroy() noexcept override {
-    const std::size_t block_size = block_size_;
-    this->~SmallStorage();
-    block_cache.deallocate(this, block_size);
-  }
-
-  static_assert(BlockCache::largest_block <= 0xffff);
-  std::uint16_t block_size_;
-};
-
 struct HeapStorage final : Storage, Pooled {
   explicit HeapStorage(void* block) noexcept : memory(block) {}
   ~HeapStorage() override { std::free(memory); }
   void* memory;
 };
-
-constexpr std::size_t largest_small = BlockCache::largest_block - sizeof(SmallStorage);
 
 /// Memory of this size has a whole huge page in it, wherever it starts.
 constexpr std::size_t smallest_huge = std::size_t{4} << 20;
@@ -85,17 +60,9 @@ Result<Buffer> try_copy_of(std::span<const std::byte> bytes) {
   return copy;
 }
 
-bool copy_into(Buffer& empty, std::span<const std::byte> bytes) noexcept {
-  if (bytes.empty()) return true;
-  if (bytes.size() <= largest_small) [[likely]] {
-    Access::state(empty) = SmallStorage::make(bytes.size());
-  } else if (auto memory = allocate_for_overwrite(bytes.size())) {
-    empty = std::move(*memory);
-  } else {
-    return false;
-  }
-  copy_bytes(empty.bytes().data(), bytes);
-  return true;
+Slice allocate_or_nothing(std::size_t size) noexcept {
+  auto memory = allocate_for_overwrite(size);
+  return memory ? std::move(Access::state(*memory)) : Slice();
 }
 
 bool has_headroom(std::uint64_t size) noexcept {
@@ -156,7 +123,11 @@ Result<Buffer> Buffer::allocate(std::size_t size) {
 }
 
 Buffer Buffer::copy_of(std::span<const std::byte> bytes) {
-  return detail::try_copy_of(bytes).expect("copy into a buffer");
+  Buffer copy;
+  if (!detail::copy_into(copy, bytes)) [[unlikely]] {
+    copy = detail::try_copy_of(bytes).expect("copy into a buffer");
+  }
+  return copy;
 }
 
 Buffer Buffer::copy_of(std::string_view text) { return copy_of(std::as_bytes(std::span(text))); }

@@ -2,8 +2,10 @@
 
 #include <cstddef>
 #include <cstring>
+#include <memory>
 #include <span>
 
+#include "core/memory/small_storage.hpp"
 #include "ferry/buffer.hpp"
 #include "ferry/detail/executor.hpp"
 
@@ -17,8 +19,8 @@ Result<Buffer> allocate_for_overwrite(std::size_t size);
 /// `Buffer::copy_of`, with running out of memory as an error.
 Result<Buffer> try_copy_of(std::span<const std::byte> bytes);
 
-/// The same for the message path: it fills `empty`, and returns false if memory has run out.
-bool copy_into(Buffer& empty, std::span<const std::byte> bytes) noexcept;
+/// The same with an empty slice for an error.
+Slice allocate_or_nothing(std::size_t size) noexcept;
 
 /// Whether the system's limits would let this process map `size` more bytes, with 16 MiB to spare.
 bool has_headroom(std::uint64_t size) noexcept;
@@ -41,7 +43,8 @@ inline constexpr std::size_t copy_piece = 2048;
 void copy_in_pieces(std::byte* target, std::span<const std::byte> source) noexcept;
 
 /// `memcpy` that accepts an empty span with a null pointer, and is quick for a word or two.
-inline void copy_bytes(std::byte* target, std::span<const std::byte> source) noexcept {
+[[gnu::always_inline]] inline void copy_bytes(std::byte* target,
+                                              std::span<const std::byte> source) noexcept {
   const std::size_t size = source.size();
   if (size >= 8 && size <= 16) {
     std::memcpy(target, source.data(), 8);
@@ -51,6 +54,23 @@ inline void copy_bytes(std::byte* target, std::span<const std::byte> source) noe
   } else if (size > 0) {
     std::memcpy(target, source.data(), size);
   }
+}
+
+/// `try_copy_of` for the message path: it fills `empty`, and returns false if memory has run out.
+[[gnu::always_inline]] inline bool copy_into(Buffer& empty,
+                                             std::span<const std::byte> bytes) noexcept {
+  if (bytes.empty()) [[unlikely]] {
+    return true;
+  }
+  Slice& slice = Access::state(empty);
+  if (bytes.size() <= largest_small) [[likely]] {
+    std::construct_at(&slice, SmallStorage::make(bytes.size()));
+  } else {
+    slice = allocate_or_nothing(bytes.size());
+    if (!slice.storage) return false;
+  }
+  copy_bytes(slice.bytes.data(), bytes);
+  return true;
 }
 
 }  // namespace ferry::detail

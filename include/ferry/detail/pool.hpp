@@ -23,11 +23,15 @@ class BlockCache {
   static constexpr std::size_t granule = 64;
   static constexpr std::size_t largest_block = (std::size_t{16} << 10) + granule;
 
-  void* allocate(std::size_t size) {
-    if (size > largest_block) return ::operator new(size);
+  [[gnu::always_inline]] void* allocate(std::size_t size) {
+    if (size > largest_block) [[unlikely]] {
+      return ::operator new(size);
+    }
     const std::size_t granules = granules_for(size);
     FreeBlock* block = (*free_)[granules];
-    if (block == nullptr) return ::operator new(granules * granule);
+    if (block == nullptr) [[unlikely]] {
+      return ::operator new(granules * granule);
+    }
     (*free_)[granules] = block->next;
     room_ += granules;
     return block;
@@ -35,9 +39,8 @@ class BlockCache {
 
   void deallocate(void* block, std::size_t size) noexcept {
     const std::size_t granules = granules_for(size);
-    if (size > largest_block || (room_ < granules && !make_room())) [[unlikely]] {
-      ::operator delete(block);
-      return;
+    if (size > largest_block || room_ < granules) [[unlikely]] {
+      return deallocate_without_room(block, size);
     }
     room_ -= granules;
     (*free_)[granules] = ::new (block) FreeBlock{(*free_)[granules]};
@@ -52,6 +55,7 @@ class BlockCache {
     return (size + granule - 1) / granule;
   }
 
+  void deallocate_without_room(void* block, std::size_t size) noexcept;
   bool make_room() noexcept;
   void clear() noexcept;
 
@@ -82,6 +86,24 @@ struct Pooled {
   static void operator delete(void* block, std::align_val_t alignment) noexcept {
     ::operator delete(block, alignment);
   }
+};
+
+/// The same for the standard library, as in `std::allocate_shared`.
+template <class T>
+struct PoolAllocator {
+  using value_type = T;  // NOLINT(readability-identifier-naming): the standard fixes this name.
+
+  PoolAllocator() = default;
+  template <class U>
+  explicit PoolAllocator(const PoolAllocator<U>& /*other*/) noexcept {}
+
+  T* allocate(std::size_t count) {
+    return static_cast<T*>(block_cache.allocate(count * sizeof(T)));
+  }
+  void deallocate(T* block, std::size_t count) noexcept {
+    block_cache.deallocate(block, count * sizeof(T));
+  }
+  friend bool operator==(PoolAllocator, PoolAllocator) = default;
 };
 
 }  // namespace ferry::detail

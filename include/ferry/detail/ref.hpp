@@ -48,6 +48,9 @@ class Ref {
     return ref;
   }
 
+  /// The opposite of `adopt`.
+  [[nodiscard]] T* release() noexcept { return std::exchange(object_, nullptr); }
+
   explicit operator bool() const noexcept { return object_ != nullptr; }
   T& operator*() const noexcept { return *object_; }
   T* operator->() const noexcept { return object_; }

@@ -79,7 +79,7 @@ struct Slice {
   Slice(const Slice&) = default;
   Slice(Slice&& other) noexcept
       : storage(std::move(other.storage)), bytes(std::exchange(other.bytes, {})) {}
-  Slice& operator=(Slice other) noexcept {
+  [[gnu::always_inline]] Slice& operator=(Slice other) noexcept {
     storage = std::move(other.storage);
     bytes = other.bytes;
     return *this;
