@@ -22,9 +22,6 @@ struct Agreement {
 /// Whose credit a message has used.
 enum class Payer : std::uint8_t { connection, lane };
 
-/// Set in the kind of an eager frame or an announcement that has used its lane's credit.
-inline constexpr unsigned paid_by_lane = 0x80;
-
 constexpr FrameHead paid_by(Payer payer, FrameHead head) noexcept {
   if (payer == Payer::lane) head.kind = (head.kind | paid_by_lane) & 0xffU;
   return head;

@@ -50,6 +50,24 @@ class Wire final : public MoverHost {
     return clear() && link_.send_parts(head, parts);
   }
 
+  /// For a whole message, which may wait in the link's batch until the turn ends.
+  [[gnu::always_inline]] bool try_send_message(FrameHead head, Part body) noexcept {
+    return clear() && (link_.append(head, body) || link_.send(head, body));
+  }
+
+  /// The same with a label, and a header that may be empty.
+  [[gnu::always_inline]] bool try_send_message(FrameHead head, const LabelFields& label,
+                                               Part header, Part payload) noexcept {
+    if (!clear()) return false;
+    std::byte* place = link_.append(head);
+    if (place == nullptr)
+      return link_.send_parts(head, std::array{bytes_of(label), header, payload});
+    std::memcpy(place, &label, sizeof label);
+    copy_bytes(place + sizeof label, header);
+    copy_bytes(place + sizeof label + header.size(), payload);
+    return true;
+  }
+
   void send_control(FrameKind kind, std::uint64_t word,
                     std::span<const std::byte> body = {}) override {
     const FrameHead head = make_head(kind, word, body.size());

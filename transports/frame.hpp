@@ -2,8 +2,11 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <cstring>
 #include <span>
+#include <utility>
 
+#include "core/memory/buffer.hpp"
 #include "ferry/error.hpp"
 
 namespace ferry::detail {
@@ -25,6 +28,11 @@ inline constexpr std::size_t largest_inline_body = std::size_t{64} << 10;
 using Part = std::span<const std::byte>;
 inline constexpr std::size_t most_parts = 128;
 
+/// Copies the parts one behind the other.
+inline void copy_bytes(std::byte* target, std::span<const Part> parts) noexcept {
+  for (const Part part : parts) copy_bytes(std::exchange(target, target + part.size()), part);
+}
+
 /// Where the protocol's frames go.
 class FrameWriter {
  public:
@@ -34,6 +42,23 @@ class FrameWriter {
 
   /// The same, for a body in several places.
   virtual bool send_parts(FrameHead head, std::span<const Part> parts) noexcept = 0;
+
+  /// A quicker `send` for a frame that may wait for the end of the turn. It works only while the
+  /// link is gathering a batch that has room for it. If it returns false, use `send`.
+  [[gnu::always_inline]] bool append(FrameHead head, Part body) noexcept {
+    std::byte* place = append(head);
+    if (place != nullptr) copy_bytes(place, body);
+    return place != nullptr;
+  }
+
+  /// The same, but the caller writes the body, to the place that this returns, at once.
+  [[gnu::always_inline]] std::byte* append(FrameHead head) noexcept {
+    const std::size_t size = sizeof head + head.size;
+    if (size > batch_room_.size()) return nullptr;
+    std::byte* frame = std::exchange(batch_room_, batch_room_.subspan(size)).data();
+    std::memcpy(frame, &head, sizeof head);
+    return frame + sizeof head;
+  }
 
   /// Lets the small frames of this turn wait for its end, the first one too.
   virtual void gather() noexcept {}
@@ -54,6 +79,21 @@ class FrameWriter {
 
  protected:
   ~FrameWriter() = default;
+
+  /// Has `append` put frames into `room`, one behind the other, until `end_batch`.
+  void begin_batch(std::span<std::byte> room) noexcept {
+    batch_room_ = room;
+    batch_capacity_ = room.size();
+  }
+
+  /// Returns how many bytes were appended.
+  std::size_t end_batch() noexcept {
+    return std::exchange(batch_capacity_, 0) - std::exchange(batch_room_, {}).size();
+  }
+
+ private:
+  std::span<std::byte> batch_room_;
+  std::size_t batch_capacity_ = 0;
 };
 
 /// Where a link's frames and news go. It may close the link from any of these, but not destroy it.

@@ -70,6 +70,14 @@ constexpr FrameHead make_head(FrameKind kind, std::uint64_t word, std::size_t si
           channel.number(), word};
 }
 
+/// Set in the kind of an eager frame or an announcement that has used its lane's credit.
+inline constexpr unsigned paid_by_lane = 0x80;
+
+/// Whether the frame is a whole message.
+constexpr bool is_eager(FrameHead head) noexcept {
+  return (head.kind & (paid_by_lane - 1)) <= static_cast<unsigned>(FrameKind::eager_labelled);
+}
+
 /// Reads `fields` off the front of `body`. False if that is too short.
 template <class Fields>
 [[nodiscard]] bool take_fields(Part& body, Fields& fields) noexcept {

@@ -6,6 +6,7 @@
 #include "ferry/description.hpp"
 #include "ferry/detail/list.hpp"
 #include "transports/frame.hpp"
+#include "transports/frame_reader.hpp"
 #include "transports/heartbeat.hpp"
 #include "transports/mover.hpp"
 
@@ -18,13 +19,16 @@ struct Progress {
 };
 
 /// Ordered, reliable frames to one peer, on one loop's thread.
-class Link : public FrameWriter, Immovable {
+class Link : public FrameWriter, public FrameReader, Immovable {
  public:
   virtual ~Link() = default;
 
   /// Takes the socket that was dialled. It stays open under every kind of link, so that the kernel
   /// reports the peer's death.
   virtual Result<void> start(Fd socket, FrameSink& sink) = 0;
+
+  /// Says, before `start`, that the peer speaks version 2 or later.
+  virtual void allow_batches() noexcept {}
 
   /// It may outlive the link, and does nothing once that is closed.
   [[nodiscard]] virtual std::shared_ptr<Heartbeat> heartbeat() const noexcept = 0;

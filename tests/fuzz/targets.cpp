@@ -34,13 +34,11 @@ void feed_ring(std::string_view input) {
   std::atomic<std::uint64_t> consumed = 0;
   shm::RingReader reader(memory, consumed);
   shm::RingWriter writer(memory, consumed);
-  FrameHead head{};
   Part body;
   // Each 4 KiB is what the peer has written when the reader looks again.
   for (std::string_view rest = input; !rest.empty();) {
     rest.remove_prefix(rest.copy(reinterpret_cast<char*>(memory.data()), ring_size));
-    for (std::size_t frames = 0; reader.read(head, body) == shm::RingReader::Next::frame;
-         ++frames) {
+    for (std::size_t frames = 0; reader.read(body) == shm::RingReader::Next::frames; ++frames) {
       insist(frames <= reader.most_frames(), "a ring gave more frames than it holds");
       insist(body.data() >= memory.data() && body.data() + body.size() <= memory.data() + ring_size,
              "a body lies outside its ring");

@@ -1,6 +1,7 @@
 #include <sys/mman.h>
 #include <sys/socket.h>
 
+#include <deque>
 #include <future>
 #include <random>
 
@@ -47,6 +48,7 @@ class Talker final : FrameSink {
     SetupChannel channel(*loop_, std::move(socket));
     auto setup = dialler ? transport->dial(channel) : transport->accept(channel);
     FERRY_CO_TRY(link_, co_await std::move(setup));
+    link_->allow_batches();
     FERRY_CO_TRY(link_->start(channel.take_socket(), *this));
     on_writable();
     co_return {};
@@ -62,7 +64,8 @@ class Talker final : FrameSink {
   void on_writable() noexcept override {
     for (; sent_ < count_ && sent_ < received_ + window_; ++sent_) {
       const Buffer body = pattern(size_of(sent_), sent_);
-      if (!link_->send(head_of(sent_, body.size()), body.bytes())) return;
+      const FrameHead head = head_of(sent_, body.size());
+      if (!link_->append(head, body.bytes()) && !link_->send(head, body.bytes())) return;
     }
   }
 
@@ -82,8 +85,7 @@ struct Ring {
   std::atomic<std::uint64_t> consumed = 0;
   shm::RingWriter writer{memory, consumed};
   shm::RingReader reader{memory, consumed};
-  FrameHead head{};
-  std::span<const std::byte> body;
+  Part frames;
 };
 
 using Next = shm::RingReader::Next;
@@ -123,15 +125,38 @@ TEST_CASE_FIXTURE(Ring, "an old payload is never taken for a record") {
       words[index] = position + 24 + 8 * index + memory.size() + 1;
     position += size;
     REQUIRE(writer.write(head_of(0, 8 * words.size()), std::as_bytes(std::span(words))));
-    REQUIRE(reader.read(head, body) == Next::frame);
-    REQUIRE(reader.read(head, body) == Next::nothing);
+    REQUIRE(reader.read(frames) == Next::frames);
+    REQUIRE(reader.read(frames) == Next::nothing);
     reader.release();
+  }
+}
+
+TEST_CASE_FIXTURE(Ring, "a batch never overruns the reader or the end of the ring") {
+  std::mt19937 random(1);
+  std::deque<std::size_t> unread;
+  std::uint64_t written = 0;
+  for (std::uint64_t read = 0; read < 20'000;) {
+    const auto room = writer.room_for_batch(std::size_t{64} << random() % 7);
+    if (!room.empty() && (unread.empty() || random() % 64 != 0)) {
+      const std::size_t size = unread.emplace_back(1 + random() % room.size());
+      const Buffer batch = pattern(size, written++);
+      std::ranges::copy(batch.bytes(), room.begin());
+      writer.publish_batch(size);
+      continue;
+    }
+    for (; !unread.empty(); unread.pop_front()) {
+      REQUIRE(reader.read(frames) == Next::frames);
+      REQUIRE(has_pattern(frames, unread.front(), read++));
+    }
+    REQUIRE(reader.read(frames) == Next::nothing);
+    reader.release_all();
+    if (room.empty()) writer.has_room();
   }
 }
 
 TEST_CASE_FIXTURE(Ring, "a record that claims more than the ring holds is corrupt") {
   REQUIRE(writer.write(head_of(0, memory.size()), Part()));
-  CHECK(reader.read(head, body) == Next::corrupt);
+  CHECK(reader.read(frames) == Next::corrupt);
 }
 
 TEST_CASE("shared memory that could shrink is refused") {

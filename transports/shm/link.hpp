@@ -14,6 +14,9 @@ namespace ferry::detail::shm {
 /// No wake-up is lost. The side that parks sets its flag and then checks the ring; the writer
 /// writes the ring and then checks the flag; each has a fence in between. The writer pays for the
 /// fence at the first frame of a turn and once at the turn's end, not for every frame.
+///
+/// A turn's first message is published at once. Later small ones are gathered in a batch, which is
+/// published when it is full, when another frame follows it, or when the turn ends.
 class RingLink final : public Link, Poller, FdWatch, Job, Timer {
  public:
   RingLink(Loop& loop, Segment segment, const Nonce& secret, bool cross_memory) noexcept;
@@ -24,7 +27,8 @@ class RingLink final : public Link, Poller, FdWatch, Job, Timer {
   bool send_parts(FrameHead head, std::span<const Part> parts) noexcept override;
   [[nodiscard]] std::size_t eager_limit() const noexcept override;
   [[nodiscard]] std::size_t chunk_size() const noexcept override { return writer_.largest_body(); }
-  [[nodiscard]] bool all_written() noexcept override { return true; }
+  [[nodiscard]] bool all_written() noexcept override;
+  void allow_batches() noexcept override { allows_batches_ = true; }
   [[nodiscard]] bool shares_files() const noexcept override { return true; }
   MoverList movers() override;
   /// For the set-up, which exchanges its cookies.
@@ -33,6 +37,7 @@ class RingLink final : public Link, Poller, FdWatch, Job, Timer {
     return heartbeat_;
   }
   void set_progress(Progress progress) noexcept override;
+  bool await_frame() noexcept override;
   void drain() noexcept override;
   void close() noexcept override;
 
@@ -45,7 +50,13 @@ class RingLink final : public Link, Poller, FdWatch, Job, Timer {
 
   template <class Body>
   bool write(FrameHead head, Body body) noexcept;
-  std::size_t deliver_frames() noexcept;
+  void publish_batch() noexcept;
+  bool refill() noexcept override;
+  [[nodiscard]] bool has_frames() const noexcept {
+    return !arrived_.empty() || reader_.has_record();
+  }
+  std::size_t deliver_frames(std::size_t most, bool one_record) noexcept;
+  void release_read() noexcept;
   [[nodiscard]] bool can_resume_writing() noexcept;
   void ring_if(std::atomic<std::uint32_t>& wanted) noexcept;
   void fail(const Error& cause) noexcept;
@@ -62,9 +73,12 @@ class RingLink final : public Link, Poller, FdWatch, Job, Timer {
   FrameSink* sink_ = nullptr;
   Progress progress_;
   std::uint64_t written_when_trimmed_ = 0;
+  std::size_t batch_size_ = 0;  ///< Not 0 once a message has been sent in this turn.
   bool sink_waits_ = false;
   bool unannounced_ = false;
   bool parked_ = false;
+  bool allows_batches_ = false;
+  bool caught_up_ = true;  ///< The last poll found nothing.
 };
 
 }  // namespace ferry::detail::shm

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <array>
 #include <atomic>
 #include <bit>
@@ -12,7 +13,8 @@
 // A ring of records in shared memory, for one writer and one reader. A record starts on a cache
 // line with a stamp, followed by the frame's head and body. The stamp is the record's position in
 // the stream plus one, and is written last. The reader polls the stamp itself, so a small frame
-// costs one cache line. A record of kind 0 is padding up to the end of the ring.
+// costs one cache line. A record of kind 0 with a body is a batch: its body is several frames, with
+// nothing between them. Without a body it is padding up to the end of the ring.
 
 namespace ferry::detail::shm {
 
@@ -62,9 +64,25 @@ class RingWriter : public RingView {
     return write(head, body.size(), [body](std::byte* place) { copy_bytes(place, body); });
   }
   bool write(FrameHead head, std::span<const Part> parts) noexcept {
-    return write(head, head.size, [parts](std::byte* place) {
-      for (const Part part : parts) copy_bytes(std::exchange(place, place + part.size()), part);
-    });
+    return write(head, head.size, [parts](std::byte* place) { copy_bytes(place, parts); });
+  }
+
+  /// Room for the body of a batch whose record has at most `most` bytes. It may be empty. Nothing
+  /// else may be written before `publish_batch`.
+  std::span<std::byte> room_for_batch(std::size_t most) noexcept {
+    const std::uint64_t free = limit_ - std::min(limit_, position_ + line);
+    const std::size_t size = std::min<std::uint64_t>({free, to_end(), most}) & ~(line - 1);
+    if (size == 0) return {};
+    return {at(position_) + body_offset, size - body_offset};
+  }
+
+  /// `size` is not 0.
+  void publish_batch(std::size_t size) noexcept {
+    publish({static_cast<std::uint32_t>(size) & 0xff'ffffU, 0, 0, 0}, record_size(size));
+    // Another is likely to follow.
+    const std::uint64_t end = std::min(position_ + 2 * size, limit_);
+    for (std::uint64_t next = position_ + line; next < end; next += line)
+      prefetch_for_writing(at(next));
   }
 
   /// Whether the last frame that was refused would fit now. The reader's position need not be
@@ -129,7 +147,7 @@ class RingWriter : public RingView {
 
 class RingReader : public RingView {
  public:
-  enum class Next : std::uint8_t { nothing, frame, corrupt };
+  enum class Next : std::uint8_t { nothing, frames, corrupt };
 
   RingReader(std::span<std::byte> memory, std::atomic<std::uint64_t>& consumed) noexcept
       : RingView(memory), consumed_(consumed) {}
@@ -138,21 +156,23 @@ class RingReader : public RingView {
     return word(at(position_), 0).load(std::memory_order_acquire) == position_ + 1;
   }
 
-  /// Takes the next frame. Its body stays in the ring until `release` is called.
-  Next read(FrameHead& head, std::span<const std::byte>& body) noexcept {
+  /// Takes the next record, and gives its frames. They stay in the ring until `release` is called,
+  /// and their heads are not checked. A corrupt record is not taken.
+  Next read(Part& frames) noexcept {
     while (has_record()) {
       std::byte* record = at(position_);
-      head = std::bit_cast<FrameHead>(HeadWords{word(record, 1).load(std::memory_order_relaxed),
-                                                word(record, 2).load(std::memory_order_relaxed)});
-      if (head.kind == 0) {
+      const auto head =
+          std::bit_cast<FrameHead>(HeadWords{word(record, 1).load(std::memory_order_relaxed), 0});
+      if (head.kind == 0 && head.size == 0) {
         if (to_end() == capacity()) return Next::corrupt;
         position_ += to_end();
         continue;
       }
       if (record_size(head.size) > to_end()) return Next::corrupt;
-      body = {record + body_offset, head.size};
+      const std::size_t own_head = head.kind == 0 ? 0 : sizeof head;
+      frames = {record + body_offset - own_head, own_head + head.size};
       position_ += record_size(head.size);
-      return Next::frame;
+      return Next::frames;
     }
     return Next::nothing;
   }
@@ -172,7 +192,7 @@ class RingReader : public RingView {
   }
 
   /// The most frames that the ring can hold.
-  [[nodiscard]] std::size_t most_frames() const noexcept { return capacity() / line; }
+  [[nodiscard]] std::size_t most_frames() const noexcept { return capacity() / sizeof(FrameHead); }
 
  private:
   std::atomic<std::uint64_t>& consumed_;

@@ -13,13 +13,15 @@ namespace {
 /// Small frames are gathered up to this size before they are written.
 constexpr std::size_t gather_limit = std::size_t{64} << 10;
 
+constexpr std::size_t smallest_burst = std::size_t{2} << 10;
+
 /// A body of this size or more is written with its own system call, which is cheaper than copying
 /// it.
 constexpr std::size_t large_body = std::size_t{16} << 10;
 
 constexpr std::size_t chunk_bytes = std::size_t{512} << 10;
 constexpr std::size_t tls_overhead = std::size_t{16} << 10;
-static_assert(gather_limit + large_body + chunk_bytes + tls_overhead <= BufferPool::block_size);
+static_assert(gather_limit + 2 * large_body + chunk_bytes + tls_overhead <= BufferPool::block_size);
 
 /// How much to read into the input queue at a time. A large body "lands": it is read straight into
 /// its destination. Another such body is likely to follow, and whatever is read ahead of it has to
@@ -28,6 +30,10 @@ constexpr std::size_t read_ahead = std::size_t{64} << 10;
 constexpr std::size_t read_ahead_of_landing = 512;
 
 constexpr int reads_per_turn = 8;
+
+/// How many frames a turn delivers: all that one read has brought, unless receives are taking them.
+constexpr std::size_t any_number = ~std::size_t{0};
+constexpr std::size_t frames_beside_receives = 256;
 
 iovec range_of(std::span<const std::byte> bytes) noexcept {
   return {const_cast<std::byte*>(bytes.data()), bytes.size()};
@@ -46,6 +52,7 @@ SocketLink::SocketLink(Loop& loop, std::shared_ptr<SharedState> shared,
 Result<void> SocketLink::start(Fd socket, FrameSink& sink) {
   socket_ = std::move(socket);
   sink_ = &sink;
+  offers_frames_ = true;
   stream_->start(socket_.get());
   return watch(loop_, socket_.get(), EPOLLIN | EPOLLRDHUP);
 }
@@ -56,6 +63,7 @@ std::size_t SocketLink::chunk_size() const noexcept { return chunk_bytes; }
 
 [[gnu::always_inline]] inline bool SocketLink::write(FrameHead head,
                                                      std::span<const Part> parts) noexcept {
+  output_.commit(end_batch());
   if (socket_full_ || write_failed_ || !progress_.send) [[unlikely]] {
     sink_waits_ = true;
     return false;
@@ -63,6 +71,7 @@ std::size_t SocketLink::chunk_size() const noexcept { return chunk_bytes; }
   if (head.size >= large_body) {
     write_out(bytes_of(head), parts);
   } else {
+    if (loop_.turn_number() == burst_goes_on_in_) gather();
     const bool may_wait = Job::linked() && output_.size() < gather_limit;
     std::byte* room = output_.reserve(sizeof head + head.size).data();
     if (room == nullptr) [[unlikely]] {
@@ -70,10 +79,13 @@ std::size_t SocketLink::chunk_size() const noexcept { return chunk_bytes; }
       return false;
     }
     std::memcpy(room, &head, sizeof head);
-    room += sizeof head;
-    for (const Part part : parts) copy_bytes(std::exchange(room, room + part.size()), part);
+    copy_bytes(room + sizeof head, parts);
     output_.commit(sizeof head + head.size);
-    if (may_wait) return true;
+    if (may_wait) {
+      // A large body does not fit, and so is never copied here.
+      begin_batch(output_.reserve(large_body));
+      return true;
+    }
     write_out();
   }
   gather();
@@ -93,6 +105,10 @@ void SocketLink::gather() noexcept {
 }
 
 void SocketLink::run() noexcept {
+  output_.commit(end_batch());
+  // A task that has sent this much and can go on has only used up its share of the turn.
+  if (output_.size() >= smallest_burst && loop_.has_more_to_run())
+    burst_goes_on_in_ = loop_.turn_number() + 1;
   if (!output_.empty() && !socket_full_) write_out();
 }
 
@@ -104,6 +120,7 @@ bool SocketLink::all_written() noexcept {
 
 // Writes the gathered frames, followed by the frame in `head` and `body` if there is one.
 void SocketLink::write_out(Part head, std::span<const Part> body) noexcept {
+  output_.commit(end_batch());
   std::array<iovec, 2 + most_parts> ranges;
   ranges[0] = range_of(output_.contents());
   ranges[1] = range_of(head);
@@ -140,7 +157,9 @@ void SocketLink::update_interest() noexcept {
 }
 
 void SocketLink::set_progress(Progress progress) noexcept {
+  output_.commit(end_batch());
   progress_ = progress;
+  offers_frames_ = progress.receive;
   stream_->set_reading(progress.receive);
   update_interest();
   resume_writing();
@@ -162,35 +181,48 @@ std::size_t SocketLink::on_events(std::uint32_t events) noexcept {
     loop_.activate(*this);
     return work;
   }
-  const std::size_t received = Poller::linked() ? 0 : receive();
+  const std::size_t received = Poller::linked() ? 0 : receive_in_turn();
   if (received > 0 || Poller::linked()) loop_.expect_socket_traffic();
   return work + received;
 }
 
 std::size_t SocketLink::poll() noexcept {
-  if (progress_.receive && (frames_kept_ || shared_->last_reader == this)) return receive();
+  if (progress_.receive && (frames_kept_ || shared_->last_reader == this)) return receive_in_turn();
   Poller::unlink();
   return 0;
 }
 
 void SocketLink::drain() noexcept {
   do {
-    receive();
+    receive(any_number);
   } while (sink_ != nullptr && (frames_kept_ || !socket_emptied_));
 }
 
-std::size_t SocketLink::receive() noexcept {
+std::size_t SocketLink::receive_in_turn() noexcept {
+  if (!is_being_read()) return receive(any_number);
+  return 1 + receive(allowance(frames_beside_receives, loop_.since_last_turn()));
+}
+
+void SocketLink::take_back_frames() noexcept {
+  if (frames_kept_) input_.consume(input_.size() - std::exchange(arrived_, {}).size());
+}
+
+std::size_t SocketLink::receive(std::size_t most) noexcept {
+  take_back_frames();
   socket_emptied_ = false;
-  std::size_t work = frames_kept_ ? deliver_frames() : 0;
+  std::size_t work = frames_kept_ ? deliver_frames(most) : 0;
   for (int reads = 0; reads < reads_per_turn; ++reads) {
     if (sink_ == nullptr || frames_kept_ || (work > 0 && landing_.empty()) || !read_socket()) break;
-    work += deliver_frames();
+    work += deliver_frames(most);
     // Heartbeats alone do not count as work, so that an idle worker goes back to sleep at once.
     if (work == 0 && landing_.empty() && input_.empty()) break;
     ++work;
   }
   input_.release_if_empty();
-  if (frames_kept_ && sink_ != nullptr) loop_.activate(*this);
+  if (frames_kept_ && sink_ != nullptr) {
+    arrived_ = input_.contents();
+    loop_.activate(*this);
+  }
   return work;
 }
 
@@ -221,7 +253,7 @@ bool SocketLink::read_socket() noexcept {
   return false;
 }
 
-std::size_t SocketLink::deliver_frames() noexcept {
+std::size_t SocketLink::deliver_frames(std::size_t most) noexcept {
   std::size_t frames = 0;
   bool wanted = true;
   if (!landing_.empty()) {
@@ -243,7 +275,7 @@ std::size_t SocketLink::deliver_frames() noexcept {
       begin_landing(head);
       break;
     }
-    frames_kept_ = !wanted;
+    frames_kept_ = !wanted || frames >= most;
     if (frames_kept_) break;
     input_.consume(sizeof head + head.size);
     wanted = sink_->on_frame(head, bytes.subspan(sizeof head, head.size));
@@ -283,8 +315,10 @@ void SocketLink::fail(const Error& cause) noexcept {
 
 void SocketLink::close() noexcept {
   if (std::exchange(sink_, nullptr) == nullptr) return;
+  output_.commit(end_batch());
   if (has_unsent() && !write_failed_) write_out();
   write_failed_ = true;
+  offers_frames_ = false;
   Poller::unlink();
   Job::unlink();
   unwatch();

@@ -24,8 +24,8 @@ struct SharedState {
 };
 
 /// A link that carries frames on the connection's own socket, TCP or Unix. The first frame of a
-/// turn is written at once, and later small frames are batched. Large bodies are written from, and
-/// read into, their own memory without a copy.
+/// turn is written at once, unless it continues a burst, and later small frames are batched. Large
+/// bodies are written from, and read into, their own memory without a copy.
 class SocketLink final : public Link, Poller, FdWatch, Job {
  public:
   /// `tls` may be null.
@@ -59,9 +59,11 @@ class SocketLink final : public Link, Poller, FdWatch, Job {
   void resume_writing() noexcept;
   void update_interest() noexcept;
 
-  std::size_t receive() noexcept;
+  std::size_t receive_in_turn() noexcept;
+  std::size_t receive(std::size_t most) noexcept;
   bool read_socket() noexcept;
-  std::size_t deliver_frames() noexcept;
+  std::size_t deliver_frames(std::size_t most) noexcept;
+  void take_back_frames() noexcept;
   void begin_landing(const FrameHead& head) noexcept;
   void fail(const Error& cause) noexcept;
 
@@ -72,14 +74,15 @@ class SocketLink final : public Link, Poller, FdWatch, Job {
   FrameSink* sink_ = nullptr;
   Progress progress_;
 
-  ByteQueue output_;  ///< Small frames that are being gathered.
+  ByteQueue output_;                    ///< Small frames that are being gathered.
+  std::uint64_t burst_goes_on_in_ = 0;  ///< The number of a turn.
   bool socket_full_ = false;
   bool write_failed_ = false;
   int write_errno_ = 0;  ///< Stays 0 if the write failed because the peer had gone.
   bool sink_waits_ = false;
 
   ByteQueue input_;
-  bool frames_kept_ = false;
+  bool frames_kept_ = false;  ///< Receives may then take from `input_`, through `arrived_`.
   bool socket_emptied_ = false;
   FrameHead landing_head_{};
   std::span<std::byte> landing_;
