@@ -90,19 +90,12 @@ TimePoint Session::deadline() const noexcept {
                  : std::min({close_deadline_, receiver_.deadline(), sender_.deadline()});
 }
 
-// The first message since this side's last one may be a reply that a task waits for. So the link
-// yields, because looking for another frame first would delay that task by a cache miss.
-[[gnu::noinline]] FrameOutcome Session::on_other_eager(const FrameHead& head, Part body) noexcept {
-  const auto outcome = receiver_.on_other_eager(head, body, Payer::connection);
-  const bool answers = std::exchange(sent_when_last_heard_, sender_.sent()) != sender_.sent();
-  return outcome == FrameOutcome::go_on && answers ? FrameOutcome::yield : outcome;
-}
-
 bool Session::on_frame(const FrameHead& head, std::span<const std::byte> body) noexcept {
   const std::uint32_t scope = scope_in(head);
   constexpr std::uint32_t labelled = scope_in(make_head(FrameKind::eager_labelled, 0));
+  if (scope == reply_scope && receiver_.try_reply(tag_of(head, scope), body)) return true;
   const auto outcome = scope <= 1          ? receiver_.on_eager(tag_of(head, scope), body)
-                       : scope <= labelled ? on_other_eager(head, body)
+                       : scope <= labelled ? receiver_.on_other_eager(head, body, Payer::connection)
                                            : on_other_frame(head, body);
   if (outcome == FrameOutcome::broken) reject(head);
   if (outcome == FrameOutcome::out_of_memory) run_out_of_memory(head);

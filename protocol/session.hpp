@@ -6,6 +6,7 @@
 #include "protocol/rendezvous/receiver.hpp"
 #include "protocol/rendezvous/sender.hpp"
 #include "protocol/rma/responder.hpp"
+#include "transports/frame_reader.hpp"
 
 namespace ferry::detail {
 
@@ -22,12 +23,50 @@ class Session final : public FrameSink, Immovable {
           const Receiver::Setting& setting, const Keyring& keys) noexcept;
 
   /// Sends a message whole and now, or does nothing.
-  bool try_send(Tag tag, std::span<const std::byte> payload) noexcept {
+  [[gnu::always_inline]] bool try_send(Tag tag, std::span<const std::byte> payload) noexcept {
     return !refusal_ && sender_.try_send(tag, payload);
   }
 
   bool try_send(const Contents& contents) noexcept {
     return !refusal_ && sender_.try_send(contents);
+  }
+
+  [[gnu::always_inline]] bool try_send_call(Tag tag, Routing routing, std::uint64_t call,
+                                            Part header, Part payload) noexcept {
+    return !refusal_ && sender_.try_send_call(tag, routing, call, header, payload);
+  }
+
+  /// Takes the link's next frame if that is the whole reply to the oldest call.
+  void try_receive_reply(FrameReader& link) noexcept {
+    FrameHead head;
+    Part body;
+    if (!ending_ && link.peek(head, body) && scope_in(head) == reply_scope &&
+        receiver_.try_reply(tag_of(head, reply_scope), body))
+      link.pop(body);
+  }
+
+  /// A receive that does not wait and needs no record. If the link's next frame is a plain tagged
+  /// message that a receive with `pattern` would get, it calls `store(tag, payload)`, which may
+  /// return false to refuse. Returns the message's order in the mailbox, or 0 if nothing was taken.
+  template <class Store>
+  [[gnu::always_inline]] std::uint64_t try_receive(FrameReader& link, const TagPattern& pattern,
+                                                   Store store) noexcept {
+    FrameHead head;
+    Part body;
+    if (ending_ || !link.peek(head, body) || scope_in(head) > 1) [[unlikely]] {
+      return 0;
+    }
+    const std::uint64_t order =
+        receiver_.try_receive(pattern, tag_of(head, scope_in(head)), body, store);
+    if (order != 0) [[likely]] {
+      link.pop(body);
+    }
+    return order;
+  }
+
+  /// Lets the link hold back the next small message too, because more will follow in this turn.
+  void gather() noexcept {
+    if (!ending_) wire_.link().gather();
   }
 
   /// Why nothing more can be sent, once that is so.
@@ -95,7 +134,8 @@ class Session final : public FrameSink, Immovable {
   [[nodiscard]] Error closed_here(std::string_view how = "closed") const;
 
  private:
-  FrameOutcome on_other_eager(const FrameHead& head, Part body) noexcept;
+  static constexpr auto reply_scope = static_cast<std::uint32_t>(Space::reply);
+
   FrameOutcome on_other_frame(FrameHead head, Part body) noexcept;
   bool on_flow_frame(const FrameHead& head, Part body) noexcept;
   bool on_control(const FrameHead& head, std::span<const std::byte> body) noexcept;
@@ -121,7 +161,6 @@ class Session final : public FrameSink, Immovable {
   std::optional<Error> breakage_;  ///< Why the link broke, while the ending is put off.
   std::optional<Error> ending_;
   TimePoint close_deadline_ = TimePoint::max();
-  std::uint64_t sent_when_last_heard_ = 0;
   unsigned bulk_turn_ = 0;
   bool close_timed_out_ = false;
 };

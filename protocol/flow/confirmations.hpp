@@ -14,6 +14,14 @@ namespace ferry::detail {
 class Confirmations {
  public:
   void on_send() noexcept { ++sent_; }
+  void on_call() noexcept {
+    ++sent_;
+    ++calls_;
+  }
+  void on_reply() noexcept {
+    ++sent_;
+    ++replies_;
+  }
 
   void on_sent(const Contents& message) noexcept {
     ++sent_;

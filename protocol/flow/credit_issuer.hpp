@@ -18,6 +18,13 @@ class CreditIssuer : Immovable {
  public:
   CreditIssuer(WorkerBudgets& budgets, SessionHost& host, const Agreement& agreement) noexcept;
 
+  [[nodiscard]] bool has_granted(std::uint64_t cost) const noexcept {
+    return cost <= bytes_.granted();
+  }
+
+  /// Only if `has_granted`.
+  void spend_granted(std::uint64_t cost) noexcept { static_cast<void>(bytes_.spend(cost)); }
+
   /// The peer has used credit. False if it did not have that much.
   [[nodiscard]] bool spend_bytes(std::uint64_t cost) noexcept { return bytes_.spend(cost); }
   [[nodiscard]] bool spend_bytes(LaneId id, std::uint64_t cost, Payer payer) noexcept {

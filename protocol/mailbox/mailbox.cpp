@@ -64,6 +64,7 @@ void Mailbox::offer(Arrival& arrival) noexcept {
   const Envelope& envelope = arrival.envelope;
   const Space space = Spaces::of(envelope.tag);
   if (space == Space::active && divert(arrival)) return;
+  if (space == Space::reply) post_calls(*arrival.source_, envelope.tag.value());
   bool misread = false;
   while (auto* receive = static_cast<Receive*>(posted_.find(envelope.source, envelope.tag))) {
     if (receive->form_ == Form::discard) return throw_away(*receive, arrival);
@@ -75,6 +76,14 @@ void Mailbox::offer(Arrival& arrival) noexcept {
   }
   if (space == Space::reply) return drop(arrival, {Errc::refused, "the caller no longer waits"});
   leave_unclaimed(arrival, misread);
+}
+
+void Mailbox::post_calls(Source& source, std::uint64_t last) noexcept {
+  while (auto* receive = static_cast<Receive*>(source.calls_.front())) {
+    if (receive->pattern_.tag().value() > last) return;
+    leave_calls(*receive);
+    wait(*receive);
+  }
 }
 
 void Mailbox::post_discard(Receive& receive, Source* from) noexcept {
@@ -188,6 +197,7 @@ void Mailbox::arrive(Source& source, Tag tag, std::uint64_t size,
 void Mailbox::refuse_arrival(Source& source, Tag tag, const Error& reason) noexcept {
   if (Spaces::of(tag) == Space::stream)
     source.first_lost_in_stream_ = std::min(source.first_lost_in_stream_, ++last_arrival_);
+  if (Spaces::of(tag) == Space::reply) post_calls(source, tag.value());
   auto* receive = static_cast<Receive*>(posted_.find(source.id(), tag));
   if (receive != nullptr && receive->form_ != Form::discard) cancel(*receive, reason);
 }
@@ -207,8 +217,8 @@ Receive* Mailbox::destroy(Arrival& arrival) noexcept {
 }
 
 void Mailbox::cancel(Receive& receive, const Error& reason) noexcept {
-  if (!receive.posted()) return matches_.cancel(receive, reason);
-  posted_.remove(receive);
+  if (!receive.posted() && !receive.in_calls_) return matches_.cancel(receive, reason);
+  receive.in_calls_ ? leave_calls(receive) : posted_.remove(receive);
   receive.fail(reason);
 }
 
@@ -240,6 +250,7 @@ void Mailbox::end(Source& source, const Error& ending) noexcept {
   matches_.review(source);
   while (auto* receive = posted_.one_for(source.id(), source.receives_))
     cancel(static_cast<Receive&>(*receive), ending);
+  while (auto* receive = source.calls_.front()) cancel(static_cast<Receive&>(*receive), ending);
 }
 
 bool Mailbox::has_messages_for_worker(const Source& source) noexcept {
@@ -342,14 +353,16 @@ std::string Mailbox::largest_holders(const Source& source) {
 
 void Mailbox::add_to_snapshot(const Source* from, Snapshot& snapshot) const {
   const Source& source = from != nullptr ? *from : anyone_;
-  posted_.for_each(source.id(), source.receives_, [&snapshot](const PostedReceives::Entry& entry) {
+  const auto note_receive = [&snapshot](const PostedReceives::Entry& entry) {
     const auto& receive = static_cast<const Receive&>(entry);
     if (receive.form_ == Receive::Form::discard)
       return snapshot.note("discard", receive.pattern_, "goes on until it is cancelled");
     ++snapshot.counters.posted_receives;
     snapshot.note(receive.form_ == Receive::Form::probe ? "probe" : "receive", receive.pattern_,
                   "waits for a message");
-  });
+  };
+  posted_.for_each(source.id(), source.receives_, note_receive);
+  source.calls_.for_each(note_receive);
   source.messages_.for_each([&snapshot](const Arrival& arrival) {
     const bool claimed = arrival.claimant_ != nullptr;
     snapshot.counters.unclaimed_messages += claimed ? 0 : 1;

@@ -36,6 +36,45 @@ class Mailbox final : Matches::Queues, Immovable {
     wait(receive);
   }
 
+  /// Whether a receive that is made now would get a message under `tag` that arrives now, and could
+  /// end with it. The message can then skip the mailbox, with `count_direct`.
+  [[gnu::always_inline]] bool is_first_for(const Source& from, const TagPattern& pattern,
+                                           Tag tag) noexcept {
+    if (!accepts(pattern, tag) || !from.matched_.empty() || !misread_.empty() ||
+        posted_.find(from.id(), tag) != nullptr) [[unlikely]] {
+      return false;
+    }
+    return !has_unclaimed(from, pattern);
+  }
+
+  /// Returns the message's order, which `put_back` needs.
+  std::uint64_t count_direct(Source& from) noexcept {
+    from.count_received();
+    return ++last_arrival_;
+  }
+
+  /// Lets the newest posted receive take a message that skips the mailbox, as if it were made now.
+  /// `take()` must end the receive and return true, or do nothing.
+  template <class Take>
+  bool retry_directly(Receive& receive, Take take) noexcept {
+    if (!receive.posted() || !posted_.is_newest(receive)) return false;
+    posted_.remove(receive);
+    if (take()) return true;
+    wait(receive);
+    return false;
+  }
+
+  /// Like `post`, for the reply to a call. Each call must have a higher tag than the one before.
+  /// Replies mostly come in that order, so these receives wait in a plain list, and are posted only
+  /// when a reply overtakes them or needs more than `try_reply` does.
+  void expect_reply(Receive& receive, Source& from) noexcept {
+    receive.from_ = &from;
+    posted_.number(receive);
+    if (from.ending_) return receive.fail(*from.ending_);
+    receive.in_calls_ = true;
+    from.calls_.push_back(receive);
+  }
+
   /// For a receive of the form `discard`.
   void post_discard(Receive& receive, Source* from) noexcept;
 
@@ -49,7 +88,8 @@ class Mailbox final : Matches::Queues, Immovable {
 
   /// The same for a receive whose result nobody wants; what it has matched goes back to its place.
   void abandon(Receive& receive, const Error& reason) noexcept {
-    receive.posted() ? cancel(receive, reason) : matches_.abandon(receive, reason);
+    receive.posted() || receive.in_calls_ ? cancel(receive, reason)
+                                          : matches_.abandon(receive, reason);
   }
 
   /// The same for one whose payload has stopped coming, and which keeps its buffer. False, with
@@ -135,6 +175,19 @@ class Mailbox final : Matches::Queues, Immovable {
     return true;
   }
 
+  /// The same for a reply.
+  [[gnu::always_inline]] bool try_reply(Source& source, Tag tag,
+                                        std::span<const std::byte> payload) noexcept {
+    auto* receive = static_cast<Receive*>(source.calls_.front());
+    Buffer data;
+    if (receive == nullptr || receive->pattern_.tag() != tag || !copy_into(data, payload))
+      return false;
+    leave_calls(*receive);
+    receive->envelope_ = {source.id(), tag, ++last_arrival_, payload.size()};
+    receive->finish(tag, data);
+    return true;
+  }
+
   /// Sets an active message aside for `take_express`. If false, nothing has changed.
   [[gnu::always_inline]] bool try_express(Source& source, Tag tag,
                                           std::span<const std::byte> payload,
@@ -145,9 +198,19 @@ class Mailbox final : Matches::Queues, Immovable {
       return false;
     }
     if (source.express_.empty()) source.host_->on_message_for_handler();
-    source.express_.push_back(
-        {{source.id(), tag, ++last_arrival_, payload.size()}, std::move(data), std::move(label)});
+    Parcel& parcel = source.express_.emplace_back();
+    parcel.envelope = {source.id(), tag, ++last_arrival_, payload.size()};
+    parcel.data = std::move(data);
+    parcel.label = std::move(label);
     return true;
+  }
+
+  /// Whether at least `count` of the messages that wait for `take_express` are calls.
+  [[nodiscard]] static bool has_express_calls(const Source& source, std::size_t count) noexcept {
+    for (const Parcel& parcel : source.express_) {
+      if (parcel.label && parcel.label->call != 0 && --count == 0) return true;
+    }
+    return false;
   }
 
   /// Whether the handlers should get their turn before more messages arrive.
@@ -198,6 +261,20 @@ class Mailbox final : Matches::Queues, Immovable {
   [[gnu::always_inline]] void wait(Receive& receive) noexcept {
     posted_.add(receive, receive.from_->id(), receive.pattern_, receive.from_->receives_);
   }
+
+  [[gnu::always_inline]] bool has_unclaimed(const Source& from,
+                                            const TagPattern& pattern) noexcept {
+    if (unclaimed_.empty()) [[likely]] {
+      return false;
+    }
+    return unclaimed_.find(from.id(), pattern) != nullptr;
+  }
+
+  static void leave_calls(Receive& receive) noexcept {
+    PostedReceives::SourceList::remove(receive);
+    receive.in_calls_ = false;
+  }
+  void post_calls(Source& source, std::uint64_t last) noexcept;
 
   void seek(Receive& receive) noexcept override;
   void offer(Arrival& arrival) noexcept override;

@@ -98,6 +98,7 @@ class Source : Immovable {
   std::uint64_t enough_ = 0;
   std::uint64_t first_lost_in_stream_ = ~std::uint64_t{0};
   PostedReceives::SourceList receives_;
+  PostedReceives::SourceList calls_;  ///< See `Mailbox::expect_reply`.
   List<Arrival, Source> messages_;
   MatchList
       matched_;  ///< The receives that have matched its messages and not ended, in that order.
@@ -204,8 +205,10 @@ class Receive : public PostedReceives::Entry {
 
   /// Whether a message of this size goes into the receive's own buffer.
   [[nodiscard]] bool fits(std::uint64_t size) const noexcept {
-    return form_ == Form::into ? size <= buffer_.size()
-                               : form_ == Form::exact && size == buffer_.size();
+    return fits(form_, size, buffer_.size());
+  }
+  [[nodiscard]] static bool fits(Form form, std::uint64_t size, std::size_t room) noexcept {
+    return form == Form::into ? size <= room : form == Form::exact && size == room;
   }
 
  protected:
@@ -243,8 +246,9 @@ class Receive : public PostedReceives::Entry {
   friend Mailbox;
   friend Matches;
 
-  bool held_ = false;    ///< Its message is complete, and an earlier match is not firm.
-  bool passed_ = false;  ///< A later receive has ended with a message that it would have taken.
+  bool in_calls_ = false;  ///< It waits in its source's `calls_`, and is not posted.
+  bool held_ = false;      ///< Its message is complete, and an earlier match is not firm.
+  bool passed_ = false;    ///< A later receive has ended with a message that it would have taken.
   Source* matched_in_ = nullptr;
   Source* from_ = nullptr;
   Arrival* claim_ = nullptr;

@@ -3,14 +3,6 @@
 #include "ferry/try.hpp"
 
 namespace ferry::detail {
-namespace {
-
-bool accepts(const TagPattern& pattern, Tag tag) noexcept {
-  const PatternShape shape(any_source, pattern);
-  return shape.key(any_source, pattern.tag()) == shape.key(any_source, tag);
-}
-
-}  // namespace
 
 std::optional<Error> Matches::objection_to(const Receive& receive, const Arrival& arrival) {
   if (receive.form_ == Receive::Form::parcel ||

@@ -22,6 +22,7 @@ void PostedReceives::add_to_table(Entry& entry, SourceId source, const TagPatter
   entry.queues_ = &queues_for(shape);
   entry.queues_->insert(shape.key(source, pattern.tag()), entry);
   ++in_tables_;
+  if (accepts(pattern, missed_tag_)) missed_source_ = any_source;
 }
 
 void PostedReceives::remove_from_table(Entry& entry) noexcept {
@@ -36,11 +37,17 @@ void PostedReceives::remove_from_table(Entry& entry) noexcept {
 
 PostedReceives::Entry* PostedReceives::find_in_tables(SourceId source, Tag tag,
                                                       Entry* earliest) noexcept {
+  bool missed = true;
   for (const auto& table : tables_) {
     if (table->queues.empty()) continue;
     Entry* entry = table->queues.front(table->shape.key(source, tag));
     if (entry != nullptr && (earliest == nullptr || entry->order_ < earliest->order_))
       earliest = entry;
+    missed &= entry == nullptr;
+  }
+  if (missed) {
+    missed_source_ = source;
+    missed_tag_ = tag;
   }
   return earliest;
 }

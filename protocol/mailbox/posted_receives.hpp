@@ -31,6 +31,10 @@ class PostedReceives {
   /// Gives `entry` its place in line, which it keeps however often it is added.
   void number(Entry& entry) noexcept { entry.order_ = ++last_order_; }
 
+  [[nodiscard]] bool is_newest(const Entry& entry) const noexcept {
+    return entry.order_ == last_order_;
+  }
+
   /// `source_list` is the caller's list for that source, which `one_for` needs. Receives in the
   /// run are spared joining it.
   [[gnu::always_inline]] void add(Entry& entry, SourceId source, const TagPattern& pattern,
@@ -61,9 +65,12 @@ class PostedReceives {
   }
 
   /// The earliest receive that accepts such a message, or null.
-  [[nodiscard]] Entry* find(SourceId source, Tag tag) noexcept {
+  [[nodiscard]] [[gnu::always_inline]] Entry* find(SourceId source, Tag tag) noexcept {
     Entry* in_run = run_shape_.key(source, tag) == run_key_ ? run_.front() : nullptr;
-    return in_tables_ == 0 ? in_run : find_in_tables(source, tag, in_run);
+    if (in_tables_ == 0 || (source == missed_source_ && tag == missed_tag_)) [[likely]] {
+      return in_run;
+    }
+    return find_in_tables(source, tag, in_run);
   }
 
  private:
@@ -87,6 +94,9 @@ class PostedReceives {
   MatchKey run_key_;
   std::vector<std::unique_ptr<Table>> tables_;
   std::size_t in_tables_ = 0;
+  /// The tables have no receive for such a message. `any_source` if that is not known of any.
+  SourceId missed_source_ = any_source;
+  Tag missed_tag_;
   std::uint64_t last_order_ = 0;
 };
 

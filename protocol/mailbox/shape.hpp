@@ -32,4 +32,10 @@ class PatternShape {
   std::uint64_t scope_mask_;
 };
 
+/// Whether a receive with `pattern` accepts a message under `tag`, if it accepts the source.
+inline bool accepts(const TagPattern& pattern, Tag tag) noexcept {
+  const PatternShape shape(any_source, pattern);
+  return shape.key(any_source, tag) == shape.key(any_source, pattern.tag());
+}
+
 }  // namespace ferry::detail

@@ -23,7 +23,8 @@ constexpr std::chrono::seconds longest_hold{1};
 constexpr std::chrono::seconds stall_before_warning{3};
 
 /// Reads a tag's scope and the label off the front of `body`. False if they are malformed.
-bool take_label(const FrameHead& head, Part& body, Tag& tag, LabelPtr& label) noexcept {
+[[gnu::always_inline]] inline bool take_label(const FrameHead& head, Part& body, Tag& tag,
+                                              LabelPtr& label) noexcept {
   LabelFields fields{};
   if (!take_fields(body, fields) || fields.scope > static_cast<std::uint8_t>(Space::stream))
     return false;
@@ -41,12 +42,12 @@ bool take_label(const FrameHead& head, Part& body, Tag& tag, LabelPtr& label) no
       fields.routing.delivery() > Delivery::high_priority)
     return false;
   if (!known || fields.header_size > std::min(body.size(), max_header_size)) return false;
-  label = std::make_unique<Label>();
+  label = std::make_unique_for_overwrite<Label>();
   label->layout = fields.layout;
   label->routing = fields.routing;
   label->from_device = fields.from_device != 0;
   label->call = fields.call;
-  label->header = Buffer::copy_of(body.first(fields.header_size));
+  if (fields.header_size > 0) label->header = Buffer::copy_of(body.first(fields.header_size));
   body = body.subspan(fields.header_size);
   return true;
 }
@@ -92,18 +93,17 @@ FrameOutcome Receiver::on_other_eager(const FrameHead& head, Part body, Payer pa
   Tag tag = tag_of(head, scope_in(head));
   LabelPtr label;
   if ((labelled && !take_label(head, body, tag, label)) || peer_closed_ ||
-      !credit_.spend_bytes(LaneId::of(tag, label.get()), cost, payer)) [[unlikely]] {
+      !(payer == Payer::connection
+            ? credit_.spend_bytes(cost)
+            : credit_.spend_bytes(LaneId::of(tag, label.get()), cost, payer))) [[unlikely]] {
     return FrameOutcome::broken;
   }
   const bool express = payer == Payer::connection && Spaces::of(tag) == Space::active &&
                        mailbox_.try_express(source_, tag, body, label);
   if (!express && !keep(tag, body, cost, std::move(label), payer))
     return FrameOutcome::out_of_memory;
-  // Behind the handlers' turn, so that the credit allows for what they leave waiting.
-  if (credit_.running_low() || wants_ack_timer_) host_.request_turn();
-  ++next_number_;
-  ++arrived_;
-  bytes_arrived_ += body.size();
+  // Its turn comes behind the handlers', so that the credit allows for what they leave waiting.
+  count_eager(body.size());
   return Mailbox::express_is_full(source_) ? FrameOutcome::yield : FrameOutcome::go_on;
 }
 

@@ -34,24 +34,49 @@ class Receiver final : Source::Keeper, RendezvousReceive::Owner, Immovable {
 
   Receiver(Wire& wire, Movers& movers, SessionHost& host, const Setting& setting) noexcept;
 
-  /// `yield`: the last posted receive has its message, and the application should get to post the
-  /// next before more frames are read.
-  [[gnu::always_inline]] FrameOutcome on_eager(Tag tag,
-                                               std::span<const std::byte> payload) noexcept {
-    if (!credit_.spend_bytes(cost_of(payload.size())) || peer_closed_) [[unlikely]] {
+  /// `yield`: a receive has got its message, and the application should get to make the next before
+  /// more frames are read. Those can then skip the mailbox.
+  [[gnu::always_inline]] FrameOutcome on_eager(Tag tag, Part payload) noexcept {
+    const std::uint64_t cost = cost_of(payload.size());
+    if (!credit_.spend_bytes(cost) || peer_closed_) [[unlikely]] {
       return FrameOutcome::broken;
     }
-    if (credit_.running_low() || wants_ack_timer_) host_.request_turn();
     const bool delivered = mailbox_.try_deliver(source_, tag, payload);
-    if (!delivered && !keep(tag, payload, cost_of(payload.size()), nullptr, Payer::connection))
+    if (!delivered && !keep(tag, payload, cost, nullptr, Payer::connection))
       return FrameOutcome::out_of_memory;
-    ++next_number_;
-    ++arrived_;
-    bytes_arrived_ += payload.size();
-    return delivered && !mailbox_.has_receives() ? FrameOutcome::yield : FrameOutcome::go_on;
+    count_eager(payload.size());
+    const bool yields = delivered ? !mailbox_.has_receives() : delivered_last_;
+    delivered_last_ = delivered && !yields;
+    return yields ? FrameOutcome::yield : FrameOutcome::go_on;
   }
 
-  /// The same for one that is not a plain tagged message.
+  /// See `Session::try_receive`. A frame that breaks the protocol is left for `on_eager`.
+  template <class Store>
+  [[gnu::always_inline]] std::uint64_t try_receive(const TagPattern& pattern, Tag tag, Part payload,
+                                                   Store store) noexcept {
+    const std::uint64_t cost = cost_of(payload.size());
+    if (peer_closed_ || !credit_.has_granted(cost) ||
+        !mailbox_.is_first_for(source_, pattern, tag) || !store(tag, payload)) [[unlikely]] {
+      return 0;
+    }
+    credit_.spend_granted(cost);
+    count_eager(payload.size());
+    return mailbox_.count_direct(source_);
+  }
+
+  /// Takes a reply if it is for the oldest call. If false, nothing has changed.
+  [[gnu::always_inline]] bool try_reply(Tag tag, Part payload) noexcept {
+    const std::uint64_t cost = cost_of(payload.size());
+    if (peer_closed_ || !credit_.has_granted(cost) || !mailbox_.try_reply(source_, tag, payload))
+        [[unlikely]] {
+      return false;
+    }
+    credit_.spend_granted(cost);
+    count_eager(payload.size());
+    return true;
+  }
+
+  /// Like `on_eager`, for any other whole message.
   FrameOutcome on_other_eager(const FrameHead& head, Part body, Payer payer) noexcept;
   FrameOutcome on_announce(const FrameHead& head, Part body, Payer payer) noexcept;
 
@@ -100,6 +125,15 @@ class Receiver final : Source::Keeper, RendezvousReceive::Owner, Immovable {
   void add_to_snapshot(Snapshot& snapshot) const;
 
  private:
+  [[gnu::always_inline]] void count_eager(std::size_t size) noexcept {
+    if (credit_.running_low() || wants_ack_timer_) [[unlikely]] {
+      host_.request_turn();
+    }
+    ++next_number_;
+    ++arrived_;
+    bytes_arrived_ += size;
+  }
+
   bool keep(Tag tag, Part payload, std::uint64_t cost, LabelPtr label, Payer payer) noexcept;
   std::unique_ptr<Arrival> keep(Tag tag, Buffer payload, LabelPtr label) noexcept override;
   FrameOutcome accept_pushed(Tag tag, std::uint64_t size, LabelPtr label, Payer payer) noexcept;
@@ -144,6 +178,7 @@ class Receiver final : Source::Keeper, RendezvousReceive::Owner, Immovable {
   std::map<std::uint64_t, RendezvousReceive*> unsettled_;  ///< By number.
   List<RendezvousReceive> advancing_;
   bool has_pulled_ = false;
+  bool delivered_last_ = false;  ///< The last tagged message found a receive, and the link went on.
 
   TimePoint stop_holding_at_ = TimePoint::max();
   std::uint32_t handler_flags_ = 0;

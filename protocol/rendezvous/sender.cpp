@@ -183,16 +183,16 @@ Sender::Obstacle Sender::start(SendLane& lane, Outgoing& message) noexcept {
 bool Sender::write_eager(const Contents& contents, SendLane* lane, Payer payer) noexcept {
   const std::size_t size = eager_size(contents);
   if (!contents.labelled()) {
-    if (!wire_.try_send(paid_by(payer, eager_head(contents.tag, size)), contents.payload))
+    if (!wire_.try_send_message(paid_by(payer, eager_head(contents.tag, size)), contents.payload))
       return false;
   } else {
     const LabelFields label = contents.label();
     const auto head = paid_by(payer, make_head(FrameKind::eager_labelled, contents.tag.value(),
                                                size, contents.tag.channel()));
-    const std::array first{bytes_of(label), contents.header, contents.payload};
     if (contents.more.empty()) [[likely]] {
-      if (!wire_.try_send_parts(head, first)) return false;
+      if (!wire_.try_send_message(head, label, contents.header, contents.payload)) return false;
     } else {
+      const std::array first{bytes_of(label), contents.header, contents.payload};
       std::array<Part, most_parts> parts;
       const auto end =
           std::ranges::copy(contents.more, std::ranges::copy(first, parts.begin()).out).out;

@@ -28,21 +28,32 @@ class Sender final : PayloadSender::Owner, Immovable {
         flushes_(wire) {}
 
   /// Sends a message whole and now, or does nothing. Only while the session is open.
-  bool try_send(Tag tag, std::span<const std::byte> payload) noexcept {
-    const std::uint64_t cost = cost_of(payload.size());
-    if (queued_ != 0 || payload.size() > eager_limit_ || !lanes_.has_bytes(cost)) [[unlikely]] {
-      return try_send_in_lane({tag, payload});
+  [[gnu::always_inline]] bool try_send(Tag tag, Part payload) noexcept {
+    if (!is_unhindered(payload.size())) [[unlikely]] {
+      return try_send_in_lane(tag, payload);
     }
-    if (!wire_.try_send(eager_head(tag, payload.size()), payload)) return false;
-    lanes_.spend_bytes(cost);
-    bytes_sent_ += payload.size();
-    ++next_number_;
-    confirmations_.on_send();
+    if (!wire_.try_send_message(eager_head(tag, payload.size()), payload)) return false;
+    count_unhindered(payload.size(), payload.size());
+    Spaces::of(tag) == Space::reply ? confirmations_.on_reply() : confirmations_.on_send();
+    return true;
+  }
+
+  /// The same for a call, but false may also mean that only the general `try_send` can tell.
+  [[gnu::always_inline]] bool try_send_call(Tag tag, Routing routing, std::uint64_t call,
+                                            Part header, Part payload) noexcept {
+    const std::size_t size = sizeof(LabelFields) + header.size() + payload.size();
+    const LabelFields label{
+        static_cast<std::uint8_t>(Spaces::scope_of(tag)), Layout::plain, 0, routing,
+        static_cast<std::uint32_t>(header.size()),        call};
+    const FrameHead head = make_head(FrameKind::eager_labelled, tag.value(), size, tag.channel());
+    if (!is_unhindered(size) || !wire_.try_send_message(head, label, header, payload)) return false;
+    count_unhindered(size, payload.size());
+    confirmations_.on_call();
     return true;
   }
 
   bool try_send(const Contents& contents) noexcept {
-    if (!contents.labelled() && contents.pieces.empty() && Spaces::of(contents.tag) != Space::reply)
+    if (!contents.labelled() && contents.pieces.empty())
       return try_send(contents.tag, contents.payload);
     return try_send_in_lane(contents);
   }
@@ -85,7 +96,6 @@ class Sender final : PayloadSender::Owner, Immovable {
     return close_sent_ && ack_.settled == next_number_ && !flushes_.any_await_ack();
   }
 
-  [[nodiscard]] std::uint64_t sent() const noexcept { return next_number_; }
   [[nodiscard]] const Confirmations& confirmations() const noexcept { return confirmations_; }
   void on_own_message() noexcept { confirmations_.on_own_message(); }
 
@@ -122,6 +132,19 @@ class Sender final : PayloadSender::Owner, Immovable {
     return sizeof(LabelFields) + contents.header.size() + contents.size;
   }
 
+  /// Whether an eager frame of this size has nothing to wait for but room on the link.
+  [[nodiscard]] bool is_unhindered(std::size_t size) const noexcept {
+    return queued_ == 0 && size <= eager_limit_ && lanes_.has_bytes(cost_of(size));
+  }
+  void count_unhindered(std::size_t frame_size, std::size_t payload_size) noexcept {
+    lanes_.spend_bytes(cost_of(frame_size));
+    bytes_sent_ += payload_size;
+    ++next_number_;
+  }
+
+  [[gnu::noinline]] bool try_send_in_lane(Tag tag, Part payload) noexcept {
+    return try_send_in_lane({tag, payload});
+  }
   bool try_send_in_lane(const Contents& contents) noexcept;
   [[nodiscard]] bool is_behind(LaneId lane, std::uint64_t serial, bool has_call) const noexcept;
   bool take_turn(SendLane& lane) noexcept;

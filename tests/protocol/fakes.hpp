@@ -17,6 +17,13 @@ class FakeReceive final : public detail::Receive {
   [[nodiscard]] bool done() const noexcept { return received || error; }
   [[nodiscard]] const detail::Envelope& envelope() const noexcept { return envelope_; }
 
+  /// For a message that has skipped the mailbox.
+  void finish_directly(Tag tag, detail::Part payload) {
+    envelope_.tag = tag;
+    Buffer copy = Buffer::copy_of(payload);
+    finish(tag, copy);
+  }
+
   bool received = false;
   Buffer data;
   std::optional<Errc> error;

@@ -105,6 +105,7 @@ class MixedSchedule {
       case 8:
       case 9: station.advance(pair_.now); return;
       case 10: station.pass_half_a_frame_to(other.station); return;
+      case 11: station.receive_reply_from(other.station); return;
       default: pair_.now += delay_; station.pass_frame_to(other.station);
     }
   }

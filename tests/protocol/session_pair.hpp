@@ -13,7 +13,10 @@
 namespace ferry::testing {
 
 /// One session with its mailbox, and a link that only queues what it is given.
-class Station final : detail::FrameWriter, detail::SessionHost, detail::Source::Host {
+class Station final : detail::FrameWriter,
+                      detail::FrameReader,
+                      detail::SessionHost,
+                      detail::Source::Host {
  public:
   using Kind = detail::Outgoing::Kind;
   using Form = detail::Receive::Form;
@@ -50,6 +53,29 @@ class Station final : detail::FrameWriter, detail::SessionHost, detail::Source::
   FakeReceive& receive(const TagPattern& pattern, Form form = Form::allocate,
                        std::size_t room = 0) {
     mailbox.post(receives.emplace_back(pattern, form, room), &source);
+    return receives.back();
+  }
+
+  /// A receive as a task makes it: it takes the next frame from `other` directly if it can.
+  FakeReceive& receive_from(Station& other, const TagPattern& pattern) {
+    FakeReceive& receive = receives.emplace_back(pattern);
+    if (!take_directly(other, [&] {
+          return session.try_receive(*this, pattern, [&](Tag tag, detail::Part payload) {
+            receive.finish_directly(tag, payload);
+            return true;
+          });
+        }))
+      mailbox.post(receive, &source);
+    return receive;
+  }
+
+  /// The same for a task that awaits its oldest call.
+  void receive_reply_from(Station& other) {
+    take_directly(other, [this] { session.try_receive_reply(*this); });
+  }
+
+  FakeReceive& expect_reply(Tag tag) {
+    mailbox.expect_reply(receives.emplace_back(tag, Form::parcel), source);
     return receives.back();
   }
 
@@ -91,6 +117,7 @@ class Station final : detail::FrameWriter, detail::SessionHost, detail::Source::
 
   bool short_of_memory = false;
   int stuck_warnings = 0;
+  std::uint64_t taken_directly = 0;
   /// What the frames alone say that it may send. It starts as the protocol's, and is never below 0.
   std::int64_t credit = detail::initial_credit;
   std::int64_t announcements = detail::initial_announcements;
@@ -107,6 +134,22 @@ class Station final : detail::FrameWriter, detail::SessionHost, detail::Source::
   detail::Session session;
 
  private:
+  /// Offers the next frame to `attempt`, and returns whether that has taken it.
+  template <class Attempt>
+  bool take_directly(Station& other, Attempt attempt) {
+    if (other.outbox.empty() || landing_ != nullptr) return false;
+    const Frame& frame = other.outbox.front();
+    const std::string bytes = detail::pack(frame.head) + text_of(frame.body);
+    arrived_ = ByteSpan(bytes).get();
+    offers_frames_ = true;
+    attempt();
+    if (!std::exchange(arrived_, {}).empty()) return false;
+    ++taken_directly;
+    other.outbox.pop_front();
+    if (std::exchange(other.refused_, false)) other.session.on_writable();
+    return true;
+  }
+
   void take(const Frame& frame) {
     detail::Part body = frame.body.bytes();
     if (landing_ != nullptr) {

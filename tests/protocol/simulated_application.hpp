@@ -62,12 +62,11 @@ class SimulatedApplication {
         is_call ? number + 1 : 0,
         {flow == Flow::high_priority && lanes ? Delivery::high_priority : Delivery::ordered,
          depth}};
-    FakeReceive* reply =
-        is_call ? &station.receive(reply_tag(number), Station::Form::parcel) : nullptr;
+    FakeReceive* reply = is_call ? &station.expect_reply(reply_tag(number)) : nullptr;
     FakeSend& send =
         station.sends.emplace_back(kind, tag_of(flow, number), pattern(size, number), label);
     sent.push_back({flow, size, depth, calls_back, &send, reply});
-    station.session.submit(send);
+    submit(send, kind, label);
     return reply;
   }
 
@@ -113,6 +112,17 @@ class SimulatedApplication {
     FakeReceive* nested_reply = nullptr;
   };
 
+  /// Every other small call takes the path that has no record of the send.
+  void submit(FakeSend& send, Station::Kind kind, const FakeSend::Label& label) {
+    const std::uint64_t number = sent.size() - 1;
+    const Buffer payload = pattern(label.call % 2 == 1 ? sent.back().size : 0, number);
+    send.sent =
+        label.call % 2 == 1 && kind == Station::Kind::message &&
+        station.session.try_send_call(tag_of(sent.back().flow, number), label.routing, label.call,
+                                      detail::bytes_of(number), payload.bytes());
+    if (!send.sent) station.session.submit(send);
+  }
+
   static Tag tag_of(Flow flow, std::uint64_t number) {
     using detail::Space;
     using detail::Spaces;
@@ -142,9 +152,10 @@ class SimulatedApplication {
     bool& has_ended = has_ended_.at(index_of(flow));
     if (has_ended || (recent.size() == 3 && !recent.front()->done())) return false;
     const Tag tag = tag_of(flow, 0);
-    posted.push_back(
-        &station.receive(detail::Spaces::into(detail::Spaces::of(tag), any_tag.in(tag.channel())),
-                         into ? Station::Form::into : Station::Form::allocate, into ? largest : 0));
+    const TagPattern pattern =
+        detail::Spaces::into(detail::Spaces::of(tag), any_tag.in(tag.channel()));
+    posted.push_back(into ? &station.receive(pattern, Station::Form::into, largest)
+                          : &station.receive_from(peer_.station, pattern));
     has_ended = posted.back()->error.has_value();
     return true;
   }

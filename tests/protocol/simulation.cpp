@@ -43,6 +43,8 @@ class Schedule {
     check(pair_.right, pair_.left, cut);
   }
 
+  [[nodiscard]] std::uint64_t taken_directly() const { return pair_.left.taken_directly; }
+
  private:
   std::size_t below(std::size_t limit) { return random_() % limit; }
 
@@ -51,7 +53,9 @@ class Schedule {
       case 0:
       case 1:
       case 2: return send(station);
-      case 3: station.receive(any_tag); return;
+      case 3:
+        below(2) == 0 ? station.receive(any_tag) : station.receive_from(other, any_tag);
+        return;
       case 4: station.receive(any_tag, Station::Form::into, 40 * kib); return;
       case 5:
         if (below(8) == 0) station.flush();
@@ -129,6 +133,16 @@ class Schedule {
 
 TEST_CASE("random schedules deliver each message once and in order") {
   for_each_schedule([](std::uint64_t seed) { Schedule(seed).run(); });
+}
+
+TEST_CASE("the schedules take messages straight from the link") {
+  std::uint64_t taken = 0;
+  for (std::uint64_t seed = 0; seed < 200; ++seed) {
+    Schedule schedule(seed);
+    schedule.run();
+    taken += schedule.taken_directly();
+  }
+  CHECK(taken > 10);
 }
 
 }  // namespace ferry::testing
