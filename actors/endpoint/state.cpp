@@ -34,6 +34,7 @@ Result<Endpoint> EndpointState::open_on(WorkerState& worker, Connection connecti
   // Make the first handle before the endpoint is listed among the worker's children. Otherwise
   // another thread could make and drop the only handle, which would close the endpoint.
   Endpoint first = self->handle();
+  if (self->session_.has_lanes()) self->link_->allow_batches();
   auto started = self->link_->start(std::move(connection.socket), self->session_).and_then([&] {
     return worker.children().add(*self);
   });
@@ -232,7 +233,20 @@ void EndpointState::drop_handle() noexcept {
   if (left > 0) return;
   // An open endpoint that was detached stays open. It is released when its connection ends.
   if (kept_open_ && open_) return;
-  loop_.submit([self = shared_from_this()] { self->close_in_background(); });
+  loop_.submit([self = shared_from_this()] { self->on_last_handle_dropped(); });
+}
+
+void EndpointState::on_last_handle_dropped() {
+  closes_after_calls_ = !calls_.empty();
+  if (!closes_after_calls_) close_in_background();
+}
+
+// A message from the peer may have given the application a new handle meanwhile.
+void EndpointState::on_last_call_ended() noexcept {
+  closes_after_calls_ = false;
+  loop_.defer([self = shared_from_this()] {
+    if (!self->has_handles() && !(self->kept_open_ && self->open_)) self->on_last_handle_dropped();
+  });
 }
 
 Result<void> EndpointState::close_outcome() const {
@@ -278,6 +292,7 @@ void EndpointState::disconnect() noexcept {
 void EndpointState::on_ended(const Error& ending) noexcept {
   Job::unlink();
   alarm_.stop();
+  calls_.close();
   on_room();
   dispatcher_.on_connection_ended();
   dispatcher_.retry();

@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "actors/endpoint/active/dispatcher.hpp"
+#include "actors/endpoint/active/pending_calls.hpp"
 #include "actors/endpoint/connecting/on_opening.hpp"
 #include "actors/endpoint/messages/send_quota.hpp"
 #include "actors/endpoint/messages/stream_reader.hpp"
@@ -92,14 +93,26 @@ class EndpointState final : public std::enable_shared_from_this<EndpointState>,
     upper_protocol_ = std::move(protocol);
   }
 
-  [[nodiscard]] std::uint64_t next_call_number() noexcept { return ++last_call_; }
+  /// A pending call keeps the connection open, as a handle does.
+  [[nodiscard]] PendingCalls& calls() noexcept { return calls_; }
+  /// It may be called from inside the mailbox.
+  void on_call_ended(PendingCalls::Entry& call) noexcept {
+    // Each reply is likely to be followed by another call.
+    if (calls_.remove(call) == messages_worth_gathering) session_.gather();
+    if (closes_after_calls_ && calls_.empty()) [[unlikely]] {
+      on_last_call_ended();
+    }
+  }
+
+  /// This many calls or replies in one turn make it worth holding the turn's first send back.
+  static constexpr std::size_t messages_worth_gathering = 4;
 
   /// Sends a whole message immediately, or does nothing and returns false. Use it only for calls
   /// made by the application, because it may first run the loop's inbox.
   bool send_now(const Contents& contents) noexcept {
-    return loop_.enter() &&
-           (!stream_writer_.refusal() || Spaces::of(contents.tag) != Space::stream) &&
-           session_.try_send(contents);
+    if (loop_.enter()) return try_send(contents);
+    const Loop::Borrowed borrowed(loop_);
+    return borrowed && try_send(contents);
   }
 
   void close(Operation<void>& done);
@@ -180,8 +193,15 @@ class EndpointState final : public std::enable_shared_from_this<EndpointState>,
   void on_ended(const Error& ending) noexcept override;
   void run() noexcept override;
 
+  bool try_send(const Contents& contents) noexcept {
+    return (!stream_writer_.refusal() || Spaces::of(contents.tag) != Space::stream) &&
+           session_.try_send(contents);
+  }
+
   void start_closing();
   void close_in_background();
+  void on_last_handle_dropped();
+  void on_last_call_ended() noexcept;
   void on_silence();
   template <class F>
   void after_failures(F call);
@@ -201,7 +221,7 @@ class EndpointState final : public std::enable_shared_from_this<EndpointState>,
   std::unique_ptr<StreamReader> stream_reader_;
   StreamWriter stream_writer_;
   std::shared_ptr<UpperProtocol> upper_protocol_;
-  std::uint64_t last_call_ = 0;
+  PendingCalls calls_{loop_};
   std::atomic<bool> open_{true};
 
   std::unique_ptr<Link> link_;
@@ -226,6 +246,7 @@ class EndpointState final : public std::enable_shared_from_this<EndpointState>,
   bool dropped_failure_logged_ = false;
   bool close_outcome_wanted_ = true;  ///< No caller has asked for the outcome, or aborted.
   bool closing_in_background_ = false;
+  bool closes_after_calls_ = false;
   bool ending_reported_ = false;
 };
 

@@ -175,4 +175,56 @@ TEST_CASE("a handler that throws is logged and the next message is handled") {
   check_mentions(outcome.output, "with id 5 failed: the handler threw: nothing in it");
 }
 
+TEST_CASE("calls end by their own deadlines and replies, in any order") {
+  const Server server;
+  const Endpoint& peer = server.peer();
+  ok(server.worker.spawn([&peer]() -> Task<void> {
+    const auto slow = [&peer](const char* text, Duration limit) {
+      return peer.call("slow", Buffer::copy_of(text), {.timeout = limit});
+    };
+    auto soon = slow("soon", 20ms);
+    auto patient = slow("patient", 1h);
+    auto sooner = slow("sooner", 10ms);
+    auto dropped = slow("dropped", 1h);
+    std::vector<Future<Buffer>> quick;
+    for (std::size_t size = 0; size < 100; ++size)
+      quick.push_back(peer.call("echo", pattern(size)));
+    dropped = {};
+    for (std::size_t size = 0; size < 100; ++size) {
+      const Buffer reply = ok(co_await quick[size]);
+      CHECK(has_pattern(reply.bytes(), size));
+    }
+    fails(co_await sooner, Errc::timed_out);
+    fails(co_await soon, Errc::timed_out);
+    CHECK_FALSE(patient.ready());
+    for (int handlers = 0; handlers < 4; ++handlers) ok(co_await peer.send_copy("go on", ""));
+    CHECK(text_of(ok(co_await patient)) == "patient");
+  }));
+}
+
+TEST_CASE("the connection stays open for a call on a dropped handle, and closes after it") {
+  Node node(each_link(), true);
+  std::optional<ActiveMessage> held;
+  node.worker.on_am("hold", [&held](ActiveMessage message) { held = std::move(message); });
+  Loopback loopback(node.worker);
+  auto reply = Endpoint(std::move(loopback.client)).call("hold", Bytes());
+  auto ending = loopback.server.recv("nothing");
+  while (!held) ok(node.worker.progress());
+  ok(loopback.server.flush());
+  CHECK_FALSE(ending.ready());
+  ok(held.value().reply(Buffer::copy_of("late")));
+  CHECK(text_of(ok(std::move(reply))) == "late");
+  fails(std::move(ending), Errc::peer_closed);
+}
+
+TEST_CASE("a handler that drops the last handle still sends its reply") {
+  Node node(each_link(), true);
+  Loopback loopback(node.worker);
+  node.worker.on_am("last", [&loopback](ActiveMessage message) {
+    const Endpoint dropped = std::move(loopback.server);
+    return std::move(message.data);
+  });
+  CHECK(text_of(ok(loopback.client.call("last", Buffer::copy_of("bye")))) == "bye");
+}
+
 }  // namespace ferry::testing

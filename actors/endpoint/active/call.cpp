@@ -15,42 +15,65 @@ namespace {
 
 Tag reply_tag(std::uint64_t call) noexcept { return Spaces::into(Space::reply, Tag(call)); }
 
-class CallOperation final : public Operation<Buffer>, Receive, Watch, Timer {
- public:
-  CallOperation(Executor& executor, EndpointState& endpoint, Tag id, Nanoseconds limit) noexcept
-      : Operation(executor),
-        Receive(Form::parcel, {}, {}),
-        endpoint_(endpoint.shared_from_this()),
-        id_(id),
-        limit_(limit) {}
+/// What a call takes from the thread that makes it.
+struct Request {
+  Bytes& payload;
+  Part header;
+  Routing routing;
+  Origin origin;
+};
 
-  void begin(Bytes request, Part header, TimePoint started, Routing routing, Origin origin) {
-    Contents contents(Spaces::into(Space::active, id_), Access::state(request), header);
-    contents.call = endpoint_->next_call_number();
-    contents.routing = routing;
-    if (origin.depth != 0) note_nested(origin);
-    if (!endpoint_->session().try_send(contents)) {
-      sending_ = SendOperation<Bytes, Error>::create(*endpoint_, Outgoing::Kind::message, contents,
-                                                     std::move(request));
-      watch(operation_of(sending_), executor());
-    }
-    executor().start(*this, started + limit_);
-    pattern_ = reply_tag(contents.call);
-    endpoint_->worker().mailbox().post(*this, &endpoint_->source());
+/// Until it has its result, it is one of its endpoint's `PendingCalls`, which keeps `endpoint_`
+/// alive.
+class CallOperation final : public Operation<Buffer>, Receive, Watch, PendingCalls::Entry {
+ public:
+  CallOperation(EndpointState& endpoint, Tag id, Nanoseconds limit) noexcept
+      : Operation(endpoint.loop()),
+        Receive(Form::parcel, {}, {}),
+        PendingCalls::Entry(limit),
+        endpoint_(endpoint),
+        id_(id) {}
+
+  /// `started` is empty for a call that is made now. It may take the payload.
+  [[gnu::always_inline]] void begin(const Request& request, std::optional<TimePoint> started = {}) {
+    const std::uint64_t number = endpoint_.calls().next_number();
+    const Slice& memory = Access::state(request.payload);
+    if (request.origin.depth != 0) note_nested(request.origin);
+    if (memory.via_gpu() || !endpoint_.session().try_send_call(tag(), request.routing, number,
+                                                               request.header, memory.bytes))
+      send_or_queue(request, number);
+    started ? endpoint_.calls().add(*this, *started) : endpoint_.calls().add(*this);
+    pattern_ = reply_tag(number);
+    endpoint_.worker().mailbox().expect_reply(*this, endpoint_.source());
   }
 
-  /// A handle that keeps the connection open until the reply arrives.
-  std::optional<Endpoint> handle;
+  bool try_finish() noexcept override {
+    if (settled_ || endpoint_.link() == nullptr || !endpoint_.link()->await_frame()) return false;
+    endpoint_.session().try_receive_reply(*endpoint_.link());
+    return done();
+  }
 
  private:
+  [[nodiscard]] Tag tag() const noexcept { return Spaces::into(Space::active, id_); }
+
+  [[gnu::noinline]] void send_or_queue(const Request& request, std::uint64_t number) {
+    Contents contents(tag(), Access::state(request.payload), request.header);
+    contents.call = number;
+    contents.routing = request.routing;
+    if (endpoint_.session().try_send(contents)) return;
+    sending_ = SendOperation<Bytes, Error>::create(endpoint_, Outgoing::Kind::message, contents,
+                                                   std::move(request.payload));
+    watch(operation_of(sending_), executor());
+  }
+
   [[nodiscard]] std::string subject() const {
-    return fmt::format("the call of {} at {}", describe_id(id_), endpoint_->peer_address());
+    return fmt::format("the call of {} at {}", describe_id(id_), endpoint_.peer_address());
   }
 
   // Tells the dispatcher whose handler made this call. If that dispatcher is at a limit, the
   // handler now waits for a peer, and deeper messages may have to pass to avoid a deadlock.
   void note_nested(Origin origin) {
-    const WorkerState& worker = endpoint_->worker();
+    const WorkerState& worker = endpoint_.worker();
     EndpointState* served = worker.find_endpoint(origin.endpoint - worker.id());
     if (served == nullptr) return;
     nested_in_ = served->shared_from_this();
@@ -58,56 +81,75 @@ class CallOperation final : public Operation<Buffer>, Receive, Watch, Timer {
   }
 
   void give_up(const Error& reason) noexcept {
-    if (!result_) endpoint_->worker().mailbox().abandon(*this, reason);
+    endpoint_.worker().mailbox().abandon(*this, reason);
   }
 
   void expire() noexcept override {
     const bool unsent = sending_.valid() && !sending_.ready();
     give_up(make_error(Errc::timed_out, "{} had no reply within {}{}", subject(),
-                       format_duration(limit_), unsent ? endpoint_->note_on_budget() : ""));
+                       format_duration(limit()), unsent ? endpoint_.note_on_budget() : ""));
   }
-  void on_cancel() noexcept override { give_up(cancel_error(subject())); }
+  void on_cancel() noexcept override {
+    if (!settled_) give_up(cancel_error(subject()));
+  }
   void on_abandon() noexcept override { on_cancel(); }
 
   void finish(Tag /*tag*/, Buffer& data) noexcept override {
-    if (label_ && label_->layout == Layout::failure)
+    if (label_ && label_->layout == Layout::failure) [[unlikely]] {
       return fail(decode_failure(label_->header.bytes()).within(subject() + " failed"));
-    settle(std::move(data));
+    }
+    store(std::in_place, std::move(data));
+    // The handlers of messages that came before the reply get their turn first.
+    if (sending_.valid() || nested_in_ || endpoint_.source().has_messages()) return end_later();
+    endpoint_.on_call_ended(*this);
+    mark_done(false);
   }
-  void fail(const Error& error) noexcept override { settle(error); }
 
-  // Records the result and leaves the rest to `run`, because that calls the session, which must not
-  // happen from inside a mailbox callback.
-  void settle(Result<Buffer> outcome) noexcept {
-    result_ = std::move(outcome);
-    stop();
+  void fail(const Error& error) noexcept override {
+    store(error);
+    end_later();
+  }
+
+  // Leaves the rest to `run`, because that calls the session, which must not happen from inside a
+  // mailbox callback.
+  void end_later() noexcept {
+    settled_ = true;
     unwatch();
     executor().schedule(*this);
+    endpoint_.on_call_ended(*this);
   }
 
   void run() noexcept override {
-    if (!result_) {
+    if (!settled_) {
       if (const auto sent = take_result(sending_); !sent) give_up(sent.error());
       return;
     }
     if (nested_in_) std::exchange(nested_in_, nullptr)->dispatcher().on_nested_call_ended();
     if (sending_.valid()) sending_.cancel();
     ignore(std::move(sending_));
-    handle.reset();
-    complete(std::move(*result_));
+    mark_done(!outcome().ok());
   }
 
   void on_unobserved() noexcept override {
     report_unobserved(executor(), outcome().error(), "a call");
   }
 
-  std::shared_ptr<EndpointState> endpoint_;
+  EndpointState& endpoint_;
   std::shared_ptr<EndpointState> nested_in_;
   Tag id_;
-  Nanoseconds limit_;
   Future<void> sending_;
-  std::optional<Result<Buffer>> result_;
+  bool settled_ = false;
 };
+
+[[gnu::noinline]] void begin_from_elsewhere(CallOperation& call, EndpointState& endpoint,
+                                            const Request& request) {
+  if (const Loop::Borrowed borrowed(endpoint.loop()); borrowed) return call.begin(request);
+  call.start([&call, handle = endpoint.handle(), payload = std::move(request.payload),
+              header = Buffer::copy_of(request.header), routing = request.routing,
+              origin = request.origin, now = Clock::now()]() mutable {
+    call.begin({payload, header.bytes(), routing, origin}, now);
+  });
+}
 
 Future<void> answer(Call* call, Result<Bytes> outcome) {
   auto sending = call != nullptr ? call->answer(std::move(outcome)) : Future<void>();
@@ -133,16 +175,29 @@ Call::~Call() {
   if (!answered_) ignore(answer(Error(Errc::refused, "the handler did not reply")));
 }
 
+void Call::keep_connection() { handle_ = endpoint_.handle(); }
+
+bool Call::try_answer(const Bytes& reply) noexcept {
+  // Another thread may have answered before it dropped its share.
+  std::atomic_thread_fence(std::memory_order_acquire);
+  const Slice& memory = Access::state(reply);
+  if (memory.via_gpu() || !endpoint_.loop().can_call() ||
+      answered_.load(std::memory_order_relaxed) ||
+      !endpoint_.session().try_send(reply_tag(number_), memory.bytes))
+    return false;
+  answered_.store(true, std::memory_order_relaxed);
+  return true;
+}
+
 Future<void> Call::answer(Result<Bytes> outcome) {
   if (answered_.exchange(true)) return {};
-  EndpointState& endpoint = *Access::state(caller_);
   const std::string failure = outcome ? "" : encode_failure(outcome.error());
   Bytes reply = outcome ? std::move(*outcome) : Bytes();
   Contents contents(reply_tag(number_), Access::state(reply), ByteSpan(failure).get());
   if (!outcome) contents.layout = Layout::failure;
-  if (endpoint.loop().can_call() && endpoint.session().try_send(contents))
-    return ready_future<void>(endpoint.loop());
-  return SendOperation<Bytes, Error>::create(endpoint, Outgoing::Kind::message, contents,
+  if (endpoint_.loop().can_call() && endpoint_.session().try_send(contents))
+    return ready_future<void>(endpoint_.loop());
+  return SendOperation<Bytes, Error>::create(endpoint_, Outgoing::Kind::message, contents,
                                              std::move(reply));
 }
 
@@ -163,15 +218,13 @@ Future<Buffer> Endpoint::call(Tag id, Bytes request, const CallOptions& options)
   const Part header = options.header.get();
   if (header.size() > max_header_size)
     return ready_future<Buffer>(endpoint.loop(), header_too_long(header));
-  auto begin = [handle = clone(), request = std::move(request), header = Buffer::copy_of(header),
-                now = Clock::now(), routing = routing_to(endpoint, options.delivery, true),
-                origin = current_origin](CallOperation& operation) mutable {
-    operation.handle = std::move(handle);
-    operation.begin(std::move(request), header.bytes(), now, routing, origin);
-  };
   const Nanoseconds limit = options.timeout ? options.timeout->get()
                                             : endpoint.worker().context().settings().call_timeout;
-  return launch<CallOperation>(endpoint.loop(), std::move(begin), endpoint, id, limit);
+  auto* operation = new CallOperation(endpoint, id, limit);
+  const Request made{request, header, routing_to(endpoint, options.delivery, true), current_origin};
+  endpoint.loop().can_call() ? operation->begin(made)
+                             : begin_from_elsewhere(*operation, endpoint, made);
+  return future_of(*operation);
 }
 
 }  // namespace ferry

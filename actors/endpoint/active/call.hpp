@@ -1,6 +1,7 @@
 #pragma once
 
 #include <atomic>
+#include <optional>
 #include <string>
 
 #include "ferry/active_message.hpp"
@@ -17,15 +18,24 @@ Error no_handler_for(Tag id);
 /// sends a failure. Any thread may use it.
 class Call : Immovable {
  public:
-  Call(Endpoint caller, std::uint64_t number) noexcept
-      : caller_(std::move(caller)), number_(number) {}
+  /// Its maker holds a handle to `endpoint` until it has dropped the call, or has called
+  /// `keep_connection`.
+  Call(EndpointState& endpoint, std::uint64_t number) noexcept
+      : endpoint_(endpoint), number_(number) {}
   ~Call();
+
+  /// Gives the call a handle of its own.
+  void keep_connection();
+
+  /// For the call's only owner: sends the reply at once, or does nothing and returns false.
+  bool try_answer(const Bytes& reply) noexcept;
 
   /// Sends the reply. Returns an invalid future if the call has been answered already.
   Future<void> answer(Result<Bytes> outcome);
 
  private:
-  Endpoint caller_;
+  EndpointState& endpoint_;
+  std::optional<Endpoint> handle_;
   std::uint64_t number_;
   std::atomic<bool> answered_{false};
 };

@@ -74,6 +74,8 @@ void Dispatcher::run() noexcept {
   // Keep the endpoint alive during this call: a fetch that finishes here may be its last owner.
   const auto alive =
       !source.handlers_are_behind && endpoint_.is_open() ? nullptr : endpoint_.shared_from_this();
+  if (Mailbox::has_express_calls(source, EndpointState::messages_worth_gathering))
+    endpoint_.session().gather();
   mailbox_.take_express(source, [this](Parcel& parcel) { return hand_express(parcel); });
   if (source.handlers_are_behind) serve_queues();
   if (!endpoint_.is_open() && endpoint_.upper_protocol() && !Job::linked() && actors_.empty())

@@ -15,56 +15,75 @@ template <class Argument>
   return handler.handle(argument, endpoint.loop());
 }
 
+/// Whether the handler has returned a reply, and that has been sent.
+bool try_answer(Call& call, const Handled& handled) noexcept {
+  const auto* outcome = std::get_if<HandlerOutcome>(&handled);
+  if (outcome == nullptr || !*outcome) return false;
+  const std::optional<Bytes>& reply = **outcome;
+  return reply && call.try_answer(*reply);
+}
+
 }  // namespace
 
 // A payload of cost 0 marks a handler that returns without starting a task. Such a handler cannot
 // block other messages, so what it sends does not count as nested.
 template <class Argument>
-[[gnu::always_inline]] inline void HandlerRunner::invoke(Handler& handler, Argument& argument,
-                                                         Tag id, std::shared_ptr<Call> call,
-                                                         const Payload& payload) noexcept {
-  Handled handled = payload.cost == 0 ? handler.handle(argument, endpoint_.loop())
-                                      : start_task(handler, argument, endpoint_, payload.lane);
-  if (handled.index() != 0) follow_up(handled, id, std::move(call), payload);
+[[gnu::always_inline]] inline Handled HandlerRunner::invoke(Handler& handler, Argument& argument,
+                                                            const Payload& payload) noexcept {
+  return payload.cost == 0 ? handler.handle(argument, endpoint_.loop())
+                           : start_task(handler, argument, endpoint_, payload.lane);
 }
 
 void HandlerRunner::run(Handler& handler, Parcel& parcel, const Payload& payload) noexcept {
   const Tag id = Spaces::into(Space::tags, parcel.envelope.tag);
-  if (!spare_ || Access::state(spare_->sender).get() != &endpoint_) {
+  const std::uint64_t number = parcel.label ? parcel.label->call : 0;
+  if (number != 0 && !handle_for_calls_) handle_for_calls_ = endpoint_.handle();
+  if (!spare_)
     spare_ = Access::make<ActiveMessage>(id, Buffer(), Buffer(), endpoint_.handle(), nullptr);
-  }
   ActiveMessage& message = *spare_;
+  if (Access::state(message.sender).get() != &endpoint_) message.sender = endpoint_.handle();
   message.id = id;
   message.data = std::move(parcel.data);
-  if (parcel.label) {
-    message.header = std::move(parcel.label->header);
-    Access::state(message) = call_of(parcel.label->call);
-  }
-  invoke(handler, message, id, Access::state(message), payload);
+  if (parcel.label) message.header = std::move(parcel.label->header);
+  const auto call =
+      number != 0 ? std::allocate_shared<Call>(PoolAllocator<Call>(), endpoint_, number) : nullptr;
+  Access::state(message) = call;
+  Handled handled = invoke(handler, message, payload);
+  Access::state(message).reset();
+  if (handled.index() != 0 && !(call.use_count() == 1 && try_answer(*call, handled)))
+    follow_up(handled, id, call, payload);
   message.data = {};
   message.header = {};
-  Access::state(message).reset();
+  if (call.use_count() > 1) call->keep_connection();
 }
 
-void HandlerRunner::run(Handler& handler, ActiveMessage& message, std::shared_ptr<Call> call,
+void HandlerRunner::run(Handler& handler, ActiveMessage& message, const std::shared_ptr<Call>& call,
                         const Payload& payload) noexcept {
-  invoke(handler, message, message.id, std::move(call), payload);
+  const Tag id = message.id;
+  Handled handled = invoke(handler, message, payload);
+  if (handled.index() != 0) follow_up(handled, id, call, payload);
 }
 
 void HandlerRunner::run(Handler& handler, ActiveProbe& probe, const Payload& payload) noexcept {
-  invoke(handler, probe, probe.id(), Access::state(probe).call, payload);
+  const std::shared_ptr<Call> call = Access::state(probe).call;
+  const Tag id = probe.id();
+  Handled handled = invoke(handler, probe, payload);
+  if (handled.index() != 0) follow_up(handled, id, call, payload);
 }
 
 std::shared_ptr<Call> HandlerRunner::call_of(std::uint64_t number) const {
-  return number != 0 ? std::make_shared<Call>(endpoint_.handle(), number) : nullptr;
+  if (number == 0) return nullptr;
+  auto call = std::make_shared<Call>(endpoint_, number);
+  call->keep_connection();
+  return call;
 }
 
-void HandlerRunner::follow_up(Handled& handled, Tag id, std::shared_ptr<Call> call,
+void HandlerRunner::follow_up(Handled& handled, Tag id, const std::shared_ptr<Call>& call,
                               const Payload& payload) noexcept {
   if (auto* outcome = std::get_if<HandlerOutcome>(&handled))
     return conclude(std::move(*outcome), id, call.get());
   endpoint_.dispatcher().on_task_started(payload);
-  auto then = [this, endpoint = endpoint_.shared_from_this(), id, call = std::move(call),
+  auto then = [this, endpoint = endpoint_.shared_from_this(), id, call,
                payload](HandlerOutcome outcome) {
     conclude(std::move(outcome), id, call.get());
     endpoint->dispatcher().on_task_ended(payload);
@@ -76,7 +95,8 @@ void HandlerRunner::conclude(HandlerOutcome outcome, Tag id, Call* call) noexcep
   if (outcome && !*outcome) return;
   Future<void> sending;
   if (call != nullptr)
-    sending = call->answer(outcome ? Result<Bytes>(outcome->value_or(Bytes())) : outcome.error());
+    sending = call->answer(outcome ? Result<Bytes>(std::move(*outcome).value_or(Bytes()))
+                                   : outcome.error());
   if (!outcome) {
     const Errc code = outcome.error().code();
     const bool only_ended =
@@ -91,10 +111,12 @@ void HandlerRunner::conclude(HandlerOutcome outcome, Tag id, Call* call) noexcep
 }
 
 void HandlerRunner::review_spare_handle() noexcept {
+  // It is dropped last, because that too may destroy the endpoint.
+  const std::optional<Endpoint> for_calls = std::exchange(handle_for_calls_, std::nullopt);
   const bool has_handle = spare_ && Access::state(spare_->sender).get() == &endpoint_;
   if (has_handle != has_spare_handle_) has_spare_handle_ = has_handle;
   if (has_handle && endpoint_.outlives_a_handle()) return;
-  if (!spare_) return;
+  if (!spare_ || !Access::state(spare_->sender)) return;
   has_spare_handle_ = false;
   std::exchange(spare_, std::nullopt);
 }

@@ -19,7 +19,7 @@ class HandlerRunner : Immovable {
   explicit HandlerRunner(EndpointState& endpoint) noexcept : endpoint_(endpoint) {}
 
   void run(Handler& handler, Parcel& parcel, const Payload& payload) noexcept;
-  void run(Handler& handler, ActiveMessage& message, std::shared_ptr<Call> call,
+  void run(Handler& handler, ActiveMessage& message, const std::shared_ptr<Call>& call,
            const Payload& payload) noexcept;
   void run(Handler& handler, ActiveProbe& probe, const Payload& payload) noexcept;
 
@@ -39,9 +39,8 @@ class HandlerRunner : Immovable {
 
  private:
   template <class Argument>
-  void invoke(Handler& handler, Argument& argument, Tag id, std::shared_ptr<Call> call,
-              const Payload& payload) noexcept;
-  void follow_up(Handled& handled, Tag id, std::shared_ptr<Call> call,
+  Handled invoke(Handler& handler, Argument& argument, const Payload& payload) noexcept;
+  void follow_up(Handled& handled, Tag id, const std::shared_ptr<Call>& call,
                  const Payload& payload) noexcept;
 
   EndpointState& endpoint_;
@@ -49,6 +48,8 @@ class HandlerRunner : Immovable {
   /// Making an `Endpoint` handle costs atomic operations, so a handle that the handler leaves in
   /// its message is reused for the next message.
   std::optional<ActiveMessage> spare_;
+  /// Keeps the connection open for the calls that are answered before `review_spare_handle`.
+  std::optional<Endpoint> handle_for_calls_;
   std::atomic<bool> has_spare_handle_{false};
 };
 
