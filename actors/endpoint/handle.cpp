@@ -14,8 +14,16 @@ using EndpointPtr = std::shared_ptr<EndpointState>;
 
 EndpointState& of(const EndpointPtr& state) noexcept { return live(state, "Endpoint"); }
 
-bool send_now(EndpointState& endpoint, Tag tag, std::span<const std::byte> payload) noexcept {
-  return endpoint.loop().enter() && endpoint.session().try_send(tag, payload);
+[[gnu::noinline]] bool send_borrowing(EndpointState& endpoint, Tag tag, Part payload) noexcept {
+  return endpoint.send_now({tag, payload});
+}
+
+[[gnu::always_inline]] inline bool send_now(EndpointState& endpoint, Tag tag,
+                                            Part payload) noexcept {
+  if (endpoint.loop().enter()) [[likely]] {
+    return endpoint.session().try_send(tag, payload);
+  }
+  return send_borrowing(endpoint, tag, payload);
 }
 
 template <class Payload>
@@ -35,19 +43,52 @@ auto send_payload(const EndpointPtr& state, Tag tag, Payload payload) {
   return queue_send(state, Kind::message, tag, std::move(payload));
 }
 
+/// Posts a receive, and tells the link how that went.
 template <class T>
-auto receive(const EndpointPtr& state, Form form, const TagPattern& pattern, Buffer&& buffer = {}) {
+[[gnu::noinline]] auto& post(const EndpointPtr& state, Form form, const TagPattern& pattern,
+                             Buffer&& buffer = {}) {
   EndpointState& endpoint = of(state);
-  return post_receive<T>(state, endpoint.worker(), &endpoint.source(), form, pattern,
-                         std::move(buffer));
+  auto& operation =
+      post_receive<T>(state, endpoint.worker(), &endpoint, form, pattern, std::move(buffer));
+  if (Link* link = endpoint.loop().is_current() ? endpoint.link() : nullptr)
+    operation.done() ? link->note_claimed() : link->note_waiting();
+  return operation;
+}
+
+/// Takes the message straight from the link if it can. See `Session::try_receive`.
+template <class Store>
+[[gnu::always_inline]] inline Receipt receive_now(EndpointState& endpoint,
+                                                  const TagPattern& pattern, Store store) noexcept {
+  if (!endpoint.loop().enter() || endpoint.link() == nullptr) [[unlikely]] {
+    return {};
+  }
+  const std::uint64_t order = endpoint.session().try_receive(*endpoint.link(), pattern, store);
+  return {&endpoint.worker(), endpoint.source().id(), order};
+}
+
+Future<Filled, RecvError> receive_into(const EndpointPtr& state, Form form,
+                                       const TagPattern& pattern, Buffer&& buffer) {
+  EndpointState& endpoint = of(state);
+  Tag tag;
+  std::size_t size = 0;
+  const Receipt receipt =
+      receive_now(endpoint, pattern, [&](Tag its_tag, Part payload) __attribute__((always_inline)) {
+        tag = its_tag;
+        size = payload.size();
+        return copy_if_fits(form, buffer, payload);
+      });
+  if (receipt.order == 0) [[unlikely]] {
+    return future_of(post<Filled>(state, form, pattern, std::move(buffer)));
+  }
+  return holding<Filled, RecvError>(endpoint.loop(), tag, std::move(buffer), size, receipt);
 }
 
 template <class T>
 auto receive_reserved(Endpoint sender, std::uint64_t ticket, Form form, Buffer buffer = {}) {
   const EndpointPtr& state = Access::state(sender);
   EndpointState& endpoint = live(state, "Probe");
-  auto* operation = new ReceiveOperation<T>(endpoint.worker(), &endpoint.source(), form, any_tag,
-                                            std::move(buffer));
+  auto* operation =
+      new ReceiveOperation<T>(endpoint.worker(), &endpoint, form, any_tag, std::move(buffer));
   operation->start([state, operation, ticket] {
     state->worker().mailbox().post_reserved(*operation, state->source(), ticket);
   });
@@ -91,6 +132,15 @@ class CloseOperation final : public Operation<void> {
 
 }  // namespace
 
+Operation<Message>* detail::operation_for(Executor& executor, Held<Message, Error>& held) {
+  return new ReceiveOperation<Message>(executor, held);
+}
+
+Operation<Filled, RecvError>* detail::operation_for(Executor& executor,
+                                                    Held<Filled, RecvError>& held) {
+  return new ReceiveOperation<Filled>(executor, held);
+}
+
 Endpoint::Endpoint(EndpointPtr state) noexcept : state_(std::move(state)) { state_->add_handle(); }
 
 void Endpoint::let_go() noexcept { state_->drop_handle(); }
@@ -122,7 +172,19 @@ Future<void> Endpoint::send_copy(Tag tag, ByteSpan data) const {
 }
 
 Future<Message> Endpoint::recv(const TagPattern& pattern) const {
-  return receive<Message>(state_, Form::allocate, pattern);
+  EndpointState& endpoint = of(state_);
+  Tag tag;
+  Buffer data;
+  const Receipt receipt =
+      receive_now(endpoint, pattern, [&](Tag its_tag, Part payload) __attribute__((always_inline)) {
+        tag = its_tag;
+        return copy_into(data, payload);
+      });
+  if (receipt.order == 0) [[unlikely]] {
+    return future_of(post<Message>(state_, Form::allocate, pattern));
+  }
+  const std::size_t size = data.size();
+  return holding<Message>(endpoint.loop(), tag, std::move(data), size, receipt);
 }
 
 Future<Message> Endpoint::recv(const TagPattern& pattern, Allocator allocator,
@@ -132,15 +194,15 @@ Future<Message> Endpoint::recv(const TagPattern& pattern, Allocator allocator,
 }
 
 Future<Filled, RecvError> Endpoint::recv_into(const TagPattern& pattern, Buffer buffer) const {
-  return receive<Filled>(state_, Form::into, pattern, std::move(buffer));
+  return receive_into(state_, Form::into, pattern, std::move(buffer));
 }
 
 Future<Filled, RecvError> Endpoint::recv_exact(const TagPattern& pattern, Buffer buffer) const {
-  return receive<Filled>(state_, Form::exact, pattern, std::move(buffer));
+  return receive_into(state_, Form::exact, pattern, std::move(buffer));
 }
 
 Future<Probe> Endpoint::probe(const TagPattern& pattern) const {
-  return receive<Probe>(state_, Form::probe, pattern);
+  return future_of(post<Probe>(state_, Form::probe, pattern));
 }
 
 Future<void> Endpoint::flush() const {

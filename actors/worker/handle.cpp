@@ -88,21 +88,22 @@ Future<Endpoint> Worker::connect(const WorkerAddress& address) const {
 }
 
 Future<From<Message>> Worker::recv(const TagPattern& pattern) const {
-  return post_receive<From<Message>>(state_, of(state_), nullptr, Form::allocate, pattern);
+  return future_of(
+      post_receive<From<Message>>(state_, of(state_), nullptr, Form::allocate, pattern));
 }
 
 Future<From<Filled>, RecvError> Worker::recv_into(const TagPattern& pattern, Buffer buffer) const {
-  return post_receive<From<Filled>>(state_, of(state_), nullptr, Form::into, pattern,
-                                    std::move(buffer));
+  return future_of(post_receive<From<Filled>>(state_, of(state_), nullptr, Form::into, pattern,
+                                              std::move(buffer)));
 }
 
 Future<From<Filled>, RecvError> Worker::recv_exact(const TagPattern& pattern, Buffer buffer) const {
-  return post_receive<From<Filled>>(state_, of(state_), nullptr, Form::exact, pattern,
-                                    std::move(buffer));
+  return future_of(post_receive<From<Filled>>(state_, of(state_), nullptr, Form::exact, pattern,
+                                              std::move(buffer)));
 }
 
 Future<Probe> Worker::probe(const TagPattern& pattern) const {
-  return post_receive<Probe>(state_, of(state_), nullptr, Form::probe, pattern);
+  return future_of(post_receive<Probe>(state_, of(state_), nullptr, Form::probe, pattern));
 }
 
 Result<Buffer> Worker::allocate_buffer(std::size_t size) const {

@@ -103,6 +103,9 @@ class WorkerState : public std::enable_shared_from_this<WorkerState> {
   /// work.
   [[nodiscard]] bool is_torn_down() const noexcept { return torn_down_; }
 
+  /// Who sent the last message that an any-source receive got. The next looks in that link first.
+  SourceId likely_sender = any_source;
+
  private:
   friend class WorkerActor;
 

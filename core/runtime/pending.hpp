@@ -54,12 +54,25 @@ auto call_on(Executor& executor, F function) {
   });
 }
 
+/// Any thread. A future that has no operation. `fields` construct its `Held`.
+template <class T, class E = Error, class... Fields>
+[[gnu::always_inline]] inline Future<T, E> holding(Executor& executor,
+                                                   Fields&&... fields) noexcept {
+  Future<T, E> future;
+  Access::state(future).hold(executor, std::forward<Fields>(fields)...);
+  return future;
+}
+
 /// Any thread. A future that is ready.
 template <class T, class E = Error, class... Args>
-Future<T, E> ready_future(Executor& executor, Args&&... args) {
-  auto* operation = new Operation<T, E>(executor);
-  operation->complete(std::forward<Args>(args)...);
-  return future_of(*operation);
+[[gnu::always_inline]] inline Future<T, E> ready_future(Executor& executor, Args&&... args) {
+  if constexpr (std::is_void_v<T> && sizeof...(Args) == 0) {
+    return holding<T, E>(executor);
+  } else {
+    auto* operation = new Operation<T, E>(executor);
+    operation->complete(std::forward<Args>(args)...);
+    return future_of(*operation);
+  }
 }
 
 /// Drops a future without logging its failure.

@@ -6,6 +6,7 @@
 #include <type_traits>
 #include <utility>
 
+#include "ferry/detail/future_state.hpp"
 #include "ferry/detail/is_task.hpp"
 #include "ferry/detail/operation.hpp"
 #include "ferry/detail/storage.hpp"
@@ -39,14 +40,13 @@ Future<T, E> future_of(Operation<T, E>& operation) noexcept {
 
 template <class T, class E>
 Operation<T, E>& operation_of(const Future<T, E>& future) noexcept {
-  return live(Access::state(future), "Future");
+  return Access::state(future).operation();
 }
 
 /// Consumes a future that is ready.
 template <class T, class E>
 [[gnu::always_inline]] inline Result<T, E> take_result(Future<T, E>& future) noexcept {
-  const auto finished = Ref<Operation<T, E>>::adopt(std::exchange(Access::state(future), nullptr));
-  return std::move(finished->outcome());
+  return Access::state(future).take();
 }
 
 template <class T, class E, class F>
@@ -64,43 +64,40 @@ class [[nodiscard]] Future {
  public:
   /// Holds nothing, like a consumed future.
   Future() = default;
-  Future(Future&& other) noexcept : state_(std::exchange(other.state_, nullptr)) {}
-  Future& operator=(Future&& other) noexcept {
-    const Future dropped(std::exchange(state_, std::exchange(other.state_, nullptr)));
-    return *this;
-  }
-  ~Future() {
-    if (state_ != nullptr) state_->abandon();
-  }
+  Future(Future&&) noexcept = default;
+  Future& operator=(Future&&) noexcept = default;
+  ~Future() = default;
 
   /// False once the future was consumed or moved from.
-  [[nodiscard]] bool valid() const noexcept { return state_ != nullptr; }
+  [[nodiscard]] bool valid() const noexcept { return state_.valid(); }
 
   /// Whether `wait` would return at once. It does not drive a local worker.
-  [[nodiscard]] bool ready() const noexcept { return operation().done(); }
+  [[nodiscard]] bool ready() const noexcept { return state_.ready(); }
 
   /// Blocks until the operation ends, driving this thread's local workers meanwhile. In code that a
   /// worker is running, a future that is not ready gives `would_deadlock` and stays valid.
   Result<T, E> wait() {
-    if (!ready() && !state_->block())
-      return E(state_->executor().inherited() ? detail::inherited_error()
-                                              : detail::would_deadlock_error());
+    if (!ready() && !operation().block())
+      return E(operation().executor().inherited() ? detail::inherited_error()
+                                                  : detail::would_deadlock_error());
     return detail::take_result(*this);
   }
 
   /// Asks the operation to end with `cancelled`. The result tells whether that came in time.
-  void cancel() { operation().request_cancel(Errc::cancelled); }
+  void cancel() {
+    if (!ready()) operation().request_cancel(Errc::cancelled);
+  }
 
   /// Cancels the operation with `timed_out` once `limit` has passed. The earliest limit applies.
   /// Unlike `cancel`, it also ends a transfer that has begun, once that has made no progress for as
   /// long as `limit`, and at least 100 ms.
   Future timeout(Duration limit) && {
-    if (!ready()) state_->set_timeout(limit.get());
+    if (!ready()) operation().set_timeout(limit.get());
     return std::move(*this);
   }
 
   /// Drops the future on purpose. So a send goes on, and a receive is withdrawn.
-  void detach() && noexcept { const Future dropped(std::exchange(state_, nullptr)); }
+  void detach() && noexcept { const Future dropped(std::move(*this)); }
 
   /// Calls `function(Result<T, E>)` once on the worker, and returns the future of what it returns.
   /// Cancelling that future cancels this one; dropping it does not stop the call.
@@ -124,11 +121,9 @@ class [[nodiscard]] Future {
   friend detail::Access;
   explicit Future(detail::Operation<T, E>* operation) noexcept : state_(operation) {}
 
-  [[nodiscard]] detail::Operation<T, E>& operation() const noexcept {
-    return detail::live(state_, "Future");
-  }
+  [[nodiscard]] detail::Operation<T, E>& operation() const noexcept { return state_.operation(); }
 
-  detail::Operation<T, E>* state_ = nullptr;
+  mutable detail::FutureState<T, E> state_;
 };
 
 /// A future bound to the place where its continuation runs.

@@ -9,6 +9,15 @@
 
 namespace ferry::detail {
 
+/// For a receive that brings `buffer`. False, with nothing copied, if it needs the general path.
+[[gnu::always_inline]] inline bool copy_if_fits(Receive::Form form, Buffer& buffer,
+                                                Part payload) noexcept {
+  const Slice& target = Access::state(buffer);
+  if (!Receive::fits(form, payload.size(), buffer.size()) || is_device_memory(target)) return false;
+  copy_bytes(target.bytes.data(), payload);
+  return true;
+}
+
 /// A tagged receive or probe. `T` is `Message`, `Filled`, either of them in `From`, or `Probe`.
 template <class T>
 class ReceiveOperation final
@@ -16,18 +25,62 @@ class ReceiveOperation final
       public Receive {
   static constexpr bool fills = std::derived_from<T, Filled>;
   static constexpr bool probes = std::same_as<T, Probe>;
+  static constexpr bool names_sender =
+      std::same_as<T, From<Message>> || std::same_as<T, From<Filled>>;
   using Base = Operation<T, std::conditional_t<fills, RecvError, Error>>;
 
  public:
   /// `from` is null for any source.
-  ReceiveOperation(WorkerState& worker, const Source* from, Form form, const TagPattern& pattern,
+  ReceiveOperation(WorkerState& worker, EndpointState* from, Form form, const TagPattern& pattern,
                    Buffer&& buffer) noexcept
-      : Base(worker.loop()), Receive(form, pattern, std::move(buffer)), worker_(worker) {
-    envelope_.source = from != nullptr ? from->id() : any_source;
+      : Base(worker.loop()),
+        Receive(form, pattern, std::move(buffer)),
+        worker_(&worker),
+        endpoint_(from) {
+    envelope_.source = from != nullptr ? from->source().id() : any_source;
+  }
+
+  /// Any thread. A receive that has ended with `held`. The worker may have been destroyed if
+  /// `executor` has closed.
+  template <class Failure>
+  ReceiveOperation(Executor& executor, Held<T, Failure>& held) noexcept
+      : Base(executor), Receive(fills ? Form::into : Form::allocate, {}, {}), worker_(held.worker) {
+    envelope_ = {held.source, held.tag(), held.order, held.size};
+    this->store(held.take());
+    this->mark_done(true);
+  }
+
+  bool try_finish() noexcept override {
+    if constexpr (probes) {
+      return false;
+    } else {
+      if (!posted()) return false;
+      EndpointState* from =
+          names_sender ? worker_->find_endpoint(worker_->likely_sender) : endpoint_;
+      if (from == nullptr || from->link() == nullptr) return false;
+      return worker_->mailbox().retry_directly(*this, [&] { return take_next_frame(*from); });
+    }
   }
 
  private:
-  void finish(Tag tag, Buffer& data) noexcept override {
+  bool take_next_frame(EndpointState& from) noexcept {
+    Link& link = *from.link();
+    if (!link.await_frame()) return false;
+    Tag tag;
+    Buffer data;
+    envelope_.order = from.session().try_receive(
+        link, pattern_, [&](Tag its_tag, Part payload) __attribute__((always_inline)) {
+          envelope_.tag = tag = its_tag;
+          envelope_.size = payload.size();
+          return fills ? copy_if_fits(form_, buffer_, payload) : copy_into(data, payload);
+        });
+    if (envelope_.order == 0) return false;
+    envelope_.source = from.source().id();
+    finish(tag, data);
+    return true;
+  }
+
+  [[gnu::always_inline]] void finish(Tag tag, Buffer& data) noexcept override {
     if constexpr (probes) {
       this->store(Access::make<Probe>(sender(), envelope_.order, tag, envelope_.size));
     } else if constexpr (!fills) {
@@ -45,6 +98,7 @@ class ReceiveOperation final
     if constexpr (std::same_as<T, Received>) {
       this->store(std::in_place, std::forward<Fields>(fields)...);
     } else {
+      worker_->likely_sender = envelope_.source;
       this->store(std::in_place, Received(std::forward<Fields>(fields)...), sender());
     }
   }
@@ -65,22 +119,22 @@ class ReceiveOperation final
   }
 
   void on_cancel() noexcept override {
-    worker_.mailbox().cancel(*this, this->cancel_error(subject()));
+    worker_->mailbox().cancel(*this, this->cancel_error(subject()));
   }
 
   [[nodiscard]] std::uint64_t progress() const noexcept override { return bytes_arrived(); }
 
   void on_stalled() noexcept override {
     const Error reason = stalled_error(subject());
-    if (worker_.mailbox().give_up(*this, reason)) return;
+    if (worker_->mailbox().give_up(*this, reason)) return;
     buffer_ = released_later(this->executor(), std::move(buffer_));
-    worker_.mailbox().abandon(*this, reason);
+    worker_->mailbox().abandon(*this, reason);
   }
 
   void on_abandon() noexcept override {
     static const Error unread(Errc::cancelled, "the receive was dropped");
     buffer_ = released_later(this->executor(), std::move(buffer_));
-    worker_.mailbox().abandon(*this, unread);
+    worker_->mailbox().abandon(*this, unread);
   }
 
   // Nobody took the result, so the message returns to the mailbox. A `Probe` does that in its own
@@ -88,11 +142,11 @@ class ReceiveOperation final
   void on_unobserved() noexcept override {
     // After the loop has closed, `worker_` may have been destroyed.
     if (probes || this->executor().closed()) return;
-    EndpointState* endpoint = worker_.find_endpoint(envelope_.source);
+    EndpointState* endpoint = worker_->find_endpoint(envelope_.source);
     if (endpoint == nullptr) return;
     Buffer data = take_payload();
     if (data.size() == envelope_.size) {
-      worker_.mailbox().put_back(endpoint->source(), envelope_, std::move(data));
+      worker_->mailbox().put_back(endpoint->source(), envelope_, std::move(data));
     } else {
       report_unobserved(this->executor(), this->outcome().error(), "a receive");
     }
@@ -110,15 +164,16 @@ class ReceiveOperation final
   }
 
   [[nodiscard]] Endpoint sender() const {
-    return worker_.find_endpoint(envelope_.source)->handle();
+    return worker_->find_endpoint(envelope_.source)->handle();
   }
 
   [[nodiscard]] std::string subject() const {
-    const EndpointState* endpoint = worker_.find_endpoint(envelope_.source);
+    const EndpointState* endpoint = worker_->find_endpoint(envelope_.source);
     return "the receive from " + (endpoint != nullptr ? endpoint->peer_address() : "any peer");
   }
 
-  WorkerState& worker_;
+  WorkerState* worker_;
+  EndpointState* endpoint_ = nullptr;  ///< Valid only while the receive is posted.
 };
 
 [[gnu::noinline]] inline void post_through_inbox(std::shared_ptr<void> owner, WorkerState& worker,
@@ -129,17 +184,21 @@ class ReceiveOperation final
   });
 }
 
-/// Any thread. `owner` is the handle's state, which keeps `worker` and `from` alive.
+/// Any thread. `owner` is the handle's state, which keeps `worker` and `endpoint` alive.
 template <class T, class Owner>
-auto post_receive(const std::shared_ptr<Owner>& owner, WorkerState& worker, Source* from,
-                  Receive::Form form, const TagPattern& pattern, Buffer&& buffer = {}) {
-  auto* operation = new ReceiveOperation<T>(worker, from, form, pattern, std::move(buffer));
+auto& post_receive(const std::shared_ptr<Owner>& owner, WorkerState& worker,
+                   EndpointState* endpoint, Receive::Form form, const TagPattern& pattern,
+                   Buffer&& buffer = {}) {
+  Source* from = endpoint != nullptr ? &endpoint->source() : nullptr;
+  auto* operation = new ReceiveOperation<T>(worker, endpoint, form, pattern, std::move(buffer));
   if (worker.loop().enter()) [[likely]] {
+    worker.mailbox().post(*operation, from);
+  } else if (const Loop::Borrowed borrowed(worker.loop()); borrowed) {
     worker.mailbox().post(*operation, from);
   } else {
     post_through_inbox(owner, worker, from, *operation, *operation);
   }
-  return future_of(*operation);
+  return *operation;
 }
 
 }  // namespace ferry::detail

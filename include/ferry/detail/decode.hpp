@@ -11,10 +11,16 @@ namespace ferry::detail {
 template <class F, class R = std::invoke_result_t<F&, const Buffer&>>
 class Decoding final : public OperationOf<R>, public Watch {
  public:
-  static FutureOf<R> create(Future<Message> message, F decode) {
+  /// Decodes on the worker. If `decode` runs no user code and the message is here, `at_once` lets
+  /// it run on the calling thread.
+  static FutureOf<R> create(Future<Message> message, F decode, bool at_once) {
     auto* decoding = new Decoding(std::move(message), std::move(decode));
-    decoding->start(
-        [decoding] { decoding->watch(operation_of(decoding->message_), decoding->executor()); });
+    if (at_once && decoding->message_.ready()) {
+      decoding->run();
+    } else {
+      decoding->start(
+          [decoding] { decoding->watch(operation_of(decoding->message_), decoding->executor()); });
+    }
     return future_of(*decoding);
   }
 
@@ -51,13 +57,13 @@ class Decoding final : public OperationOf<R>, public Watch {
 };
 
 template <class F>
-auto decode(Future<Message> message, F function) {
-  return Decoding<F>::create(std::move(message), std::move(function));
+auto decode(Future<Message> message, F function, bool at_once = false) {
+  return Decoding<F>::create(std::move(message), std::move(function), at_once);
 }
 
 template <WireSafe T>
 Future<T> decode_as(Future<Message> message) {
-  return decode(std::move(message), [](const Buffer& data) { return data.as<T>(); });
+  return decode(std::move(message), [](const Buffer& data) { return data.as<T>(); }, true);
 }
 
 }  // namespace ferry::detail

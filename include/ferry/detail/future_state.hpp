@@ -1,0 +1,184 @@
+#pragma once
+
+#include <array>
+#include <bit>
+#include <cstdint>
+#include <type_traits>
+#include <utility>
+
+#include "ferry/detail/operation.hpp"
+#include "ferry/message.hpp"
+
+// What is inside a future: an operation, or the value of a send or a receive that needed none.
+
+namespace ferry::detail {
+
+class WorkerState;
+
+/// Where a received message goes back to if nobody takes it.
+struct Receipt {
+  WorkerState* worker;
+  std::uint64_t source;
+  std::uint64_t order;
+};
+
+/// A received message that a future holds itself. It owns one reference to `storage`.
+///
+/// The words of the tag and of the buffer are kept apart. A compiler would copy neighbours with one
+/// wide load, which stalls the processor when they have only just been stored one by one.
+struct HeldMessage {
+  using TagWords = std::array<std::uint64_t, 2>;
+
+  HeldMessage() = default;
+  [[gnu::always_inline]] HeldMessage(Tag tag, Buffer&& buffer, std::size_t message_size,
+                                     const Receipt& receipt) noexcept
+      : tag_first(std::bit_cast<TagWords>(tag)[0]),
+        data(Access::state(buffer).bytes.data()),
+        worker(receipt.worker),
+        tag_second(std::bit_cast<TagWords>(tag)[1]),
+        capacity(buffer.size()),
+        source(receipt.source),
+        storage(Access::state(buffer).storage.release()),
+        order(receipt.order),
+        size(message_size) {}
+
+  [[nodiscard]] Tag tag() const noexcept {
+    return std::bit_cast<Tag>(TagWords{tag_first, tag_second});
+  }
+  /// Only once.
+  [[nodiscard]] Buffer take_buffer() const noexcept {
+    return Access::make<Buffer>(Slice(Ref<Storage>::adopt(storage), {data, capacity}));
+  }
+
+  std::uint64_t tag_first;
+  std::byte* data;
+  WorkerState* worker;
+  std::uint64_t tag_second;
+  std::size_t capacity;
+  std::uint64_t source;
+  Storage* storage;
+  std::uint64_t order;
+  std::size_t size;
+};
+
+/// What a future can hold in place of an operation. Most kinds of future can hold nothing. `take`
+/// is called at most once.
+template <class T, class E>
+struct Held {};
+
+template <class E>
+struct Held<void, E> {
+  Result<void, E> take() noexcept { return {}; }
+};
+
+template <>
+struct Held<Message, Error> : HeldMessage {
+  using HeldMessage::HeldMessage;
+  Result<Message> take() noexcept { return Result<Message>(std::in_place, tag(), take_buffer()); }
+};
+
+template <>
+struct Held<Filled, RecvError> : HeldMessage {
+  using HeldMessage::HeldMessage;
+  Result<Filled, RecvError> take() noexcept {
+    return Result<Filled, RecvError>(std::in_place, tag(), size, take_buffer());
+  }
+};
+
+/// Any thread. These make the finished operation that would have given `held`.
+Operation<Message>* operation_for(Executor& executor, Held<Message, Error>& held);
+Operation<Filled, RecvError>* operation_for(Executor& executor, Held<Filled, RecvError>& held);
+
+template <class E>
+Operation<void, E>* operation_for(Executor& executor, Held<void, E>& /*held*/) {
+  auto* operation = new Operation<void, E>(executor);
+  operation->complete();
+  return operation;
+}
+
+/// Awaiting or waiting for a held value only moves it out. Any other use, such as `then` or
+/// dropping a message, first turns it into an operation, so those have no second implementation.
+template <class T, class E>
+class FutureState {
+  static constexpr bool can_hold = requires(Held<T, E> held) { held.take(); };
+
+ public:
+  // NOLINTNEXTLINE(modernize-use-equals-default): that would have `Future{}` zero `held_`.
+  FutureState() noexcept {}
+  explicit FutureState(Operation<T, E>* operation) noexcept : operation_(operation) {}
+  FutureState(FutureState&& other) noexcept { take_over(other); }
+  FutureState& operator=(FutureState&& other) noexcept {
+    if (this == &other) return *this;
+    // Dropping can run the application's destructors, so it comes last.
+    Operation<T, E>* dropped = give_up();
+    take_over(other);
+    if (dropped != nullptr) dropped->abandon();
+    return *this;
+  }
+  [[gnu::always_inline]] ~FutureState() {
+    if (Operation<T, E>* dropped = give_up()) dropped->abandon();
+  }
+
+  /// Only for an empty state. The arguments construct the `Held`.
+  template <class... Fields>
+  [[gnu::always_inline]] void hold(Executor& executor, Fields&&... fields) noexcept {
+    held_ = Held<T, E>(std::forward<Fields>(fields)...);
+    executor.retain();
+    holder_ = &executor;
+  }
+
+  [[nodiscard]] bool holds() const noexcept { return can_hold && holder_ != nullptr; }
+  [[nodiscard]] bool valid() const noexcept { return holds() || operation_ != nullptr; }
+  [[nodiscard]] [[gnu::always_inline]] bool ready() const noexcept {
+    return holds() || live(operation_, "Future").done();
+  }
+
+  Operation<T, E>& operation() noexcept {
+    if (holds()) make_operation();
+    return live(operation_, "Future");
+  }
+
+  /// Only when it is ready. Leaves it empty.
+  [[gnu::always_inline]] Result<T, E> take() noexcept {
+    if constexpr (can_hold) {
+      if (holds()) [[likely]] {
+        return take_held();
+      }
+    }
+    const auto finished = Ref<Operation<T, E>>::adopt(std::exchange(operation_, nullptr));
+    return std::move(finished->outcome());
+  }
+
+ private:
+  [[gnu::always_inline]] Result<T, E> take_held() noexcept {
+    const auto executor = Ref<Executor>::adopt(std::exchange(holder_, nullptr));
+    return held_.take();
+  }
+
+  [[gnu::always_inline]] void take_over(FutureState& other) noexcept {
+    operation_ = std::exchange(other.operation_, nullptr);
+    if (!other.holds()) return;
+    holder_ = std::exchange(other.holder_, nullptr);
+    held_ = other.held_;
+  }
+
+  /// Leaves it empty, and returns the operation to abandon, if any.
+  [[gnu::always_inline]] Operation<T, E>* give_up() noexcept {
+    if (!valid()) return nullptr;
+    if (holds()) std::is_void_v<T> ? std::exchange(holder_, nullptr)->release() : make_operation();
+    return std::exchange(operation_, nullptr);
+  }
+
+  [[gnu::noinline]] void make_operation() noexcept {
+    if constexpr (can_hold) {
+      const auto executor = Ref<Executor>::adopt(std::exchange(holder_, nullptr));
+      operation_ = operation_for(*executor, held_);
+    }
+  }
+
+  Operation<T, E>* operation_ = nullptr;
+  Executor* holder_ = nullptr;  ///< While `held_` is in use: its executor, with a reference.
+  [[no_unique_address]] Held<T, E> held_;
+};
+
+}  // namespace ferry::detail
