@@ -9,6 +9,7 @@
 #include "core/config/units.hpp"
 #include "core/diagnostics/text.hpp"
 #include "core/gpu/reclaimer.hpp"
+#include "core/memory/large_blocks.hpp"
 #include "core/os/thread.hpp"
 #include "core/runtime/inbox.hpp"
 #include "core/runtime/local_loops.hpp"
@@ -74,7 +75,8 @@ Result<void> ContextState::start(const RuntimeMaker& make_runtime) {
   runtime_if_any_ = runtime_;
   FERRY_TRY(loop_, Loop::create(log_, IdleMode::blocking, 0s));
   heartbeats_ = std::make_shared<Heartbeats>(*loop_, settings_);
-  auto thread = start_thread("ferry-context", [self = shared_from_this()] {
+  const auto sweeper = std::make_shared<LargeBlockSweeper>(*loop_);
+  auto thread = start_thread("ferry-context", [self = shared_from_this(), sweeper] {
     Inbox::never_hold_back_this_thread();
     self->loop_->run();
     self->runtime_.reset();

@@ -7,7 +7,7 @@
 #include <new>
 
 #include "core/diagnostics/error.hpp"
-#include "core/memory/shared_file.hpp"
+#include "core/memory/large_blocks.hpp"
 #include "ferry/try.hpp"
 
 namespace ferry {
@@ -20,19 +20,32 @@ struct HeapStorage final : Storage, Pooled {
   void* memory;
 };
 
-/// Memory of this size has a whole huge page in it, wherever it starts.
-constexpr std::size_t smallest_huge = std::size_t{4} << 20;
+struct LargeStorage final : Storage, Pooled {
+  explicit LargeStorage(std::span<std::byte> taken) noexcept : block(taken) {}
+  ~LargeStorage() override { free_large_block(block); }
+  std::span<std::byte> block;
+};
 
 /// Larger copies go to `memcpy` whole, because it may then bypass the cache.
 constexpr std::size_t largest_in_pieces = std::size_t{64} << 10;
 
-Result<Buffer> own(void* block, std::size_t size) {
-  if (block == nullptr) return make_error(Errc::out_of_memory, "cannot allocate {} bytes", size);
+Error no_memory_for(std::size_t size) {
+  return make_error(Errc::out_of_memory, "cannot allocate {} bytes", size);
+}
+
+// Not from the cache, because fresh pages are zero already, and cost nothing until they are used.
+Result<Buffer> allocate_zeroed(std::size_t size) {
+  void* block = std::calloc(size, 1);
+  if (block == nullptr && clear_large_blocks()) block = std::calloc(size, 1);
+  if (block == nullptr) return no_memory_for(size);
   const std::span memory(static_cast<std::byte*>(block), size);
-  // A peer's cross-memory read pins each page, which costs as much as copying it. Huge pages mean
-  // fewer pins.
-  if (size >= smallest_huge) advise_pages(memory, MADV_HUGEPAGE);
+  prefer_huge_pages(memory);
   return Access::make<Buffer>(Slice(Ref<Storage>::adopt(new HeapStorage(block)), memory));
+}
+
+bool can_map(std::uint64_t size) noexcept {
+  void* trial = ::mmap(nullptr, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+  return trial != MAP_FAILED && ::munmap(trial, size) == 0;
 }
 
 Error out_of_range(std::size_t offset, std::size_t length, std::size_t size) {
@@ -51,7 +64,10 @@ void copy_in_pieces(std::byte* target, std::span<const std::byte> source) noexce
 Result<Buffer> allocate_for_overwrite(std::size_t size) {
   if (size == 0) return Buffer();
   if (size <= largest_small) return Access::make<Buffer>(SmallStorage::make(size));
-  return own(std::malloc(size), size);
+  const auto block = take_large_block(size);
+  if (block.empty()) return no_memory_for(size);
+  return Access::make<Buffer>(
+      Slice(Ref<Storage>::adopt(new LargeStorage(block)), block.first(size)));
 }
 
 Result<Buffer> try_copy_of(std::span<const std::byte> bytes) {
@@ -67,8 +83,7 @@ Slice allocate_or_nothing(std::size_t size) noexcept {
 
 bool has_headroom(std::uint64_t size) noexcept {
   size += std::uint64_t{16} << 20;
-  void* trial = ::mmap(nullptr, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
-  return trial != MAP_FAILED && ::munmap(trial, size) == 0;
+  return can_map(size) || (clear_large_blocks() && can_map(size));
 }
 
 Buffer released_later(Executor& executor, Buffer buffer) {
@@ -116,7 +131,7 @@ Result<void> check_elements(const Slice& memory, std::size_t size, std::size_t a
 }  // namespace detail
 
 Result<Buffer> Buffer::allocate(std::size_t size) {
-  if (size > detail::largest_small) return detail::own(std::calloc(size, 1), size);
+  if (size > detail::largest_small) return detail::allocate_zeroed(size);
   FERRY_TRY(Buffer buffer, detail::allocate_for_overwrite(size));
   if (size > 0) std::memset(buffer.bytes().data(), 0, size);
   return buffer;
