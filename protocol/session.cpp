@@ -71,7 +71,7 @@ void Session::advance(TimePoint now) noexcept {
   for (unsigned turn = first; turn != first + 3; ++turn) {
     turn % 3 == 0   ? responder_.advance()
     : turn % 3 == 1 ? initiator_.advance()
-                    : sender_.send_payloads();
+                    : sender_.send_payloads(now);
   }
   // A fence, a flush or the close may have been waiting for those.
   sender_.send_queue();
@@ -162,7 +162,8 @@ bool Session::on_flow_frame(const FrameHead& head, Part body) noexcept {
     case FrameKind::credit_return:
       return take_fields(body, granted.credit) && credit().on_credit_return(granted.credit);
     case FrameKind::ping: wire_.send_control(FrameKind::pong, head.word); return true;
-    case FrameKind::pong: return receiver_.on_pong();
+    case FrameKind::pong:
+      return head.word == Pacer::ping_word ? sender_.on_pong() : receiver_.on_pong();
     default: return on_memory_frame(head, body);
   }
 }

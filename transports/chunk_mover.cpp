@@ -17,7 +17,7 @@ class ChunkSend final : public PieceSend {
   Result<Step> advance(std::size_t& allowance) noexcept override {
     while (allowance > 0) {
       const std::uint64_t before = sent_;
-      if (!send_chunk()) break;
+      if (!send_chunk(allowance)) break;
       spend(allowance, std::max<std::size_t>(sent_ - before, 1));
       if (sent_ == size_) return Step::done;
     }
@@ -29,8 +29,8 @@ class ChunkSend final : public PieceSend {
 
  private:
   /// Gathers as many parts as fit into one frame. False if the link is full.
-  bool send_chunk() noexcept {
-    const std::size_t limit = std::min(size_ - sent_, host_.link().chunk_size());
+  bool send_chunk(std::size_t most) noexcept {
+    const std::size_t limit = std::min({size_ - sent_, most, host_.link().chunk_size()});
     std::array<Part, most_parts> parts;
     Part part = part_;
     std::span<const Part> more = more_;

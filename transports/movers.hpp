@@ -22,8 +22,8 @@ class Movers : Immovable {
   [[nodiscard]] bool can_write(std::uint64_t message, const TargetDescriptor& target) const;
   /// Asks the movers behind `chosen`, or all if that is null, and sets it. Never null.
   std::unique_ptr<PieceSend> send_piece(PieceOrder& order, const Mover*& chosen);
-  /// Sends host memory by the last mover, which needs nothing of the receiver and never fails. An
-  /// allowance of 1 has it send one frame.
+  /// Sends host memory by the last mover, which needs nothing of the receiver and never fails. It
+  /// sends no more than its allowance.
   std::unique_ptr<PieceSend> stream(std::uint64_t message, Part first, std::span<const Part> more);
   std::unique_ptr<Pull> pull_piece(const PieceOffer& offer, const Slice& target,
                                    std::size_t offset);

@@ -15,9 +15,24 @@ void PayloadSender::take_offer_back(Outgoing& message) noexcept {
 }
 
 void PayloadSender::await_receiver(Outgoing& message) noexcept {
+  count_announcement(message);
   message.stage_ = Outgoing::Stage::waiting;
   waiting_.push_back(message);
   unanswered_.emplace(message.number_, &message);
+}
+
+void PayloadSender::stream_unasked(Outgoing& message) noexcept {
+  count_announcement(message);
+  stream(message, Outgoing::Stage::streaming);
+}
+
+// Small messages that went while there was no payload say nothing about those to come.
+void PayloadSender::count_announcement(const Outgoing& message) noexcept {
+  if (unanswered_.empty() && lanes_.next_streaming() == nullptr) {
+    messages_sent_ = message.number_;
+    announced_ = 0;
+  }
+  ++announced_;
 }
 
 void PayloadSender::cancel(Outgoing& message, const Error& reason) noexcept {
@@ -112,9 +127,19 @@ void PayloadSender::leave_lane(Outgoing& message) noexcept {
   if (SendLane* lane = std::exchange(message.lane_, nullptr)) lanes_.tidy(*lane);
 }
 
-void PayloadSender::advance() noexcept {
+void PayloadSender::advance(TimePoint now, std::uint64_t messages_sent) noexcept {
   if (!rendezvous_.empty()) advance_rendezvous();
-  advance_streams();
+  const std::uint64_t sent = messages_sent - std::exchange(messages_sent_, messages_sent);
+  // One small message for each large one is likely to be its header, which pacing would not speed.
+  const bool any_small = sent > 2 * std::exchange(announced_, 0);
+  if (lanes_.next_streaming() != nullptr) {
+    // Only on a long path may payloads be pushed, and there a short queue would gain little.
+    pacer_.begin_turn(now, any_small && lanes_.push_limit() == 0);
+    advance_streams();
+  } else {
+    spent_since_chunk_ = 0;
+  }
+  if (lanes_.next_streaming() == nullptr) pacer_.on_idle();
 }
 
 // Every payload is advanced, so that one which waits for a device or the receiver blocks no other.
@@ -135,15 +160,15 @@ void PayloadSender::advance_rendezvous() noexcept {
 
 // Lanes take turns by the chunk, and the messages of a lane by the slice.
 void PayloadSender::advance_streams() noexcept {
-  if (lanes_.next_streaming() == nullptr) spent_since_chunk_ = 0;
   std::size_t streamed_in_turn = 0;
   while (SendLane* lane = lanes_.next_streaming()) {
     if (streamed_in_turn >= slice) return wire_.request_turn();
     Outgoing& message = *lane->streaming.front();
-    std::size_t frames = 1;
-    const bool done = *message.chunks_->advance(frames) == Move::Step::done;
-    if (frames > 0) return;
+    std::size_t allowance = pacer_.admit();
+    const bool done = *message.chunks_->advance(allowance) == Move::Step::done;
     const std::uint64_t size = message.chunks_->progress() - message.progress_;
+    if (size == 0 && !done) return;
+    pacer_.on_chunk(size);
     message.progress_ += size;
     spent_since_chunk_ = 0;
     streamed_in_turn += size;

@@ -2,6 +2,7 @@
 
 #include <unordered_map>
 
+#include "protocol/flow/pacer.hpp"
 #include "protocol/flow/send_lanes.hpp"
 
 namespace ferry::detail {
@@ -22,8 +23,13 @@ class PayloadSender : Immovable {
     ~Owner() = default;
   };
 
-  PayloadSender(Owner& owner, Wire& wire, Movers& movers, SendLanes& lanes) noexcept
-      : owner_(owner), wire_(wire), movers_(movers), lanes_(lanes) {}
+  PayloadSender(Owner& owner, Wire& wire, Movers& movers, SendLanes& lanes,
+                bool peer_answers_pings) noexcept
+      : owner_(owner),
+        wire_(wire),
+        movers_(movers),
+        lanes_(lanes),
+        pacer_(wire, peer_answers_pings) {}
 
   /// Lets the receiver pull the payload, if a mover can. Returns what the announcement must say.
   OfferDescriptor offer(Outgoing& message) noexcept;
@@ -32,7 +38,7 @@ class PayloadSender : Immovable {
 
   // Once a message is announced, it gets one of these two.
   void await_receiver(Outgoing& message) noexcept;
-  void stream_unasked(Outgoing& message) noexcept { stream(message, Outgoing::Stage::streaming); }
+  void stream_unasked(Outgoing& message) noexcept;
 
   /// Withdraws an announced message, unless its payload has begun to move.
   void cancel(Outgoing& message, const Error& reason) noexcept;
@@ -44,7 +50,9 @@ class PayloadSender : Immovable {
   /// Lets go of the payload. False if the receiver has become its owner, and so has the message.
   [[nodiscard]] bool forget(Outgoing& message) noexcept;
 
-  void advance() noexcept;
+  /// `messages_sent` counts those that went whole and those that were announced.
+  void advance(TimePoint now, std::uint64_t messages_sent) noexcept;
+  [[nodiscard]] TimePoint deadline() const noexcept { return pacer_.deadline(); }
 
   /// Ends the sends that the peer has acknowledged and a mover has not reported yet.
   void finish_settled(std::uint64_t settled) noexcept;
@@ -64,8 +72,10 @@ class PayloadSender : Immovable {
   [[nodiscard]] bool on_help(Outgoing& message) noexcept;
   [[nodiscard]] bool on_taken(Outgoing& message) noexcept;
   [[nodiscard]] bool on_copied(std::uint64_t number, bool success) noexcept;
+  [[nodiscard]] bool on_pong() noexcept { return pacer_.on_pong(); }
 
  private:
+  void count_announcement(const Outgoing& message) noexcept;
   void stream(Outgoing& message, Outgoing::Stage stage) noexcept;
   void leave_lane(Outgoing& message) noexcept;
   void advance_rendezvous() noexcept;
@@ -75,10 +85,13 @@ class PayloadSender : Immovable {
   Wire& wire_;
   Movers& movers_;
   SendLanes& lanes_;
+  Pacer pacer_;
   std::unordered_map<std::uint64_t, Outgoing*> unanswered_;  ///< By number.
   List<Outgoing> waiting_;                                   ///< With nothing to send for now.
   List<Outgoing> rendezvous_;                                ///< With a `RendezvousSend`.
   std::uint64_t spent_since_chunk_ = 0;
+  std::uint64_t messages_sent_ = 0;  ///< As of the last turn.
+  std::uint64_t announced_ = 0;      ///< Since then.
 };
 
 }  // namespace ferry::detail

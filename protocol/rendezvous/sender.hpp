@@ -24,7 +24,7 @@ class Sender final : PayloadSender::Owner, Immovable {
         eager_limit_(wire.link().eager_limit()),
         has_lanes_(agreement.has_lanes()),
         lanes_(wire, agreement),
-        payloads_(*this, wire, movers, lanes_),
+        payloads_(*this, wire, movers, lanes_, has_lanes_),
         flushes_(wire) {}
 
   /// Sends a message whole and now, or does nothing. Only while the session is open.
@@ -85,9 +85,11 @@ class Sender final : PayloadSender::Owner, Immovable {
 
   /// The session calls these three in each turn.
   void send_queue() noexcept;
-  void send_payloads() noexcept { payloads_.advance(); }
+  void send_payloads(TimePoint now) noexcept { payloads_.advance(now, next_number_); }
   void advance(TimePoint now) noexcept;
-  [[nodiscard]] TimePoint deadline() const noexcept { return lanes_.deadline(); }
+  [[nodiscard]] TimePoint deadline() const noexcept {
+    return std::min(lanes_.deadline(), payloads_.deadline());
+  }
 
   void end(const Error& ending) noexcept;
 
@@ -108,6 +110,7 @@ class Sender final : PayloadSender::Owner, Immovable {
   [[nodiscard]] bool on_copied(std::uint64_t number, Part body) noexcept;
   [[nodiscard]] bool on_help(std::uint64_t number) noexcept;
   [[nodiscard]] bool on_taken(std::uint64_t number) noexcept;
+  [[nodiscard]] bool on_pong() noexcept { return payloads_.on_pong(); }
   [[nodiscard]] bool on_decline(std::uint64_t number, Refusal refusal,
                                 const Error& reason) noexcept;
   [[nodiscard]] bool on_ack(std::uint64_t flush_count, const Ack& ack) noexcept;

@@ -118,6 +118,7 @@ class Station final : detail::FrameWriter,
   bool short_of_memory = false;
   int stuck_warnings = 0;
   std::uint64_t taken_directly = 0;
+  std::uint64_t paced_chunks = 0;
   /// What the frames alone say that it may send. It starts as the protocol's, and is never below 0.
   std::int64_t credit = detail::initial_credit;
   std::int64_t announcements = detail::initial_announcements;
@@ -172,6 +173,8 @@ class Station final : detail::FrameWriter,
     refused_ |= outbox.size() >= link_capacity;
     if (outbox.size() >= link_capacity) return false;
     ++frames_sent[kind_of(head)];
+    if (kind_of(head) == detail::FrameKind::ping && head.word == detail::Pacer::ping_word)
+      ++paced_chunks;
     if (kind_of(head) < detail::FrameKind::announce)
       credit -= static_cast<std::int64_t>(detail::cost_of(body.size()));
     if (detail::Announcement first{}; kind_of(head) == detail::FrameKind::announce) {

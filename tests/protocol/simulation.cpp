@@ -44,6 +44,7 @@ class Schedule {
   }
 
   [[nodiscard]] std::uint64_t taken_directly() const { return pair_.left.taken_directly; }
+  [[nodiscard]] bool has_paced() const { return pair_.left.paced_chunks > 0; }
 
  private:
   std::size_t below(std::size_t limit) { return random_() % limit; }
@@ -132,7 +133,13 @@ class Schedule {
 }  // namespace
 
 TEST_CASE("random schedules deliver each message once and in order") {
-  for_each_schedule([](std::uint64_t seed) { Schedule(seed).run(); });
+  bool any_paced = false;
+  for_each_schedule([&any_paced](std::uint64_t seed) {
+    Schedule schedule(seed);
+    schedule.run();
+    any_paced |= schedule.has_paced();
+  });
+  CHECK(any_paced);
 }
 
 TEST_CASE("the schedules take messages straight from the link") {
