@@ -175,7 +175,7 @@ std::vector<Option> access_options() {
 std::vector<Option> transport_options() {
   using S = Settings;
   return {
-      {"shm_ring_size", "256KiB", ring_size(),
+      {"shm_ring_size", "512KiB", ring_size(),
        "each direction of a shared-memory link that this side dials"},
       {"shared_pool_size", "256MiB",
        bounded<std::uint64_t>(&S::shared_pool_size, 0, std::uint64_t{1} << 40, parse_size,

@@ -99,7 +99,7 @@ TEST_CASE("an endpoint that has been busy gives its rings' pages back") {
   const std::string address = text_of(ok(pair.peer().recv(1)));
   std::vector<Endpoint> peers;
   const std::size_t before = resident("RssShmem:");
-  ok(pair.worker.block_on(open_up_to(pair.worker, address, peers, 20, 2 * mib)));
+  ok(pair.worker.block_on(open_up_to(pair.worker, address, peers, 20, 3 * mib)));
   // No event tells of it.
   while (resident("RssShmem:") > before + peers.size() * 48 * kib) ::usleep(50'000);
   for (const Endpoint& peer : peers) {

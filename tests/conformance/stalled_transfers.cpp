@@ -1,5 +1,6 @@
 #include <algorithm>
 #include <csignal>
+#include <thread>
 
 #include "tests/support/pair.hpp"
 
@@ -96,6 +97,41 @@ TEST_CASE("a send times out while its receiver computes, and delivers nothing") 
   auto flushed = pair.peer().flush();
   continue_until_done(pair, flushed);
   pair.finish();
+}
+
+TEST_CASE("on shared memory payloads arrive while their sender's worker is not driven") {
+  const Node sender({{"transports", "shm"}}, true);
+  const Node receiver({{"transports", "shm"}});
+  const Listener listener = ok(receiver.worker.listen("127.0.0.1:0"));
+  const Endpoint out = ok(sender.worker.connect(listener.address()));
+  const Endpoint in = ok(listener.accept());
+  if (ok(in.describe()).mover != "cross-memory attach")
+    return skip("the system forbids cross-memory attach");
+  for (const std::size_t size : {65 * kib, mib + 1, 3 * mib}) {
+    // Enough of them for the receiver to try both with the sender's help and without.
+    for (std::uint64_t seed = 0; seed < 12; ++seed) {
+      auto sent = out.send(1, pattern(size, seed));
+      auto received = in.recv(1);
+      // A wait would drive the sender, which is local to this thread.
+      while (!received.ready()) std::this_thread::yield();
+      CHECK(has_pattern(ok(received.wait()), size, seed));
+      ok(sent.wait());
+    }
+  }
+}
+
+TEST_CASE("large messages arrive whole beside an exchange of small ones that never rests") {
+  const Pair pair(each_link(), echo);
+  for (const std::size_t size : {100 * kib, mib + 1, 5 * mib}) {
+    auto sent = pair.peer().send(1, pattern(size));
+    auto echoed = pair.peer().recv(1);
+    for (std::uint64_t round = 0; !echoed.ready(); ++round) {
+      ok(pair.peer().send_value(2, round));
+      REQUIRE(ok(pair.peer().recv_value<std::uint64_t>(2)) == round);
+    }
+    CHECK(has_pattern(ok(echoed.wait()), size));
+    ok(sent.wait());
+  }
 }
 
 }  // namespace ferry::testing

@@ -18,6 +18,9 @@ constexpr std::size_t smallest_batch = 256;
 constexpr std::size_t largest_batch = 2048;
 constexpr std::size_t largest_batched = 200;
 
+/// Small chunks let the reader copy a payload's start while the writer copies the rest.
+constexpr std::size_t largest_chunk = std::size_t{32} << 10;
+
 /// `trim_after` after parking, a link that is still parked returns its ring's free pages to the
 /// system, if it has written more than `worth_trimming` bytes since it last did so.
 constexpr std::chrono::seconds trim_after{1};
@@ -59,6 +62,10 @@ Result<void> RingLink::start(Fd socket, FrameSink& sink) {
 
 std::size_t RingLink::eager_limit() const noexcept {
   return std::min(largest_inline_body, writer_.largest_body());
+}
+
+std::size_t RingLink::chunk_size() const noexcept {
+  return std::min(largest_chunk, writer_.largest_body());
 }
 
 template <class Body>

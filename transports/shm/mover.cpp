@@ -25,8 +25,13 @@ struct Terms {
 /// A system call costs more than copying this much twice.
 constexpr std::size_t smallest_payload = std::size_t{4} << 10;
 
-/// Below this, one read is as quick as two cores together.
-constexpr std::size_t smallest_helped = std::size_t{1} << 20;
+/// Help costs a round trip, which weighs more on a smaller payload. So those below this size are
+/// timed apart from the others.
+constexpr std::size_t large_payload = std::size_t{256} << 10;
+
+/// How long this side waits for a chunk before it reads a part itself. The sender does not know to
+/// skip that part, so a read only wastes time while chunks are coming.
+constexpr std::chrono::microseconds help_patience{20};
 
 /// About as long to read as it takes the sender to fill the link.
 constexpr std::size_t smallest_part = std::size_t{32} << 10;
@@ -63,16 +68,18 @@ class CrossMemoryMover::SlotOffer final : public Offer {
   Terms terms_;
 };
 
-/// Both cores work on a large payload. The sender copies it into the link from its start, and
-/// whenever nothing has come from there, this side reads a part from its end. So it arrives at the
-/// speed of one copy out of the cache if the sender has the time, and still arrives if the sender
-/// is never driven.
+/// With help, both cores work on a payload. The sender copies it into the link from its start, and
+/// whenever its chunks are late, this side reads a part from its end. So it arrives at the speed of
+/// one copy out of the cache if the sender has the time, and still arrives if the sender is never
+/// driven.
 class CrossMemoryMover::Read final : public Pull, public ListNode<Read> {
  public:
   Read(CrossMemoryMover& mover, const Terms& terms, std::span<std::byte> target,
        bool helped) noexcept
       : mover_(mover), terms_(terms), target_(target), helped_(helped) {
-    if (helped) mover.helped_.push_back(*this);
+    if (!helped) return;
+    if (mover.helped_.empty()) mover.last_helped_ = started_;
+    mover.helped_.push_back(*this);
   }
 
   Result<Step> advance(std::size_t& allowance) noexcept override {
@@ -87,6 +94,7 @@ class CrossMemoryMover::Read final : public Pull, public ListNode<Read> {
       return Step::pending;
     }
     unlink();
+    record_time();
     // If the sender has given up meanwhile, its `revoke` is on its way.
     return swap_ticket(mover_.peer_, terms_, terms_.ticket + 1, 0) ? Step::done : Step::pending;
   }
@@ -110,6 +118,17 @@ class CrossMemoryMover::Read final : public Pull, public ListNode<Read> {
  private:
   [[nodiscard]] std::size_t left() const noexcept { return target_.size() - progress(); }
 
+  // The time that it has waited behind other payloads does not count. A short pause before it does,
+  // because a read also slows the sender's next write to that memory.
+  void record_time() noexcept {
+    if (std::exchange(timed_, true)) return;
+    const TimePoint now = Clock::now();
+    const TimePoint earliest = started_ - (now - started_);
+    const TimePoint from = std::max(earliest, std::exchange(mover_.last_read_ended_, now));
+    if (HelpChooser* chooser = mover_.chooser_for(target_.size()))
+      chooser->record(helped_, now - from, target_.size());
+  }
+
   bool read_from_end(std::size_t most) noexcept {
     const std::size_t size = std::min(left(), most);
     const std::size_t offset = from_start_ + left() - size;
@@ -130,6 +149,8 @@ class CrossMemoryMover::Read final : public Pull, public ListNode<Read> {
   Terms terms_;
   std::span<std::byte> target_;
   bool helped_;
+  bool timed_ = false;
+  TimePoint started_ = Clock::now();
   std::size_t from_start_ = 0;
   std::size_t from_end_ = 0;
 };
@@ -180,9 +201,25 @@ std::unique_ptr<Pull> CrossMemoryMover::pull(std::uint64_t message, const OfferD
       terms.slot >= peer_.offers.size() ||
       !swap_ticket(peer_, terms, terms.ticket, terms.ticket + 1))
     return nullptr;
-  const bool helped = target.size() >= smallest_helped;
+  const HelpChooser* chooser = chooser_for(target.size());
+  const bool helped = chooser != nullptr ? chooser->wants_help() : target.size() > slice;
   if (helped) host().send_control(FrameKind::help, message, {});
   return std::make_unique<Read>(*this, terms, target, helped);
+}
+
+// Null if there is no choice. A payload that could have gone whole is always read, and one that
+// takes several turns is always helped with.
+HelpChooser* CrossMemoryMover::chooser_for(std::size_t size) noexcept {
+  if (size <= largest_inline_body || size > slice) return nullptr;
+  return &choosers_[size < large_payload ? 0 : 1];
+}
+
+void CrossMemoryMover::advance() noexcept {
+  may_read_helped_ = false;
+  if (helped_.empty()) return;
+  const TimePoint now = Clock::now();
+  if (std::exchange(was_helped_, false)) last_helped_ = now;
+  may_read_helped_ = now - last_helped_ >= help_patience;
 }
 
 bool CrossMemoryMover::read_payload(std::uint64_t address, std::span<std::byte> target) noexcept {

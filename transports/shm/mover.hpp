@@ -2,10 +2,12 @@
 
 #include <sys/types.h>
 
+#include <array>
 #include <vector>
 
 #include "core/os/random.hpp"
 #include "transports/mover.hpp"
+#include "transports/shm/help_chooser.hpp"
 #include "transports/shm/segment.hpp"
 
 namespace ferry::detail::shm {
@@ -37,13 +39,14 @@ class CrossMemoryMover final : public Mover {
                                OfferDescriptor& descriptor) noexcept override;
   std::unique_ptr<Pull> pull(std::uint64_t message, const OfferDescriptor& offer,
                              std::span<std::byte> target) noexcept override;
-  void advance() noexcept override { may_read_helped_ = !std::exchange(was_helped_, false); }
+  void advance() noexcept override;
   void describe(EndpointInfo& info) const override;
 
  private:
   class SlotOffer;
   class Read;
 
+  HelpChooser* chooser_for(std::size_t size) noexcept;
   bool read(std::uint64_t address, std::span<std::byte> target) const noexcept;
   bool read_payload(std::uint64_t address, std::span<std::byte> target) noexcept;
 
@@ -63,7 +66,11 @@ class CrossMemoryMover final : public Mover {
   List<Read> helped_;             ///< The reads that the sender helps with, in turn order.
   std::size_t read_alone_ = 0;    ///< Bytes of those, since the last chunk came.
   bool was_helped_ = false;       ///< A chunk has come since the last turn began.
-  bool may_read_helped_ = false;  ///< One part is read in a turn, and only if no chunk has come.
+  bool may_read_helped_ = false;  ///< One part is read in a turn, and only if chunks are late.
+  TimePoint last_helped_;
+
+  std::array<HelpChooser, 2> choosers_;  ///< For smaller and for larger payloads.
+  TimePoint last_read_ended_;
 };
 
 }  // namespace ferry::detail::shm
