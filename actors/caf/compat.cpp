@@ -17,11 +17,15 @@ void drop_hold_on_system() { caf::logger::set_current_actor_system(nullptr); }
 
 Runner::Runner(caf::actor_system& system) : CafContext(&system), outbound_(&system) {}
 
+void Runner::schedule_on_system(caf::resumable* actor) { outbound_.exec_later(actor); }
+
 void Runner::Outbound::exec_later(caf::resumable* actor) { system().scheduler().enqueue(actor); }
 
 void InlineActor::enqueue(caf::mailbox_element_ptr element, CafContext* /*context*/) {
-  if (element->stages.empty())
+  if (element->stages.empty()) {
+    if (try_take(*element)) return;
     return on_message(std::move(element->sender), element->mid, element->move_content_to_message());
+  }
   if (!element->sender) return;
   const Error refusal(Errc::unsupported, "a composed actor cannot have a stage on another node");
   deliver(element->sender, nullptr, element->mid.response_id(),
@@ -32,8 +36,6 @@ caf::mailbox_element_ptr make_element(caf::strong_actor_ptr sender, caf::message
                                       caf::message message) {
   return caf::make_mailbox_element(std::move(sender), id, {}, std::move(message));
 }
-
-bool is_last_copy(const caf::message& message) { return message.cvals()->unique(); }
 
 using Unhandled = caf::message_view;
 using UnhandledResult = caf::result<caf::message>;
@@ -46,7 +48,10 @@ void drop_hold_on_system() { caf::logger::current_logger(nullptr); }
 
 Runner::Runner(caf::actor_system& system) : outbound_(system) {}
 
+void Runner::schedule_on_system(caf::resumable* actor) { outbound_.schedule(actor); }
+
 bool InlineActor::enqueue(caf::mailbox_element_ptr element, CafContext* /*context*/) {
+  if (try_take(*element)) return true;
   on_message(std::move(element->sender), element->mid, std::move(element->payload));
   return true;
 }
@@ -55,8 +60,6 @@ caf::mailbox_element_ptr make_element(caf::strong_actor_ptr sender, caf::message
                                       caf::message message) {
   return caf::make_mailbox_element(std::move(sender), id, std::move(message));
 }
-
-bool is_last_copy(const caf::message& message) { return message.unique(); }
 
 using Unhandled = caf::message;
 using UnhandledResult = caf::skippable_result;

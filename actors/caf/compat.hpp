@@ -48,6 +48,9 @@ class Runner : public CafContext {
   /// caller keeps its reference. Actors that it sends messages to run on CAF's scheduler.
   bool resume(caf::resumable* actor, std::size_t most);
 
+  /// Passes `actor`, and the reference to it, on to CAF's scheduler.
+  void schedule_on_system(caf::resumable* actor);
+
  private:
 #if CAF_MAJOR_VERSION == 0
   struct Outbound final : CafContext {
@@ -103,6 +106,10 @@ class InlineActor : public caf::actor_proxy {
   virtual void on_message(caf::strong_actor_ptr sender, caf::message_id id,
                           caf::message message) = 0;
 
+  /// Called in the same way, but first, and before a `caf::message` has been made of the element.
+  /// If it returns true, the message has been dealt with.
+  virtual bool try_take(const caf::mailbox_element& /*element*/) { return false; }
+
 #if CAF_MAJOR_VERSION > 0
  private:
   void force_close_mailbox() final {}
@@ -116,9 +123,6 @@ inline void deliver(const caf::strong_actor_ptr& to, caf::strong_actor_ptr sende
                     caf::message_id id, caf::message message) {
   to->enqueue(make_element(std::move(sender), id, std::move(message)), nullptr);
 }
-
-/// Whether no other `caf::message` shares this one's contents. `message` must not be empty.
-bool is_last_copy(const caf::message& message);
 
 /// Casts an actor to the base class that has `link_to` and `unlink_from`.
 inline auto& linkable(const caf::strong_actor_ptr& actor) {

@@ -3,6 +3,7 @@
 #include <vector>
 
 #include "actors/caf/compat.hpp"
+#include "actors/caf/content.hpp"
 
 // Queries about actors and messages for which CAF has no public interface.
 
@@ -10,7 +11,7 @@ namespace ferry::detail {
 
 /// Compares type tokens first where CAF has them, because `match_elements` alone would be a
 /// noticeable part of a small message's cost.
-inline bool is_exit_or_down(const caf::message& message) {
+inline bool is_exit_or_down(const Content& message) {
 #if CAF_MAJOR_VERSION == 0
   const std::uint32_t token = message.type_token();
   if (token != caf::make_type_token<caf::exit_msg>() &&
@@ -18,6 +19,11 @@ inline bool is_exit_or_down(const caf::message& message) {
     return false;
 #endif
   return message.match_elements<caf::exit_msg>() || message.match_elements<caf::down_msg>();
+}
+
+/// Like `==`, but with no call into CAF for copies of one id, or for two empty ids.
+inline bool is_same_node(const caf::node_id& left, const caf::node_id& right) {
+  return left.operator->() == right.operator->() || left == right;
 }
 
 using OnAwaited = std::function<void(const std::vector<caf::message_id>&)>;

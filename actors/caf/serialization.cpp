@@ -54,8 +54,7 @@ caf::error Decoder::read(caf::message& message) {
     if (auto failure = source_.apply(number)) return failure;
     if (number >= caf::type_nrs) return caf::sec::unknown_type;
     if (count == 1) {
-      message = lone_element<std::int32_t, std::int64_t, std::uint32_t, std::uint64_t, double, bool,
-                             std::string, caf::atom_value>(number);
+      message = lone_element<double, bool, std::string>(number);
       if (!message.empty()) return message.load(0, source_);
     }
     if (number == 0) {

@@ -31,11 +31,6 @@ ActorLocation location_of(const ActorKey& key) noexcept {
   return key.id != 0 ? ActorLocation::as_expected : ActorLocation::nowhere;
 }
 
-void append_id(Encoded& bytes, caf::actor_id id) {
-  for (; id >= 0x80; id >>= 7) bytes.push_back(static_cast<Encoded::value_type>(id | 0x80));
-  bytes.push_back(static_cast<Encoded::value_type>(id));
-}
-
 bool take_id(std::span<const std::byte>& bytes, caf::actor_id& id) noexcept {
   std::uint8_t part = 0;
   for (unsigned shift = 0; shift < 64 && take_fields(bytes, part); shift += 7) {
@@ -57,6 +52,20 @@ bool fill_cell(std::uint32_t number, Cell<T>& cell) {
   T* payload = arrived_as<T>(number);
   if (payload != nullptr) cell.put(std::move(*payload));
   return payload != nullptr || arrived_as<std::monostate>(number) != nullptr;
+}
+
+Result<void> decode_message(Decoder& decoder, std::vector<Arrived>* attachments,
+                            caf::message& message) {
+  return guarded("deserializing a message", [&]() -> Result<void> {
+    const Scoped reading(current_arrivals, attachments);
+    const caf::error failure = decoder.read(message);
+    if (!failure && decoder.remaining() == 0) return {};
+    message = {};
+    return make_error(
+        Errc::wrong_type,
+        "the message is cut short, or has a type that is not added there or is not the same: {}",
+        failure ? from_caf_error(failure).message() : "bytes are left over");
+  });
 }
 
 }  // namespace
@@ -91,9 +100,11 @@ std::uint32_t PacketWriter::add(std::variant<Bytes, BufferCell, TensorCell> sour
 }
 
 Result<void> PacketWriter::write(caf::actor_system& system, const Packet& packet) {
-  bytes_.resize(sizeof(PacketFields));
-  append_id(bytes_, packet.target.id);
-  append_id(bytes_, packet.sender.id);
+  bytes_.resize(sizeof(PacketFields) + 2 * most_id_bytes);
+  auto* start = reinterpret_cast<std::byte*>(bytes_.data());
+  std::size_t size = sizeof(PacketFields);
+  size += write_id(packet.target.id, start + size);
+  bytes_.resize(size + write_id(packet.sender.id, start + size));
   for (const char character : packet.name)
     bytes_.push_back(static_cast<Encoded::value_type>(character));
   FERRY_TRY(guarded("serializing a message", [&]() -> Result<void> {
@@ -188,16 +199,17 @@ Result<void> read_packet(std::span<const std::byte> bytes, caf::proxy_registry& 
     return malformed();
   if (fields.attachments != attachments.size())
     return Error(Errc::out_of_memory, "a buffer of the message did not arrive");
-  return guarded("deserializing a message", [&]() -> Result<void> {
-    const Scoped reading(current_arrivals, &attachments);
-    const caf::error failure = decoder.read(packet.message);
-    if (!failure && decoder.remaining() == 0) return {};
-    packet.message = {};
-    return make_error(
-        Errc::wrong_type,
-        "the message is cut short, or has a type that is not added there or is not the same: {}",
-        failure ? from_caf_error(failure).message() : "bytes are left over");
-  });
+  if (SharedContent scalars = read_scalars(bytes.last(decoder.remaining()))) {
+    packet.message = caf::message(std::move(scalars));
+    return {};
+  }
+  return decode_message(decoder, &attachments, packet.message);
+}
+
+Result<void> read_message(std::span<const std::byte> bytes, caf::proxy_registry& proxies,
+                          caf::message& message) {
+  Decoder decoder(&proxies, bytes);
+  return decode_message(decoder, nullptr, message);
 }
 
 }  // namespace ferry::detail

@@ -74,7 +74,7 @@ struct ActorKey {
   caf::node_id node = {};
 
   friend bool operator==(const ActorKey& left, const ActorKey& right) {
-    return left.id == right.id && left.node == right.node;
+    return left.id == right.id && is_same_node(left.node, right.node);
   }
 
   struct Hash {
@@ -96,9 +96,12 @@ inline constexpr std::uint64_t actor_window = std::uint64_t{4} << 20;
 
 /// Whether a message is exempt from the window: an answer, an exit or a down message. Its actor may
 /// handle nothing else until it gets it.
-inline bool needs_no_room(caf::message_id id, const caf::message& message) {
+inline bool needs_no_room(caf::message_id id, const Content& message) {
   return id.is_response() || is_exit_or_down(message);
 }
+
+/// A plain message is neither a request nor an answer.
+inline bool is_plain(caf::message_id id) { return !id.is_request() && !id.is_response(); }
 
 /// The number that a request and its answer share.
 inline std::uint64_t request_number(caf::message_id id) { return id.request_id().integer_value(); }

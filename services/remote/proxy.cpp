@@ -26,6 +26,11 @@ bool bounce(const caf::strong_actor_ptr& sender, caf::message_id id, const caf::
   return true;
 }
 
+bool Proxy::try_take(const caf::mailbox_element& element) {
+  return is_plain(element.mid) && !has_terminated() &&
+         route->outbox.try_send_short(*this, element.sender, element.mid, element.content());
+}
+
 void Proxy::on_message(caf::strong_actor_ptr sender, caf::message_id id, caf::message message) {
   if (const auto answer_route =
           id.is_response() && has_answer_routes_ ? take_answer_route(id) : nullptr) {

@@ -36,7 +36,10 @@ struct OutgoingMessage {
 class Proxy final : public InlineActor {
  public:
   Proxy(caf::actor_config& config, std::shared_ptr<Route> its_route, ActorKey its_key)
-      : InlineActor(config), route(std::move(its_route)), key(std::move(its_key)) {}
+      : InlineActor(config),
+        route(std::move(its_route)),
+        key(std::move(its_key)),
+        is_at_peer(!key.node) {}
 
   /// Records that a request of this actor came by `other`, so that its answer goes back the same
   /// way.
@@ -52,22 +55,15 @@ class Proxy final : public InlineActor {
   void tell_link(PacketKind kind, caf::abstract_actor* other);
 
   const std::shared_ptr<Route> route;
-  const ActorKey key;  ///< As the route's peer knows it.
+  const ActorKey key;     ///< As the route's peer knows it.
+  const bool is_at_peer;  ///< False if the peer relays its messages.
 
   /// The cost of the messages that are serialized but not sent, plus those sent past the window.
   std::atomic<std::uint64_t> backlog{0};
 
-  // For the route's thread.
-  bool adopted = false;
-  int idle_sweeps = 0;
-  std::uint64_t unconsumed = 0;
-  std::uint64_t beyond_window = 0;  ///< The part of `backlog` that was sent past the window.
-  bool consumed_since_sweep = false;
-  std::list<OutgoingMessage> waiting;
-  List<Pending<void>> room_waiters;
-
  private:
   void on_message(caf::strong_actor_ptr sender, caf::message_id id, caf::message message) override;
+  bool try_take(const caf::mailbox_element& element) override;
   bool add_backlink(caf::abstract_actor* other) override;
   bool remove_backlink(caf::abstract_actor* other) override;
   std::shared_ptr<Route> take_answer_route(caf::message_id response);
@@ -76,6 +72,17 @@ class Proxy final : public InlineActor {
   std::mutex routes_mutex_;
   std::map<std::weak_ptr<Route>, RequestSet, std::owner_less<>> answer_routes_;
   std::set<std::weak_ptr<Route>, std::owner_less<>> relayed_by_;
+
+ public:
+  // For the route's thread. These come last, so that they share no cache line with what a sending
+  // thread uses.
+  bool adopted = false;
+  int idle_sweeps = 0;
+  std::uint64_t unconsumed = 0;
+  std::uint64_t beyond_window = 0;  ///< The part of `backlog` that was sent past the window.
+  bool consumed_since_sweep = false;
+  std::list<OutgoingMessage> waiting;
+  List<Pending<void>> room_waiters;
 };
 
 /// Null for any other kind of actor.

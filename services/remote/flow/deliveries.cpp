@@ -33,12 +33,19 @@ bool is_relaying(const caf::strong_actor_ptr& actor) {
 // The timer only schedules the job, because dropping a message can run the application's code,
 // which a timer must not.
 Deliveries::Deliveries(Route& route)
-    : route_(route), next_look_([this] { route_.loop->schedule(*this); }) {}
+    : wake_ups(route.node->system),
+      route_(route),
+      next_look_([this] { route_.loop->schedule(*this); }) {}
 
-Deliveries::Target& Deliveries::target_for(const ActorKey& key,
-                                           const caf::strong_actor_ptr& actor) {
+[[gnu::always_inline]] inline Deliveries::Target& Deliveries::target_for(
+    const ActorKey& key, const caf::strong_actor_ptr& actor) {
   if (recent_ != nullptr && recent_->actor == actor && recent_->key == key) [[likely]]
     return *recent_;
+  return find_or_add_target(key, actor);
+}
+
+Deliveries::Target& Deliveries::find_or_add_target(const ActorKey& key,
+                                                   const caf::strong_actor_ptr& actor) {
   if (!endpoint_) {
     endpoint_ = route_.share_endpoint();
     route_.loop->host_wait(*this);
@@ -51,10 +58,11 @@ Deliveries::Target& Deliveries::target_for(const ActorKey& key,
   return target;
 }
 
-void Deliveries::add(const ActorKey& key, const caf::strong_actor_ptr& actor, Delivery delivery) {
+void Deliveries::add(const ActorKey& key, const caf::strong_actor_ptr& actor, Delivery&& delivery) {
   Target& target = target_for(key, actor);
   const Sender sender = delivery.sender.get();
-  if (needs_no_room(delivery.id, delivery.message)) {
+  if (delivery.content ? needs_no_room(delivery.id, view_of(delivery.content))
+                       : delivery.id.is_response()) {
     // The actor may handle nothing else until it gets this message. So deliver it now, behind the
     // held messages that it must not overtake.
     sender == nullptr && !delivery.id.is_response() ? release_all(target)
@@ -84,7 +92,7 @@ bool Deliveries::waits_for_answers(const Target& target, const Delivery& deliver
          !route_.incoming_lanes.is_awaited(delivery.lane);
 }
 
-void Deliveries::hold(Target& target, Delivery delivery) {
+void Deliveries::hold(Target& target, Delivery&& delivery) {
   std::list<Held>& queue = target.held[delivery.sender.get()];
   const std::uint64_t serial = ++last_serial_;
   if (queue.empty()) target.oldest_held.emplace(serial, delivery.sender.get());
@@ -126,7 +134,8 @@ void Deliveries::release_all() {
   for (auto& [key, target] : targets_) release_all(target);
 }
 
-Deliveries::Batch& Deliveries::batch_for(Target& target, const Delivery& delivery) {
+[[gnu::always_inline]] inline Deliveries::Batch& Deliveries::batch_for(Target& target,
+                                                                       const Delivery& delivery) {
   const caf::message_id kind = kind_of(delivery.id);
   if (!target.batches.empty()) {
     Batch& batch = target.batches.back();
@@ -142,7 +151,7 @@ Deliveries::Batch& Deliveries::batch_for(Target& target, const Delivery& deliver
   return target.batches.back();
 }
 
-void Deliveries::put_in_mailbox(Target& target, Delivery delivery) {
+void Deliveries::put_in_mailbox(Target& target, Delivery&& delivery) {
   Batch& batch = batch_for(target, delivery);
   batch.cost += delivery.cost;
   if (!delivery.id.is_response()) target.window_used += delivery.cost;
@@ -152,13 +161,14 @@ void Deliveries::put_in_mailbox(Target& target, Delivery delivery) {
     ++requests_;
     route_.answers.on_request_delivered();
   }
-  if (!delivery.message.empty()) batch.last = delivery.message;
+  if (delivery.content) batch.last = delivery.content;
   const bool full = batch.cost >= cost_per_batch;
   look_within(full ? Nanoseconds(shortest_look) : usual_look);
   // Check again from the ready queue. A pinned actor has handled the batch by then, so the next
   // payload can reuse its memory.
   if (full) route_.loop->schedule(*this);
-  deliver(target.actor, std::move(delivery.sender), delivery.id, std::move(delivery.message));
+  auto element = element_with(std::move(delivery.sender), delivery.id, std::move(delivery.content));
+  target.actor->get()->enqueue(std::move(element), is_plain(delivery.id) ? &wake_ups : nullptr);
 }
 
 // Releases the batches that the actor has handled. True if there were any.
@@ -166,7 +176,7 @@ bool Deliveries::reap(Target& target) {
   if (is_relaying(target.actor)) return false;
   std::uint64_t consumed = 0;
   const auto reaped = target.batches.remove_if([&](const Batch& batch) {
-    if (!batch.last.empty() && !is_last_copy(batch.last)) return false;
+    if (batch.last && !is_last_copy(batch.last)) return false;
     if (!batch.kind.is_response()) consumed += batch.cost;
     target.requests -= batch.requests;
     requests_ -= batch.requests;
@@ -246,6 +256,7 @@ void Deliveries::look_within(Nanoseconds pause) {
 
 void Deliveries::run() noexcept {
   const auto alive = route_.shared_from_this();
+  route_.burst.end();
   const TimePoint now = Clock::now();
   bool reaped = false;
   for (auto& [key, target] : targets_) reaped = reap_if_due(target, now) || reaped;
@@ -266,6 +277,7 @@ void Deliveries::run() noexcept {
 
 void Deliveries::on_executor_close() noexcept {
   const auto alive = route_.shared_from_this();
+  route_.burst.end();
   release_all();
   recent_ = nullptr;
   std::exchange(targets_, {});

@@ -4,6 +4,7 @@
 #include <map>
 #include <unordered_map>
 
+#include "actors/caf/wake_ups.hpp"
 #include "actors/endpoint/state.hpp"
 #include "services/remote/packet.hpp"
 
@@ -17,7 +18,7 @@ class Route;
 struct Delivery {
   caf::strong_actor_ptr sender;
   caf::message_id id;
-  caf::message message;
+  SharedContent content;
   LaneKey lane;
   std::uint64_t cost;
 };
@@ -33,7 +34,7 @@ class Deliveries final : Job, Stoppable {
  public:
   explicit Deliveries(Route& route);
 
-  void add(const ActorKey& key, const caf::strong_actor_ptr& actor, Delivery delivery);
+  void add(const ActorKey& key, const caf::strong_actor_ptr& actor, Delivery&& delivery);
 
   /// These deliver held messages, ignoring the limits.
   void release_from(const caf::strong_actor_ptr& sender);
@@ -41,6 +42,8 @@ class Deliveries final : Job, Stoppable {
 
   /// Schedules a check of the held messages. Call it when one may have become deliverable.
   void look_soon() noexcept;
+
+  WakeUps wake_ups;  ///< Plain messages are enqueued in this context.
 
  private:
   using Sender = const caf::actor_control_block*;
@@ -53,7 +56,7 @@ class Deliveries final : Job, Stoppable {
     /// The priority, and whether they are answers. CAF keeps order only within one kind.
     caf::message_id kind;
     Charge charge;
-    caf::message last = {};
+    SharedContent last = {};
     std::uint64_t cost = 0;
     std::uint64_t requests = 0;
   };
@@ -84,14 +87,15 @@ class Deliveries final : Job, Stoppable {
   };
 
   Target& target_for(const ActorKey& key, const caf::strong_actor_ptr& actor);
+  Target& find_or_add_target(const ActorKey& key, const caf::strong_actor_ptr& actor);
   [[nodiscard]] bool has_room(const Target& target, const Delivery& delivery) const;
   [[nodiscard]] bool waits_for_answers(const Target& target, const Delivery& delivery) const;
-  void hold(Target& target, Delivery delivery);
+  void hold(Target& target, Delivery&& delivery);
   void deliver_oldest(Target& target, Sender sender);
   void release_from(Target& target, Sender sender);
   void release_all(Target& target);
   Batch& batch_for(Target& target, const Delivery& delivery);
-  void put_in_mailbox(Target& target, Delivery delivery);
+  void put_in_mailbox(Target& target, Delivery&& delivery);
   bool reap(Target& target);
   bool reap_if_due(Target& target, TimePoint now);
   bool admit(Target& target);

@@ -87,6 +87,14 @@ bool IncomingLanes::close(LaneKey key) {
   return true;
 }
 
+std::uint64_t* IncomingLanes::count_of_free_lane(LaneKey key) {
+  const auto found = lanes_.find(key);
+  if (found == lanes_.end() || found->second.waiting || !found->second.waiters.empty() ||
+      !found->second.partial.attachments.empty())
+    return nullptr;
+  return &found->second.packets_read;
+}
+
 bool IncomingLanes::is_awaited(LaneKey key) const {
   const auto found = lanes_.find(key);
   return found != lanes_.end() && !found->second.waiters.empty();

@@ -36,6 +36,11 @@ class IncomingLanes {
   /// Whether another lane waits for packets that are yet to come in this one.
   [[nodiscard]] bool is_awaited(LaneKey key) const;
 
+  /// For reading a lane's next packets without this class: its count of packets read, which the
+  /// caller keeps up. Null if the lane waits, is awaited or is in the middle of a message. It is
+  /// valid until the next call of `on_active_message` or `clear`.
+  [[nodiscard]] std::uint64_t* count_of_free_lane(LaneKey key);
+
   /// Drops the packets that still wait, because those that they were waiting for were lost with the
   /// connection.
   void clear() { lanes_.clear(); }

@@ -1,9 +1,30 @@
 #include "services/remote/flow/outbox.hpp"
 
 #include "core/config/units.hpp"
+#include "core/memory/fields.hpp"
 #include "services/remote/route/route.hpp"
 
 namespace ferry::detail {
+namespace {
+
+using FollowerSize = std::uint16_t;
+constexpr std::size_t most_follower_bytes = std::size_t{8} << 10;
+
+/// During a burst from another thread, the route takes the messages at most this often. Taking each
+/// as it comes would cost both threads more in cache misses than the messages themselves.
+constexpr std::chrono::microseconds burst_interval{10};
+
+/// A sender and the route's thread both take the lock very often, and only for a moment. So trying
+/// again is much cheaper than sleeping, which is what `lock` does at once.
+std::unique_lock<std::mutex> lock_briefly(std::mutex& mutex) {
+  constexpr int tries = 100;
+  for (int count = 0; count < tries; ++count) {
+    if (mutex.try_lock()) return {mutex, std::adopt_lock};
+  }
+  return std::unique_lock(mutex);
+}
+
+}  // namespace
 
 ActorKey Outbox::key_for(const Proxy& to) const {
   return to.route.get() == &route_ ? to.key : route_.key_at_peer(to.node(), to.id());
@@ -31,6 +52,63 @@ void Outbox::send(Proxy& to, caf::strong_actor_ptr sender, caf::message_id id,
   }
 }
 
+// Whether neither actor is on a third node, and the proxy goes by this route.
+bool Outbox::is_direct(const Proxy& to, const caf::strong_actor_ptr& sender) const {
+  return to.route.get() == &route_ && to.is_at_peer && (!sender || route_.is_local(sender));
+}
+
+bool Outbox::try_send_short(Proxy& to, const caf::strong_actor_ptr& sender, caf::message_id id,
+                            const Content& content) {
+  if (to.backlog >= route_.most_backlog || !is_direct(to, sender)) return false;
+  ShortPacket packet(to.key.id, sender ? sender->id() : 0, id);
+  return packet.append(content) && packet.bytes().size() <= route_.peer_limit() &&
+         try_send_plain(to, sender, id, packet.bytes());
+}
+
+// For a direct, plain message that has no attachments and is not urgent. It makes no
+// `OutgoingMessage`, and returns false if one is needed.
+bool Outbox::try_send_plain(Proxy& to, const caf::strong_actor_ptr& sender, caf::message_id id,
+                            std::span<const std::byte> packet) {
+  return route_.can_call() ? try_transmit(to, sender, packet) : try_follow(to, sender, id, packet);
+}
+
+bool Outbox::try_transmit(Proxy& to, const caf::strong_actor_ptr& sender,
+                          std::span<const std::byte> packet) {
+  if (!route_.is_open() || !to.waiting.empty() || to.unconsumed >= actor_window) return false;
+  route_.imports.adopt(to);
+  if (sender) route_.exports.introduce(sender);
+  const LaneKey lane =
+      route_.outgoing_lanes.for_direct_message(to.key.id, sender ? sender->id() : 0);
+  to.unconsumed += packet.size() + actor_message_overhead;
+  if (route_.try_send(lane, packet)) [[likely]]
+    return true;
+  std::vector<Attachment> none;
+  route_.send(lane, none, Bytes::copy_of(packet));
+  return true;
+}
+
+// Adds the packet to the last written message, so that one posted call takes both. That overtakes
+// nothing if the route has had nothing else posted since.
+bool Outbox::try_follow(Proxy& to, const caf::strong_actor_ptr& sender, caf::message_id id,
+                        std::span<const std::byte> packet) {
+  const auto lock = lock_briefly(written_mutex_);
+  if (written_.empty()) return false;
+  Written& last = written_.back();
+  const std::size_t used = last.followers.size();
+  if (last.posted != route_.posted() || last.to.get() != to.ctrl() ||
+      last.outgoing.sender != sender || last.outgoing.id != id ||
+      used + packet.size() > most_follower_bytes)
+    return false;
+  const auto size = static_cast<FollowerSize>(packet.size());
+  if (used == 0) last.followers.reserve(most_follower_bytes / 8);
+  last.followers.resize(used + sizeof size + size);
+  std::memcpy(&last.followers[used], &size, sizeof size);
+  std::memcpy(&last.followers[used + sizeof size], packet.data(), size);
+  to.backlog += size + actor_message_overhead;
+  ++unsent_;
+  return true;
+}
+
 // Serializes the packet, and sends or queues it. On success, `outgoing` may have been moved from.
 Result<void> Outbox::write(Proxy& to, const Packet& packet, OutgoingMessage& outgoing) {
   if (!outgoing.urgent && to.backlog >= route_.most_backlog) {
@@ -46,6 +124,9 @@ Result<void> Outbox::write(Proxy& to, const Packet& packet, OutgoingMessage& out
     outgoing.cost += attachment.data.size() + actor_message_overhead;
   if (outgoing.id.is_response()) route_.answers.on_answer(outgoing.cost);
 
+  const bool may_follow = is_plain(outgoing.id) && !outgoing.urgent &&
+                          outgoing.attachments.empty() && is_direct(to, outgoing.sender);
+  if (may_follow && try_send_plain(to, outgoing.sender, outgoing.id, writer.bytes())) return {};
   if (route_.can_call() && outgoing.attachments.empty() && route_.is_open() &&
       !must_wait(to, outgoing)) [[likely]] {
     prepare(to, outgoing);
@@ -60,11 +141,14 @@ Result<void> Outbox::write(Proxy& to, const Packet& packet, OutgoingMessage& out
   outgoing.transmission = track(to, outgoing);
   to.backlog += outgoing.cost;
   ++unsent_;
-  std::unique_lock lock(written_mutex_);
-  written_.push_back({++last_written_, to.ctrl(), std::move(outgoing)});
+  auto lock = lock_briefly(written_mutex_);
+  written_.push_back(
+      {++last_written_, to.ctrl(), std::move(outgoing), may_follow ? route_.posted() + 1 : 0});
   const std::uint64_t serial = last_written_;
   lock.unlock();
-  route_.in_order([this, serial] { accept_written(serial); });
+  route_.can_call() ? accept_written(serial) : route_.post([this, serial, may_follow] {
+    may_follow ? accept_when_due(serial) : accept_written(serial);
+  });
   return {};
 }
 
@@ -79,15 +163,43 @@ LaneKey Outbox::lane_for(const Proxy& to, const OutgoingMessage& outgoing) {
                                            outgoing.urgent && !outgoing.waits_for_all);
 }
 
+void Outbox::accept_when_due(std::uint64_t last) {
+  const auto due = std::exchange(in_burst_until_, std::nullopt);
+  due ? route_.continue_at(*due, [this, last] { accept_written(last); }) : accept_written(last);
+}
+
 void Outbox::accept_written(std::uint64_t last) {
   while (true) {
-    std::unique_lock lock(written_mutex_);
+    auto lock = lock_briefly(written_mutex_);
     if (written_.empty() || written_.front().serial > last) return;
     Written next = std::move(written_.front());
     written_.pop_front();
     lock.unlock();
-    accept(static_cast<Proxy&>(*next.to->get()), std::move(next.outgoing));
+    auto& to = static_cast<Proxy&>(*next.to->get());
+    const caf::strong_actor_ptr sender = next.followers.empty() ? nullptr : next.outgoing.sender;
+    const caf::message_id id = next.outgoing.id;
+    accept(to, std::move(next.outgoing));
+    if (!next.followers.empty()) accept_followers(to, sender, id, next.followers);
   }
+}
+
+void Outbox::accept_followers(Proxy& to, const caf::strong_actor_ptr& sender, caf::message_id id,
+                              std::span<const std::byte> followers) {
+  std::uint64_t sent = 0;
+  std::uint64_t cost_sent = 0;
+  for (FollowerSize size = 0; take_fields(followers, size); followers = followers.subspan(size)) {
+    const auto packet = followers.first(size);
+    const std::uint64_t cost = size + actor_message_overhead;
+    if (!to.has_terminated() && try_transmit(to, sender, packet)) {
+      ++sent;
+      cost_sent += cost;
+    } else {
+      accept(to, {Bytes::copy_of(packet), {}, sender, id, cost, nullptr});
+    }
+  }
+  unsent_ -= sent;
+  in_burst_until_ = Clock::now() + burst_interval;
+  reduce_backlog(to, cost_sent);
 }
 
 bool Outbox::must_wait(const Proxy& to, const OutgoingMessage& outgoing) const {

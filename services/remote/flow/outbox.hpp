@@ -3,6 +3,7 @@
 #include <deque>
 #include <mutex>
 #include <unordered_map>
+#include <vector>
 
 #include "services/remote/proxy.hpp"
 
@@ -16,6 +17,11 @@ class Outbox {
 
   /// Any thread. If the message cannot be sent, its sender gets the error.
   void send(Proxy& to, caf::strong_actor_ptr sender, caf::message_id id, caf::message message);
+
+  /// Any thread. A cheaper `send` for a plain message that fits a `ShortPacket`. If false, nothing
+  /// has changed.
+  bool try_send_short(Proxy& to, const caf::strong_actor_ptr& sender, caf::message_id id,
+                      const Content& content);
 
   // The rest is for the route's thread.
 
@@ -57,9 +63,23 @@ class Outbox {
     std::uint64_t serial;
     caf::strong_actor_ptr to;
     OutgoingMessage outgoing;
+    /// The route's count of posted calls, with the one that accepts this. 0 if nothing may follow.
+    std::uint64_t posted = 0;
+    /// The packets of further plain messages between the same two actors, each after its size.
+    std::vector<std::byte> followers = {};
   };
 
   Result<void> write(Proxy& to, const Packet& packet, OutgoingMessage& outgoing);
+  [[nodiscard]] bool is_direct(const Proxy& to, const caf::strong_actor_ptr& sender) const;
+  bool try_send_plain(Proxy& to, const caf::strong_actor_ptr& sender, caf::message_id id,
+                      std::span<const std::byte> packet);
+  bool try_transmit(Proxy& to, const caf::strong_actor_ptr& sender,
+                    std::span<const std::byte> packet);
+  bool try_follow(Proxy& to, const caf::strong_actor_ptr& sender, caf::message_id id,
+                  std::span<const std::byte> packet);
+  void accept_when_due(std::uint64_t last);
+  void accept_followers(Proxy& to, const caf::strong_actor_ptr& sender, caf::message_id id,
+                        std::span<const std::byte> followers);
   [[nodiscard]] bool must_wait(const Proxy& to, const OutgoingMessage& outgoing) const;
   void accept(Proxy& to, OutgoingMessage outgoing);
   void prepare(Proxy& to, const OutgoingMessage& outgoing);
@@ -81,6 +101,7 @@ class Outbox {
   std::uint64_t last_written_ = 0;
   std::atomic<std::uint64_t> unsent_{0};
   bool closed_ = false;
+  std::optional<TimePoint> in_burst_until_;
   std::unordered_map<caf::actor_control_block*, Backlog> backlogs_;
 };
 

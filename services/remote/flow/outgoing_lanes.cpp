@@ -28,16 +28,14 @@ void OutgoingLanes::put_behind(const Position& earlier, LaneKey key, Lane& lane)
 LaneKey OutgoingLanes::for_message(const ActorKey& target, const ActorKey& sender, bool urgent) {
   if (!route_.has_lanes()) return control_lane;
   if (recent_ && recent_->target == target && recent_->sender == sender &&
-      recent_->urgent == urgent) [[likely]] {
-    recent_->pair->last.count = ++recent_->lane->sent;
-    return recent_->pair->last.lane;
-  }
+      recent_->urgent == urgent) [[likely]]
+    return repeat_recent();
   Pair& pair = pairs_[sender][target];
   LaneKey& key = urgent ? pair.urgent_lane : lane_to_[target];
   Lane& lane = open(key);
   put_behind(pair.last, key, lane);
   pair.last = {key, ++lane.sent};
-  recent_ = Recent{target, sender, urgent, &pair, &lane};
+  recent_ = Recent{target, sender, urgent, !urgent && !target.node && !sender.node, &pair, &lane};
   return key;
 }
 

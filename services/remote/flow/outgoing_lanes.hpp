@@ -22,6 +22,12 @@ class OutgoingLanes {
 
   /// The caller must send exactly one packet in the lane that these return.
   LaneKey for_message(const ActorKey& target, const ActorKey& sender, bool urgent);
+  /// The same for a message that is not urgent, from an actor of this node to one of the peer's.
+  LaneKey for_direct_message(caf::actor_id target, caf::actor_id sender) {
+    if (recent_ && recent_->direct && recent_->target.id == target && recent_->sender.id == sender)
+      return repeat_recent();
+    return for_message({target}, {sender}, false);
+  }
   /// The lane for an actor's `down` packet, which is ordered behind all that the actor has sent.
   LaneKey for_down(const ActorKey& actor);
 
@@ -63,10 +69,15 @@ class OutgoingLanes {
     ActorKey target;
     ActorKey sender;
     bool urgent;
+    bool direct;  ///< Whether `for_direct_message` could have made the call.
     Pair* pair;
     Lane* lane;
   };
 
+  LaneKey repeat_recent() noexcept {
+    recent_->pair->last.count = ++recent_->lane->sent;
+    return recent_->pair->last.lane;
+  }
   Lane& open(LaneKey& key);
   [[nodiscard]] bool in_flight(const Position& position) const;
   void put_behind(const Position& earlier, LaneKey key, Lane& lane);

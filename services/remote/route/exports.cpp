@@ -24,10 +24,11 @@ Exports::Entry& Exports::add(const ActorKey& key, const caf::strong_actor_ptr& a
   return entry;
 }
 
-void Exports::introduce(const caf::strong_actor_ptr& actor) {
+void Exports::introduce_another(const caf::strong_actor_ptr& actor) {
   const ActorKey key = route_.key_of(actor);
   if (const auto found = entries_.find(key); found != entries_.end()) [[likely]] {
     found->second.idle_sweeps = 0;
+    recent_ = &found->second;
   } else if (actor->node() != route_.peer_node && !route_.has_ended()) {
     add(key, actor);
   }
@@ -72,6 +73,7 @@ void Exports::on_consumed(const ActorKey& key, std::uint64_t cost) {
 }
 
 void Exports::sweep() {
+  recent_ = nullptr;
   for (auto next = entries_.begin(); next != entries_.end();) {
     Entry& entry = next->second;
     const bool used = entry.watched || route_.outbox.has_backlog(entry.actor) ||
@@ -80,6 +82,9 @@ void Exports::sweep() {
   }
 }
 
-void Exports::clear() { std::exchange(entries_, {}); }
+void Exports::clear() {
+  recent_ = nullptr;
+  std::exchange(entries_, {});
+}
 
 }  // namespace ferry::detail

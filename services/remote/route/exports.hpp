@@ -17,13 +17,18 @@ class Exports {
 
   /// Call it before giving the peer a handle to `actor`. However soon the actor exits, the peer
   /// then learns the reason.
-  void introduce(const caf::strong_actor_ptr& actor);
+  void introduce(const caf::strong_actor_ptr& actor) {
+    if (recent_ == nullptr || recent_->actor != actor) introduce_another(actor);
+  }
 
   void on_watch(const ActorKey& key);
   void on_release(const ActorKey& key);
 
   /// Call it once the peer has been told of the actor's exit.
-  void forget(const ActorKey& key) { entries_.erase(key); }
+  void forget(const ActorKey& key) {
+    recent_ = nullptr;
+    entries_.erase(key);
+  }
 
   /// Null if it was forgotten, or never given out.
   [[nodiscard]] caf::strong_actor_ptr find(const ActorKey& key) const;
@@ -45,10 +50,12 @@ class Exports {
     std::uint64_t unreported = 0;
   };
 
+  void introduce_another(const caf::strong_actor_ptr& actor);
   Entry& add(const ActorKey& key, const caf::strong_actor_ptr& actor);
 
   Route& route_;
   std::unordered_map<ActorKey, Entry, ActorKey::Hash> entries_;
+  const Entry* recent_ = nullptr;  ///< The last one introduced since the last sweep.
 };
 
 }  // namespace ferry::detail

@@ -38,6 +38,8 @@ Route::Route(EndpointState& endpoint, std::shared_ptr<Node> its_node)
       most_backlog(endpoint.worker().context().settings().send_queue_bytes),
       most_received(endpoint.worker().context().settings().max_actor_message),
       answers(endpoint.worker().context().settings(), node->answers_waiting),
+      burst(*this, !endpoint.worker().is_local()),
+      local_node_(node->system.node()),
       endpoint_(&endpoint),
       next_sweep_([this] { post([this] { sweep(); }); }),
       peer_limit_(most_received),
@@ -62,7 +64,7 @@ Result<std::shared_ptr<Route>> Route::of(EndpointState& endpoint) {
 
 ActorKey Route::key_of(const caf::strong_actor_ptr& actor) const {
   if (!actor) return {};
-  return {actor->id(), actor->node() == node->system.node() ? caf::node_id() : actor->node()};
+  return {actor->id(), is_local(actor) ? caf::node_id() : actor->node()};
 }
 
 Result<std::vector<Attachment>> Route::take_within_limit(PacketWriter& writer) const {
@@ -161,6 +163,7 @@ void Route::on_drained() noexcept {
 
 void Route::end(const Error& ending) {
   const auto alive = shared_from_this();
+  burst.end();
   {
     const std::lock_guard lock(ending_mutex_);
     ending_ = ending;
@@ -178,7 +181,8 @@ void Route::end(const Error& ending) {
 }
 
 void Route::on_active_message(ActiveMessage& message) {
-  if (has_ended()) return;
+  if (has_ended() || burst.try_add(message)) return;
+  burst.end();
   if (incoming_lanes.on_active_message(message) || has_ended()) return;
   const Error failure =
       make_error(Errc::protocol_error,
@@ -188,6 +192,7 @@ void Route::on_active_message(ActiveMessage& message) {
 }
 
 bool Route::on_incoming(Incoming& incoming) {
+  burst.end();
   const Buffer& data = incoming.packet;
   // The hello must come first, and only once. Before it, a handle in a packet would make a proxy
   // whose node is unknown to the route.
@@ -205,12 +210,7 @@ bool Route::on_incoming(Incoming& incoming) {
 bool Route::on_packet(Packet& packet, const Result<void>& read, const Incoming& incoming) {
   switch (packet.kind) {
     case PacketKind::hello: return on_hello(packet);
-    case PacketKind::message:
-      on_message(packet, read, incoming);
-      // If the receiver were pinned, it would be in the ready queue now. So it runs on another
-      // thread, which may need this core.
-      if (!loop->has_more_to_run()) loop->give_way();
-      break;
+    case PacketKind::message: on_message(packet, read, incoming); break;
     case PacketKind::watch:
       exports.on_watch(packet.target);
       name_client.on_claimed(packet.target);
@@ -265,18 +265,23 @@ void Route::on_message(Packet& packet, const Result<void>& read, const Incoming&
   };
   if (id.is_response()) {
     if (!read) packet.message = caf::make_message(to_caf_error(failure()));
-    return on_answer(packet, std::move(sender), incoming);
+    on_answer(packet, std::move(sender), incoming);
+    return give_way_to_receiver();
   }
   if (id.is_request() && sender && !imports.find(packet.sender)) {
     if (Proxy* elsewhere = as_proxy(sender)) elsewhere->answer_by(id, shared_from_this());
     // The request may have gone out by this route and been delegated back, so it is no longer open.
     requests.take(key_of(sender), id);
   }
-  const auto target = exports.find(packet.target);
+  auto target = exports.find(packet.target);
   if (read && target) [[likely]] {
-    return deliveries.add(
+    deliveries.add(
         packet.target, target,
-        {std::move(sender), id, std::move(packet.message), incoming.lane, incoming.cost});
+        {sender, id, content_of(std::move(packet.message)), incoming.lane, incoming.cost});
+    give_way_to_receiver();
+    if (is_plain(id) && incoming.attachments.empty())
+      burst.begin(packet, incoming.lane, std::move(sender), std::move(target));
+    return;
   }
   exports.on_consumed(packet.target, incoming.cost);
   if (!read) {
@@ -294,8 +299,9 @@ void Route::on_answer(Packet& packet, caf::strong_actor_ptr sender, const Incomi
   // The answer to a `ferry::request` goes to a future and not a mailbox, so it skips flow control.
   if (is_requester_of_a_worker(requester))
     return deliver(requester, std::move(sender), id, std::move(packet.message));
-  deliveries.add(packet.target, requester,
-                 {std::move(sender), id, std::move(packet.message), incoming.lane, incoming.cost});
+  deliveries.add(
+      packet.target, requester,
+      {std::move(sender), id, content_of(std::move(packet.message)), incoming.lane, incoming.cost});
 }
 
 void Route::on_abandon(const Packet& packet) {

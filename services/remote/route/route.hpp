@@ -2,6 +2,7 @@
 
 #include "actors/endpoint/state.hpp"
 #include "services/remote/flow/answer_backlog.hpp"
+#include "services/remote/flow/burst.hpp"
 #include "services/remote/flow/deliveries.hpp"
 #include "services/remote/flow/incoming_lanes.hpp"
 #include "services/remote/flow/outbox.hpp"
@@ -33,7 +34,7 @@ class Route final : public UpperProtocol, public std::enable_shared_from_this<Ro
   void post(F call) {
     ++posted_;
     auto run = [self = shared_from_this(), call = std::move(call)]() mutable {
-      --self->posted_;
+      ++self->begun_;
       call();
     };
     if (loop->can_call() && !loop->closed()) return loop->defer(std::move(run));
@@ -41,7 +42,18 @@ class Route final : public UpperProtocol, public std::enable_shared_from_this<Ro
   }
 
   /// Whether a call made now would overtake nothing that was posted.
-  [[nodiscard]] bool can_call() const noexcept { return loop->is_current() && posted_ == 0; }
+  [[nodiscard]] bool can_call() const noexcept { return loop->is_current() && posted_ == begun_; }
+
+  /// For a posted call. Runs `rest` at `when`, or as soon as another call is posted, which stays
+  /// behind it. The loop does not sleep meanwhile, so this is for a few microseconds.
+  template <class F>
+  void continue_at(TimePoint when, F rest) {
+    --begun_;
+    continue_if_due(shared_from_this(), when, std::move(rest));
+  }
+
+  /// How many calls have ever been posted.
+  [[nodiscard]] std::uint64_t posted() const noexcept { return posted_; }
 
   template <class F>
   void in_order(F call) {
@@ -54,6 +66,13 @@ class Route final : public UpperProtocol, public std::enable_shared_from_this<Ro
   [[nodiscard]] ActorKey key_at_peer(const caf::node_id& its_node, caf::actor_id id) const {
     return {id, its_node == peer_node ? caf::node_id() : its_node};
   }
+
+  [[nodiscard]] bool is_local(const caf::strong_actor_ptr& actor) const {
+    return is_same_node(actor->node(), local_node_);
+  }
+
+  /// The most bytes that the peer accepts in one message.
+  [[nodiscard]] std::uint64_t peer_limit() const noexcept { return peer_limit_; }
 
   /// Takes the writer's attachments, unless the packet with them is larger than the peer accepts.
   Result<std::vector<Attachment>> take_within_limit(PacketWriter& writer) const;
@@ -99,6 +118,12 @@ class Route final : public UpperProtocol, public std::enable_shared_from_this<Ro
   /// part of the route gains an entry.
   void keep_open();
 
+  /// Call it after delivering a message. If its receiver were pinned, it would be in the ready
+  /// queue now. So it runs on another thread, which may need this core.
+  void give_way_to_receiver() const noexcept {
+    if (!loop->has_more_to_run()) loop->give_way();
+  }
+
   void on_active_message(ActiveMessage& message);
   /// False if the packet breaks the protocol.
   bool on_incoming(Incoming& incoming);
@@ -117,12 +142,25 @@ class Route final : public UpperProtocol, public std::enable_shared_from_this<Ro
   OpenRequests requests{*this};
   OutgoingLanes outgoing_lanes{*this};
   IncomingLanes incoming_lanes{*this};
+  Burst burst;
   Deliveries deliveries{*this};
   Imports imports{*this};
   Exports exports{*this};
   NameClient name_client{*this};
 
  private:
+  template <class F>
+  static void continue_if_due(std::shared_ptr<Route> self, TimePoint when, F rest) {
+    if (self->posted_ != self->begun_ + 1 || Clock::now() >= when) {
+      ++self->begun_;
+      return rest();
+    }
+    Loop& on = *self->loop;
+    on.defer([self = std::move(self), when, rest = std::move(rest)]() mutable {
+      continue_if_due(std::move(self), when, std::move(rest));
+    });
+  }
+
   void on_flush() noexcept override { outbox.flush(); }
   void on_closing() noexcept override { outbox.close(); }
   [[nodiscard]] std::uint64_t unsent() const noexcept override { return outbox.unsent(); }
@@ -140,10 +178,12 @@ class Route final : public UpperProtocol, public std::enable_shared_from_this<Ro
   void sweep();
   void end(const Error& ending);
 
+  caf::node_id local_node_;
   EndpointState* endpoint_;
   std::optional<Endpoint> handle_;
   Alarm next_sweep_;
-  std::atomic<std::size_t> posted_{0};
+  std::atomic<std::uint64_t> posted_{0};
+  std::uint64_t begun_ = 0;  ///< How many of the posted calls.
   std::uint64_t peer_limit_;
   bool has_lanes_;
 
