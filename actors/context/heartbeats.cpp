@@ -7,6 +7,10 @@ namespace {
 
 constexpr int beats_per_timeout = 5;
 
+/// How long a change can wait. A connection's does so only if its beats are much further apart.
+constexpr std::chrono::milliseconds look_interval{5};
+constexpr Nanoseconds least_interval_to_wait = 20 * look_interval;
+
 }  // namespace
 
 template <class F>
@@ -16,9 +20,29 @@ void Heartbeats::post(F change) {
   });
 }
 
+void Heartbeats::post_soon(Change change) {
+  std::unique_lock lock(changes_mutex_);
+  waiting_changes_.push_back(std::move(change));
+  if (std::exchange(will_look_, true)) return;
+  lock.unlock();
+  post([](Heartbeats& all) { all.make_waiting_changes(); });
+}
+
+void Heartbeats::make_waiting_changes() noexcept {
+  std::unique_lock lock(changes_mutex_);
+  const auto changes = std::exchange(waiting_changes_, {});
+  will_look_ = !changes.empty();
+  lock.unlock();
+  for (const Change& change : changes) change(*this);
+  if (!changes.empty()) loop_->start(next_look_, Clock::now() + look_interval);
+}
+
 Heartbeats::Subscription::Subscription(std::shared_ptr<Heartbeats> heartbeats, Hello peer,
                                        bool dialled)
-    : heartbeats_(std::move(heartbeats)), peer_(std::move(peer)), dialled_(dialled) {
+    : heartbeats_(std::move(heartbeats)),
+      number_(++heartbeats_->subscriptions_),
+      peer_(std::move(peer)),
+      dialled_(dialled) {
   if (!needs_line()) return;
   heartbeats_->post([peer = peer_, dialled](Heartbeats& all) {
     SharedLine& shared = all.line_to(peer);
@@ -28,8 +52,9 @@ Heartbeats::Subscription::Subscription(std::shared_ptr<Heartbeats> heartbeats, H
 }
 
 Heartbeats::Subscription::~Subscription() {
-  heartbeats_->post([key = this, peer = peer_.context, has_line = needs_line(),
+  heartbeats_->post([key = number_, peer = peer_.context, has_line = needs_line(),
                      dialled = dialled_](Heartbeats& all) {
+    all.make_waiting_changes();
     all.monitors_.erase(key);
     if (!has_line) return;
     SharedLine& shared = all.lines_.at(peer);
@@ -52,24 +77,27 @@ void Heartbeats::Subscription::watch(std::shared_ptr<Heartbeat> heartbeat,
   // The acceptor finishes the handshake first. This beat tells it that the dialler has finished
   // too.
   if (dialled_ && !needs_line() && !is_cut_off()) heartbeat->send_beat();
-  heartbeats_->post([key = this, peer = peer_.context, peer_timeout = peer_.heartbeat_timeout,
-                     has_line = needs_line(), dialled = dialled_, heartbeat = std::move(heartbeat),
-                     on_silence = std::move(on_silence)](Heartbeats& all) mutable {
-    const Nanoseconds timeout = all.settings_.heartbeat_timeout;
+  const Nanoseconds interval =
+      std::min(heartbeats_->timeout_, peer_.heartbeat_timeout) / beats_per_timeout;
+  auto begin = [key = number_, peer = peer_.context, interval, has_line = needs_line(),
+                dialled = dialled_, heartbeat = std::move(heartbeat),
+                on_silence = std::move(on_silence)](Heartbeats& all) mutable {
     Monitor& monitor = all.monitors_.try_emplace(key, all).first->second;
     monitor.peer = peer;
     monitor.heartbeat = std::move(heartbeat);
     monitor.on_silence = std::move(on_silence);
     monitor.awaits_first_beat = !dialled && !has_line;
-    monitor.interval = std::min(timeout, peer_timeout) / beats_per_timeout;
+    monitor.interval = interval;
     monitor.last_tick = Clock::now();
     if (has_line) {
       monitor.line = all.lines_.at(peer).line.get();
       monitor.heard_on_line = monitor.line->times_heard();
-      monitor.heartbeat->probe_with_tcp(timeout);
+      monitor.heartbeat->probe_with_tcp(all.timeout_);
     }
     all.schedule_tick(monitor);
-  });
+  };
+  if (needs_line() || interval < least_interval_to_wait) return heartbeats_->post(std::move(begin));
+  heartbeats_->post_soon(std::move(begin));
 }
 
 void Heartbeats::accept_line(const Hello& peer, Fd socket) {
@@ -108,6 +136,7 @@ bool Heartbeats::is_cut_off(const ContextId& peer) {
 }
 
 void Heartbeats::stop() noexcept {
+  next_look_.stop();
   monitors_.clear();
   for (auto& [peer, shared] : lines_) shared.line->stop_dialling();
   lines_.clear();

@@ -1,8 +1,11 @@
 #pragma once
 
+#include <atomic>
 #include <map>
 #include <memory>
+#include <mutex>
 #include <set>
+#include <vector>
 
 #include "actors/context/heartbeat_line.hpp"
 #include "core/config/settings.hpp"
@@ -34,12 +37,14 @@ class Heartbeats : public std::enable_shared_from_this<Heartbeats> {
 
    private:
     std::shared_ptr<Heartbeats> heartbeats_;
+    std::uint64_t number_;
     Hello peer_;
     bool dialled_;
   };
 
   /// `settings` is read only while the loop runs, and must stay valid that long.
-  Heartbeats(Loop& loop, const Settings& settings) : loop_(loop), settings_(settings) {}
+  Heartbeats(Loop& loop, const Settings& settings)
+      : loop_(loop), settings_(settings), timeout_(settings.heartbeat_timeout) {}
 
   /// Takes over a line that a version 1 peer has dialled, and keeps it until that peer closes it.
   void accept_line(const Hello& peer, Fd socket);
@@ -75,8 +80,15 @@ class Heartbeats : public std::enable_shared_from_this<Heartbeats> {
     Alarm next_tick;
   };
 
+  using Change = Function<void(Heartbeats&)>;
+
   template <class F>
   void post(F change);
+
+  /// Like `post`, but it may put the change off for a few milliseconds, so that opening many
+  /// connections does not wake the loop's thread for each.
+  void post_soon(Change change);
+  void make_waiting_changes() noexcept;
   SharedLine& line_to(const Hello& peer);
   void drop_line_if_unused(const ContextId& peer);
   void schedule_tick(Monitor& monitor) noexcept;
@@ -85,8 +97,14 @@ class Heartbeats : public std::enable_shared_from_this<Heartbeats> {
 
   Ref<Loop> loop_;
   const Settings& settings_;
+  const Nanoseconds timeout_;
   std::map<ContextId, SharedLine> lines_;
-  std::map<const Subscription*, Monitor> monitors_;
+  std::map<std::uint64_t, Monitor> monitors_;  ///< By the number of their subscription.
+  std::atomic<std::uint64_t> subscriptions_{0};
+  std::mutex changes_mutex_;
+  std::vector<Change> waiting_changes_;
+  bool will_look_ = false;  ///< Whether `waiting_changes_` will be made with no further wake-up.
+  Alarm next_look_{[this] { make_waiting_changes(); }};
   std::mutex cuts_mutex_;
   std::set<ContextId> cuts_;
 };
