@@ -212,7 +212,10 @@ std::uint32_t CreditIssuer::grant_announcements(bool low_on_memory) noexcept {
 }
 
 void CreditIssuer::top_up(Wire& wire, std::uint32_t flags, std::uint64_t largest_push) {
-  const bool low_on_memory = memory_is_short();
+  // The check takes system calls, and a new connection has nothing to be granted yet.
+  const bool may_grant = running_low() || bytes_.is_busy() || !changed_.empty() ||
+                         announcements_.granted() <= announcement_window_ / 2;
+  const bool low_on_memory = may_grant && memory_is_short();
   Credit credit{};
   credit.bytes = grant_bytes(low_on_memory, flags);
   credit.announcements = grant_announcements(low_on_memory);
