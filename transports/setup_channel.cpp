@@ -1,5 +1,7 @@
 #include "transports/setup_channel.hpp"
 
+#include <poll.h>
+
 #include "core/memory/fields.hpp"
 #include "core/os/socket.hpp"
 #include "core/runtime/waits.hpp"
@@ -67,8 +69,24 @@ Task<Result<void>> SetupChannel::write(std::string bytes, int descriptor) {
 }
 
 void SetupChannel::send_last(const std::string& message) noexcept {
-  if (enqueue(framed(message)))
+  if (enqueue(framed(message))) send_unsent();
+}
+
+Result<void> SetupChannel::write_later(const std::string& bytes) {
+  if (!enqueue(bytes)) return malformed_setup_message();
+  return {};
+}
+
+// It does not wait. What the socket has no room for is lost, but a new socket always has room.
+void SetupChannel::send_unsent() noexcept {
+  if (socket_ && !unsent_.empty())
     send_with_descriptor(socket(), std::as_bytes(std::span(unsent_)), -1);
+  unsent_.clear();
+}
+
+bool SetupChannel::peer_has_hung_up() const noexcept {
+  pollfd asked{socket(), POLLRDHUP, 0};
+  return ::poll(&asked, 1, 0) == 1;
 }
 
 // Handles a read that returned no bytes, with `cause` as its errno: waits until the socket is
@@ -77,6 +95,9 @@ Task<Result<void>> SetupChannel::await_more(int cause) {
   errno = cause;
   if (errno == EBADMSG) co_return malformed_setup_message();
   if (!would_block()) co_return hung_up();
+  if (!unsent_.empty()) {
+    FERRY_CO_TRY(co_await flush());
+  }
   co_return co_await descriptor_ready(loop_, socket(), EPOLLIN);
 }
 

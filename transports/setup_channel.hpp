@@ -18,6 +18,9 @@ class SetupChannel final : Tls::Carrier {
   /// If `admission` is given, the TLS key exchange waits for its turn in that queue.
   SetupChannel(Loop& loop, Fd socket, AdmissionQueue* admission = nullptr) noexcept
       : loop_(loop), admission_(admission), socket_(std::move(socket)) {}
+  SetupChannel(SetupChannel&&) = default;
+  SetupChannel& operator=(SetupChannel&&) = delete;
+  ~SetupChannel() { send_unsent(); }
 
   /// On a Unix socket, `descriptor` is passed along with the message unless it is -1.
   Task<Result<void>> send(const std::string& message, int descriptor = -1);
@@ -29,6 +32,12 @@ class SetupChannel final : Tls::Carrier {
   Task<Result<void>> write(std::string bytes, int descriptor = -1);
   Task<Result<std::string>> read_some(std::size_t most);
   Task<Result<std::string>> read(std::size_t size);
+
+  /// Like `write`, but saves a system call on each side: the bytes go with the next ones that are
+  /// written, or else when the channel waits for the peer or gives up its socket.
+  Result<void> write_later(const std::string& bytes);
+
+  [[nodiscard]] bool peer_has_hung_up() const noexcept;
 
   /// Runs a TLS handshake in which both sides prove the secret. Later messages go over TLS.
   Task<Result<void>> authenticate(std::shared_ptr<const Credentials> credentials, bool dialler);
@@ -46,13 +55,17 @@ class SetupChannel final : Tls::Carrier {
   Fd take_descriptor() noexcept { return std::move(received_descriptor_); }
 
   [[nodiscard]] int socket() const noexcept { return socket_.get(); }
-  Fd take_socket() noexcept { return std::move(socket_); }
+  Fd take_socket() noexcept {
+    send_unsent();
+    return std::move(socket_);
+  }
 
  private:
   ssize_t pull(std::span<std::byte> room) noexcept override;
   void push(std::span<const std::byte> bytes) noexcept override;
   [[nodiscard]] bool enqueue(const std::string& bytes) noexcept;
   Task<Result<void>> flush(int descriptor = -1);
+  void send_unsent() noexcept;
   Task<Result<void>> await_more(int cause);
 
   Loop& loop_;

@@ -2,6 +2,7 @@
 
 #include <netinet/in.h>
 #include <netinet/tcp.h>
+#include <poll.h>
 
 #include <array>
 #include <cstring>
@@ -31,6 +32,11 @@ Result<Fd> open_socket(const SocketAddress& address) {
 Error connect_error(int number) {
   const std::error_code cause(number, std::generic_category());
   return {number == ETIMEDOUT ? Errc::timed_out : Errc::refused, cause.message(), cause};
+}
+
+int events_now(int socket, short wanted) noexcept {
+  pollfd asked{socket, wanted, 0};
+  return ::poll(&asked, 1, 0) == 1 ? asked.revents : 0;
 }
 
 void remove_if_stale(const SocketAddress& address) {
@@ -109,6 +115,8 @@ Task<Result<Fd>> connect_socket(Loop& loop, SocketAddress address) {
     started = start_connect(address);
   }
   FERRY_CO_TRY(Fd socket, std::move(started));
+  // Within one host the connection is there already.
+  if (events_now(socket.get(), POLLOUT) == POLLOUT) co_return std::move(socket);
   FERRY_CO_TRY(co_await descriptor_ready(loop, socket.get(), EPOLLOUT));
   int number = 0;
   socklen_t size = sizeof number;

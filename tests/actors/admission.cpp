@@ -57,6 +57,23 @@ TEST_CASE("accepting a dialler that has given up fails") {
   check_mentions(fails(std::move(request).accept(), Errc::refused), "hung up");
 }
 
+TEST_CASE("a dialler that gave up before the listener got to it is not offered") {
+  const Node server({}, true);
+  const Node client;
+  std::vector<std::string> greetings;
+  const auto screen = [&greetings](const ConnectionRequest& request) {
+    greetings.push_back(request.greeting());
+  };
+  const Listener listener = ok(server.worker.listen("127.0.0.1:0", screen));
+  // The server's worker is local, so it does nothing while this thread waits for a plain future.
+  std::async(std::launch::async, [&] {
+    fails(client.worker.connect(listener.address(), "gone").timeout(20ms), Errc::timed_out);
+    ok(client.worker.clone().close());
+  }).get();
+  fails(server.worker.connect(listener.address(), "here"), Errc::refused);
+  CHECK(greetings == std::vector<std::string>{"here"});
+}
+
 TEST_CASE("a detached endpoint stays open until its peer closes") {
   Node server;
   const Node client;

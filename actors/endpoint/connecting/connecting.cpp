@@ -90,6 +90,13 @@ Task<Result<Endpoint>> establish(WorkerState& worker, SetupChannel& channel, Rol
   co_return make_error(Errc::unsupported, "no transport works ({})", joined(reasons, "; "));
 }
 
+/// Waits while `testing::Cluster` has cut the peer off.
+Task<Result<void>> wait_out_partition(WorkerState& worker, const Hello& peer) {
+  while (worker.context().heartbeats().is_cut_off(peer.context))
+    FERRY_CO_TRY(co_await sleep_until(worker.loop(), Clock::now() + std::chrono::milliseconds(10)));
+  co_return {};
+}
+
 Task<Result<Endpoint>> handshake_as_dialler(WorkerState& worker, Fd& socket,
                                             const SocketAddress& address,
                                             const Destination& destination) {
@@ -106,8 +113,7 @@ Task<Result<Endpoint>> handshake_as_dialler(WorkerState& worker, Fd& socket,
   connection.on_opening = destination.on_opening;
   connection.heartbeat = std::make_unique<Heartbeats::Subscription>(
       worker.context().heartbeats().shared_from_this(), peer, true);
-  while (worker.context().heartbeats().is_cut_off(peer.context))
-    FERRY_CO_TRY(co_await sleep_until(worker.loop(), Clock::now() + std::chrono::milliseconds(10)));
+  FERRY_CO_TRY(co_await wait_out_partition(worker, peer));
   // Dial the line now, before the acceptor decides, because its listener may close after that.
   if (connection.heartbeat->needs_line()) {
     auto line = connection.heartbeat->dial_line({address, worker.context().credentials(),
@@ -115,8 +121,10 @@ Task<Result<Endpoint>> handshake_as_dialler(WorkerState& worker, Fd& socket,
                                                  worker.context().settings().connect_timeout});
     FERRY_CO_TRY(co_await std::move(line));
   }
-  const std::string ready;
-  FERRY_CO_TRY(co_await channel.send(ready));
+  if (agreed_version(own, peer) == 1) {
+    const std::string ready;
+    FERRY_CO_TRY(co_await channel.send(ready));
+  }
   FERRY_CO_TRY(const std::string rejection, co_await channel.receive());
   if (!rejection.empty())
     co_return decode_failure(ByteSpan(rejection).get()).within("it rejected the connection");
@@ -156,7 +164,7 @@ Task<Result<std::shared_ptr<IncomingConnection>>> greet_incoming(
     std::shared_ptr<WorkerState> worker, Fd socket, std::string peer_address,
     Nonce address_secret) {
   SetupChannel channel(worker->loop(), std::move(socket), &worker->key_exchanges());
-  const auto first_bytes = co_await channel.read_some(preamble_size);
+  const auto first_bytes = co_await channel.read_some(preamble_size + 1);
   if (!first_bytes) co_return nullptr;
   Hello own = own_hello(*worker, Hello::Purpose::messages);
   const auto peer =
@@ -167,9 +175,15 @@ Task<Result<std::shared_ptr<IncomingConnection>>> greet_incoming(
     co_return nullptr;
   }
   FERRY_CO_TRY(common_transports(*peer, own));
-  // Wait for the dialler's "ready" message. A version 1 dialler sends it after connecting its
-  // heartbeat line, so from here on the application may safely close the listener.
-  FERRY_CO_TRY(co_await channel.receive());
+  if (agreed_version(own, *peer) == 1) {
+    // The dialler sends this "ready" message after connecting its heartbeat line, so from here on
+    // the application may safely close the listener.
+    FERRY_CO_TRY(co_await channel.receive());
+  } else {
+    FERRY_CO_TRY(co_await wait_out_partition(*worker, *peer));
+    // The dialler may have given up while its connection waited in the listener's backlog.
+    if (channel.peer_has_hung_up()) co_return nullptr;
+  }
   auto incoming = std::make_shared<IncomingConnection>(
       IncomingConnection{worker, std::move(channel), peer_address, own, *peer, {}});
   if (!own.grants_share && agreed_version(own, *peer) == 1) {
@@ -187,7 +201,7 @@ Task<Result<std::shared_ptr<IncomingConnection>>> greet_incoming(
 
 Task<Result<Endpoint>> accept_incoming(std::shared_ptr<IncomingConnection> incoming) {
   const std::string welcome;
-  FERRY_CO_TRY(co_await incoming->channel.send(welcome));
+  FERRY_CO_TRY(incoming->channel.write_later(SetupChannel::framed(welcome)));
   Connection connection;
   connection.peer_address = incoming->peer_address;
   connection.on_opening = incoming->on_opening;

@@ -54,15 +54,12 @@ Task<Result<Hello>> greet_dialler(SetupChannel& channel,
   const Guard guard = credentials ? Guard::secret : Guard::open;
   const Result<VersionRange> heard = co_await receive_preamble(channel, guard, first_bytes);
   // Send the preamble even to a dialler that is about to be refused, so that it can tell why.
-  const std::string opening = encode_preamble(guard);
-  const Result<void> sent = co_await channel.write(opening);
+  FERRY_CO_TRY(channel.write_later(encode_preamble(guard)));
   FERRY_CO_TRY(const VersionRange announced, heard);
-  FERRY_CO_TRY(sent);
   if (credentials) FERRY_CO_TRY(co_await channel.authenticate(credentials, false));
   FERRY_CO_TRY(Hello peer, co_await receive_hello(channel, own, announced));
   own.purpose = peer.purpose;
-  const std::string hello = encode(own);
-  FERRY_CO_TRY(co_await channel.send(hello));
+  FERRY_CO_TRY(channel.write_later(SetupChannel::framed(encode(own))));
   co_return peer;
 }
 
