@@ -29,7 +29,7 @@ LaneKey OutgoingLanes::for_message(const ActorKey& target, const ActorKey& sende
   if (!route_.has_lanes()) return control_lane;
   if (recent_ && recent_->target == target && recent_->sender == sender &&
       recent_->urgent == urgent) [[likely]]
-    return repeat_recent();
+    return repeat(*recent_);
   Pair& pair = pairs_[sender][target];
   LaneKey& key = urgent ? pair.urgent_lane : lane_to_[target];
   Lane& lane = open(key);

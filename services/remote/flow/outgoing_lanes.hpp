@@ -25,7 +25,7 @@ class OutgoingLanes {
   /// The same for a message that is not urgent, from an actor of this node to one of the peer's.
   LaneKey for_direct_message(caf::actor_id target, caf::actor_id sender) {
     if (recent_ && recent_->direct && recent_->target.id == target && recent_->sender.id == sender)
-      return repeat_recent();
+      return repeat(*recent_);
     return for_message({target}, {sender}, false);
   }
   /// The lane for an actor's `down` packet, which is ordered behind all that the actor has sent.
@@ -74,9 +74,9 @@ class OutgoingLanes {
     Lane* lane;
   };
 
-  LaneKey repeat_recent() noexcept {
-    recent_->pair->last.count = ++recent_->lane->sent;
-    return recent_->pair->last.lane;
+  static LaneKey repeat(const Recent& recent) noexcept {
+    recent.pair->last.count = ++recent.lane->sent;
+    return recent.pair->last.lane;
   }
   Lane& open(LaneKey& key);
   [[nodiscard]] bool in_flight(const Position& position) const;
