@@ -9,11 +9,11 @@ TEST_CASE("a peer that pings without reading the answers is given up") {
   const Node node({{"log_level", "off"}, {"heartbeat_timeout", "1min"}});
   const Listener listener = ok(node.worker.listen("127.0.0.1:0"));
   const RawSocket socket = RawSocket::connect(listener.address());
-  // Version 2 in the preamble, and a hello that is longer by its range and a flag.
+  // Version 2 in the preamble, a hello that is longer by its range and a flag, and no "ready".
   std::string handshake = plain_handshake();
   handshake[10] = 2;
   handshake[13] += 5;
-  socket.write(handshake.insert(handshake.size() - 4, std::string("\1\0\2\0\1", 5)));
+  socket.write(handshake.replace(handshake.size() - 4, 2, std::string("\1\0\2\0\1", 5)));
   const Endpoint peer = ok(listener.accept());
 
   constexpr char ping = 40;

@@ -144,10 +144,10 @@ TEST_CASE("a dialler has until the connect timeout to send its first beat") {
       {{"heartbeat_timeout", "100ms"}, {"connect_timeout", "2s"}, {"log_level", "off"}});
   const Listener listener = ok(node.worker.listen("127.0.0.1:0"));
   std::string handshake = plain_handshake();
-  // The newest version, the hello's size, and its fields of version 2.
+  // The newest version, the hello's size, and its fields of version 2 in place of "ready".
   handshake[10] = 2;
   handshake[13] += 5;
-  handshake.insert(handshake.size() - 4, std::string("\1\0\2\0\1", 5));
+  handshake.replace(handshake.size() - 4, 2, std::string("\1\0\2\0\1", 5));
   const auto dialler = RawSocket::connect(listener.address());
   dialler.write(handshake);
   const Endpoint accepted = ok(listener.accept());
