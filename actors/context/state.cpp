@@ -104,7 +104,7 @@ Result<Worker> ContextState::add_worker(bool local) {
   FERRY_TRY(const Nonce worker_id, make_nonce());
   FERRY_TRY(Ref<Loop> its_loop, Loop::create(log_, settings_.progress, settings_.spin_time));
   Result<std::thread> thread = std::thread();
-  if (!local) its_loop->allow_leases();
+  if (!local) its_loop->allow_loans();
   if (!local) thread = start_thread("ferry-worker", [its_loop] { its_loop->run(); });
   if (!thread) {
     its_loop->discard();

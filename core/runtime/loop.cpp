@@ -135,7 +135,7 @@ void Loop::interrupt() noexcept {
 }
 
 void Loop::wake() noexcept {
-  if (!is_current()) lease_.end();
+  if (!is_current()) loan_.end();
   if (sleeping_.load() && sleeping_.exchange(false)) ::eventfd_write(wake_fd_.get(), 1);
 }
 

@@ -8,7 +8,7 @@
 
 #include "core/diagnostics/log.hpp"
 #include "core/os/fd.hpp"
-#include "core/runtime/lease.hpp"
+#include "core/runtime/loan.hpp"
 #include "ferry/config.hpp"
 #include "ferry/detail/executor.hpp"
 #include "ferry/detail/function.hpp"
@@ -73,8 +73,8 @@ class Loop final : public Executor {
   /// Takes turns, idling between them, until `stop`. Then it finishes.
   void run();
 
-  /// Before `run`. Lets the loop be lent to a thread that keeps waiting for it; see `Lease`.
-  void allow_leases() noexcept { lends_ = true; }
+  /// Before `run`. Lets the loop be lent to a thread that keeps waiting for it; see `Loan`.
+  void allow_loans() noexcept { lends_ = true; }
   void on_blocked(OperationBase& operation, const void* thread) noexcept override;
   bool drive_borrowed(const OperationBase& operation) noexcept override;
 
@@ -229,7 +229,7 @@ class Loop final : public Executor {
 
   bool lends_ = false;
   Ref<OperationBase> wait_to_lend_for_;
-  Lease lease_;
+  Loan loan_;
 };
 
 }  // namespace ferry::detail

@@ -173,7 +173,7 @@ bool OperationBase::block() {
     drive_local_loops([this] { return done(); });
     if (done()) return true;
   }
-  // Only a lease ends the sleep early, and this thread can then use that.
+  // Only a loan ends the sleep early, and this thread can then use that.
   while (!done() && !executor_->drive_borrowed(*this)) {
     std::vector<Ref<Loop>> loops = local_loops();
     const void* borrower = loops.empty() ? Executor::this_thread() : nullptr;

@@ -109,7 +109,7 @@ class Executor : Immovable {
   /// Any thread. Logs a failure that has no caller to go to.
   virtual void warn(std::string_view text) noexcept = 0;
 
-  /// Makes the calling thread the executor's for a scope, if the executor is on lease to it. The
+  /// Makes the calling thread the executor's for a scope, if the executor is on loan to it. The
   /// code in that scope may make direct calls, and must run no user code.
   class Borrowed : Immovable {
    public:
@@ -124,7 +124,7 @@ class Executor : Immovable {
     Executor* executor_;
   };
 
-  /// Any thread. If the executor is on lease to the caller, polls it for a short while. Returns
+  /// Any thread. If the executor is on loan to the caller, polls it for a short while. Returns
   /// whether that has ended `operation`.
   virtual bool drive_borrowed(const OperationBase& /*operation*/) noexcept { return false; }
 
@@ -133,7 +133,7 @@ class Executor : Immovable {
 
   // The rest is for the executor's thread.
 
-  /// Another thread sleeps until `operation` is done. It would take a lease, and its waiter may be
+  /// Another thread sleeps until `operation` is done. It would take a loan, and its waiter may be
   /// notified early to offer one.
   virtual void on_blocked(OperationBase& /*operation*/, const void* /*thread*/) noexcept {}
 
