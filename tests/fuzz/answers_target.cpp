@@ -32,8 +32,8 @@ std::string newest_handshake() {
   hello.context = {1, 1};
   hello.heartbeat_timeout = std::chrono::hours(1);
   hello.transports = {"tcp"};
-  // Two empty messages follow, which ask to be accepted and for the link.
-  return encode_preamble(Guard::open) + pack(encode(hello)) + std::string(4, '\0');
+  // An empty message follows, which asks for the link.
+  return encode_preamble(Guard::open) + pack(encode(hello)) + std::string(2, '\0');
 }
 
 std::string answer_to_open(std::uint64_t accesses, const RemoteKey& key = {}) {
