@@ -100,8 +100,11 @@ void Dispatcher::run() noexcept {
           lane, parcel.envelope.size + (parcel.label ? parcel.label->header.size() : 0));
     }
   }
-  if (payload) runner_.run(*entry->handler, parcel, *payload);
-  return payload.has_value();
+  if (!payload) return false;
+  runner_.run(*entry->handler, parcel, *payload);
+  // A reply that waits in the inbox does not count against the limits until it has left there.
+  static_cast<void>(endpoint_.loop().enter());
+  return true;
 }
 
 void Dispatcher::serve_queues() noexcept {
