@@ -54,7 +54,7 @@ auto call_on(Executor& executor, F function) {
   });
 }
 
-/// Any thread. A future that has no operation. `fields` construct its `Held`.
+/// Any thread. A future that has no operation. `fields` are for `Held::set`.
 template <class T, class E = Error, class... Fields>
 [[gnu::always_inline]] inline Future<T, E> holding(Executor& executor,
                                                    Fields&&... fields) noexcept {

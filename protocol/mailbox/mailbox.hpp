@@ -194,14 +194,12 @@ class Mailbox final : Matches::Queues, Immovable {
                                           LabelPtr& label) noexcept {
     Buffer data;
     if (source.handlers_are_behind || source.express_.size() == most_express ||
-        handlers_.find(tag) == nullptr || !copy_into(data, payload)) {
+        handlers_.find(tag) == nullptr || !copy_into(data, payload)) [[unlikely]] {
       return false;
     }
     if (source.express_.empty()) source.host_->on_message_for_handler();
-    Parcel& parcel = source.express_.emplace_back();
-    parcel.envelope = {source.id(), tag, ++last_arrival_, payload.size()};
-    parcel.data = std::move(data);
-    parcel.label = std::move(label);
+    source.express_.emplace_back(Envelope{source.id(), tag, ++last_arrival_, payload.size()},
+                                 std::move(data), std::move(label));
     return true;
   }
 

@@ -27,7 +27,9 @@ constexpr std::chrono::seconds stall_before_warning{3};
                                               LabelPtr& label) noexcept {
   LabelFields fields{};
   if (!take_fields(body, fields) || fields.scope > static_cast<std::uint8_t>(Space::stream))
+      [[unlikely]] {
     return false;
+  }
   tag = tag_of(head, fields.scope);
   if (fields.layout == Layout::plain && fields.header_size == 0 && fields.call == 0 &&
       fields.from_device == 0 && fields.routing == Routing())
@@ -39,9 +41,12 @@ constexpr std::chrono::seconds stall_before_warning{3};
       (space == Space::tags ? fields.layout == Layout::multipart || fields.layout == Layout::tensor
                             : space == Space::reply && fields.layout == Layout::failure);
   if ((space == Space::tags && fields.call != 0) ||
-      fields.routing.delivery() > Delivery::high_priority)
+      fields.routing.delivery() > Delivery::high_priority) [[unlikely]] {
     return false;
-  if (!known || fields.header_size > std::min(body.size(), max_header_size)) return false;
+  }
+  if (!known || fields.header_size > std::min(body.size(), max_header_size)) [[unlikely]] {
+    return false;
+  }
   label = std::make_unique_for_overwrite<Label>();
   label->layout = fields.layout;
   label->routing = fields.routing;

@@ -177,7 +177,7 @@ bool RingLink::refill() noexcept {
   release_read();
   if (reader_.read(arrived_) != RingReader::Next::frames) return false;
   heartbeat_->note_arrival();
-  if (!std::exchange(caught_up_, false)) reader_.prefetch();
+  std::exchange(caught_up_, false) ? reader_.prefetch_stamp() : reader_.prefetch();
   return true;
 }
 
@@ -192,7 +192,7 @@ std::size_t RingLink::deliver_frames(std::size_t most, bool one_record) noexcept
       if (frames > 0 && one_record) break;
       release_read();
       if (reader_.read(arrived_) == RingReader::Next::nothing) break;
-      if (frames > 0) reader_.prefetch();
+      one_record ? reader_.prefetch_stamp() : reader_.prefetch();
     }
     FrameHead head;
     Part body;

@@ -181,6 +181,9 @@ class RingReader : public RingView {
   /// lines away from the writer while it fills them.
   void prefetch() const noexcept { __builtin_prefetch(at(position_ + look_ahead / 2)); }
 
+  /// For a reader that is about to poll for the next record.
+  void prefetch_stamp() const noexcept { __builtin_prefetch(at(position_)); }
+
   /// Publishes the reader's position once it has advanced by an eighth of the ring, which frees
   /// that room for the writer. Returns whether it did.
   bool release() noexcept { return position_ - released_ >= capacity() / 8 && release_all(); }

@@ -44,8 +44,10 @@ class ReceiveOperation final
   /// `executor` has closed.
   template <class Failure>
   ReceiveOperation(Executor& executor, Held<T, Failure>& held) noexcept
-      : Base(executor), Receive(fills ? Form::into : Form::allocate, {}, {}), worker_(held.worker) {
-    envelope_ = {held.source, held.tag(), held.order, held.size};
+      : Base(executor),
+        Receive(fills ? Form::into : Form::allocate, {}, {}),
+        worker_(held.receipt().worker) {
+    envelope_ = {held.receipt().source, held.tag(), held.receipt().order, held.size()};
     this->store(held.take());
     this->mark_done(true);
   }

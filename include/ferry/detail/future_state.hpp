@@ -22,43 +22,56 @@ struct Receipt {
   std::uint64_t order;
 };
 
-/// A received message that a future holds itself. It owns one reference to `storage`.
-///
-/// The words of the tag and of the buffer are kept apart. A compiler would copy neighbours with one
-/// wide load, which stalls the processor when they have only just been stored one by one.
-struct HeldMessage {
-  using TagWords = std::array<std::uint64_t, 2>;
-
+/// A received message that a future holds itself. It owns one reference to its storage.
+class HeldMessage {
+ public:
   HeldMessage() = default;
-  [[gnu::always_inline]] HeldMessage(Tag tag, Buffer&& buffer, std::size_t message_size,
-                                     const Receipt& receipt) noexcept
-      : tag_first(std::bit_cast<TagWords>(tag)[0]),
-        data(Access::state(buffer).bytes.data()),
-        worker(receipt.worker),
-        tag_second(std::bit_cast<TagWords>(tag)[1]),
-        capacity(buffer.size()),
-        source(receipt.source),
-        storage(Access::state(buffer).storage.release()),
-        order(receipt.order),
-        size(message_size) {}
+  HeldMessage(const HeldMessage&) = delete;
+
+  [[gnu::always_inline]] void set(Tag tag, Buffer&& buffer, std::size_t size,
+                                  const Receipt& receipt) noexcept {
+    Slice& memory = Access::state(buffer);
+    tag_ = std::bit_cast<TagWords>(tag);
+    storage_ = memory.storage.release();
+    data_ = memory.bytes.data();
+    capacity_ = memory.bytes.size();
+    size_ = size;
+    receipt_ = receipt;
+  }
+
+  [[gnu::always_inline]] void take_over(const HeldMessage& other) noexcept {
+    set(other.tag(), other.take_buffer(), other.size(), other.receipt());
+  }
 
   [[nodiscard]] Tag tag() const noexcept {
-    return std::bit_cast<Tag>(TagWords{tag_first, tag_second});
+    return std::bit_cast<Tag>(TagWords{load(tag_[0]), load(tag_[1])});
+  }
+  [[nodiscard]] std::size_t size() const noexcept { return load(size_); }
+  [[nodiscard]] Receipt receipt() const noexcept {
+    return {load(receipt_.worker), load(receipt_.source), load(receipt_.order)};
   }
   /// Only once.
-  [[nodiscard]] Buffer take_buffer() const noexcept {
-    return Access::make<Buffer>(Slice(Ref<Storage>::adopt(storage), {data, capacity}));
+  [[nodiscard]] [[gnu::always_inline]] Buffer take_buffer() const noexcept {
+    return Access::make<Buffer>(
+        Slice(Ref<Storage>::adopt(load(storage_)), {load(data_), load(capacity_)}));
   }
 
-  std::uint64_t tag_first;
-  std::byte* data;
-  WorkerState* worker;
-  std::uint64_t tag_second;
-  std::size_t capacity;
-  std::uint64_t source;
-  Storage* storage;
-  std::uint64_t order;
-  std::size_t size;
+ private:
+  using TagWords = std::array<std::uint64_t, 2>;
+
+  /// Reads one word by itself. The compiler would read neighbours with one wide load, which stalls
+  /// the processor when they have only just been stored one by one.
+  template <class Word>
+  static Word load(const Word& word) noexcept {
+    return static_cast<const volatile Word&>(word);
+  }
+
+  TagWords tag_;
+  Storage* storage_;
+  std::byte* data_;
+  std::size_t capacity_;
+  std::size_t size_;
+  Receipt receipt_;
 };
 
 /// What a future can hold in place of an operation. Most kinds of future can hold nothing. `take`
@@ -68,20 +81,20 @@ struct Held {};
 
 template <class E>
 struct Held<void, E> {
+  void set() noexcept {}
+  void take_over(const Held& /*other*/) noexcept {}
   Result<void, E> take() noexcept { return {}; }
 };
 
 template <>
 struct Held<Message, Error> : HeldMessage {
-  using HeldMessage::HeldMessage;
   Result<Message> take() noexcept { return Result<Message>(std::in_place, tag(), take_buffer()); }
 };
 
 template <>
 struct Held<Filled, RecvError> : HeldMessage {
-  using HeldMessage::HeldMessage;
   Result<Filled, RecvError> take() noexcept {
-    return Result<Filled, RecvError>(std::in_place, tag(), size, take_buffer());
+    return Result<Filled, RecvError>(std::in_place, tag(), size(), take_buffer());
   }
 };
 
@@ -100,7 +113,7 @@ Operation<void, E>* operation_for(Executor& executor, Held<void, E>& /*held*/) {
 /// dropping a message, first turns it into an operation, so those have no second implementation.
 template <class T, class E>
 class FutureState {
-  static constexpr bool can_hold = requires(Held<T, E> held) { held.take(); };
+  static constexpr bool can_hold = requires(Held<T, E>& held) { held.take(); };
 
  public:
   // NOLINTNEXTLINE(modernize-use-equals-default): that would have `Future{}` zero `held_`.
@@ -119,10 +132,10 @@ class FutureState {
     if (Operation<T, E>* dropped = give_up()) dropped->abandon();
   }
 
-  /// Only for an empty state. The arguments construct the `Held`.
+  /// Only for an empty state. The arguments are for `Held::set`.
   template <class... Fields>
   [[gnu::always_inline]] void hold(Executor& executor, Fields&&... fields) noexcept {
-    held_ = Held<T, E>(std::forward<Fields>(fields)...);
+    held_.set(std::forward<Fields>(fields)...);
     executor.retain();
     holder_ = &executor;
   }
@@ -159,7 +172,7 @@ class FutureState {
     operation_ = std::exchange(other.operation_, nullptr);
     if (!other.holds()) return;
     holder_ = std::exchange(other.holder_, nullptr);
-    held_ = other.held_;
+    if constexpr (can_hold) held_.take_over(other.held_);
   }
 
   /// Leaves it empty, and returns the operation to abandon, if any.
