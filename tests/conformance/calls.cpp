@@ -187,6 +187,7 @@ TEST_CASE("calls end by their own deadlines and replies, in any order") {
     auto sooner = slow("sooner", 10ms);
     auto dropped = slow("dropped", 1h);
     std::vector<Future<Buffer>> quick;
+    quick.reserve(100);
     for (std::size_t size = 0; size < 100; ++size)
       quick.push_back(peer.call("echo", pattern(size)));
     dropped = {};

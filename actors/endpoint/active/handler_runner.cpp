@@ -50,8 +50,8 @@ void HandlerRunner::run(Handler& handler, Parcel& parcel, const Payload& payload
   Access::state(message) = call;
   Handled handled = invoke(handler, message, payload);
   Access::state(message).reset();
-  if (handled.index() != 0 && !(call.use_count() == 1 && try_answer(*call, handled)))
-    follow_up(handled, id, call, payload);
+  const bool answered = call.use_count() == 1 && try_answer(*call, handled);
+  if (!answered && handled.index() != 0) follow_up(handled, id, call, payload);
   message.data = {};
   message.header = {};
   if (call.use_count() > 1) call->keep_connection();

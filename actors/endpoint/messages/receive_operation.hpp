@@ -178,9 +178,10 @@ class ReceiveOperation final
   EndpointState* endpoint_ = nullptr;  ///< Valid only while the receive is posted.
 };
 
-[[gnu::noinline]] inline void post_through_inbox(std::shared_ptr<void> owner, WorkerState& worker,
-                                                 Source* from, OperationBase& operation,
-                                                 Receive& receive) {
+[[gnu::noinline]] inline void post_from_elsewhere(std::shared_ptr<void> owner, WorkerState& worker,
+                                                  Source* from, OperationBase& operation,
+                                                  Receive& receive) {
+  const Loop::Borrowed borrowed(worker.loop());
   operation.start([owner = std::move(owner), &worker, from, &receive] {
     worker.mailbox().post(receive, from);
   });
@@ -195,10 +196,8 @@ auto& post_receive(const std::shared_ptr<Owner>& owner, WorkerState& worker,
   auto* operation = new ReceiveOperation<T>(worker, endpoint, form, pattern, std::move(buffer));
   if (worker.loop().enter()) [[likely]] {
     worker.mailbox().post(*operation, from);
-  } else if (const Loop::Borrowed borrowed(worker.loop()); borrowed) {
-    worker.mailbox().post(*operation, from);
   } else {
-    post_through_inbox(owner, worker, from, *operation, *operation);
+    post_from_elsewhere(owner, worker, from, *operation, *operation);
   }
   return *operation;
 }

@@ -30,19 +30,20 @@ void Burst::end() {
 bool Burst::try_add(const ActiveMessage& message) {
   if (!current_ || message.id != packet_id_in(current_->lane) || message.data.device() != Device())
     return false;
+  Current& burst = *current_;
   const auto packet = message.data.bytes();
-  if (packet.size() > route_.most_received || !current_->start.is_start_of(packet)) return false;
-  const auto rest = packet.subspan(current_->start.bytes().size());
+  if (packet.size() > route_.most_received || !burst.start.is_start_of(packet)) return false;
+  const auto rest = packet.subspan(burst.start.bytes().size());
   SharedContent content = read_scalars(rest);
   if (!content && !try_read(rest, content)) return false;
-  ++*current_->packets_read;
-  Delivery delivery{current_->sender, current_->id, std::move(content), current_->lane,
+  ++*burst.packets_read;
+  Delivery delivery{burst.sender, burst.id, std::move(content), burst.lane,
                     packet.size() + actor_message_overhead};
-  if (route_.deliveries.wake_ups.take_any()) current_->gathers = true;
-  if (current_->gathers) {
+  if (route_.deliveries.wake_ups.take_any()) burst.gathers = true;
+  if (burst.gathers) {
     gather(std::move(delivery));
   } else {
-    route_.deliveries.add(current_->key, current_->target, std::move(delivery));
+    route_.deliveries.add(burst.key, burst.target, std::move(delivery));
     route_.give_way_to_receiver();
   }
   return true;
