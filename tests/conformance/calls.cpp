@@ -203,6 +203,30 @@ TEST_CASE("calls end by their own deadlines and replies, in any order") {
   }));
 }
 
+TEST_CASE("calls whose replies arrive together end in that order") {
+  const Node node(each_link(), true);
+  std::vector<ActiveMessage> held;
+  node.worker.on_am("hold", [&held](ActiveMessage message) { held.push_back(std::move(message)); });
+  const Loopback loopback(node.worker);
+  std::vector<std::size_t> ended;
+  std::vector<Future<void>> calls;
+  // The large request has to wait for its receiver, and the small ones leave at once.
+  const std::vector<std::size_t> sizes{100 * kib, 1, 2};
+  calls.reserve(sizes.size());
+  for (const std::size_t size : sizes) {
+    calls.push_back(
+        loopback.client.call("hold", pattern(size)).then([&ended, size](const Result<Buffer>&) {
+          ended.push_back(size);
+        }));
+  }
+  while (held.size() < sizes.size()) ok(node.worker.progress());
+  ok(node.worker.spawn([&held]() -> Task<void> {
+    for (const ActiveMessage& message : held) ok(co_await message.reply(Bytes()));
+  }));
+  ok(when_all(std::move(calls)));
+  CHECK(ended == sizes);
+}
+
 TEST_CASE("the connection stays open for a call on a dropped handle, and closes after it") {
   Node node(each_link(), true);
   std::optional<ActiveMessage> held;

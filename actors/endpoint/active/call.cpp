@@ -100,7 +100,9 @@ class CallOperation final : public Operation<Buffer>, Receive, Watch, PendingCal
     }
     store(std::in_place, std::move(data));
     // The handlers of messages that came before the reply get their turn first.
-    if (sending_.valid() || nested_in_ || endpoint_.source().has_messages()) return end_later();
+    if (sending_.valid() || nested_in_ || endpoint_.source().has_messages() ||
+        endpoint_.calls().any_ends_later())
+      return end_later();
     endpoint_.on_call_ended(*this);
     mark_done(false);
   }
@@ -117,6 +119,7 @@ class CallOperation final : public Operation<Buffer>, Receive, Watch, PendingCal
     unwatch();
     executor().schedule(*this);
     endpoint_.on_call_ended(*this);
+    endpoint_.calls().add_ending(*this);
   }
 
   void run() noexcept override {
@@ -124,6 +127,7 @@ class CallOperation final : public Operation<Buffer>, Receive, Watch, PendingCal
       if (const auto sent = take_result(sending_); !sent) give_up(sent.error());
       return;
     }
+    List<PendingCalls::Entry>::remove(*this);
     if (nested_in_) std::exchange(nested_in_, nullptr)->dispatcher().on_nested_call_ended();
     if (sending_.valid()) sending_.cancel();
     ignore(std::move(sending_));

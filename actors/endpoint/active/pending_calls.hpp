@@ -52,6 +52,13 @@ class PendingCalls final : Job, Timer {
     return ++ended_in_turn_;
   }
 
+  /// For a removed call that ends from the ready queue, and unlinks itself then. Calls end in the
+  /// order of their replies, so until then `any_ends_later` tells the next ones to do the same.
+  void add_ending(Entry& call) noexcept {
+    if (!closed_) ending_.push_back(call);
+  }
+  [[nodiscard]] bool any_ends_later() const noexcept { return !ending_.empty(); }
+
   /// Stops the shared timer for good. A call that is left gets its own.
   void close() noexcept;
 
@@ -63,6 +70,7 @@ class PendingCalls final : Job, Timer {
   Loop& loop_;
   List<Entry> of_this_turn_;
   List<Entry> by_deadline_;
+  List<Entry> ending_;
   std::size_t count_ = 0;
   std::size_t ended_in_turn_ = 0;
   std::uint64_t last_number_ = 0;
