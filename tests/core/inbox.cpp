@@ -3,6 +3,23 @@
 #include "tests/support/running_loop.hpp"
 
 namespace ferry::testing {
+namespace {
+
+/// A loan begins just after the wait that has earned it, so this tries for a moment.
+bool try_borrowing(detail::Loop& loop) {
+  for (int attempt = 0; attempt < 100; ++attempt, std::this_thread::yield()) {
+    const detail::Executor::Borrowed borrowed(loop);
+    if (!borrowed) continue;
+    CHECK(loop.can_call());
+    std::thread([&loop] {
+      CHECK_FALSE(static_cast<bool>(detail::Executor::Borrowed(loop)));
+    }).join();
+    return true;
+  }
+  return false;
+}
+
+}  // namespace
 
 TEST_CASE("a thread that posts faster than a loop runs is held back") {
   constexpr int jobs = 200'000;
@@ -55,6 +72,22 @@ TEST_CASE("two loops that flood each other both finish") {
   ok(when_all(flood(first, second), flood(second, first)));
   ok(when_all(first.sleep(0s), second.sleep(0s)));
   CHECK(run == 2 * jobs);
+}
+
+TEST_CASE("an idle loop is lent to a thread that keeps waiting, and taken back for a job") {
+  const RunningLoop loop(IdleMode::adaptive);
+  ok(loop.call([&loop] {
+    (*loop).allow_loans();
+    return true;
+  }));
+  const auto this_thread = [] { return std::this_thread::get_id(); };
+  for (int loans = 0; loans < 3;) {
+    CHECK(ok(loop.call(this_thread)) == loop.thread());
+    if (!try_borrowing(*loop)) continue;
+    ++loans;
+    CHECK_FALSE((*loop).is_current());
+  }
+  CHECK(ok(loop.call(this_thread)) == loop.thread());
 }
 
 }  // namespace ferry::testing
