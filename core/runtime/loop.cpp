@@ -4,8 +4,10 @@
 #include <sys/eventfd.h>
 #include <sys/timerfd.h>
 
+#include <algorithm>
 #include <array>
 #include <cstring>
+#include <ctime>
 
 #include "core/runtime/inbox.hpp"
 #include "ferry/try.hpp"
@@ -18,6 +20,9 @@ using namespace std::chrono_literals;
 /// How often descriptors are checked while only shared memory is carrying messages. A system call
 /// in every turn would double the latency.
 constexpr auto descriptor_interval = 50us;
+
+/// Frames that come more slowly than this gain little by sharing a write.
+constexpr auto longest_gap_to_gather = 50us;
 
 /// How many times a turn's tasks may poll in vain. Timers and descriptors wait meanwhile.
 constexpr int spins_per_turn = 1024;
@@ -193,8 +198,27 @@ std::size_t Loop::poll_links(Wait wait, bool slept, std::size_t work) noexcept {
   return work + poll_active(may_spin && next_turn_.empty() ? idle_polls : 1);
 }
 
-void Loop::end_turn() noexcept {
+void Loop::run_turn_end_jobs() noexcept {
   while (Job* job = turn_end_.pop_front()) job->run();
+}
+
+bool Loop::is_soon_after(TimePoint& last_time) const noexcept {
+  const TimePoint before = std::max(std::exchange(last_time, Clock::now()), now_);
+  return last_time - before <= longest_gap_to_gather;
+}
+
+// The coarse clock is several times cheaper to read. It gives the time of the kernel's last tick.
+void Loop::check_if_overdue() noexcept {
+  timespec coarse{};
+  ::clock_gettime(CLOCK_MONOTONIC_COARSE, &coarse);
+  const TimePoint tick(std::chrono::seconds(coarse.tv_sec) + Nanoseconds(coarse.tv_nsec));
+  if (tick <= std::max(now_, last_overdue_)) return;
+  last_overdue_ = tick;
+  run_turn_end_jobs();
+}
+
+void Loop::end_turn() noexcept {
+  run_turn_end_jobs();
   if (now_ >= next_parking_) park_quiet();
 }
 
@@ -202,7 +226,7 @@ bool Loop::prepare_to_spin(const Poller& poller) noexcept {
   if (spins_left_ <= 0 || active_.front() != &poller || active_.back() != &poller ||
       !next_turn_.empty() || has_more_to_run() || now_ < socket_traffic_until_)
     return false;
-  while (Job* job = turn_end_.pop_front()) job->run();
+  run_turn_end_jobs();
   return !has_more_to_run() && !has_mail_.load(std::memory_order_relaxed);
 }
 

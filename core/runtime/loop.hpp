@@ -115,6 +115,17 @@ class Loop final : public Executor {
   void set_idle_mode(IdleMode mode) noexcept { idle_mode_ = mode; }
   void activate(Poller& poller) noexcept;
 
+  /// During a turn, for a link that may gather frames. Whether only a moment has passed since
+  /// `last_time` or the turn's start, so that the next frames will probably come soon too. It sets
+  /// `last_time`.
+  bool is_soon_after(TimePoint& last_time) const noexcept;
+
+  /// Between two pieces of user code. If the turn has taken milliseconds, runs the jobs for its end
+  /// now, so that what was gathered does not wait for all the rest.
+  void send_if_overdue() noexcept {
+    if (!turn_end_.empty()) check_if_overdue();
+  }
+
   /// For a task that is about to suspend. If the loop would then do nothing but poll `poller`, this
   /// does the same from within the task, for a moment, and returns true as soon as `has_work()`
   /// does. The jobs for the turn's end run first, so that everything has been sent.
@@ -185,6 +196,8 @@ class Loop final : public Executor {
   }
   std::size_t poll_links(Wait wait, bool slept, std::size_t work) noexcept;
   void end_turn() noexcept;
+  void run_turn_end_jobs() noexcept;
+  void check_if_overdue() noexcept;
   bool prepare_to_spin(const Poller& poller) noexcept;
   std::size_t poll_descriptors(bool block) noexcept;
   std::size_t poll_active(int rounds) noexcept;
@@ -214,6 +227,7 @@ class Loop final : public Executor {
 
   TimePoint now_;
   TimePoint last_turn_;
+  TimePoint last_overdue_;
   TimePoint last_work_;
   TimePoint next_descriptor_check_;
   TimePoint next_parking_;

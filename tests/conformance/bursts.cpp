@@ -165,6 +165,49 @@ TEST_CASE("a paused link gives a receive nothing") {
   }
 }
 
+// In these two, the sleep stands for slow work, and the wait hangs if a message is held back.
+TEST_CASE("what a slow task sends is not gathered") {
+  for (const char* link : {"shm", "tcp"}) {
+    const Node node({{"transports", link}});
+    const Worker other = ok(node.context.spawn_worker());
+    const Listener listener = ok(other.listen("127.0.0.1:0"));
+    const Endpoint peer = ok(node.worker.connect(listener.address()));
+    const Endpoint accepted = ok(listener.accept());
+    std::atomic<int> arrivals = 0;
+    other.on_am(1, [&arrivals](const ActiveMessage&) { ++arrivals; });
+    ok(peer.flush());
+    ok(node.worker.spawn([&]() -> Task<void> {
+      for (int count = 0; count < 5; ++count) {
+        std::this_thread::sleep_for(1ms);
+        ok(co_await peer.am_send_copy(1, "progress"));
+        while (arrivals <= count) std::this_thread::yield();
+      }
+    }));
+    ok(other.clone().close());
+  }
+}
+
+TEST_CASE("gathered replies do not wait for all the slow handlers behind them") {
+  const Node client(each_link());
+  const Worker server = ok(client.context.spawn_worker());
+  const Listener listener = ok(server.listen("127.0.0.1:0"));
+  const Endpoint peer = ok(client.worker.connect(listener.address()));
+  const Endpoint accepted = ok(listener.accept());
+  std::atomic<int> replies = 0;
+  server.on_am("quick", [](const ActiveMessage&) { return Bytes(); });
+  server.on_am("slow", [](const ActiveMessage&) { std::this_thread::sleep_for(30ms); });
+  server.on_am("last", [&replies](const ActiveMessage&) {
+    while (replies < 6) std::this_thread::yield();
+    return Bytes();
+  });
+  ok(client.worker.spawn([&]() -> Task<void> {
+    for (int count = 0; count < 6; ++count)
+      peer.call("quick", Bytes()).then([&replies](const Result<Buffer>&) { ++replies; }).detach();
+    ok(co_await peer.am_send_copy("slow", ""));
+    ok(co_await peer.call("last", Bytes()));
+  }));
+}
+
 TEST_CASE("other traffic gets past a task that never runs out of messages") {
   const Pair pair(each_link(), [](Side& side) {
     bool stopped = false;

@@ -70,17 +70,12 @@ std::size_t RingLink::chunk_size() const noexcept {
 
 template <class Body>
 [[gnu::always_inline]] inline bool RingLink::write(FrameHead head, Body body) noexcept {
-  if (batch_size_ != 0) {
-    publish_batch();
-    if (is_eager(head) && head.size <= largest_batched && progress_.send) {
-      batch_size_ = std::min(2 * batch_size_, largest_batch);
-      begin_batch(writer_.room_for_batch(batch_size_));
-      if (std::byte* place = append(head)) {
-        copy_bytes(place, body);
-        return true;
-      }
-      end_batch();
+  if (batch_size_ != 0 && try_start_batch(head)) {
+    if (std::byte* place = append(head)) {
+      copy_bytes(place, body);
+      return true;
     }
+    end_batch();
   }
   if (!progress_.send || !writer_.write(head, body)) [[unlikely]] {
     sink_waits_ = true;
@@ -97,6 +92,21 @@ template <class Body>
     if (!Poller::linked()) loop_.activate(*this);
   }
   if (batch_size_ == 0 && allows_batches_ && is_eager(head)) batch_size_ = smallest_batch / 2;
+  return true;
+}
+
+// Publishes the last batch, and starts another if `head` belongs in one.
+bool RingLink::try_start_batch(FrameHead head) noexcept {
+  publish_batch();
+  if (!is_eager(head) || head.size > largest_batched || !progress_.send) return false;
+  if (!loop_.is_soon_after(last_batch_at_)) {
+    // The sender is slow, so the frame is treated as a turn's first.
+    Job::unlink();
+    run();
+    return false;
+  }
+  batch_size_ = std::min(2 * batch_size_, largest_batch);
+  begin_batch(writer_.room_for_batch(batch_size_));
   return true;
 }
 

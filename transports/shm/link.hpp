@@ -15,8 +15,8 @@ namespace ferry::detail::shm {
 /// writes the ring and then checks the flag; each has a fence in between. The writer pays for the
 /// fence at the first frame of a turn and once at the turn's end, not for every frame.
 ///
-/// A turn's first message is published at once. Later small ones are gathered in a batch, which is
-/// published when it is full, when another frame follows it, or when the turn ends.
+/// A turn's first message is published at once. Small ones that follow quickly are gathered in a
+/// batch, which is published when it is full, when another frame follows it, or when the turn ends.
 class RingLink final : public Link, Poller, FdWatch, Job, Timer {
  public:
   RingLink(Loop& loop, Segment segment, const Nonce& secret, bool cross_memory) noexcept;
@@ -50,6 +50,7 @@ class RingLink final : public Link, Poller, FdWatch, Job, Timer {
 
   template <class Body>
   bool write(FrameHead head, Body body) noexcept;
+  bool try_start_batch(FrameHead head) noexcept;
   void publish_batch() noexcept;
   bool refill() noexcept override;
   [[nodiscard]] bool has_frames() const noexcept {
@@ -74,6 +75,7 @@ class RingLink final : public Link, Poller, FdWatch, Job, Timer {
   Progress progress_;
   std::uint64_t written_when_trimmed_ = 0;
   std::size_t batch_size_ = 0;  ///< Not 0 once a message has been sent in this turn.
+  TimePoint last_batch_at_;
   bool sink_waits_ = false;
   bool unannounced_ = false;
   bool parked_ = false;

@@ -72,7 +72,8 @@ std::size_t SocketLink::chunk_size() const noexcept { return chunk_bytes; }
     write_out(bytes_of(head), parts);
   } else {
     if (loop_.turn_number() == burst_goes_on_in_) gather();
-    const bool may_wait = Job::linked() && output_.size() < gather_limit;
+    const bool may_wait =
+        Job::linked() && output_.size() < gather_limit && loop_.is_soon_after(last_frame_at_);
     std::byte* room = output_.reserve(sizeof head + head.size).data();
     if (room == nullptr) [[unlikely]] {
       fail_writing(ENOMEM);
@@ -88,6 +89,8 @@ std::size_t SocketLink::chunk_size() const noexcept { return chunk_bytes; }
     }
     write_out();
   }
+  // The time that a write takes does not make the next frame late.
+  if (loop_.in_turn()) last_frame_at_ = Clock::now();
   gather();
   return !write_failed_;
 }

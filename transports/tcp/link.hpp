@@ -76,6 +76,7 @@ class SocketLink final : public Link, Poller, FdWatch, Job {
 
   ByteQueue output_;                    ///< Small frames that are being gathered.
   std::uint64_t burst_goes_on_in_ = 0;  ///< The number of a turn.
+  TimePoint last_frame_at_;             ///< Of those that were not appended to a batch.
   bool socket_full_ = false;
   bool write_failed_ = false;
   int write_errno_ = 0;  ///< Stays 0 if the write failed because the peer had gone.

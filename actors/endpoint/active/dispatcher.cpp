@@ -101,6 +101,7 @@ void Dispatcher::run() noexcept {
     }
   }
   if (!payload) return false;
+  endpoint_.loop().send_if_overdue();
   runner_.run(*entry->handler, parcel, *payload);
   // A reply that waits in the inbox does not count against the limits until it has left there.
   static_cast<void>(endpoint_.loop().enter());
@@ -172,6 +173,7 @@ bool Dispatcher::may_pass(Lane& lane) const noexcept {
 Dispatcher::Step Dispatcher::step_among_depths(LaneId::Kind kind) noexcept {
   // Drain the inbox, so that a handler that another thread has set or removed takes effect now.
   static_cast<void>(endpoint_.loop().enter());
+  endpoint_.loop().send_if_overdue();
   const bool ordered = kind != LaneId::Kind::unordered;
   for (std::uint64_t least_depth = 0;;) {
     Lane* first = nullptr;

@@ -101,6 +101,11 @@ void run(const std::string& link, Loop loop, std::uint64_t count) {
 /// Replaces the C library's. A worker checks its descriptors and parks its links by the clock, so
 /// on the real one the count would depend on how slowly callgrind runs, and on the machine's load.
 extern "C" int clock_gettime(clockid_t clock_id, timespec* tp) noexcept {
+  if (clock_id == CLOCK_MONOTONIC_COARSE && simulated_time.tv_sec != 0) {
+    // Its ticks would fall at other points of each run, so it stands still.
+    *tp = {};
+    return 0;
+  }
   if (clock_id != CLOCK_MONOTONIC || simulated_time.tv_sec == 0)
     return static_cast<int>(::syscall(SYS_clock_gettime, clock_id, tp));
   simulated_time.tv_nsec += nanoseconds_per_reading;
