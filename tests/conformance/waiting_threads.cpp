@@ -11,6 +11,10 @@ namespace {
 void round_trips(const Endpoint& peer, Tag tag, std::uint64_t count) {
   for (std::uint64_t number = 0; number < count; ++number) {
     ok(peer.send_value(tag, number));
+    if (number % 2 == 0) {
+      REQUIRE(ok(peer.recv_value<std::uint64_t>(tag)) == number);
+      continue;
+    }
     const Message message = ok(peer.recv(tag).timeout(1min));
     REQUIRE(ok(message.data.as<std::uint64_t>()) == number);
   }
