@@ -118,6 +118,9 @@ TEST_CASE("interleaved bursts keep their senders and their receivers") {
 }
 
 TEST_CASE("a message that cannot be read in the middle of a burst fails alone") {
+#if CAF_MAJOR_VERSION > 0
+  skip("from CAF 1, all systems of a process know the same types");
+#else
   const ActorNode client;
   const ActorNode server({{"log_level", "off"}}, false);
   const Listener listener = ok(server.worker.listen("127.0.0.1:0"));
@@ -134,6 +137,7 @@ TEST_CASE("a message that cannot be read in the middle of a burst fails alone") 
     receiver.self->receive([next](int number) { REQUIRE(number == next); });
   sender.self->receive(
       [](const caf::error& error) { CHECK(from_caf_error(error).code() == Errc::wrong_type); });
+#endif
 }
 
 }  // namespace ferry::testing
