@@ -12,9 +12,9 @@ namespace detail {
 enum class Tier : std::uint8_t { own, actor, supervisor };
 
 /// What is needed to create an actor that is pinned to a worker.
-struct Placement {
+struct Pinning {
   /// Fails if the worker has stopped.
-  static Result<Placement> on(const Worker& worker);
+  static Result<Pinning> on(const Worker& worker);
 
   /// Makes the actor a child of the worker.
   void occupy(const caf::actor& actor, Tier tier) const;
@@ -29,10 +29,10 @@ auto spawn_pinned(const Worker& worker, Tier tier, caf::actor_config& config, Ar
     -> Result<caf::infer_handle_from_class_t<Actor>> {
   static_assert(std::derived_from<Actor, caf::scheduled_actor>,
                 "a blocking actor cannot be pinned");
-  FERRY_TRY(const Placement placement, Placement::on(worker));
-  auto actor = placement.system->spawn_class<Pinned<Actor>, Options>(config, placement.home,
+  FERRY_TRY(const Pinning pinning, Pinning::on(worker));
+  auto actor = pinning.system->spawn_class<Pinned<Actor>, Options>(config, pinning.home,
                                                                      std::forward<Args>(args)...);
-  placement.occupy(caf::actor_cast<caf::actor>(actor), tier);
+  pinning.occupy(caf::actor_cast<caf::actor>(actor), tier);
   return actor;
 }
 

@@ -34,16 +34,16 @@ class ReadyQueueRunner final : public Runner {
 
 }  // namespace
 
-Result<Placement> Placement::on(const Worker& worker) {
+Result<Pinning> Pinning::on(const Worker& worker) {
   const auto state = live(Access::state(worker), "Worker").shared_from_this();
   const auto runtime = state->context().runtime_if_any();
   if (!runtime || state->has_finished()) return worker_stopped_error();
-  return Placement{{runtime, &runtime->system()},
+  return Pinning{{runtime, &runtime->system()},
                    std::make_shared<ReadyQueueRunner>(runtime->system(), state->loop()),
                    state};
 }
 
-void Placement::occupy(const caf::actor& actor, Tier tier) const {
+void Pinning::occupy(const caf::actor& actor, Tier tier) const {
   release_runtime_at_thread_end();
   worker->loop().submit([state = worker, actor, tier] {
     if (!state->children().add_pinned(actor, tier))
