@@ -102,6 +102,12 @@ Result<std::string> read_worker_host(std::string_view text, Settings& settings) 
   return settings.worker_host.empty() ? "auto" : host;
 }
 
+// `Cluster::join` checks the address, because only the directory's client knows its forms.
+Result<std::string> read_cluster(std::string_view text, Settings& settings) {
+  settings.cluster = normalized(text) == "none" ? "" : trimmed(text);
+  return settings.cluster.empty() ? "none" : settings.cluster;
+}
+
 Result<std::string> read_verbs_device(std::string_view text, Settings& settings) {
   const std::string name = normalized(text);
   if (words(name).size() != 1 || name.find(':') != std::string::npos)
@@ -212,6 +218,9 @@ std::vector<Option> options() {
       {"transports", "auto", read_transports, "the links that may be used: auto, or a list"},
       {"worker_host", "auto", read_worker_host,
        "the host or interface in worker addresses; auto is loopback"},
+      {"dial_nodes", "on", on_or_off(&S::dial_nodes),
+       "whether an actor handle that a third node passed on leads to a direct connection"},
+      {"cluster", "none", read_cluster, "the address of the directory that Cluster::join uses"},
       {"progress", "adaptive",
        choice(&S::progress, {{"adaptive", IdleMode::adaptive},
                              {"polling", IdleMode::polling},

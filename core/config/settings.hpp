@@ -27,6 +27,8 @@ struct Settings {
   std::uint64_t handler_concurrency{};
   std::uint64_t max_actor_message{};
   std::string worker_host;  ///< Empty for "auto".
+  bool dial_nodes{};
+  std::string cluster;  ///< Empty for none.
   std::uint64_t receive_budget{};
   std::uint64_t worker_receive_budget{};
   std::uint64_t send_queue_length{};

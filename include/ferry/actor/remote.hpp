@@ -29,6 +29,7 @@ struct ActorQuery {
   std::string name;
   caf::message arguments;  ///< For a watch: the actor that is known already.
   Interface interface = nullptr;
+  bool linked = false;  ///< For a spawn: whether the actor is killed when this node is lost.
 };
 
 Result<void> publish(const Context& context, std::string_view name,
@@ -93,6 +94,16 @@ Future<Handle> spawn_remote(const Endpoint& peer, std::string_view type, Args&&.
   return detail::query_actor_as<Handle>(
       {detail::ActorQuery::Kind::spawn, type, caf::make_message(std::forward<Args>(args)...)},
       peer);
+}
+
+/// The same, and the peer kills the actor once it has lost this node. A peer of wire version 1
+/// cannot, which is `unsupported`.
+template <class Handle = caf::actor, class... Args>
+Future<Handle> spawn_linked(const Endpoint& peer, std::string_view type, Args&&... args) {
+  detail::ActorQuery query{detail::ActorQuery::Kind::spawn, type,
+                           caf::make_message(std::forward<Args>(args)...)};
+  query.linked = true;
+  return detail::query_actor_as<Handle>(std::move(query), peer);
 }
 
 /// Sends a request to any actor, from code that is not an actor. `T` is the answer's type, `void`

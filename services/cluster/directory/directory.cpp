@@ -1,0 +1,1 @@
+#include "services/cluster/directory/directory.hpp"
