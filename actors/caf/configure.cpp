@@ -9,6 +9,7 @@
 #include "core/diagnostics/error.hpp"
 #include "core/diagnostics/text.hpp"
 #include "ferry/actor.hpp"
+#include "ferry/cluster.hpp"
 
 #if CAF_MAJOR_VERSION > 0
 #include <caf/detail/actor_system_access.hpp>
@@ -57,6 +58,8 @@ void add_own_types(caf::actor_system_config& config) {
   config.add_message_type<Bytes>("ferry::Bytes");
   config.add_message_type<BufferCell>("ferry::BufferCell");
   config.add_message_type<TensorCell>("ferry::TensorCell");
+  config.add_message_type<MemberEvent>("ferry::MemberEvent");
+  config.add_message_type<MemberInfo>("ferry::MemberInfo");
   config.add_error_category(
       own_category, [](std::uint8_t code, caf::atom_value, const caf::message& context) {
         return to_string(from_caf_error(caf::error(code, own_category, context)));
@@ -85,6 +88,7 @@ void register_own_types() {
   std::call_once(once, [] {
     caf::core::init_global_meta_objects();
     caf::init_global_meta_objects<caf::id_block::ferry>();
+    caf::init_global_meta_objects<caf::id_block::ferry_cluster>();
   });
 }
 #endif

@@ -1,0 +1,134 @@
+#pragma once
+
+#include <atomic>
+#include <typeindex>
+
+#include "actors/worker/state.hpp"
+#include "ferry/cluster.hpp"
+#include "services/cluster/mirror.hpp"
+#include "services/cluster/notifier.hpp"
+
+namespace ferry::detail {
+
+class ClusterNames;
+class Members;
+class Node;
+class Registration;
+class Singletons;
+
+/// One membership of a cluster, from the join until it ends. Calls are for its worker's thread
+/// unless they say otherwise.
+///
+/// `Access::state(cluster)` is the pointer that the handles share: the member leaves when the last
+/// copy of that goes. `shared_from_this()` keeps only this object, which any thread may destroy.
+class ClusterState final : public std::enable_shared_from_this<ClusterState>, private Stoppable {
+ public:
+  ClusterState(std::shared_ptr<WorkerState> worker, std::shared_ptr<Node> node,
+               ClusterOptions options, std::shared_ptr<Directory> directory);
+  ~ClusterState() override;
+
+  // Any thread.
+  [[nodiscard]] WorkerState& worker() const noexcept { return *worker_; }
+  [[nodiscard]] Loop& loop() const noexcept { return worker_->loop(); }
+  [[nodiscard]] const MemberInfo& self() const noexcept { return self_; }
+  [[nodiscard]] const ClusterOptions& options() const noexcept { return options_; }
+  [[nodiscard]] Members& members() const noexcept { return *members_; }
+  [[nodiscard]] ClusterNames& names() const noexcept { return *names_; }
+  [[nodiscard]] bool is_leaving() const noexcept { return leaving_; }
+  [[nodiscard]] bool has_ended() const noexcept { return ended_; }
+  /// The `closed` error of calls after the end.
+  [[nodiscard]] Error ended_error() const;
+
+  /// Only until the end, because the CAF system may go after that.
+  [[nodiscard]] Node& node() const noexcept { return *node_; }
+
+  /// Keeps `key` in the directory until `drop` or the end, and registers it again after a restart
+  /// of the directory or a lost lease. Holding it again changes the value. The future is done when
+  /// the directory has the value. It is `refused` if another member has the key, which is then not
+  /// held. If it is cancelled, or `timed_out` after `options().timeout`, the key is still held.
+  Future<void> hold(std::string key, std::string value);
+
+  /// Done when the directory no longer has this member's key. The removal goes on if the future is
+  /// dropped or times out.
+  Future<void> drop(const std::string& key);
+
+  /// The keys that start with "members/", "names/", "offers/", "locks/" and "marks/" are the
+  /// cluster's own. By the time a key appears, its owner's address has been given to the `Node`.
+  [[nodiscard]] Mirror& mirror() noexcept { return mirror_; }
+
+  /// Done when the mirror has every change that the directory had made before the call. It costs a
+  /// write, which every member is sent. It is `timed_out` after `options().timeout`.
+  Future<void> catch_up();
+
+  /// Whether the last attempt to reach the directory failed, or is overdue.
+  [[nodiscard]] bool is_directory_away() const noexcept;
+
+  /// The state of a service in this membership. There is one object of each type, made on first use
+  /// as `T(ClusterState&)`. It is dropped after the `on_end` calls, so check `has_ended` first.
+  template <class T>
+  std::shared_ptr<T> service_state() {
+    std::shared_ptr<void>& slot = service_states_[typeid(T)];
+    if (!slot) slot = std::make_shared<T>(*this);
+    return std::static_pointer_cast<T>(slot);
+  }
+
+  /// Calls `callback` once, when the member has left or its worker stops. It must then let go of
+  /// every actor, and finish every wait.
+  void on_end(std::function<void(const Error& why)> callback);
+
+  // The rest is for the cluster's own parts.
+
+  /// Null after the end. A task keeps a copy while it waits for a call.
+  [[nodiscard]] std::shared_ptr<Directory> directory() const noexcept { return directory_; }
+  [[nodiscard]] Registration& registration() const noexcept { return *registration_; }
+  [[nodiscard]] Singletons& singletons() const noexcept { return *singletons_; }
+
+  /// Waits until `is_met()`, which is tried after each change of the mirror.
+  Task<Result<void>> until(std::function<bool()> is_met, TimePoint deadline);
+
+  /// Starts mirroring, and enters the member in the directory.
+  Task<Result<void>> enter(WorkerAddress address, TimePoint deadline);
+
+  /// Any thread. With `hand_over`, it waits for other members to run its singletons.
+  Future<void> leave(bool hand_over);
+
+  /// Ends the membership here, and tells the directory nothing.
+  void end();
+
+ private:
+  void on_executor_close() noexcept override { end(); }
+  void start_mirroring();
+  Task<void> expire_kept_keys();
+  Task<Result<void>> wait_for_mark(std::uint64_t mark);
+  Task<Result<void>> claim_name(const std::string& record, TimePoint deadline);
+  Task<Result<void>> depart(bool hand_over);
+  Task<Result<void>> sign_off(Nanoseconds limit, bool retries);
+
+  const std::shared_ptr<WorkerState> worker_;
+  std::shared_ptr<Node> node_;
+  const ClusterOptions options_;
+  const MemberInfo self_;
+  std::shared_ptr<Directory> directory_;
+  Mirror mirror_;
+  Notifier changed_;
+  const std::unique_ptr<Registration> registration_;
+  const std::unique_ptr<Members> members_;
+  const std::unique_ptr<ClusterNames> names_;
+  const std::unique_ptr<Singletons> singletons_;
+
+  std::map<std::type_index, std::shared_ptr<void>> service_states_;
+  std::vector<std::function<void(const Error&)>> on_end_;
+  std::shared_ptr<ClusterState> alive_;  ///< From `enter` until the end.
+  caf::actor agent_;
+  std::uint64_t last_mark_ = 0;
+  bool expires_kept_keys_ = false;
+
+  List<Pending<void>> leavers_;
+  Result<void> departure_;
+  bool departing_ = false;
+  bool hands_over_ = true;
+  std::atomic<bool> leaving_{false};
+  std::atomic<bool> ended_{false};
+};
+
+}  // namespace ferry::detail
