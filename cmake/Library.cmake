@@ -20,11 +20,16 @@ list(FILTER base_sources EXCLUDE REGEX /transports/verbs/)
 file(GLOB_RECURSE actor_sources CONFIGURE_DEPENDS actors/*.cpp services/*.cpp)
 list(FILTER actor_sources EXCLUDE REGEX /services/cluster/)
 file(GLOB_RECURSE cluster_sources CONFIGURE_DEPENDS services/cluster/*.cpp)
+# The directory's back ends, which need no CAF.
+file(GLOB directory_sources CONFIGURE_DEPENDS
+  services/cluster/directory/backend.cpp services/cluster/directory/embedded/*.cpp)
+list(FILTER cluster_sources EXCLUDE REGEX "/services/cluster/directory/(backend|embedded/|etcd/)")
 add_library(ferry_base OBJECT ${base_sources})
 add_library(ferry_actors OBJECT ${actor_sources})
 add_library(ferry_cluster OBJECT ${cluster_sources})
+add_library(ferry_directory OBJECT ${directory_sources})
 set(dependencies Threads::Threads fmt::fmt OpenSSL::SSL spdlog::spdlog ${CMAKE_DL_LIBS})
-foreach(part ferry_base ferry_actors ferry_cluster)
+foreach(part ferry_base ferry_actors ferry_cluster ferry_directory)
   set_target_properties(${part} PROPERTIES POSITION_INDEPENDENT_CODE ON VISIBILITY_INLINES_HIDDEN ON)
   target_compile_features(${part} PUBLIC cxx_std_20)
   target_compile_options(${part} PRIVATE -fno-semantic-interposition)
@@ -70,7 +75,7 @@ if(FERRY_HAS_VERBS)
 endif()
 
 add_library(ferry $<TARGET_OBJECTS:ferry_base> $<TARGET_OBJECTS:ferry_actors>
-  $<TARGET_OBJECTS:ferry_cluster>)
+  $<TARGET_OBJECTS:ferry_cluster> $<TARGET_OBJECTS:ferry_directory>)
 add_library(ferry::ferry ALIAS ferry)
 target_compile_features(ferry PUBLIC cxx_std_20)
 target_include_directories(ferry PUBLIC

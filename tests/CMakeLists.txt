@@ -71,6 +71,18 @@ if(FERRY_SANITIZE MATCHES undefined)
   target_compile_options(service_tests PRIVATE -fno-sanitize=vptr)
 endif()
 
+# The directory is internal, so its suite links the library's objects.
+add_library(test_etcd STATIC support/etcd.cpp)
+target_link_libraries(test_etcd PUBLIC test_main)
+if(FERRY_HAS_ETCD)
+  target_compile_definitions(test_etcd PRIVATE FERRY_HAS_ETCD)
+endif()
+add_suite(directory_tests directory test_etcd ferry_base ferry_actors ferry_cluster ferry_directory)
+target_sources(directory_tests PRIVATE support/raw_socket.cpp)
+if(FERRY_SANITIZE MATCHES thread AND TARGET caf_under_tsan)
+  target_link_libraries(directory_tests PRIVATE caf_under_tsan)
+endif()
+
 # What all layers promise together.
 add_suite(api_tests api test_peers)
 add_suite(conformance_tests conformance test_peers)

@@ -12,7 +12,8 @@
 namespace ferry::detail {
 
 /// A client of a directory: a small table of keys, each of which lives as long as its lease. Calls
-/// are for the thread of the worker that opened it, and its futures belong to that worker.
+/// work from any thread, and its futures belong to the worker that opened it. Calls that are
+/// pending together may take effect in any order. They go on if this object is destroyed.
 ///
 /// It reconnects by itself. A call that cannot reach the directory fails within a few seconds, with
 /// `timed_out` or `peer_lost`, and may still have taken effect; each is safe to make again. Every
@@ -27,6 +28,7 @@ class Directory {
 
   static constexpr std::size_t most_key_bytes = 1024;
   static constexpr std::size_t most_value_bytes = std::size_t{64} << 10;
+  static constexpr std::chrono::hours longest_lease{24};
 
   struct Lease {
     LeaseId id = 0;
@@ -53,7 +55,8 @@ class Directory {
   };
 
   /// Called from the worker's ready queue. First comes a snapshot, and then every change in the
-  /// directory's order. Another snapshot comes whenever changes may have been missed.
+  /// directory's order. Another snapshot comes whenever changes may have been missed. A change may
+  /// come before or after the answer to the call that made it.
   struct Watcher {
     std::function<void(const Snapshot&)> on_snapshot;
     std::function<void(const Entry&)> on_put;
@@ -72,12 +75,12 @@ class Directory {
   /// `not_found` if the lease has ended.
   virtual Future<void> renew(LeaseId lease) = 0;
 
-  /// Ends a lease, which may be another client's, and removes its keys. It succeeds if the lease has
-  /// ended already.
+  /// Ends a lease, which may be another client's, and removes its keys. It succeeds if the lease
+  /// has ended already.
   virtual Future<void> revoke(LeaseId lease) = 0;
 
-  /// Adds the key unless it exists, and gives the entry that it has afterwards. It is `not_found` if
-  /// the lease has ended.
+  /// Adds the key unless it exists, and gives the entry that it has afterwards. It is `not_found`
+  /// if the lease has ended.
   virtual Future<Entry> create(std::string key, std::string value, LeaseId lease) = 0;
 
   /// These do nothing, and give false, unless the key exists and has that `created`.
@@ -88,7 +91,8 @@ class Directory {
   /// It is `not_found` if there is no such key.
   virtual Future<Entry> get(std::string key) = 0;
 
-  /// Call it once. The watcher is never called after this object has been destroyed.
+  /// Call it once. The watcher is never called after this object has been destroyed, but a call
+  /// that has begun on the worker may still be running if another thread destroys it.
   virtual void watch(Watcher watcher) = 0;
 
   /// The IP address from which this process reaches the directory, and so probably other members.
