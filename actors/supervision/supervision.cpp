@@ -5,25 +5,6 @@
 
 namespace ferry::detail {
 
-Nanoseconds pause_after(const Backoff& backoff, std::size_t earlier) noexcept {
-  Nanoseconds pause = backoff.first.get();
-  for (; earlier > 0 && pause.count() > 0 && pause < backoff.most.get(); --earlier) pause *= 2;
-  return std::min(pause, backoff.most.get());
-}
-
-std::optional<TimePoint> RestartBudget::take(TimePoint now) {
-  std::erase_if(restarts_, [&](TimePoint earlier) { return now - earlier > period_; });
-  const std::size_t earlier = restarts_.size();
-  if (earlier >= max_restarts_) return std::nullopt;
-  restarts_.push_back(now);
-  if (!first_at_once_) return now + pause_after(backoff_, earlier);
-  return earlier == 0 ? now : now + pause_after(backoff_, earlier - 1);
-}
-
-std::string RestartBudget::to_string() const {
-  return fmt::format("{} restarts within {}", max_restarts_, format_duration(period_));
-}
-
 Supervision::Supervision(caf::event_based_actor& self, const SupervisorSpec& spec, Host host)
     : self_(self),
       strategy_(spec.strategy),
@@ -93,6 +74,8 @@ void Supervision::ask_to_stop(Position position) {
 void Supervision::begin_start(Position position) {
   Entry& entry = entries_.at(position);
   if (!entry.on_first_start) ++restarts_;
+  entry.history.start_began = Clock::now();
+  entry.history.node.reset();
   if (entry.spec.start) return on_started(position, entry.spec.start());
   ++starting_;
   const auto conclude = [this, position, alive = caf::strong_actor_ptr(self_.ctrl())](
@@ -117,6 +100,7 @@ void Supervision::on_started(Position position, const Result<caf::actor>& outcom
   if (first) first(outcome ? outcome : outcome.error().within("cannot start " + entry.spec.name));
   if (outcome) {
     entry.actor = *outcome;
+    entry.history.node = entry.actor.node();
     positions_.emplace(caf::actor_cast<caf::actor_control_block*>(entry.actor), position);
     monitor(self_, entry.actor);
     // The child was asked to stop while it was starting. Ask again, with a fresh deadline.
@@ -132,6 +116,7 @@ void Supervision::on_down(const caf::down_msg& down) {
   const Position position = known.mapped();
   Entry& entry = entries_.at(position);
   entry.actor = nullptr;
+  entry.history.last_exit = Clock::now();
   if (entry.spec.on_down) entry.spec.on_down(down.reason);
   const bool failed = down.reason && down.reason != caf::exit_reason::user_shutdown;
   if (to_stop_.erase(position) + stopping_.erase(position) > 0) {
@@ -160,7 +145,8 @@ void Supervision::on_failure(Position position, const Error& cause) {
   if (spec.is_wanted && !spec.is_wanted()) return forget(position);
   const bool alone = spec.own_budget.has_value();
   RestartBudget& budget = spec.own_budget ? *spec.own_budget : budget_;
-  const std::optional<TimePoint> due = budget.take(Clock::now());
+  const std::optional<TimePoint> due =
+      budget.take(Clock::now(), entries_.at(position).history, cause.code());
   if (!due) {
     const Error failure =
         cause.within(fmt::format("gave up on {} after {}", spec.name, budget.to_string()));

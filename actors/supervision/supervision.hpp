@@ -9,38 +9,12 @@
 #include <vector>
 
 #include "actors/caf/compat.hpp"
+#include "actors/supervision/restart_budget.hpp"
 #include "ferry/actor/supervisor.hpp"
 
 // Starting, restarting and stopping the children of a supervising actor.
 
 namespace ferry::detail {
-
-/// The delay before a restart: `backoff.first`, doubled `earlier` times, up to `backoff.most`.
-Nanoseconds pause_after(const Backoff& backoff, std::size_t earlier) noexcept;
-
-/// How often children may be restarted, and after what pause.
-class RestartBudget {
- public:
-  RestartBudget(std::size_t max_restarts, Nanoseconds period, const Backoff& backoff,
-                bool first_at_once = false)
-      : max_restarts_(max_restarts),
-        period_(period),
-        backoff_(backoff),
-        first_at_once_(first_at_once) {}
-
-  /// Counts a restart and gives the time that it is due, or nothing if the budget is spent.
-  std::optional<TimePoint> take(TimePoint now);
-
-  /// Describes the budget, as in "5 restarts within 10 s".
-  [[nodiscard]] std::string to_string() const;
-
- private:
-  std::size_t max_restarts_;
-  Nanoseconds period_;
-  Backoff backoff_;
-  bool first_at_once_;
-  std::vector<TimePoint> restarts_;
-};
 
 /// How to start, restart and stop one child. The public `ChildSpec` is turned into one of these.
 struct InternalChildSpec {
@@ -152,6 +126,7 @@ class Supervision {
   struct Entry {
     InternalChildSpec spec;
     caf::actor actor;
+    ChildHistory history;
     Future<void> starting;
     OnStarted on_first_start;
     std::vector<std::function<void()>> removers;

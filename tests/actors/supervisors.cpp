@@ -1,6 +1,8 @@
 #include <algorithm>
+#include <atomic>
 #include <condition_variable>
 #include <csignal>
+#include <deque>
 
 #include "tests/support/nodes.hpp"
 #include "tools/process/reserved_port.hpp"
@@ -136,6 +138,75 @@ TEST_CASE("restarts back off and a spent budget escalates to the parent") {
   crash(node, first, "b");
   check_mentions(observer.next_down(), "gave up on b after 2 restarts within 10 s: crashed");
   diary.expect("-b-a+a+b");
+}
+
+TEST_CASE("each child backs off by itself and a round of restarts counts once") {
+  const ActorNode node(quietly);
+  const Diary diary;
+  // If the pause doubled across children, the last one's would take years.
+  SupervisorSpec many{.max_restarts = 40, .period = 24h, .backoff = {1ms, 24h}};
+  for (int child = 0; child < 40; ++child)
+    many.children.push_back(Diary().child(node, std::to_string(child)));
+  const caf::actor of_many = ok(spawn_supervisor(node.worker, many));
+  for (const ChildSpec& child : many.children) crash(node, of_many, child.name);
+  for (const ChildSpec& child : many.children) child_of(node, of_many, child.name);
+
+  const caf::actor of_all = ok(spawn_supervisor(
+      node.worker,
+      {.strategy = Strategy::one_for_all,
+       .max_restarts = 1,
+       .children = {diary.child(node, "a"), diary.child(node, "b"), diary.child(node, "c")}}));
+  crash(node, of_all, "b");
+  diary.expect("+a+b+c-b-c-a+a+b+c");
+}
+
+TEST_CASE("a lost node counts once whatever it takes and further losses spend the limit") {
+  std::atomic<std::size_t> starts = 0;
+  std::atomic<std::size_t> losses = 0;
+  const ActorNode node(quietly);
+  std::deque<Remote> hosts;
+  while (hosts.size() < 3) hosts.emplace_back(node, Options());
+  const Observer observer(node);
+  // After a loss, the first thirty starts still choose the dead node.
+  const auto start = [&] {
+    const bool stale = losses > 0 && ++starts <= 30;
+    return spawn_remote(hosts.at(losses - (stale ? 1 : 0)).endpoint, "servant", 0);
+  };
+  SupervisorSpec spec{.max_restarts = 2, .period = 1h, .backoff = {1ms, 1ms}};
+  SUBCASE("one for one") {}
+  SUBCASE("one for all") { spec.strategy = Strategy::one_for_all; }
+  for (int child = 0; child < 20; ++child)
+    spec.children.push_back({.name = std::to_string(child), .start = start});
+  const caf::actor supervisor = ok(spawn_supervisor(node.worker, spec));
+  observer.self->monitor(supervisor);
+  for (Remote& host : hosts) {
+    for (const ChildSpec& child : spec.children) {
+      CHECK(ok(node.ask<std::int32_t>(child_of(node, supervisor, child.name), "pid")) ==
+            host.process.id());
+    }
+    starts = 0;
+    ++losses;
+    host.process.signal(SIGKILL);
+    fails(host.endpoint.recv("never"), Errc::peer_lost);
+  }
+  check_mentions(observer.next_down(), "after 2 restarts");
+}
+
+TEST_CASE("starts that go on failing after a lost node count once the period is over") {
+  const ActorNode node(quietly);
+  Remote remote(node, {});
+  const Observer observer(node);
+  const auto start = [&remote] { return spawn_remote(remote.endpoint, "servant", 0); };
+  const caf::actor supervisor =
+      ok(spawn_supervisor(node.worker, {.max_restarts = 1,
+                                        .period = 300ms,
+                                        .backoff = {1ms, 1ms},
+                                        .children = {{.name = "far", .start = start}}}));
+  observer.self->monitor(supervisor);
+  const auto killed = std::chrono::steady_clock::now();
+  remote.process.signal(SIGKILL);
+  check_mentions(observer.next_down(), "gave up on far");
+  CHECK(std::chrono::steady_clock::now() - killed >= 300ms);
 }
 
 TEST_CASE("children are added and removed and one that will not stop is killed") {

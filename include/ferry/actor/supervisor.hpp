@@ -98,11 +98,12 @@ struct SupervisorSpec {
   Strategy strategy = Strategy::one_for_one;
 
   /// If there are more than `max_restarts` restarts within `period`, the supervisor stops all
-  /// children and exits with an error. A start that fails counts too.
+  /// children and exits with an error. A start that fails counts too. One cause counts once: a
+  /// child's exit with the siblings that restart with it, or a lost node with all its children.
   std::size_t max_restarts = 5;
   Duration period = std::chrono::seconds(10);
 
-  /// The pause before a restart, doubled for each earlier one within the period.
+  /// The pause before a restart, doubled for each earlier one of that child within the period.
   Backoff backoff = {};
 
   /// They start in this order, each after the one before it has started, and stop in reverse.
