@@ -76,7 +76,7 @@ void Heartbeats::Subscription::watch(std::shared_ptr<Heartbeat> heartbeat,
                                      Function<void()> on_silence) const {
   // The acceptor finishes the handshake first. This beat tells it that the dialler has finished
   // too.
-  if (dialled_ && !needs_line() && !is_cut_off()) heartbeat->send_beat();
+  if (dialled_ && !needs_line() && path().sends) heartbeat->send_beat();
   const Nanoseconds interval =
       std::min(heartbeats_->timeout_, peer_.heartbeat_timeout) / beats_per_timeout;
   auto begin = [key = number_, peer = peer_.context, interval, has_line = needs_line(),
@@ -124,17 +124,6 @@ void Heartbeats::drop_line_if_unused(const ContextId& peer) {
   if (found->second.users == 0 && !found->second.line->has_sockets()) lines_.erase(found);
 }
 
-void Heartbeats::cut_off(const ContextId& peer, bool cut) {
-  const std::lock_guard lock(cuts_mutex_);
-  cuts_.erase(peer);
-  if (cut) cuts_.insert(peer);
-}
-
-bool Heartbeats::is_cut_off(const ContextId& peer) {
-  const std::lock_guard lock(cuts_mutex_);
-  return cuts_.contains(peer);
-}
-
 void Heartbeats::stop() noexcept {
   next_look_.stop();
   monitors_.clear();
@@ -165,15 +154,11 @@ void Heartbeats::tick(Monitor& monitor) noexcept {
   // The cap keeps time in which this process was itself suspended from counting as peer silence.
   monitor.silence += std::min<Nanoseconds>(now - monitor.last_tick, 2 * monitor.interval);
   monitor.last_tick = now;
-  if (is_cut_off(monitor.peer)) {
-    monitor.awaits_first_beat = false;
-  } else {
-    if (monitor.line == nullptr) monitor.heartbeat->send_beat();
-    if (has_heard(monitor)) {
-      monitor.silence = {};
-      monitor.awaits_first_beat = false;
-    }
-  }
+  const InjectedFaults::Path path = faults_.path_to(monitor.peer);
+  if (path.sends && monitor.line == nullptr) monitor.heartbeat->send_beat();
+  const bool heard = path.receives && has_heard(monitor);
+  if (heard) monitor.silence = {};
+  if (heard || !path.receives) monitor.awaits_first_beat = false;
   // The dialler sends no beats until its worker has finished the handshake, so the first beat may
   // take as long as `connect_timeout`.
   const Nanoseconds limit = monitor.awaits_first_beat

@@ -4,10 +4,10 @@
 #include <map>
 #include <memory>
 #include <mutex>
-#include <set>
 #include <vector>
 
 #include "actors/context/heartbeat_line.hpp"
+#include "actors/context/injected_faults.hpp"
 #include "core/config/settings.hpp"
 #include "transports/heartbeat.hpp"
 
@@ -33,7 +33,10 @@ class Heartbeats : public std::enable_shared_from_this<Heartbeats> {
     /// Starts sending and checking beats. Calls `on_silence` once, on the context's loop, if the
     /// connection is silent for `heartbeat_timeout`.
     void watch(std::shared_ptr<Heartbeat> heartbeat, Function<void()> on_silence) const;
-    [[nodiscard]] bool is_cut_off() const { return heartbeats_->is_cut_off(peer_.context); }
+    [[nodiscard]] InjectedFaults::Path path() const {
+      return heartbeats_->faults_.path_to(peer_.context);
+    }
+    [[nodiscard]] const ContextId& peer() const noexcept { return peer_.context; }
 
    private:
     std::shared_ptr<Heartbeats> heartbeats_;
@@ -49,10 +52,7 @@ class Heartbeats : public std::enable_shared_from_this<Heartbeats> {
   /// Takes over a line that a version 1 peer has dialled, and keeps it until that peer closes it.
   void accept_line(const Hello& peer, Fd socket);
 
-  /// Simulates a partition for `testing::Cluster`: no beat and no frame passes to or from a peer
-  /// that is cut off.
-  void cut_off(const ContextId& peer, bool cut);
-  [[nodiscard]] bool is_cut_off(const ContextId& peer);
+  [[nodiscard]] InjectedFaults& faults() noexcept { return faults_; }
 
   /// Call it on the loop's thread.
   void stop() noexcept;
@@ -105,8 +105,7 @@ class Heartbeats : public std::enable_shared_from_this<Heartbeats> {
   std::vector<Change> waiting_changes_;
   bool will_look_ = false;  ///< Whether `waiting_changes_` will be made with no further wake-up.
   Alarm next_look_{[this] { make_waiting_changes(); }};
-  std::mutex cuts_mutex_;
-  std::set<ContextId> cuts_;
+  InjectedFaults faults_;
 };
 
 }  // namespace ferry::detail

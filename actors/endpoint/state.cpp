@@ -42,6 +42,7 @@ Result<Endpoint> EndpointState::open_on(WorkerState& worker, Connection connecti
     self->session_.abort(started.error());
     return started.error();
   }
+  worker.context().heartbeats().faults().on_connection(*self);
   self->heartbeat_->watch(self->link_->heartbeat(),
                           [weak = self->weak_from_this(), its_loop = Ref<Loop>(worker.loop())] {
                             its_loop->post([weak] {
@@ -76,8 +77,9 @@ void EndpointState::set_progress(Progress progress) noexcept {
 
 void EndpointState::apply_progress() noexcept {
   if (session_.ending()) return;
-  const bool passes = !heartbeat_ || !heartbeat_->is_cut_off();
-  link_->set_progress({passes && progress_.send, passes && progress_.receive && !reading_paused_});
+  const auto path = heartbeat_ ? heartbeat_->path() : InjectedFaults::Path{};
+  link_->set_progress(
+      {path.sends && progress_.send, path.receives && progress_.receive && !reading_paused_});
 }
 
 void EndpointState::pause_reading(bool paused) noexcept {

@@ -126,6 +126,11 @@ class EndpointState final : public std::enable_shared_from_this<EndpointState>,
 
   [[nodiscard]] EndpointInfo describe();
 
+  /// Null once the connection has ended.
+  [[nodiscard]] const Heartbeats::Subscription* heartbeat() const noexcept {
+    return heartbeat_.get();
+  }
+
   /// Null once the ending has been reported.
   [[nodiscard]] Link* link() const noexcept { return link_.get(); }
 

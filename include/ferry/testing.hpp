@@ -3,6 +3,7 @@
 #include <functional>
 #include <memory>
 #include <utility>
+#include <vector>
 
 #include "ferry/ferry.hpp"
 
@@ -38,6 +39,11 @@ class Cluster {
   /// A new connection: the end at `from`, and the end at `to`.
   Result<std::pair<Endpoint, Endpoint>> connect(std::size_t from, std::size_t to) const;
 
+  /// The ends at `from` of its open connections to `to`, including those that Ferry has dialled or
+  /// accepted by itself. Those of one worker come oldest first. It is `refused` if `from` is
+  /// frozen.
+  Result<std::vector<Endpoint>> connections(std::size_t from, std::size_t to) const;
+
   /// Ends a node as a crash would: its peers get `peer_lost`, and new connections are `refused`.
   void kill(std::size_t node);
   /// Kills it, and gives its number to a new context and worker.
@@ -50,7 +56,19 @@ class Cluster {
 
   /// Holds up everything between two nodes, new connections too, while both go on running.
   void partition(std::size_t one, std::size_t other);
+  /// Like `partition`, but only for what `from` sends to `to`.
+  void cut(std::size_t from, std::size_t to);
+  /// Undoes partitions and cuts, in both directions.
   void heal(std::size_t one, std::size_t other);
+
+  /// Makes everything that `from` sends to `to` take `time` longer, on new connections too. Zero
+  /// removes the delay. It is `unsupported` if the nodes may use another transport than `tcp`.
+  Result<void> delay(std::size_t from, std::size_t to, Duration time);
+
+  /// Loses one connection in silence, given either of its ends: nothing more passes, not even a
+  /// close or an abort, and each side notices by its own timeout. Other connections go on. It is
+  /// `unsupported` on another transport than `tcp`, and `refused` if that end's node is frozen.
+  Result<void> drop(const Endpoint& end);
 
  private:
   struct State;

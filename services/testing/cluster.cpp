@@ -1,15 +1,27 @@
+#include <algorithm>
 #include <latch>
 
 #include "actors/endpoint/state.hpp"
 #include "ferry/testing.hpp"
+#include "services/testing/network.hpp"
 
-// `testing::Cluster`: kills, freezes and partitions nodes that run in one process.
+// `testing::Cluster`: injects faults between nodes that run in one process.
 
 namespace ferry::testing {
 namespace {
 
 using detail::Access;
 using detail::ContextState;
+using detail::EndpointState;
+using detail::InjectedFaults;
+using detail::TestNetwork;
+
+void apply_delay(TestNetwork& network, EndpointState& endpoint) {
+  if (endpoint.heartbeat() == nullptr) return;
+  const auto delay = endpoint.heartbeat()->path().delay;
+  if (auto applied = network.delay(endpoint.id(), *endpoint.link(), delay); !applied)
+    endpoint.loop().warn(applied.error().within("cannot delay a connection").message());
+}
 
 struct ClusterNode {
   [[nodiscard]] ContextState& state() const noexcept { return *Access::state(context); }
@@ -24,9 +36,14 @@ struct ClusterNode {
     }
   }
 
-  void cut_off(const ClusterNode& other, bool cut) const {
-    state().heartbeats().cut_off(other.state().id(), cut);
-    change_endpoints([](detail::EndpointState& endpoint) { endpoint.apply_progress(); });
+  [[nodiscard]] InjectedFaults& faults() const noexcept { return state().heartbeats().faults(); }
+
+  void set_path(const ClusterNode& other, bool sends, std::optional<bool> receives) const {
+    faults().change_path_to(other.state().id(), [&](InjectedFaults::Path& path) {
+      path.sends = sends;
+      path.receives = receives.value_or(path.receives);
+    });
+    change_endpoints([](EndpointState& endpoint) { endpoint.apply_progress(); });
   }
 
   Context context;
@@ -49,15 +66,31 @@ struct Cluster::State {
     return ClusterNode{std::move(context), std::move(worker), {}};
   }
 
+  [[nodiscard]] Result<void> check_runs(std::size_t node) noexcept {
+    if (at(node).thaw_signal) return detail::make_error(Errc::refused, "node {} is frozen", node);
+    return {};
+  }
+
+  [[nodiscard]] Result<void> start_network() {
+    if (!network) {
+      FERRY_TRY(network, TestNetwork::start());
+    }
+    return {};
+  }
+
   ~State() {
     for (ClusterNode& node : nodes) {
       node.thaw_signal.reset();
-      for (const ClusterNode& other : nodes) node.cut_off(other, false);
+      node.faults().clear();
+      node.change_endpoints([](EndpointState& endpoint) { endpoint.apply_progress(); });
     }
+    if (network) network->heal();
   }
 
   Config config;
   MakeContext make_context;
+  /// Made on first use. It outlives the nodes, so that they can close their connections.
+  std::shared_ptr<TestNetwork> network;
   std::vector<ClusterNode> nodes;
 };
 
@@ -90,19 +123,34 @@ const Worker& Cluster::worker(std::size_t node) const noexcept {
 }
 
 Result<std::pair<Endpoint, Endpoint>> Cluster::connect(std::size_t from, std::size_t to) const {
-  for (const std::size_t node : {from, to}) {
-    if (detail::live(state_, "Cluster").at(node).thaw_signal)
-      return detail::make_error(Errc::refused, "node {} is frozen", node);
-  }
+  FERRY_TRY(detail::live(state_, "Cluster").check_runs(from));
+  FERRY_TRY(state_->check_runs(to));
   FERRY_TRY(const Listener listener, worker(to).listen("127.0.0.1:0").wait());
   FERRY_TRY(Endpoint dialled, worker(from).connect(listener.address()).wait());
   FERRY_TRY(Endpoint accepted, listener.accept().wait());
   return std::pair(std::move(dialled), std::move(accepted));
 }
 
+Result<std::vector<Endpoint>> Cluster::connections(std::size_t from, std::size_t to) const {
+  State& all = detail::live(state_, "Cluster");
+  FERRY_TRY(all.check_runs(from));
+  std::vector<Endpoint> ends;
+  for (const auto& each : all.at(from).state().workers()) {
+    auto collect = [&ends, &each, peer = all.at(to).state().id()]() -> Result<void> {
+      for (const auto& endpoint : each->children().endpoints()) {
+        if (endpoint->is_usable() && endpoint->heartbeat()->peer() == peer)
+          ends.push_back(endpoint->handle());
+      }
+      return {};
+    };
+    FERRY_TRY(detail::call_on(each->loop(), collect).wait());
+  }
+  return ends;
+}
+
 void Cluster::kill(std::size_t node) {
   ClusterNode& target = detail::live(state_, "Cluster").at(node);
-  target.change_endpoints([](detail::EndpointState& endpoint) { endpoint.abort(); });
+  target.change_endpoints([](EndpointState& endpoint) { endpoint.abort(); });
   target.thaw_signal.reset();
   for (const auto& each : target.state().workers()) {
     auto closing = Access::make<Worker>(each).close();
@@ -141,14 +189,58 @@ void Cluster::thaw(std::size_t node) {
 
 void Cluster::partition(std::size_t one, std::size_t other) {
   State& all = detail::live(state_, "Cluster");
-  all.at(one).cut_off(all.at(other), true);
-  all.at(other).cut_off(all.at(one), true);
+  all.at(one).set_path(all.at(other), false, false);
+  all.at(other).set_path(all.at(one), false, false);
+}
+
+void Cluster::cut(std::size_t from, std::size_t to) {
+  State& all = detail::live(state_, "Cluster");
+  all.at(from).set_path(all.at(to), false, std::nullopt);
 }
 
 void Cluster::heal(std::size_t one, std::size_t other) {
   State& all = detail::live(state_, "Cluster");
-  all.at(one).cut_off(all.at(other), false);
-  all.at(other).cut_off(all.at(one), false);
+  all.at(one).set_path(all.at(other), true, true);
+  all.at(other).set_path(all.at(one), true, true);
+}
+
+Result<void> Cluster::delay(std::size_t from, std::size_t to, Duration time) {
+  State& all = detail::live(state_, "Cluster");
+  const ClusterNode& sender = all.at(from);
+  for (const detail::Backend& backend : sender.state().usable_backends()) {
+    if (backend.name != "tcp") {
+      return detail::make_error(
+          Errc::unsupported, "only tcp can be delayed, and node {} may use {}", from, backend.name);
+    }
+  }
+  FERRY_TRY(all.start_network());
+  const auto apply = [network = all.network](EndpointState& end) { apply_delay(*network, end); };
+  sender.faults().change_path_to(all.at(to).state().id(),
+                                 [time](InjectedFaults::Path& path) { path.delay = time.get(); });
+  sender.faults().set_on_connection(apply);
+  sender.change_endpoints(apply);
+  return {};
+}
+
+Result<void> Cluster::drop(const Endpoint& end) {
+  State& all = detail::live(state_, "Cluster");
+  EndpointState& endpoint = detail::live(Access::state(end), "Endpoint");
+  const auto owner = std::ranges::find_if(all.nodes, [&](const ClusterNode& node) {
+    return &node.state() == &endpoint.worker().context();
+  });
+  if (owner == all.nodes.end())
+    return Error(Errc::invalid_argument, "the endpoint to drop belongs to no node of the cluster");
+  FERRY_TRY(all.check_runs(static_cast<std::size_t>(owner - all.nodes.begin())));
+  if (endpoint.transport() != "tcp") {
+    return detail::make_error(Errc::unsupported, "only tcp can be dropped, and the link is {}",
+                              endpoint.transport());
+  }
+  FERRY_TRY(all.start_network());
+  auto divert = [&]() -> Result<void> {
+    if (!endpoint.is_open()) return {};
+    return all.network->drop(endpoint.id(), *endpoint.link());
+  };
+  return detail::call_on(endpoint.loop(), divert).wait();
 }
 
 }  // namespace ferry::testing

@@ -194,4 +194,12 @@ TEST_CASE("a client notices that its server is cut off") {
   CHECK(client.recv("answer").wait() == ferry::Errc::peer_lost);
 }
 
+void notice_on_one_side(ferry::testing::Cluster& cluster) {
+  auto ends = cluster.connections(0, 1).expect("list");
+  for (ferry::Endpoint& end : ends) {
+    cluster.drop(end).expect("drop");
+    std::move(end).abort();
+  }
+}
+
 }  // namespace snippets

@@ -65,6 +65,93 @@ TEST_CASE("a partition holds up two nodes and no others") {
   check_passes(to_other, at_other);
 }
 
+TEST_CASE("a cut holds up one direction") {
+  Cluster cluster = ok(Cluster::create(2, link_for_cluster()));
+  const auto [client, server] = ok(cluster.connect(0, 1));
+  const Listener listener = ok(cluster.worker(0).listen("127.0.0.1:0"));
+  cluster.cut(0, 1);
+  auto sending = client.send_copy(2, "held up");
+  auto dialling = cluster.worker(1).connect(listener.address());
+  ok(server.send_copy(2, "passes"));
+  CHECK(text_of(ok(client.recv(2))) == "passes");
+  CHECK(server.recv(2).timeout(50ms).wait() == Errc::timed_out);
+  CHECK_FALSE(dialling.ready());
+  cluster.heal(1, 0);
+  CHECK(text_of(ok(server.recv(2))) == "held up");
+  ok(std::move(dialling));
+}
+
+TEST_CASE("the side that a cut leaves without heartbeats loses its peer") {
+  Cluster cluster = ok(Cluster::create(2));
+  const auto [client, server] = ok(cluster.connect(0, 1));
+  cluster.cut(0, 1);
+  check_mentions(fails(server.recv(1), Errc::peer_lost), "no heartbeat");
+}
+
+TEST_CASE("a delay slows one direction of old and new connections") {
+  Config config = Config().set("heartbeat_timeout", "1h");
+  SUBCASE("in the clear") {}
+  SUBCASE("encrypted") { config.set("secret", "a secret of the test kit").set("encrypt", "true"); }
+  Cluster cluster = ok(Cluster::create(2, config));
+  const auto [client, server] = ok(cluster.connect(0, 1));
+  ok(cluster.delay(0, 1, 30ms));
+  const auto [accepted, dialled] = ok(cluster.connect(1, 0));
+  const auto start = std::chrono::steady_clock::now();
+  ok(dialled.send_copy(2, "late"));
+  ok(accepted.recv(2));
+  CHECK(std::chrono::steady_clock::now() - start >= 30ms);
+  check_passes(client, server);
+
+  ok(cluster.delay(0, 1, 1h));
+  ok(client.send_copy(2, "on its way"));
+  ok(server.send_copy(2, "passes"));
+  CHECK(text_of(ok(client.recv(2))) == "passes");
+  CHECK(server.recv(2).timeout(50ms).wait() == Errc::timed_out);
+  ok(cluster.delay(0, 1, 0s));
+  CHECK(text_of(ok(server.recv(2))) == "on its way");
+  cluster.kill(0);
+  CHECK(server.recv(2).wait() == Errc::peer_lost);
+}
+
+TEST_CASE("each side of a dropped connection notices alone while other connections work") {
+  Cluster cluster = ok(Cluster::create(2));
+  auto [client, server] = ok(cluster.connect(0, 1));
+  const auto [other, at_other] = ok(cluster.connect(0, 1));
+  const auto ends = ok(cluster.connections(0, 1));
+  REQUIRE(ends.size() == 2);
+  CHECK((ends[0] == client && ends[1] == other));
+  CHECK(ok(cluster.connections(0, 0)).empty());
+  ok(cluster.drop(ends.front()));
+  ok(client.send_copy(2, "lost"));
+  ok(server.send_copy(2, "lost"));
+  SUBCASE("both by their timeouts") {
+    check_mentions(fails(client.recv(2), Errc::peer_lost), "no heartbeat");
+    check_mentions(fails(server.recv(2), Errc::peer_lost), "no heartbeat");
+  }
+  SUBCASE("the given end aborts") {
+    std::move(client).abort();
+    check_mentions(fails(server.recv(2), Errc::peer_lost), "no heartbeat");
+  }
+  SUBCASE("the other end aborts") {
+    std::move(server).abort();
+    check_mentions(fails(client.recv(2), Errc::peer_lost), "no heartbeat");
+  }
+  check_passes(other, at_other);
+  const auto [again, at_again] = ok(cluster.connect(0, 1));
+  check_passes(again, at_again);
+}
+
+TEST_CASE("faults that cannot be injected say why") {
+  Cluster cluster = ok(Cluster::create(2, Config().set("transports", "shm")));
+  const auto [client, server] = ok(cluster.connect(0, 1));
+  check_mentions(fails(cluster.delay(0, 1, 1s), Errc::unsupported), "shm");
+  check_mentions(fails(cluster.drop(client), Errc::unsupported), "shm");
+  CHECK(ok(Cluster::create(1)).drop(client) == Errc::invalid_argument);
+  cluster.freeze(0);
+  CHECK(cluster.drop(client) == Errc::refused);
+  CHECK(cluster.connections(0, 1) == Errc::refused);
+}
+
 TEST_CASE("results and errors print readably in assertions") {
   CHECK(doctest::toString(Result<int>(7)) == "ok: 7");
   CHECK(doctest::toString(Result<void>()) == "ok");

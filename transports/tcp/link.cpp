@@ -57,6 +57,18 @@ Result<void> SocketLink::start(Fd socket, FrameSink& sink) {
   return watch(loop_, socket_.get(), EPOLLIN | EPOLLRDHUP);
 }
 
+Result<Fd> SocketLink::exchange_socket(Fd socket) {
+  unwatch();
+  if (auto watching = watch(loop_, socket.get(), EPOLLRDHUP); !watching) {
+    update_interest();
+    return watching.error();
+  }
+  std::swap(socket_, socket);
+  stream_->start(socket_.get());
+  update_interest();
+  return socket;
+}
+
 std::size_t SocketLink::eager_limit() const noexcept { return largest_inline_body; }
 
 std::size_t SocketLink::chunk_size() const noexcept { return chunk_bytes; }

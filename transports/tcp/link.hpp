@@ -46,6 +46,9 @@ class SocketLink final : public Link, Poller, FdWatch, Job {
   void drain() noexcept override;
   void close() noexcept override;
 
+  /// For injecting faults. Continues the stream on `socket`, and returns the old socket.
+  Result<Fd> exchange_socket(Fd socket);
+
  private:
   std::size_t poll() noexcept override;
   bool park() noexcept override { return !frames_kept_ || !progress_.receive; }

@@ -90,11 +90,13 @@ Task<Result<Endpoint>> establish(WorkerState& worker, SetupChannel& channel, Rol
   co_return make_error(Errc::unsupported, "no transport works ({})", joined(reasons, "; "));
 }
 
-/// Waits while `testing::Cluster` has cut the peer off.
-Task<Result<void>> wait_out_partition(WorkerState& worker, const Hello& peer) {
-  while (worker.context().heartbeats().is_cut_off(peer.context))
+/// Waits while `testing::Cluster` cuts or delays what goes to the peer.
+Task<Result<void>> wait_out_faults(WorkerState& worker, const Hello& peer) {
+  for (const TimePoint start = Clock::now();;) {
+    const auto path = worker.context().heartbeats().faults().path_to(peer.context);
+    if (path.sends && Clock::now() - start >= path.delay) co_return {};
     FERRY_CO_TRY(co_await sleep_until(worker.loop(), Clock::now() + std::chrono::milliseconds(10)));
-  co_return {};
+  }
 }
 
 Task<Result<Endpoint>> handshake_as_dialler(WorkerState& worker, Fd& socket,
@@ -113,7 +115,7 @@ Task<Result<Endpoint>> handshake_as_dialler(WorkerState& worker, Fd& socket,
   connection.on_opening = destination.on_opening;
   connection.heartbeat = std::make_unique<Heartbeats::Subscription>(
       worker.context().heartbeats().shared_from_this(), peer, true);
-  FERRY_CO_TRY(co_await wait_out_partition(worker, peer));
+  FERRY_CO_TRY(co_await wait_out_faults(worker, peer));
   // Dial the line now, before the acceptor decides, because its listener may close after that.
   if (connection.heartbeat->needs_line()) {
     auto line = connection.heartbeat->dial_line({address, worker.context().credentials(),
@@ -180,7 +182,7 @@ Task<Result<std::shared_ptr<IncomingConnection>>> greet_incoming(
     // the application may safely close the listener.
     FERRY_CO_TRY(co_await channel.receive());
   } else {
-    FERRY_CO_TRY(co_await wait_out_partition(*worker, *peer));
+    FERRY_CO_TRY(co_await wait_out_faults(*worker, *peer));
     // The dialler may have given up while its connection waited in the listener's backlog.
     if (channel.peer_has_hung_up()) co_return nullptr;
   }
