@@ -74,6 +74,18 @@ if(FERRY_HAS_VERBS)
   target_sources(ferry_base PRIVATE ${verbs_sources})
 endif()
 
+if(FERRY_WITH_ETCD)
+  find_package(nlohmann_json 3 QUIET)
+endif()
+if(TARGET nlohmann_json::nlohmann_json)
+  ferry_use_if_installed(ferry_directory ETCD libcurl)
+endif()
+if(FERRY_HAS_ETCD)
+  file(GLOB etcd_sources CONFIGURE_DEPENDS services/cluster/directory/etcd/*.cpp)
+  target_sources(ferry_directory PRIVATE ${etcd_sources})
+  target_link_libraries(ferry_directory PRIVATE nlohmann_json::nlohmann_json)
+endif()
+
 add_library(ferry $<TARGET_OBJECTS:ferry_base> $<TARGET_OBJECTS:ferry_actors>
   $<TARGET_OBJECTS:ferry_cluster> $<TARGET_OBJECTS:ferry_directory>)
 add_library(ferry::ferry ALIAS ferry)

@@ -14,6 +14,7 @@ ferry_option(FERRY_BUILD_TOOLS "Build the ferry command and the examples" ON OFF
 ferry_option(FERRY_BUILD_EXAMPLES "Build the examples even without the ferry command" OFF OFF)
 ferry_option(FERRY_BUILD_BENCH "Build the comparison with other libraries" OFF OFF)
 ferry_option(FERRY_WITH_CUDA "Use the CUDA Toolkit if it is installed" ON ON)
+ferry_option(FERRY_WITH_ETCD "Use libcurl and nlohmann-json for etcd if they are installed" ON ON)
 ferry_option(FERRY_WITH_HWLOC "Use hwloc if it is installed" ON ON)
 ferry_option(FERRY_WITH_PMIX "Use PMIx if it is installed" ON ON)
 ferry_option(FERRY_WITH_VERBS "Use libibverbs if it is installed" ON ON)

@@ -4,7 +4,7 @@ project(consumer CXX)
 enable_testing()
 
 set(FERRY_INSTALL ON)
-foreach(dependency CUDA HWLOC PMIX VERBS)
+foreach(dependency CUDA ETCD HWLOC PMIX VERBS)
   set(FERRY_WITH_${dependency} OFF)
 endforeach()
 

@@ -4,6 +4,7 @@
 
 #include "core/diagnostics/text.hpp"
 #include "core/os/random.hpp"
+#include "services/cluster/directory/etcd/client.hpp"
 
 namespace ferry::detail::directory {
 
@@ -40,5 +41,15 @@ Nanoseconds BackOff::next() {
   const auto random = make_nonce();
   return half + half * static_cast<int>(random ? random->front() % 1024 : 0) / 1024;
 }
+
+#ifndef FERRY_HAS_ETCD
+Result<std::shared_ptr<Backend>> make_etcd_client(Loop& /*loop*/, std::string_view /*address*/,
+                                                  const EtcdOptions& /*options*/,
+                                                  const Settings& /*settings*/) {
+  return Error(Errc::unsupported,
+               "this Ferry was built without etcd: install libcurl4-openssl-dev and "
+               "nlohmann-json3-dev, and build it with FERRY_WITH_ETCD on");
+}
+#endif
 
 }  // namespace ferry::detail::directory

@@ -107,13 +107,13 @@ class Backend : Immovable {
   /// Why the directory could not be reached at the last attempt. Empty if it could.
   [[nodiscard]] const std::string& last_failure() const noexcept { return last_failure_; }
 
- protected:
-  virtual void start_watching() = 0;
-
   // These call the watcher, so they are for the ready queue.
   void report_snapshot(const Directory::Snapshot& all) { report(watcher_.on_snapshot, all); }
   void report_put(const Entry& entry) { report(watcher_.on_put, entry); }
   void report_removal(const std::string& key) { report(watcher_.on_remove, key); }
+
+ protected:
+  virtual void start_watching() = 0;
 
   std::string last_failure_;
 

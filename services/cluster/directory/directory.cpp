@@ -6,6 +6,7 @@
 #include "services/cluster/directory/backend.hpp"
 #include "services/cluster/directory/embedded/client.hpp"
 #include "services/cluster/directory/embedded/server.hpp"
+#include "services/cluster/directory/etcd/client.hpp"
 
 namespace ferry::detail::directory {
 namespace {
@@ -113,8 +114,16 @@ class Client final : public Directory {
 };
 
 Result<std::shared_ptr<Backend>> backend_for(const Worker& worker, std::string_view address,
-                                             const EtcdOptions& /*options*/) {
-  return make_embedded_client(worker, Access::state(worker)->loop(), std::string(address));
+                                             const EtcdOptions& options) {
+  WorkerState& state = *Access::state(worker);
+  const std::size_t slash = address.find(":/");
+  const std::string scheme = slash < address.size() ? normalized(address.substr(0, slash)) : "";
+  if (scheme == "etcd" || scheme == "etcds")
+    return make_etcd_client(state.loop(), address, options, state.context().settings());
+  if (scheme == "http" || scheme == "https")
+    return Error(Errc::invalid_argument,
+                 "the address of an etcd begins with etcd://, or with etcds:// for TLS");
+  return make_embedded_client(worker, state.loop(), std::string(address));
 }
 
 Task<Result<std::shared_ptr<Directory>>> open_client(const Worker& worker, const std::string& text,

@@ -16,8 +16,8 @@ namespace ferry::detail {
 /// pending together may take effect in any order. They go on if this object is destroyed.
 ///
 /// It reconnects by itself. A call that cannot reach the directory fails within a few seconds, with
-/// `timed_out` or `peer_lost`, and may still have taken effect; each is safe to make again. Every
-/// future can be cancelled or given a timeout.
+/// `timed_out` or `peer_lost`, and may still take effect, even later; each is safe to make again.
+/// Every future can be cancelled or given a timeout.
 class Directory {
  public:
   /// Never 0, and never used twice, even after a restart.
