@@ -6,6 +6,7 @@
 #include "ferry/actor.hpp"
 #include "services/group/group_state.hpp"
 #include "services/remote/node.hpp"
+#include "services/remote/routing/dialling.hpp"
 #include "services/remote/service.hpp"
 
 namespace ferry {
@@ -18,7 +19,12 @@ class AllServices final : public Services {
 
   [[nodiscard]] const std::shared_ptr<Node>& node() const noexcept { return node_; }
 
-  void on_worker_start(WorkerState& worker) override { serve_actors(worker); }
+  void on_worker_start(WorkerState& worker) override {
+    node_->attach(worker.context());
+    serve_actors(worker);
+  }
+  void on_endpoint_opened(EndpointState& endpoint) override { resume_node_on(node_, endpoint); }
+  Future<void> flush(WorkerState& worker) override { return flush_held_messages(node_, worker); }
   void on_greeting(WorkerState& worker, ConnectionRequest request) override {
     GroupState::on_request(worker, std::move(request));
   }

@@ -109,6 +109,24 @@ bool Runner::resume(caf::resumable* actor, std::size_t most) {
   return false;
 }
 
+void InlineActor::interrupt(const caf::error& reason) {
+  caf::attachable_ptr observers;
+  exclusive_critical_section([&] {
+    observers.swap(attachables_head_);
+    if (can_be_reached()) return;
+    fail_state_ = reason;
+    setf(is_terminated_flag);
+  });
+  for (; observers; observers = std::move(observers->next))
+    observers->actor_exited(reason, nullptr);
+}
+
+void InlineActor::update_state() {
+  exclusive_critical_section([this] {
+    if (can_be_reached()) unsetf(is_terminated_flag);
+  });
+}
+
 bool InlineActor::is_observed() {
   return exclusive_critical_section([this] { return attachables_head_ != nullptr; });
 }

@@ -92,6 +92,12 @@ class InlineActor : public caf::actor_proxy {
   /// Notifies the actor's monitors and links of its exit. Later calls do nothing.
   void terminate(caf::error reason) { cleanup(std::move(reason), nullptr); }
 
+  /// Notifies the actor's monitors and links, and removes them. It counts as terminated afterwards
+  /// unless it `can_be_reached`.
+  void interrupt(const caf::error& reason);
+  /// Makes an actor that was interrupted take monitors and links again, if it `can_be_reached`.
+  void update_state();
+
   [[nodiscard]] bool has_terminated() const { return getf(is_terminated_flag); }
 
   /// Whether anything monitors the actor, is linked to it or is attached to it.
@@ -106,7 +112,9 @@ class InlineActor : public caf::actor_proxy {
   virtual void on_message(caf::strong_actor_ptr sender, caf::message_id id,
                           caf::message message) = 0;
 
-  /// Called in the same way, but first, and before a `caf::message` has been made of the element.
+  [[nodiscard]] virtual bool can_be_reached() const noexcept { return false; }
+
+  /// Called like `on_message`, but first, and before a `caf::message` has been made of the element.
   /// If it returns true, the message has been dealt with.
   virtual bool try_take(const caf::mailbox_element& /*element*/) { return false; }
 

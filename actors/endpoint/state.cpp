@@ -1,5 +1,6 @@
 #include "actors/endpoint/state.hpp"
 
+#include "actors/context/runtime.hpp"
 #include "core/config/units.hpp"
 #include "core/diagnostics/error.hpp"
 #include "transports/cuda/mover.hpp"
@@ -10,6 +11,7 @@ EndpointState::EndpointState(WorkerState& worker, Connection& connection)
     : worker_(worker.shared_from_this()),
       loop_(worker.loop()),
       peer_address_(connection.peer_address),
+      peer_context_(connection.peer_context),
       transport_(connection.transport),
       source_(worker.next_source_id(), this),
       session_(peer_address_, *connection.link, connection.link->movers(), *this,
@@ -52,6 +54,7 @@ Result<Endpoint> EndpointState::open_on(WorkerState& worker, Connection connecti
   self->set_progress(worker.find_link_transport(self->transport_)->progress());
   self->run();
   self->loop_.log().debug("connected to {} over {}", self->peer_address_, self->transport_);
+  worker.context().runtime().services().on_endpoint_opened(*self);
   return first;
 }
 

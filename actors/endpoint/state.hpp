@@ -23,6 +23,7 @@ namespace ferry::detail {
 /// The result of a handshake, from which an endpoint is made.
 struct Connection {
   std::string peer_address;
+  ContextId peer_context{};
   std::string transport;
   std::vector<PassedOver> passed_over;
   std::uint16_t wire_version = oldest_wire_version;  ///< Agreed by both sides.
@@ -56,6 +57,7 @@ class EndpointState final : public std::enable_shared_from_this<EndpointState>,
   [[nodiscard]] Loop& loop() const noexcept { return loop_; }
   [[nodiscard]] const ActorRef& actor() const noexcept { return actor_; }
   [[nodiscard]] const std::string& peer_address() const noexcept { return peer_address_; }
+  [[nodiscard]] const ContextId& peer_context() const noexcept { return peer_context_; }
   /// The name of its link's transport.
   [[nodiscard]] const std::string& transport() const noexcept { return transport_; }
   [[nodiscard]] bool is_open() const noexcept { return open_; }
@@ -217,6 +219,7 @@ class EndpointState final : public std::enable_shared_from_this<EndpointState>,
   const std::shared_ptr<WorkerState> worker_;
   Loop& loop_;
   const std::string peer_address_;
+  const ContextId peer_context_;
   const std::string transport_;
   ActorRef actor_;
   Source source_;

@@ -1,3 +1,4 @@
+#include "actors/context/runtime.hpp"
 #include "actors/endpoint/connecting/connecting.hpp"
 #include "actors/endpoint/messages/receive_operation.hpp"
 #include "actors/endpoint/state.hpp"
@@ -39,8 +40,10 @@ Result<void> first_failure(Result<std::vector<Future<void>>> all) {
   return outcome;
 }
 
-Future<void> on_each_endpoint(WorkerState& worker, Future<void> (Endpoint::*call)() const) {
+Future<void> on_each_endpoint(WorkerState& worker, Future<void> (Endpoint::*call)() const,
+                              Future<void> also = {}) {
   std::vector<Future<void>> futures;
+  if (also.valid()) futures.push_back(std::move(also));
   futures.push_back(call_on(worker.loop(), [state = worker.shared_from_this()]() -> Result<void> {
     if (state->is_torn_down()) return worker_stopped_error();
     return {};
@@ -111,7 +114,12 @@ Result<Buffer> Worker::allocate_buffer(std::size_t size) const {
   return allocate_for_overwrite(size);
 }
 
-Future<void> Worker::flush() const { return on_each_endpoint(of(state_), &Endpoint::flush); }
+Future<void> Worker::flush() const {
+  WorkerState& worker = of(state_);
+  const auto runtime = worker.context().runtime_if_any();
+  return on_each_endpoint(worker, &Endpoint::flush,
+                          runtime ? runtime->services().flush(worker) : Future<void>());
+}
 
 Future<void> Worker::fence() const { return on_each_endpoint(of(state_), &Endpoint::fence); }
 

@@ -4,6 +4,7 @@
 
 #include "actors/caf/introspection.hpp"
 #include "protocol/mailbox/label.hpp"
+#include "services/remote/routing/marker.hpp"
 
 // The packets that nodes exchange for remote actors; docs/wire-format.md has the rules. Each packet
 // is one active message. It holds `PacketFields`, the target's and the sender's ids, a name, the
@@ -28,7 +29,8 @@ enum class AttachmentKind : std::uint8_t { empty_cell = 1, bytes, tensor };
 inline constexpr std::size_t most_attachments = 65536;
 
 enum class PacketKind : std::uint8_t {
-  hello = 1,  ///< word: the CAF version. target.id: the largest message taken. sender: the node.
+  hello = 1,  ///< word: the CAF version. target.id: the largest message taken. sender: the node,
+              ///< and from wire version 2 on its serial number for this connection.
   message,    ///< word: CAF's message id.
   watch,      ///< Asks the receiver to pass messages on to `target`, and to report its exit.
   release,    ///< The end of a watch.
@@ -40,7 +42,7 @@ enum class PacketKind : std::uint8_t {
   // word: a serial number. The first three have a name.
   lookup,
   watch_name,
-  spawn,
+  spawn,  ///< target.id: 1 to link the actor to the node that asks.
   cancel,
   answer,  ///< The message is an error, or an actor and its interface.
 
@@ -51,6 +53,11 @@ enum class PacketKind : std::uint8_t {
   sync,        ///< word: how many packets its lane has had, with this one.
   synced,      ///< target.id: a lane. word: that of the `sync` that was read there.
   abandon,     ///< sender: a requester. Bit n of target.id: it has given up request `word` + n.
+  lost,        ///< word: the serial number of another connection, which has ended.
+  drain,       ///< sender: an actor. Asks for `drained` once its messages are in their mailboxes.
+  drained,     ///< word: that of a `drain`, or the token of an end marker.
+  locate,      ///< target.node: the node whose address is wanted. word: how many relays are left.
+  located,     ///< sender.node: that node. The message is its worker address.
 };
 
 /// Where an actor that a packet names lives.
@@ -94,10 +101,11 @@ inline constexpr std::uint64_t caf_wire_version =
 inline constexpr std::uint64_t actor_message_overhead = 256;
 inline constexpr std::uint64_t actor_window = std::uint64_t{4} << 20;
 
-/// Whether a message is exempt from the window: an answer, an exit or a down message. Its actor may
-/// handle nothing else until it gets it.
+/// Whether a message is exempt from the window: an answer, an exit or a down message, because its
+/// actor may handle nothing else until it gets it, or a marker, behind which those can wait.
 inline bool needs_no_room(caf::message_id id, const Content& message) {
-  return id.is_response() || is_exit_or_down(message);
+  return id.is_response() || is_exit_or_down(message) ||
+         (!id.is_request() && Marker::is_in(message));
 }
 
 /// A plain message is neither a request nor an answer.

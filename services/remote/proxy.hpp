@@ -1,97 +1,100 @@
 #pragma once
 
-#include <atomic>
-#include <list>
-#include <set>
+#include <mutex>
 
-#include "core/runtime/pending.hpp"
-#include "services/remote/codec.hpp"
-#include "services/remote/request_set.hpp"
-#include "services/remote/route/transmission.hpp"
-
-// Proxies: the local stand-ins for the actors of other nodes.
+#include "services/remote/route/import.hpp"
+#include "services/remote/routing/answer_routes.hpp"
+#include "services/remote/routing/held_messages.hpp"
+#include "services/remote/routing/last_routes.hpp"
 
 namespace ferry::detail {
 
-class Route;
+class Node;
 
-/// A serialized message on its way to the endpoint.
-struct OutgoingMessage {
-  Bytes packet;
-  std::vector<Attachment> attachments;
-  caf::strong_actor_ptr sender;
-  caf::message_id id;
-  std::uint64_t cost = 0;
-  std::shared_ptr<Transmission> transmission;  ///< For a request or an answer.
-
-  /// An answer, an exit or a down message. It ignores the window, and waits only behind messages of
-  /// its own sender.
-  bool urgent = false;
-  /// An exit with no sender, other than a kill, waits behind everyone's messages.
-  bool waits_for_all = false;
-};
-
-/// Stands for a remote actor. A message to it is serialized on the sender's thread, and leaves by
-/// `route`.
+/// The local stand-in for an actor of another node. A message to it is serialized on the sender's
+/// thread, and leaves by the proxy's current import. It outlives connections: when its route is
+/// lost, its monitors and links fire, and it takes another route when it is next used.
+///
+/// Every call works from any thread.
 class Proxy final : public InlineActor {
  public:
-  Proxy(caf::actor_config& config, std::shared_ptr<Route> its_route, ActorKey its_key)
-      : InlineActor(config),
-        route(std::move(its_route)),
-        key(std::move(its_key)),
-        is_at_peer(!key.node) {}
+  Proxy(caf::actor_config& config, std::shared_ptr<Node> its_owner)
+      : InlineActor(config), owner(std::move(its_owner)) {}
 
-  /// Records that a request of this actor came by `other`, so that its answer goes back the same
-  /// way.
-  void answer_by(caf::message_id response, const std::shared_ptr<Route>& other);
+  /// Null while it has no route.
+  [[nodiscard]] std::shared_ptr<Import> current() const;
+  [[nodiscard]] bool is_current(const Import& import) const;
 
-  /// Records that `onward` has relayed requests of this actor, so that `abandon` can tell it.
-  void note_relayed_by(const std::shared_ptr<Route>& onward);
+  /// Its handle has come by `route`. If it has no route, it takes that one or a better one.
+  void offer(Route& route);
 
-  /// Forgets requests that this actor no longer waits for.
-  void abandon(RequestSet::Block numbers);
+  /// Call it when the routes to its node have changed. It takes a direct route in place of a
+  /// relayed one. With no route it takes one if it is in use, or if `eagerly` and there is a direct
+  /// one.
+  void review(bool eagerly = false);
 
-  /// Tells the peer to make or remove its half of a link with `other`.
+  /// These are called by the route of `import`, which need not be the current one.
+  void on_route_lost(const Import& import, const caf::error& for_requests);
+  void on_exit_reported(const Import& import, const caf::error& reason);
+  void on_released(const Import& import);
+
+  /// The node could not be dialled, or was given up. Unless the proxy has a direct route, its
+  /// messages fail, and its monitors and links fire.
+  void on_unreachable(const caf::error& reason);
+  void on_shutdown();
+
+  /// Whether it has a route, or messages or observers that need one.
+  [[nodiscard]] bool is_in_use();
+
+  /// Fires its monitors and links, because messages to it may have been lost.
+  void report_loss() { interrupt(caf::exit_reason::remote_link_unreachable); }
+
+  /// Why requests fail while it has no route.
+  [[nodiscard]] caf::error failure() const;
+  [[nodiscard]] std::uint64_t held_cost() const;
+
+  /// Tells its node to make or remove that half of a link with `other`.
   void tell_link(PacketKind kind, caf::abstract_actor* other);
 
-  const std::shared_ptr<Route> route;
-  const ActorKey key;     ///< As the route's peer knows it.
-  const bool is_at_peer;  ///< False if the peer relays its messages.
-
-  /// The cost of the messages that are serialized but not sent, plus those sent past the window.
-  std::atomic<std::uint64_t> backlog{0};
+  const std::shared_ptr<Node> owner;
+  AnswerRoutes answer_routes;
 
  private:
   void on_message(caf::strong_actor_ptr sender, caf::message_id id, caf::message message) override;
   bool try_take(const caf::mailbox_element& element) override;
   bool add_backlink(caf::abstract_actor* other) override;
   bool remove_backlink(caf::abstract_actor* other) override;
-  std::shared_ptr<Route> take_answer_route(caf::message_id response);
+  [[nodiscard]] bool can_be_reached() const noexcept override { return reachable_; }
 
-  std::atomic<bool> has_answer_routes_{false};
-  std::mutex routes_mutex_;
-  std::map<std::weak_ptr<Route>, RequestSet, std::owner_less<>> answer_routes_;
-  std::set<std::weak_ptr<Route>, std::owner_less<>> relayed_by_;
+  void send(caf::strong_actor_ptr sender, caf::message_id id, caf::message message);
+  void send_by(const std::shared_ptr<Import>& way, caf::strong_actor_ptr sender, caf::message_id id,
+               caf::message message);
+  void hold(caf::strong_actor_ptr sender, caf::message_id id, caf::message message);
 
- public:
-  // For the route's thread. These come last, so that they share no cache line with what a sending
-  // thread uses.
-  bool adopted = false;
-  int idle_sweeps = 0;
-  std::uint64_t unconsumed = 0;
-  std::uint64_t beyond_window = 0;  ///< The part of `backlog` that was sent past the window.
-  bool consumed_since_sweep = false;
-  std::list<OutgoingMessage> waiting;
-  List<Pending<void>> room_waiters;
+  // These are called with `mutex_` held.
+  std::shared_ptr<Import> way_for(caf::message_id id, const caf::strong_actor_ptr& sender,
+                                  AfterUnlock& after);
+  void take_route(const std::shared_ptr<Route>& route, AfterUnlock& after);
+  void move_to(const std::shared_ptr<Route>& direct, AfterUnlock& after);
+  void give_up(AfterUnlock& after);
+  void drop_route(AfterUnlock& after);
+
+  /// CAF's locks on actors may be held while this is taken, so never take those under it.
+  mutable std::mutex mutex_;
+  std::shared_ptr<Import> current_;
+  bool current_was_used_ = false;
+  LastRoutes last_routes_;
+  HeldMessages held_;
+  caf::error failure_ = caf::exit_reason::remote_link_unreachable;
+  /// What a relay has reported, for when the actor's own node no longer knows the reason.
+  std::optional<caf::error> relayed_exit_;
+  bool exited_ = false;
+  std::atomic<bool> reachable_{true};
 };
 
 /// Null for any other kind of actor.
 inline Proxy* as_proxy(const caf::strong_actor_ptr& actor) {
   return actor ? dynamic_cast<Proxy*>(actor->get()) : nullptr;
 }
-
-/// Sends `reason` to the sender of a failed message, as CAF does for an unexpected one. False if
-/// there is nobody to tell.
-bool bounce(const caf::strong_actor_ptr& sender, caf::message_id id, const caf::error& reason);
 
 }  // namespace ferry::detail

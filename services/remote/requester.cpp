@@ -23,15 +23,17 @@ class Requester final : public InlineActor, public Stoppable {
     Requester* requester = nullptr;
     std::uint64_t number = 0;
     caf::strong_actor_ptr proxy;  ///< The receiver, if it is a proxy.
+    std::weak_ptr<Route> route;   ///< The proxy's when the request was sent.
 
    private:
     void on_cancel() noexcept override {
       requester->pending_.erase(number);
-      if (const Proxy* remote = as_proxy(proxy)) {
-        remote->route->post([&route = *remote->route, asker = requester->id(),
-                             given_up = RequestSet::Block::of(number)] {
-          route.requests.abandon({asker}, given_up);
-        });
+      const auto current = proxy ? as_proxy(proxy)->current() : nullptr;
+      if (const auto way = route.expired() && current ? current->route : route.lock()) {
+        way->post(
+            [&route = *way, asker = requester->id(), given_up = RequestSet::Block::of(number)] {
+              route.requests.abandon({asker}, given_up);
+            });
       }
       complete(cancel_error("the request"));
     }
@@ -51,7 +53,10 @@ class Requester final : public InlineActor, public Stoppable {
     Requester& self = *current;
     pending.requester = &self;
     pending.number = ++self.last_number_;
-    if (as_proxy(to) != nullptr) pending.proxy = to;
+    if (const Proxy* proxy = as_proxy(to)) {
+      pending.proxy = to;
+      if (const auto way = proxy->current()) pending.route = way->route;
+    }
     self.pending_.emplace(pending.number, &pending);
     deliver(to, self.self_, caf::make_message_id(pending.number).with_normal_priority(),
             std::move(message));

@@ -66,6 +66,7 @@ Task<Result<Endpoint>> establish(WorkerState& worker, SetupChannel& channel, Rol
                                  const Hello& own, const Hello& peer, Connection& connection) {
   FERRY_CO_TRY(const auto names,
                role == Role::dialler ? common_transports(own, peer) : common_transports(peer, own));
+  connection.peer_context = peer.context;
   connection.wire_version = agreed_version(own, peer);
   // A share is the credit that a peer starts with. Wire version 1 has no way to say that it is
   // withheld, so such a peer always has it.

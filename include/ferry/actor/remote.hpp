@@ -29,7 +29,7 @@ struct ActorQuery {
   std::string name;
   caf::message arguments;  ///< For a watch: the actor that is known already.
   Interface interface = nullptr;
-  bool linked = false;  ///< For a spawn: whether the actor is killed when this node is lost.
+  bool linked = false;  ///< For a spawn: whether the actor ends when this node is lost.
 };
 
 Result<void> publish(const Context& context, std::string_view name,
@@ -96,8 +96,8 @@ Future<Handle> spawn_remote(const Endpoint& peer, std::string_view type, Args&&.
       peer);
 }
 
-/// The same, and the peer kills the actor once it has lost this node. A peer of wire version 1
-/// cannot, which is `unsupported`.
+/// The same, and the actor is linked to this node: it gets an exit message when the peer has no
+/// connection to this node left. With a peer of wire version 1 it is `unsupported`.
 template <class Handle = caf::actor, class... Args>
 Future<Handle> spawn_linked(const Endpoint& peer, std::string_view type, Args&&... args) {
   detail::ActorQuery query{detail::ActorQuery::Kind::spawn, type,

@@ -53,8 +53,9 @@ bool Burst::try_read(std::span<const std::byte> bytes, SharedContent& content) {
   caf::message message;
   const auto read = read_message(bytes, route_.imports.registry(), message);
   route_.imports.after_reading();
+  if (!read || Marker::is_in(message)) return false;
   content = content_of(std::move(message));
-  return read.ok();
+  return true;
 }
 
 void Burst::gather(Delivery&& delivery) {

@@ -24,8 +24,10 @@ caf::message_id kind_of(caf::message_id id) {
 /// handled only once it has left this node.
 bool is_relaying(const caf::strong_actor_ptr& actor) {
   const Proxy* relay = as_proxy(actor);
-  return relay != nullptr && !relay->has_terminated() &&
-         (relay->backlog > 0 || relay->route->answers.has_any_for(actor.get()));
+  if (relay == nullptr) return false;
+  const auto way = relay->current();
+  return way ? way->backlog > 0 || way->route->answers.has_any_for(actor.get())
+             : relay->held_cost() > 0;
 }
 
 }  // namespace
@@ -128,6 +130,12 @@ void Deliveries::release_all(Target& target) {
 void Deliveries::release_from(const caf::strong_actor_ptr& sender) {
   if (held_count_ == 0) return;
   for (auto& [key, target] : targets_) release_from(target, sender.get());
+}
+
+void Deliveries::release(const ActorKey& key, const caf::strong_actor_ptr& sender) {
+  const auto found = targets_.find(key);
+  if (found == targets_.end()) return;
+  sender ? release_from(found->second, sender.get()) : release_all(found->second);
 }
 
 void Deliveries::release_all() {

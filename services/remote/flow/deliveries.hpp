@@ -38,6 +38,8 @@ class Deliveries final : Job, Stoppable {
 
   /// These deliver held messages, ignoring the limits.
   void release_from(const caf::strong_actor_ptr& sender);
+  /// Those of `sender` for one actor, or with no sender, all for that actor.
+  void release(const ActorKey& key, const caf::strong_actor_ptr& sender);
   void release_all();
 
   /// Schedules a check of the held messages. Call it when one may have become deliverable.

@@ -6,23 +6,23 @@
 
 namespace ferry::detail {
 
-bool IncomingLanes::on_active_message(ActiveMessage& message) {
-  const LaneKey key = lane_of_id(message.id);
+bool IncomingLanes::on_active_message(Tag id, std::span<const std::byte> header, Buffer data) {
+  const LaneKey key = lane_of_id(id);
   const auto found = lanes_.find(key);
   if (found == lanes_.end()) return false;
   Lane& lane = found->second;
   Incoming& partial = lane.partial;
-  partial.cost += message.data.size();
+  partial.cost += data.size();
   if (partial.cost > route_.most_received) return false;
-  if (message.id == attachment_id_in(key)) {
-    auto arrived = read_attachment(message.header.bytes(), std::move(message.data));
+  if (id == attachment_id_in(key)) {
+    auto arrived = read_attachment(header, std::move(data));
     if (!arrived || partial.attachments.size() == most_attachments) return false;
     partial.attachments.push_back(std::move(*arrived));
     return true;
   }
   const std::uint64_t cost =
       std::exchange(partial.cost, 0) + actor_message_overhead * (1 + partial.attachments.size());
-  Incoming incoming{key, std::move(message.data), std::exchange(partial.attachments, {}), cost};
+  Incoming incoming{key, std::move(data), std::exchange(partial.attachments, {}), cost};
   if (!lane.waiting) [[likely]]
     return read(lane, incoming) && read_resumed();
   lane.kept.push_back({std::move(incoming), route_.charge(key, cost)});

@@ -28,7 +28,7 @@ class IncomingLanes {
  public:
   explicit IncomingLanes(Route& route) : route_(route) { lanes_[control_lane]; }
 
-  [[nodiscard]] bool on_active_message(ActiveMessage& message);
+  [[nodiscard]] bool on_active_message(Tag id, std::span<const std::byte> header, Buffer data);
 
   /// For `open_lane`, `close_lane`, `after` and `sync`.
   [[nodiscard]] bool on_packet(const Packet& packet, LaneKey key);

@@ -1,6 +1,5 @@
 #include "services/remote/flow/outbox.hpp"
 
-#include "core/config/units.hpp"
 #include "core/memory/fields.hpp"
 #include "services/remote/route/route.hpp"
 
@@ -26,25 +25,16 @@ std::unique_lock<std::mutex> lock_briefly(std::mutex& mutex) {
 
 }  // namespace
 
-ActorKey Outbox::key_for(const Proxy& to) const {
-  return to.route.get() == &route_ ? to.key : route_.key_at_peer(to.node(), to.id());
-}
-
-void Outbox::send(Proxy& to, caf::strong_actor_ptr sender, caf::message_id id,
+void Outbox::send(Import& to, caf::strong_actor_ptr sender, caf::message_id id,
                   caf::message message) {
-  OutgoingMessage outgoing;
-  outgoing.urgent = needs_no_room(id, message);
-  outgoing.waits_for_all = outgoing.urgent && !sender && message.match_elements<caf::exit_msg>() &&
-                           message.get_as<caf::exit_msg>(0).reason != caf::exit_reason::kill;
-  outgoing.id = id;
-  Packet packet{PacketKind::message, key_for(to), route_.key_of(sender),
-                id.integer_value(),  {},          std::move(message)};
-  outgoing.sender = std::move(sender);
+  auto outgoing = OutgoingMessage::describing(std::move(sender), id, message);
+  Packet packet{PacketKind::message, to.key, route_.key_of(outgoing.sender),
+                id.integer_value(),  {},     std::move(message)};
   const auto written = write(to, packet, outgoing);
   if (written) return;
 
   const Error failure = written.error().within(
-      fmt::format("cannot send to actor {} at {}", to.id(), route_.peer_name));
+      fmt::format("cannot send to actor {} at {}", to.key.id, route_.peer_name));
   if (id.is_response() && !packet.message.match_elements<caf::error>()) {
     send(to, nullptr, id, caf::make_message(to_caf_error(failure)));
   } else if (!bounce(outgoing.sender, id, to_caf_error(failure))) {
@@ -52,12 +42,12 @@ void Outbox::send(Proxy& to, caf::strong_actor_ptr sender, caf::message_id id,
   }
 }
 
-// Whether neither actor is on a third node, and the proxy goes by this route.
-bool Outbox::is_direct(const Proxy& to, const caf::strong_actor_ptr& sender) const {
-  return to.route.get() == &route_ && to.is_at_peer && (!sender || route_.is_local(sender));
+// Whether neither actor is on a third node.
+bool Outbox::is_direct(const Import& to, const caf::strong_actor_ptr& sender) const {
+  return to.is_at_peer && (!sender || route_.is_local(sender));
 }
 
-bool Outbox::try_send_short(Proxy& to, const caf::strong_actor_ptr& sender, caf::message_id id,
+bool Outbox::try_send_short(Import& to, const caf::strong_actor_ptr& sender, caf::message_id id,
                             const Content& content) {
   if (to.backlog >= route_.most_backlog || !is_direct(to, sender)) return false;
   ShortPacket packet(to.key.id, sender ? sender->id() : 0, id);
@@ -67,12 +57,12 @@ bool Outbox::try_send_short(Proxy& to, const caf::strong_actor_ptr& sender, caf:
 
 // For a direct, plain message that has no attachments and is not urgent. It makes no
 // `OutgoingMessage`, and returns false if one is needed.
-bool Outbox::try_send_plain(Proxy& to, const caf::strong_actor_ptr& sender, caf::message_id id,
+bool Outbox::try_send_plain(Import& to, const caf::strong_actor_ptr& sender, caf::message_id id,
                             std::span<const std::byte> packet) {
   return route_.can_call() ? try_transmit(to, sender, packet) : try_follow(to, sender, id, packet);
 }
 
-bool Outbox::try_transmit(Proxy& to, const caf::strong_actor_ptr& sender,
+bool Outbox::try_transmit(Import& to, const caf::strong_actor_ptr& sender,
                           std::span<const std::byte> packet) {
   if (!route_.is_open() || !to.waiting.empty() || to.unconsumed >= actor_window) return false;
   route_.imports.adopt(to);
@@ -89,15 +79,14 @@ bool Outbox::try_transmit(Proxy& to, const caf::strong_actor_ptr& sender,
 
 // Adds the packet to the last written message, so that one posted call takes both. That overtakes
 // nothing if the route has had nothing else posted since.
-bool Outbox::try_follow(Proxy& to, const caf::strong_actor_ptr& sender, caf::message_id id,
+bool Outbox::try_follow(Import& to, const caf::strong_actor_ptr& sender, caf::message_id id,
                         std::span<const std::byte> packet) {
   const auto lock = lock_briefly(written_mutex_);
   if (written_.empty()) return false;
   Written& last = written_.back();
   const std::size_t used = last.followers.size();
-  if (last.posted != route_.posted() || last.to.get() != to.ctrl() ||
-      last.outgoing.sender != sender || last.outgoing.id != id ||
-      used + packet.size() > most_follower_bytes)
+  if (last.posted != route_.posted() || last.to.get() != &to || last.outgoing.sender != sender ||
+      last.outgoing.id != id || used + packet.size() > most_follower_bytes)
     return false;
   const auto size = static_cast<FollowerSize>(packet.size());
   if (used == 0) last.followers.reserve(most_follower_bytes / 8);
@@ -110,18 +99,13 @@ bool Outbox::try_follow(Proxy& to, const caf::strong_actor_ptr& sender, caf::mes
 }
 
 // Serializes the packet, and sends or queues it. On success, `outgoing` may have been moved from.
-Result<void> Outbox::write(Proxy& to, const Packet& packet, OutgoingMessage& outgoing) {
-  if (!outgoing.urgent && to.backlog >= route_.most_backlog) {
-    return make_error(Errc::queue_full,
-                      "the send_queue_bytes of {} wait for it; await ferry::writable",
-                      format_size(route_.most_backlog));
-  }
+Result<void> Outbox::write(Import& to, const Packet& packet, OutgoingMessage& outgoing) {
+  if (!outgoing.urgent && to.backlog >= route_.most_backlog)
+    return backlog_is_full(route_.most_backlog);
   PacketWriter writer;
   FERRY_TRY(writer.write(route_.node->system, packet));
   FERRY_TRY(outgoing.attachments, route_.take_within_limit(writer));
-  outgoing.cost = writer.bytes().size() + actor_message_overhead;
-  for (const Attachment& attachment : outgoing.attachments)
-    outgoing.cost += attachment.data.size() + actor_message_overhead;
+  outgoing.set_cost(writer.bytes().size());
   if (outgoing.id.is_response()) route_.answers.on_answer(outgoing.cost);
 
   const bool may_follow = is_plain(outgoing.id) && !outgoing.urgent &&
@@ -138,28 +122,43 @@ Result<void> Outbox::write(Proxy& to, const Packet& packet, OutgoingMessage& out
   }
   FERRY_TRY(Buffer copy, try_copy_of(writer.bytes()));
   outgoing.packet = std::move(copy).freeze();
-  outgoing.transmission = track(to, outgoing);
-  to.backlog += outgoing.cost;
-  ++unsent_;
-  auto lock = lock_briefly(written_mutex_);
-  written_.push_back(
-      {++last_written_, to.ctrl(), std::move(outgoing), may_follow ? route_.posted() + 1 : 0});
-  const std::uint64_t serial = last_written_;
-  lock.unlock();
+  const std::uint64_t serial = add_written(to, std::move(outgoing), may_follow);
   route_.can_call() ? accept_written(serial) : route_.post([this, serial, may_follow] {
     may_follow ? accept_when_due(serial) : accept_written(serial);
   });
   return {};
 }
 
-std::shared_ptr<Transmission> Outbox::track(Proxy& to, const OutgoingMessage& outgoing) {
-  if (!outgoing.id.is_response() && !(outgoing.id.is_request() && outgoing.sender)) return nullptr;
-  return std::make_shared<Transmission>(route_, to.ctrl(), outgoing.sender, outgoing.id,
-                                        outgoing.cost);
+std::uint64_t Outbox::add_written(Import& to, OutgoingMessage outgoing, bool may_follow) {
+  outgoing.transmission = track(to, outgoing);
+  to.backlog += outgoing.cost;
+  ++unsent_;
+  const auto lock = lock_briefly(written_mutex_);
+  written_.push_back({++last_written_, to.proxy.ctrl(), to.shared_from_this(), std::move(outgoing),
+                      may_follow ? route_.posted() + 1 : 0});
+  return last_written_;
 }
 
-LaneKey Outbox::lane_for(const Proxy& to, const OutgoingMessage& outgoing) {
-  return route_.outgoing_lanes.for_message(key_for(to), route_.key_of(outgoing.sender),
+void Outbox::append(Import& to, OutgoingMessage outgoing, AfterUnlock& after) {
+  if (outgoing.size() > route_.peer_limit()) {
+    return after.add([route = to.route, outgoing = std::move(outgoing)] {
+      const Error failure =
+          route->past_limit(make_error(Errc::truncated, "it has {} bytes", outgoing.size()));
+      if (!bounce(outgoing.sender, outgoing.id, to_caf_error(failure)))
+        route->loop->warn(failure.message());
+    });
+  }
+  const std::uint64_t serial = add_written(to, std::move(outgoing), false);
+  route_.post([this, serial] { accept_written(serial); }, after);
+}
+
+std::shared_ptr<Transmission> Outbox::track(Import& to, const OutgoingMessage& outgoing) {
+  if (!outgoing.id.is_response() && !(outgoing.id.is_request() && outgoing.sender)) return nullptr;
+  return std::make_shared<Transmission>(to, outgoing.sender, outgoing.id, outgoing.cost);
+}
+
+LaneKey Outbox::lane_for(const Import& to, const OutgoingMessage& outgoing) {
+  return route_.outgoing_lanes.for_message(to.key, route_.key_of(outgoing.sender),
                                            outgoing.urgent && !outgoing.waits_for_all);
 }
 
@@ -175,7 +174,7 @@ void Outbox::accept_written(std::uint64_t last) {
     Written next = std::move(written_.front());
     written_.pop_front();
     lock.unlock();
-    auto& to = static_cast<Proxy&>(*next.to->get());
+    Import& to = *next.to;
     const caf::strong_actor_ptr sender = next.followers.empty() ? nullptr : next.outgoing.sender;
     const caf::message_id id = next.outgoing.id;
     accept(to, std::move(next.outgoing));
@@ -183,14 +182,14 @@ void Outbox::accept_written(std::uint64_t last) {
   }
 }
 
-void Outbox::accept_followers(Proxy& to, const caf::strong_actor_ptr& sender, caf::message_id id,
+void Outbox::accept_followers(Import& to, const caf::strong_actor_ptr& sender, caf::message_id id,
                               std::span<const std::byte> followers) {
   std::uint64_t sent = 0;
   std::uint64_t cost_sent = 0;
   for (FollowerSize size = 0; take_fields(followers, size); followers = followers.subspan(size)) {
     const auto packet = followers.first(size);
     const std::uint64_t cost = size + actor_message_overhead;
-    if (!to.has_terminated() && try_transmit(to, sender, packet)) {
+    if (!to.ended && try_transmit(to, sender, packet)) {
       ++sent;
       cost_sent += cost;
     } else {
@@ -202,15 +201,15 @@ void Outbox::accept_followers(Proxy& to, const caf::strong_actor_ptr& sender, ca
   reduce_backlog(to, cost_sent);
 }
 
-bool Outbox::must_wait(const Proxy& to, const OutgoingMessage& outgoing) const {
-  if (to.route.get() != &route_) return false;
+bool Outbox::must_wait(const Import& to, const OutgoingMessage& outgoing) const {
   if (to.waiting.empty()) return !outgoing.urgent && to.unconsumed >= actor_window;
   return !outgoing.urgent || outgoing.waits_for_all ||
          (outgoing.sender && backlogs_.contains(outgoing.sender.get()));
 }
 
-void Outbox::prepare(Proxy& to, const OutgoingMessage& outgoing) {
-  if (to.route.get() == &route_) route_.imports.adopt(to);
+void Outbox::prepare(Import& to, const OutgoingMessage& outgoing) {
+  route_.imports.adopt(to);
+  if (outgoing.is_marker && !to.is_at_peer) route_.imports.watch_for_marker(to.proxy);
   if (!outgoing.sender) return;
   route_.exports.introduce(outgoing.sender);
   // A request that is delegated back to its sender's node is answered there, so it is not tracked.
@@ -218,8 +217,8 @@ void Outbox::prepare(Proxy& to, const OutgoingMessage& outgoing) {
     route_.requests.add(outgoing.sender, outgoing.id);
 }
 
-void Outbox::accept(Proxy& to, OutgoingMessage outgoing) {
-  const bool gone = to.route.get() == &route_ && to.has_terminated();
+void Outbox::accept(Import& to, OutgoingMessage outgoing) {
+  const bool gone = to.ended && !outgoing.id.is_response() && !outgoing.is_marker;
   if (gone || !route_.is_open()) {
     to.backlog -= outgoing.cost;
     // The message does not count as lost if its receiver has exited, or if it was sent after this
@@ -237,7 +236,7 @@ void Outbox::accept(Proxy& to, OutgoingMessage outgoing) {
   to.waiting.push_back(std::move(outgoing));
 }
 
-void Outbox::transmit(Proxy& to, OutgoingMessage& outgoing) {
+void Outbox::transmit(Import& to, OutgoingMessage& outgoing) {
   if (route_.is_open()) {
     route_.send(lane_for(to, outgoing), outgoing.attachments, std::move(outgoing.packet),
                 outgoing.transmission);
@@ -250,56 +249,56 @@ void Outbox::transmit(Proxy& to, OutgoingMessage& outgoing) {
   has_room ? reduce_backlog(to, outgoing.cost) : void(to.beyond_window += outgoing.cost);
 }
 
-void Outbox::reduce_backlog(Proxy& proxy, std::uint64_t cost) {
-  const std::uint64_t left = proxy.backlog -= cost;
-  if (proxy.route.get() == &route_ && left <= route_.most_backlog / 2)
-    finish_all<void>(proxy.room_waiters, {});
+void Outbox::reduce_backlog(Import& to, std::uint64_t cost) {
+  const std::uint64_t left = to.backlog -= cost;
+  if (left <= route_.most_backlog / 2) finish_all<void>(to.room_waiters, {});
 }
 
 void Outbox::leave_queue(const OutgoingMessage& outgoing) {
   const auto found = backlogs_.find(outgoing.sender.get());
   if (found == backlogs_.end() || --found->second.messages > 0) return;
-  if (const auto exit = backlogs_.extract(found).mapped().exit) send_down(outgoing.sender, *exit);
+  const auto finished = backlogs_.extract(found);
+  for (const auto& follower : finished.mapped().followers) follower();
 }
 
-void Outbox::send_first_waiting(Proxy& proxy) {
-  OutgoingMessage outgoing = std::move(proxy.waiting.front());
-  proxy.waiting.pop_front();
-  transmit(proxy, outgoing);
+void Outbox::send_first_waiting(Import& to) {
+  OutgoingMessage outgoing = std::move(to.waiting.front());
+  to.waiting.pop_front();
+  transmit(to, outgoing);
   leave_queue(outgoing);
 }
 
-void Outbox::send_waiting(Proxy& proxy) {
-  while (!proxy.waiting.empty() &&
-         (proxy.unconsumed < actor_window || proxy.waiting.front().urgent))
-    send_first_waiting(proxy);
+void Outbox::send_waiting(Import& to) {
+  while (!to.waiting.empty() && (to.unconsumed < actor_window || to.waiting.front().urgent))
+    send_first_waiting(to);
 }
 
-void Outbox::on_consumed(Proxy& proxy, std::uint64_t cost) {
-  proxy.consumed_since_sweep = true;
-  proxy.unconsumed -= std::min(cost, proxy.unconsumed);
-  const std::uint64_t excess = proxy.unconsumed - std::min(proxy.unconsumed, actor_window);
-  if (proxy.beyond_window > excess)
-    reduce_backlog(proxy, std::exchange(proxy.beyond_window, excess) - excess);
-  send_waiting(proxy);
+void Outbox::on_consumed(Import& to, std::uint64_t cost) {
+  to.consumed_since_sweep = true;
+  to.unconsumed -= std::min(cost, to.unconsumed);
+  const std::uint64_t excess = to.unconsumed - std::min(to.unconsumed, actor_window);
+  if (to.beyond_window > excess)
+    reduce_backlog(to, std::exchange(to.beyond_window, excess) - excess);
+  send_waiting(to);
 }
 
 // Returns a copy, because dropping a message can run the application's code, which may add to the
 // imports while the caller iterates.
-std::vector<caf::strong_actor_ptr> Outbox::with_waiting_messages() const {
-  std::vector<caf::strong_actor_ptr> actors;
-  route_.imports.for_each([&actors](Proxy& proxy) {
-    if (!proxy.waiting.empty()) actors.emplace_back(proxy.ctrl());
+std::vector<Outbox::Receiver> Outbox::with_waiting_messages() const {
+  std::vector<Receiver> actors;
+  route_.imports.for_each([&actors](Import& to) {
+    if (!to.waiting.empty()) actors.push_back({to.proxy.ctrl(), to.shared_from_this()});
   });
   return actors;
 }
 
 void Outbox::flush() {
   accept_written();
-  for (const caf::strong_actor_ptr& actor : with_waiting_messages()) {
-    Proxy& proxy = *as_proxy(actor);
-    while (!proxy.waiting.empty()) send_first_waiting(proxy);
-  }
+  for (const Receiver& each : with_waiting_messages()) send_all_waiting(*each.import);
+}
+
+void Outbox::send_all_waiting(Import& to) {
+  while (!to.waiting.empty()) send_first_waiting(to);
 }
 
 void Outbox::close() {
@@ -312,27 +311,27 @@ void Outbox::close() {
 void Outbox::sweep() {
   const auto may_be_awaited = [this](const OutgoingMessage& outgoing) {
     const auto backlog = backlogs_.find(outgoing.sender.get());
-    return outgoing.urgent || (backlog != backlogs_.end() && backlog->second.exit);
+    return outgoing.urgent || (backlog != backlogs_.end() && !backlog->second.followers.empty());
   };
-  for (const caf::strong_actor_ptr& actor : with_waiting_messages()) {
-    Proxy& proxy = *as_proxy(actor);
-    if (std::exchange(proxy.consumed_since_sweep, false)) continue;
-    const auto last = std::find_if(proxy.waiting.rbegin(), proxy.waiting.rend(), may_be_awaited);
-    for (auto count = std::distance(last, proxy.waiting.rend());
-         count > 0 && !proxy.waiting.empty(); --count)
-      send_first_waiting(proxy);
+  for (const Receiver& each : with_waiting_messages()) {
+    Import& to = *each.import;
+    if (std::exchange(to.consumed_since_sweep, false)) continue;
+    const auto last = std::find_if(to.waiting.rbegin(), to.waiting.rend(), may_be_awaited);
+    for (auto count = std::distance(last, to.waiting.rend()); count > 0 && !to.waiting.empty();
+         --count)
+      send_first_waiting(to);
   }
 }
 
-void Outbox::wait_for_room(Proxy& proxy, Pending<void>& done) {
-  if (proxy.has_terminated()) return done.finish(from_caf_error(route_.ending_for_requests()));
-  proxy.backlog <= route_.most_backlog / 2 ? done.finish({}) : proxy.room_waiters.push_back(done);
+void Outbox::wait_for_room(Import& to, Pending<void>& done) {
+  if (to.ended) return done.finish(from_caf_error(route_.ending_for_requests()));
+  to.backlog <= route_.most_backlog / 2 ? done.finish({}) : to.room_waiters.push_back(done);
 }
 
-void Outbox::discard(Proxy& proxy, const caf::error& reason) {
-  finish_all<void>(proxy.room_waiters, from_caf_error(reason));
-  for (const OutgoingMessage& outgoing : std::exchange(proxy.waiting, {})) {
-    proxy.backlog -= outgoing.cost;
+void Outbox::discard(Import& to, const caf::error& reason) {
+  finish_all<void>(to.room_waiters, from_caf_error(reason));
+  for (const OutgoingMessage& outgoing : std::exchange(to.waiting, {})) {
+    to.backlog -= outgoing.cost;
     if (!route_.has_ended()) --unsent_;
     if (outgoing.id.is_request() &&
         route_.requests.take(route_.key_of(outgoing.sender), outgoing.id))
@@ -341,13 +340,9 @@ void Outbox::discard(Proxy& proxy, const caf::error& reason) {
   }
 }
 
-void Outbox::send_down(const caf::strong_actor_ptr& actor, const caf::error& reason) {
-  if (const auto found = backlogs_.find(actor.get()); found != backlogs_.end()) {
-    found->second.exit = reason;
-    return;
-  }
-  route_.tell_down(route_.key_of(actor), reason);
-  route_.exports.forget(route_.key_of(actor));
+void Outbox::after_backlog_of(const caf::strong_actor_ptr& sender, Function<void()> send) {
+  const auto found = backlogs_.find(sender.get());
+  found != backlogs_.end() ? found->second.followers.push_back(std::move(send)) : send();
 }
 
 }  // namespace ferry::detail

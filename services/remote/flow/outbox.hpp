@@ -16,17 +16,20 @@ class Outbox {
   explicit Outbox(Route& route) noexcept : route_(route) {}
 
   /// Any thread. If the message cannot be sent, its sender gets the error.
-  void send(Proxy& to, caf::strong_actor_ptr sender, caf::message_id id, caf::message message);
+  void send(Import& to, caf::strong_actor_ptr sender, caf::message_id id, caf::message message);
 
   /// Any thread. A cheaper `send` for a plain message that fits a `ShortPacket`. If false, nothing
   /// has changed.
-  bool try_send_short(Proxy& to, const caf::strong_actor_ptr& sender, caf::message_id id,
+  bool try_send_short(Import& to, const caf::strong_actor_ptr& sender, caf::message_id id,
                       const Content& content);
+
+  /// Any thread, also under a lock. Queues a message that has been serialized for this route.
+  void append(Import& to, OutgoingMessage outgoing, AfterUnlock& after);
 
   // The rest is for the route's thread.
 
-  void on_consumed(Proxy& proxy, std::uint64_t cost);
-  void wait_for_room(Proxy& proxy, Pending<void>& done);
+  void on_consumed(Import& to, std::uint64_t cost);
+  void wait_for_room(Import& to, Pending<void>& done);
 
   /// Sends or queues the messages that senders have serialized, up to serial number `last`.
   void accept_written(std::uint64_t last = ~std::uint64_t{0});
@@ -36,6 +39,7 @@ class Outbox {
 
   /// Sends every serialized message, ignoring the windows.
   void flush();
+  void send_all_waiting(Import& to);
   /// Flushes for the last time, when the endpoint begins to close.
   void close();
   /// How many messages have not been sent, or never were because the connection ended.
@@ -46,22 +50,27 @@ class Outbox {
   void sweep();
 
   /// Drops what waits for an actor that has gone, and fails its requests.
-  void discard(Proxy& proxy, const caf::error& reason);
+  void discard(Import& to, const caf::error& reason);
 
-  /// Tells the peer that an actor has exited, behind that actor's messages.
-  void send_down(const caf::strong_actor_ptr& actor, const caf::error& reason);
+  /// Calls `send` once no message of `sender` waits for a window.
+  void after_backlog_of(const caf::strong_actor_ptr& sender, Function<void()> send);
 
  private:
-  /// How many messages of one local sender are queued. If it has exited, `exit` is the reason,
-  /// which is sent after the last of them.
+  /// How many messages of one local sender are queued, and what to send after the last of them.
   struct Backlog {
     std::size_t messages = 0;
-    std::optional<caf::error> exit;
+    std::vector<Function<void()>> followers;
+  };
+
+  struct Receiver {
+    caf::strong_actor_ptr proxy;
+    std::shared_ptr<Import> import;
   };
 
   struct Written {
     std::uint64_t serial;
-    caf::strong_actor_ptr to;
+    caf::strong_actor_ptr proxy;
+    std::shared_ptr<Import> to;
     OutgoingMessage outgoing;
     /// The route's count of posted calls, with the one that accepts this. 0 if nothing may follow.
     std::uint64_t posted = 0;
@@ -69,28 +78,28 @@ class Outbox {
     std::vector<std::byte> followers = {};
   };
 
-  Result<void> write(Proxy& to, const Packet& packet, OutgoingMessage& outgoing);
-  [[nodiscard]] bool is_direct(const Proxy& to, const caf::strong_actor_ptr& sender) const;
-  bool try_send_plain(Proxy& to, const caf::strong_actor_ptr& sender, caf::message_id id,
+  Result<void> write(Import& to, const Packet& packet, OutgoingMessage& outgoing);
+  [[nodiscard]] bool is_direct(const Import& to, const caf::strong_actor_ptr& sender) const;
+  bool try_send_plain(Import& to, const caf::strong_actor_ptr& sender, caf::message_id id,
                       std::span<const std::byte> packet);
-  bool try_transmit(Proxy& to, const caf::strong_actor_ptr& sender,
+  bool try_transmit(Import& to, const caf::strong_actor_ptr& sender,
                     std::span<const std::byte> packet);
-  bool try_follow(Proxy& to, const caf::strong_actor_ptr& sender, caf::message_id id,
+  bool try_follow(Import& to, const caf::strong_actor_ptr& sender, caf::message_id id,
                   std::span<const std::byte> packet);
   void accept_when_due(std::uint64_t last);
-  void accept_followers(Proxy& to, const caf::strong_actor_ptr& sender, caf::message_id id,
+  void accept_followers(Import& to, const caf::strong_actor_ptr& sender, caf::message_id id,
                         std::span<const std::byte> followers);
-  [[nodiscard]] bool must_wait(const Proxy& to, const OutgoingMessage& outgoing) const;
-  void accept(Proxy& to, OutgoingMessage outgoing);
-  void prepare(Proxy& to, const OutgoingMessage& outgoing);
-  void transmit(Proxy& to, OutgoingMessage& outgoing);
-  [[nodiscard]] ActorKey key_for(const Proxy& to) const;
-  LaneKey lane_for(const Proxy& to, const OutgoingMessage& outgoing);
-  std::shared_ptr<Transmission> track(Proxy& to, const OutgoingMessage& outgoing);
-  [[nodiscard]] std::vector<caf::strong_actor_ptr> with_waiting_messages() const;
-  void send_first_waiting(Proxy& proxy);
-  void send_waiting(Proxy& proxy);
-  void reduce_backlog(Proxy& proxy, std::uint64_t cost);
+  [[nodiscard]] bool must_wait(const Import& to, const OutgoingMessage& outgoing) const;
+  void accept(Import& to, OutgoingMessage outgoing);
+  void prepare(Import& to, const OutgoingMessage& outgoing);
+  void transmit(Import& to, OutgoingMessage& outgoing);
+  std::uint64_t add_written(Import& to, OutgoingMessage outgoing, bool may_follow);
+  LaneKey lane_for(const Import& to, const OutgoingMessage& outgoing);
+  std::shared_ptr<Transmission> track(Import& to, const OutgoingMessage& outgoing);
+  [[nodiscard]] std::vector<Receiver> with_waiting_messages() const;
+  void send_first_waiting(Import& to);
+  void send_waiting(Import& to);
+  void reduce_backlog(Import& to, std::uint64_t cost);
   void leave_queue(const OutgoingMessage& outgoing);
 
   Route& route_;

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <atomic>
 #include <unordered_map>
 
 #include "services/remote/packet.hpp"
@@ -24,12 +25,6 @@ class Exports {
   void on_watch(const ActorKey& key);
   void on_release(const ActorKey& key);
 
-  /// Call it once the peer has been told of the actor's exit.
-  void forget(const ActorKey& key) {
-    recent_ = nullptr;
-    entries_.erase(key);
-  }
-
   /// Null if it was forgotten, or never given out.
   [[nodiscard]] caf::strong_actor_ptr find(const ActorKey& key) const;
 
@@ -38,11 +33,22 @@ class Exports {
 
   /// Drops the actors that the peer has not watched, or no longer watches, for a few sweeps.
   void sweep();
-  [[nodiscard]] bool empty() const noexcept { return entries_.empty(); }
+  [[nodiscard]] bool empty() const noexcept { return entries_.empty() && !node_is_watched_; }
   void clear();
 
  private:
+  /// An exit that the peer has not been told yet.
+  struct Exit {
+    explicit Exit(caf::error its_reason) : reason(std::move(its_reason)) {}
+
+    caf::error reason;
+    std::size_t routes_to_drain = 0;
+    std::atomic<std::size_t> routes_not_asked{0};
+    int sweeps = 0;
+  };
+
   struct Entry {
+    std::shared_ptr<Exit> exit;
     caf::strong_actor_ptr actor;
     std::optional<ExitWatch> exit_watch;
     bool watched = false;
@@ -50,12 +56,15 @@ class Exports {
     std::uint64_t unreported = 0;
   };
 
+  void on_exit(const ActorKey& key, const caf::error& reason);
+  void send_down(const ActorKey& key, const Exit& exit);
   void introduce_another(const caf::strong_actor_ptr& actor);
   Entry& add(const ActorKey& key, const caf::strong_actor_ptr& actor);
 
   Route& route_;
   std::unordered_map<ActorKey, Entry, ActorKey::Hash> entries_;
   const Entry* recent_ = nullptr;  ///< The last one introduced since the last sweep.
+  bool node_is_watched_ = false;
 };
 
 }  // namespace ferry::detail

@@ -72,7 +72,13 @@ Future<caf::strong_actor_ptr> NameClient::ask(const Endpoint& peer, ActorQuery q
 
 void NameClient::send(std::uint64_t serial, PendingQuery& pending) {
   const ActorQuery& query = pending.query;
-  const Packet packet{kind_of(query), {}, {}, serial, query.name, query.arguments};
+  if (query.linked && !route_.has_lanes()) {
+    return pending.end(make_error(Errc::unsupported,
+                                  "{} speaks wire version 1, and cannot link an actor to this node",
+                                  route_.peer_name));
+  }
+  const Packet packet{kind_of(query), {query.linked ? 1U : 0U}, {}, serial,
+                      query.name,     query.arguments};
   const auto told = route_.try_tell(packet, [&] { return lane_for(query); });
   if (!told) pending.end(told.error());
 }
@@ -178,8 +184,11 @@ Result<Names::Binding> NameClient::spawn(Packet& packet) {
     auto actor = route_.node->system.spawn<caf::strong_actor_ptr>(
         packet.name, std::move(packet.message), nullptr, false);
     release_runtime_at_thread_end();
-    if (actor && route_.peer_node != route_.node->system.node())
+    if (actor && route_.peer_node != route_.node->id) {
       unclaimed_.emplace(packet.word, caf::actor_cast<caf::actor>(*actor));
+      if (packet.target.id == 1)
+        linkable(route_.imports.resolve({node_actor_id})).link_to((*actor)->address());
+    }
     if (actor) return Names::Binding{*actor, (*actor)->get()->message_types()};
     if (actor.error() == caf::sec::unknown_type)
       return make_error(Errc::not_found, "no actor type {} was added", in_quotes(packet.name));

@@ -10,7 +10,8 @@ void OpenRequests::add(const caf::strong_actor_ptr& requester, caf::message_id i
   Entry& entry = requesters_[key];
   if (!entry.actor) {
     entry.actor = requester;
-    if (Proxy* relayed = as_proxy(requester)) relayed->note_relayed_by(route_.shared_from_this());
+    if (Proxy* relayed = as_proxy(requester))
+      relayed->answer_routes.note_relayed_by(route_.shared_from_this());
   }
   entry.open.insert(request_number(id));
   if (id.is_urgent_message()) entry.high_priority.insert(request_number(id));

@@ -37,9 +37,12 @@ Route::Route(EndpointState& endpoint, std::shared_ptr<Node> its_node)
       peer_name(endpoint.peer_address()),
       most_backlog(endpoint.worker().context().settings().send_queue_bytes),
       most_received(endpoint.worker().context().settings().max_actor_message),
+      peer_context(endpoint.peer_context()),
+      has_own_thread(!endpoint.worker().is_local()),
+      serial(node->unique_number()),
       answers(endpoint.worker().context().settings(), node->answers_waiting),
-      burst(*this, !endpoint.worker().is_local()),
-      local_node_(node->system.node()),
+      burst(*this, has_own_thread),
+      any_thread_endpoint_(endpoint.weak_from_this()),
       endpoint_(&endpoint),
       next_sweep_([this] { post([this] { sweep(); }); }),
       peer_limit_(most_received),
@@ -53,7 +56,7 @@ Result<std::shared_ptr<Route>> Route::of(EndpointState& endpoint) {
     endpoint.attach(route);
     route->tell({PacketKind::hello,
                  {route->peer_limit_},
-                 {0, route->node->system.node()},
+                 {route->has_lanes_ ? route->serial : 0, route->node->id},
                  caf_wire_version});
     if (!endpoint.is_open()) endpoint.loop().schedule(endpoint.dispatcher());
   }
@@ -62,9 +65,40 @@ Result<std::shared_ptr<Route>> Route::of(EndpointState& endpoint) {
   return route;
 }
 
-ActorKey Route::key_of(const caf::strong_actor_ptr& actor) const {
-  if (!actor) return {};
-  return {actor->id(), is_local(actor) ? caf::node_id() : actor->node()};
+bool Route::is_usable() const noexcept {
+  const auto endpoint = lost_ ? nullptr : any_thread_endpoint_.lock();
+  return endpoint && endpoint->is_usable();
+}
+
+std::optional<Endpoint> Route::usable_endpoint() const {
+  const auto endpoint = any_thread_endpoint_.lock();
+  return endpoint && is_usable() ? std::optional(endpoint->handle()) : std::nullopt;
+}
+
+void Route::abort(const Error& reason) {
+  post([this, reason] {
+    if (is_open()) endpoint_->session().abort(reason);
+  });
+}
+
+void Route::after_end(Function<void()> then) {
+  post([this, then = std::move(then)]() mutable {
+    has_ended() ? then() : end_waiters_.push_back(std::move(then));
+  });
+}
+
+Future<void> Route::greeted() {
+  const auto begin = [self = shared_from_this()](Pending<void>& done) {
+    if (const auto& ending = self->ending_) return done.finish(*ending);
+    self->peer_node ? done.finish({}) : self->hello_waiters_.push_back(done);
+  };
+  return launch<Pending<void>>(*loop, begin, "the wait for the node's hello");
+}
+
+void Route::give_up_relay(const Import& import, const caf::error& reason) {
+  if (imports.find(import.key) != &import) return;
+  tell({PacketKind::release, import.key});
+  imports.lose(import.key, reason);
 }
 
 Result<std::vector<Attachment>> Route::take_within_limit(PacketWriter& writer) const {
@@ -73,8 +107,12 @@ Result<std::vector<Attachment>> Route::take_within_limit(PacketWriter& writer) c
   auto attachments = size <= peer_limit_ ? writer.take_attachments(peer_limit_ - size)
                                          : make_error(Errc::truncated, "it has {} bytes", size);
   if (attachments) return attachments;
-  return attachments.error().within(fmt::format(
-      "the message is past the peer's max_actor_message of {}", format_size(peer_limit_)));
+  return past_limit(attachments.error());
+}
+
+Error Route::past_limit(const Error& size) const {
+  return size.within(fmt::format("the message is past the peer's max_actor_message of {}",
+                                 format_size(peer_limit_)));
 }
 
 caf::error Route::ending_for_requests() const {
@@ -150,40 +188,67 @@ void Route::sweep() {
   outgoing_lanes.sweep();
   imports.sweep();
   exports.sweep();
-  const bool unused =
-      imports.empty() && exports.empty() && name_client.empty() && outgoing_lanes.empty();
+  locator.sweep();
+  const bool unused = imports.empty() && exports.empty() && name_client.empty() &&
+                      outgoing_lanes.empty() && reorder_buffer.empty();
   requests.sweep(unused);
   if (unused && requests.empty()) return handle_.reset();
   loop->start(next_sweep_, Clock::now() + sweep_interval);
 }
 
 void Route::on_drained() noexcept {
+  if (has_ended() || !endpoint_->session().ending()) return;
+  const auto alive = shared_from_this();
+  lost_connections.release_all();
   if (const auto& ending = has_ended() ? std::nullopt : endpoint_->session().ending()) end(*ending);
 }
 
 void Route::end(const Error& ending) {
   const auto alive = shared_from_this();
   burst.end();
+  reorder_buffer.release_all();
   {
     const std::lock_guard lock(ending_mutex_);
     ending_ = ending;
   }
   endpoint_ = nullptr;
+  lost_connections.release_all();
   next_sweep_.stop();
   incoming_lanes.clear();
   outgoing_lanes.clear();
   deliveries.release_all();
+  leave_routing_table(ending);
+  finish_all<void>(hello_waiters_, ending);
   name_client.end(ending);
   requests.fail_all(to_caf_error(ending));
-  imports.terminate_all();
+  imports.on_route_ended();
+  node->handovers.on_route_ended(*this);
   exports.clear();
+  if (peer_node) node->review_proxies_of(peer_node);
+  for (const auto& waiter : std::exchange(end_waiters_, {})) waiter();
   handle_.reset();
+}
+
+// Call it before anyone hears of the ending, so that what they send next is behind the `lost`.
+void Route::leave_routing_table(const Error& ending) {
+  lost_ = true;
+  if (!peer_node) return;
+  const bool peer_may_not_know = has_lanes_ && ending.code() != Errc::peer_closed;
+  node->routes.remove(*this, peer_may_not_know);
+  if (!peer_may_not_know) return;
+  for (const auto& other : node->routes.all_direct(peer_node))
+    other->post([&other = *other, lost = serial] { other.lost_connections.tell(lost); });
 }
 
 void Route::on_active_message(ActiveMessage& message) {
   if (has_ended() || burst.try_add(message)) return;
   burst.end();
-  if (incoming_lanes.on_active_message(message) || has_ended()) return;
+  lost_connections.is_paused() ? lost_connections.keep(message)
+                               : read(message.id, message.header.bytes(), std::move(message.data));
+}
+
+void Route::read(Tag id, std::span<const std::byte> header, Buffer data) {
+  if (incoming_lanes.on_active_message(id, header, std::move(data)) || has_ended()) return;
   const Error failure =
       make_error(Errc::protocol_error,
                  "{} sent an actor packet that is malformed or past max_actor_message", peer_name);
@@ -220,7 +285,7 @@ bool Route::on_packet(Packet& packet, const Result<void>& read, const Incoming& 
     case PacketKind::link:
     case PacketKind::unlink: on_link(packet); break;
     case PacketKind::consumed:
-      if (Proxy* proxy = imports.find(packet.sender)) outbox.on_consumed(*proxy, packet.word);
+      if (Import* import = imports.find(packet.sender)) outbox.on_consumed(*import, packet.word);
       break;
     case PacketKind::lookup:
     case PacketKind::watch_name:
@@ -233,6 +298,11 @@ bool Route::on_packet(Packet& packet, const Result<void>& read, const Incoming& 
     case PacketKind::sync: return incoming_lanes.on_packet(packet, incoming.lane);
     case PacketKind::synced: outgoing_lanes.on_synced(packet.target.id, packet.word); break;
     case PacketKind::abandon: on_abandon(packet); break;
+    case PacketKind::lost: lost_connections.on_lost(packet.word); break;
+    case PacketKind::drain: on_drain(packet); break;
+    case PacketKind::drained: node->handovers.on_drained(packet.word); break;
+    case PacketKind::locate: locator.on_locate(packet); break;
+    case PacketKind::located: locator.on_located(packet); break;
     default: return false;
   }
   return true;
@@ -248,6 +318,13 @@ bool Route::on_hello(const Packet& packet) {
   if (!packet.sender.node) return false;
   peer_limit_ = packet.target.id;
   peer_node = packet.sender.node;
+  peer_serial = packet.sender.id;
+  if (peer_node != node->id) {
+    for (const std::uint64_t lost : node->routes.add(shared_from_this()))
+      lost_connections.tell(lost);
+  }
+  node->review_proxies_of(peer_node);
+  finish_all<void>(hello_waiters_, {});
   name_client.on_hello();
   return true;
 }
@@ -268,18 +345,20 @@ void Route::on_message(Packet& packet, const Result<void>& read, const Incoming&
     on_answer(packet, std::move(sender), incoming);
     return give_way_to_receiver();
   }
-  if (id.is_request() && sender && !imports.find(packet.sender)) {
-    if (Proxy* elsewhere = as_proxy(sender)) elsewhere->answer_by(id, shared_from_this());
+  if (id.is_request() && sender && (packet.sender.node || !imports.find(packet.sender))) {
+    if (Proxy* elsewhere = as_proxy(sender)) elsewhere->answer_routes.add(id, shared_from_this());
     // The request may have gone out by this route and been delegated back, so it is no longer open.
     requests.take(key_of(sender), id);
   }
   auto target = exports.find(packet.target);
   if (read && target) [[likely]] {
-    deliveries.add(
-        packet.target, target,
-        {sender, id, content_of(std::move(packet.message)), incoming.lane, incoming.cost});
+    const bool is_usual = reorder_buffer.empty() && !Marker::is_in(packet.message);
+    Delivery delivery{sender, id, content_of(std::move(packet.message)), incoming.lane,
+                      incoming.cost};
+    is_usual ? deliveries.add(packet.target, target, std::move(delivery))
+             : reorder_buffer.add(packet.target, target, std::move(delivery));
     give_way_to_receiver();
-    if (is_plain(id) && incoming.attachments.empty())
+    if (is_usual && is_plain(id) && incoming.attachments.empty())
       burst.begin(packet, incoming.lane, std::move(sender), std::move(target));
     return;
   }
@@ -288,7 +367,13 @@ void Route::on_message(Packet& packet, const Result<void>& read, const Incoming&
     if (!id.is_request()) loop->warn(failure().message());
     bounce(sender, id, to_caf_error(failure()));
   } else if (id.is_request()) {
-    bounce(sender, id, caf::sec::request_receiver_down);
+    const bool unreachable = packet.target.node && !node->routes.find(packet.target.node).route;
+    bounce(sender, id,
+           unreachable ? caf::error(caf::exit_reason::remote_link_unreachable)
+                       : caf::error(caf::sec::request_receiver_down));
+  } else if (Marker::is_in(packet.message) && !packet.target.node) {
+    reorder_buffer.add(packet.target, node->system.registry().get(packet.target.id),
+                       {sender, id, content_of(std::move(packet.message)), incoming.lane, 0});
   }
 }
 
@@ -299,7 +384,7 @@ void Route::on_answer(Packet& packet, caf::strong_actor_ptr sender, const Incomi
   // The answer to a `ferry::request` goes to a future and not a mailbox, so it skips flow control.
   if (is_requester_of_a_worker(requester))
     return deliver(requester, std::move(sender), id, std::move(packet.message));
-  deliveries.add(
+  reorder_buffer.add(
       packet.target, requester,
       {std::move(sender), id, content_of(std::move(packet.message)), incoming.lane, incoming.cost});
 }
@@ -307,7 +392,8 @@ void Route::on_answer(Packet& packet, caf::strong_actor_ptr sender, const Incomi
 void Route::on_abandon(const Packet& packet) {
   const auto requester =
       node->find(packet.sender.node ? packet.sender.node : peer_node, packet.sender.id);
-  if (Proxy* proxy = as_proxy(requester)) proxy->abandon({packet.word, packet.target.id});
+  if (Proxy* proxy = as_proxy(requester))
+    proxy->answer_routes.abandon({proxy->id(), proxy->node()}, {packet.word, packet.target.id});
 }
 
 // The link is made from the sender's side, so that it is passed on to another node only if the
@@ -321,14 +407,20 @@ void Route::on_link(const Packet& packet) {
 }
 
 void Route::on_down(const Packet& packet, const Result<void>& read) {
-  Proxy* proxy = imports.find(packet.sender);
-  if (proxy == nullptr) return;
-  deliveries.release_from(proxy->ctrl());
-  if (!read)
-    return imports.terminate(*proxy, to_caf_error(read.error().within("the actor's exit reason")));
-  imports.terminate(*proxy, packet.message.match_elements<caf::error>()
-                                ? packet.message.get_as<caf::error>(0)
-                                : caf::exit_reason::unknown);
+  const Import* import = imports.find(packet.sender);
+  if (import == nullptr) return;
+  caf::error reason = caf::exit_reason::unknown;
+  if (!read) reason = to_caf_error(read.error().within("the actor's exit reason"));
+  if (packet.message.match_elements<caf::error>()) reason = packet.message.get_as<caf::error>(0);
+  reorder_buffer.after_all_from(
+      import->proxy.ctrl(), [this, key = packet.sender, reason] { imports.on_down(key, reason); });
+}
+
+void Route::on_drain(const Packet& packet) {
+  const auto sender =
+      node->find(packet.sender.node ? packet.sender.node : peer_node, packet.sender.id);
+  reorder_buffer.after_all_from(
+      sender, [this, token = packet.word] { tell({PacketKind::drained, {}, {}, token}); });
 }
 
 }  // namespace ferry::detail

@@ -12,6 +12,9 @@
 #include "services/remote/route/imports.hpp"
 #include "services/remote/route/name_client.hpp"
 #include "services/remote/route/open_requests.hpp"
+#include "services/remote/routing/locator.hpp"
+#include "services/remote/routing/lost_connections.hpp"
+#include "services/remote/routing/reorder_buffer.hpp"
 
 namespace ferry::detail {
 
@@ -33,12 +36,16 @@ class Route final : public UpperProtocol, public std::enable_shared_from_this<Ro
   template <class F>
   void post(F call) {
     ++posted_;
-    auto run = [self = shared_from_this(), call = std::move(call)]() mutable {
-      ++self->begun_;
-      call();
-    };
-    if (loop->can_call() && !loop->closed()) return loop->defer(std::move(run));
-    loop->post([&on = *loop, run = std::move(run)]() mutable { on.defer(std::move(run)); });
+    post_counted(std::move(call));
+  }
+
+  /// The same under a lock. From now on, no direct call overtakes `call`.
+  template <class F>
+  void post(F call, AfterUnlock& after) {
+    ++posted_;
+    after.add([self = shared_from_this(), call = std::move(call)]() mutable {
+      self->post_counted(std::move(call));
+    });
   }
 
   /// Whether a call made now would overtake nothing that was posted.
@@ -62,13 +69,15 @@ class Route final : public UpperProtocol, public std::enable_shared_from_this<Ro
 
   /// The keys under which packets name an actor of any node: the first as a sender, the second as a
   /// target.
-  [[nodiscard]] ActorKey key_of(const caf::strong_actor_ptr& actor) const;
+  [[nodiscard]] ActorKey key_of(const caf::strong_actor_ptr& actor) const {
+    return node->key_of(actor);
+  }
   [[nodiscard]] ActorKey key_at_peer(const caf::node_id& its_node, caf::actor_id id) const {
     return {id, its_node == peer_node ? caf::node_id() : its_node};
   }
 
   [[nodiscard]] bool is_local(const caf::strong_actor_ptr& actor) const {
-    return is_same_node(actor->node(), local_node_);
+    return is_same_node(actor->node(), node->id);
   }
 
   /// The most bytes that the peer accepts in one message.
@@ -76,6 +85,20 @@ class Route final : public UpperProtocol, public std::enable_shared_from_this<Ro
 
   /// Takes the writer's attachments, unless the packet with them is larger than the peer accepts.
   Result<std::vector<Attachment>> take_within_limit(PacketWriter& writer) const;
+
+  [[nodiscard]] Error past_limit(const Error& size) const;
+
+  /// Whether the connection takes new messages.
+  [[nodiscard]] bool is_usable() const noexcept;
+  [[nodiscard]] std::optional<Endpoint> usable_endpoint() const;
+  /// Like `has_ended`, for any thread.
+  [[nodiscard]] bool is_lost() const noexcept { return lost_; }
+  [[nodiscard]] bool has_lanes() const noexcept { return has_lanes_; }
+
+  /// Ends the connection, unless it is ending already.
+  void abort(const Error& reason);
+  /// Calls `then` on the route's thread, once it has ended and its monitors have fired.
+  void after_end(Function<void()> then);
 
   /// The error for a request that can no longer be answered.
   [[nodiscard]] caf::error ending_for_requests() const;
@@ -87,9 +110,14 @@ class Route final : public UpperProtocol, public std::enable_shared_from_this<Ro
     return !has_ended() && !endpoint_->session().refusal();
   }
 
-  [[nodiscard]] bool has_lanes() const noexcept { return has_lanes_; }
+  /// Done when the peer's hello has come.
+  Future<void> greeted();
 
-  // These two are for a route that has not ended.
+  /// Treats a relayed actor as unreachable, although the relay has not said so.
+  void give_up_relay(const Import& import, const caf::error& reason);
+
+  // These three are for a route that has not ended.
+  [[nodiscard]] WorkerState& worker() const noexcept { return endpoint_->worker(); }
   [[nodiscard]] std::shared_ptr<EndpointState> share_endpoint() const {
     return endpoint_->shared_from_this();
   }
@@ -125,6 +153,8 @@ class Route final : public UpperProtocol, public std::enable_shared_from_this<Ro
   }
 
   void on_active_message(ActiveMessage& message);
+  /// Reads one part of a message, and ends the connection if that breaks the protocol.
+  void read(Tag id, std::span<const std::byte> header, Buffer data);
   /// False if the packet breaks the protocol.
   bool on_incoming(Incoming& incoming);
 
@@ -133,9 +163,13 @@ class Route final : public UpperProtocol, public std::enable_shared_from_this<Ro
   const std::string peer_name;
   const std::uint64_t most_backlog;
   const std::uint64_t most_received;
+  const ContextId peer_context;
+  const bool has_own_thread;
+  const std::uint64_t serial;  ///< This node's number for the connection.
 
-  /// Set by the peer's hello, before there is any proxy.
+  /// Set by the peer's hello, before any other thread knows of the route.
   caf::node_id peer_node;
+  std::uint64_t peer_serial = 0;
 
   AnswerBacklog answers;
   Outbox outbox{*this};
@@ -147,8 +181,21 @@ class Route final : public UpperProtocol, public std::enable_shared_from_this<Ro
   Imports imports{*this};
   Exports exports{*this};
   NameClient name_client{*this};
+  ReorderBuffer reorder_buffer{*this};
+  LostConnections lost_connections{*this};
+  Locator locator{*this};
 
  private:
+  template <class F>
+  void post_counted(F call) {
+    auto run = [self = shared_from_this(), call = std::move(call)]() mutable {
+      ++self->begun_;
+      call();
+    };
+    if (loop->can_call() && !loop->closed()) return loop->defer(std::move(run));
+    loop->post([&on = *loop, run = std::move(run)]() mutable { on.defer(std::move(run)); });
+  }
+
   template <class F>
   static void continue_if_due(std::shared_ptr<Route> self, TimePoint when, F rest) {
     if (self->posted_ != self->begun_ + 1 || Clock::now() >= when) {
@@ -170,6 +217,7 @@ class Route final : public UpperProtocol, public std::enable_shared_from_this<Ro
   bool on_hello(const Packet& packet);
   void on_message(Packet& packet, const Result<void>& read, const Incoming& incoming);
   void on_answer(Packet& packet, caf::strong_actor_ptr sender, const Incoming& incoming);
+  void on_drain(const Packet& packet);
   void on_abandon(const Packet& packet);
   void on_link(const Packet& packet);
   void on_down(const Packet& packet, const Result<void>& read);
@@ -177,8 +225,10 @@ class Route final : public UpperProtocol, public std::enable_shared_from_this<Ro
                   const std::shared_ptr<Transmission>& transmission);
   void sweep();
   void end(const Error& ending);
+  void leave_routing_table(const Error& ending);
 
-  caf::node_id local_node_;
+  const std::weak_ptr<EndpointState> any_thread_endpoint_;
+  std::atomic<bool> lost_{false};
   EndpointState* endpoint_;
   std::optional<Endpoint> handle_;
   Alarm next_sweep_;
@@ -186,6 +236,8 @@ class Route final : public UpperProtocol, public std::enable_shared_from_this<Ro
   std::uint64_t begun_ = 0;  ///< How many of the posted calls.
   std::uint64_t peer_limit_;
   bool has_lanes_;
+  List<Pending<void>> hello_waiters_;
+  std::vector<Function<void()>> end_waiters_;
 
   mutable std::mutex ending_mutex_;
   std::optional<Error> ending_;

@@ -4,10 +4,11 @@
 
 namespace ferry::detail {
 
-Transmission::Transmission(Route& route, caf::strong_actor_ptr to, caf::strong_actor_ptr sender,
-                           caf::message_id id, std::uint64_t cost)
-    : route_(route.shared_from_this()),
-      to_(std::move(to)),
+Transmission::Transmission(Import& to, caf::strong_actor_ptr sender, caf::message_id id,
+                           std::uint64_t cost)
+    : way_(to.shared_from_this()),
+      route_(to.route.get()),
+      to_(to.proxy.ctrl()),
       sender_(std::move(sender)),
       id_(id),
       cost_(cost) {
@@ -28,7 +29,7 @@ void Transmission::on_refused(const Error& reason) const {
       bounce(sender_, id_, failure);
   } else if (sender_) {
     // The error has no sender, so that if it is refused too it is not replaced by yet another.
-    route_->outbox.send(*as_proxy(to_), nullptr, id_, caf::make_message(failure));
+    route_->outbox.send(*way_, nullptr, id_, caf::make_message(failure));
   }
 }
 

@@ -6,6 +6,7 @@
 
 namespace ferry::detail {
 
+struct Import;
 class Route;
 
 /// Tracks a request or an answer that could not be sent at once. The `OutgoingMessage` and its
@@ -13,16 +14,16 @@ class Route;
 /// the `AnswerBacklog` for that long.
 class Transmission : Immovable {
  public:
-  /// Any thread. `to` is a proxy.
-  Transmission(Route& route, caf::strong_actor_ptr to, caf::strong_actor_ptr sender,
-               caf::message_id id, std::uint64_t cost);
+  /// Any thread.
+  Transmission(Import& to, caf::strong_actor_ptr sender, caf::message_id id, std::uint64_t cost);
   ~Transmission();
 
   /// The peer has refused the packet, so the actor that waits for the answer gets `reason` instead.
   void on_refused(const Error& reason) const;
 
  private:
-  std::shared_ptr<Route> route_;
+  std::shared_ptr<Import> way_;
+  Route* route_;
   caf::strong_actor_ptr to_;
   caf::strong_actor_ptr sender_;
   caf::message_id id_;
