@@ -88,7 +88,7 @@ TEST_CASE("when a node dies every monitor and link and request hears of it once"
 }
 
 TEST_CASE("a handle reaches a third node through the one that gave it") {
-  const ActorNode node;
+  const ActorNode node(Options{{"dial_nodes", "off"}});
   const Remote middle(node, {});
   Remote far(node, {});
   ok(middle.endpoint.call("fetch", Buffer::copy_of(far.address)));

@@ -48,6 +48,7 @@ void partition_and_heal(const std::vector<std::string>& /*arguments*/) {
   const Options options{{"heartbeat_timeout", "1s"},
                         {"connect_timeout", "500ms"},
                         {"log_level", "error"},
+                        {"dial_nodes", "off"},
                         {"secret", "three hosts"}};
   const ActorNode node(options);
   const Host second_host(2);
@@ -80,7 +81,7 @@ void partition_and_heal(const std::vector<std::string>& /*arguments*/) {
   shell("nft delete table ip cut");
   const caf::actor healed = ok(lookup(next_connection(connection), "pinned"));
   CHECK(ok(node.ask<std::int32_t>(healed, 3)) == 3);
-  fails(node.ask(direct, 4), Errc::peer_lost);
+  CHECK(healed == direct);
   CHECK(monitor.hears_nothing());
 }
 
