@@ -11,8 +11,8 @@ struct OutgoingMessage {
   static OutgoingMessage describing(caf::strong_actor_ptr sender, caf::message_id id,
                                     const caf::message& message);
 
-  /// Serializes `packet` into this, however large it is.
-  Result<void> write(caf::actor_system& system, const Packet& packet);
+  /// Serializes `from` into this, however large it is.
+  Result<void> write(caf::actor_system& system, const Packet& from);
 
   void set_cost(std::size_t packet_size) noexcept;
   /// The bytes that count against the receiver's `max_actor_message`.

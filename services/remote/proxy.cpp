@@ -85,7 +85,7 @@ void Proxy::send(caf::strong_actor_ptr sender, caf::message_id id, caf::message 
   }
   if (is_usual) [[likely]]
     return way->route->outbox.send(*way, std::move(sender), id, std::move(message));
-  if (way) return send_by(way, std::move(sender), id, std::move(message));
+  if (way) return send_by(way, sender, id, std::move(message));
   if (!id.is_response()) hold(std::move(sender), id, std::move(message));
 }
 
@@ -113,7 +113,7 @@ std::shared_ptr<Import> Proxy::way_for(caf::message_id id, const caf::strong_act
 }
 
 // The route is noted after the message has been sent, because the proxy may leave it meanwhile.
-void Proxy::send_by(const std::shared_ptr<Import>& way, caf::strong_actor_ptr sender,
+void Proxy::send_by(const std::shared_ptr<Import>& way, const caf::strong_actor_ptr& sender,
                     caf::message_id id, caf::message message) {
   way->route->outbox.send(*way, sender, id, std::move(message));
   AfterUnlock after;

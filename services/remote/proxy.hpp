@@ -67,8 +67,8 @@ class Proxy final : public InlineActor {
   [[nodiscard]] bool can_be_reached() const noexcept override { return reachable_; }
 
   void send(caf::strong_actor_ptr sender, caf::message_id id, caf::message message);
-  void send_by(const std::shared_ptr<Import>& way, caf::strong_actor_ptr sender, caf::message_id id,
-               caf::message message);
+  void send_by(const std::shared_ptr<Import>& way, const caf::strong_actor_ptr& sender,
+               caf::message_id id, caf::message message);
   void hold(caf::strong_actor_ptr sender, caf::message_id id, caf::message message);
 
   // These are called with `mutex_` held.

@@ -77,7 +77,7 @@ struct Listening {
 
 /// Told (actor, first, count), it sends that actor those numbers. It answers a number with the
 /// same, and exits on a string.
-caf::behavior counter_to(caf::event_based_actor* self) {
+caf::behavior counter_to(caf::event_based_actor* self, int /*unused*/) {
   return {
       [self](const caf::actor& to, std::int32_t first, std::int32_t count) {
         for (std::int32_t number = first; number < first + count; ++number) self->send(to, number);
@@ -120,7 +120,7 @@ TEST_CASE("a handle from a third node dials its node and outlives the relay") {
 }
 
 TEST_CASE("a node that cannot be dialled is relayed until it can") {
-  Network network({{"connect_timeout", "500ms"}});
+  Network network(Options{{"connect_timeout", "500ms"}});
   network.nodes.partition(0, 2);
   const caf::actor far = network.pass(network.servant_on(2), 2, network.connect(1, 2));
   const caf::actor actor = network.pass(far, 1, network.connect(0, 1));
@@ -138,12 +138,67 @@ TEST_CASE("a node that cannot be dialled is relayed until it can") {
   CHECK(ok(network.ask(actor, 4)) == 4);
 }
 
+TEST_CASE("a node stays relayed if a relay forbids dialling or alone encrypts") {
+  std::string option;
+  SUBCASE("dial_nodes") { option = "dial_nodes"; }
+  SUBCASE("encrypt") { option = "encrypt"; }
+  const Options common{{"secret", "known to all three nodes"}};
+  Options of_relay = common;
+  of_relay.emplace_back(option, option == "encrypt" ? "on" : "off");
+  const ActorNode node(common);
+  Remote middle(node, of_relay);
+  const ActorNode far(common);
+  ok(publish(far.context, "servant", spawn(far.context, servant, 0)));
+  const Listener listener =
+      ok(far.worker.listen("127.0.0.1:0", [](Endpoint peer) { std::move(peer).detach(); }));
+  ok(middle.endpoint.call("fetch", Buffer::copy_of(listener.address())));
+  const caf::actor relayed = middle.actor("far");
+  for (std::int32_t number = 0; number < 100; ++number) ok(node.ask(relayed, number));
+  CHECK(ok(node.worker.describe()).endpoints.size() == 1);
+  middle.process.kill();
+  fails(node.ask(relayed, 1), Errc::peer_lost);
+}
+
+TEST_CASE("messages for a node that is being dialled are bounded and kept in order") {
+  Network network({{"send_queue_bytes", "1M"}, {"heartbeat_timeout", "30s"}});
+  const Listening receiver(network, 2);
+  const caf::actor far = network.pass(receiver.handle(), 2, network.connect(1, 2));
+  const caf::actor to = network.pass(far, 1, network.connect(0, 1));
+  const Listening sender(network, 0);
+  network.await_direct(2);
+  network.nodes.kill(1);
+  sender.self->monitor(to);
+  network.nodes.partition(0, 2);
+  for (Endpoint& each : ok(network.nodes.connections(0, 2))) std::move(each).abort();
+  CHECK(sender.next() == "down peer_lost");
+
+  sender.self->link_to(to);
+  const Bytes ballast = pattern(100 * kib).freeze();
+  std::int32_t sent = 0;
+  for (; !sender.self->has_next_message(); ++sent) sender.self->send(to, sent, ballast);
+  sender.self->receive(
+      [](const caf::error& error) { CHECK(from_caf_error(error).code() == Errc::queue_full); });
+  CHECK(sent == 12);
+  auto room = writable(to);
+  auto flushed = network.nodes.worker(0).flush();
+  CHECK_FALSE((room.ready() || flushed.ready()));
+  network.nodes.heal(0, 2);
+  ok(std::move(room));
+  ok(std::move(flushed));
+  for (std::int32_t next = 0; next < sent - 1; ++next)
+    receiver.self->receive([next](std::int32_t number, const Bytes&) { CHECK(number == next); });
+  network.nodes.kill(2);
+  sender.self->receive([](const caf::exit_msg& exit) {
+    CHECK(from_caf_error(exit.reason).code() == Errc::peer_lost);
+  });
+}
+
 TEST_CASE("messages stay in order when a slow relay gives way to a direct route") {
   Network network(without_dialling());
   const Listening receiver(network, 2);
   const caf::actor far = network.pass(receiver.handle(), 2, network.connect(1, 2));
   const caf::actor to = network.pass(far, 1, network.connect(0, 1));
-  const caf::actor sender = ok(spawn(network.nodes.worker(0), counter_to));
+  const caf::actor sender = ok(spawn(network.nodes.worker(0), counter_to, 0));
   const Listening monitor(network, 0);
   monitor.self->monitor(to);
   ok(network.nodes.delay(1, 2, 300ms));
@@ -178,7 +233,8 @@ TEST_CASE("an answer and a down message do not overtake messages on another conn
   const Listening receiver(network, 0);
   const caf::actor keeper = network.pass(network.servant_on(1), 1, slow);
   ok(request(slow_worker, keeper, "keep", receiver.handle()));
-  const caf::actor sender = network.pass(ok(spawn(network.nodes.worker(1), counter_to)), 1, fast);
+  const caf::actor sender =
+      network.pass(ok(spawn(network.nodes.worker(1), counter_to, 0)), 1, fast);
   receiver.self->monitor(sender);
   ok(slow_worker.set_transport_enabled("tcp", Direction::receive, false));
 
@@ -283,7 +339,7 @@ TEST_CASE("under random changes of route numbers come in order and every request
     const caf::actor to = network.pass(network.pass(receiver.handle(), 2, from_relay), 1, to_relay);
     const caf::actor echo =
         network.pass(network.pass(network.servant_on(2), 2, from_relay), 1, to_relay);
-    const caf::actor sender = spawn(network.nodes.context(0), counter_to);
+    const caf::actor sender = spawn(network.nodes.context(0), counter_to, 0);
     const Listening monitor(network, 0);
     monitor.self->monitor(to);
     ok(network.nodes.delay(1, 2, std::chrono::milliseconds(random() % 20)));

@@ -25,11 +25,13 @@ bool is_loopback_of_another_host(const WorkerAddress& address) {
 
 }  // namespace
 
+const Settings& Locator::settings() const noexcept { return route_.worker().context().settings(); }
+
 void Locator::seek_direct_route(const caf::node_id& node) {
   Node& own = *route_.node;
   if (!route_.is_open() || !own.routes.is_time_to_seek(node, Clock::now())) return;
   if (own.routes.address_of(node)) return own.dial(node);
-  if (!route_.has_lanes() || !route_.worker().context().settings().dial_nodes) return;
+  if (!route_.has_lanes() || !settings().dial_nodes) return;
   Question& question = questions_[node];
   question.is_own = true;
   question.sweeps = 0;
@@ -38,6 +40,7 @@ void Locator::seek_direct_route(const caf::node_id& node) {
 
 void Locator::on_locate(const Packet& packet) {
   const caf::node_id& node = packet.target.node;
+  if (!settings().dial_nodes) return;
   if (node == route_.node->id) return answer_for_this_node();
   const auto onward = packet.word > 0 ? route_.node->routes.find(node).route : nullptr;
   if (!onward || onward.get() == &route_ || !onward->has_lanes()) return;
@@ -53,18 +56,24 @@ void Locator::on_locate(const Packet& packet) {
 
 void Locator::answer_for_this_node() {
   WorkerState& worker = route_.worker();
-  if (!worker.context().settings().dial_nodes) return;
+  const Encrypts encrypts = settings().encrypt ? Encrypts::the_node : Encrypts::nobody;
   spawn(worker.loop(), AddressListeners::address_of, worker.shared_from_this(),
         host_facing(route_.peer_name))
-      .then([route = route_.shared_from_this()](const Result<WorkerAddress>& address) {
-        if (address) return route->locator.tell_address(route->node->id, address->text());
+      .then([route = route_.shared_from_this(), encrypts](const Result<WorkerAddress>& address) {
+        if (address) return route->locator.tell_address(route->node->id, address->text(), encrypts);
         route->loop->log().info("this node's actors stay relayed: {}", address.error().message());
       })
       .detach();
 }
 
-void Locator::tell_address(const caf::node_id& node, const std::string& address) {
-  route_.tell({PacketKind::located, {}, {node_actor_id, node}, 0, {}, caf::make_message(address)});
+void Locator::tell_address(const caf::node_id& node, const std::string& address,
+                           Encrypts encrypts) {
+  route_.tell({PacketKind::located,
+               {},
+               {node_actor_id, node},
+               static_cast<std::uint64_t>(encrypts),
+               {},
+               caf::make_message(address)});
 }
 
 void Locator::on_located(const Packet& packet) {
@@ -72,14 +81,17 @@ void Locator::on_located(const Packet& packet) {
   const auto question = questions_.extract(node);
   if (!question || !packet.message.match_elements<std::string>()) return;
   const auto address = WorkerAddress::from_bytes(packet.message.get_as<std::string>(0));
-  if (!address) return;
+  if (!address || packet.word > static_cast<std::uint64_t>(Encrypts::the_node)) return;
+  const auto heard = static_cast<Encrypts>(packet.word);
+  const Encrypts encrypts = settings().encrypt ? std::max(heard, Encrypts::a_relay) : heard;
   for (const auto& each : question.mapped().askers) {
     if (const auto asker = each.lock())
-      asker->post([&locator = asker->locator, node, text = address->text()] {
-        locator.tell_address(node, text);
+      asker->post([&locator = asker->locator, node, text = address->text(), encrypts] {
+        locator.tell_address(node, text, encrypts);
       });
   }
   if (!question.mapped().is_own || is_loopback_of_another_host(*address)) return;
+  if (heard == Encrypts::a_relay && !settings().encrypt) return;
   route_.node->routes.set_address(node, {*address, route_.worker().weak_from_this()});
   route_.node->dial(node);
 }

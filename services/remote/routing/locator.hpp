@@ -4,6 +4,7 @@
 #include <set>
 #include <unordered_map>
 
+#include "core/config/settings.hpp"
 #include "services/remote/packet.hpp"
 
 namespace ferry::detail {
@@ -27,6 +28,10 @@ class Locator {
   void sweep();
 
  private:
+  /// Who on the way of an answer has `encrypt` on. A direct connection must not be in the clear
+  /// where the relayed one was not.
+  enum class Encrypts : std::uint8_t { nobody, a_relay, the_node };
+
   struct Question {
     bool is_own = false;
     std::set<std::weak_ptr<Route>, std::owner_less<>> askers;
@@ -34,7 +39,8 @@ class Locator {
   };
 
   void answer_for_this_node();
-  void tell_address(const caf::node_id& node, const std::string& address);
+  void tell_address(const caf::node_id& node, const std::string& address, Encrypts encrypts);
+  [[nodiscard]] const Settings& settings() const noexcept;
 
   Route& route_;
   std::unordered_map<caf::node_id, Question> questions_;
