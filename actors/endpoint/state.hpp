@@ -120,6 +120,8 @@ class EndpointState final : public std::enable_shared_from_this<EndpointState>,
   void close(Operation<void>& done);
   Result<void> close_after(std::uint64_t count, CountFrom start);
   void abort();
+  /// For a protocol that copes with loss itself: unconfirmed messages fail no worker's close.
+  void ignore_close_outcome() noexcept { close_outcome_wanted_ = false; }
   void on_close(Function<void(const Error&)> callback);
   /// Finishes `done` when the send quota has room for `lane`, or with no `lane`, room overall.
   void wait_for_room(Pending<void>& done, std::optional<LaneId> lane);

@@ -43,8 +43,7 @@ void keys_are_created_once(const Open& open) {
 void one_of_many_rivals_wins(const Open& open) {
   std::vector<std::shared_ptr<Directory>> rivals;
   std::vector<Directory::LeaseId> leases;
-  for (int count = 0; count < 8; ++count)
-    leases.push_back(ok(rivals.emplace_back(open())->grant(long_lease)).id);
+  while (rivals.size() < 8) leases.push_back(ok(rivals.emplace_back(open())->grant(long_lease)).id);
   std::vector<Future<Directory::Entry>> claims;
   claims.reserve(rivals.size());
   for (std::size_t index = 0; index < rivals.size(); ++index)

@@ -126,12 +126,18 @@ TEST_CASE("a client replaces a silent connection without waiting for heartbeats"
 TEST_CASE("a directory that was frozen lets its leases be renewed") {
   Process process(command_for(host_until_killed, {"127.0.0.1:0"}));
   const Host host;
-  const auto client = ok(host.open(process.read_line().value_or("")));
+  const std::string address = process.read_line().value_or("");
+  const auto client = ok(host.open(address));
+  const Host leaving(Config().set("close_timeout", 50ms));
+  const auto last_user = ok(leaving.open(address));
   Mirror mirror(*client);
   const auto lease = ok(client->grant(1500ms));
   ok(client->create("key", "", lease.id));
   process.signal(SIGSTOP);
   fails(client->get("key").timeout(lease.time_to_live + 100ms), Errc::timed_out);
+  // What the directory has not confirmed is not the application's loss.
+  fails(last_user->get("key").timeout(10ms), Errc::timed_out);
+  ok(leaving.worker.clone().close());
   process.signal(SIGCONT);
   ok(client->get("key"));
   ok(client->renew(lease.id));
@@ -213,7 +219,7 @@ TEST_CASE("the table ends a lease exactly on time and extends it only once") {
 TEST_CASE("a full table refuses and has room again after a revoke") {
   using Kind = internal::Request::Kind;
   internal::Table table(0);
-  const internal::Request grant{.kind = Kind::grant, .time_to_live = 1s};
+  internal::Request grant{.kind = Kind::grant, .time_to_live = 1s};
   const auto lease = ok(table.apply(grant, {})).lease.id;
   const auto fill = [&](const auto& request_for) {
     for (std::size_t count = 0;; ++count) {

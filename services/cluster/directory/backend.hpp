@@ -58,20 +58,24 @@ class BackOff {
   Nanoseconds limit_ = shortest;
 };
 
+template <class T>
+struct CancelIfPending : Immovable {
+  explicit CancelIfPending(Future<T>& awaited) noexcept : future(awaited) {}
+  ~CancelIfPending() {
+    if (!future.valid()) return;
+    future.cancel();
+    std::move(future).then(&drop).detach();
+  }
+  static void drop(const Result<T>& /*outcome*/) noexcept {}
+
+  Future<T>& future;
+};
+
 /// Awaits `future`. If the awaiting task is destroyed first, it cancels the future, where a plain
 /// `co_await` would let the work go on and log its failure.
 template <class T>
 Task<Result<T>> await_or_cancel(Future<T> future) {
-  struct Canceller : Immovable {
-    explicit Canceller(Future<T>& awaited) noexcept : pending(awaited) {}
-    ~Canceller() {
-      if (!pending.valid()) return;
-      pending.cancel();
-      std::move(pending).then([](const Result<T>&) {}).detach();
-    }
-    Future<T>& pending;
-  };
-  const Canceller canceller(future);
+  const CancelIfPending<T> guard(future);
   co_return co_await future;
 }
 
@@ -88,7 +92,7 @@ class Backend : Immovable {
   /// Waits for as long as the directory cannot be reached. The caller sets the timeout.
   virtual Task<Result<Reply>> call(Request request) = 0;
 
-  /// No call is pending, and none will follow. It runs no user code.
+  /// No call is pending, and only `watch` may still follow. It runs no user code.
   virtual void stop() = 0;
 
   void watch(Directory::Watcher watcher) {

@@ -79,8 +79,8 @@ class Client final : public Directory {
 
   template <class F>
   void in_ready_queue(F function) {
-    open_->backend->loop().submit([open = open_, function = std::move(function)] {
-      open->backend->loop().defer([open, function] { function(*open->backend); });
+    open_->backend->loop().submit([backend = open_->backend, function = std::move(function)] {
+      backend->loop().defer([backend, function] { function(*backend); });
     });
   }
 

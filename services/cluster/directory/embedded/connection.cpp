@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "actors/endpoint/state.hpp"
 #include "ferry/try.hpp"
 
 namespace ferry::detail::directory {
@@ -14,13 +15,17 @@ std::size_t cost_of(const Bytes& piece) noexcept { return piece.size() + 128; }
 
 }  // namespace
 
+RecordConnection::RecordConnection(Endpoint endpoint) noexcept : endpoint_(std::move(endpoint)) {
+  Access::state(endpoint_)->ignore_close_outcome();
+}
+
 void RecordConnection::send(const Record& record) {
   std::string bytes;
   append_record(bytes, record);
   send(Bytes::copy_of(bytes));
 }
 
-void RecordConnection::send(Bytes records) {
+void RecordConnection::send(const Bytes& records) {
   if (aborted_) return;
   const bool idle = queue_.empty();
   for (std::size_t start = 0; start < records.size(); start += most_piece_bytes) {

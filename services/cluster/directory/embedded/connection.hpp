@@ -20,11 +20,11 @@ class RecordConnection final : public std::enable_shared_from_this<RecordConnect
     return std::make_shared<RecordConnection>(std::move(*endpoint));
   }
 
-  explicit RecordConnection(Endpoint endpoint) noexcept : endpoint_(std::move(endpoint)) {}
+  explicit RecordConnection(Endpoint endpoint) noexcept;
   ~RecordConnection() { abort(); }
 
   /// The caller bounds `backlog`. A failure ends the connection, and `receive` reports that.
-  void send(Bytes records);
+  void send(const Bytes& records);
   void send(const Record& record);
 
   /// The memory of what has not been sent yet.

@@ -112,9 +112,9 @@ class Server final : public std::enable_shared_from_this<Server>, Job {
 
   Result<void> handle(const PeerPtr& peer, const Record& record) {
     if (const auto* call = std::get_if<record::Call>(&record)) {
-      auto reply = table_.apply(call->request, lease_time());
+      const auto reply = table_.apply(call->request, lease_time());
       peer->connection->send(
-          reply ? Record(record::Answer{call->id, std::move(*reply)})
+          reply ? Record(record::Answer{call->id, *reply})
                 : Record(record::Failure{call->id, reply.error().code(), reply.error().message()}));
       after_changes();
     } else if (std::holds_alternative<record::Ping>(record)) {

@@ -50,6 +50,7 @@ class EtcdClient final : public Backend, public std::enable_shared_from_this<Etc
   }
 
   void stop() override {
+    stopped_ = true;
     if (watching_.valid()) watching_.cancel();
     watching_ = {};
   }
@@ -180,6 +181,7 @@ class EtcdClient final : public Backend, public std::enable_shared_from_this<Etc
   }
 
   void start_watching() override {
+    if (stopped_) return;
     watching_ = spawn(loop(), [self = shared_from_this()] { return self->watch_.run(); });
   }
 
@@ -187,6 +189,7 @@ class EtcdClient final : public Backend, public std::enable_shared_from_this<Etc
   Gateway gateway_;
   EtcdWatch watch_{*this, gateway_, keyspace_};
   Future<void> watching_;
+  bool stopped_ = false;
 };
 
 }  // namespace

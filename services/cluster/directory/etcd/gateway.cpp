@@ -8,8 +8,8 @@
 namespace ferry::detail::directory {
 namespace {
 
-/// How long a server may be silent before the next is asked. It doubles each time that happens, so
-/// an etcd that is slow everywhere is still usable.
+/// How long a server may be silent before the next is asked. It doubles with each round of the
+/// servers, so an etcd that is slow everywhere is still usable.
 constexpr std::chrono::milliseconds first_silence{500};
 /// For a request that cannot be repeated, and for the check of a password, which is slow by design.
 constexpr std::chrono::milliseconds longest_silence{3000};
@@ -133,19 +133,23 @@ void Gateway::on_failure(std::size_t server, const Error& why) {
   if (current_ == server) current_ = (server + 1) % target_.servers.size();
 }
 
+/// Moves on from a silent server when the caller gives up first. Otherwise a caller with a short
+/// timeout would stay with that server for ever.
+struct Gateway::Attempt : Immovable {
+  explicit Attempt(Gateway& its_gateway) : gateway(its_gateway), server(its_gateway.current_) {}
+  ~Attempt() {
+    if (!ended && Clock::now() - start > first_silence / 5)
+      gateway.on_failure(server, {Errc::timed_out, "it is silent"});
+  }
+
+  Gateway& gateway;
+  std::size_t server;
+  TimePoint start = Clock::now();
+  bool ended = false;
+};
+
 Task<Gateway::Answer> Gateway::ask_or_move_on(std::string path, Json request, Nanoseconds silence) {
-  // A caller whose own timeout is shorter than `silence` must not stay with a silent server.
-  struct Attempt : Immovable {
-    explicit Attempt(Gateway& its_gateway) : gateway(its_gateway), server(its_gateway.current_) {}
-    ~Attempt() {
-      if (!ended && Clock::now() - start > first_silence / 5)
-        gateway.on_failure(server, {Errc::timed_out, "it is silent"});
-    }
-    Gateway& gateway;
-    std::size_t server;
-    TimePoint start = Clock::now();
-    bool ended = false;
-  } attempt(*this);
+  Attempt attempt(*this);
   auto asking = ask(attempt.server, std::move(path), std::move(request), silence);
   Answer answer = co_await std::move(asking);
   attempt.ended = true;
@@ -162,6 +166,7 @@ Task<Gateway::Answer> Gateway::call(std::string path, Json request, Repeat repea
   using Kind = Failure::Kind;
   BackOff back_off;
   Nanoseconds silence = first_silence;
+  bool was_silent = false;
   std::string earlier_failures;
   for (std::size_t attempts = 1;; ++attempts) {
     const bool ends_round = attempts % target_.servers.size() == 0;
@@ -176,9 +181,10 @@ Task<Gateway::Answer> Gateway::call(std::string path, Json request, Repeat repea
       co_return Failure(Error(Errc::peer_lost, failure.message()));
     if (is_last) co_return Failure(Error(failure.code(), earlier_failures + failure.message()));
     if (repeat == Repeat::once_each) earlier_failures += failure.message() + "; ";
-    if (failure.code() == Errc::timed_out)
-      silence = std::min<Nanoseconds>(2 * silence, longest_silence);
+    was_silent = was_silent || failure.code() == Errc::timed_out;
     if (!ends_round) continue;
+    if (std::exchange(was_silent, false))
+      silence = std::min<Nanoseconds>(2 * silence, longest_silence);
     const auto slept = co_await sleep_until(loop_, Clock::now() + back_off.next());
     if (!slept) co_return Failure(slept.error());
   }

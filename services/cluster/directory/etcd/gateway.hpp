@@ -45,6 +45,8 @@ class Gateway : Immovable {
   [[nodiscard]] const std::string& local_host() const noexcept { return local_host_; }
 
  private:
+  struct Attempt;
+
   Task<Answer> ask_or_move_on(std::string path, Json request, Nanoseconds silence);
   Task<Answer> post(std::size_t server, std::string path, Json request, std::string token,
                     Nanoseconds silence);

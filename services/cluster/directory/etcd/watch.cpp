@@ -95,7 +95,8 @@ Task<Failure> EtcdWatch::follow(std::size_t server) {
   create["progress_notify"] = true;
   HttpResponse response = gateway_.stream(server, "watch", request);
   for (bool has_begun = false;;) {
-    const auto line = co_await response.next_line(probe_after * (has_begun ? 1 : 3));
+    const Nanoseconds silence = has_begun ? probe_after : 3 * probe_after;
+    const auto line = co_await response.next_line(silence);
     if (line) {
       const Gateway::Answer answer = Gateway::read_answer(*line);
       if (!answer) co_return answer.error();
