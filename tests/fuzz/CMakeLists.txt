@@ -1,6 +1,7 @@
 # It holds the library's objects, because the shared library hides what the targets call.
-add_library(fuzz_targets STATIC targets.cpp answers_target.cpp connection_targets.cpp)
-target_link_libraries(fuzz_targets PUBLIC ferry_base ferry_actors)
+add_library(fuzz_targets STATIC targets.cpp answers_target.cpp connection_targets.cpp
+  directory_target.cpp)
+target_link_libraries(fuzz_targets PUBLIC ferry_base ferry_actors ferry_directory)
 target_include_directories(fuzz_targets PUBLIC ${PROJECT_SOURCE_DIR})
 
 add_suite(fuzz_tests replay fuzz_targets test_main)

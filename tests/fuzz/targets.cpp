@@ -143,6 +143,7 @@ std::span<const Target> targets() {
                               frames_target(),
                               actors_target(),
                               answers_target(),
+                              directory_target(),
                               Target{"ring", feed_ring, ring_seeds},
                               Target{"addresses", feed_address, address_seeds},
                               Target{"keys", feed_key, key_seeds},

@@ -23,5 +23,6 @@ Target frames_target();
 Target actors_target();
 
 Target answers_target();
+Target directory_target();
 
 }  // namespace ferry::fuzzing
