@@ -10,7 +10,8 @@
 
 namespace ferry {
 
-/// For a directory at an "etcd://" address.
+/// For a directory at an "etcd://" address. What is left empty is taken from the variables
+/// ETCDCTL_CACERT, ETCDCTL_CERT, ETCDCTL_KEY, ETCDCTL_USER and ETCDCTL_PASSWORD.
 struct EtcdOptions {
   /// Clusters with different prefixes share one etcd, and do not see each other.
   std::string prefix = "/ferry/";
@@ -25,7 +26,8 @@ struct EtcdOptions {
   std::string password = {};
 };
 
-/// Hosts an embedded directory on `worker`, for as long as the listener is open.
+/// Hosts an embedded directory on `worker`, for as long as the listener is open. The address is
+/// one for `Worker::listen`. The worker can do other work too, and can be a member itself.
 Future<Listener> host_directory(const Worker& worker, std::string_view address);
 
 }  // namespace ferry

@@ -3,6 +3,7 @@
 #include <doctest/doctest.h>
 
 #include <ferry/actor.hpp>
+#include <ferry/cluster.hpp>
 #include <ferry/testing.hpp>
 #include <iostream>
 
@@ -11,6 +12,19 @@ using namespace std::chrono_literals;
 namespace snippets {
 
 constexpr std::size_t mib = 1 << 20;
+
+void embedded_directory(const ferry::Worker& worker) {
+  auto directory =
+      ferry::host_directory(worker, "127.0.0.1:7000").wait().expect("host the directory");
+}
+
+void etcd_directory(const ferry::Worker& worker) {
+  ferry::ClusterOptions options;
+  options.directory = "etcds://a,b,c";
+  options.etcd.prefix = "/shop/";
+  options.etcd.ca_file = "/etc/etcd/ca.pem";
+  auto cluster = ferry::Cluster::join(worker, options).wait().expect("join");
+}
 
 void configuration() {
   auto context = ferry::Context::create(ferry::Config().set("receive_budget", "2 MiB"));
