@@ -95,6 +95,8 @@ class Backend : Immovable {
   /// No call is pending, and only `watch` may still follow. It runs no user code.
   virtual void stop() = 0;
 
+  [[nodiscard]] virtual bool is_disconnected() const noexcept { return false; }
+
   void watch(Directory::Watcher watcher) {
     watcher_ = std::move(watcher);
     start_watching();

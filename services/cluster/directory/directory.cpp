@@ -73,6 +73,9 @@ class Client final : public Directory {
   }
 
   [[nodiscard]] std::string local_host() const override { return local_host_; }
+  [[nodiscard]] bool is_disconnected() const noexcept override {
+    return open_->backend->is_disconnected();
+  }
 
  private:
   using Kind = Request::Kind;

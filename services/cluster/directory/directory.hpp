@@ -49,7 +49,7 @@ class Directory {
 
     /// An embedded directory forgets everything when it stops. These are a random number that
     /// differs after each start, and the time since that start. etcd forgets nothing, so it has 0
-    /// and `Nanoseconds::max()`.
+    /// and `Nanoseconds::max()`. One that listens on port 0 adds `longest_lease` to its time.
     std::uint64_t incarnation = 0;
     Nanoseconds uptime{};
   };
@@ -98,6 +98,9 @@ class Directory {
   /// The IP address from which this process reaches the directory, and so probably other members.
   /// Empty over a Unix socket.
   [[nodiscard]] virtual std::string local_host() const = 0;
+
+  /// On the worker's thread. Whether it knows that it has no connection. With etcd it never does.
+  [[nodiscard]] virtual bool is_disconnected() const noexcept = 0;
 };
 
 }  // namespace ferry::detail

@@ -62,6 +62,8 @@ class EmbeddedClient final : public Backend, public std::enable_shared_from_this
     }
   }
 
+  [[nodiscard]] bool is_disconnected() const noexcept override { return !current_.connection; }
+
   void stop() override {
     stopped_ = true;
     alarm_.stop();

@@ -4,6 +4,7 @@
 #include <charconv>
 #include <set>
 
+#include "core/diagnostics/text.hpp"
 #include "core/os/random.hpp"
 #include "core/runtime/waits.hpp"
 #include "ferry/try.hpp"
@@ -62,7 +63,11 @@ class Server final : public std::enable_shared_from_this<Server>, Job {
   }
 
   /// The uptime counts from here, because an earlier directory may have had the address until now.
-  void on_bound() noexcept { started_ = Clock::now(); }
+  /// Nobody can have known a port that the kernel has just picked, so such a directory has had no
+  /// predecessor, and counts as old.
+  void on_bound(bool port_was_picked) noexcept {
+    started_ = Clock::now() - (port_was_picked ? Directory::longest_lease : std::chrono::hours());
+  }
 
   void on_request(ConnectionRequest request) {
     if (const auto allowed = check_greeting(request.greeting()); !allowed)
@@ -196,8 +201,9 @@ Future<Listener> serve(const Worker& worker, Loop& loop, std::string_view addres
   const auto random = make_nonce();
   if (!random) return ready_future<Listener>(loop, random.error());
   auto server = std::make_shared<Server>(loop, random->front() | 1);
-  const auto on_bound = [weak = std::weak_ptr(server)](Result<Listener> listener) {
-    if (const auto bound = weak.lock()) bound->on_bound();
+  const bool picks = trimmed(address).ends_with(":0") && address.find("unix:") == std::string::npos;
+  const auto on_bound = [weak = std::weak_ptr(server), picks](Result<Listener> listener) {
+    if (const auto bound = weak.lock()) bound->on_bound(picks);
     return listener;
   };
   auto on_request = [server = std::move(server)](ConnectionRequest request) {
