@@ -83,6 +83,8 @@ if(FERRY_SANITIZE MATCHES thread AND TARGET caf_under_tsan)
   target_link_libraries(directory_tests PRIVATE caf_under_tsan)
 endif()
 
+add_suite(cluster_tests cluster test_peers test_etcd)
+
 # What all layers promise together.
 add_suite(api_tests api test_peers)
 add_suite(conformance_tests conformance test_peers)

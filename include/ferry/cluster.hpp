@@ -113,7 +113,8 @@ struct ClusterCalls {
   static std::shared_ptr<Follower> follow(ClusterState& cluster, std::string_view name,
                                           Interface interface);
   static Actor current(Follower& follower);
-  static Future<caf::message> request(Follower& follower, caf::message message);
+  static Future<caf::message> request(const std::shared_ptr<Follower>& follower,
+                                      caf::message message);
   static Future<Actor> spawn(ClusterState& cluster, const Placement& where, std::string_view type,
                              caf::message arguments, Interface interface);
   static Future<std::vector<Actor>> spawn_all(ClusterState& cluster, const Placement& where,
@@ -161,8 +162,8 @@ class NameRef {
   /// never sent again.
   template <class T = void, class... Args>
   Future<T> request(Args&&... args) const {
-    auto answer = detail::ClusterCalls::request(detail::live(state_, "NameRef"),
-                                                caf::make_message(std::forward<Args>(args)...));
+    auto answer =
+        detail::ClusterCalls::request(state_, caf::make_message(std::forward<Args>(args)...));
     return detail::map_future(std::move(answer),
                               []([[maybe_unused]] const caf::message& message) -> Result<T> {
                                 if constexpr (std::is_void_v<T>) {

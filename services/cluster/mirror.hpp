@@ -33,6 +33,12 @@ class Mirror {
   /// Null if there is no such key.
   [[nodiscard]] const Record* find(std::string_view key) const;
 
+  /// Whether the key of `record` still exists, and has not been created anew.
+  [[nodiscard]] bool has(const Record& record) const {
+    const Record* found = find(record.key);
+    return found != nullptr && found->created == record.created;
+  }
+
   /// Ordered by key. The pointers are valid until the next change.
   [[nodiscard]] std::vector<const Record*> under(std::string_view prefix) const;
 

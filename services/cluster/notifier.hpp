@@ -4,7 +4,8 @@
 
 namespace ferry::detail {
 
-/// A condition variable for the tasks of one loop. Its owner notifies it before it goes.
+/// A condition variable for the tasks of one loop. Its owner notifies it before it goes, or drops
+/// the waits.
 class Notifier {
  public:
   /// Done at the next `notify`.

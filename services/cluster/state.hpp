@@ -7,12 +7,14 @@
 #include "ferry/cluster.hpp"
 #include "services/cluster/mirror.hpp"
 #include "services/cluster/notifier.hpp"
+#include "services/cluster/records.hpp"
 
 namespace ferry::detail {
 
-class ClusterNames;
 class Members;
+class NameTable;
 class Node;
+class Publications;
 class Registration;
 class Singletons;
 
@@ -21,7 +23,7 @@ class Singletons;
 ///
 /// `Access::state(cluster)` is the pointer that the handles share: the member leaves when the last
 /// copy of that goes. `shared_from_this()` keeps only this object, which any thread may destroy.
-class ClusterState final : public std::enable_shared_from_this<ClusterState>, private Stoppable {
+class ClusterState final : public std::enable_shared_from_this<ClusterState>, public Stoppable {
  public:
   ClusterState(std::shared_ptr<WorkerState> worker, std::shared_ptr<Node> node,
                ClusterOptions options, std::shared_ptr<Directory> directory);
@@ -29,11 +31,12 @@ class ClusterState final : public std::enable_shared_from_this<ClusterState>, pr
 
   // Any thread.
   [[nodiscard]] WorkerState& worker() const noexcept { return *worker_; }
+  [[nodiscard]] Worker worker_handle() const { return Access::make<Worker>(worker_); }
   [[nodiscard]] Loop& loop() const noexcept { return worker_->loop(); }
   [[nodiscard]] const MemberInfo& self() const noexcept { return self_; }
   [[nodiscard]] const ClusterOptions& options() const noexcept { return options_; }
   [[nodiscard]] Members& members() const noexcept { return *members_; }
-  [[nodiscard]] ClusterNames& names() const noexcept { return *names_; }
+  [[nodiscard]] NameTable& names() const noexcept { return *names_; }
   [[nodiscard]] bool is_leaving() const noexcept { return leaving_; }
   [[nodiscard]] bool has_ended() const noexcept { return ended_; }
   /// The `closed` error of calls after the end.
@@ -81,10 +84,21 @@ class ClusterState final : public std::enable_shared_from_this<ClusterState>, pr
   /// Null after the end. A task keeps a copy while it waits for a call.
   [[nodiscard]] std::shared_ptr<Directory> directory() const noexcept { return directory_; }
   [[nodiscard]] Registration& registration() const noexcept { return *registration_; }
+  [[nodiscard]] Publications& publications() const noexcept { return *publications_; }
   [[nodiscard]] Singletons& singletons() const noexcept { return *singletons_; }
+
+  /// Any thread. A pointer to one of its parts, which keeps this object.
+  template <class Part>
+  std::shared_ptr<Part> share(Part* part) {
+    return {shared_from_this(), part};
+  }
 
   /// Waits until `is_met()`, which is tried after each change of the mirror.
   Task<Result<void>> until(std::function<bool()> is_met, TimePoint deadline);
+  Task<Result<void>> until_mirrored(Directory::Revision revision, TimePoint deadline);
+
+  /// Stops waiting for a member to register again after a restart of the directory.
+  void drop_kept_keys(const caf::node_id& owner);
 
   /// Starts mirroring, and enters the member in the directory.
   Task<Result<void>> enter(WorkerAddress address, TimePoint deadline);
@@ -98,11 +112,13 @@ class ClusterState final : public std::enable_shared_from_this<ClusterState>, pr
  private:
   void on_executor_close() noexcept override { end(); }
   void start_mirroring();
+  void on_snapshot(const Directory::Snapshot& snapshot);
   Task<void> expire_kept_keys();
   Task<Result<void>> wait_for_mark(std::uint64_t mark);
-  Task<Result<void>> claim_name(const std::string& record, TimePoint deadline);
-  Task<Result<void>> depart(bool hand_over);
-  Task<Result<void>> sign_off(Nanoseconds limit, bool retries);
+  Task<Result<void>> claim_name(TimePoint deadline);
+  Task<void> depart();
+  Task<Result<void>> sign_off();
+  Task<Result<void>> await_briefly(Future<void> call);
 
   const std::shared_ptr<WorkerState> worker_;
   std::shared_ptr<Node> node_;
@@ -113,18 +129,20 @@ class ClusterState final : public std::enable_shared_from_this<ClusterState>, pr
   Notifier changed_;
   const std::unique_ptr<Registration> registration_;
   const std::unique_ptr<Members> members_;
-  const std::unique_ptr<ClusterNames> names_;
+  const std::unique_ptr<NameTable> names_;
+  const std::unique_ptr<Publications> publications_;
   const std::unique_ptr<Singletons> singletons_;
 
   std::map<std::type_index, std::shared_ptr<void>> service_states_;
   std::vector<std::function<void(const Error&)>> on_end_;
   std::shared_ptr<ClusterState> alive_;  ///< From `enter` until the end.
   caf::actor agent_;
+  MemberRecord record_;
   std::uint64_t last_mark_ = 0;
   bool expires_kept_keys_ = false;
 
   List<Pending<void>> leavers_;
-  Result<void> departure_;
+  Result<void> departure_ = Error(Errc::closed, "the member's worker has stopped");
   bool departing_ = false;
   bool hands_over_ = true;
   std::atomic<bool> leaving_{false};

@@ -64,6 +64,18 @@ Future<Endpoint> Node::connect(const caf::node_id& node, WorkerState& caller) {
   return spawn(caller.loop(), connect_to_node, shared_from_this(), node, Ref<Loop>(caller.loop()));
 }
 
+void Node::observe_losses(std::function<void(const caf::node_id&)> observer) {
+  const std::lock_guard lock(mutex_);
+  loss_observer_.swap(observer);
+}
+
+void Node::report_loss(const caf::node_id& node) {
+  std::unique_lock lock(mutex_);
+  const auto observer = loss_observer_;
+  lock.unlock();
+  if (observer) observer(node);
+}
+
 void Node::dial(const caf::node_id& node) { dial_node(shared_from_this(), node); }
 
 caf::strong_actor_ptr Node::find_or_add(const caf::node_id& node, caf::actor_id actor) {

@@ -45,7 +45,13 @@ class Node : public std::enable_shared_from_this<Node> {
   /// A connection that carries that node's actor messages, dialled if there is none.
   Future<Endpoint> connect(const caf::node_id& node, WorkerState& caller);
 
+  /// Calls `observer` on any thread, with a node whose connection was lost or that could not be
+  /// dialled. It replaces an earlier observer.
+  void observe_losses(std::function<void(const caf::node_id&)> observer);
+
   // For routes and proxies.
+
+  void report_loss(const caf::node_id& node);
 
   /// The proxy for an actor whose handle has come by `route`.
   caf::strong_actor_ptr import(const caf::node_id& node, caf::actor_id actor, Route& route);
@@ -114,6 +120,7 @@ class Node : public std::enable_shared_from_this<Node> {
   std::size_t added_since_purge_ = 0;
   std::size_t purge_after_ = 0;
   std::unordered_set<ActorKey, ActorKey::Hash> looked_after_;
+  std::function<void(const caf::node_id&)> loss_observer_;
   bool has_shut_down_ = false;
 };
 

@@ -3,6 +3,7 @@
 
 #include "actors/endpoint/state.hpp"
 #include "ferry/testing.hpp"
+#include "services/testing/crash.hpp"
 #include "services/testing/network.hpp"
 
 // `testing::Cluster`: injects faults between nodes that run in one process.
@@ -150,6 +151,11 @@ Result<std::vector<Endpoint>> Cluster::connections(std::size_t from, std::size_t
 
 void Cluster::kill(std::size_t node) {
   ClusterNode& target = detail::live(state_, "Cluster").at(node);
+  for (const auto& each : target.state().workers()) {
+    each->loop().submit([each] {
+      if (const auto handler = each->service_state<detail::CrashHandler>().on_crash) handler();
+    });
+  }
   target.change_endpoints([](EndpointState& endpoint) { endpoint.abort(); });
   target.thaw_signal.reset();
   for (const auto& each : target.state().workers()) {

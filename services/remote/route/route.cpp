@@ -235,6 +235,7 @@ void Route::leave_routing_table(const Error& ending) {
   if (!peer_node) return;
   const bool peer_may_not_know = has_lanes_ && ending.code() != Errc::peer_closed;
   node->routes.remove(*this, peer_may_not_know);
+  if (ending.code() == Errc::peer_lost) node->report_loss(peer_node);
   if (!peer_may_not_know) return;
   for (const auto& other : node->routes.all_direct(peer_node))
     other->post([&other = *other, lost = serial] { other.lost_connections.tell(lost); });

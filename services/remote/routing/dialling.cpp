@@ -36,6 +36,7 @@ void on_dial_ended(Node& node, const caf::node_id& other, std::uint64_t number,
   } else {
     outcome = Error(Errc::peer_lost, outcome.error().message());
     node.fail_proxies_of(other, outcome.error());
+    node.report_loss(other);
   }
   for (const auto& waiter : dial->waiters) waiter(outcome);
 }
