@@ -84,6 +84,7 @@ if(FERRY_SANITIZE MATCHES thread AND TARGET caf_under_tsan)
 endif()
 
 add_suite(cluster_tests cluster test_peers test_etcd)
+add_suite(topic_tests topics test_nodes)
 
 # What all layers promise together.
 add_suite(api_tests api test_peers)
@@ -116,4 +117,5 @@ if(NOT FERRY_SANITIZE)
   add_library(doc_snippets OBJECT docs/snippets.cpp)
   target_link_libraries(doc_snippets PRIVATE ferry doctest::doctest)
   add_subdirectory(compile_fail)
+  target_sources(doc_snippets PRIVATE docs/topics.cpp)
 endif()

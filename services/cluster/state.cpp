@@ -272,6 +272,7 @@ void ClusterState::end() {
   if (agent_) send_exit(std::exchange(agent_, nullptr), caf::exit_reason::user_shutdown);
   node_.reset();
   finish_all(leavers_, departure_);
+  const std::lock_guard lock(service_states_mutex_);
   loop().defer([services = std::exchange(service_states_, {}), directory = std::move(directory_),
                 self = std::move(alive_)] {});
 }

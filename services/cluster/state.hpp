@@ -1,6 +1,7 @@
 #pragma once
 
 #include <atomic>
+#include <mutex>
 #include <typeindex>
 
 #include "actors/worker/state.hpp"
@@ -66,10 +67,11 @@ class ClusterState final : public std::enable_shared_from_this<ClusterState>, pu
   /// Whether the last attempt to reach the directory failed, or is overdue.
   [[nodiscard]] bool is_directory_away() const noexcept;
 
-  /// The state of a service in this membership. There is one object of each type, made on first use
-  /// as `T(ClusterState&)`. It is dropped after the `on_end` calls, so check `has_ended` first.
+  /// Any thread. The state of a service in this membership. There is one object of each type, made
+  /// on first use as `T(ClusterState&)`. It is dropped after the `on_end` calls.
   template <class T>
   std::shared_ptr<T> service_state() {
+    const std::lock_guard lock(service_states_mutex_);
     std::shared_ptr<void>& slot = service_states_[typeid(T)];
     if (!slot) slot = std::make_shared<T>(*this);
     return std::static_pointer_cast<T>(slot);
@@ -78,6 +80,9 @@ class ClusterState final : public std::enable_shared_from_this<ClusterState>, pu
   /// Calls `callback` once, when the member has left or its worker stops. It must then let go of
   /// every actor, and finish every wait.
   void on_end(std::function<void(const Error& why)> callback);
+
+  /// Whether `leave` has begun. Without it, the end is to look like a crash to the others.
+  [[nodiscard]] bool is_departing() const noexcept { return departing_; }
 
   // The rest is for the cluster's own parts.
 
@@ -133,6 +138,7 @@ class ClusterState final : public std::enable_shared_from_this<ClusterState>, pu
   const std::unique_ptr<Publications> publications_;
   const std::unique_ptr<Singletons> singletons_;
 
+  std::mutex service_states_mutex_;
   std::map<std::type_index, std::shared_ptr<void>> service_states_;
   std::vector<std::function<void(const Error&)>> on_end_;
   std::shared_ptr<ClusterState> alive_;  ///< From `enter` until the end.

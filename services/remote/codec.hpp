@@ -43,6 +43,9 @@ class PacketWriter : Immovable {
     return std::as_bytes(std::span(bytes_));
   }
   [[nodiscard]] bool has_attachments() const noexcept { return !sources_.empty(); }
+  [[nodiscard]] std::span<const std::variant<Bytes, BufferCell, TensorCell>> sources() const {
+    return sources_;
+  }
 
   /// Moves the payloads out of the cells. If they have more than `most` bytes together, it fails
   /// and leaves them there.

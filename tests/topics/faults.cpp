@@ -1,0 +1,216 @@
+// Topics while members die, freeze, are cut off or leave, and while the directory is away.
+
+#include <csignal>
+#include <ferry/testing.hpp>
+#include <iostream>
+
+#include "tests/topics/members.hpp"
+
+namespace ferry::testing {
+namespace {
+
+/// Subscribes with room for one event, takes the numbers up to 100, and then stops taking.
+void subscribe_and_stall(const std::vector<std::string>& arguments) {
+  const TopicMember member(arguments[0], arguments[1]);
+  const Subscription subscription = soon(member.topic.subscribe({.max_events = 1}));
+  std::cout << "subscribed\n" << std::flush;
+  expect_range(subscription, 0, 100);
+  ok(member.worker.sleep(patience));
+}
+
+/// Reports how many of the events it has got or counted, once that is all of them.
+void subscribe_and_count(const std::vector<std::string>& arguments) {
+  const TopicMember member(arguments[0], "counter", {{"heartbeat_timeout", "120 s"}});
+  const Subscription subscription = soon(member.topic.subscribe({.overflow = Overflow::drop}));
+  std::cout << "subscribed\n" << std::flush;
+  std::uint64_t taken = 0;
+  await_condition([&] {
+    while (subscription.next().timeout(1ms).wait()) ++taken;
+    return taken + subscription.dropped() >= std::stoull(arguments[1]);
+  });
+  std::cout << taken + subscription.dropped() << (subscription.dropped() > 0 ? " with" : " no")
+            << " drops\n";
+}
+
+/// A directory, a writer and a reader on the test kit's nodes 0, 1 and 2.
+struct FaultyMembers {
+  explicit FaultyMembers(Duration lease = 120s)
+      : writer(join_as(nodes.worker(1), directory.address(), "writer")),
+        reader(join_as(nodes.worker(2), directory.address(), "reader", lease)) {}
+
+  testing::Cluster nodes = ok(testing::Cluster::create(3, Config().set("log_level", "off")));
+  Listener directory = ok(host_directory(nodes.worker(0), "127.0.0.1:0"));
+  ferry::Cluster writer;
+  ferry::Cluster reader;
+  Topic writing = ok(Topic::open(writer, "news"));
+  Topic reading = ok(Topic::open(reader, "news"));
+};
+
+}  // namespace
+
+TEST_CASE("a holding subscriber's process is killed, and the publisher goes on") {
+  const Options options = each_link({{"log_level", "off"}});
+  const TwoMembers two(options);
+  const Subscription survivor = soon(two.reader.topic.subscribe({.max_events = 2000}));
+  Process victim(command_for(subscribe_and_stall, {two.directory.address, "victim"}),
+                 {environment_with(options)});
+  REQUIRE(victim.read_line() == "subscribed");
+  finish(publish_range(two.writer.topic, 0, 101));
+  auto held = publish_range(two.writer.topic, 101, 1300);
+  expect_range(survivor, 0, 102);
+  CHECK_FALSE(held.front().ready());
+
+  victim.kill();
+  finish(std::move(held));
+  soon(two.writer.topic.publish(1300));
+  expect_range(survivor, 102, 1301);
+  CHECK(survivor.dropped() + survivor.interruptions() == 0);
+}
+
+TEST_CASE("a dropping subscriber's frozen process delays nobody, and counts what it has missed") {
+  constexpr int count = 200;
+  const TwoMembers two(Options{{"heartbeat_timeout", "120 s"}, {"send_queue_bytes", "8 MiB"}});
+  const Subscription awake = soon(two.reader.topic.subscribe());
+  Process frozen(command_for(subscribe_and_count, {two.directory.address, std::to_string(count)}));
+  REQUIRE(frozen.read_line() == "subscribed");
+  frozen.signal(SIGSTOP);
+  const Bytes payload = pattern(256 * kib).freeze();
+  for (int number = 0; number < count; ++number) {
+    soon(two.writer.topic.publish(number, payload));
+    REQUIRE(soon(awake.next()).get_as<int>(0) == number);
+  }
+  frozen.signal(SIGCONT);
+  CHECK(frozen.read_line() == "200 with drops");
+}
+
+TEST_CASE("a holding subscriber's frozen node lets go when it is lost") {
+  FaultyMembers faulty(2s);
+  const Subscription subscription = soon(faulty.reading.subscribe());
+  soon(faulty.writing.publish(0));
+  faulty.nodes.freeze(2);
+  finish(publish_range(faulty.writing, 1, 1500));
+  faulty.nodes.thaw(2);
+  await_condition([&] { return subscription.interruptions() > 0; });
+}
+
+TEST_CASE("events that are lost with a connection are counted, and the topic goes on") {
+  FaultyMembers faulty;
+  const Subscription subscription = soon(faulty.reading.subscribe({.overflow = Overflow::drop}));
+  soon(faulty.writing.publish(0));
+  expect_range(subscription, 0, 1);
+  faulty.nodes.partition(1, 2);
+  finish(publish_range(faulty.writing, 1, 11));
+  await_condition([&] { return subscription.interruptions() > 0; });
+  faulty.nodes.heal(1, 2);
+  await_condition([&] { return subscription.dropped() > 0; });
+  CHECK(subscription.dropped() == 10);
+
+  // A subscribe is done once the publisher has answered.
+  await_condition([&] { return soon(faulty.reading.subscribe()).interruptions() == 0; });
+  soon(faulty.writing.publish(11));
+  expect_range(subscription, 11, 12);
+}
+
+TEST_CASE("a publisher's death is reported, and does not stop a later subscribe") {
+  FaultyMembers faulty;
+  const Subscription subscription = soon(faulty.reading.subscribe());
+  soon(faulty.writing.publish(0));
+  faulty.nodes.kill(1);
+  await_condition([&] { return subscription.interruptions() > 0; });
+  const Subscription later = soon(faulty.reading.subscribe({.overflow = Overflow::drop}));
+  soon(faulty.reading.publish(1));
+  expect_range(subscription, 0, 2);
+  expect_range(later, 1, 2);
+}
+
+TEST_CASE("events flow while the directory is away, and subscriptions survive its restart") {
+  const Options quiet{{"log_level", "off"}};
+  std::optional<DirectoryHost> first(std::in_place, quiet);
+  const std::string address = first->address;
+  const TopicMember writer(address, "writer", quiet);
+  const TopicMember reader(address, "reader", quiet);
+  const Subscription subscription = soon(reader.topic.subscribe());
+  soon(writer.topic.publish(0));
+  first.reset();
+  soon(writer.topic.publish(1));
+  soon(reader.topic.publish(2));
+  expect_range(subscription, 0, 3);
+
+  auto waiting = writer.topic.subscribe();
+  const Node host(quiet);
+  const Listener second = ok(host_directory(host.worker, address));
+  const Subscription newer = soon(std::move(waiting));
+  // This needs a new value of the reader's key, so the reader has registered again afterwards.
+  const Subscription other = soon(ok(Topic::open(reader.cluster, "other")).subscribe());
+  const TopicMember late(address, "late", quiet);
+  soon(late.topic.publish(3));
+  expect_range(subscription, 3, 4);
+  expect_range(newer, 3, 4);
+  CHECK(subscription.dropped() + subscription.interruptions() == 0);
+}
+
+TEST_CASE("a subscribe fails if the directory stays away") {
+  const Options quiet{{"log_level", "off"}};
+  std::optional<DirectoryHost> directory(std::in_place, quiet);
+  const Node node(quiet);
+  const ferry::Cluster cluster =
+      ok(ferry::Cluster::join(node.worker, {.directory = directory->address, .timeout = 2s}));
+  directory.reset();
+  const Topic topic = ok(Topic::open(cluster, "news"));
+  fails(topic.subscribe().timeout(1ms), Errc::timed_out);
+  check_mentions(fails(topic.subscribe(), Errc::timed_out), "directory");
+}
+
+TEST_CASE("a leave or a shutdown ends every wait") {
+  TwoMembers two;
+  const Subscription remote = soon(two.reader.topic.subscribe({.max_events = 1}));
+  const Subscription local = soon(two.writer.topic.subscribe());
+  const Subscription quiet = soon(ok(Topic::open(two.writer.cluster, "quiet")).subscribe());
+  soon(two.writer.topic.publish(0));
+  auto held = two.writer.topic.publish(1);
+  auto waiting = quiet.next();
+  expect_range(local, 0, 2);
+  soon(two.reader.topic.subscribe()).unsubscribe();
+
+  SUBCASE("leave") {
+    const ferry::Cluster clone = two.writer.cluster.clone();
+    soon(std::move(two.writer.cluster).leave());
+    fails(Topic::open(clone, "news"), Errc::closed);
+    await_condition([&] { return remote.dropped() == 1; });
+    CHECK(remote.interruptions() == 0);
+  }
+  SUBCASE("shutdown") { const Context stopping = std::move(two.writer.context); }
+  fails(std::move(held), Errc::closed);
+  fails(std::move(waiting), Errc::closed);
+  fails(local.next(), Errc::closed);
+  fails(two.writer.topic.publish(2), Errc::closed);
+  fails(two.writer.topic.subscribe(), Errc::closed);
+  expect_range(remote, 0, 1);
+}
+
+TEST_CASE("events that were published before a leave arrive, and can be taken after one") {
+  TwoMembers two;
+  const Subscription remote = soon(two.reader.topic.subscribe({.overflow = Overflow::drop}));
+  const Subscription local = soon(two.writer.topic.subscribe({.overflow = Overflow::drop}));
+  finish(publish_range(two.writer.topic, 0, 500));
+  soon(std::move(two.writer.cluster).leave());
+  expect_range(remote, 0, 500);
+  expect_range(local, 0, 500);
+  fails(local.next(), Errc::closed);
+}
+
+TEST_CASE("a topic that is no longer used gives up its connections, and can be opened again") {
+  const TwoMembers two;
+  const auto connections = [&two] { return ok(two.writer.worker.describe()).endpoints.size(); };
+  const std::size_t to_directory = connections();
+  const Subscription subscription = soon(two.reader.topic.subscribe());
+  const Subscription other = soon(ok(Topic::open(two.reader.cluster, "other")).subscribe());
+  soon(ok(Topic::open(two.writer.cluster, "other")).publish(0));
+  CHECK(connections() > to_directory);
+  await_condition([&] { return connections() == to_directory; });
+  soon(ok(Topic::open(two.writer.cluster, "other")).publish(1));
+  expect_range(other, 0, 2);
+  CHECK(other.dropped() + other.interruptions() == 0);
+}
+
+}  // namespace ferry::testing
