@@ -98,7 +98,7 @@ endif()
 
 if(FERRY_BUILD_TOOLS)
   find_package(nlohmann_json REQUIRED)
-  add_suite(command_tests commands test_main ferry nlohmann_json::nlohmann_json)
+  add_suite(command_tests commands test_etcd ferry nlohmann_json::nlohmann_json)
   target_compile_definitions(command_tests PRIVATE SOURCE_DIR="${PROJECT_SOURCE_DIR}")
   add_dependencies(command_tests ferry_command examples)
   add_test(NAME "commands: a short soak loses nothing" COMMAND ferry-soak 10s)

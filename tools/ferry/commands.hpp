@@ -20,6 +20,16 @@ struct PingArguments {
 
 Result<void> run_ping(const PingArguments& arguments);
 
+Result<void> run_directory(const std::string& address);
+
+struct NodesArguments {
+  std::string address;  ///< Empty for the `cluster` option.
+  std::optional<std::string> prefix;
+  bool json = false;
+};
+
+Result<void> show_nodes(const NodesArguments& arguments);
+
 /// The options of `ferry perf`, as they were typed.
 struct PerfArguments {
   std::string test;

@@ -60,6 +60,14 @@ void describe_ping(CLI::App& ping, PingArguments& arguments) {
   ping.add_flag("--json", arguments.json, "Print JSON");
 }
 
+void describe_nodes(CLI::App& nodes, NodesArguments& arguments) {
+  nodes.add_option("ADDRESS", arguments.address, "The directory (default: FERRY_CLUSTER)");
+  nodes.add_option("--prefix", arguments.prefix, "The cluster's prefix in etcd (default /ferry/)")
+      ->type_name("TEXT")
+      ->take_last();
+  nodes.add_flag("--json", arguments.json, "Print JSON");
+}
+
 int run(int argc, char** argv) {
   CLI::App app("Ferry moves messages between processes and machines.", "ferry");
   app.set_version_flag("--version", std::string(ferry::version()));
@@ -80,6 +88,15 @@ int run(int argc, char** argv) {
   PingArguments target;
   auto* ping = app.add_subcommand("ping", "Show the link to an address, and its round trip");
   describe_ping(*ping, target);
+  std::string address;
+  auto* directory = app.add_subcommand("directory", "Host a cluster's directory until interrupted");
+  directory->add_option("--listen", address, "Such as 127.0.0.1:7000, or port 0 for a free one")
+      ->type_name("ADDRESS")
+      ->required()
+      ->take_last();
+  NodesArguments cluster;
+  auto* nodes = app.add_subcommand("nodes", "List a cluster's members and names");
+  describe_nodes(*nodes, cluster);
 
   try {
     app.parse(argc, argv);
@@ -89,10 +106,12 @@ int run(int argc, char** argv) {
     return fail(bad_usage, std::string(mistake.what()) + " (see --help)");
   }
   if (app.get_subcommands().empty())
-    return fail(bad_usage, "name a command: info, perf or ping (see --help)");
+    return fail(bad_usage, "name a command: directory, info, nodes, perf or ping (see --help)");
 
   const auto outcome = *info              ? show_info(json, topology)
                        : *ping            ? run_ping(target)
+                       : *directory       ? run_directory(address)
+                       : *nodes           ? show_nodes(cluster)
                        : arguments.listen ? run_perf_server(arguments)
                                           : run_perf_client(arguments);
   if (!outcome) {

@@ -1,9 +1,9 @@
 #include <fmt/core.h>
 #include <sched.h>
 
-#include <csignal>
 #include <iostream>
 
+#include "tools/ferry/interruptions.hpp"
 #include "tools/ferry/perf_tests.hpp"
 #include "tools/process/process.hpp"
 
@@ -41,12 +41,7 @@ Task<void> serve(const Context& context, Endpoint client, Rest rest) {
 }  // namespace
 
 Result<void> run_perf_server(const PerfArguments& arguments) {
-  sigset_t interruptions;
-  ::sigemptyset(&interruptions);
-  ::sigaddset(&interruptions, SIGINT);
-  ::sigaddset(&interruptions, SIGTERM);
-  ::pthread_sigmask(SIG_BLOCK, &interruptions, nullptr);
-
+  const Interruptions interruptions;
   FERRY_TRY(const Context context, Context::create(config_from(arguments)));
   FERRY_TRY(const Worker worker, context.spawn_worker());
   Rest rest{idle_mode_of(context), {}};
@@ -57,8 +52,7 @@ Result<void> run_perf_server(const PerfArguments& arguments) {
   FERRY_TRY(const Listener listener, worker.listen(arguments.listen.value_or(""), handler).wait());
   std::cout << "listening on " << listener.address() << '\n' << std::flush;
 
-  int received = 0;
-  ::sigwait(&interruptions, &received);
+  interruptions.wait();
   return {};
 }
 
