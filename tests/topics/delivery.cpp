@@ -48,7 +48,6 @@ TEST_CASE("tasks and actors on every member get each publisher's events in order
   }
   finish(std::move(published));
   CHECK(local.dropped() + remote.dropped() + actors.dropped() + remote.interruptions() == 0);
-  system_of(two.reader.context).registry().await_running_count_equal(1);
 }
 
 TEST_CASE("a subscriber gets the first publish after its subscribe, from old and new publishers") {

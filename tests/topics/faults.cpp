@@ -83,14 +83,20 @@ TEST_CASE("a dropping subscriber's frozen process delays nobody, and counts what
   CHECK(frozen.read_line() == "200 with drops");
 }
 
-TEST_CASE("a holding subscriber's frozen node lets go when it is lost") {
+TEST_CASE("a holding subscriber's frozen node lets go when it is lost, and counts on its return") {
   FaultyMembers faulty(2s);
   const Subscription subscription = soon(faulty.reading.subscribe());
   soon(faulty.writing.publish(0));
   faulty.nodes.freeze(2);
   finish(publish_range(faulty.writing, 1, 1500));
   faulty.nodes.thaw(2);
-  await_condition([&] { return subscription.interruptions() > 0; });
+  std::uint64_t taken = 0;
+  await_condition([&] {
+    while (subscription.next().timeout(1ms).wait()) ++taken;
+    return taken + subscription.dropped() >= 1500;
+  });
+  CHECK(taken + subscription.dropped() == 1500);
+  CHECK(subscription.interruptions() > 0);
 }
 
 TEST_CASE("events that are lost with a connection are counted, and the topic goes on") {
@@ -140,7 +146,7 @@ TEST_CASE("events flow while the directory is away, and subscriptions survive it
   const Node host(quiet);
   const Listener second = ok(host_directory(host.worker, address));
   const Subscription newer = soon(std::move(waiting));
-  // This needs a new value of the reader's key, so the reader has registered again afterwards.
+  // This needs a new key, so the reader has registered again afterwards.
   const Subscription other = soon(ok(Topic::open(reader.cluster, "other")).subscribe());
   const TopicMember late(address, "late", quiet);
   soon(late.topic.publish(3));
@@ -199,15 +205,25 @@ TEST_CASE("events that were published before a leave arrive, and can be taken af
   fails(local.next(), Errc::closed);
 }
 
-TEST_CASE("a topic that is no longer used gives up its connections, and can be opened again") {
+TEST_CASE("a member stops being a publisher of a topic that it no longer uses, until it does") {
   const TwoMembers two;
-  const auto connections = [&two] { return ok(two.writer.worker.describe()).endpoints.size(); };
-  const std::size_t to_directory = connections();
-  const Subscription subscription = soon(two.reader.topic.subscribe());
   const Subscription other = soon(ok(Topic::open(two.reader.cluster, "other")).subscribe());
-  soon(ok(Topic::open(two.writer.cluster, "other")).publish(0));
-  CHECK(connections() > to_directory);
-  await_condition([&] { return connections() == to_directory; });
+  const auto newcomer_connects = [&two] {
+    const ActorNode node;
+    const ferry::Cluster cluster = join_as(node.worker, two.directory.address, "");
+    const std::size_t before = ok(node.worker.describe()).endpoints.size();
+    soon(ok(Topic::open(cluster, "other")).subscribe());
+    return ok(node.worker.describe()).endpoints.size() > before;
+  };
+  {
+    const Topic topic = ok(Topic::open(two.writer.cluster, "other"));
+    soon(topic.publish(0));
+    CHECK(newcomer_connects());
+  }
+  await_condition([&] {
+    ok(two.reader.worker.sleep(250ms));
+    return !newcomer_connects();
+  });
   soon(ok(Topic::open(two.writer.cluster, "other")).publish(1));
   expect_range(other, 0, 2);
   CHECK(other.dropped() + other.interruptions() == 0);

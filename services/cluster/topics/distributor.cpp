@@ -81,13 +81,14 @@ void Distributor::on_listed(const caf::strong_actor_ptr& member) {
   if (!demand_.is_none()) source_of(member);
 }
 
-// Counts the events before `next` that have not come.
+// Counts the events before `next` that have not come. A later `start` is ignored, so that this also
+// counts those of a time when the publisher took this member for lost.
 Distributor::Source& Distributor::hear(const caf::strong_actor_ptr& member, std::uint64_t start,
                                        std::uint64_t next) {
   Source& source = source_of(member);
   source.on_heard();
   self_.watch(source);
-  source.expected = std::max(source.expected, start);
+  if (!std::exchange(source.has_begun, true)) source.expected = start;
   if (next <= source.expected) return source;
   for (const auto& each : subscribers_) {
     if (each->started) each->dropped += next - source.expected;

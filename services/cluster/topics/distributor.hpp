@@ -70,6 +70,7 @@ class Distributor {
  private:
   /// A publishing member.
   struct Source : TopicPeer {
+    bool has_begun = false;
     std::uint64_t expected = 0;
     std::uint64_t acknowledged = 0;
     bool needs_acknowledgement = false;
