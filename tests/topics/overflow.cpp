@@ -118,7 +118,7 @@ TEST_CASE("a subscriber's answers, errors and delegations harm nobody") {
   const Subscription witness = soon(two.reader.topic.subscribe());
   soon(two.writer.topic.publish(sink.handle()));
   const auto far = soon(witness.next<caf::actor>());
-  const auto subscribe = [&two](auto handler) {
+  const auto subscribe = [&two](const auto& handler) {
     const auto body = [handler](caf::event_based_actor* self, int /*unused*/) -> caf::behavior {
       return {[=](int number) { return handler(self, number); }};
     };

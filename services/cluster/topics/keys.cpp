@@ -27,7 +27,7 @@ std::string_view TopicKeys::topic_of(std::string_view key) noexcept {
   const std::size_t slash = key.find('/');
   std::size_t size = 0;
   if (slash == std::string_view::npos ||
-      std::from_chars(key.data(), key.data() + slash, size).ec != std::errc())
+      std::from_chars(&key.front(), &key[slash], size).ec != std::errc())
     return {};
   return key.substr(slash + 1, size);
 }
