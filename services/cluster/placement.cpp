@@ -202,6 +202,7 @@ Task<Result<std::vector<caf::strong_actor_ptr>>> spawn_on_each(const SharedClust
   const auto all = std::make_shared<UndeliveredActors>();
   all->actors.resize(candidates.size());
   std::vector<Future<void>> spawns;
+  spawns.reserve(candidates.size());
   for (std::size_t index = 0; index < candidates.size(); ++index)
     spawns.push_back(
         spawn(cluster->loop(), spawn_into, cluster, candidates[index], query, all, index));

@@ -21,6 +21,8 @@ constexpr std::chrono::seconds leave_step_limit{5};
 /// How long a worker that stops waits for the directory.
 constexpr std::chrono::seconds shutdown_step_limit{1};
 
+constexpr std::chrono::milliseconds usual_mirror_lag{200};
+
 }  // namespace
 
 ClusterState::ClusterState(std::shared_ptr<WorkerState> worker, std::shared_ptr<Node> node,
@@ -42,7 +44,7 @@ Error ClusterState::ended_error() const {
   return make_error(Errc::closed, "the member {} has left the cluster", in_quotes(self_.name));
 }
 
-Future<void> ClusterState::hold(std::string key, std::string value) {
+Future<void> ClusterState::hold(std::string key, std::string_view value) {
   auto held = registration_->hold(key, value);
   return map_future(std::move(held),
                     [own = self_.node, key = std::move(key)](const Record& record) -> Result<void> {
@@ -71,8 +73,13 @@ Task<Result<void>> ClusterState::until(std::function<bool()> is_met, TimePoint d
   co_return {};
 }
 
+// A snapshot does not show the revision of a key that has come and gone, so a wait for that would
+// last until the next change. Catching up makes one.
 Task<Result<void>> ClusterState::until_mirrored(Directory::Revision revision, TimePoint deadline) {
-  return until([this, revision] { return mirror_.revision() >= revision; }, deadline);
+  const auto has_come = [this, revision] { return mirror_.revision() >= revision; };
+  const TimePoint soon = std::min(deadline, Clock::now() + usual_mirror_lag);
+  if (co_await until(has_come, soon)) co_return {};
+  co_return co_await catch_up().timeout(deadline - Clock::now());
 }
 
 Future<void> ClusterState::catch_up() {

@@ -50,7 +50,7 @@ class ClusterState final : public std::enable_shared_from_this<ClusterState>, pu
   /// of the directory or a lost lease. Holding it again changes the value. The future is done when
   /// the directory has the value. It is `refused` if another member has the key, which is then not
   /// held. If it is cancelled, or `timed_out` after `options().timeout`, the key is still held.
-  Future<void> hold(std::string key, std::string value);
+  Future<void> hold(std::string key, std::string_view value);
 
   /// Done when the directory no longer has this member's key. The removal goes on if the future is
   /// dropped or times out.

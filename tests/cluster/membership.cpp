@@ -138,7 +138,7 @@ TEST_CASE("a restart of the directory loses no member and no name") {
   const caf::actor doomed = nodes.spawn_keeper(2, 0);
   ok(owner.publish("store", nodes.spawn_keeper(2, 7)));
   ok(owner.publish("doomed", doomed));
-  const Member silent = nodes.join(3, 2s);
+  const Member silent = nodes.join(3, 1s);
   const caf::actor store = ok(watcher.lookup("store"));
   const MemberEvents events = watcher.events();
   await_event(events, "joined 3");
@@ -157,6 +157,8 @@ TEST_CASE("a restart of the directory loses no member and no name") {
   CHECK(next_event(events) == "joined 4");
   CHECK(ok(late.watch("store")).id() == store.id());
   CHECK(names_of(late.members()) == "1 2 4");
+  nodes.kit.heal(0, 3);
+  CHECK(next_event(events) == "joined 3");
 }
 
 TEST_CASE("readers that fall behind are told, and start again from the present members") {

@@ -23,13 +23,7 @@ class History {
       if (!state->starts.empty()) CHECK(fencing_number > state->starts.back().fencing_number);
       state->starts.push_back({node, fencing_number});
       state->changed.notify_all();
-      const caf::actor actor = spawn(context, keeper, static_cast<std::int32_t>(node));
-      actor->attach_functor([state] {
-        const std::lock_guard at_exit(state->mutex);
-        --state->running;
-        state->changed.notify_all();
-      });
-      return actor;
+      return spawn<Incarnation>(context, state, static_cast<std::int32_t>(node));
     };
     ok(member.singleton("leader", start));
   }
@@ -57,6 +51,25 @@ class History {
     std::condition_variable changed;
     std::vector<Start> starts;
     int running = 0;
+  };
+
+  /// It counts its end before anything that monitors it can hear of that.
+  class Incarnation : public caf::event_based_actor {
+   public:
+    Incarnation(caf::actor_config& config, std::shared_ptr<State> state, std::int32_t node)
+        : event_based_actor(config), state_(std::move(state)), node_(node) {}
+
+    caf::behavior make_behavior() override { return keeper(this, node_); }
+
+    void on_exit() override {
+      const std::lock_guard lock(state_->mutex);
+      --state_->running;
+      state_->changed.notify_all();
+    }
+
+   private:
+    std::shared_ptr<State> state_;
+    std::int32_t node_;
   };
 
   std::shared_ptr<State> state_ = std::make_shared<State>();

@@ -12,6 +12,7 @@ Doubler::behavior_type doubler(std::int32_t /*unused*/) {
 
 Result<Context> make_member_context(const Config& config) {
   const auto add_actors = [](caf::actor_system_config& system) {
+    add_types<caf::id_block::cluster_tests>(system);
     system.add_actor_type("keeper", keeper);
     system.add_actor_type("doubler", doubler);
   };

@@ -62,3 +62,10 @@ T ask_until_answered(const NameRef<>& name, const Args&... args) {
 }
 
 }  // namespace ferry::testing
+
+// CAF 1 lets other nodes spawn a typed actor only if its handle has a type id.
+// NOLINTBEGIN(readability-identifier-naming)
+CAF_BEGIN_TYPE_ID_BLOCK(cluster_tests, caf::first_custom_type_id)
+CAF_ADD_TYPE_ID(cluster_tests, (ferry::testing::Doubler))
+CAF_END_TYPE_ID_BLOCK(cluster_tests)
+// NOLINTEND(readability-identifier-naming)

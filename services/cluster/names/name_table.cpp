@@ -109,6 +109,16 @@ Result<NameTable::Actor> NameTable::resolve(std::string_view name, const NameRec
   return actor;
 }
 
+Result<NameTable::Actor> NameTable::resolve_entry(std::string_view name,
+                                                  const Directory::Entry& entry,
+                                                  Interface interface) const {
+  const auto record = read_name(read_record(entry).value_or(Record()).value);
+  if (!record) return no_such_name(name);
+  FERRY_TRY(Actor actor, resolve(name, *record, interface));
+  if (!actor) return no_such_name(name);
+  return actor;
+}
+
 Task<Result<NameTable::Actor>> NameTable::lookup(std::string name, Interface interface) {
   FERRY_CO_TRY(check_name(name));
   if (cluster_.has_ended()) co_return cluster_.ended_error();
@@ -121,13 +131,12 @@ Task<Result<NameTable::Actor>> NameTable::lookup(std::string name, Interface int
         mirrored ? lookup_patience : cluster_.options().timeout.get());
     entry = co_await std::move(asking);
   }
-  // The answer comes from the mirror, so that a later `watch` never goes back to an older actor.
+  // The answer comes from the mirror if it can, so that a later `watch` never goes back to an older
+  // actor.
   if (entry) {
-    const TimePoint deadline = Clock::now() + cluster_.options().timeout.get();
-    const auto has_come = [&] {
-      return cluster_.mirror().revision() >= entry->created || cluster_.is_directory_away();
-    };
-    FERRY_CO_TRY(co_await cluster_.until(has_come, deadline));
+    const auto caught_up =
+        co_await cluster_.until_mirrored(entry->created, Clock::now() + lookup_patience);
+    if (!caught_up && !cluster_.has_ended()) co_return resolve_entry(name, *entry, interface);
   }
   const bool was_answered = entry || entry.error().code() == Errc::not_found;
   // Either the removal is on its way to the mirror, or the directory has restarted and the name is

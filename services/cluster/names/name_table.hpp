@@ -63,6 +63,8 @@ class NameTable {
   void begin(Wait& wait);
   void try_finish(Wait& wait, const NameRecord& record);
   Result<Actor> resolve(std::string_view name, const NameRecord& record, Interface interface) const;
+  Result<Actor> resolve_entry(std::string_view name, const Directory::Entry& entry,
+                              Interface interface) const;
 
   ClusterState& cluster_;
   std::multimap<std::string, Wait*> waits_;

@@ -136,10 +136,7 @@ Task<bool> SingletonHost::claim() {
   const auto lock = co_await std::move(holding);
   if (!lock) co_return false;
   const TimePoint deadline = Clock::now() + cluster_->options().timeout.get();
-  const auto has_come = [&] {
-    return withdrawn_ || cluster_->mirror().revision() >= lock->created;
-  };
-  const auto mirrored = co_await cluster_->until(has_come, deadline);
+  const auto mirrored = co_await cluster_->until_mirrored(lock->created, deadline);
   // The directory may have restarted since `stand_by`. If so, the mirror knows that by now.
   if (!mirrored || withdrawn_ || lock->owner != cluster_->self().node ||
       !cluster_->mirror().has(*lock) || Clock::now() < earliest_claim())
