@@ -13,6 +13,33 @@ namespace snippets {
 
 constexpr std::size_t mib = 1 << 20;
 
+void join_cluster(const ferry::Worker& worker, const caf::actor& actor) {
+  ferry::ClusterOptions options{.directory = "127.0.0.1:7000", .labels = {{"role", "store"}}};
+  ferry::Cluster cluster = ferry::Cluster::join(worker, options).wait().expect("join");
+  cluster.publish("store", actor).wait().expect("publish");
+  caf::actor found = cluster.lookup("store").wait().expect("look up");
+}
+
+caf::behavior scheduler(caf::event_based_actor* self, std::uint64_t fencing_number);
+
+void use_cluster(const ferry::Worker& worker, const ferry::Cluster& cluster) {
+  ferry::MemberEvents events = cluster.events();
+  while (auto event = events.next().wait())
+    std::cout << event->member.name << ' ' << to_string(event->kind) << '\n';
+
+  ferry::NameRef<> store = cluster.follow("store");
+  auto size = store.request<std::uint64_t>(caf::get_atom_v).timeout(5s).wait();
+
+  const ferry::Placement where{.labels = {{"role", "store"}}, .publish_as = "store"};
+  ferry::ChildSpec child{.name = "store",
+                         .start = [&cluster, where] { return cluster.spawn(where, "store"); }};
+
+  const auto start = [&worker](std::uint64_t fencing_number) {
+    return ferry::spawn(worker, scheduler, fencing_number);
+  };
+  cluster.singleton("scheduler", start).wait().expect("offer");
+}
+
 void embedded_directory(const ferry::Worker& worker) {
   auto directory =
       ferry::host_directory(worker, "127.0.0.1:7000").wait().expect("host the directory");
