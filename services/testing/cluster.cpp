@@ -29,7 +29,7 @@ struct ClusterNode {
 
   /// Runs `change` on each connection, ahead of any call that is made later.
   template <class Change>
-  void change_endpoints(Change change) const {
+  void change_endpoints(const Change& change) const {
     for (const auto& each : state().workers()) {
       each->loop().submit([each, change] {
         for (const auto& endpoint : each->children().endpoints()) change(*endpoint);

@@ -115,7 +115,7 @@ TEST_CASE("a delay slows one direction of old and new connections") {
 
 TEST_CASE("each side of a dropped connection notices alone while other connections work") {
   Cluster cluster = ok(Cluster::create(2));
-  auto [client, server] = ok(cluster.connect(0, 1));
+  const auto [client, server] = ok(cluster.connect(0, 1));
   const auto [other, at_other] = ok(cluster.connect(0, 1));
   const auto ends = ok(cluster.connections(0, 1));
   REQUIRE(ends.size() == 2);
@@ -129,11 +129,11 @@ TEST_CASE("each side of a dropped connection notices alone while other connectio
     check_mentions(fails(server.recv(2), Errc::peer_lost), "no heartbeat");
   }
   SUBCASE("the given end aborts") {
-    std::move(client).abort();
+    client.clone().abort();
     check_mentions(fails(server.recv(2), Errc::peer_lost), "no heartbeat");
   }
   SUBCASE("the other end aborts") {
-    std::move(server).abort();
+    server.clone().abort();
     check_mentions(fails(client.recv(2), Errc::peer_lost), "no heartbeat");
   }
   check_passes(other, at_other);
