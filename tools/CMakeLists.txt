@@ -7,7 +7,7 @@ set_target_properties(ferry_command PROPERTIES OUTPUT_NAME ferry)
 target_link_libraries(ferry_command PRIVATE
   ferry ferry_process CLI11::CLI11 fmt::fmt nlohmann_json::nlohmann_json)
 
-file(GLOB soak_sources CONFIGURE_DEPENDS soak/*.cpp)
+file(GLOB_RECURSE soak_sources CONFIGURE_DEPENDS soak/*.cpp)
 add_executable(ferry-soak ${soak_sources})
 target_link_libraries(ferry-soak PRIVATE ferry ferry_process fmt::fmt)
 

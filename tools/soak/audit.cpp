@@ -38,6 +38,19 @@ void print_row(std::string_view name, std::uint64_t count) {
   std::cout << fmt::format("{:<28}{:>12}\n", name, count);
 }
 
+bool audit_cluster(const ClusterBooks& books) {
+  bool all_is_well = true;
+  for (std::size_t work = 0; work < cluster_work_names.size(); ++work) {
+    print_row(fmt::format("cluster: {}", cluster_work_names.at(work)), books.work.at(work));
+    all_is_well = all_is_well && books.work.at(work) > 0;
+  }
+  for (std::size_t fault = 0; fault < cluster_fault_names.size(); ++fault) {
+    print_row(cluster_fault_names.at(fault), books.faults.at(fault));
+    all_is_well = all_is_well && books.faults.at(fault) == 0;
+  }
+  return all_is_well;
+}
+
 }  // namespace
 
 bool audit(const Ledger& ledger, const Incidents& incidents) {
@@ -51,6 +64,7 @@ bool audit(const Ledger& ledger, const Incidents& incidents) {
   print_row("kills", incidents.killed_lives.size());
   print_row("freezes", incidents.freezes);
   print_row("sockets lost", incidents.sockets_lost);
+  print_row("directory restarts", incidents.directory_restarts);
   print_row("budgets checked", ledger.budget_checks);
   print_row("sent", totals.sent);
   bool all_is_well = totals.lost + incidents.crashes == 0;
@@ -66,7 +80,7 @@ bool audit(const Ledger& ledger, const Incidents& incidents) {
     all_is_well = all_is_well && ledger.faults.at(fault) == 0;
   }
   print_row("crashes", incidents.crashes);
-  return all_is_well;
+  return audit_cluster(ledger.cluster) && all_is_well;
 }
 
 }  // namespace ferry::soak

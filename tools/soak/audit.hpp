@@ -11,6 +11,7 @@ struct Incidents {
   std::set<std::uint32_t> killed_lives;
   std::uint64_t freezes = 0;
   std::uint64_t sockets_lost = 0;
+  std::uint64_t directory_restarts = 0;
   std::uint64_t crashes = 0;
 };
 

@@ -9,12 +9,13 @@
 
 namespace ferry::soak {
 
-/// Four nodes, each a process that the others reach both directly and through a relay.
+/// Four nodes, each a process that the others reach both directly and through a relay. A fifth
+/// process is the directory of their cluster.
 class Fleet {
  public:
   Fleet();
 
-  /// Kills and freezes nodes, and loses sockets, at random.
+  /// Kills and freezes nodes, loses sockets and restarts the directory, at random.
   void disturb_for(std::chrono::nanoseconds length);
 
   /// Lets the nodes end what they have begun, and audits the books. True if all is well.
@@ -29,10 +30,14 @@ class Fleet {
   };
 
   void start(Member& node);
+  void start_directory();
+  void kill_directory();
 
   int file_;
   Ledger* ledger_ = nullptr;
-  std::array<Member, 4> nodes_;
+  tools::ReservedPort directory_port_;
+  std::unique_ptr<tools::Process> directory_;
+  std::array<Member, node_count> nodes_;
   std::uint32_t lives_ = 0;
   Incidents incidents_;
 };

@@ -9,6 +9,8 @@
 #include <string_view>
 #include <system_error>
 
+#include "tools/soak/cluster/books.hpp"
+
 namespace ferry::soak {
 
 /// The kinds of traffic that share each connection. Those before `calls` can be slow or stopped.
@@ -101,6 +103,7 @@ struct Ledger {
   std::atomic<bool> stop_serving;
   std::array<std::atomic<std::uint64_t>, fault_names.size()> faults;
   std::atomic<std::uint64_t> budget_checks;
+  ClusterBooks cluster;
   std::atomic<std::uint32_t> used;
   /// Only the pages that are used take memory.
   std::array<Entry, 1 << 22> entries;

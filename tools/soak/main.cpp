@@ -5,6 +5,7 @@
 #include <ferry/config.hpp>
 #include <iostream>
 
+#include "tools/soak/cluster/member.hpp"
 #include "tools/soak/fleet.hpp"
 #include "tools/soak/node.hpp"
 
@@ -14,10 +15,14 @@ namespace {
 using namespace std::chrono_literals;
 
 int run(const std::vector<std::string>& arguments) {
-  if (arguments.size() > 4 && arguments[0] == "--node") {
+  if (arguments.size() > 5 && arguments[0] == "--node") {
     run_node(Ledger::in(::open(arguments[1].c_str(), O_RDWR | O_CLOEXEC)),
-             static_cast<std::uint32_t>(std::stoul(arguments[2])), arguments[3],
-             {arguments.begin() + 4, arguments.end()});
+             static_cast<std::uint32_t>(std::stoul(arguments[2])), arguments[3], arguments[4],
+             {arguments.begin() + 5, arguments.end()});
+    return 0;
+  }
+  if (arguments.size() == 2 && arguments[0] == "--directory") {
+    run_directory(arguments[1]);
     return 0;
   }
   const std::string text = arguments.empty() ? "20" : arguments[0];

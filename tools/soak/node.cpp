@@ -1,7 +1,9 @@
 #include "tools/soak/node.hpp"
 
 #include <iostream>
+#include <thread>
 
+#include "tools/soak/cluster/member.hpp"
 #include "tools/soak/consumers.hpp"
 #include "tools/soak/sending.hpp"
 
@@ -53,13 +55,15 @@ class Node {
                   [this](ActiveMessage call) { return answer_call(ledger_, std::move(call)); });
   }
 
-  void run(const std::string& own_address, const std::vector<std::string>& others) {
+  void run(const std::string& own_address, const std::vector<std::string>& others,
+           const std::future<void>& cluster_settled) {
     const auto serve = [this](ConnectionRequest request) { return serve_one(std::move(request)); };
     const Listener listener = worker_.listen(own_address, serve).wait().expect("listen");
     const auto send = [&] { return send_until_stopped(others); };
     std::array senders{worker_.spawn(send), worker_.spawn(send)};
     send_in_groups_until_stopped(others);
     for (auto& sender : senders) sender.wait().expect("send");
+    cluster_settled.wait();
     std::cout << "sent\n" << std::flush;
     while (!ledger_.stop_serving || serving_ > 0) worker_.sleep(10ms).wait().expect("sleep");
   }
@@ -117,9 +121,12 @@ class Node {
 
 }  // namespace
 
-void run_node(Ledger& ledger, std::uint32_t life, const std::string& own_address,
-              const std::vector<std::string>& others) {
-  Node(ledger, life).run(own_address, others);
+void run_node(Ledger& ledger, std::uint32_t life, const std::string& directory,
+              const std::string& own_address, const std::vector<std::string>& others) {
+  std::promise<void> settling;
+  const std::future<void> settled = settling.get_future();
+  const std::jthread member(run_member, std::ref(ledger), life, directory, std::move(settling));
+  Node(ledger, life).run(own_address, others, settled);
 }
 
 }  // namespace ferry::soak
