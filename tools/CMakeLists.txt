@@ -31,7 +31,23 @@ if(FERRY_BUILD_BENCH)
   add_executable(ferry-bench-turns bench/turns/main.cpp bench/plain_loops.cpp)
   target_link_libraries(ferry-bench-turns PRIVATE ferry ferry_process)
 
-  add_dependencies(ferry-bench ferry_command ferry-bench-grpc ferry-bench-turns ferry-bench-ucx)
+  file(GLOB cluster_bench_sources CONFIGURE_DEPENDS bench/cluster/*.cpp)
+  add_executable(ferry-bench-cluster ${cluster_bench_sources})
+  target_link_libraries(ferry-bench-cluster PRIVATE ferry ferry_process fmt::fmt)
+
+  add_dependencies(ferry-bench
+    ferry_command ferry-bench-cluster ferry-bench-grpc ferry-bench-turns ferry-bench-ucx)
+
+  find_program(ERLC erlc)
+  if(ERLC)
+    set(erlang_source ${CMAKE_CURRENT_SOURCE_DIR}/bench/erlang/ferry_bench.erl)
+    add_custom_command(OUTPUT ${CMAKE_RUNTIME_OUTPUT_DIRECTORY}/ferry_bench.beam
+      COMMAND ${CMAKE_COMMAND} -E make_directory ${CMAKE_RUNTIME_OUTPUT_DIRECTORY}
+      COMMAND ${ERLC} -Werror +warn_missing_spec_all -o ${CMAKE_RUNTIME_OUTPUT_DIRECTORY} ${erlang_source}
+      DEPENDS ${erlang_source})
+    add_custom_target(ferry-bench-erlang DEPENDS ${CMAKE_RUNTIME_OUTPUT_DIRECTORY}/ferry_bench.beam)
+    add_dependencies(ferry-bench ferry-bench-erlang)
+  endif()
 endif()
 
 if(FERRY_HAS_CUDA)

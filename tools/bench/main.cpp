@@ -8,6 +8,7 @@
 #include <iostream>
 #include <map>
 
+#include "tools/bench/cluster_rows.hpp"
 #include "tools/bench/instructions.hpp"
 #include "tools/bench/plot.hpp"
 #include "tools/bench/rows.hpp"
@@ -132,6 +133,14 @@ void print_times(std::vector<Row> table, std::vector<Row> sweep, std::size_t pai
     std::cout << fmt::format("UCX {}: shm uses {}; TCP uses {}\n", version,
                              ucx_transport(Link::shm), ucx_transport(Link::tcp));
   }
+  if (const std::string version = erlang_version(); version.empty()) {
+    std::cout << "Erlang: skipped, because it is not installed\n";
+    std::erase_if(table, [](const Row& row) {
+      return std::ranges::count(row.peers, "Erlang", &Contender::name) > 0;
+    });
+  } else {
+    std::cout << "Erlang/OTP " << version << '\n';
+  }
   std::cout << fmt::format(
       "ZeroMQ {}, gRPC {}\nMedians of {} interleaved runs. The ratio is Ferry to the peer: lower "
       "is better for times, higher for the rest.\n",
@@ -149,27 +158,31 @@ std::vector<AnyRow> named(const std::string& part, std::vector<AnyRow> rows) {
 }
 
 int run(int argc, char** argv) {
-  CLI::App app("Compares Ferry with UCX, ZeroMQ, gRPC, caf::io and raw floors, on cores 0 and 1.");
+  CLI::App app("Compares Ferry with UCX, ZeroMQ, gRPC, caf::io, Erlang and raw floors.");
   std::size_t pairs = 15;
   std::string only;
   std::string plot_file = "sizes.svg";
   app.add_option("--pairs", pairs, "Interleaved runs of each contender")
       ->check(CLI::Range(1, 1000));
   app.add_option("--only", only,
-                 "Only the cases whose name contains this, such as 'plain loop', 'sweep, shm' or "
-                 "'instructions'");
+                 "Only the cases whose name contains this, such as 'plain loop', 'sweep, shm', "
+                 "'cluster' or 'instructions'");
   app.add_option("--plot", plot_file, "Where the sweep's plot goes")->take_last();
   CLI11_PARSE(app, argc, argv);
 
-  const auto table = named(only, table_rows());
+  auto table = named(only, table_rows());
+  for (const Row& row : named(only, request_rows())) table.push_back(row);
+  const auto clustered = named(only, cluster_rows());
   const auto sweep = named(only, sweep_rows());
   const auto counted = named(only, counted_rows());
   const bool timed = !table.empty() || !sweep.empty();
-  if (!timed && counted.empty())
+  if (!timed && counted.empty() && clustered.empty())
     throw std::runtime_error("no case's name contains \"" + only + '"');
   if (timed) print_times(table, sweep, pairs, plot_file);
   if (timed && !counted.empty()) std::cout << '\n';
   if (!counted.empty()) print_instructions(counted);
+  if (!clustered.empty() && (timed || !counted.empty())) std::cout << '\n';
+  if (!clustered.empty()) print_cluster_table(clustered);
   return 0;
 }
 
