@@ -112,6 +112,19 @@ TEST_CASE("the work farm finishes every job although its workers are killed") {
   }
 }
 
+TEST_CASE("the order service moves when its node is killed and keeps what it has answered") {
+  for (const std::string transport : {"shm", "tcp"}) {
+    const Outcome outcome = run(program("order_service"), {"FERRY_TRANSPORTS=" + transport});
+    INFO(outcome.output);
+    CHECK(outcome.status == 0);
+    check_mentions(outcome.output, "members: front host-1 host-2 store\n");
+    const bool first_killed = outcome.output.find("killing host-1") != std::string::npos;
+    check_mentions(outcome.output, first_killed ? "again on host-2" : "again on host-1");
+    check_mentions(outcome.output, "no answered request was lost: the new service has all 2000");
+    check_mentions(outcome.output, "the topic carried all 2000 in order");
+  }
+}
+
 TEST_CASE("the docs list every option with its default") {
   const std::string page = contents_of("docs/configuration.md");
   const std::string info = output_of(program("ferry", {"info"}));
