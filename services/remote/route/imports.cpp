@@ -14,7 +14,10 @@ constexpr std::size_t own_references = 2;
 
 }  // namespace
 
-Imports::Imports(Route& route) : route_(route), registry_(route.node->system, *this) {}
+Imports::Imports(Route& route)
+    : route_(route),
+      registry_(std::make_unique<caf::proxy_registry>(route.node->system,
+                                                      static_cast<backend&>(*this))) {}
 
 caf::strong_actor_ptr Imports::make_proxy(caf::node_id node, caf::actor_id id) {
   registry_used_ = true;
@@ -88,6 +91,7 @@ void Imports::on_down(const ActorKey& key, const caf::error& reason) {
 void Imports::on_route_ended() {
   const caf::error ending = route_.ending_for_requests();
   while (!entries_.empty()) lose(ActorKey(entries_.begin()->first), ending);
+  registry_.reset();
 }
 
 bool Imports::is_used(const Import& import) const {

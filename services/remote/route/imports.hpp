@@ -12,9 +12,9 @@ class Imports final : caf::proxy_registry::backend {
   explicit Imports(Route& route);
 
   /// The registry to deserialize actor handles with. Call `after_reading` afterwards.
-  [[nodiscard]] caf::proxy_registry& registry() noexcept { return registry_; }
+  [[nodiscard]] caf::proxy_registry& registry() noexcept { return *registry_; }
   void after_reading() {
-    if (std::exchange(registry_used_, false)) registry_.clear();
+    if (std::exchange(registry_used_, false)) registry_->clear();
   }
 
   /// The actor that a packet names as its sender. Null if there is none, or if it is a local actor
@@ -62,7 +62,9 @@ class Imports final : caf::proxy_registry::backend {
   [[nodiscard]] bool is_used(const Import& import) const;
 
   Route& route_;
-  caf::proxy_registry registry_;
+  /// Null once the route has ended. Its destructor takes a lock, and the last reference to a route
+  /// may go under a proxy's.
+  std::unique_ptr<caf::proxy_registry> registry_;
   bool registry_used_ = false;
   std::unordered_map<ActorKey, Entry, ActorKey::Hash> entries_;
 };
