@@ -39,12 +39,12 @@ TEST_CASE("spawns on the least loaded member even out the load") {
   const Member caller = nodes.join(1);
   const Member busy = nodes.join(2);
   const Member idle = nodes.join(3);
-  std::vector<caf::actor> actors;
-  for (int count = 0; count < 20; ++count) actors.push_back(nodes.spawn_keeper(2, 0));
+  std::vector<caf::actor> actors(20);
+  for (caf::actor& each : actors) each = nodes.spawn_keeper(2, 0);
   ok(caller.spawn_all({}, "keeper", 0));
   const Placement least{.pick = Placement::Pick::least_loaded};
-  std::vector<Future<caf::actor>> together;
-  for (int count = 0; count < 8; ++count) together.push_back(caller.spawn(least, "keeper", 0));
+  std::vector<Future<caf::actor>> together(8);
+  for (auto& each : together) each = caller.spawn(least, "keeper", 0);
   std::map<caf::node_id, int> placed;
   for (auto& each : together) ++placed[actors.emplace_back(ok(each.wait())).node()];
   CHECK(placed[busy.self().node] == 0);
@@ -63,9 +63,8 @@ TEST_CASE("a spawn skips members that are dead or frozen") {
   nodes.kit.kill(2);
   nodes.kit.freeze(3);
   auto doomed = caller.spawn({.member = "3"}, "keeper", 0);
-  std::vector<Future<caf::actor>> spawns;
-  for (int count = 0; count < 12; ++count)
-    spawns.push_back(caller.spawn({.labels = pool}, "keeper", 0));
+  std::vector<Future<caf::actor>> spawns(12);
+  for (auto& each : spawns) each = caller.spawn({.labels = pool}, "keeper", 0);
   for (auto& each : spawns) CHECK(ok(each.wait()).node() == living.self().node);
   CHECK_FALSE(doomed.wait());
   nodes.kit.thaw(3);
