@@ -50,7 +50,7 @@ std::string next_line(tools::Process& process);
 /// Processes are told to go on by SIGUSR1, which `main` blocks.
 void await_signal();
 
-/// For 1,000 members: no lease is renewed and no heartbeat is sent while they join.
+/// For the directory and the 1,000 members, which then use no CPU time while they are idle.
 Config without_heartbeats();
 
 // The cases print the lines of a Markdown table, except for the last, which prints seconds.

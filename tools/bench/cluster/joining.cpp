@@ -16,7 +16,6 @@ namespace {
 constexpr std::size_t joining_processes = 64;
 constexpr std::size_t joining_rounds = 3;
 constexpr std::size_t measured_joins = 20;
-constexpr std::size_t unmeasured_joins_at_once = 50;
 
 std::string name_of_process(std::size_t number) {
   return fmt::format("member {}", number % joining_processes);
@@ -38,28 +37,25 @@ std::size_t connections_to_members(const Member& member, const std::string& dire
       [&](const EndpointInfo& end) { return !end.peer_address.ends_with(directory); }));
 }
 
-void catch_up(const Member& member) {
-  while (member.worker.progress().expect("drive a member") > 0) {
-  }
-}
-
-/// The members have local workers, because a thousand threads would crowd out the directory. They
-/// read their news after every `joins_at_once` joins.
-DirectoryProcess::Work grow(std::deque<Member>& members, DirectoryProcess& directory,
-                            std::size_t size, std::size_t joins_at_once) {
+/// The members have local workers, so those that have joined do nothing until `catch_up`. The
+/// directory therefore handles no renewals meanwhile, and no thousand threads crowd it out.
+void join_until(std::size_t size, std::deque<Member>& members, const std::string& directory) {
   while (members.size() < size) {
-    const ClusterOptions options{.directory = directory.address(),
+    const ClusterOptions options{.directory = directory,
                                  .name = fmt::format("member {:04}", members.size()),
                                  .lease = std::chrono::hours(1)};
     members.emplace_back(options, without_heartbeats().set("transports", "tcp"), true);
-    if (members.size() % joins_at_once == 0) std::ranges::for_each(members, catch_up);
   }
+}
+
+/// Drives each member until it knows all the others.
+void catch_up(const std::deque<Member>& members) {
   for (const Member& member : members) {
     do {
-      catch_up(member);
-    } while (member.cluster.members().size() < size);
+      while (member.worker.progress().expect("drive a member") > 0) {
+      }
+    } while (member.cluster.members().size() < members.size());
   }
-  return directory.work_so_far();
 }
 
 }  // namespace
@@ -120,9 +116,12 @@ void measure_directory_work() {
   constexpr std::size_t smallest = 125;
   DirectoryProcess::Work first;
   for (const std::size_t times : {1U, 2U, 4U, 8U}) {
-    const auto before =
-        grow(members, directory, times * smallest - measured_joins, unmeasured_joins_at_once);
-    const auto after = grow(members, directory, times * smallest, 1);
+    join_until(times * smallest - measured_joins, members, directory.address());
+    catch_up(members);
+    const auto before = directory.work_so_far();
+    join_until(times * smallest, members, directory.address());
+    const auto after = directory.work_so_far();
+    catch_up(members);
     const DirectoryProcess::Work each{(after.microseconds - before.microseconds) / measured_joins,
                                       (after.bytes - before.bytes) / measured_joins};
     if (times == 1) first = each;

@@ -73,6 +73,8 @@ void run_directory() {
   // Reading the counters is not the directory's work.
   for (std::clock_t spent_on_counters = 0;;) {
     await_signal();
+    // The worker first finishes what it has been sent.
+    worker.sleep(std::chrono::milliseconds(50)).wait().expect("sleep");
     const std::clock_t asked = std::clock();
     const Counters counters = worker.describe().wait().expect("describe").counters;
     std::cout << (asked - spent_on_counters) * 1'000'000 / CLOCKS_PER_SEC << '\n'
