@@ -256,6 +256,25 @@ TEST_CASE("an answer and a down message do not overtake messages on another conn
   ok(std::move(resumed));
 }
 
+TEST_CASE("an actor gets nothing from behind a message that was lost with the connection") {
+  Network network({}, 2);
+  const Listening receiver(network, 1);
+  const Listening sender(network, 0);
+  const Endpoint connection = network.connect(0, 1);
+  const caf::actor to = network.pass(receiver.handle(), 1, connection);
+  sender.self->send(to, sender.handle());
+  receiver.self->receive([&](const caf::actor& who) { receiver.self->monitor(who); });
+  // A large payload is sent only when it is fetched, and the fetch never gets there.
+  network.nodes.cut(1, 0);
+  sender.self->send(to, 0);
+  SUBCASE("a buffer") { sender.self->send(to, pattern(3 * mib).freeze()); }
+  SUBCASE("a packet") { sender.self->send(to, std::string(3 * mib, 'x')); }
+  sender.self->send(to, 2);
+  CHECK(receiver.next() == "0");
+  CHECK(receiver.next() == "down peer_lost");
+  CHECK_FALSE(receiver.self->has_next_message());
+}
+
 TEST_CASE("a handle works again on a new connection") {
   const Network network({}, 2);
   Endpoint first = network.connect(0, 1);

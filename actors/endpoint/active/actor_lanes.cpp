@@ -9,11 +9,18 @@ namespace {
 constexpr int messages_per_turn_of_all = 256;
 constexpr int messages_per_turn_of_one = 32;
 
+void on_leaving_queue(HandlerLane& lane, const Arrival& arrival) noexcept {
+  while (!lane.incomplete.empty() && lane.incomplete.front() <= arrival.envelope.order)
+    lane.incomplete.pop_front();
+}
+
 }  // namespace
 
 void ActorLanes::enqueue(Arrival& arrival) noexcept {
   HandlerLane& lane = lanes_.try_emplace(arrival.lane(), arrival.lane()).first->second;
   lane.queue.add(arrival);
+  if (arrival.stage() != Arrival::Stage::complete)
+    lane.incomplete.push_back(arrival.envelope.order);
   ready_.push_back(lane);
 }
 
@@ -49,29 +56,56 @@ ActorLanes::Step ActorLanes::step(HandlerLane& lane) noexcept {
     return Step::at_limit;
   if (!lane.fetches.empty()) {
     const HandlerTable::Entry* next = fetcher_.to_fetch_ahead(lane);
-    if (next != nullptr && has_room_for(lane, *lane.queue.front()))
-      fetcher_.start(lane, *lane.queue.front(), *next, {lane.id});
+    if (next != nullptr && !endpoint_.session().ending() && has_room_for(lane, *lane.queue.front()))
+      start_fetch(lane, *next);
     if (!lane.first_is_fetched()) return Step::idle;
-    note_part(lane.fetches.front().id);
-    fetcher_.finish(lane, lane.fetches.begin());
+    finish_fetch(lane);
     return Step::made;
   }
   Arrival& arrival = *lane.queue.front();
+  if (is_behind_gap(lane, arrival)) {
+    Mailbox::drop(arrival, {Errc::peer_lost, "an earlier message was lost"});
+    return Step::made;
+  }
   const HandlerTable::Entry* entry = mailbox_.handlers().find(arrival.envelope.tag);
   if (entry == nullptr) {
+    on_leaving_queue(lane, arrival);
     Mailbox::drop(arrival, no_handler_for(arrival.envelope.tag));
   } else if (!fetcher_.is_needed(arrival, *entry)) {
     note_part(arrival.envelope.tag);
+    on_leaving_queue(lane, arrival);
     Parcel parcel = Mailbox::take(arrival);
     runner_.run(*entry->handler, parcel, {lane.id});
   } else if (arrival.stage() != Arrival::Stage::announced || in_mid_message_.contains(lane.id) ||
              has_room_for(lane, arrival)) {
-    fetcher_.start(lane, arrival, *entry, {lane.id});
+    start_fetch(lane, *entry);
   } else {
     endpoint_.session().credit().wait_for_room();
     return Step::at_limit;
   }
   return Step::made;
+}
+
+void ActorLanes::start_fetch(HandlerLane& lane, const HandlerTable::Entry& entry) noexcept {
+  Arrival& arrival = *lane.queue.front();
+  on_leaving_queue(lane, arrival);
+  fetcher_.start(lane, arrival, entry, {lane.id});
+}
+
+void ActorLanes::finish_fetch(HandlerLane& lane) noexcept {
+  const Fetch& first = lane.fetches.front();
+  note_part(first.id);
+  if (lane.has_gap) return fetcher_.discard(lane, lane.fetches.begin());
+  lane.has_gap = !operation_of(first.message).outcome() && endpoint_.session().ending();
+  fetcher_.finish(lane, lane.fetches.begin());
+}
+
+// An actor must get a prefix of what was sent to it. Nothing behind a lost message was confirmed.
+bool ActorLanes::is_behind_gap(HandlerLane& lane, const Arrival& next) const noexcept {
+  if (!lane.incomplete.empty() && lane.incomplete.front() < next.envelope.order &&
+      endpoint_.session().ending())
+    lane.has_gap = true;
+  return lane.has_gap;
 }
 
 // Tracks which lanes are in the middle of an actor message; attachments have odd ids. The parts

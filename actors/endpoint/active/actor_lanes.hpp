@@ -36,6 +36,9 @@ class ActorLanes : Immovable {
   using Step = HandlerLane::Step;
 
   Step step(HandlerLane& lane) noexcept;
+  void start_fetch(HandlerLane& lane, const HandlerTable::Entry& entry) noexcept;
+  void finish_fetch(HandlerLane& lane) noexcept;
+  bool is_behind_gap(HandlerLane& lane, const Arrival& next) const noexcept;
   [[nodiscard]] bool has_room_for(const HandlerLane& lane, const Arrival& arrival) const noexcept;
 
   EndpointState& endpoint_;

@@ -62,6 +62,14 @@ void Fetcher::start(HandlerLane& lane, Arrival& arrival, const HandlerTable::Ent
   fetch.watch(operation_of(fetch.message), endpoint_.loop());
 }
 
+void Fetcher::discard(HandlerLane& lane, std::list<Fetch>::iterator fetch) noexcept {
+  fetch->unwatch();
+  limits_.release(fetch->payload);
+  // Take the result, because a dropped future would put its message back.
+  static_cast<void>(take_result(fetch->message));
+  lane.fetches.erase(fetch);
+}
+
 void Fetcher::finish(HandlerLane& lane, std::list<Fetch>::iterator fetch,
                      const Error* refusal) noexcept {
   fetch->unwatch();

@@ -38,6 +38,9 @@ class Fetcher : Immovable {
 
   [[nodiscard]] ActiveProbe probe_of(Arrival& arrival) const;
 
+  /// Like `finish`, but the handler does not get the message.
+  void discard(HandlerLane& lane, std::list<Fetch>::iterator fetch) noexcept;
+
  private:
   Dispatcher& owner_;
   EndpointState& endpoint_;

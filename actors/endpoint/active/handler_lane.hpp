@@ -59,6 +59,11 @@ struct HandlerLane : ListNode<HandlerLane> {
   std::list<Fetch> fetches;     ///< These messages come before those in `queue`.
   HandlerQueue queue;
   HandlerQueue passed_over;  ///< In an unordered lane, the messages that wait for room.
+
+  /// In an actor lane, the arrival numbers of the queued messages whose payload had yet to come.
+  /// Such a message vanishes from `queue` if the connection ends first.
+  std::list<std::uint64_t> incomplete;
+  bool has_gap = false;  ///< In an actor lane: a message was lost with the connection.
 };
 
 }  // namespace ferry::detail
