@@ -14,6 +14,10 @@ namespace {
 
 constexpr int most_probe_dials = 6;
 
+/// A living worker rejects a greeting that names none of its groups with `not_found`. So a probe
+/// opens no connection that either side could start to use.
+constexpr const char* probe_greeting = "probe";
+
 // `refused` alone proves nothing: it also stands for a busy listener and an unreachable network.
 bool shows_worker_has_gone(const Error& error) {
   return error.error_code() == std::errc::connection_refused ||
@@ -43,9 +47,10 @@ Task<Liveness> probe_member(WorkerState& worker, MemberRecord member) {
   bool was_refused = false;
   Nanoseconds pause = std::chrono::milliseconds(10);
   for (int dials = 0; dials < most_probe_dials; ++dials, pause *= 2) {
-    auto dialling = connect_by_address(worker, *address).timeout(std::chrono::seconds(1));
+    auto dialling =
+        connect_by_address(worker, *address, probe_greeting).timeout(std::chrono::seconds(1));
     const auto connection = co_await std::move(dialling);
-    if (connection) co_return Liveness::alive;
+    if (connection || connection.error().code() == Errc::not_found) co_return Liveness::alive;
     if (connection.error().code() == Errc::timed_out) break;
     const bool is_refused = shows_worker_has_gone(connection.error());
     if (std::exchange(was_refused, is_refused) && is_refused)

@@ -90,7 +90,9 @@ void RoutingTable::forget_relay(const caf::node_id& node, const Route& route) {
 void RoutingTable::set_address(const caf::node_id& node, Address address) {
   const std::lock_guard lock(mutex_);
   if (!address.is_kept && !entries_.contains(node)) return;
-  std::optional<Address>& known = entries_[node].address;
+  Entry& entry = entries_[node];
+  entry.has_had_address = true;
+  std::optional<Address>& known = entry.address;
   if (address.is_kept || !known || !known->is_kept) known = std::move(address);
 }
 
@@ -114,7 +116,7 @@ std::optional<RoutingTable::Address> RoutingTable::address_of(const caf::node_id
 std::optional<caf::node_id> RoutingTable::cut_off_node_in(const ContextId& context) const {
   const std::lock_guard lock(mutex_);
   for (const auto& [node, entry] : entries_) {
-    if (entry.context == context && !best_of(entry)) return node;
+    if (entry.context == context && !entry.has_had_address && !best_of(entry)) return node;
   }
   return std::nullopt;
 }

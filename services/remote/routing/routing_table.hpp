@@ -59,7 +59,8 @@ class RoutingTable {
   std::optional<Dial> forget_address(const caf::node_id& node, bool and_relay);
   [[nodiscard]] std::optional<Address> address_of(const caf::node_id& node) const;
 
-  /// The node that ran in that context, if it has no direct route now.
+  /// The node that ran in that context, if it has no direct route now. One that Ferry dials is
+  /// left out, because a connection that was made for something else may not last.
   [[nodiscard]] std::optional<caf::node_id> cut_off_node_in(const ContextId& context) const;
 
   /// Whether it is time to look for a direct route to a relayed node again. The pauses double.
@@ -85,6 +86,7 @@ class RoutingTable {
     std::vector<std::shared_ptr<Route>> direct;  ///< The oldest first.
     std::weak_ptr<Route> relay;
     std::optional<Address> address;
+    bool has_had_address = false;
     std::optional<ContextId> context;
     std::optional<Dial> dial;
     TimePoint next_seek;
