@@ -1,10 +1,16 @@
 #include "actors/worker/actor.hpp"
 
+#include "actors/context/runtime.hpp"
 #include "actors/worker/requests.hpp"
 #include "ferry/actor.hpp"
 
 namespace ferry {
 namespace detail {
+namespace {
+
+constexpr std::chrono::milliseconds time_for_dials{500};
+
+}  // namespace
 
 WorkerActor::WorkerActor(caf::actor_config& config, std::shared_ptr<WorkerState> state)
     : SupervisingActor(config, state->loop()), state_(std::move(state)) {
@@ -18,8 +24,16 @@ caf::behavior WorkerActor::make_behavior() {
 }
 
 void WorkerActor::on_stop_request() {
-  state_->stopping_ = true;
-  SupervisingActor::on_stop_request();
+  if (std::exchange(state_->stopping_, true)) return;
+  // A worker that is stopping its children opens no connection, so dials get a moment first.
+  Future<void> held = state_->context().runtime().services().flush(*state_);
+  if (!held.valid()) return SupervisingActor::on_stop_request();
+  std::move(held)
+      .timeout(time_for_dials)
+      .then([this, alive = caf::strong_actor_ptr(ctrl())](const Result<void>&) {
+        if (state_) SupervisingActor::on_stop_request();
+      })
+      .detach();
 }
 
 void WorkerActor::on_ended(const caf::error& reason) {
