@@ -83,18 +83,19 @@ Result<bool> occupy_context(const std::shared_ptr<ClusterState>& joining) {
 Task<Result<std::shared_ptr<Directory>>> open_patiently(const Worker& worker,
                                                         const ClusterOptions& options,
                                                         TimePoint deadline) {
-  std::optional<Error> cause;
+  Error cause = make_error(Errc::timed_out, "nothing at {} has answered as a directory does",
+                           in_quotes(options.directory));
   for (Nanoseconds pause = std::chrono::milliseconds(10);; pause *= 2) {
     auto opening =
         Directory::open(worker, options.directory, options.etcd).timeout(deadline - Clock::now());
     auto directory = co_await std::move(opening);
     if (directory || is_permanent_failure(directory.error())) co_return directory;
-    if (!cause || Clock::now() < deadline) cause = directory.error();
+    if (Clock::now() < deadline) cause = directory.error();
     pause = std::min<Nanoseconds>(pause, std::chrono::milliseconds(250));
     FERRY_CO_TRY(co_await worker.sleep(std::min<Nanoseconds>(pause, deadline - Clock::now())));
     if (Clock::now() < deadline) continue;
     co_return make_error(Errc::timed_out, "the directory did not answer within {}: {}",
-                         format_duration(options.timeout.get()), cause->message());
+                         format_duration(options.timeout.get()), cause.message());
   }
 }
 

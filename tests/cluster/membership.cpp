@@ -67,6 +67,8 @@ TEST_CASE("a join refuses bad options, a second membership and a name that is in
   const Errc invalid = Errc::invalid_argument;
   check_mentions(failure(invalid, [](auto& bad) { bad.directory = " "; }), "FERRY_CLUSTER");
   check_mentions(failure(invalid, [](auto& bad) { bad.directory = "no port"; }), "no port");
+  check_mentions(failure(invalid, [](auto& bad) { bad.directory = "a:1,b:1"; }), "etcd://");
+  check_mentions(failure(invalid, [](auto& bad) { bad.directory = "127.0.0.1:0"; }), "port 0");
   check_mentions(failure(invalid, [](auto& bad) { bad.name.resize(256, 'x'); }), "255 bytes");
   check_mentions(failure(invalid, [](auto& bad) { bad.lease = 0s; }), "100 ms");
   check_mentions(failure(invalid, [](auto& bad) { bad.labels[""] = "x"; }), "label");

@@ -126,6 +126,16 @@ Result<std::shared_ptr<Backend>> backend_for(const Worker& worker, std::string_v
   if (scheme == "http" || scheme == "https")
     return Error(Errc::invalid_argument,
                  "the address of an etcd begins with etcd://, or with etcds:// for TLS");
+  const bool is_path = normalized(address).starts_with("unix:");
+  if (!is_path && address.find(',') != std::string_view::npos)
+    return make_error(Errc::invalid_argument,
+                      "{} is a list, and an embedded directory has one address; for etcd, put "
+                      "etcd:// first",
+                      in_quotes(address));
+  if (!is_path && address.ends_with(":0"))
+    return make_error(Errc::invalid_argument,
+                      "{} has port 0; give the port that the directory has printed",
+                      in_quotes(address));
   return make_embedded_client(worker, state.loop(), std::string(address));
 }
 
