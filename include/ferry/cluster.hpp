@@ -86,7 +86,7 @@ struct Placement {
   Labels labels = {};       ///< Only members that have all of these.
   Pick pick = Pick::any;
 
-  /// Whether the actor is killed when the node that spawned it is lost.
+  /// Whether the actor ends when its member has no connection to the spawner left.
   bool linked = false;
 
   /// If not empty, the actor is published in the cluster under this name, or killed if that fails.

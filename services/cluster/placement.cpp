@@ -181,6 +181,7 @@ Task<Result<caf::strong_actor_ptr>> spawn_on_one(const SharedCluster& cluster,
   undelivered.actors.push_back(*actor);
   auto publishing = cluster->publications().publish(where.publish_as, *actor, query.interface, 0);
   FERRY_CO_TRY(co_await std::move(publishing));
+  cluster->publications().note_placed(where.publish_as);
   undelivered.actors.clear();
   co_return actor;
 }

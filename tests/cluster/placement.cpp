@@ -80,6 +80,56 @@ TEST_CASE("a linked actor ends with the member that spawned it") {
   ok(std::move(ended));
 }
 
+TEST_CASE("named children move together when their member leaves") {
+  const Nodes nodes(3);
+  const Member home = nodes.join(1);
+  const Labels pool{{"pool", ""}};
+  Member leaver = nodes.join(2, endless_lease, pool);
+  SupervisorSpec spec{.max_restarts = 1};
+  for (const char* name : {"one", "two", "three"}) {
+    const Placement where{.labels = pool, .publish_as = name};
+    spec.children.push_back(
+        {.name = name, .start = [&home, where] { return home.spawn(where, "keeper", 9); }});
+  }
+  const caf::actor supervisor = ok(spawn_supervisor(nodes.kit.worker(1), spec));
+  const Member spare = nodes.join(3, endless_lease, pool);
+  const std::vector before{ok(home.lookup("one")), ok(home.lookup("two")),
+                           ok(home.lookup("three"))};
+  ok(std::move(leaver).leave());
+  CHECK(ok(home.watch("one", before[0])).node() == spare.self().node);
+  CHECK(ok(home.watch("two", before[1])).node() == spare.self().node);
+  CHECK(ok(home.watch("three", before[2])).node() == spare.self().node);
+  stop(supervisor);
+  ok(end_of(nodes.kit.worker(1), supervisor));
+}
+
+TEST_CASE("a member is usable at once after its connection was lost") {
+  const Nodes nodes(2);
+  const Member caller = nodes.join(1);
+  const Member host = nodes.join(2);
+  for (std::int32_t round = 0; round < 40; ++round) {
+    const caf::actor actor = ok(caller.spawn({.member = "2"}, "keeper", round));
+    auto down = end_of(nodes.kit.worker(1), actor);
+    CHECK(nodes.ask(1, actor) == round);
+    for (Endpoint& each : ok(nodes.kit.connections(1, 2))) std::move(each).abort();
+    ok(std::move(down));
+    ok(nodes.kit.worker(1).sleep(std::chrono::microseconds(100 * round)));
+    CHECK(nodes.ask(1, actor) == round);
+    stop(actor);
+  }
+}
+
+TEST_CASE("a worker that stops first dials the members that it has messages for") {
+  const Nodes nodes(2);
+  const Member sender = nodes.join(1);
+  const Member host = nodes.join(2);
+  const caf::actor actor = nodes.spawn_keeper(2, 0);
+  ok(host.publish("keeper", actor));
+  stop(ok(sender.lookup("keeper")));
+  ok(nodes.kit.worker(1).clone().close());
+  ok(end_of(nodes.kit.worker(2), actor));
+}
+
 TEST_CASE("a supervised child moves with its name when its member is killed or frozen") {
   Nodes nodes(4);
   const Member home = nodes.join(1);

@@ -2,6 +2,7 @@
 
 #include "core/diagnostics/text.hpp"
 #include "services/cluster/membership/event_queue.hpp"
+#include "services/cluster/names/publications.hpp"
 #include "services/cluster/state.hpp"
 #include "services/remote/node.hpp"
 
@@ -108,7 +109,10 @@ void Members::remove(const std::shared_ptr<KnownMember>& member, MemberEvent::Ki
   by_name_.erase(info.name);
   announce(std::move(lock), {kind, info});
   if (!is_latest || info.node == cluster_.self().node) return;
-  if (kind == MemberEvent::Kind::left) return cluster_.node().forget_address(info.node);
+  if (kind == MemberEvent::Kind::left) {
+    cluster_.publications().on_member_left(info);
+    return cluster_.node().forget_address(info.node);
+  }
   cluster_.node().disconnect(
       info.node, make_error(Errc::peer_lost, "the member {} was lost", in_quotes(info.name)));
 }

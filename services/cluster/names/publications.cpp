@@ -146,6 +146,22 @@ Future<void> Publications::withdraw(const std::string& name) {
   return removal;
 }
 
+void Publications::note_placed(const std::string& name) {
+  if (const auto found = by_name_.find(name); found != by_name_.end())
+    found->second->is_placed = true;
+}
+
+void Publications::on_member_left(const MemberInfo& member) {
+  const Error reason =
+      make_error(Errc::peer_closed, "the member {} has left", in_quotes(member.name));
+  for (const auto& [name, publication] : std::map(by_name_)) {
+    if (publication->record.node != member.node) continue;
+    if (publication->is_placed)
+      send_exit(caf::actor_cast<caf::actor>(publication->actor), to_caf_error(reason));
+    withdraw(name).detach();
+  }
+}
+
 void Publications::on_registration(const std::string& key) {
   if (!key.starts_with(names_prefix) || cluster_.registration().holds(key)) return;
   const std::string name = key.substr(names_prefix.size());

@@ -23,6 +23,13 @@ class Publications {
 
   [[nodiscard]] bool has(const std::string& name) const { return by_name_.contains(name); }
 
+  /// Marks a name as that of an actor which this member has spawned for it.
+  void note_placed(const std::string& name);
+
+  /// Withdraws the names of that node's actors, which nobody new could reach. Those that were
+  /// spawned for their name are told to exit, so that their supervisors start them elsewhere.
+  void on_member_left(const MemberInfo& member);
+
   /// See `Registration::start`.
   void on_registration(const std::string& key);
   void end();
@@ -33,6 +40,7 @@ class Publications {
     NameRecord record;
     std::optional<ExitNotice> exit;
     bool is_done = false;
+    bool is_placed = false;
   };
   class Attempt;
 
