@@ -6,6 +6,7 @@
 
 #include "actors/caf/compat.hpp"
 #include "core/runtime/waits.hpp"
+#include "services/remote/quiet_sender.hpp"
 
 // How one topic on this member talks to the same topic on others.
 
@@ -52,7 +53,7 @@ struct TopicPeer {
 
 /// Has the identity under which a topic sends, and queues what comes for it. Each topic has its
 /// own, and so its own lane and window on every connection. Calls are for the loop's thread.
-class TopicActor final : public InlineActor {
+class TopicActor final : public InlineActor, public QuietSender {
  public:
   /// A message, or the end of the watch with this serial number.
   struct Arrival {

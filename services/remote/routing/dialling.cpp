@@ -9,9 +9,10 @@ Error no_way_to_node() {
   return {Errc::peer_lost, "there is no connection to the actor's node, and no address to dial"};
 }
 
-Task<Result<void>> greet_node(Endpoint endpoint, caf::node_id expected) {
+Task<Result<void>> greet_node(Endpoint endpoint, caf::node_id expected, TimePoint deadline) {
   FERRY_CO_TRY(const auto route, Route::of(*Access::state(endpoint)));
-  FERRY_CO_TRY(co_await route->greeted());
+  auto greeting = route->greeted().timeout(deadline - Clock::now());
+  FERRY_CO_TRY(co_await std::move(greeting));
   if (route->peer_node == expected) co_return {};
   co_return make_error(Errc::refused, "another node is at {}", route->peer_name);
 }
@@ -19,9 +20,9 @@ Task<Result<void>> greet_node(Endpoint endpoint, caf::node_id expected) {
 // The connection stays open until one of the nodes ends. If it closed when idle, the other side
 // might be starting to use it just then, and would take that for a loss.
 Task<Result<void>> dial_and_greet(std::shared_ptr<WorkerState> worker, WorkerAddress address,
-                                  caf::node_id expected) {
+                                  caf::node_id expected, TimePoint deadline) {
   FERRY_CO_TRY(Endpoint endpoint, co_await connect_by_address(*worker, address));
-  FERRY_CO_TRY(co_await greet_node(endpoint.clone(), expected));
+  FERRY_CO_TRY(co_await greet_node(endpoint.clone(), expected, deadline));
   std::move(endpoint).detach();
   co_return {};
 }
@@ -41,13 +42,15 @@ void on_dial_ended(Node& node, const caf::node_id& other, std::uint64_t number,
   for (const auto& waiter : dial->waiters) waiter(outcome);
 }
 
+// The task keeps the deadline itself. A timeout here would race with that of the connect, whose
+// failure would then be logged as one that nobody awaits.
 template <class Start>
 void run_dial(const std::shared_ptr<Node>& node, const caf::node_id& other, WorkerState& worker,
               Start start) {
   const std::uint64_t number = node->unique_number();
   if (!node->routes.begin_dial(other, {number, worker.weak_from_this()})) return;
-  start()
-      .timeout(worker.context().settings().connect_timeout)
+  const Nanoseconds limit = worker.context().settings().connect_timeout;
+  start(Clock::now() + limit)
       .then([node, other, number](Result<void> outcome) {
         on_dial_ended(*node, other, number, std::move(outcome));
       })
@@ -75,15 +78,17 @@ void dial_node(const std::shared_ptr<Node>& node, const caf::node_id& other) {
   const auto address = node->routes.address_of(other);
   const auto worker = address ? address->dialler.lock() : nullptr;
   if (!address || !worker) return;
-  run_dial(node, other, *worker,
-           [&] { return spawn(worker->loop(), dial_and_greet, worker, address->address, other); });
+  run_dial(node, other, *worker, [&](TimePoint deadline) {
+    return spawn(worker->loop(), dial_and_greet, worker, address->address, other, deadline);
+  });
 }
 
 void resume_node_on(const std::shared_ptr<Node>& node, EndpointState& endpoint) {
   const auto other = node->routes.cut_off_node_in(endpoint.peer_context());
   if (!other) return;
-  run_dial(node, *other, endpoint.worker(),
-           [&] { return spawn(endpoint.loop(), greet_node, endpoint.handle(), *other); });
+  run_dial(node, *other, endpoint.worker(), [&](TimePoint deadline) {
+    return spawn(endpoint.loop(), greet_node, endpoint.handle(), *other, deadline);
+  });
   node->review_proxies_of(*other);
 }
 

@@ -1,5 +1,6 @@
 #include "services/remote/routing/held_messages.hpp"
 
+#include "services/remote/quiet_sender.hpp"
 #include "services/remote/route/route.hpp"
 
 namespace ferry::detail {
@@ -37,8 +38,10 @@ void HeldMessages::send_by(const std::shared_ptr<Import>& direct, AfterUnlock& a
 
 std::size_t HeldMessages::fail(const caf::error& reason, AfterUnlock& after) {
   if (empty()) return 0;
-  const auto dropped = std::ranges::count_if(
-      messages_, [](const OutgoingMessage& outgoing) { return !outgoing.id.is_request(); });
+  const auto dropped = std::ranges::count_if(messages_, [](const OutgoingMessage& outgoing) {
+    return !outgoing.id.is_request() &&
+           !(outgoing.sender && dynamic_cast<QuietSender*>(outgoing.sender->get()) != nullptr);
+  });
   after.add([reason, messages = std::exchange(messages_, {}), links = std::exchange(links_, {})] {
     for (const OutgoingMessage& outgoing : messages) {
       if (outgoing.id.is_request()) bounce(outgoing.sender, outgoing.id, reason);
