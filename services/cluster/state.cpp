@@ -1,5 +1,7 @@
 #include "services/cluster/state.hpp"
 
+#include <algorithm>
+
 #include "core/diagnostics/text.hpp"
 #include "core/memory/fields.hpp"
 #include "core/runtime/waits.hpp"
@@ -218,6 +220,7 @@ Task<void> ClusterState::depart() {
       [&] { return !hands_over_ || is_directory_away() || singletons_->run_elsewhere(hosted); },
       Clock::now() + leave_step_limit);
   static_cast<void>(co_await std::move(handing_over));
+  co_await await_services();
   if (ended_) co_return;
   const auto outcome = co_await sign_off();
   if (ended_) co_return;
@@ -225,6 +228,17 @@ Task<void> ClusterState::depart() {
                        : registration_->explain(outcome.error())
                              .within("cannot tell the directory that this member leaves");
   end();
+}
+
+Task<void> ClusterState::await_services() {
+  const auto are_ready = [this] {
+    return std::ranges::all_of(before_leave_, [](const auto& is_ready) { return is_ready(); });
+  };
+  auto waiting =
+      until([&] { return !hands_over_ || are_ready(); }, Clock::now() + leave_step_limit);
+  if (!co_await std::move(waiting)) co_return;
+  auto hurrying = until(are_ready, Clock::now() + shutdown_step_limit);
+  static_cast<void>(co_await std::move(hurrying));
 }
 
 // The changed record is what tells `left` from `lost`.
@@ -274,6 +288,7 @@ void ClusterState::end() {
   members_->end();
   registration_->stop();
   for (const auto& callback : std::exchange(on_end_, {})) callback(ended_error());
+  before_leave_.clear();
   mirror_.clear();
   changed_.notify();
   if (agent_) send_exit(std::exchange(agent_, nullptr), caf::exit_reason::user_shutdown);

@@ -81,6 +81,13 @@ class ClusterState final : public std::enable_shared_from_this<ClusterState>, pu
   /// every actor, and finish every wait.
   void on_end(std::function<void(const Error& why)> callback);
 
+  /// A member that leaves waits briefly for `is_ready()` before it tells the directory, while the
+  /// others can still reach it. That is called then, and again after each `review_leave`.
+  void before_leave(std::function<bool()> is_ready) {
+    before_leave_.push_back(std::move(is_ready));
+  }
+  void review_leave() { changed_.notify(); }
+
   /// Whether `leave` has begun. Without it, the end is to look like a crash to the others.
   [[nodiscard]] bool is_departing() const noexcept { return departing_; }
 
@@ -122,6 +129,7 @@ class ClusterState final : public std::enable_shared_from_this<ClusterState>, pu
   Task<Result<void>> wait_for_mark(std::uint64_t mark);
   Task<Result<void>> claim_name(TimePoint deadline);
   Task<void> depart();
+  Task<void> await_services();
   Task<Result<void>> sign_off();
   Task<Result<void>> await_briefly(Future<void> call);
 
@@ -141,6 +149,7 @@ class ClusterState final : public std::enable_shared_from_this<ClusterState>, pu
   std::mutex service_states_mutex_;
   std::map<std::type_index, std::shared_ptr<void>> service_states_;
   std::vector<std::function<void(const Error&)>> on_end_;
+  std::vector<std::function<bool()>> before_leave_;
   std::shared_ptr<ClusterState> alive_;  ///< From `enter` until the end.
   caf::actor agent_;
   MemberRecord record_;

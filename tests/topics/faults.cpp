@@ -1,5 +1,7 @@
 // Topics while members die, freeze, are cut off or leave, and while the directory is away.
 
+#include <unistd.h>
+
 #include <csignal>
 #include <ferry/testing.hpp>
 #include <iostream>
@@ -34,11 +36,21 @@ void subscribe_and_count(const std::vector<std::string>& arguments) {
 
 /// A directory, a writer and a reader on the test kit's nodes 0, 1 and 2.
 struct FaultyMembers {
-  explicit FaultyMembers(Duration lease = 120s)
-      : writer(join_as(nodes.worker(1), directory.address(), "writer")),
+  explicit FaultyMembers(Duration lease = 120s, Duration writer_lease = 120s,
+                         const Config& config = Config().set("log_level", "off"))
+      : nodes(ok(testing::Cluster::create(3, config))),
+        writer(join_as(nodes.worker(1), directory.address(), "writer", writer_lease)),
         reader(join_as(nodes.worker(2), directory.address(), "reader", lease)) {}
 
-  testing::Cluster nodes = ok(testing::Cluster::create(3, Config().set("log_level", "off")));
+  /// Cuts a node off from the directory until `witness` has lost it and has had time to give it up.
+  void lose(std::size_t node, const ferry::Cluster& witness) {
+    await_condition([&] { return witness.members().size() == 2; });
+    nodes.partition(0, node);
+    await_condition([&] { return witness.members().size() == 1; });
+    ok(nodes.worker(0).sleep(300ms));
+  }
+
+  testing::Cluster nodes;
   Listener directory = ok(host_directory(nodes.worker(0), "127.0.0.1:0"));
   ferry::Cluster writer;
   ferry::Cluster reader;
@@ -46,7 +58,83 @@ struct FaultyMembers {
   Topic reading = ok(Topic::open(reader, "news"));
 };
 
+/// Logs to the standard output while the dials between two listed members time out.
+void dial_in_vain(const std::vector<std::string>& /*arguments*/) {
+  ::dup2(STDOUT_FILENO, STDERR_FILENO);
+  FaultyMembers faulty(120s, 120s, Config().set("connect_timeout", "1 s"));
+  faulty.nodes.partition(1, 2);
+  const Subscription subscription = soon(faulty.reading.subscribe());
+  soon(faulty.writing.publish(0));
+  std::cout << "done\n" << std::flush;
+}
+
 }  // namespace
+
+TEST_CASE("the count is exact after members have lost each other") {
+  FaultyMembers faulty(1s, 1s);
+  const Subscription subscription = soon(faulty.reading.subscribe());
+  int taken = 0;
+  SUBCASE("that were in touch") {
+    soon(faulty.writing.publish(0));
+    expect_range(subscription, 0, ++taken);
+  }
+  SUBCASE("before the first publish") {}
+  faulty.nodes.partition(1, 2);
+  faulty.lose(2, faulty.writer);
+  finish(publish_range(faulty.writing, taken, taken + 100));
+  faulty.nodes.heal(0, 2);
+  await_condition([&] { return faulty.writer.members().size() == 2; });
+  faulty.lose(1, faulty.reader);
+  faulty.nodes.heal(0, 1);
+  faulty.nodes.heal(1, 2);
+  await_condition([&] { return subscription.dropped() > 0; });
+  CHECK(subscription.dropped() == 100);
+}
+
+TEST_CASE("events that arrived do not count as dropped when their lost publisher returns") {
+  FaultyMembers faulty(120s, 2s);
+  const Subscription subscription = soon(faulty.reading.subscribe({.overflow = Overflow::drop}));
+  soon(faulty.writing.publish(0));
+  expect_range(subscription, 0, 1);
+  faulty.nodes.cut(2, 1);
+  finish(publish_range(faulty.writing, 1, 50));
+  expect_range(subscription, 1, 50);
+  faulty.nodes.partition(1, 2);
+  faulty.lose(1, faulty.reader);
+  soon(faulty.writing.publish(50));
+  faulty.nodes.heal(0, 1);
+  faulty.nodes.heal(1, 2);
+  // The last event may have waited in a dial that now succeeds.
+  std::uint64_t taken = 0;
+  await_condition([&] {
+    if (subscription.next().timeout(1ms).wait()) ++taken;
+    return taken + subscription.dropped() > 0;
+  });
+  CHECK(taken + subscription.dropped() == 1);
+}
+
+TEST_CASE("a publisher that leaves or stops right after its first events interrupts nobody") {
+  const DirectoryHost directory;
+  const TopicMember reader(directory.address, "reader");
+  const Subscription subscription = soon(reader.topic.subscribe());
+  for (int round = 0; round < 6; ++round) {
+    {
+      TopicMember writer(directory.address, "");
+      const bool leaves = round % 2 == 0;
+      // A worker that stops gives a dial only a moment, so this one connects first.
+      if (!leaves) soon(writer.topic.publish(0));
+      const auto unfinished = publish_range(writer.topic, leaves ? 0 : 1, 20);
+      if (leaves) soon(std::move(writer.cluster).leave());
+    }
+    expect_range(subscription, 0, 20);
+  }
+  CHECK(subscription.dropped() + subscription.interruptions() == 0);
+}
+
+TEST_CASE("a topic's failed dials are not logged") {
+  Process members(command_for(dial_in_vain, {}));
+  CHECK(members.read_line() == "done");
+}
 
 TEST_CASE("a holding subscriber's process is killed, and the publisher goes on") {
   const Options options = each_link({{"log_level", "off"}});

@@ -1,6 +1,7 @@
 #include "services/cluster/topics/distributor.hpp"
 
 #include <algorithm>
+#include <limits>
 
 namespace ferry::detail {
 namespace {
@@ -25,6 +26,7 @@ Demand demand_of(const std::vector<std::shared_ptr<Subscriber>>& subscribers) {
 void Subscribing::succeed() {
   unlink();
   subscriber->started = true;
+  subscriber->started_at = Clock::now();
   auto on_last_handle = [kept = subscriber](Subscriber* /*same*/) {
     if (!kept->is_actor) kept->unsubscribe();
   };
@@ -64,6 +66,7 @@ bool Distributor::update_demand() {
   const bool changed = demand != demand_;
   if (changed) ++demand.version;
   demand_ = demand;
+  if (demand_.is_none()) absent_.clear();
   while (Subscribing* call = added_.pop_front()) {
     call->version = demand_.version;
     starting_.push_back(*call);
@@ -73,7 +76,12 @@ bool Distributor::update_demand() {
 
 Distributor::Source& Distributor::source_of(const caf::strong_actor_ptr& member) {
   Source& source = sources_[member.get()];
-  if (!source.actor) source.actor = member;
+  if (source.actor) return source;
+  source.actor = member;
+  if (const auto progress = absent_.take(member)) {
+    static_cast<Progress&>(source) = *progress;
+    source.has_begun = true;
+  }
   return source;
 }
 
@@ -88,7 +96,7 @@ Distributor::Source& Distributor::hear(const caf::strong_actor_ptr& member, std:
   Source& source = source_of(member);
   source.on_heard();
   self_.watch(source);
-  if (!std::exchange(source.has_begun, true)) source.expected = start;
+  if (!std::exchange(source.has_begun, true)) source.earlier = source.expected = start;
   if (next <= source.expected) return source;
   for (const auto& each : subscribers_) {
     if (each->started) each->dropped += next - source.expected;
@@ -112,6 +120,19 @@ void Distributor::on_position(const caf::strong_actor_ptr& member, const Positio
   Source& source = hear(member, position.start, position.next);
   source.version_followed = position.version;
   source.needs_acknowledgement = true;
+  source.has_left = source.has_left || position.is_last;
+  count_earlier(source, Nanoseconds(position.age & std::numeric_limits<std::int64_t>::max()));
+}
+
+// A publisher that began while this member was lost has not known of its subscribers. Those that
+// are older than the publisher have missed all its events so far.
+void Distributor::count_earlier(Source& source, Nanoseconds age) {
+  const std::uint64_t earlier = std::exchange(source.earlier, 0);
+  const TimePoint began = Clock::now() - age;
+  if (began <= absent_.last_overflow()) return;
+  for (const auto& each : subscribers_) {
+    if (each->started && each->started_at < began) each->dropped += earlier;
+  }
 }
 
 // The publisher no longer counts its held events against a window, so they cannot stay.
@@ -120,11 +141,13 @@ void Distributor::on_watch_ended(const TopicActor::Arrival& arrival) {
   if (found == sources_.end() || found->second.watch_serial != arrival.watch_serial) return;
   Source& source = found->second;
   for (const auto& event : source.held) event->withdrawn = true;
+  const bool interrupts = arrival.connection_lost && source.failures == 0 && !source.has_left;
   for (const auto& each : subscribers_) {
     each->drop_withdrawn();
-    if (each->started && arrival.connection_lost && source.failures == 0) ++each->interruptions;
+    if (each->started && interrupts) ++each->interruptions;
   }
   source.held.clear();
+  if (source.has_left) return source.watch.reset();
   if (!arrival.connection_lost) return static_cast<void>(sources_.erase(found));
   source.on_failure();
   source.version_sent = 0;
@@ -149,13 +172,22 @@ void Distributor::acknowledge_to(Source& source) {
 
 // False if there is nothing more to say to the member.
 bool Distributor::keep_informed(Source& source) {
+  // It is kept while it is listed, or the listing would make it a source again.
+  if (source.has_left) {
+    if (source.watch && std::exchange(source.needs_acknowledgement, false))
+      self_.send(source, to_message(Acknowledgement{source.acknowledged, true}));
+    return source.watch || is_listed_(source.actor);
+  }
   if (demand_.is_none() && source.version_followed == demand_.version) return false;
   if (source.failures > 0 && !source.watch) {
     if (Clock::now() < source.next_try) {
       waker_.wake_at(source.next_try);
       return true;
     }
-    if (!source.is_reachable() && !is_listed_(source.actor)) return false;
+    if (!source.is_reachable() && !is_listed_(source.actor)) {
+      if (source.has_begun && !demand_.is_none()) absent_.add(source.actor, source);
+      return false;
+    }
   }
   if (source.version_sent != demand_.version) {
     source.version_sent = demand_.version;
@@ -175,9 +207,10 @@ void Distributor::start_subscribers(std::uint64_t listed_version, Nanoseconds pa
   std::uint64_t followed = listed_version;
   std::uint64_t unreachable = 0;
   for (const auto& [key, source] : sources_) {
+    if (source.has_left) continue;
     if (source.is_reachable()) {
       followed = std::min(followed, source.version_followed);
-    } else {
+    } else if (is_listed_(source.actor)) {
       ++unreachable;
     }
   }
@@ -204,6 +237,7 @@ void Distributor::end(const Error& why) {
   while (Subscribing* call = starting_.pop_front()) call->fail(why);
   for (const auto& each : std::exchange(subscribers_, {})) each->end(why);
   sources_.clear();
+  absent_.clear();
 }
 
 }  // namespace ferry::detail

@@ -5,6 +5,7 @@
 #include <unordered_map>
 #include <vector>
 
+#include "services/cluster/topics/absent_members.hpp"
 #include "services/cluster/topics/messages.hpp"
 #include "services/cluster/topics/subscriber.hpp"
 
@@ -68,10 +69,17 @@ class Distributor {
   void end(const Error& why);
 
  private:
-  /// A publishing member.
-  struct Source : TopicPeer {
-    bool has_begun = false;
+  /// How far a publisher's events have been delivered or counted.
+  struct Progress {
     std::uint64_t expected = 0;
+    /// The events from before the first contact, until the publisher's age shows who missed them.
+    std::uint64_t earlier = 0;
+  };
+
+  /// A publishing member.
+  struct Source : TopicPeer, Progress {
+    bool has_begun = false;
+    bool has_left = false;  ///< Its last position has come.
     std::uint64_t acknowledged = 0;
     bool needs_acknowledgement = false;
     std::uint64_t version_sent = 0;
@@ -81,6 +89,7 @@ class Distributor {
 
   Source& source_of(const caf::strong_actor_ptr& member);
   Source& hear(const caf::strong_actor_ptr& member, std::uint64_t start, std::uint64_t next);
+  void count_earlier(Source& source, Nanoseconds age);
   void acknowledge_to(Source& source);
   bool keep_informed(Source& source);
 
@@ -93,6 +102,7 @@ class Distributor {
   List<Subscribing> starting_;
   std::vector<std::shared_ptr<Subscriber>> subscribers_;
   std::unordered_map<const caf::actor_control_block*, Source> sources_;
+  AbsentMembers<Progress> absent_;
   std::uint64_t last_serial_ = 0;
 };
 

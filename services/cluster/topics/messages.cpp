@@ -31,11 +31,12 @@ caf::message to_message(const NumberedEvent& event) {
 }
 
 caf::message to_message(const Position& position) {
-  return topic_message(TopicKind::position, position.next, position.start, position.version);
+  return topic_message(TopicKind::position, position.next, position.start, position.version,
+                       position.age, position.is_last);
 }
 
 caf::message to_message(const Acknowledgement& acknowledgement) {
-  return topic_message(TopicKind::acknowledgement, acknowledgement.next);
+  return topic_message(TopicKind::acknowledgement, acknowledgement.next, acknowledgement.is_last);
 }
 
 TopicMessage read_topic_message(const caf::message& message) {
@@ -45,10 +46,11 @@ TopicMessage read_topic_message(const caf::message& message) {
   if (is_topic_message<std::uint64_t, std::uint64_t, std::uint64_t, caf::message>(message,
                                                                                   TopicKind::event))
     return NumberedEvent{number(1), number(2), number(3), message.get_as<caf::message>(4)};
-  if (is_topic_message<std::uint64_t>(message, TopicKind::acknowledgement))
-    return Acknowledgement{number(1)};
-  if (is_topic_message<std::uint64_t, std::uint64_t, std::uint64_t>(message, TopicKind::position))
-    return Position{number(1), number(2), number(3)};
+  if (is_topic_message<std::uint64_t, bool>(message, TopicKind::acknowledgement))
+    return Acknowledgement{number(1), message.get_as<bool>(2)};
+  if (is_topic_message<std::uint64_t, std::uint64_t, std::uint64_t, std::uint64_t, bool>(
+          message, TopicKind::position))
+    return Position{number(1), number(2), number(3), number(4), message.get_as<bool>(5)};
   if (is_topic_message<std::uint64_t, bool, std::uint64_t, std::uint64_t>(message,
                                                                           TopicKind::demand))
     return Demand{number(1), message.get_as<bool>(2), number(3), number(4)};

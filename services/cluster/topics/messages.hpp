@@ -39,11 +39,14 @@ struct Position {
   std::uint64_t next = 0;
   std::uint64_t start = 0;
   std::uint64_t version = 0;  ///< Of the demand that the publisher follows.
+  std::uint64_t age = 0;      ///< Nanoseconds since its first publish.
+  bool is_last = false;       ///< The publisher leaves.
 };
 
 /// No event before `next` waits for a holding subscriber.
 struct Acknowledgement {
   std::uint64_t next = 0;
+  bool is_last = false;  ///< It answers the last `Position`.
 };
 
 using TopicMessage = std::variant<std::monostate, Demand, NumberedEvent, Position, Acknowledgement>;

@@ -26,6 +26,7 @@ void PublishQuota::give_back(std::uint64_t bytes) noexcept {
 }
 
 void Publisher::add(caf::message message, std::uint64_t bytes, Pending<void>& done) {
+  if (!began_) began_ = Clock::now();
   events_.emplace_back(std::move(message), bytes).waits.push_back(done);
   waker_.wake();
 }
@@ -36,11 +37,28 @@ bool Publisher::is_idle() const {
          });
 }
 
+bool Publisher::has_absent_members() const {
+  return !absent_.empty() ||
+         std::ranges::any_of(targets_, [](const auto& each) { return each.second.failures > 0; });
+}
+
+bool Publisher::has_left() const {
+  return leaves_ && std::ranges::all_of(targets_, [](const auto& each) {
+           return each.second.knows_of_leave || !each.second.is_reachable();
+         });
+}
+
+void Publisher::remember(const Target& target) {
+  absent_.add(target.actor, {target.start, target.demand.version});
+}
+
 Publisher::Target& Publisher::follow(const caf::strong_actor_ptr& member, const Demand& demand) {
   Target& target = targets_[member.get()];
   if (!target.actor) {
     target.actor = member;
     target.start = target.settled = target.told = next_;
+    if (const auto absence = absent_.take(member); absence && absence->version == demand.version)
+      target.start = absence->start;
   }
   if (demand.version > target.demand.version) target.demand = demand;
   return target;
@@ -52,7 +70,10 @@ void Publisher::on_listed(const caf::strong_actor_ptr& member, const Demand& dem
 
 void Publisher::forget_unlisted() {
   std::erase_if(targets_, [this](const auto& each) {
-    return !each.second.watch && !is_listed_(each.second.actor);
+    const Target& target = each.second;
+    if (target.watch || is_listed_(target.actor)) return false;
+    remember(target);
+    return true;
   });
 }
 
@@ -71,13 +92,16 @@ void Publisher::settle(Target& target, std::uint64_t next) {
   }
 }
 
-void Publisher::on_acknowledgement(const caf::strong_actor_ptr& member, std::uint64_t next) {
+void Publisher::on_acknowledgement(const caf::strong_actor_ptr& member,
+                                   const Acknowledgement& answer) {
+  const std::uint64_t next = answer.next;
   const auto found = targets_.find(member.get());
   if (found == targets_.end() || next > next_) return;
   Target& target = found->second;
   target.on_heard();
   self_.watch(target);
   target.start = std::max(target.start, next);
+  target.knows_of_leave = target.knows_of_leave || answer.is_last;
   settle(target, next);
 }
 
@@ -127,18 +151,24 @@ void Publisher::send_next() {
 void Publisher::send_position(Target& target) {
   target.told = next_;
   target.needs_position = false;
-  self_.send(target, to_message(Position{next_, target.start, target.demand.version}));
+  const Nanoseconds age = began_ ? Clock::now() - *began_ : Nanoseconds();
+  self_.send(target, to_message(Position{next_, target.start, target.demand.version,
+                                         static_cast<std::uint64_t>(age.count()), leaves_}));
 }
 
 // Tells a member of the events that it has missed, if no later event has. For one whose connection
 // failed, that is also the next try. False if the member is given up.
 bool Publisher::keep_informed(Target& target) {
+  if (target.knows_of_leave) return true;
   if (target.failures > 0 && !target.watch) {
     if (Clock::now() < target.next_try) {
       waker_.wake_at(target.next_try);
       return true;
     }
-    if (!target.is_reachable() && !is_listed_(target.actor)) return false;
+    if (!target.is_reachable() && !is_listed_(target.actor)) {
+      remember(target);
+      return false;
+    }
     send_position(target);
   } else if (target.needs_position ||
              (target.told < next_ && target.is_reachable() && has_room(target))) {
@@ -171,15 +201,18 @@ void Publisher::advance() {
   while (first_ < settled) finish_first({});
 }
 
-void Publisher::give_up_unsent() {
+void Publisher::leave(const Error& why) {
+  if (std::exchange(leaves_, true)) return;
   next_ = first_ + events_.size();
   for (auto& [key, target] : targets_) {
-    if (target.told < next_ && target.is_reachable()) send_position(target);
+    if (target.is_reachable()) send_position(target);
   }
+  while (!events_.empty()) finish_first(why);
 }
 
 void Publisher::end(const Error& why) {
   targets_.clear();
+  absent_.clear();
   while (!events_.empty()) finish_first(why);
 }
 

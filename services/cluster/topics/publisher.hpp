@@ -7,6 +7,7 @@
 
 #include "core/config/settings.hpp"
 #include "core/runtime/pending.hpp"
+#include "services/cluster/topics/absent_members.hpp"
 #include "services/cluster/topics/actor.hpp"
 #include "services/cluster/topics/messages.hpp"
 
@@ -50,9 +51,12 @@ class Publisher {
   /// Whether every reachable member has acknowledged everything.
   [[nodiscard]] bool is_idle() const;
 
+  /// Whether some member that cannot be reached may yet have to be told what it has missed.
+  [[nodiscard]] bool has_absent_members() const;
+
   void on_listed(const caf::strong_actor_ptr& member, const Demand& demand);
   void on_demand(const caf::strong_actor_ptr& member, const Demand& demand);
-  void on_acknowledgement(const caf::strong_actor_ptr& member, std::uint64_t next);
+  void on_acknowledgement(const caf::strong_actor_ptr& member, const Acknowledgement& answer);
   void on_watch_ended(const TopicActor::Arrival& arrival);
 
   /// Some message could not be sent, or not be read by its receiver.
@@ -67,8 +71,12 @@ class Publisher {
   /// Tells members of gaps, and finishes the events that no member holds.
   void advance();
 
-  /// Before `end`. Every member counts the events that were not sent to it as dropped.
-  void give_up_unsent();
+  /// Fails the unfinished events, and sends each member the last position, by which it counts those
+  /// that were not sent to it as dropped. No event may be added afterwards.
+  void leave(const Error& why);
+
+  /// Whether every reachable member has answered the last position.
+  [[nodiscard]] bool has_left() const;
 
   /// Fails the unfinished events.
   void end(const Error& why);
@@ -94,11 +102,18 @@ class Publisher {
     std::uint64_t start = 0;
     std::uint64_t settled = 0;  ///< Events before this are acknowledged, or given up.
     std::uint64_t told = 0;     ///< It has been sent the events before this, or told of the gap.
-    bool needs_position = false;
+    bool needs_position = true;
+    bool knows_of_leave = false;
     std::deque<Sent> in_flight;
     std::uint64_t bytes_in_flight = 0;
   };
 
+  struct Absence {
+    std::uint64_t start;
+    std::uint64_t version;  ///< Of its demand. Another one may be for other subscribers.
+  };
+
+  void remember(const Target& target);
   Target& follow(const caf::strong_actor_ptr& member, const Demand& demand);
   [[nodiscard]] bool has_room(const Target& target) const noexcept;
   static bool holds(const Target& target) noexcept;
@@ -117,6 +132,9 @@ class Publisher {
   std::uint64_t first_ = 0;  ///< The number of the first of `events_`.
   std::uint64_t next_ = 0;   ///< The number of the next to send.
   std::unordered_map<const caf::actor_control_block*, Target> targets_;
+  AbsentMembers<Absence> absent_;
+  std::optional<TimePoint> began_;
+  bool leaves_ = false;
 };
 
 }  // namespace ferry::detail

@@ -59,6 +59,7 @@ class Subscriber : public std::enable_shared_from_this<Subscriber> {
   const SubscribeOptions options;
   const bool is_actor;
   bool started = false;  ///< Whether its `subscribe` is done. It gets nothing before.
+  TimePoint started_at;
   std::atomic<std::uint64_t> dropped{0};
   std::atomic<std::uint64_t> interruptions{0};
 

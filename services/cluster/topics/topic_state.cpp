@@ -34,10 +34,10 @@ TopicState::TopicState(std::shared_ptr<TopicTable> table, caf::actor_system& sys
 TopicActor& TopicState::actor() const noexcept { return static_cast<TopicActor&>(*actor_->get()); }
 
 void TopicState::publish(caf::message message, std::uint64_t bytes, Pending<void>& done) {
-  if (!ending_) return publisher_.add(std::move(message), bytes, done);
+  if (!ending_ && !is_leaving_) return publisher_.add(std::move(message), bytes, done);
   quota.give_back(bytes);
   loop().defer([unsent = std::move(message)] {});
-  done.finish(*ending_);
+  done.finish(ending_ ? *ending_ : cluster_->ended_error());
 }
 
 void TopicState::subscribe(Subscribing& call) {
@@ -47,6 +47,11 @@ void TopicState::subscribe(Subscribing& call) {
 void TopicState::on_keys_changed() {
   keys_changed_ = true;
   waker->wake();
+}
+
+bool TopicState::prepare_to_leave() {
+  if (!std::exchange(is_leaving_, true)) waker->wake();
+  return publisher_.has_left();
 }
 
 void TopicState::run() noexcept {
@@ -63,6 +68,9 @@ void TopicState::run() noexcept {
   if (repeat_at_) waker->wake_at(*repeat_at_);
   if (may_publish()) publisher_.send_events();
   publisher_.advance();
+  if (is_leaving_ && (knows_subscribers_ || !first_publish_))
+    publisher_.leave(cluster_->ended_error());
+  if (publisher_.has_left()) cluster_->review_leave();
   distributor_.advance();
   distributor_.start_subscribers(listed_version_, cluster_->options().timeout.get());
   if (quota.is_unused()) refusal_logged = false;
@@ -124,7 +132,7 @@ void TopicState::handle(TopicActor::Arrival& arrival) {
   if (auto* event = std::get_if<NumberedEvent>(&message)) {
     distributor_.on_event(arrival.sender, std::move(*event));
   } else if (const auto* acknowledgement = std::get_if<Acknowledgement>(&message)) {
-    publisher_.on_acknowledgement(arrival.sender, acknowledgement->next);
+    publisher_.on_acknowledgement(arrival.sender, *acknowledgement);
   } else if (const auto* position = std::get_if<Position>(&message)) {
     distributor_.on_position(arrival.sender, *position);
   } else if (const auto* demand = std::get_if<Demand>(&message)) {
@@ -143,14 +151,18 @@ void TopicState::on_bounce(const Error& error) {
                     printable(error.message()));
 }
 
-// The delay spares the directory when a program opens the topic anew for each event.
+// The delay spares the directory when a program opens the topic anew for each event. The
+// long one is for a member that may return, and can learn only from this object what it has missed.
 void TopicState::end_if_unused() {
-  constexpr std::chrono::seconds delay{2};
+  constexpr std::chrono::seconds short_delay{2};
+  constexpr std::chrono::seconds long_delay{600};
   if (handles > 0 || !distributor_.is_idle() || !publisher_.is_idle()) return unused_since_.reset();
   if (!unused_since_) unused_since_ = Clock::now();
+  const auto delay = publisher_.has_absent_members() ? long_delay : short_delay;
   if (Clock::now() - *unused_since_ < delay) return waker->wake_at(*unused_since_ + delay);
   if (!table_->remove_if_unused(*this)) return;
   if (first_publish_) keys_.drop(Role::publisher);
+  if (is_leaving_) cluster_->review_leave();
   end({Errc::closed, "the topic is no longer used"});
 }
 
@@ -161,7 +173,7 @@ void TopicState::end(const Error& why) {
   if (is_orderly) {
     if (knows_subscribers_) publisher_.send_events();
     publisher_.advance();
-    publisher_.give_up_unsent();
+    publisher_.leave(why);
     // This member's own subscribers get those last messages too.
     for (TopicActor::Arrival& arrival : actor().take_arrivals()) handle(arrival);
   }

@@ -28,6 +28,10 @@ class TopicState final : public std::enable_shared_from_this<TopicState>, privat
 
   void on_keys_changed();
 
+  /// Refuses new events, and has the subscribing members told. True once they have answered. It
+  /// runs no code of the application's.
+  bool prepare_to_leave();
+
   /// Lets go of every actor, and finishes every wait.
   void end(const Error& why);
 
@@ -65,6 +69,7 @@ class TopicState final : public std::enable_shared_from_this<TopicState>, privat
   std::optional<TimePoint> repeat_at_;
   std::string last_bounce_;
   std::optional<TimePoint> unused_since_;
+  bool is_leaving_ = false;
   std::optional<Error> ending_;
 };
 

@@ -13,6 +13,7 @@ void TopicTable::start() {
   if (cluster_.has_ended()) return end(cluster_.ended_error());
   const auto self = shared_from_this();
   cluster_.on_end([self](const Error& why) { self->end(why); });
+  cluster_.before_leave([self] { return self->prepare_to_leave(); });
   cluster_.mirror().observe(std::string(TopicKeys::prefix),
                             [self](const Record* before, const Record* now) {
                               self->on_key_changed((now != nullptr ? now : before)->key);
@@ -52,6 +53,13 @@ void TopicTable::on_key_changed(std::string_view key) {
   const std::lock_guard lock(mutex_);
   const auto found = topics_.find(TopicKeys::topic_of(key));
   if (found != topics_.end()) found->second->on_keys_changed();
+}
+
+bool TopicTable::prepare_to_leave() {
+  const std::lock_guard lock(mutex_);
+  bool are_ready = true;
+  for (const auto& [name, topic] : topics_) are_ready = topic->prepare_to_leave() && are_ready;
+  return are_ready;
 }
 
 void TopicTable::end(const Error& why) {

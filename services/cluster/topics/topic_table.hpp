@@ -30,6 +30,7 @@ class TopicTable : public std::enable_shared_from_this<TopicTable> {
  private:
   void start();
   void on_key_changed(std::string_view key);
+  bool prepare_to_leave();
   void end(const Error& why);
 
   ClusterState& cluster_;
