@@ -231,7 +231,7 @@ Task<void> ClusterState::depart() {
 }
 
 Task<void> ClusterState::await_services() {
-  const auto are_ready = [this] {
+  const std::function<bool()> are_ready = [this] {
     return std::ranges::all_of(before_leave_, [](const auto& is_ready) { return is_ready(); });
   };
   auto waiting =

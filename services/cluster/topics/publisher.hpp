@@ -46,6 +46,13 @@ class Publisher {
   /// On the loop's thread, for an event that has its quota. It runs no code of the application's.
   void add(caf::message message, std::uint64_t bytes, Pending<void>& done);
 
+  [[nodiscard]] bool has_begun() const noexcept { return began_.has_value(); }
+
+  /// Sends a listed member the position, which dials it. It may be called like `add`.
+  void greet(const caf::strong_actor_ptr& member, const Demand& demand) {
+    send_position(follow(member, demand));
+  }
+
   [[nodiscard]] bool has_unsent() const noexcept { return next_ < first_ + events_.size(); }
 
   /// Whether every reachable member has acknowledged everything.

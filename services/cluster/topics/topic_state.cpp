@@ -34,10 +34,21 @@ TopicState::TopicState(std::shared_ptr<TopicTable> table, caf::actor_system& sys
 TopicActor& TopicState::actor() const noexcept { return static_cast<TopicActor&>(*actor_->get()); }
 
 void TopicState::publish(caf::message message, std::uint64_t bytes, Pending<void>& done) {
-  if (!ending_ && !is_leaving_) return publisher_.add(std::move(message), bytes, done);
+  if (!ending_ && !is_leaving_) {
+    if (!publisher_.has_begun()) greet_subscribers();
+    return publisher_.add(std::move(message), bytes, done);
+  }
   quota.give_back(bytes);
   loop().defer([unsent = std::move(message)] {});
   done.finish(ending_ ? *ending_ : cluster_->ended_error());
+}
+
+// This does not wait for the job, because a worker that stops finishes only the dials it has begun.
+void TopicState::greet_subscribers() {
+  for (const auto& listing : keys_.list(Role::subscriber)) {
+    if (const auto member = cluster_->node().actor_at(listing.node, listing.actor))
+      publisher_.greet(member, listing.demand);
+  }
 }
 
 void TopicState::subscribe(Subscribing& call) {

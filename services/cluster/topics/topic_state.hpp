@@ -49,6 +49,7 @@ class TopicState final : public std::enable_shared_from_this<TopicState>, privat
   [[nodiscard]] TopicActor& actor() const noexcept;
   void handle(TopicActor::Arrival& arrival);
   void on_bounce(const Error& error);
+  void greet_subscribers();
   void update_keys();
   void read_keys();
   bool may_publish();
