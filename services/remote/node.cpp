@@ -177,7 +177,7 @@ void Node::review_proxies_of(const caf::node_id& node) {
 void Node::fail_proxies_of(const caf::node_id& node, const Error& reason) {
   const caf::error failure = to_caf_error(reason);
   for (const caf::strong_actor_ptr& proxy : proxies_of(node))
-    as_proxy(proxy)->on_unreachable(failure);
+    as_proxy(proxy)->on_node_unreachable(failure);
   const std::lock_guard lock(mutex_);
   if (!proxies_.contains(node)) routes.forget_if_unused(node);
 }

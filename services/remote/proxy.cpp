@@ -246,7 +246,7 @@ void Proxy::on_route_lost(const Import& import, const caf::error& for_requests) 
   other ? take_route(other, after) : give_up(after);
 }
 
-void Proxy::on_unreachable(const caf::error& reason) {
+void Proxy::on_node_unreachable(const caf::error& reason) {
   AfterUnlock after;
   const std::lock_guard lock(mutex_);
   if (exited_ || (current_ && held_.empty())) return;

@@ -40,7 +40,7 @@ class Proxy final : public InlineActor {
 
   /// The node could not be dialled, or was given up. Unless the proxy has a direct route, its
   /// messages fail, and its monitors and links fire.
-  void on_unreachable(const caf::error& reason);
+  void on_node_unreachable(const caf::error& reason);
   void on_shutdown();
 
   /// Whether it has a route, or messages or observers that need one.
