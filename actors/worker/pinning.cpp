@@ -1,5 +1,6 @@
 #include <unordered_map>
 
+#include "actors/caf/urgent_messages.hpp"
 #include "actors/context/runtime.hpp"
 #include "actors/worker/message_checks.hpp"
 #include "actors/worker/state.hpp"
@@ -50,6 +51,7 @@ class ReadyQueueRunner final : public Runner {
     const std::function<void()> check = found->second;
     for (std::size_t count = 0; count < messages_per_turn; ++count) {
       check();
+      put_urgent_messages_first(actor);
       if (!resume(actor, 1)) return false;
     }
     return true;
