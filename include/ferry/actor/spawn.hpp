@@ -31,7 +31,7 @@ auto spawn_pinned(const Worker& worker, Tier tier, caf::actor_config& config, Ar
                 "a blocking actor cannot be pinned");
   FERRY_TRY(const Pinning pinning, Pinning::on(worker));
   auto actor = pinning.system->spawn_class<Pinned<Actor>, Options>(config, pinning.home,
-                                                                     std::forward<Args>(args)...);
+                                                                   std::forward<Args>(args)...);
   pinning.occupy(caf::actor_cast<caf::actor>(actor), tier);
   return actor;
 }
