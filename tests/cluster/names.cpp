@@ -90,7 +90,8 @@ TEST_CASE("a reference waits for its name, keeps its requests in order, and foll
   const caf::actor old = counter.get();
   ok(owner.unpublish("counter"));
   ok(owner.publish("counter", nodes.spawn_keeper(1, -1)));
-  CHECK(ok(user.watch("counter", old)) == counter.get());
+  const caf::actor successor = ok(user.watch("counter", old));
+  CHECK(successor == counter.get());
   CHECK(ok(counter.request<std::int32_t>(caf::get_atom_v)) == -1);
 }
 
