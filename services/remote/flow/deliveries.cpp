@@ -147,7 +147,9 @@ void Deliveries::release_all() {
   const caf::message_id kind = kind_of(delivery.id);
   if (!target.batches.empty()) {
     Batch& batch = target.batches.back();
-    if (batch.lane == delivery.lane && batch.kind == kind && batch.cost < cost_per_batch &&
+    // CAF 0.17 compares ids by a signed subtraction, which overflows for an answer's and another.
+    const bool is_same_kind = batch.kind.integer_value() == kind.integer_value();
+    if (batch.lane == delivery.lane && is_same_kind && batch.cost < cost_per_batch &&
         batch.requests < requests_per_batch) [[likely]] {
       batch.charge.add(delivery.cost);
       return batch;

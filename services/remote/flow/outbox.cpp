@@ -86,7 +86,8 @@ bool Outbox::try_follow(Import& to, const caf::strong_actor_ptr& sender, caf::me
   Written& last = written_.back();
   const std::size_t used = last.followers.size();
   if (last.posted != route_.posted() || last.to.get() != &to || last.outgoing.sender != sender ||
-      last.outgoing.id != id || used + packet.size() > most_follower_bytes)
+      last.outgoing.id.integer_value() != id.integer_value() ||
+      used + packet.size() > most_follower_bytes)
     return false;
   const auto size = static_cast<FollowerSize>(packet.size());
   if (used == 0) last.followers.reserve(most_follower_bytes / 8);
