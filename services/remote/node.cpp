@@ -7,7 +7,7 @@
 namespace ferry::detail {
 namespace {
 
-constexpr std::chrono::milliseconds look_interval{100};
+constexpr std::chrono::milliseconds proxy_review_interval{100};
 
 /// The table's reference, and that of whoever has taken the proxy from it to look at it.
 constexpr std::size_t references_while_looking = 2;
@@ -188,7 +188,7 @@ void Node::look_after(Proxy& proxy) {
   looked_after_.insert({proxy.id(), proxy.node()});
   lock.unlock();
   if (!is_first) return;
-  sleep_until(*loop_, Clock::now() + look_interval)
+  sleep_until(*loop_, Clock::now() + proxy_review_interval)
       .then([weak = weak_from_this()](const Result<void>& slept) {
         if (const auto self = slept ? weak.lock() : nullptr) self->look_at_proxies();
       })
