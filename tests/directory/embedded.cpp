@@ -103,6 +103,19 @@ TEST_CASE("clients return to a restarted directory whose numbers have grown") {
   CHECK(ok(client->create("key", "", next_lease)).created > old.created);
 }
 
+TEST_CASE("an idle client keeps its connection") {
+  // With one worker for both sides, a slow machine cannot make an answer late for the client alone.
+  const Host host;
+  const Listener listener = ok(host_directory(host.worker, "127.0.0.1:0"));
+  const auto client = ok(host.open(listener.address()));
+  Mirror mirror(*client);
+  SUBCASE("after an answer") { ok(client->grant(long_lease)); }
+  SUBCASE("after a failure") { fails(client->get("absent"), Errc::not_found); }
+  // Long enough for a ping, and for its answer to be overdue.
+  ok(host.worker.sleep(1600ms));
+  CHECK(mirror.await_snapshots(1).snapshots.size() == 1);
+}
+
 TEST_CASE("a client replaces a silent connection without waiting for heartbeats") {
   const Config config = Config().set("transports", "tcp").set("heartbeat_timeout", 10min);
   const Host server(config);

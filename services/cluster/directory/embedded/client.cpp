@@ -158,11 +158,12 @@ class EmbeddedClient final : public Backend, public std::enable_shared_from_this
     while (true) {
       FERRY_CO_TRY(Record record, co_await connection->receive());
       if (connection != current_.connection) co_return {};
-      on_heard();
       if (const auto* snapshot = std::get_if<record::Snapshot>(&record)) {
+        on_heard();
         FERRY_CO_TRY(co_await read_snapshot(connection, snapshot->entries));
       } else {
         FERRY_CO_TRY(handle(record));
+        on_heard();
       }
     }
   }
@@ -217,6 +218,7 @@ class EmbeddedClient final : public Backend, public std::enable_shared_from_this
     current_.connection->send(record);
   }
 
+  /// Call it after an answer has been handled, or that answer would still count as expected.
   void on_heard() {
     stop_dialling();
     expects_answer_ = !answers_.empty();
