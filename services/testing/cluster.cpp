@@ -2,6 +2,7 @@
 #include <latch>
 
 #include "actors/endpoint/state.hpp"
+#include "actors/listener/state.hpp"
 #include "ferry/testing.hpp"
 #include "services/testing/crash.hpp"
 #include "services/testing/network.hpp"
@@ -151,8 +152,10 @@ Result<std::vector<Endpoint>> Cluster::connections(std::size_t from, std::size_t
 
 void Cluster::kill(std::size_t node) {
   ClusterNode& target = detail::live(state_, "Cluster").at(node);
+  // The listeners go first, because a peer that loses a connection may dial at once to learn why.
   for (const auto& each : target.state().workers()) {
     each->loop().submit([each] {
+      for (const auto& listener : each->children().listeners()) listener->handle().close().detach();
       if (const auto handler = each->service_state<detail::CrashHandler>().on_crash) handler();
     });
   }

@@ -1,6 +1,8 @@
 #include <doctest/doctest.h>
 
+#include <ferry/actor.hpp>
 #include <ferry/testing.hpp>
+#include <thread>
 
 #include "tests/support/pair.hpp"
 
@@ -30,6 +32,23 @@ TEST_CASE("a killed node is lost at once and can be restarted") {
   ok(cluster.restart(1));
   const auto [again, at_new] = ok(cluster.connect(0, 1));
   check_passes(again, at_new);
+}
+
+TEST_CASE("a killed node refuses dials by the time that a peer has lost it") {
+  Cluster cluster = ok(Cluster::create(2));
+  const auto [to_victim, at_victim] = ok(cluster.connect(0, 1));
+  const Listener listener = ok(cluster.worker(1).listen("127.0.0.1:0"));
+  // A worker waits for its pinned actors before it stops its listeners.
+  const auto ignore_exits = [](caf::event_based_actor* self, bool answer) -> caf::behavior {
+    self->set_exit_handler([](caf::exit_msg& /*exit*/) {});
+    return {[answer](caf::get_atom) { return answer; }};
+  };
+  const caf::actor slow = ok(spawn(cluster.worker(1), ignore_exits, true));
+  ok(request(cluster.worker(1), slow, caf::get_atom_v));
+  const std::jthread killer([&cluster] { cluster.kill(1); });
+  CHECK(to_victim.recv(1).wait() == Errc::peer_lost);
+  CHECK(cluster.worker(0).connect(listener.address()).wait() == Errc::refused);
+  caf::anon_send_exit(slow, caf::exit_reason::kill);
 }
 
 TEST_CASE("a frozen node goes on when it is thawed in time and is lost otherwise") {
