@@ -131,6 +131,22 @@ TEST_CASE("a killed member's names are free without waiting for its lease") {
   CHECK(next_event(events) == "lost 1");
 }
 
+TEST_CASE("a member that is killed while it answers a probe is found dead") {
+  Nodes nodes(2);
+  const Member survivor = nodes.join(1);
+  const MemberEvents events = survivor.events();
+  for (int round = 0; round < 20; ++round) {
+    const Member victim = nodes.join(2);
+    ok(victim.publish("store", nodes.spawn_keeper(2, 2)));
+    CHECK(nodes.ask(1, ok(survivor.lookup("store"))) == 2);
+    for (Endpoint& connection : ok(nodes.kit.connections(1, 2))) std::move(connection).abort();
+    // The loss has started a probe, and this dial runs beside it.
+    CHECK(ask_until_answered<std::int32_t>(survivor.follow("store"), caf::get_atom_v) == 2);
+    ok(nodes.kit.restart(2));
+    await_event(events, "lost 2");
+  }
+}
+
 TEST_CASE("a lost connection alone does not end a member") {
   const Nodes nodes(2);
   const Member owner = nodes.join(1);

@@ -22,8 +22,7 @@ void Members::start() {
 
 void Members::end() {
   if (const auto self = find(cluster_.self().node)) remove(self, MemberEvent::Kind::left);
-  for (const auto& [node, member] : std::exchange(by_node_, {}))
-    finish_all<Liveness>(member->probes, Liveness::unknown);
+  by_node_.clear();
   std::unique_lock lock(mutex_);
   ended_ = true;
   const auto members = std::exchange(by_name_, {});
@@ -32,6 +31,7 @@ void Members::end() {
   for (const auto& [name, member] : members) {
     member->has_gone = true;
     member->gone.notify();
+    member->finish_checks(Liveness::unknown);
   }
   for (const auto& each : queues) {
     if (const auto queue = each.lock()) queue->close(cluster_.ended_error());
@@ -104,7 +104,7 @@ void Members::remove(const std::shared_ptr<KnownMember>& member, MemberEvent::Ki
   if (is_latest) by_node_.erase(info.node);
   member->has_gone = true;
   member->gone.notify();
-  finish_all<Liveness>(member->probes, Liveness::dead);
+  member->finish_checks(Liveness::dead);
   std::unique_lock lock(mutex_);
   by_name_.erase(info.name);
   announce(std::move(lock), {kind, info});
@@ -134,29 +134,45 @@ Future<Liveness> Members::check(const caf::node_id& node) {
   const auto member = find(node);
   if (!member || node == cluster_.self().node)
     return ready_future<Liveness>(cluster_.loop(), member ? Liveness::alive : Liveness::unknown);
-  if (!std::exchange(member->is_being_probed, true))
-    spawn(cluster_.loop(), &Members::probe, cluster_.share(this), member).detach();
   auto* wait = new Pending<Liveness>(cluster_.loop(), "the probe of a member");
-  member->probes.push_back(*wait);
-  return future_of(*wait);
+  Future<Liveness> liveness = future_of(*wait);
+  member->later_checks.push_back(*wait);
+  request_probe(member);
+  return liveness;
 }
 
-Task<void> Members::probe(std::shared_ptr<KnownMember> member) {
-  member->suspected_until = Clock::now() + member->record.lease;
-  const Liveness liveness = co_await probe_member(cluster_.worker(), member->record);
-  if (liveness == Liveness::alive) member->suspected_until = {};
-  if (liveness == Liveness::dead && !member->has_gone) {
-    const auto directory = cluster_.directory();
-    cluster_.drop_kept_keys(member->info.node);
-    while (!member->has_gone) {
-      if (co_await directory->revoke(member->lease)) break;
-      finish_all<Liveness>(member->probes, Liveness::unknown);
-      const TimePoint again = Clock::now() + std::chrono::milliseconds(100);
-      if (!member->has_gone) static_cast<void>(co_await member->gone.wait(cluster_.loop(), again));
-    }
+void Members::suspect(const caf::node_id& node) {
+  if (const auto member = find(node); member && node != cluster_.self().node) request_probe(member);
+}
+
+void Members::request_probe(const std::shared_ptr<KnownMember>& member) {
+  member->needs_probe = true;
+  if (!std::exchange(member->is_being_probed, true))
+    spawn(cluster_.loop(), &Members::run_probes, cluster_.share(this), member).detach();
+}
+
+Task<void> Members::run_probes(std::shared_ptr<KnownMember> member) {
+  while (std::exchange(member->needs_probe, false) && !member->has_gone) {
+    member->checks.append(member->later_checks);
+    member->suspected_until = Clock::now() + member->record.lease;
+    const Liveness liveness = co_await probe_member(cluster_.worker(), member->record);
+    if (liveness == Liveness::alive) member->suspected_until = {};
+    if (liveness == Liveness::dead && !member->has_gone) co_await revoke_lease(*member);
+    finish_all<Liveness>(member->checks, liveness);
   }
   member->is_being_probed = false;
-  finish_all<Liveness>(member->probes, liveness);
+}
+
+// It tries for as long as the member is listed, but nobody waits beyond the first attempt.
+Task<void> Members::revoke_lease(KnownMember& dead) {
+  const auto directory = cluster_.directory();
+  cluster_.drop_kept_keys(dead.info.node);
+  while (!dead.has_gone) {
+    if (co_await directory->revoke(dead.lease)) break;
+    dead.finish_checks(Liveness::unknown);
+    const TimePoint again = Clock::now() + std::chrono::milliseconds(100);
+    if (!dead.has_gone) static_cast<void>(co_await dead.gone.wait(cluster_.loop(), again));
+  }
 }
 
 }  // namespace ferry::detail

@@ -10,6 +10,11 @@ namespace ferry::detail {
 
 /// A member as another knows it, from its `joined` until its `left` or `lost`.
 struct KnownMember {
+  void finish_checks(Liveness liveness) noexcept {
+    checks.append(later_checks);
+    finish_all<Liveness>(checks, liveness);
+  }
+
   MemberInfo info;
   MemberRecord record;
   Directory::LeaseId lease = 0;
@@ -20,7 +25,10 @@ struct KnownMember {
   /// Until this time it is the last choice for a spawn.
   TimePoint suspected_until;
   bool is_being_probed = false;
-  List<Pending<Liveness>> probes;
+  bool needs_probe = false;
+  /// Those who wait for the probe under way, and those who asked after it had begun.
+  List<Pending<Liveness>> checks;
+  List<Pending<Liveness>> later_checks;
 
   /// Counts of this member's spawns there.
   std::uint64_t spawns_begun = 0;
@@ -46,9 +54,10 @@ class Members {
   [[nodiscard]] std::shared_ptr<KnownMember> find(const caf::node_id& node) const;
   [[nodiscard]] const auto& by_name() const noexcept { return by_name_; }
 
-  /// Probes a member, and ends its lease if it is dead. Done when that has been tried.
+  /// Probes a member, and ends its lease if it is dead. Done when that has been tried. The probe
+  /// begins after this call, because an earlier one may have been answered just before a death.
   Future<Liveness> check(const caf::node_id& node);
-  void suspect(const caf::node_id& node) { check(node).detach(); }
+  void suspect(const caf::node_id& node);
 
  private:
   void on_mirrored(const Record* before, const Record* now);
@@ -56,7 +65,9 @@ class Members {
   void remove(const std::shared_ptr<KnownMember>& member, MemberEvent::Kind kind);
   void announce(std::unique_lock<std::mutex> lock, const MemberEvent& event);
   [[nodiscard]] std::vector<MemberInfo> list_locked() const;
-  Task<void> probe(std::shared_ptr<KnownMember> member);
+  void request_probe(const std::shared_ptr<KnownMember>& member);
+  Task<void> run_probes(std::shared_ptr<KnownMember> member);
+  Task<void> revoke_lease(KnownMember& dead);
 
   ClusterState& cluster_;
   std::map<caf::node_id, std::shared_ptr<KnownMember>> by_node_;
