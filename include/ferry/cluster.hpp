@@ -164,18 +164,7 @@ class NameRef {
   Future<T> request(Args&&... args) const {
     auto answer =
         detail::ClusterCalls::request(state_, caf::make_message(std::forward<Args>(args)...));
-    return detail::map_future(std::move(answer),
-                              []([[maybe_unused]] const caf::message& message) -> Result<T> {
-                                if constexpr (std::is_void_v<T>) {
-                                  return {};
-                                } else if constexpr (std::is_same_v<T, caf::message>) {
-                                  return message;
-                                } else {
-                                  if (!message.match_elements<T>())
-                                    return detail::unexpected_answer(message);
-                                  return message.get_as<T>(0);
-                                }
-                              });
+    return detail::answer_as<T>(std::move(answer));
   }
 
  private:

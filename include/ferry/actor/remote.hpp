@@ -42,6 +42,21 @@ Future<void> writable(const caf::strong_actor_ptr& actor);
 caf::actor node_actor(const caf::strong_actor_ptr& actor);
 Error unexpected_answer(const caf::message& answer);
 
+template <class T>
+Future<T> answer_as(Future<caf::message> answer) {
+  return map_future(std::move(answer),
+                    []([[maybe_unused]] const caf::message& message) -> Result<T> {
+                      if constexpr (std::is_void_v<T>) {
+                        return {};
+                      } else if constexpr (std::is_same_v<T, caf::message>) {
+                        return message;
+                      } else {
+                        if (!message.match_elements<T>()) return unexpected_answer(message);
+                        return message.get_as<T>(0);
+                      }
+                    });
+}
+
 template <class Handle, class... Where>
 Future<Handle> query_actor_as(ActorQuery query, const Where&... where) {
   query.interface = interface_of<Handle>;
@@ -114,18 +129,7 @@ template <class T = void, class Handle, class... Args>
 Future<T> request(const Worker& worker, const Handle& actor, Args&&... args) {
   auto answer = detail::request(worker, caf::actor_cast<caf::strong_actor_ptr>(actor),
                                 caf::make_message(std::forward<Args>(args)...));
-  return detail::map_future(std::move(answer),
-                            []([[maybe_unused]] const caf::message& message) -> Result<T> {
-                              if constexpr (std::is_void_v<T>) {
-                                return {};
-                              } else if constexpr (std::is_same_v<T, caf::message>) {
-                                return message;
-                              } else {
-                                if (!message.match_elements<T>())
-                                  return detail::unexpected_answer(message);
-                                return message.get_as<T>(0);
-                              }
-                            });
+  return detail::answer_as<T>(std::move(answer));
 }
 
 /// Done when the messages queued here for `actor` take at most half of `send_queue_bytes`. For a
