@@ -128,7 +128,8 @@ TEST_CASE("a singleton that cannot start is tried again with a new number") {
 TEST_CASE("a singleton has stopped before it moves from a member that is cut off or frozen") {
   Nodes nodes(2);
   History history;
-  const Member holder = nodes.join(1, 2s);
+  // The kill goes after 2.7 s, and the rest is for a slow machine to schedule the actor.
+  const Member holder = nodes.join(1, 4s);
   const Member standby = nodes.join(2);
   history.offer(nodes, holder, 1);
   ok(standby.watch("leader"));
@@ -162,8 +163,8 @@ TEST_CASE("a pinned singleton handles no message after its lease, however full i
               thawed->wait();
             }};
   };
-  ok(holder.singleton("leader",
-                      [&](std::uint64_t) { return spawn(nodes.kit.worker(1), stall, 100); }));
+  ok(holder.singleton(
+      "leader", [&nodes, stall](std::uint64_t) { return spawn(nodes.kit.worker(1), stall, 100); }));
   const caf::actor stalled = ok(holder.watch("leader"));
   ok(standby.singleton("leader", [&](std::uint64_t) { return nodes.spawn_keeper(2, 2); }));
   const caf::actor seen = ok(standby.lookup("leader"));

@@ -120,12 +120,12 @@ TEST_CASE("a handle from a third node dials its node and outlives the relay") {
 }
 
 TEST_CASE("a node that cannot be dialled is relayed until it can") {
-  Network network(Options{{"connect_timeout", "500ms"}});
+  Network network(Options{{"connect_timeout", "1s"}});
   network.nodes.partition(0, 2);
   const caf::actor far = network.pass(network.servant_on(2), 2, network.connect(1, 2));
   const caf::actor actor = network.pass(far, 1, network.connect(0, 1));
   CHECK(ok(network.ask(actor, 1)) == 1);
-  ok(network.nodes.worker(0).sleep(600ms));
+  ok(network.nodes.worker(0).sleep(1100ms));
   CHECK(ok(network.ask(actor, 2)) == 2);
   network.nodes.heal(0, 2);
   network.await_direct(2);
@@ -203,10 +203,14 @@ TEST_CASE("messages stay in order when a slow relay gives way to a direct route"
   monitor.self->monitor(to);
   ok(network.nodes.delay(1, 2, 300ms));
   ok(request(network.nodes.worker(0), sender, to, 0, 100));
-  const Endpoint direct = network.connect(2, 0);
-  receiver.self->monitor(network.pass(sender, 0, direct));
+  const auto connect_directly = [&] {
+    Endpoint direct = network.connect(2, 0);
+    receiver.self->monitor(network.pass(sender, 0, direct));
+    return direct;
+  };
 
   SUBCASE("and the down message comes last") {
+    const Endpoint direct = connect_directly();
     ok(request(network.nodes.worker(0), sender, to, 100, 100));
     caf::anon_send(sender, "done");
     for (int number = 0; number < 200; ++number) REQUIRE(receiver.next() == std::to_string(number));
@@ -215,6 +219,7 @@ TEST_CASE("messages stay in order when a slow relay gives way to a direct route"
   }
   SUBCASE("or a down message says that some were lost with the relay") {
     network.nodes.cut(1, 2);
+    const Endpoint direct = connect_directly();
     ok(request(network.nodes.worker(0), sender, to, 100, 1));
     network.nodes.kill(1);
     CHECK(monitor.next() == "down peer_lost");

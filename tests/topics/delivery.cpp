@@ -98,13 +98,9 @@ TEST_CASE(
   const TwoMembers two;
   const TopicMember second(two.directory.address, "second");
   const TopicMember bystander(two.directory.address, "bystander");
-  const auto connections = [](const TopicMember& member) {
-    return ok(member.worker.describe()).endpoints.size();
-  };
-  const std::size_t to_directory = connections(bystander);
   const Subscription stays = soon(two.reader.topic.subscribe());
   const Subscription goes = soon(second.topic.subscribe());
-  CHECK(connections(second) == to_directory);
+  CHECK(two.directory.other_connections(second.worker) == 0);
 
   soon(two.writer.topic.publish(1));
   CHECK(soon(goes.next<int>()) == 1);
@@ -116,7 +112,7 @@ TEST_CASE(
   expect_range(stays, 1, 3);
   CHECK(soon(stays.next<Bytes>()).size() == mib);
   CHECK(second.counters().bytes_received < 64 * kib);
-  CHECK(connections(bystander) == to_directory);
+  CHECK(two.directory.other_connections(bystander.worker) == 0);
 }
 
 TEST_CASE("topics whose names start alike are apart, and an event can carry a handle") {

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <ferry/topic.hpp>
 #include <thread>
 
@@ -22,6 +23,13 @@ struct DirectoryHost : Node {
       : Node(options),
         listener(ok(host_directory(worker, "127.0.0.1:0"))),
         address(listener.address()) {}
+
+  /// How many of a member's connections are not to this directory.
+  [[nodiscard]] auto other_connections(const Worker& member) const {
+    return std::ranges::count_if(ok(member.describe()).endpoints, [this](const EndpointInfo& each) {
+      return each.peer_address != address;
+    });
+  }
 
   Listener listener;
   std::string address;
