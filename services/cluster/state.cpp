@@ -123,7 +123,7 @@ void ClusterState::on_snapshot(const Directory::Snapshot& snapshot) {
   const bool is_first = mirror_.revision() == 0;
   mirror_.on_snapshot(snapshot, [this](const caf::node_id& owner) {
     const auto member = members_->find(owner);
-    return member ? member->record.lease : Nanoseconds();
+    return member && !member->was_found_dead ? member->record.lease : Nanoseconds();
   });
   singletons_->wake_all();
   if (is_first) return;
@@ -149,7 +149,9 @@ Task<void> ClusterState::expire_kept_keys() {
     });
     changed_.notify();
     if (!next) break;
-    const TimePoint again = std::min(*next, now + directory_retry_pause);
+    static_cast<void>(co_await changed_.wait(loop(), *next));
+    // Changes come in bursts while members register again, and each look reads every key.
+    const TimePoint again = std::min(*next, Clock::now() + directory_retry_pause);
     if (!co_await sleep_until(loop(), again)) break;
   }
   expires_kept_keys_ = false;

@@ -163,6 +163,42 @@ TEST_CASE("a restart of the directory loses no member and no name") {
   CHECK(next_event(events) == "joined 3");
 }
 
+TEST_CASE("a member that is found dead while the directory is away is lost when that is back") {
+  Nodes nodes(2);
+  const Member watcher = nodes.join(1);
+  const Member killed = nodes.join(2);
+  ok(killed.publish("store", nodes.spawn_keeper(2, 7)));
+  CHECK(nodes.ask(1, ok(watcher.lookup("store"))) == 7);
+  const MemberEvents events = watcher.events();
+  await_event(events, "joined 2");
+  nodes.stop_directory();
+  nodes.kit.kill(2);
+  fails(events.next().timeout(200ms), Errc::timed_out);
+  nodes.start_directory();
+  CHECK(next_event(events) == "lost 2");
+  fails(watcher.lookup("store"), Errc::not_found);
+}
+
+TEST_CASE("a lost member whose name was taken asks for it seldom, and gets it when it is free") {
+  Nodes nodes(3);
+  const Member watcher = nodes.join(1);
+  const MemberEvents events = watcher.events();
+  const Member lost = nodes.join(2, 2s);
+  nodes.kit.freeze(2);
+  await_event(events, "lost 2");
+  Member usurper = ok(Member::join(nodes.kit.worker(3), nodes.options(2)));
+  nodes.kit.thaw(2);
+  const auto sent = [&] { return ok(nodes.kit.worker(2).describe()).counters.messages_sent; };
+  const std::uint64_t before = sent();
+  const auto began = std::chrono::steady_clock::now();
+  ok(nodes.kit.worker(0).sleep(2s));
+  const std::uint64_t calls = sent() - before;
+  // Each second has two renewals and two attempts, and a few calls go to the new lease.
+  CHECK(calls < 15 + 5 * ((std::chrono::steady_clock::now() - began) / 1s));
+  ok(std::move(usurper).leave());
+  for (const char* each : {"joined 2", "left 2", "joined 2"}) CHECK(next_event(events) == each);
+}
+
 TEST_CASE("readers that fall behind are told, and start again from the present members") {
   const Nodes nodes(2);
   const Member watcher = nodes.join(1);

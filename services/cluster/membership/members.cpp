@@ -166,6 +166,7 @@ Task<void> Members::run_probes(std::shared_ptr<KnownMember> member) {
 // It tries for as long as the member is listed, but nobody waits beyond the first attempt.
 Task<void> Members::revoke_lease(KnownMember& dead) {
   const auto directory = cluster_.directory();
+  dead.was_found_dead = true;
   cluster_.drop_kept_keys(dead.info.node);
   while (!dead.has_gone) {
     if (co_await directory->revoke(dead.lease)) break;

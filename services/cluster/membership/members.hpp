@@ -19,6 +19,7 @@ struct KnownMember {
   MemberRecord record;
   Directory::LeaseId lease = 0;
 
+  bool was_found_dead = false;
   bool has_gone = false;
   Notifier gone;
 

@@ -10,6 +10,9 @@ namespace {
 
 constexpr std::size_t most_registration_calls = 32;
 
+/// A full directory, or another process with this member's name, can last for long.
+constexpr std::chrono::milliseconds pause_after_refused_call{500};
+
 }  // namespace
 
 Registration::Registration(ClusterState& cluster)
@@ -151,7 +154,8 @@ Task<void> Registration::reconcile(std::string key) {
     // A directory that is full refuses.
     if (is_permanent_failure(outcome.error()) || outcome == Errc::refused)
       finish_all<Record>(holding.holders, outcome.error());
-    static_cast<void>(co_await sleep_until(cluster_.loop(), Clock::now() + directory_retry_pause));
+    const auto pause = outcome == Errc::refused ? pause_after_refused_call : directory_retry_pause;
+    static_cast<void>(co_await sleep_until(cluster_.loop(), Clock::now() + pause));
     if (stopped_) co_return;
   }
   --calls_;
