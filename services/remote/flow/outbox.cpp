@@ -1,6 +1,7 @@
 #include "services/remote/flow/outbox.hpp"
 
 #include "core/memory/fields.hpp"
+#include "services/remote/quiet_sender.hpp"
 #include "services/remote/route/route.hpp"
 
 namespace ferry::detail {
@@ -224,7 +225,7 @@ void Outbox::accept(Import& to, OutgoingMessage outgoing) {
     to.backlog -= outgoing.cost;
     // The message does not count as lost if its receiver has exited, or if it was sent after this
     // side began to close.
-    if (route_.is_open() || closed_) --unsent_;
+    if (route_.is_open() || closed_ || is_quiet(outgoing.sender)) --unsent_;
     if (outgoing.id.is_request())
       bounce(outgoing.sender, outgoing.id, route_.ending_for_requests());
     return;
@@ -241,6 +242,8 @@ void Outbox::transmit(Import& to, OutgoingMessage& outgoing) {
   if (route_.is_open()) {
     route_.send(lane_for(to, outgoing), outgoing.attachments, std::move(outgoing.packet),
                 outgoing.transmission);
+    --unsent_;
+  } else if (is_quiet(outgoing.sender)) {
     --unsent_;
   }
   const bool has_room = outgoing.urgent || to.unconsumed < actor_window;
@@ -333,7 +336,7 @@ void Outbox::discard(Import& to, const caf::error& reason) {
   finish_all<void>(to.room_waiters, from_caf_error(reason));
   for (const OutgoingMessage& outgoing : std::exchange(to.waiting, {})) {
     to.backlog -= outgoing.cost;
-    if (!route_.has_ended()) --unsent_;
+    if (!route_.has_ended() || is_quiet(outgoing.sender)) --unsent_;
     if (outgoing.id.is_request() &&
         route_.requests.take(route_.key_of(outgoing.sender), outgoing.id))
       bounce(outgoing.sender, outgoing.id, reason);

@@ -39,9 +39,7 @@ void HeldMessages::send_by(const std::shared_ptr<Import>& direct, AfterUnlock& a
 std::size_t HeldMessages::fail(const caf::error& reason, AfterUnlock& after) {
   if (empty()) return 0;
   const auto dropped = std::ranges::count_if(messages_, [](const OutgoingMessage& outgoing) {
-    const bool is_quiet =
-        outgoing.sender && dynamic_cast<QuietSender*>(outgoing.sender->get()) != nullptr;
-    return !outgoing.id.is_request() && !is_quiet;
+    return !outgoing.id.is_request() && !is_quiet(outgoing.sender);
   });
   after.add([reason, messages = std::exchange(messages_, {}), links = std::exchange(links_, {})] {
     for (const OutgoingMessage& outgoing : messages) {
