@@ -68,6 +68,26 @@ void dial_in_vain(const std::vector<std::string>& /*arguments*/) {
   std::cout << "done\n" << std::flush;
 }
 
+/// Nodes that lose each other only when a test ends their connections.
+Config without_heartbeats() { return Config().set("heartbeat_timeout", "600 s"); }
+
+/// Logs to the standard output while a publisher reads an unsubscribe and a close in one turn.
+void unsubscribe_and_close(const std::vector<std::string>& /*arguments*/) {
+  ::dup2(STDOUT_FILENO, STDERR_FILENO);
+  FaultyMembers faulty(120s, 120s, without_heartbeats());
+  const Subscription subscription = soon(faulty.reading.subscribe());
+  soon(faulty.writing.publish(0));
+  faulty.nodes.freeze(1);
+  subscription.unsubscribe();
+  ok(faulty.nodes.worker(2).sleep(50ms));
+  auto closing = faulty.nodes.worker(2).clone().close();
+  ok(faulty.nodes.worker(0).sleep(100ms));
+  faulty.nodes.thaw(1);
+  soon(std::move(closing));
+  soon(faulty.nodes.worker(1).clone().close());
+  std::cout << "done\n" << std::flush;
+}
+
 }  // namespace
 
 TEST_CASE("the count is exact after members have lost each other") {
@@ -140,6 +160,48 @@ TEST_CASE("a topic's failed dials are not logged") {
   CHECK(line == "done");
 }
 
+TEST_CASE("a topic's answer to a member that is closing is not logged as lost") {
+  Process members(command_for(unsubscribe_and_close, {}));
+  const std::string line = members.read_line().value_or("");
+  INFO(line);
+  CHECK(line == "done");
+}
+
+TEST_CASE("a publisher that has left before the directory shows it interrupts nobody") {
+  FaultyMembers faulty(120s, 120s, without_heartbeats());
+  const Subscription subscription = soon(faulty.reading.subscribe());
+  await_condition([&] { return faulty.writer.members().size() == 2; });
+  ok(faulty.nodes.delay(0, 2, 300ms));
+  soon(faulty.writing.publish(0));
+  ok(faulty.nodes.worker(0).sleep(50ms));
+  soon(std::move(faulty.writer).leave());
+  soon(faulty.nodes.worker(1).clone().close());
+  await_condition([&] { return faulty.reader.members().size() == 1; });
+  expect_range(subscription, 0, 1);
+  CHECK(subscription.dropped() + subscription.interruptions() == 0);
+}
+
+TEST_CASE("a member that has unsubscribed gets nothing, even if an old listing is read again") {
+  FaultyMembers faulty(120s, 120s, without_heartbeats());
+  const Subscription subscription = soon(faulty.reading.subscribe());
+  soon(faulty.writing.publish(0));
+  faulty.nodes.cut(2, 0);
+  faulty.nodes.cut(1, 2);
+  subscription.unsubscribe();
+  soon(faulty.writing.publish(1));
+  soon(faulty.writing.subscribe()).unsubscribe();
+  faulty.nodes.heal(1, 2);
+  faulty.nodes.heal(2, 0);
+  const auto received = [&] {
+    return ok(faulty.nodes.worker(2).describe()).counters.bytes_received;
+  };
+  await_condition([&] {
+    const std::uint64_t before = received();
+    soon(faulty.writing.publish(pattern(64 * kib).freeze()));
+    return received() - before < 64 * kib;
+  });
+}
+
 TEST_CASE("a holding subscriber's process is killed, and the publisher goes on") {
   const Options options = each_link({{"log_level", "off"}});
   const TwoMembers two(options);
@@ -199,6 +261,8 @@ TEST_CASE("events that are lost with a connection are counted, and the topic goe
   faulty.nodes.partition(1, 2);
   finish(publish_range(faulty.writing, 1, 11));
   await_condition([&] { return subscription.interruptions() > 0; });
+  // Both may have dialled, and then the events can be on the connection that ends second.
+  await_condition([&] { return ok(faulty.nodes.connections(2, 1)).empty(); });
   faulty.nodes.heal(1, 2);
   await_condition([&] { return subscription.dropped() > 0; });
   CHECK(subscription.dropped() == 10);
@@ -303,9 +367,8 @@ TEST_CASE("a member stops being a publisher of a topic that it no longer uses, u
   const auto newcomer_connects = [&two] {
     const ActorNode node;
     const ferry::Cluster cluster = join_as(node.worker, two.directory.address, "");
-    const std::size_t before = ok(node.worker.describe()).endpoints.size();
     soon(ok(Topic::open(cluster, "other")).subscribe());
-    return ok(node.worker.describe()).endpoints.size() > before;
+    return two.directory.other_connections(node.worker) > 0;
   };
   {
     const Topic topic = ok(Topic::open(two.writer.cluster, "other"));

@@ -86,7 +86,7 @@ Distributor::Source& Distributor::source_of(const caf::strong_actor_ptr& member)
 }
 
 void Distributor::on_listed(const caf::strong_actor_ptr& member) {
-  if (!demand_.is_none()) source_of(member);
+  if (!demand_.is_none()) source_of(member).was_listed = true;
 }
 
 // Counts the events before `next` that have not come. A later `start` is ignored, so that this also
@@ -118,6 +118,8 @@ void Distributor::on_event(const caf::strong_actor_ptr& member, NumberedEvent nu
 
 void Distributor::on_position(const caf::strong_actor_ptr& member, const Position& position) {
   Source& source = hear(member, position.start, position.next);
+  // The publisher has gone back to an old listing, so it needs the demand again.
+  if (position.version < source.version_followed) source.version_sent = position.version;
   source.version_followed = position.version;
   source.needs_acknowledgement = true;
   source.has_left = source.has_left || position.is_last;
@@ -176,7 +178,10 @@ bool Distributor::keep_informed(Source& source) {
   if (source.has_left) {
     if (source.watch && std::exchange(source.needs_acknowledgement, false))
       self_.send(source, to_message(Acknowledgement{source.acknowledged, true}));
-    return source.watch || is_listed_(source.actor);
+    if (source.watch || is_listed_(source.actor)) return true;
+    // Its listing may be yet to come.
+    if (!source.was_listed && !demand_.is_none()) absent_.add(source.actor, source);
+    return false;
   }
   if (demand_.is_none() && source.version_followed == demand_.version) return false;
   if (source.failures > 0 && !source.watch) {

@@ -74,12 +74,13 @@ class Distributor {
     std::uint64_t expected = 0;
     /// The events from before the first contact, until the publisher's age shows who missed them.
     std::uint64_t earlier = 0;
+    bool has_left = false;  ///< Its last position has come.
   };
 
   /// A publishing member.
   struct Source : TopicPeer, Progress {
     bool has_begun = false;
-    bool has_left = false;  ///< Its last position has come.
+    bool was_listed = false;
     std::uint64_t acknowledged = 0;
     bool needs_acknowledgement = false;
     std::uint64_t version_sent = 0;
