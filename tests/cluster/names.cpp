@@ -135,15 +135,28 @@ TEST_CASE("a member that is killed while it answers a probe is found dead") {
   Nodes nodes(2);
   const Member survivor = nodes.join(1);
   const MemberEvents events = survivor.events();
-  for (int round = 0; round < 20; ++round) {
+  const auto run_alone = [&nodes](std::size_t node) {
+    nodes.kit.thaw(node);
+    ok(nodes.kit.worker(0).sleep(20ms));
+    nodes.kit.freeze(node);
+  };
+  // The two take turns, so that in one round the kill comes right after the probe's answer.
+  for (int turns = 1; turns <= 4; ++turns) {
     const Member victim = nodes.join(2);
     ok(victim.publish("store", nodes.spawn_keeper(2, 2)));
     CHECK(nodes.ask(1, ok(survivor.lookup("store"))) == 2);
-    for (Endpoint& connection : ok(nodes.kit.connections(1, 2))) std::move(connection).abort();
-    // The loss has started a probe, and this dial runs beside it.
-    CHECK(ask_until_answered<std::int32_t>(survivor.follow("store"), caf::get_atom_v) == 2);
-    ok(nodes.kit.restart(2));
+    nodes.kit.freeze(2);
+    const caf::actor rival = nodes.spawn_keeper(1, 1);
+    auto probing = survivor.publish("store", rival);
+    for (int turn = 0; turn < turns; ++turn) {
+      run_alone(1);
+      run_alone(2);
+    }
+    nodes.kit.kill(2);
+    nodes.kit.thaw(1);
     await_event(events, "lost 2");
+    if (probing.wait()) ok(survivor.unpublish("store"));
+    ok(nodes.kit.restart(2));
   }
 }
 
