@@ -131,9 +131,16 @@ TEST_CASE("a node that cannot be dialled is relayed until it can") {
   network.await_direct(2);
   CHECK(ok(network.ask(actor, 3)) == 3);
 
+  // Two nodes may have several connections, as when both dial at once. Each is lost in its own
+  // time, and the relay is used again only after the last.
+  ok(network.nodes.worker(0).sleep(300ms));
+  const Endpoint newest = network.connect(0, 2);
+  fails(lookup(newest, "nobody"), Errc::not_found);
   const Listening monitor(network, 0);
   monitor.self->monitor(actor);
+  monitor.self->monitor(node_actor(actor));
   network.nodes.partition(0, 2);
+  CHECK(monitor.next() == "down peer_lost");
   CHECK(monitor.next() == "down peer_lost");
   CHECK(ok(network.ask(actor, 4)) == 4);
 }
