@@ -38,6 +38,16 @@ struct ClusterNode {
     }
   }
 
+  /// Waits for the changes, because until it has run them, a worker can answer a peer without the
+  /// fault. One that is frozen or local runs them when it goes on.
+  void await_changes() const {
+    if (thaw_signal) return;
+    for (const auto& each : state().workers()) {
+      if (each->is_local()) continue;
+      static_cast<void>(detail::call_on(each->loop(), [] { return Result<void>(); }).wait());
+    }
+  }
+
   [[nodiscard]] InjectedFaults& faults() const noexcept { return state().heartbeats().faults(); }
 
   void set_path(const ClusterNode& other, bool sends, std::optional<bool> receives) const {
@@ -205,6 +215,7 @@ void Cluster::partition(std::size_t one, std::size_t other) {
 void Cluster::cut(std::size_t from, std::size_t to) {
   State& all = detail::live(state_, "Cluster");
   all.at(from).set_path(all.at(to), false, std::nullopt);
+  all.at(from).await_changes();
 }
 
 void Cluster::heal(std::size_t one, std::size_t other) {
@@ -228,6 +239,7 @@ Result<void> Cluster::delay(std::size_t from, std::size_t to, Duration time) {
                                  [time](InjectedFaults::Path& path) { path.delay = time.get(); });
   sender.faults().set_on_connection(apply);
   sender.change_endpoints(apply);
+  sender.await_changes();
   return {};
 }
 

@@ -1,7 +1,9 @@
 #include <doctest/doctest.h>
 
+#include <atomic>
 #include <ferry/actor.hpp>
 #include <ferry/testing.hpp>
+#include <latch>
 #include <thread>
 
 #include "tests/support/pair.hpp"
@@ -85,7 +87,7 @@ TEST_CASE("a partition holds up two nodes and no others") {
 }
 
 TEST_CASE("a cut holds up one direction") {
-  Cluster cluster = ok(Cluster::create(2, link_for_cluster()));
+  Cluster cluster = ok(Cluster::create(2, link_for_cluster().set("heartbeat_timeout", "1h")));
   const auto [client, server] = ok(cluster.connect(0, 1));
   const Listener listener = ok(cluster.worker(0).listen("127.0.0.1:0"));
   cluster.cut(0, 1);
@@ -98,6 +100,26 @@ TEST_CASE("a cut holds up one direction") {
   cluster.heal(1, 0);
   CHECK(text_of(ok(server.recv(2))) == "held up");
   ok(std::move(dialling));
+}
+
+TEST_CASE("a cut and a delay wait for a busy sender, so that none of its answers escapes them") {
+  std::latch busy(1);
+  std::atomic<bool> has_resumed = false;
+  Cluster cluster = ok(Cluster::create(2));
+  const auto stall = [&](const Result<void>&) {
+    busy.count_down();
+    std::this_thread::sleep_for(100ms);
+    has_resumed = true;
+  };
+  cluster.worker(0).sleep(1ms).then(stall).detach();
+  busy.wait();
+  SUBCASE("a cut") { cluster.cut(0, 1); }
+  SUBCASE("a delay") { ok(cluster.delay(0, 1, 1ms)); }
+  CHECK(has_resumed);
+
+  cluster.freeze(0);
+  cluster.cut(0, 1);
+  ok(cluster.delay(0, 1, 2ms));
 }
 
 TEST_CASE("the side that a cut leaves without heartbeats loses its peer") {
