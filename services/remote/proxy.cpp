@@ -205,6 +205,8 @@ void Proxy::review(bool eagerly) {
   const bool in_use = observed || !held_.empty();
   if (!current_ && way.route && (way.is_direct ? in_use || eagerly : observed && held_.empty()))
     return take_route(way.route, after);
+  // A second report of the same loss could come late, and fire the monitors of a new connection.
+  if (!way.can_dial && !way.route && !reachable_ && held_.empty()) return;
   if (!way.can_dial && (!way.route || !held_.empty())) return give_up(after);
   reachable_ = true;
   after.add([this, self = caf::strong_actor_ptr(ctrl()), in_use] {
