@@ -159,7 +159,7 @@ void Distributor::on_watch_ended(const TopicActor::Arrival& arrival) {
 void Distributor::repeat_answers() {
   for (auto& [key, source] : sources_) {
     source.needs_acknowledgement = true;
-    source.version_sent = source.version_followed;
+    source.version_sent = std::min(source.version_sent, source.version_followed);
   }
 }
 
