@@ -2,6 +2,7 @@
 
 #include <ferry/cluster.hpp>
 
+#include "tests/support/own_loopback.hpp"
 #include "tests/support/testing.hpp"
 // After doctest, so that it can print error codes.
 #include <ferry/testing.hpp>
@@ -41,7 +42,7 @@ struct Nodes {
 
   Cluster kit;
   std::optional<Listener> directory;
-  std::string address = "127.0.0.1:0";
+  std::string address = own_loopback();
 };
 
 /// The next event, as in "joined 2".

@@ -5,6 +5,7 @@
 #include <thread>
 
 #include "tests/support/nodes.hpp"
+#include "tests/support/own_loopback.hpp"
 
 // Members of a cluster that have the topic "news" open, and what the tests do with them.
 
@@ -21,7 +22,7 @@ inline ferry::Cluster join_as(const Worker& worker, const std::string& directory
 struct DirectoryHost : Node {
   explicit DirectoryHost(const Options& options = {})
       : Node(options),
-        listener(ok(host_directory(worker, "127.0.0.1:0"))),
+        listener(ok(host_directory(worker, own_loopback()))),
         address(listener.address()) {}
 
   /// How many of a member's connections are not to this directory.
