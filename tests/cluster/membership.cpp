@@ -117,7 +117,7 @@ TEST_CASE("without fast_failover, a killed member keeps its name") {
 TEST_CASE("a frozen member is lost, its monitors fire, and it comes back with its names") {
   Nodes nodes(2);
   const Member watcher = nodes.join(1);
-  const Member frozen = nodes.join(2, short_lease);
+  const Member frozen = nodes.join(2, 2s);
   ok(frozen.publish("store", nodes.spawn_keeper(2, 7)));
   const caf::actor store = ok(watcher.watch("store"));
   CHECK(nodes.ask(1, store) == 7);

@@ -200,6 +200,8 @@ TEST_CASE("after a restart of the directory, a newcomer waits for a holder that 
   history.offer(nodes, holder, 1);
   ok(holder.watch("leader"));
   nodes.kit.partition(1, 0);
+  // This gives CAF's scheduler time to end the actor, which is not pinned, after its lease.
+  ok(nodes.kit.worker(0).sleep(1s));
   nodes.stop_directory();
   nodes.start_directory();
   const Member newcomer = nodes.join(2, short_lease);

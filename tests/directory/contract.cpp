@@ -161,7 +161,8 @@ TEST_CASE("an embedded directory keeps the contract") {
 
 TEST_CASE("etcd keeps the contract") {
   if (!Etcd::is_available()) return;
-  const Etcd etcd({.members = 3});
+  // An election would fail the calls in flight. This timeout still allows a lease of 1 s.
+  const Etcd etcd({.members = 3, .flags = {"--election-timeout=650"}});
   const Host clients(Config().set("secret", "a secret of some length"));
   // Each prefix is the start of the one before it, and the clients take turns with the members.
   EtcdOptions options{.prefix = "/a/b/c/d/e/"};

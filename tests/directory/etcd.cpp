@@ -101,13 +101,15 @@ TEST_CASE("a watcher gets a new snapshot when etcd has compacted what it missed"
     if (creates.size() < 20) continue;
     for (auto& create : std::exchange(creates, {})) ok(std::move(create));
   }
-  const auto last = add_key(*writer, "last", lease);
   const auto reader = ok(lagging.open(etcd.address()));
   Mirror mirror(*reader);
   const auto first = mirror.await_snapshots(1).snapshots.front();
-  CHECK(first.entries.size() == 301);
+  CHECK(first.entries.size() == 300);
   CHECK(std::ranges::is_sorted(first.entries, {}, &Directory::Entry::created));
   CHECK(first.incarnation == 0);
+  // Only a change shows that the watch has begun.
+  const auto last = add_key(*writer, "last", lease);
+  mirror.await_key("last");
   {
     // The one change that it misses is a removal at the very revision of the compaction.
     const Stall stall(lagging.worker);

@@ -144,8 +144,11 @@ TEST_CASE("a slow actor holds its sender back and no other actor") {
   const std::string ballast(10 * kib, 'b');
   std::vector<Future<void>> requests;
   requests.reserve(1000);
-  for (std::int32_t number = 0; number < 1000; ++number)
+  for (std::int32_t number = 0; number < 1000; ++number) {
+    // The window must fill before the queue does, however late the worker runs.
+    if (number < 480) ok(writable(actor));
     requests.push_back(node.ask(actor, number, ballast));
+  }
   check_mentions(fails(requests.back().wait(), Errc::queue_full), "ferry::writable");
   fails(writable(actor).timeout(20ms), Errc::timed_out);
   CHECK(ok(node.ask<std::int32_t>(ok(lookup(peer, "other")), 1)) == 1);

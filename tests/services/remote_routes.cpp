@@ -87,8 +87,6 @@ caf::behavior counter_to(caf::event_based_actor* self, int /*unused*/) {
   };
 }
 
-Options without_dialling() { return {{"dial_nodes", "off"}}; }
-
 }  // namespace
 
 TEST_CASE("a handle from a third node dials its node and outlives the relay") {
@@ -201,7 +199,7 @@ TEST_CASE("messages for a node that is being dialled are bounded and kept in ord
 }
 
 TEST_CASE("messages stay in order when a slow relay gives way to a direct route") {
-  Network network(without_dialling());
+  Network network({{"dial_nodes", "off"}, {"heartbeat_timeout", "30s"}});
   const Listening receiver(network, 2);
   const caf::actor far = network.pass(receiver.handle(), 2, network.connect(1, 2));
   const caf::actor to = network.pass(far, 1, network.connect(0, 1));

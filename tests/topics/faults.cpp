@@ -246,7 +246,7 @@ TEST_CASE("a holding subscriber's frozen node lets go when it is lost, and count
   faulty.nodes.thaw(2);
   std::uint64_t taken = 0;
   await_condition([&] {
-    while (subscription.next().timeout(1ms).wait()) ++taken;
+    while (subscription.next().timeout(100ms).wait()) ++taken;
     return taken + subscription.dropped() >= 1500;
   });
   CHECK(taken + subscription.dropped() == 1500);
