@@ -68,6 +68,9 @@ void crash(const ActorNode& node, const caf::actor& supervisor, std::string_view
   ok(node.ask(child_of(node, supervisor, name), "quit", "crashed"));
 }
 
+/// For a test whose start functions refer to variables that end before the node does.
+void stop_supervisors(const ActorNode& node) { ok(node.worker.clone().close()); }
+
 }  // namespace
 
 TEST_CASE("each strategy restarts its own set of children and all stop in reverse") {
@@ -138,6 +141,7 @@ TEST_CASE("restarts back off and a spent budget escalates to the parent") {
   crash(node, first, "b");
   check_mentions(observer.next_down(), "gave up on b after 2 restarts within 10 s: crashed");
   diary.expect("-b-a+a+b");
+  stop_supervisors(node);
 }
 
 TEST_CASE("each child backs off by itself and a round of restarts counts once") {
@@ -355,6 +359,7 @@ TEST_CASE("a remote child that is killed is restarted") {
   caf::anon_send_exit(first, caf::exit_reason::kill);
   check_mentions(observer.next_down(), "kill");
   CHECK(child_of(node, supervisor, "far") != first);
+  stop_supervisors(node);
 }
 
 TEST_CASE("a first start that a sibling's restart cancels is made again") {
@@ -369,6 +374,7 @@ TEST_CASE("a first start that a sibling's restart cancels is made again") {
   diary.expect("+a-a+a");
   ok(publish(node.context, "late", spawn(node.context, servant, 0)));
   ok(adding.wait());
+  stop_supervisors(node);
 }
 
 }  // namespace ferry::testing
