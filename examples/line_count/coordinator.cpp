@@ -2,6 +2,7 @@
 #include <iomanip>
 #include <iostream>
 #include <list>
+#include <utility>
 #include <vector>
 
 #include "../child.hpp"
@@ -20,21 +21,18 @@ constexpr std::size_t chunks_per_counter = 3;
 struct Counter {
   ferry::Endpoint endpoint;
   Child* process;
-  bool doomed = false;
   bool lost = false;
 };
 
 /// Keeps one counter busy until the chunks run out. If it dies, its unanswered chunks go back.
-Task<Result<void>> feed(Counter& counter, Chunks& chunks, Count& total) {
+/// The first feed to find the job well under way kills the `doomed` process.
+Task<Result<void>> feed(Counter& counter, Chunks& chunks, Count& total, Child*& doomed) {
   std::deque<Chunk> unanswered;
   std::optional<ferry::Error> failure;
   while (!failure) {
     while (!failure && unanswered.size() < chunks_per_counter) {
       FERRY_CO_TRY(auto chunk, chunks.next());
-      if (counter.doomed && chunks.well_under_way()) {
-        counter.doomed = false;
-        counter.process->kill();
-      }
+      if (doomed != nullptr && chunks.well_under_way()) std::exchange(doomed, nullptr)->kill();
       if (!chunk) break;
       unanswered.push_back(*chunk);
       const auto sent = co_await counter.endpoint.send(chunk->number, chunk->data);
@@ -71,14 +69,15 @@ Result<Counter> start_counter(const ferry::Listener& listener, std::list<Child>&
 }
 
 // A counter can die after the others have run out of chunks, so there may be more than one round.
-Result<Count> count_all(const ferry::Worker& worker, std::vector<Counter>& counters,
-                        Chunks& chunks) {
+Result<Count> count_all(const ferry::Worker& worker, std::vector<Counter>& counters, Chunks& chunks,
+                        Child* doomed) {
   Count total;
   do {
     std::vector<ferry::Future<void>> feeds;
     for (Counter& counter : counters) {
-      if (!counter.lost)
-        feeds.push_back(worker.spawn(feed, std::ref(counter), std::ref(chunks), std::ref(total)));
+      if (counter.lost) continue;
+      feeds.push_back(worker.spawn(feed, std::ref(counter), std::ref(chunks), std::ref(total),
+                                   std::ref(doomed)));
     }
     if (feeds.empty()) return ferry::Error(ferry::Errc::peer_lost, "every worker has died");
     FERRY_TRY(auto finished, ferry::when_all(std::move(feeds)).wait());
@@ -102,13 +101,12 @@ Result<void> coordinate(const std::string& path) {
     FERRY_TRY(auto counter, start_counter(listener, processes));
     counters.push_back(std::move(counter));
   }
-  counters.front().doomed = true;
+  Child* const doomed = counters.front().process;
   const std::string transport = counters.front().endpoint.transport();
-  std::cout << counter_count << " workers; worker " << counters.front().process->id()
-            << " will be killed part-way\n";
+  std::cout << counter_count << " workers; worker " << doomed->id() << " will be killed part-way\n";
 
   const auto start = std::chrono::steady_clock::now();
-  const auto total = count_all(worker, counters, chunks);
+  const auto total = count_all(worker, counters, chunks, doomed);
   const std::chrono::duration<double> seconds = std::chrono::steady_clock::now() - start;
   for (Counter& counter : counters) {
     // Every answer is in, so a close that fails has lost nothing.
