@@ -236,7 +236,9 @@ TEST_CASE("either side can ask for encryption and then nothing is readable or ch
 
     ok(watched.near.flush());
     watched.relay.tamper = true;
-    ok(watched.near.send_copy(1, "pay 100"));
+    // If one of Ferry's own frames is changed first, the connection ends before this send.
+    const auto sent = watched.near.send_copy(1, "pay 100").wait();
+    CHECK((sent || sent == Errc::peer_lost));
     check_mentions(fails(watched.far.recv(1), Errc::protocol_error), "changed on the way");
   }
 }
