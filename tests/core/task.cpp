@@ -1,4 +1,5 @@
 #include <future>
+#include <latch>
 
 #include "tests/support/running_loop.hpp"
 
@@ -138,9 +139,15 @@ TEST_CASE("a task can await the loser of a race that ran on another loop") {
   const RunningLoop home;
   const RunningLoop other;
   const auto race = [&]() -> Task<Result<void>> {
-    auto winner = other.never();
+    // The race runs on the other loop only if the winner is not ready when it begins.
+    std::latch has_begun(1);
+    auto winner = other.call([&has_begun]() -> Result<void> {
+      has_begun.wait();
+      return {};
+    });
     auto loser = home.sleep(20ms);
-    auto racing = when_any(std::move(winner).timeout(1ms), std::move(loser));
+    auto racing = when_any(std::move(winner), std::move(loser));
+    has_begun.count_down();
     // Holding the loop leaves the other loop's request to watch the loser in the inbox.
     while (!racing.ready()) std::this_thread::yield();
     FERRY_CO_TRY(auto raced, co_await racing);
