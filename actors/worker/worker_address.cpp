@@ -25,16 +25,19 @@ std::optional<AddressFields> parse_address(std::string_view text) {
   AddressFields fields;
   std::uint32_t sum = 0;
   if (bytes.size() < sizeof sum) return std::nullopt;
-  const std::string_view body = std::string_view(bytes).substr(0, bytes.size() - sizeof sum);
-  const bool whole = unpack(bytes.substr(body.size()), sum) && sum == checksum(body) &&
-                     unpack(body, fields.secret, fields.socket, fields.machine);
-  return whole ? std::optional(fields) : std::nullopt;
+  std::string_view body = std::string_view(bytes).substr(0, bytes.size() - sizeof sum);
+  if (!unpack(bytes.substr(body.size()), sum) || sum != checksum(body)) return std::nullopt;
+  if (!take_field(body, fields.secret) || !take_field(body, fields.socket) ||
+      !take_field(body, fields.machine))
+    return std::nullopt;
+  if (!take_field(body, fields.wire_version)) fields.wire_version = 1;
+  return fields;
 }
 
 }  // namespace
 
 WorkerAddress encode(const AddressFields& fields) {
-  std::string bytes = pack(fields.secret, fields.socket, fields.machine);
+  std::string bytes = pack(fields.secret, fields.socket, fields.machine, fields.wire_version);
   append_field(bytes, checksum(bytes));
   std::string text(prefix);
   for (const char byte : bytes) text += fmt::format("{:02x}", static_cast<unsigned char>(byte));

@@ -2,6 +2,7 @@
 
 #include "core/os/random.hpp"
 #include "ferry/worker_address.hpp"
+#include "protocol/handshake/handshake.hpp"
 
 // The contents of a `WorkerAddress`. Its text is "ferry1-", followed by these fields and their
 // checksum in hexadecimal.
@@ -12,6 +13,8 @@ struct AddressFields {
   Nonce secret{};
   std::string socket;   ///< The address to dial.
   std::string machine;  ///< The name of the worker's host, for errors.
+  /// The newest wire version that the worker speaks. Version 1 ends before this field.
+  std::uint16_t wire_version = newest_wire_version;
 };
 
 WorkerAddress encode(const AddressFields& fields);
