@@ -26,7 +26,10 @@ struct Settings {
   Nanoseconds call_timeout{};
   std::uint64_t handler_concurrency{};
   std::uint64_t max_actor_message{};
-  std::string worker_host;  ///< Empty for "auto".
+  std::string worker_host;            ///< Empty for "auto".
+  std::string advertise_host;         ///< Empty for "auto".
+  std::uint16_t first_worker_port{};  ///< Both are 0 for "auto".
+  std::uint16_t last_worker_port{};
   bool dial_nodes{};
   std::string cluster;  ///< Empty for none.
   std::uint64_t receive_budget{};

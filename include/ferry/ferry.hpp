@@ -27,6 +27,7 @@
 #include "ferry/memory_types.hpp"
 #include "ferry/message.hpp"
 #include "ferry/probe.hpp"
+#include "ferry/reduction.hpp"
 #include "ferry/region.hpp"
 #include "ferry/remote_region.hpp"
 #include "ferry/result.hpp"
