@@ -39,6 +39,10 @@ endforeach()
 target_link_libraries(ferry_actors PUBLIC CAF::core)
 target_link_libraries(ferry_cluster PUBLIC CAF::core)
 target_compile_definitions(ferry_actors PRIVATE FERRY_VERSION_TEXT="${PROJECT_VERSION}")
+# These loops are vectorised in every build type. Fused multiply-adds would round differently from
+# one processor to another.
+set_source_files_properties(protocol/collective/reductions.cpp PROPERTIES
+  COMPILE_OPTIONS "-O2;-ftree-vectorize;-ffp-contract=off")
 
 # Only cuda.h is needed: the driver is loaded at run time.
 if(FERRY_WITH_CUDA)
