@@ -41,6 +41,19 @@ inline constexpr Tag stream_end = Spaces::into(Space::stream, Tag(1));
 inline constexpr Channel actor_channel("ferry.actors");
 inline constexpr Channel barrier_channel("ferry.barrier");
 
+/// The data of large collectives has this many consecutive channels.
+inline constexpr std::uint32_t collective_channels = 8;
+
+constexpr Channel collective_channel(std::uint64_t index) noexcept {
+  return Channel(Channel("ferry.collectives").number() + static_cast<std::uint32_t>(index));
+}
+
+/// Whether barriers or other collectives use it.
+constexpr bool is_for_collectives(Channel channel) noexcept {
+  constexpr std::uint32_t first = collective_channel(0).number();
+  return channel == barrier_channel || channel.number() - first < collective_channels;
+}
+
 /// What an unclaimed message costs beside its payload: its record and its index entries.
 inline constexpr std::uint64_t message_overhead = 512;
 

@@ -17,7 +17,7 @@ std::string tag_text(const TagPattern& pattern) {
   if (space == Space::stream) return "the stream";
   if (space == Space::reply) return fmt::format("the reply to call {}", tag.value());
   if (tag.channel() == actor_channel) return "an actor";
-  if (tag.channel() == barrier_channel) return fmt::format("barrier {}", tag.value());
+  if (is_for_collectives(tag.channel())) return fmt::format("collective {}", tag.value());
   const std::string_view word = space == Space::active ? "id" : "tag";
   std::string text = pattern.matches_any() ? fmt::format("any {}", word)
                      : tag.named()         ? fmt::format("{} #{:016x}", word, tag.value())

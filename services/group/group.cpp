@@ -1,6 +1,5 @@
 #include "ferry/group.hpp"
 
-#include "services/group/barrier.hpp"
 #include "services/group/deferred_call.hpp"
 #include "services/group/launchers.hpp"
 
@@ -31,10 +30,9 @@ Future<Group> Group::from_addresses(const Worker& worker, int rank,
                                     std::vector<WorkerAddress> addresses,
                                     const GroupOptions& options) {
   WorkerState& state = live(Access::state(worker), "Worker");
-  return call_on(state.loop(), [state = state.shared_from_this(), rank,
-                                addresses = std::move(addresses), options] {
-    return GroupState::create(*state, rank, addresses, options.timeout.get());
-  });
+  return call_on(state.loop(),
+                 [state = state.shared_from_this(), rank, addresses = std::move(addresses),
+                  options] { return GroupState::create(*state, rank, addresses, options); });
 }
 
 Result<std::vector<Group>> Group::local(const Context& context, int size) {
@@ -119,8 +117,6 @@ Future<Endpoint> Group::endpoint(int rank) const {
 std::optional<int> Group::rank_of(const Endpoint& sender) const {
   return of(state_).rank_of(sender);
 }
-
-Future<void> Group::barrier() const { return start_barrier(of(state_)); }
 
 Future<void> Group::close() && {
   const auto state = std::move(state_);

@@ -3,6 +3,7 @@
 #include <set>
 
 #include "actors/endpoint/connecting/connecting.hpp"
+#include "actors/worker/worker_address.hpp"
 #include "core/memory/fields.hpp"
 #include "core/runtime/waits.hpp"
 #include "services/group/ranks.hpp"
@@ -24,14 +25,31 @@ void reject(ConnectionRequest request, Errc code, const char* reason) {
   reject_incoming(*std::exchange(Access::state(request), nullptr), {code, reason});
 }
 
+std::optional<int> first_of_version_1(const std::vector<WorkerAddress>& addresses) {
+  const auto found = std::ranges::find_if(
+      addresses, [](const WorkerAddress& address) { return fields_of(address).wire_version < 2; });
+  if (found == addresses.end()) return std::nullopt;
+  return static_cast<int>(found - addresses.begin());
+}
+
 }  // namespace
 
 GroupState::GroupState(WorkerState& its_worker, std::uint64_t its_id, int its_rank,
-                       Nanoseconds timeout)
-    : worker(its_worker.shared_from_this()), id(its_id), rank(its_rank), timeout_(timeout) {}
+                       const std::vector<WorkerAddress>& addresses, const GroupOptions& its_options)
+    : worker(its_worker.shared_from_this()),
+      id(its_id),
+      rank(its_rank),
+      options(its_options),
+      version_1_rank(first_of_version_1(addresses)),
+      butterfly(rank, static_cast<int>(addresses.size())),
+      collectives(*this, options.collective_timeout.get()),
+      shrinking(*this, rank, static_cast<int>(addresses.size())) {
+  for (const WorkerAddress& address : addresses) members_.emplace_back(address);
+}
 
 Result<Group> GroupState::create(WorkerState& worker, int rank,
-                                 const std::vector<WorkerAddress>& addresses, Nanoseconds timeout) {
+                                 const std::vector<WorkerAddress>& addresses,
+                                 const GroupOptions& options) {
   if (rank < 0 || rank >= std::ssize(addresses)) {
     return make_error(Errc::invalid_argument, "rank {} is not in a group of {}", rank,
                       addresses.size());
@@ -47,11 +65,48 @@ Result<Group> GroupState::create(WorkerState& worker, int rank,
   for (const WorkerAddress& address : addresses) all += address.text();
   std::uint64_t id = hash_name(all);
   while (worker.service_state<GroupsById>().contains(id)) ++id;
+  return enlist(worker, id, rank, addresses, options);
+}
 
-  auto group = std::make_shared<GroupState>(worker, id, rank, timeout);
-  for (const WorkerAddress& address : addresses) group->members_.emplace_back(address);
-  worker.service_state<GroupsById>().emplace(id, group);
+Result<Group> GroupState::make_subgroup(const std::vector<int>& ranks, std::string_view purpose) {
+  if (worker->is_torn_down()) return worker_stopped_error();
+  std::vector<WorkerAddress> addresses;
+  std::string identity = pack(id, purpose);
+  for (const int other : ranks) {
+    addresses.push_back((*member(other))->address);
+    append_field(identity, other);
+  }
+  const auto own = static_cast<int>(std::ranges::find(ranks, rank) - ranks.begin());
+  return enlist(*worker, hash_name(identity), own, addresses, options);
+}
+
+Group GroupState::enlist(WorkerState& worker, std::uint64_t id, int rank,
+                         const std::vector<WorkerAddress>& addresses, const GroupOptions& options) {
+  auto& groups = worker.service_state<GroupsById>();
+  if (groups.empty()) serve_notices(worker);
+  auto group = std::make_shared<GroupState>(worker, id, rank, addresses, options);
+  groups.emplace(id, group);
   return Access::make<Group>(std::move(group));
+}
+
+std::shared_ptr<GroupState> GroupState::find(WorkerState& worker, std::uint64_t id) {
+  const auto& groups = worker.service_state<GroupsById>();
+  const auto found = groups.find(id);
+  return found != groups.end() ? found->second.lock() : nullptr;
+}
+
+Error GroupState::too_old(int other) {
+  return make_error(Errc::unsupported,
+                    "rank {} runs an older Ferry, whose only collective is the barrier", other);
+}
+
+const Endpoint* GroupState::connection_to(int other) const noexcept {
+  const auto& connection = members_[static_cast<std::size_t>(other)].to;
+  return other != rank && connection ? &*connection : nullptr;
+}
+
+void GroupState::connect(int other) {
+  if (!(*member(other))->is_settled()) start_dialling(other);
 }
 
 Result<Member*> GroupState::member(int other) {
@@ -116,7 +171,7 @@ void GroupState::start_dialling(int other) {
 
 Task<Result<void>> GroupState::dial(std::shared_ptr<GroupState> self, int other) {
   Member& peer = **self->member(other);
-  const TimePoint deadline = Clock::now() + self->timeout_;
+  const TimePoint deadline = Clock::now() + self->options.timeout.get();
   const std::string greeting = pack(self->id, self->rank);
   const std::string name = name_of(other);
   const OnOpening record_rank = self->recorder_of_rank(other);
@@ -137,7 +192,7 @@ Task<Result<void>> GroupState::dial(std::shared_ptr<GroupState> self, int other)
         co_return code == Errc::refused ? Error(Errc::peer_lost, cause.message()) : cause;
       }
     }
-    if (Clock::now() >= deadline) co_return never_arrived({other}, self->timeout_);
+    if (Clock::now() >= deadline) co_return never_arrived({other}, self->options.timeout.get());
     FERRY_CO_TRY(co_await sleep_until(self->worker->loop(), Clock::now() + pause));
   }
   co_return {};
@@ -186,10 +241,15 @@ void GroupState::connected(int other, Endpoint endpoint, bool dialled) {
   if (other != rank || dialled) peer.to = endpoint.clone();
   if (other != rank || !dialled) peer.from = std::move(endpoint);
   if (peer.is_settled()) release(other);
+  collectives.on_connected(other);
+  shrinking.on_connected(other);
 }
 
 Task<Result<void>> GroupState::close(std::shared_ptr<GroupState> self) {
   self->closing_ = true;
+  const TimePoint deadline = Clock::now() + self->worker->context().settings().close_timeout;
+  co_await self->shrinking.close(deadline);
+  if (!self->version_1_rank) FERRY_CO_TRY(co_await self->collectives.close(deadline));
   std::vector<Future<void>> closes;
   for (int other = 0; other < self->size(); ++other) {
     Member& peer = **self->member(other);
@@ -204,6 +264,8 @@ Task<Result<void>> GroupState::close(std::shared_ptr<GroupState> self) {
     peer.failure = Error(Errc::closed, "the group was closed");
     self->release(other);
   }
+  // A weak pointer would keep the state's memory.
+  self->worker->service_state<GroupsById>()[self->id].reset();
   Result<void> outcome;
   for (Future<void>& closing : closes) {
     auto closed = co_await closing;

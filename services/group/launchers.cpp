@@ -68,8 +68,7 @@ Task<Result<Roster>> meet(const Worker& worker, const GroupOptions& options) {
 Task<Result<Group>> join_by_launcher(Worker worker, GroupOptions options) {
   const auto roster = co_await meet(worker, options);
   if (!roster) co_return roster.error().within("cannot join the group");
-  co_return GroupState::create(*Access::state(worker), roster->rank, roster->addresses,
-                               options.timeout.get());
+  co_return GroupState::create(*Access::state(worker), roster->rank, roster->addresses, options);
 }
 
 }  // namespace ferry::detail

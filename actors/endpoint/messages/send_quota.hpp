@@ -13,11 +13,11 @@
 
 namespace ferry::detail {
 
-/// Replies, barriers and the end of the stream need no quota, because the application could not
+/// Replies, collectives and the end of the stream need no quota, because the application could not
 /// retry them. Actor messages have a limit of their own.
 constexpr bool needs_quota(Tag tag) noexcept {
-  return Spaces::of(tag) != Space::reply && tag != stream_end && tag.channel() != barrier_channel &&
-         tag.channel() != actor_channel;
+  return Spaces::of(tag) != Space::reply && tag != stream_end &&
+         !is_for_collectives(tag.channel()) && tag.channel() != actor_channel;
 }
 
 /// Limits the number of an endpoint's unfinished sends, and the bytes that Ferry has copied for

@@ -1,0 +1,70 @@
+#pragma once
+
+#include <deque>
+
+#include "core/runtime/loop.hpp"
+#include "ferry/future.hpp"
+#include "protocol/collective/schedule.hpp"
+
+namespace ferry::detail {
+
+/// Runs a `Schedule`, with a few sends and a few receives under way at a time. Destroy it only when
+/// `advance` has returned true, because until then the connections may be using its memory.
+class Pipeline : Immovable {
+ public:
+  /// How many sends, and how many receives, are under way at most.
+  static constexpr std::size_t window = 4;
+
+  virtual ~Pipeline() = default;
+
+  /// Takes every step that it can, and schedules `owner` when there is more to do. True when no
+  /// step is under way, and none is left or one has failed.
+  bool advance(Loop& loop, Job& owner);
+
+  /// Starts no more steps, and ends those under way as soon as their memory is free.
+  void abort(const Error& reason);
+
+  [[nodiscard]] const Result<void>& outcome() const noexcept { return outcome_; }
+
+  /// False if a failed receive has left the memory with hardware that may still write it.
+  [[nodiscard]] bool memory_is_free() const noexcept { return memory_is_free_; }
+
+  /// The peer of the oldest step that is under way.
+  [[nodiscard]] int awaited() const noexcept;
+
+ protected:
+  explicit Pipeline(Schedule schedule) noexcept : schedule_(std::move(schedule)) {}
+
+  /// `slot` is below `window`, and no two receives that are under way have the same one.
+  virtual Future<void> send(const Step& step) = 0;
+  virtual Future<void> receive(const Step& step, std::size_t slot) = 0;
+  /// Called for each receive that has succeeded, in the order of the schedule.
+  virtual void apply(const Step& /*step*/, std::size_t /*slot*/) {}
+
+  const Schedule schedule_;
+  bool memory_is_free_ = true;
+
+ private:
+  /// The sends or the receives. Only the oldest is watched, since they take effect in order.
+  struct Steps final : Watch {
+    ~Steps() override { unwatch(); }
+    void run() noexcept override { owner->run(); }
+
+    [[nodiscard]] std::size_t started() const noexcept { return ended + under_way.size(); }
+    /// Removes the oldest if it has ended.
+    std::optional<Result<void>> pop();
+
+    std::deque<Future<void>> under_way;
+    std::size_t ended = 0;
+    Job* owner = nullptr;
+  };
+
+  void start_sends();
+  void start_receives();
+
+  Steps sends_;
+  Steps receives_;
+  Result<void> outcome_;
+};
+
+}  // namespace ferry::detail

@@ -1,0 +1,48 @@
+#pragma once
+
+#include "core/runtime/pending.hpp"
+#include "ferry/group.hpp"
+#include "protocol/collective/survivors.hpp"
+#include "services/group/collective/notices.hpp"
+
+namespace ferry::detail {
+
+/// Runs `Survivors` on a group's connections, for `Group::shrink`. Calls are for the worker's
+/// thread.
+class Shrinking final : Survivors::Peers, Immovable {
+ public:
+  Shrinking(GroupState& group, int rank, int size) : group_(group), survivors_(rank, size) {}
+
+  /// Implements `Group::shrink`.
+  static Task<Result<Group>> shrink(std::shared_ptr<GroupState> group);
+
+  void on_notice(int from, NoticeKind kind, std::string_view body);
+  void on_connected(int rank);
+
+  /// Done when no call of `shrink` needs the group's connections. At `deadline`, such a call fails.
+  Task<void> close(TimePoint deadline);
+
+ private:
+  class Call;
+
+  bool is_gone(int rank) override;
+  void send_report(int rank, const Survivors::Ranks& alive) override;
+  void send_query(int rank) override;
+
+  Task<Result<Group>> make_group(TimePoint deadline);
+  void advance();
+  void decide(Survivors::Ranks ranks);
+  void send_when_connected(int rank, NoticeKind kind, std::string body);
+
+  GroupState& group_;
+  Survivors survivors_;
+  std::optional<Survivors::Ranks> decision_;
+  std::set<int> watched_;
+  bool takes_part_ = false;
+  bool in_call_ = false;
+  bool has_made_group_ = false;
+  List<Pending<void>> undecided_;
+  List<Pending<void>> closers_;
+};
+
+}  // namespace ferry::detail
