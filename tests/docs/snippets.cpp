@@ -228,6 +228,22 @@ void migrating(const ferry::Endpoint& peer) {
   peer.send(7, ferry::Buffer::adopt(std::move(values))).wait().expect("send");
 }
 
+void collectives(const ferry::Group& group, double loss) {
+  std::vector<float> gradients(1000, 0.5F);
+  auto tensor = ferry::Tensor::adopt({1000}, std::move(gradients)).expect("adopt");
+  tensor = group.all_reduce(std::move(tensor)).timeout(30s).wait().expect("sum the gradients");
+  const double worst = group.all_reduce_value(loss, ferry::Reduction::max).wait().expect("compare");
+  CHECK(worst >= loss);
+}
+
+void shrinking(ferry::Group& group, ferry::Tensor tensor) {
+  auto sum = group.all_reduce(std::move(tensor)).wait();
+  if (!sum && sum.error().code() == ferry::Errc::peer_lost) {
+    group = group.shrink().wait().expect("form a group of the survivors");
+    // Ranks have changed, and the tensor may be half reduced. Start again from a checkpoint.
+  }
+}
+
 TEST_CASE("a client notices that its server is cut off") {
   auto cluster = ferry::testing::Cluster::create(2).expect("start");
   auto [client, server] = cluster.connect(0, 1).expect("connect");
