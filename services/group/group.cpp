@@ -10,16 +10,6 @@ using namespace detail;
 
 GroupState& of(const std::shared_ptr<GroupState>& state) noexcept { return live(state, "Group"); }
 
-template <class Payload, class E = SendError<Payload>>
-Future<void, E> send_to(GroupState& group, int rank, Tag tag, Payload data) {
-  auto call = [tag, data = std::move(data)](const Result<const Endpoint*>& connection,
-                                            Executor& executor) mutable {
-    if (!connection) return ready_future<void, E>(executor, E(connection.error(), std::move(data)));
-    return (*connection)->send(tag, std::move(data));
-  };
-  return with_member<void, E>(group, rank, true, std::move(call));
-}
-
 }  // namespace
 
 Future<Group> Group::join(const Worker& worker, const GroupOptions& options) {
@@ -64,45 +54,6 @@ int Group::rank() const noexcept { return of(state_).rank; }
 int Group::size() const noexcept { return of(state_).size(); }
 
 Worker Group::worker() const { return Access::make<Worker>(of(state_).worker); }
-
-Future<void, SendError<Buffer>> Group::send(int rank, Tag tag, Buffer data) const {
-  return send_to(of(state_), rank, tag, std::move(data));
-}
-
-Future<void, SendError<Bytes>> Group::send(int rank, Tag tag, Bytes data) const {
-  return send_to(of(state_), rank, tag, std::move(data));
-}
-
-Future<void> Group::send_copy(int rank, Tag tag, ByteSpan data) const {
-  GroupState& group = of(state_);
-  if (const auto member = group.member(rank); member && (*member)->is_ready()) {
-    if (const auto& endpoint = (*member)->to) return endpoint->send_copy(tag, data.get());
-  }
-  auto copy = try_copy_of(data.get());
-  if (!copy) return ready_future<void>(group.worker->loop(), copy.error());
-  auto call = [tag, copy = std::move(*copy)](const Result<const Endpoint*>& connection,
-                                             Executor& executor) {
-    return connection ? (*connection)->send_copy(tag, copy.bytes())
-                      : ready_future<void>(executor, connection.error());
-  };
-  return with_member<void, Error>(group, rank, true, std::move(call));
-}
-
-Future<Message> Group::recv(int rank, const TagPattern& pattern) const {
-  return receive_from(of(state_), rank, pattern);
-}
-
-Future<Filled, RecvError> Group::recv_into(int rank, const TagPattern& pattern,
-                                           Buffer buffer) const {
-  auto call = [pattern, buffer = std::move(buffer)](const Result<const Endpoint*>& connection,
-                                                    Executor& executor) mutable {
-    if (!connection)
-      return ready_future<Filled, RecvError>(executor,
-                                             RecvError(connection.error(), std::move(buffer)));
-    return (*connection)->recv_into(pattern, std::move(buffer));
-  };
-  return with_member<Filled, RecvError>(of(state_), rank, false, std::move(call));
-}
 
 Future<Endpoint> Group::endpoint(int rank) const {
   const auto call = [group = state_, rank](const Result<const Endpoint*>& connection,
