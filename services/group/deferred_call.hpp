@@ -1,5 +1,6 @@
 #pragma once
 
+#include "ferry/detail/origin.hpp"
 #include "services/group/group_state.hpp"
 
 // Lets a group's sends and receives be called before the connection to that member exists.
@@ -43,7 +44,10 @@ class DeferredCall final : public Operation<T, E>, Deferred, Watch {
     reached_ = connection.ok();
     // The call may run the inbox, and with it a request to cancel or drop this very operation.
     proceeding_ = true;
-    made_ = call_(connection, this->executor());
+    {
+      const OriginScope scope(origin_);
+      made_ = call_(connection, this->executor());
+    }
     proceeding_ = false;
     --member().deferred;
     watch(operation_of(made_), this->executor());
@@ -90,6 +94,8 @@ class DeferredCall final : public Operation<T, E>, Deferred, Watch {
   std::shared_ptr<GroupState> group_;
   int other_;
   Call call_;
+  /// The caller's, which gives an active message its depth.
+  Origin origin_ = current_origin;
   Future<T, E> made_;
   bool reached_ = false;
   bool proceeding_ = false;

@@ -3,6 +3,7 @@
 // of their size set, and come last, each aligned to 256 bytes. If there are such frames, the
 // message's header holds the offset at which the host frames end.
 
+#include "actors/endpoint/messages/frame_count.hpp"
 #include "actors/endpoint/messages/parcel_receive.hpp"
 #include "actors/endpoint/messages/send_operation.hpp"
 
@@ -40,9 +41,7 @@ template <class Frame>
 auto send_all(EndpointState& endpoint, Tag tag, std::vector<Frame> frames) {
   using Failure = SendError<std::vector<Frame>>;
   if (frames.size() > max_frames) {
-    const Error error =
-        make_error(Errc::invalid_argument, "a message has at most {} frames, not {}", max_frames,
-                   frames.size());
+    const Error error = too_many_frames(frames.size());
     return ready_future<void, Failure>(endpoint.loop(), Failure(error, std::move(frames)));
   }
   Contents contents(tag, Part());
