@@ -14,10 +14,15 @@ namespace ferry::detail {
 class Butterfly {
  public:
   struct Round {
+    /// Whether the peer's message speaks for `rank` too. For the receiver, it is then the result.
+    [[nodiscard]] bool covers(int rank) const noexcept {
+      return first <= rank && rank < first + count;
+    }
+
     int peer = 0;
     bool sends = true;
     bool receives = true;
-    /// The ranks that the peer's message speaks for. If that is all of them, it is the result.
+    /// The ranks that the peer's message speaks for.
     int first = 0;
     int count = 0;
     /// The bit in which the two ranks' positions differ, or 0 within a pair.

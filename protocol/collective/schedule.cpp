@@ -8,11 +8,7 @@
 namespace ferry::detail {
 namespace {
 
-/// Pipelines move data in pieces of about this size, which stay in the cache from being received
-/// until they have been reduced and passed on.
-constexpr std::size_t segment_size = std::size_t{256} << 10;
-
-/// Segments grow beyond that for a huge array, so that its schedule stays small.
+/// Segments grow for a huge array, so that its schedule stays small.
 constexpr std::size_t most_segments = 16384;
 
 /// With less than this for each rank, a ring's N steps cost more than a tree's extra bytes.
@@ -60,12 +56,12 @@ Branch branch_of_chain(int rank, int ranks, int root) {
 
 class Planner {
  public:
-  Planner(int rank, int ranks, std::size_t bytes, std::size_t element_size)
+  Planner(int rank, int ranks, std::size_t bytes, std::size_t element_size, std::size_t segment)
       : rank_(rank),
         ranks_(ranks),
         whole_{0, bytes},
         element_size_(element_size),
-        segment_(std::max(segment_size, bytes / most_segments)) {
+        segment_(std::max(segment, bytes / most_segments)) {
     schedule_.held = whole_;
   }
 
@@ -133,7 +129,7 @@ class Planner {
 
   /// A chain passes each segment on once but is N deep. A tree's root passes it on log N times.
   [[nodiscard]] Branch cheaper_branch(int root) const {
-    const std::size_t segments = segments_in(whole_);
+    const std::size_t segments = (whole_.size + usual_segment - 1) / usual_segment;
     const auto depth = static_cast<std::size_t>(std::bit_width(count(ranks_ - 1)));
     return segments + count(ranks_) < segments * depth + 2 ? branch_of_chain(rank_, ranks_, root)
                                                            : branch_of_tree(rank_, ranks_, root);
@@ -171,6 +167,8 @@ class Planner {
   /// reduce, and leave each rank with its own chunk complete. The other N - 1 spread those chunks.
   void ring(int first_step, int end_step) {
     const std::size_t all = segments_in(chunk(0));
+    schedule_.sends.reserve(all * count(end_step - first_step));
+    schedule_.receives.reserve(all * count(end_step - first_step) + 1);
     const std::size_t at_start = schedule_.receives.size();
     for (std::size_t batch = 0; batch < all; batch += ring_batch) {
       std::array<std::size_t, ring_batch> ready_after{};
@@ -197,9 +195,10 @@ class Planner {
 
 }  // namespace
 
-Schedule schedule_for(const Signature& signature, int rank, int ranks, std::size_t bytes) {
+Schedule schedule_for(const Signature& signature, int rank, int ranks, std::size_t bytes,
+                      std::size_t segment) {
   const std::size_t element_size = reduces(signature.kind) ? size_of(signature.type) : 1;
-  return Planner(rank, ranks, bytes, element_size).plan(signature.kind, signature.root);
+  return Planner(rank, ranks, bytes, element_size, segment).plan(signature.kind, signature.root);
 }
 
 Schedule pairwise_schedule(int rank, int ranks) {

@@ -39,8 +39,17 @@ struct Schedule {
   ByteRange held;
 };
 
-/// `bytes` is the size of the whole array. Steps cover whole elements, and none is empty.
-Schedule schedule_for(const Signature& signature, int rank, int ranks, std::size_t bytes);
+/// Pipelines move data in pieces of about this size.
+inline constexpr std::size_t usual_segment = std::size_t{512} << 10;
+
+/// Reductions through shared memory use this size instead. Such a segment goes whole into the
+/// link's ring, and is reduced from there while it is still in the cache.
+inline constexpr std::size_t small_segment = std::size_t{32} << 10;
+
+/// `bytes` is the size of the whole array. Steps cover whole elements, and none is empty. The size
+/// of the segments does not change the order in which elements are reduced.
+Schedule schedule_for(const Signature& signature, int rank, int ranks, std::size_t bytes,
+                      std::size_t segment = usual_segment);
 
 /// For `all_to_all`, whose steps have no ranges. In step k a rank sends to the k-th rank after it,
 /// so that no rank gets more than its turn.

@@ -98,6 +98,19 @@ Result<void> Summary::start_with_failure(int rank, const Error& error) {
   return assign({{}, rank, State::failed}, {}, data_in(pack(error.code(), error.message())));
 }
 
+Result<void> Summary::start_from(Data message) {
+  Head head;
+  std::memcpy(&head, message.data(), sizeof head);
+  head.signature = head_.signature;
+  head.state = State::with_data;
+  return assign(head, {}, message.subspan(sizeof head));
+}
+
+void Summary::set_shares_memory() noexcept {
+  head_.shares_memory = 1;
+  std::memcpy(message_.bytes().data(), &head_, sizeof head_);
+}
+
 std::optional<Error> Summary::failure() const {
   if (head_.state != State::failed) return std::nullopt;
   Errc code{};
@@ -122,9 +135,9 @@ Result<void> Summary::merge(int rank, const Butterfly::Round& round, Buffer mess
     return malformed_summary();
 
   const bool is_lower = round.peer < rank;
-  const bool is_result = round.first <= rank && rank < round.first + round.count;
   // Of two failures, the lower ranks' is kept, so that every rank ends with the same one.
-  if (is_result || (other.state == State::failed && (is_lower || head_.state != State::failed))) {
+  if (round.covers(rank) ||
+      (other.state == State::failed && (is_lower || head_.state != State::failed))) {
     head_ = other;
     message_ = std::move(message);
     return {};
@@ -167,6 +180,7 @@ Result<void> Summary::combine(const Head& other, Buffer message, bool other_is_l
 
   Head head = higher_has_shape ? higher : head_;
   head.state = with_data ? State::with_data : State::without_data;
+  head.shares_memory = head_.shares_memory & higher.shares_memory;
   const Data shape =
       (higher_has_shape ? message.bytes() : bytes()).first(data_offset(head)).subspan(sizeof head);
   return with_data ? assign(head, shape, data(), higher_data) : assign(head, shape, {});

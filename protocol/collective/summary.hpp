@@ -19,6 +19,18 @@ class Summary {
  public:
   using Data = std::span<const std::byte>;
 
+  enum class State : std::uint8_t { with_data = 1, without_data, failed };
+
+  /// A message is this, the shape, and then the data. A failed one has an error for its data.
+  struct Head {
+    Signature signature;
+    std::int32_t witness = 0;  ///< A rank that has made this call, to name in errors.
+    State state{};
+    std::uint8_t any_shape = 0;
+    std::uint8_t shares_memory = 0;
+    std::uint8_t reserved = 0;
+  };
+
   /// One of the parts of an `all_to_all`. A buffer is a tensor of bytes with one dimension.
   struct AddressedPart {
     int from = 0;
@@ -45,6 +57,12 @@ class Summary {
   /// For a rank whose own arguments are wrong.
   Result<void> start_with_failure(int rank, const Error& error);
 
+  /// After `start`: takes over from the `SmallReduction` of the same call, whose message this is.
+  Result<void> start_from(Data message);
+
+  /// Says that this rank reaches all of its peers through shared memory. Only right after a start.
+  void set_shares_memory() noexcept;
+
   /// The message for the peer of `round`. It is valid until the next call of any function here.
   Result<Data> message_for(const Butterfly& butterfly, const Butterfly::Round& round) {
     if (!has_data() || head_.signature.kind != CollectiveKind::all_to_all) return Data(bytes());
@@ -57,6 +75,8 @@ class Summary {
 
   [[nodiscard]] std::optional<Error> failure() const;
   [[nodiscard]] bool has_data() const noexcept { return head_.state == State::with_data; }
+  /// Whether every rank has said so. Only for a summary without data.
+  [[nodiscard]] bool shares_memory() const noexcept { return head_.shares_memory != 0; }
 
   /// For reductions, the result. For the gathers, the parts in rank order. For `broadcast` and
   /// `scatter`, the root's data. It may have any size if a peer has broken the protocol.
@@ -68,17 +88,6 @@ class Summary {
   [[nodiscard]] CollectiveCall call() const { return call_in(head_, bytes()); }
 
  private:
-  enum class State : std::uint8_t { with_data = 1, without_data, failed };
-
-  /// A message is this, the shape, and then the data. A failed one has an error for its data.
-  struct Head {
-    Signature signature;
-    std::int32_t witness = 0;  ///< A rank that has made this call, to name in errors.
-    State state{};
-    std::uint8_t any_shape = 0;
-    std::uint16_t reserved = 0;
-  };
-
   static std::size_t data_offset(const Head& head) noexcept {
     return sizeof head + head.signature.dimensions * sizeof(std::int64_t);
   }

@@ -1,8 +1,10 @@
 #include "services/group/group_state.hpp"
 
+#include <algorithm>
 #include <set>
 
 #include "actors/endpoint/connecting/connecting.hpp"
+#include "actors/endpoint/state.hpp"
 #include "actors/worker/worker_address.hpp"
 #include "core/memory/fields.hpp"
 #include "core/runtime/waits.hpp"
@@ -241,8 +243,21 @@ void GroupState::connected(int other, Endpoint endpoint, bool dialled) {
   if (other != rank || dialled) peer.to = endpoint.clone();
   if (other != rank || !dialled) peer.from = std::move(endpoint);
   if (peer.is_settled()) release(other);
+  if (partners_.empty() && !version_1_rank) find_partners();
   collectives.on_connected(other);
   shrinking.on_connected(other);
+}
+
+void GroupState::find_partners() {
+  std::vector<EndpointState*> found;
+  for (const Butterfly::Round& round : butterfly.rounds()) {
+    const Endpoint* connection = connection_to(round.peer);
+    if (connection == nullptr) return;
+    found.push_back(Access::state(*connection).get());
+  }
+  partners_ = std::move(found);
+  shares_memory_ = std::ranges::all_of(
+      partners_, [](const EndpointState* partner) { return partner->transport() == "shm"; });
 }
 
 Task<Result<void>> GroupState::close(std::shared_ptr<GroupState> self) {

@@ -45,7 +45,11 @@ class GroupState : public std::enable_shared_from_this<GroupState> {
 
   /// The connection to another member, or null if it has not been made.
   [[nodiscard]] const Endpoint* connection_to(int other) const noexcept;
-  /// Starts making it, if that has not begun.
+  /// The connection for each round of the butterfly. Empty until all of them have been made.
+  [[nodiscard]] const std::vector<EndpointState*>& partners() const noexcept { return partners_; }
+  /// Whether those connections have been made, and all go through shared memory.
+  [[nodiscard]] bool shares_memory() const noexcept { return shares_memory_; }
+  /// Starts making the connection to a member, if that has not begun.
   void connect(int other);
 
   /// Has `operation` proceed once the connection to `other` is made, or has failed.
@@ -77,10 +81,13 @@ class GroupState : public std::enable_shared_from_this<GroupState> {
   void consider(int other, ConnectionRequest request);
   OnOpening recorder_of_rank(int other);
   void connected(int other, Endpoint endpoint, bool dialled);
+  void find_partners();
   void start_dialling(int other);
   void release(int other);
 
   std::deque<Member> members_;
+  std::vector<EndpointState*> partners_;
+  bool shares_memory_ = false;
   bool closing_ = false;
   /// Woken whenever a member has no more sends waiting for its connection.
   List<Pending<void>> closers_;

@@ -119,6 +119,7 @@ void RingLink::publish_batch() noexcept {
 
 bool RingLink::all_written() noexcept {
   publish_batch();
+  run();
   return true;
 }
 

@@ -148,7 +148,9 @@ Result<void> ArrayOperand::take_data(const GroupState& group, const Summary& sum
 Result<std::unique_ptr<Pipeline>> ArrayOperand::make_pipeline(GroupState& group,
                                                               const Summary& summary, Tag tag) {
   FERRY_TRY(const std::size_t whole, prepare_output(group, summary));
-  Schedule schedule = schedule_for(signature_, group.rank, group.size(), whole);
+  const bool is_direct = reduces(kind()) && summary.shares_memory();
+  Schedule schedule = schedule_for(signature_, group.rank, group.size(), whole,
+                                   is_direct ? small_segment : usual_segment);
   ArrayPipeline::Memory memory{is_cut_here(group) ? *input_ : target(),
                                kind() == CollectiveKind::scatter ? target() : *input_};
   // A rank inside the tree of a gather or a scatter also holds the parts of the ranks below it.
@@ -156,7 +158,8 @@ Result<std::unique_ptr<Pipeline>> ArrayOperand::make_pipeline(GroupState& group,
     FERRY_TRY(memory.held, allocate_beside_input(schedule.held.size));
   }
   return std::make_unique<ArrayPipeline>(group, tag, std::move(schedule), std::move(memory),
-                                         reducer_for(signature_.type, signature_.reduction));
+                                         reducer_for(signature_.type, signature_.reduction),
+                                         is_direct);
 }
 
 }  // namespace ferry::detail

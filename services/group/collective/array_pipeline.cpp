@@ -1,5 +1,6 @@
 #include "services/group/collective/array_pipeline.hpp"
 
+#include "services/group/collective/direct.hpp"
 #include "services/group/deferred_call.hpp"
 
 namespace ferry::detail {
@@ -18,6 +19,22 @@ Future<void> ArrayPipeline::copy(Slice source, Slice target) {
   return outcome_of(
       Access::make<Worker>(group_.worker)
           .copy(Access::make<Bytes>(std::move(source)), Access::make<Buffer>(std::move(target))));
+}
+
+bool ArrayPipeline::try_send(const Step& step) {
+  const Endpoint* peer = group_.connection_to(step.peer);
+  return peer != nullptr && send_directly(*Access::state(*peer), tag_, bytes_for(step));
+}
+
+bool ArrayPipeline::try_receive(const Step& step) {
+  const Endpoint* peer = group_.connection_to(step.peer);
+  const std::span<std::byte> target = bytes_for(step);
+  return peer != nullptr && receive_directly(*Access::state(*peer), tag_, [&](Part payload) {
+           if (payload.size() != target.size()) return false;
+           step.reduces ? reducer_(target.data(), payload.data(), payload.size())
+                        : copy_bytes(target.data(), payload);
+           return true;
+         });
 }
 
 Future<void> ArrayPipeline::send(const Step& step) {
@@ -52,9 +69,7 @@ Future<void> ArrayPipeline::receive(const Step& step, std::size_t slot) {
 }
 
 void ArrayPipeline::apply(const Step& step, std::size_t slot) {
-  if (!step.reduces) return;
-  const Slice target = memory_for(step);
-  reducer_(target.bytes.data(), scratch_[slot].bytes.data(), step.range.size);
+  if (step.reduces) reducer_(bytes_for(step).data(), scratch_[slot].bytes.data(), step.range.size);
 }
 
 }  // namespace ferry::detail

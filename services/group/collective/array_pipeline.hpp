@@ -17,21 +17,28 @@ class ArrayPipeline final : public Pipeline {
     Slice own;   ///< The rank's own part, if the schedule copies that.
   };
 
-  /// `reducer` is null for a collective that only moves data.
-  ArrayPipeline(GroupState& group, Tag tag, Schedule schedule, Memory memory, Reducer reducer)
-      : Pipeline(std::move(schedule)),
+  /// `reducer` is null for a collective that only moves data. If `is_direct`, the memory is the
+  /// host's and the schedule copies no part.
+  ArrayPipeline(GroupState& group, Tag tag, Schedule schedule, Memory memory, Reducer reducer,
+                bool is_direct)
+      : Pipeline(std::move(schedule), is_direct),
         group_(group),
         tag_(tag),
         memory_(std::move(memory)),
         reducer_(reducer) {}
 
  private:
+  bool try_send(const Step& step) override;
+  bool try_receive(const Step& step) override;
   Future<void> send(const Step& step) override;
   Future<void> receive(const Step& step, std::size_t slot) override;
   void apply(const Step& step, std::size_t slot) override;
 
+  [[nodiscard]] std::span<std::byte> bytes_for(const Step& step) const noexcept {
+    return memory_.held.bytes.subspan(step.range.offset - schedule_.held.offset, step.range.size);
+  }
   [[nodiscard]] Slice memory_for(const Step& step) const noexcept {
-    return memory_.held.part(step.range.offset - schedule_.held.offset, step.range.size);
+    return {memory_.held.storage, bytes_for(step)};
   }
   Future<void> copy(Slice source, Slice target);
   template <class T>

@@ -3,7 +3,9 @@
 #include <algorithm>
 
 #include "core/memory/fields.hpp"
+#include "protocol/collective/small_reduction.hpp"
 #include "services/group/collective/array_operand.hpp"
+#include "services/group/collective/direct.hpp"
 #include "services/group/collective/operation.hpp"
 #include "services/group/version_1_barrier.hpp"
 
@@ -75,6 +77,38 @@ Future<T, SendError<T>> start_on_array(const std::shared_ptr<GroupState>& group,
                                              std::move(data));
 }
 
+/// Any thread. Whether a collective may try to run within its call.
+bool can_run_directly(GroupState& group) noexcept {
+  return group.worker->loop().enter() && group.collectives.is_idle() && !group.partners().empty();
+}
+
+/// Takes rounds for as long as no message has to be waited for. True if that has been all of them.
+[[gnu::always_inline]] inline bool run_directly(GroupState& group, SmallReduction& reduction,
+                                                Collective::Progress& progress) noexcept {
+  const Tag tag = summary_tag(group.collectives.next_number());
+  const auto& rounds = group.butterfly.rounds();
+  for (std::size_t index = 0; index < rounds.size(); ++index) {
+    const Butterfly::Round& round = rounds[index];
+    EndpointState& peer = *group.partners()[index];
+    const auto merge = [&](Part theirs) { return reduction.try_merge(group.rank, round, theirs); };
+    const bool has_sent = !round.sends || send_directly(peer, tag, reduction.message());
+    if (has_sent && (!round.receives || receive_directly(peer, tag, merge))) continue;
+    progress = {index, has_sent, reduction.message()};
+    return false;
+  }
+  group.collectives.count_ended();
+  return true;
+}
+
+/// Goes on with an `Op` where `run_directly` has stopped.
+template <class Op, class... Args>
+[[gnu::noinline]] auto resume(const std::shared_ptr<GroupState>& group,
+                              const Collective::Progress& progress, Args&&... args) {
+  auto* operation = new Op(group->worker->loop(), std::forward<Args>(args)...);
+  Collective::begin(group, *operation, progress);
+  return future_of(*operation);
+}
+
 /// What each rank tells the others in a `split`.
 struct SplitEntry {
   std::int32_t color;
@@ -103,8 +137,14 @@ using detail::CollectiveKind;
 using detail::start_on_array;
 
 Future<void> Group::barrier() const {
-  if (detail::live(state_, "Group").version_1_rank) return start_version_1_barrier(*state_);
-  return detail::start_collective<detail::BarrierOperation>(state_);
+  using namespace detail;
+  GroupState& group = live(state_, "Group");
+  if (group.version_1_rank) return start_version_1_barrier(group);
+  if (!can_run_directly(group)) return start_collective<BarrierOperation>(state_);
+  SmallReduction nothing(group.rank, {CollectiveKind::barrier}, {}, {}, nullptr);
+  Collective::Progress progress;
+  if (!run_directly(group, nothing, progress)) return resume<BarrierOperation>(state_, progress);
+  return ready_future<void>(group.worker->loop());
 }
 
 Future<Buffer, SendError<Buffer>> Group::broadcast(int root, Buffer data) const {
@@ -116,7 +156,21 @@ Future<Tensor, SendError<Tensor>> Group::broadcast(int root, Tensor data) const 
 }
 
 Future<Tensor, SendError<Tensor>> Group::all_reduce(Tensor data, Reduction reduction) const {
-  return start_on_array(state_, CollectiveKind::all_reduce, data, 0, reduction);
+  using namespace detail;
+  GroupState& group = live(state_, "Group");
+  const Slice& memory = Access::state(data.buffer());
+  const Reducer reducer = reducer_for(data.type(), reduction);
+  if (memory.bytes.size() > Summary::capacity(1) || memory.via_gpu() || reducer == nullptr ||
+      !can_run_directly(group))
+    return start_on_array(state_, CollectiveKind::all_reduce, data, 0, reduction);
+
+  const Signature signature{CollectiveKind::all_reduce, reduction, data.type()};
+  SmallReduction sum(group.rank, signature, data.shape(), memory.bytes, reducer);
+  Collective::Progress progress;
+  if (!run_directly(group, sum, progress))
+    return resume<ArrayOperation<Tensor>>(state_, progress, signature, std::move(data));
+  copy_bytes(memory.bytes.data(), sum.data());
+  return ready_future<Tensor, SendError<Tensor>>(group.worker->loop(), std::move(data));
 }
 
 Future<Tensor, SendError<Tensor>> Group::reduce(int root, Tensor data, Reduction reduction) const {

@@ -1,5 +1,6 @@
 #include "services/group/collective/collective.hpp"
 
+#include "services/group/collective/direct.hpp"
 #include "services/group/deferred_call.hpp"
 
 namespace ferry::detail {
@@ -17,7 +18,8 @@ Collective::~Collective() {
   ignore(std::move(sending_.send));
 }
 
-void Collective::begin(std::shared_ptr<GroupState> group, Operand& operand) {
+void Collective::begin(std::shared_ptr<GroupState> group, Operand& operand,
+                       const Progress& progress) {
   auto* self = new Collective(std::move(group), operand);
   GroupState& state = *self->group_;
   self->number_ = state.collectives.add(*self);
@@ -30,6 +32,13 @@ void Collective::begin(std::shared_ptr<GroupState> group, Operand& operand) {
     self->release_operand(error);
     if (const auto kept = self->summary_.start_with_failure(state.rank, error); !kept)
       self->stop(kept.error(), false);
+  } else if (!progress.message.empty()) {
+    self->round_ = progress.round;
+    self->sent_in_round_ = progress.has_sent;
+    if (const auto resumed = self->summary_.start_from(progress.message); !resumed)
+      self->stop(resumed.error(), false);
+  } else if (state.shares_memory()) {
+    self->summary_.set_shares_memory();
   }
   if (!state.collectives.admits(self->number_)) self->start_deadline();
   self->run();
@@ -76,7 +85,8 @@ bool Collective::send_summary(const Butterfly::Round& round) {
   }
   const Tag tag = summary_tag(number_);
   if (const Endpoint* connection = group_->connection_to(round.peer)) [[likely]] {
-    sending_.send = connection->send_copy(tag, *message);
+    if (!send_directly(*Access::state(*connection), tag, *message))
+      sending_.send = connection->send_copy(tag, *message);
     return true;
   }
   const auto call = [tag, copy = Bytes::copy_of(*message)](
@@ -108,7 +118,7 @@ void Collective::start_deadline() {
 void Collective::post_receives() {
   started_ = true;
   start_deadline();
-  for (const Butterfly::Round& round : group_->butterfly.rounds()) {
+  for (const Butterfly::Round& round : std::span(group_->butterfly.rounds()).subspan(round_)) {
     if (!round.receives) continue;
     auto* awaited = new Awaited(*this);
     awaited_.push_back(*awaited);

@@ -12,7 +12,14 @@ namespace ferry::detail {
 /// schedule it.
 class Collective final : public Job, public ListNode<Collective>, public Pooled {
  public:
-  static void begin(std::shared_ptr<GroupState> group, Operand& operand);
+  /// How far a `SmallReduction` has come.
+  struct Progress {
+    std::size_t round = 0;
+    bool has_sent = false;  ///< In that round.
+    Summary::Data message;  ///< Empty if there has been none.
+  };
+
+  static void begin(std::shared_ptr<GroupState> group, Operand& operand, const Progress& progress);
 
   /// For a task that is about to await it. See `OperationBase::try_finish`.
   void poll() noexcept;

@@ -36,7 +36,7 @@ auto start_collective(const std::shared_ptr<GroupState>& group, Args&&... args) 
     if (const auto usable = group->check_collectives(); !usable) [[unlikely]] {
       return operation.finish(usable, true);
     }
-    Collective::begin(std::move(group), operation);
+    Collective::begin(std::move(group), operation, {});
   };
   if (loop.is_current()) return launch<Op>(loop, std::move(begin), std::forward<Args>(args)...);
   const Loop::Borrowed borrowed(loop);

@@ -1,5 +1,7 @@
 #include "services/group/collective/pipeline.hpp"
 
+#include "transports/move.hpp"
+
 namespace ferry::detail {
 
 std::optional<Result<void>> Pipeline::Steps::pop() {
@@ -15,15 +17,20 @@ bool Pipeline::advance(Loop& loop, Job& owner) {
   while (const auto sent = sends_.pop()) {
     if (!*sent) abort(sent->error());
   }
-  start_sends();
+  if (!is_direct_) start_sends();
   while (const auto received = receives_.pop()) {
     if (!*received) abort(received->error());
     if (!outcome_) continue;
     const std::size_t index = receives_.ended - 1;
-    apply(schedule_.receives[index], index % window);
+    apply(schedule_.receives[index], index % slots());
     // At once, so that the peer can fetch this segment while the next is being reduced.
-    start_sends();
+    if (!is_direct_) start_sends();
   }
+  if (is_direct_ && outcome_ && !take_direct_steps()) {
+    loop.schedule(owner);
+    return false;
+  }
+  start_sends();
   start_receives();
   for (Steps* steps : {&sends_, &receives_}) {
     steps->owner = &owner;
@@ -32,20 +39,40 @@ bool Pipeline::advance(Loop& loop, Job& owner) {
   return sends_.under_way.empty() && receives_.under_way.empty();
 }
 
-void Pipeline::start_sends() {
-  while (outcome_ && sends_.under_way.size() < window &&
-         sends_.started() < schedule_.sends.size()) {
-    const Step& step = schedule_.sends[sends_.started()];
-    if (step.after > receives_.ended) return;
-    sends_.under_way.push_back(send(step));
+// Null if there is none, or it has to wait for a receive.
+const Step* Pipeline::next_send() const noexcept {
+  if (sends_.started() == schedule_.sends.size()) return nullptr;
+  const Step& step = schedule_.sends[sends_.started()];
+  return step.after <= receives_.ended ? &step : nullptr;
+}
+
+// False if it has had its share of this turn.
+bool Pipeline::take_direct_steps() {
+  for (std::size_t moved = 0; moved < 2 * slice;) {
+    if (const Step* step = next_send();
+        step != nullptr && sends_.under_way.empty() && try_send(*step)) {
+      moved += step->range.size;
+      ++sends_.ended;
+    } else if (receives_.under_way.empty() && receives_.ended < schedule_.receives.size() &&
+               try_receive(schedule_.receives[receives_.ended])) {
+      moved += schedule_.receives[receives_.ended++].range.size;
+    } else {
+      return true;
+    }
   }
+  return false;
+}
+
+void Pipeline::start_sends() {
+  while (outcome_ && sends_.under_way.size() < window && next_send() != nullptr)
+    sends_.under_way.push_back(send(*next_send()));
 }
 
 void Pipeline::start_receives() {
-  while (outcome_ && receives_.under_way.size() < window &&
+  while (outcome_ && receives_.under_way.size() < slots() &&
          receives_.started() < schedule_.receives.size()) {
     const std::size_t index = receives_.started();
-    receives_.under_way.push_back(receive(schedule_.receives[index], index % window));
+    receives_.under_way.push_back(receive(schedule_.receives[index], index % slots()));
   }
 }
 

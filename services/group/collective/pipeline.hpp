@@ -33,7 +33,13 @@ class Pipeline : Immovable {
   [[nodiscard]] int awaited() const noexcept;
 
  protected:
-  explicit Pipeline(Schedule schedule) noexcept : schedule_(std::move(schedule)) {}
+  /// If `is_direct`, each step is first offered to `try_send` or `try_receive`.
+  explicit Pipeline(Schedule schedule, bool is_direct = false) noexcept
+      : schedule_(std::move(schedule)), is_direct_(is_direct) {}
+
+  /// These take a whole step at once, or do nothing and return false.
+  virtual bool try_send(const Step& /*step*/) { return false; }
+  virtual bool try_receive(const Step& /*step*/) { return false; }
 
   /// `slot` is below `window`, and no two receives that are under way have the same one.
   virtual Future<void> send(const Step& step) = 0;
@@ -59,9 +65,14 @@ class Pipeline : Immovable {
     Job* owner = nullptr;
   };
 
+  /// How many receives may be under way. Each would keep those after it from being direct.
+  [[nodiscard]] std::size_t slots() const noexcept { return is_direct_ ? 1 : window; }
+  [[nodiscard]] const Step* next_send() const noexcept;
+  bool take_direct_steps();
   void start_sends();
   void start_receives();
 
+  const bool is_direct_;
   Steps sends_;
   Steps receives_;
   Result<void> outcome_;

@@ -28,6 +28,12 @@ class CollectiveQueue : Immovable {
  public:
   CollectiveQueue(GroupState& group, Nanoseconds timeout);
 
+  /// Whether a new collective would be the only one, and could succeed.
+  [[nodiscard]] bool is_idle() const noexcept { return count_ == 0 && !cause_; }
+  [[nodiscard]] std::uint64_t next_number() const noexcept { return last_number_ + 1; }
+  /// For a collective that has ended within its call, and so was never added.
+  void count_ended() noexcept { ++last_number_; }
+
   /// Returns the collective's number.
   std::uint64_t add(Collective& collective);
   void remove(Collective& collective) noexcept;
