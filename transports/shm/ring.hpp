@@ -9,6 +9,7 @@
 
 #include "core/memory/buffer.hpp"
 #include "transports/frame.hpp"
+#include "transports/shm/timed_choice.hpp"
 
 // A ring of records in shared memory, for one writer and one reader. A record starts on a cache
 // line with a stamp, followed by the frame's head and body. The stamp is the record's position in
@@ -61,9 +62,12 @@ class RingWriter : public RingView {
 
   /// Appends a frame. Returns false if the ring has no room for it.
   bool write(FrameHead head, Part body) noexcept {
-    return write(head, body.size(), [body](std::byte* place) { copy_bytes(place, body); });
+    return write(head, body.size(), [this, body](std::byte* place) {
+      body.size() < smallest_timed ? copy_bytes(place, body) : copy_large(place, body);
+    });
   }
   bool write(FrameHead head, std::span<const Part> parts) noexcept {
+    if (parts.size() == 1) return write(head, parts.front());
     return write(head, head.size, [parts](std::byte* place) { copy_bytes(place, parts); });
   }
 
@@ -103,6 +107,21 @@ class RingWriter : public RingView {
   }
 
  private:
+  /// Two readings of the clock are negligible beside a copy of this size.
+  static constexpr std::size_t smallest_timed = std::size_t{16} << 10;
+
+  /// Ordinary stores first fetch each cache line, which the reader has. That is best if the two
+  /// cores share a cache. Otherwise one large `memcpy`, which overwrites lines without fetching
+  /// them, is about three times as fast. It leaves more work to the reader, so it must win clearly.
+  [[gnu::noinline]] void copy_large(std::byte* place, Part body) noexcept {
+    const bool at_once = way_to_copy_.takes_second();
+    const TimePoint start = Clock::now();
+    at_once ? static_cast<void>(std::memcpy(place, body.data(), body.size()))
+            : copy_in_pieces(place, body);
+    const Nanoseconds time = Clock::now() - start;
+    way_to_copy_.record(at_once, at_once ? time * 3 / 2 : time, body.size());
+  }
+
   template <class Fill>
   bool write(FrameHead head, std::size_t body_size, Fill fill) noexcept {
     const std::size_t size = record_size(body_size);
@@ -143,6 +162,7 @@ class RingWriter : public RingView {
   std::uint64_t limit_;
   std::uint64_t needed_ = 0;
   std::uint64_t payloads_until_ = 0;
+  TimedChoice way_to_copy_;
 };
 
 class RingReader : public RingView {
