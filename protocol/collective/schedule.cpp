@@ -15,7 +15,7 @@ constexpr std::size_t most_segments = 16384;
 constexpr std::size_t smallest_ring_chunk = std::size_t{8} << 10;
 
 /// How many segments of a chunk go round a ring together, so that each hides the others' latency.
-constexpr std::size_t ring_batch = 4;
+constexpr std::size_t ring_batch = 2;
 
 /// A rank's place in a tree or a chain.
 struct Branch {

@@ -44,7 +44,7 @@ inline constexpr std::size_t usual_segment = std::size_t{512} << 10;
 
 /// Reductions through shared memory use this size instead. Such a segment goes whole into the
 /// link's ring, and is reduced from there while it is still in the cache.
-inline constexpr std::size_t small_segment = std::size_t{32} << 10;
+inline constexpr std::size_t small_segment = std::size_t{64} << 10;
 
 /// `bytes` is the size of the whole array. Steps cover whole elements, and none is empty. The size
 /// of the segments does not change the order in which elements are reduced.

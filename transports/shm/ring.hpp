@@ -67,7 +67,6 @@ class RingWriter : public RingView {
     });
   }
   bool write(FrameHead head, std::span<const Part> parts) noexcept {
-    if (parts.size() == 1) return write(head, parts.front());
     return write(head, head.size, [parts](std::byte* place) { copy_bytes(place, parts); });
   }
 
@@ -107,19 +106,18 @@ class RingWriter : public RingView {
   }
 
  private:
-  /// Two readings of the clock are negligible beside a copy of this size.
-  static constexpr std::size_t smallest_timed = std::size_t{16} << 10;
+  /// Smaller copies gain little from the choice below.
+  static constexpr std::size_t smallest_timed = std::size_t{48} << 10;
 
-  /// Ordinary stores first fetch each cache line, which the reader has. That is best if the two
-  /// cores share a cache. Otherwise one large `memcpy`, which overwrites lines without fetching
-  /// them, is about three times as fast. It leaves more work to the reader, so it must win clearly.
+  /// Ordinary stores first fetch each cache line, which the reader has. One large `memcpy` may
+  /// overwrite lines without that, which is several times as fast between cores that share no
+  /// cache.
   [[gnu::noinline]] void copy_large(std::byte* place, Part body) noexcept {
     const bool at_once = way_to_copy_.takes_second();
     const TimePoint start = Clock::now();
     at_once ? static_cast<void>(std::memcpy(place, body.data(), body.size()))
             : copy_in_pieces(place, body);
-    const Nanoseconds time = Clock::now() - start;
-    way_to_copy_.record(at_once, at_once ? time * 3 / 2 : time, body.size());
+    way_to_copy_.record(at_once, Clock::now() - start, body.size());
   }
 
   template <class Fill>
