@@ -2,13 +2,11 @@
 // Run it under mpirun or a torchrun-style launcher. By itself it starts four processes.
 
 #include <algorithm>
-#include <cstdlib>
-#include <deque>
 #include <ferry/ferry.hpp>
 #include <iostream>
 #include <random>
 
-#include "child.hpp"
+#include "launch.hpp"
 
 namespace {
 
@@ -59,30 +57,10 @@ ferry::Task<ferry::Result<void>> run_rank(ferry::Group group) {
   co_return co_await std::move(group).close();
 }
 
-std::string unused_port() {
-  const auto context = ferry::Context::create().expect("start ferry");
-  const auto worker = context.local_worker().expect("make a local worker");
-  const std::string address = worker.listen("127.0.0.1:0").wait().expect("listen").address();
-  return address.substr(address.rfind(':') + 1);
-}
-
-/// Does what torchrun would: tells each process its rank, and where the ranks meet.
-int launch(int size) {
-  ::setenv("MASTER_PORT", unused_port().c_str(), 1);
-  ::setenv("MASTER_ADDR", "127.0.0.1", 1);
-  ::setenv("WORLD_SIZE", std::to_string(size).c_str(), 1);
-  std::deque<Child> ranks;
-  for (int rank = 0; rank < size; ++rank) {
-    ::setenv("RANK", std::to_string(rank).c_str(), 1);
-    ranks.emplace_back();
-  }
-  return std::ranges::all_of(ranks, &Child::wait) ? 0 : 1;
-}
-
 }  // namespace
 
 int main() {
-  if (std::getenv("RANK") == nullptr && std::getenv("PMIX_RANK") == nullptr) return launch(4);
+  if (!has_launcher()) return launch(4);
   const auto context = ferry::Context::create().expect("start ferry");
   const auto worker = context.local_worker().expect("make a local worker");
   const auto run = [&worker](ferry::Group group) {
