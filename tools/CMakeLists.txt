@@ -1,7 +1,7 @@
 find_package(CLI11 REQUIRED)
 find_package(nlohmann_json REQUIRED)
 
-file(GLOB command_sources CONFIGURE_DEPENDS ferry/*.cpp)
+file(GLOB_RECURSE command_sources CONFIGURE_DEPENDS ferry/*.cpp)
 add_executable(ferry_command ${command_sources})
 set_target_properties(ferry_command PROPERTIES OUTPUT_NAME ferry)
 target_link_libraries(ferry_command PRIVATE

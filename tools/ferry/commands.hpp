@@ -41,11 +41,13 @@ struct PerfArguments {
   std::optional<std::string> warmup;
   std::optional<std::string> cpus;
   std::optional<std::string> size;
-  std::string window = "32";
+  std::optional<std::string> window;
+  std::optional<std::string> ranks;
   std::string memory = "heap";
   bool scheduled = false;
   bool verify = false;
   bool json = false;
+  bool started_as_rank = false;  ///< By the command, which is rank 0 of a collective's test.
 };
 
 Result<void> run_perf_client(const PerfArguments& arguments);

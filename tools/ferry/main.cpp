@@ -28,7 +28,7 @@ void describe_perf(CLI::App& perf, PerfArguments& arguments) {
   for (auto* for_client : {
            option("TEST", arguments.test, "",
                   "tag-lat, tag-bw, am-lat, am-bw, call-lat, call-bw, put-lat, put-bw, get-bw, "
-                  "actor-lat or actor-bw"),
+                  "actor-lat, actor-bw, allreduce, broadcast or alltoall"),
            option("--connect", arguments.connect, "ADDRESS",
                   "Use that server instead of starting one"),
            option("--size", arguments.size, "N",
@@ -37,13 +37,17 @@ void describe_perf(CLI::App& perf, PerfArguments& arguments) {
            option("--warmup", arguments.warmup, "N", "Messages before those (default: a tenth)"),
            option("--window", arguments.window, "N",
                   "Unfinished operations in a stream (default 32)"),
+           option("--ranks", arguments.ranks, "N",
+                  "Processes in a collective, from 2 to 256 (default 2)"),
            option("--memory", arguments.memory, "KIND",
                   "heap, cuda, or pool for buffers and regions that Ferry allocates"),
-           option("--cpus", arguments.cpus, "A,B", "Cores for the client and the server"),
+           option("--cpus", arguments.cpus, "A,B",
+                  "Cores for the client and the server, or one for each rank"),
            perf.add_flag("--scheduled", arguments.scheduled,
                          "Run actors on CAF's scheduler, not pinned"),
            perf.add_flag("--verify", arguments.verify, "Write and check every byte"),
            perf.add_flag("--json", arguments.json, "Print JSON"),
+           perf.add_flag("--started-as-rank", arguments.started_as_rank)->group(""),
        }) {
     listen->excludes(for_client);
   }
@@ -83,7 +87,7 @@ int run(int argc, char** argv) {
       ->take_last();
 
   PerfArguments arguments;
-  auto* perf = app.add_subcommand("perf", "Measure latency or bandwidth between two processes");
+  auto* perf = app.add_subcommand("perf", "Measure latency or bandwidth between processes");
   describe_perf(*perf, arguments);
   PingArguments target;
   auto* ping = app.add_subcommand("ping", "Show the link to an address, and its round trip");

@@ -2,6 +2,7 @@
 
 #include <csignal>
 
+#include "tools/ferry/collectives/ranks.hpp"
 #include "tools/ferry/perf_report.hpp"
 #include "tools/ferry/perf_tests.hpp"
 #include "tools/process/process.hpp"
@@ -56,6 +57,7 @@ Result<std::pair<EndpointInfo, Timing>> run_one(const Context& context, const Wo
 
 Result<void> run_perf_client(const PerfArguments& arguments) {
   FERRY_TRY(const std::vector<Plan> plans, make_plans(arguments));
+  if (is_collective(plans.front().test)) return run_ranks(arguments, plans);
   std::optional<Process> own_server;
   FERRY_TRY(const Context context, Context::create(config_from(arguments)));
   FERRY_TRY(const std::string address, arguments.connect ? Result<std::string>(*arguments.connect)

@@ -1,6 +1,7 @@
 #include "tools/ferry/perf_plan.hpp"
 
 #include <fmt/format.h>
+#include <unistd.h>
 
 #include <algorithm>
 #include <array>
@@ -10,9 +11,9 @@
 namespace ferry::tools {
 namespace {
 
-constexpr std::array<std::string_view, 11> test_names{"tag-lat",  "tag-bw",   "am-lat", "am-bw",
-                                                      "put-lat",  "put-bw",   "get-bw", "actor-lat",
-                                                      "actor-bw", "call-lat", "call-bw"};
+constexpr std::array<std::string_view, 14> test_names{
+    "tag-lat",   "tag-bw",   "am-lat",   "am-bw",   "put-lat",   "put-bw",    "get-bw",
+    "actor-lat", "actor-bw", "call-lat", "call-bw", "allreduce", "broadcast", "alltoall"};
 
 constexpr std::uint64_t largest_swept = 8 << 20;
 
@@ -45,21 +46,56 @@ Result<std::uint64_t> read_count(std::string_view option, const std::string& tex
   return bad("{}: \"{}\" is not a count such as 1000, 10k or 1e6", option, text);
 }
 
-Result<void> read_cores(std::string text, Plan& plan) {
-  std::ranges::replace(text, ',', ' ');
-  std::istringstream words(text);
-  std::string extra;
-  if ((words >> plan.client_core >> plan.server_core) && !(words >> extra) &&
-      plan.client_core >= 0 && plan.server_core >= 0) {
-    return {};
+/// What all ranks of a collective hold at once: their data, and as much again that arrives.
+std::uint64_t memory_of_ranks(const Plan& plan) {
+  return 2 * plan.size * plan.ranks * (plan.test == PerfTest::alltoall ? plan.ranks : 1U);
+}
+
+std::uint64_t memory_of_host() {
+  return static_cast<std::uint64_t>(::sysconf(_SC_PHYS_PAGES) * ::sysconf(_SC_PAGESIZE));
+}
+
+Result<void> read_pair_options(const PerfArguments& arguments, Plan& plan) {
+  if (arguments.ranks) return bad("--ranks is for allreduce, broadcast and alltoall");
+  if (!arguments.cpus) return {};
+  FERRY_TRY(const auto cores, read_cores(*arguments.cpus, 2));
+  plan.client_core = cores[0];
+  plan.server_core = cores[1];
+  return {};
+}
+
+Result<void> read_collective_options(const PerfArguments& arguments, Plan& plan) {
+  if (arguments.connect)
+    return bad("--connect is not for {}, which starts its own ranks", name_of(plan.test));
+  if (arguments.window)
+    return bad("--window is not for {}, which runs one operation at a time", name_of(plan.test));
+  if (plan.cuda != 0 && plan.test == PerfTest::allreduce)
+    return bad("--memory cuda is not for allreduce: Ferry reduces only host memory");
+  const std::string text = arguments.ranks.value_or("2");
+  const auto ranks = read_count("--ranks", text);
+  if (!ranks || *ranks < 2 || *ranks > most_ranks)
+    return bad("--ranks: \"{}\" is not a number from 2 to {}", text, most_ranks);
+  plan.ranks = static_cast<std::uint16_t>(*ranks);
+  return {};
+}
+
+Result<void> check_collective_size(const Plan& plan) {
+  if (plan.test == PerfTest::allreduce && plan.size % sizeof(float) != 0)
+    return bad("--size {}: allreduce sums floats, so it takes a multiple of 4 bytes", plan.size);
+  if (memory_of_ranks(plan) > memory_of_host()) {
+    return bad("--size {}: {} among {} ranks needs {} MiB, and this host has {} MiB", plan.size,
+               name_of(plan.test), plan.ranks, memory_of_ranks(plan) >> 20, memory_of_host() >> 20);
   }
-  return bad("--cpus takes two core numbers, such as 0,1");
+  return {};
 }
 
 /// Enough for a steady figure, in a second or so.
 std::uint64_t default_iters(const Plan& plan) {
-  const std::uint64_t most = is_ping_pong(plan.test) ? 100'000 : 2'000'000;
-  return std::clamp<std::uint64_t>((std::uint64_t{2} << 30) / (plan.size + 1), 4, most);
+  const bool collective = is_collective(plan.test);
+  const std::uint64_t most = is_ping_pong(plan.test) || collective ? 100'000 : 2'000'000;
+  const std::uint64_t for_two = std::min((std::uint64_t{2} << 30) / (plan.size + 1), most);
+  const std::uint64_t pairs = collective ? plan.ranks * (plan.ranks - 1U) / 2 : 1;
+  return std::max<std::uint64_t>(for_two / pairs, 4);
 }
 
 /// A count that suits 8 bytes would take hours for the largest size, so a sweep has a ceiling.
@@ -80,6 +116,17 @@ Result<void> read_counts(const PerfArguments& arguments, Plan& plan) {
 
 std::string_view name_of(PerfTest test) { return test_names.at(static_cast<std::size_t>(test)); }
 
+Result<std::vector<std::int16_t>> read_cores(std::string text, std::size_t count) {
+  std::ranges::replace(text, ',', ' ');
+  std::istringstream words(text);
+  std::vector<std::int16_t> cores(count);
+  const auto read = [&words](std::int16_t& core) { return (words >> core) && core >= 0; };
+  std::string extra;
+  if (std::ranges::all_of(cores, read) && !(words >> extra)) return cores;
+  if (count == 2) return bad("--cpus takes two core numbers, such as 0,1");
+  return bad("--cpus takes a core number for each of the {} ranks, with commas between", count);
+}
+
 Result<std::vector<Plan>> make_plans(const PerfArguments& arguments) {
   if (arguments.test.empty())
     return bad("name a test ({}), or use --listen", fmt::join(test_names, ", "));
@@ -96,8 +143,9 @@ Result<std::vector<Plan>> make_plans(const PerfArguments& arguments) {
   plan.cuda = memory == "cuda" ? 1 : 0;
   plan.scheduled = arguments.scheduled ? 1 : 0;
   plan.verify = arguments.verify ? 1 : 0;
-  FERRY_TRY(plan.window, read_count("--window", arguments.window));
-  if (arguments.cpus) FERRY_TRY(read_cores(*arguments.cpus, plan));
+  FERRY_TRY(plan.window, read_count("--window", arguments.window.value_or("32")));
+  FERRY_TRY(is_collective(plan.test) ? read_collective_options(arguments, plan)
+                                     : read_pair_options(arguments, plan));
   FERRY_TRY(plan.size, read_size("--size", arguments.size.value_or("8")));
   std::vector<Plan> plans;
   do {
@@ -105,7 +153,8 @@ Result<std::vector<Plan>> make_plans(const PerfArguments& arguments) {
     FERRY_TRY(check(plan));
     plans.push_back(plan);
     plan.size *= 4;
-  } while (!arguments.size && plan.size <= largest_swept);
+  } while (!arguments.size && plan.size <= largest_swept &&
+           memory_of_ranks(plan) <= memory_of_host() / 4);
   return plans;
 }
 
@@ -119,6 +168,7 @@ Result<void> check(const Plan& plan) {
   if (plan.scheduled != 0 && !is_between_actors(plan.test))
     return bad("--scheduled is for the actor tests");
   if (plan.size > std::uint64_t{8} << 30) return bad("--size is at most 8 GiB");
+  if (is_collective(plan.test)) FERRY_TRY(check_collective_size(plan));
   if (plan.iters == 0) return bad("--iters is at least 1");
   if (plan.window == 0 || plan.window > 65536) return bad("--window is from 1 to 65536");
   if (plan.cuda != 0) FERRY_TRY(gpu_names());

@@ -20,7 +20,10 @@ enum class PerfTest : std::uint8_t {
   actor_lat,
   actor_bw,
   call_lat,
-  call_bw
+  call_bw,
+  allreduce,
+  broadcast,
+  alltoall
 };
 
 std::string_view name_of(PerfTest test);
@@ -38,6 +41,11 @@ constexpr bool is_between_actors(PerfTest test) {
 constexpr bool is_by_calls(PerfTest test) {
   return test == PerfTest::call_lat || test == PerfTest::call_bw;
 }
+constexpr bool is_collective(PerfTest test) {
+  return test >= PerfTest::allreduce && test <= PerfTest::alltoall;
+}
+
+inline constexpr std::uint64_t most_ranks = 256;
 
 /// A run, as the client sends it to the server.
 struct Plan {
@@ -54,13 +62,17 @@ struct Plan {
   std::uint8_t pool = 0;
   std::uint8_t scheduled = 0;
   std::uint8_t cuda = 0;
-  std::array<std::uint8_t, 6> unused{};
+  std::uint16_t ranks = 0;  ///< Of a collective.
+  std::array<std::uint8_t, 4> unused{};
   PerfTest test{};
   IdleMode progress{};
 };
 
 /// One for each size. They have everything but `progress`, which comes from the config.
 Result<std::vector<Plan>> make_plans(const PerfArguments& arguments);
+
+/// The `count` numbers of `--cpus`.
+Result<std::vector<std::int16_t>> read_cores(std::string text, std::size_t count);
 
 /// Checks the limits, on both ends.
 Result<void> check(const Plan& plan);

@@ -20,6 +20,11 @@ void print_figures(const Plan& plan, const EndpointInfo& endpoint, Timing timing
   const double messages = static_cast<double>(plan.iters) * (is_ping_pong(plan.test) ? 2 : 1);
   const double rate = messages / timing.seconds;
   const double bandwidth = rate * static_cast<double>(plan.size) / (1 << 20);
+  const bool collective = is_collective(plan.test);
+  const char* unit = collective ? "operations/s" : "messages/s";
+  const std::string title =
+      fmt::format("{}{} over {}", name_of(plan.test),
+                  collective ? fmt::format(" among {} ranks", plan.ranks) : "", transport);
   if (form == Form::json) {
     nlohmann::ordered_json result{
         {"test", name_of(plan.test)},
@@ -31,14 +36,14 @@ void print_figures(const Plan& plan, const EndpointInfo& endpoint, Timing timing
         {"msgs_per_s", rate},
         {"mib_per_s", bandwidth},
     };
+    if (collective) result["ranks"] = plan.ranks;
     if (plan.cuda != 0) result["gpu_path"] = gpu_path;
     std::cout << result << '\n';
     return;
   }
   if (form == Form::first_row) {
-    std::cout << fmt::format("{} over {}\n{:>9} {:>9} {:>11} {:>11} {:>11} {:>12} {:>11}\n",
-                             name_of(plan.test), transport, "bytes", "iters", "mean us", "p50 us",
-                             "p99 us", "messages/s", "MiB/s");
+    std::cout << fmt::format("{}\n{:>9} {:>9} {:>11} {:>11} {:>11} {:>12} {:>11}\n", title, "bytes",
+                             "iters", "mean us", "p50 us", "p99 us", unit, "MiB/s");
   }
   if (form != Form::text) {
     std::cout << fmt::format("{:>9} {:>9} {:>11.3f} {:>11.3f} {:>11.3f} {:>12.0f} {:>11.1f}\n",
@@ -47,11 +52,11 @@ void print_figures(const Plan& plan, const EndpointInfo& endpoint, Timing timing
     return;
   }
   std::cout << fmt::format(
-      "{} over {}: {} x {} B{}\n  {:<12} mean {:.3f} us, p50 {:.3f} us, p99 {:.3f} us\n"
-      "  {:<12} {:.0f} messages/s, {:.1f} MiB/s\n",
-      name_of(plan.test), transport, plan.iters, plan.size, plan.verify != 0 ? ", verified" : "",
-      is_ping_pong(plan.test) ? "latency" : "per message", 1e6 / rate, percentile(50),
-      percentile(99), "rate", rate, bandwidth);
+      "{}: {} x {} B{}\n  {:<12} mean {:.3f} us, p50 {:.3f} us, p99 {:.3f} us\n"
+      "  {:<12} {:.0f} {}, {:.1f} MiB/s\n",
+      title, plan.iters, plan.size, plan.verify != 0 ? ", verified" : "",
+      is_ping_pong(plan.test) || collective ? "latency" : "per message", 1e6 / rate, percentile(50),
+      percentile(99), "rate", rate, unit, bandwidth);
   if (plan.cuda != 0) std::cout << fmt::format("  {:<12} {}\n", "GPU path", gpu_path);
 }
 

@@ -20,6 +20,8 @@ Task<Result<void>> run_plan(const Context& context, const Endpoint& client) {
   FERRY_CO_TRY(const Message message, co_await client.recv(plan_tag));
   FERRY_CO_TRY(const Plan plan, message.data.as<Plan>());
   FERRY_CO_TRY(check(plan));
+  if (is_collective(plan.test))
+    co_return Error(Errc::invalid_argument, "a server takes no part in collectives");
   if (plan.server_core != Plan::any_core && !pin_to_core(plan.server_core)) {
     co_return Error(Errc::invalid_argument,
                     fmt::format("--cpus: there is no core {} to use", plan.server_core));
