@@ -38,6 +38,16 @@ if(FERRY_BUILD_BENCH)
   add_dependencies(ferry-bench
     ferry_command ferry-bench-cluster ferry-bench-grpc ferry-bench-turns ferry-bench-ucx)
 
+  # MPI_HOME chooses another Open MPI than the system's.
+  set(MPI_CXX_SKIP_MPICXX ON)
+  find_package(MPI QUIET COMPONENTS CXX)
+  if(MPI_FOUND AND MPIEXEC_EXECUTABLE)
+    add_executable(ferry-bench-mpi bench/mpi/main.cpp)
+    target_link_libraries(ferry-bench-mpi PRIVATE ferry_process MPI::MPI_CXX)
+    target_compile_definitions(ferry-bench-mpi PRIVATE MPI_LAUNCHER="${MPIEXEC_EXECUTABLE}")
+    add_dependencies(ferry-bench ferry-bench-mpi)
+  endif()
+
   find_program(ERLC erlc)
   if(ERLC)
     set(erlang_source ${CMAKE_CURRENT_SOURCE_DIR}/bench/erlang/ferry_bench.erl)

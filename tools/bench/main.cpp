@@ -9,6 +9,7 @@
 #include <map>
 
 #include "tools/bench/cluster_rows.hpp"
+#include "tools/bench/collective_rows.hpp"
 #include "tools/bench/instructions.hpp"
 #include "tools/bench/plot.hpp"
 #include "tools/bench/rows.hpp"
@@ -141,6 +142,14 @@ void print_times(std::vector<Row> table, std::vector<Row> sweep, std::size_t pai
   } else {
     std::cout << "Erlang/OTP " << version << '\n';
   }
+  if (const std::string version = open_mpi_version(); version.empty()) {
+    std::cout << "Open MPI: skipped, because CMake did not find it\n";
+    std::erase_if(table, [](const Row& row) {
+      return std::ranges::count(row.peers, "Open MPI", &Contender::name) > 0;
+    });
+  } else {
+    std::cout << "Open MPI " << version << '\n';
+  }
   std::cout << fmt::format(
       "ZeroMQ {}, gRPC {}\nMedians of {} interleaved runs. The ratio is Ferry to the peer: lower "
       "is better for times, higher for the rest.\n",
@@ -158,7 +167,7 @@ std::vector<AnyRow> named(const std::string& part, std::vector<AnyRow> rows) {
 }
 
 int run(int argc, char** argv) {
-  CLI::App app("Compares Ferry with UCX, ZeroMQ, gRPC, caf::io, Erlang and raw floors.");
+  CLI::App app("Compares Ferry with UCX, Open MPI, ZeroMQ, gRPC, caf::io, Erlang and raw floors.");
   std::size_t pairs = 15;
   std::string only;
   std::string plot_file = "sizes.svg";
@@ -166,11 +175,12 @@ int run(int argc, char** argv) {
       ->check(CLI::Range(1, 1000));
   app.add_option("--only", only,
                  "Only the cases whose name contains this, such as 'plain loop', 'sweep, shm', "
-                 "'cluster' or 'instructions'");
+                 "'collective', 'cluster' or 'instructions'");
   app.add_option("--plot", plot_file, "Where the sweep's plot goes")->take_last();
   CLI11_PARSE(app, argc, argv);
 
   auto table = named(only, table_rows());
+  for (const Row& row : named(only, collective_rows())) table.push_back(row);
   for (const Row& row : named(only, request_rows())) table.push_back(row);
   const auto clustered = named(only, cluster_rows());
   const auto sweep = named(only, sweep_rows());
