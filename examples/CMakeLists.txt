@@ -1,5 +1,6 @@
 # These link only ferry::ferry, so the compiler finds no header of the tree but the installed ones.
-set(examples actor_echo file_transfer hello key_value kv_cache own_system rpc_server shuffle work_farm)
+set(examples actor_echo data_parallel file_transfer hello key_value kv_cache own_system rpc_server
+  shuffle work_farm)
 find_path(ASIO_INCLUDE_DIR asio.hpp)
 if(ASIO_INCLUDE_DIR)
   list(APPEND examples asio_loop)

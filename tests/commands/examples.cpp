@@ -103,6 +103,14 @@ TEST_CASE("four processes shuffle every key to its owner") {
   }
 }
 
+TEST_CASE("four processes train the model that one process does") {
+  for (const std::string transport : {"shm", "tcp"}) {
+    const Outcome outcome = run(program("data_parallel"), {"FERRY_TRANSPORTS=" + transport});
+    CHECK(outcome.status == 0);
+    check_mentions(outcome.output, "4 ranks match one process");
+  }
+}
+
 TEST_CASE("the work farm finishes every job although its workers are killed") {
   for (const std::string transport : {"shm", "tcp"}) {
     const Outcome outcome = run(program("work_farm"), {"FERRY_TRANSPORTS=" + transport});
