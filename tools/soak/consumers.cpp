@@ -5,6 +5,7 @@
 #include <ferry/actor.hpp>
 #include <thread>
 
+#include "tools/soak/collectives.hpp"
 #include "tools/soak/stamp.hpp"
 
 namespace ferry::soak {
@@ -135,12 +136,13 @@ class Consumers {
     static_cast<void>(co_await request(worker_, actor, false));
   }
 
-  /// The sender checks that this side had come to a barrier when that lets it go.
+  /// The sender checks that this side had come to a collective when that lets it go.
   Task<void> meet() {
-    Account& account = entry_.of(Flow::barriers);
+    Account& account = entry_.of(Flow::collectives);
     while (connection_.group && account.next < account.planned) {
-      account.delivered.set(account.next++);
-      const auto met = co_await connection_.group->barrier();
+      const std::uint32_t number = account.next++;
+      account.delivered.set(number);
+      const auto met = co_await run_collective(connection_, *connection_.group, number);
       if (!met) break;
     }
   }

@@ -25,7 +25,7 @@ enum class Flow : std::uint8_t {
   calls,
   actor_requests,
   memory,
-  barriers,
+  collectives,
   none,
 };
 
@@ -33,7 +33,7 @@ inline constexpr std::size_t flow_count = static_cast<std::size_t>(Flow::none);
 inline constexpr std::array<std::string_view, flow_count> flow_names{
     "first channel",  "second channel", "third channel",   "active messages",
     "stream",         "pinned actor",   "scheduled actor", "calls",
-    "actor requests", "remote memory",  "barriers"};
+    "actor requests", "remote memory",  "collectives"};
 
 inline constexpr std::uint32_t most_messages = 256;
 

@@ -3,6 +3,7 @@
 #include <ferry/actor.hpp>
 #include <random>
 
+#include "tools/soak/collectives.hpp"
 #include "tools/soak/stamp.hpp"
 
 namespace ferry::soak {
@@ -24,7 +25,7 @@ class Producer {
       case Flow::calls:
       case Flow::actor_requests: return ask();
       case Flow::memory: return access_memory();
-      case Flow::barriers: return meet();
+      case Flow::collectives: return meet();
       default: return send();
     }
   }
@@ -128,7 +129,7 @@ class Producer {
 
   Task<Result<void>> meet() {
     while (connection_.group && account_.sent < account_.planned) {
-      FERRY_CO_TRY(co_await connection_.group->barrier());
+      FERRY_CO_TRY(co_await run_collective(connection_, *connection_.group, account_.sent));
       expect(account_.delivered.has(account_.sent++));
     }
     co_return {};

@@ -24,7 +24,7 @@ void plan(Entry& entry, Random& random, bool as_group) {
   entry.stopped = any_consumer();
   for (Account& account : entry.accounts)
     account.planned = 1 + static_cast<std::uint32_t>(random() % (most_messages / 2));
-  entry.of(Flow::barriers).planned = as_group ? 8 : 0;
+  entry.of(Flow::collectives).planned = as_group ? 24 : 0;
   if (entry.stopped != Flow::none) entry.of(entry.stopped).planned = most_messages;
 }
 
