@@ -105,7 +105,7 @@ TEST_CASE("perf fails and ends its other ranks when one dies") {
   REQUIRE(::syscall(SYS_pidfd_send_signal, ranks.started[0], SIGKILL, nullptr, 0) == 0);
   const std::string output = ranks.command.read_rest();
   CHECK(ranks.command.wait() == 1);
-  check_mentions(output, "ferry: ");
+  check_mentions(output.substr(std::min(output.rfind("ferry: "), output.size())), "rank ");
   ranks.check_that_all_end();
 }
 

@@ -65,10 +65,13 @@ class StartedRanks {
   Result<void> start(const PerfArguments& arguments, int ranks) {
     for (int rank = 1; rank < ranks; ++rank) {
       const Process::Options options{{fmt::format("RANK={}", rank)}};
-      const auto line = processes_.emplace_back(command_of_rank(arguments), options).read_line();
+      processes_.emplace_back(command_of_rank(arguments), options);
+    }
+    for (std::size_t index = 0; index < processes_.size(); ++index) {
+      const auto line = processes_[index].read_line();
       if (line != rank_is_ready) {
-        return Error(Errc::system,
-                     fmt::format("rank {} did not start: {}", rank, line.value_or("it has ended")));
+        return Error(Errc::system, fmt::format("rank {} did not start: {}", index + 1,
+                                               line.value_or("it has ended")));
       }
     }
     return {};
@@ -118,7 +121,14 @@ Result<void> take_part(const PerfArguments& arguments, const std::vector<Plan>& 
       report(arguments, plans[index], run.link, std::move(run.timing), index == 0);
   }
   FERRY_TRY(ranks.barrier().wait());
-  return std::move(ranks).close().wait();
+  auto closing = std::move(ranks).close();
+  group.reset();
+  return closing.wait();
+}
+
+/// After a failure. It tells the others which rank was lost, and a dropped group would log.
+void leave(std::optional<Group>& group) {
+  if (group) static_cast<void>(std::move(*group).close().wait());
 }
 
 Result<void> run_started_rank(const PerfArguments& arguments, const std::vector<Plan>& plans,
@@ -131,6 +141,7 @@ Result<void> run_started_rank(const PerfArguments& arguments, const std::vector<
   if (outcome) return {};
   if (!StartedRanks::is_about_peer(outcome.error()))
     std::cout << outcome.error().message() << '\n' << std::flush;
+  leave(group);
   // Returning would print a line beside the command's.
   std::_Exit(1);
 }
@@ -154,7 +165,10 @@ Result<void> run_ranks(const PerfArguments& arguments, const std::vector<Plan>& 
   FERRY_TRY(others.start(arguments, ranks));
   Result<void> outcome = take_part(arguments, plans, context, cores, group);
   if (outcome) outcome = others.wait();
-  return outcome ? outcome : others.explain(outcome.error());
+  if (outcome) return {};
+  Error cause = others.explain(outcome.error());
+  leave(group);
+  return cause;
 }
 
 }  // namespace ferry::tools
