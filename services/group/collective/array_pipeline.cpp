@@ -31,8 +31,11 @@ bool ArrayPipeline::try_receive(const Step& step) {
   const std::span<std::byte> target = bytes_for(step);
   return peer != nullptr && receive_directly(*Access::state(*peer), tag_, [&](Part payload) {
            if (payload.size() != target.size()) return false;
-           step.reduces ? reducer_(target.data(), payload.data(), payload.size())
-                        : copy_bytes(target.data(), payload);
+           if (step.reduces) {
+      reducer_(target.data(), payload.data(), payload.size());
+    } else {
+      std::memcpy(target.data(), payload.data(), payload.size());
+    }
            return true;
          });
 }
