@@ -27,6 +27,11 @@ endif()
 add_library(test_nodes STATIC support/nodes.cpp)
 target_link_libraries(test_nodes PUBLIC test_peers CAF::io)
 
+add_library(test_collectives STATIC support/collectives.cpp)
+target_link_libraries(test_collectives PUBLIC test_peers)
+# It makes and checks every rank's data.
+target_compile_options(test_collectives PRIVATE -O1)
+
 # ThreadSanitizer runs the files that are about threads and endings. It leaves out those that move
 # bulk data, measure, fork or limit the process, and counters.cpp, where plain copies change counters
 # that a worker polls.
@@ -85,6 +90,7 @@ endif()
 
 add_suite(cluster_tests cluster test_peers test_etcd)
 add_suite(topic_tests topics test_nodes)
+add_suite(collective_tests collectives test_collectives)
 
 # What all layers promise together.
 add_suite(api_tests api test_peers)

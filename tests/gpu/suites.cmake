@@ -13,7 +13,7 @@ target_link_libraries(cuda_headers INTERFACE ${CMAKE_DL_LIBS})
 
 block()
   set(suite_properties ENVIRONMENT LD_LIBRARY_PATH=${PROJECT_BINARY_DIR}/standin)
-  add_suite(gpu_tests gpu test_peers cuda_headers)
+  add_suite(gpu_tests gpu test_collectives cuda_headers)
   add_suite(gpu_reference_tests reference/gpu test_peers cuda_headers)
   add_test(NAME "gpu: the benchmark runs" COMMAND ferry-gpu-bench 1)
   set_tests_properties("gpu: the benchmark runs" PROPERTIES LABELS gpu TIMEOUT 120

@@ -1,3 +1,5 @@
+#include <algorithm>
+
 #include "tests/support/pair.hpp"
 
 namespace ferry::testing {
