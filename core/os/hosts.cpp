@@ -1,45 +1,20 @@
 #include "core/os/hosts.hpp"
 
-#include <ifaddrs.h>
-#include <netinet/in.h>
+#include <unistd.h>
 
 #include <array>
 #include <climits>
-#include <cstring>
 
+#include "core/os/fd.hpp"
+#include "core/os/interfaces.hpp"
 #include "ferry/try.hpp"
 
 namespace ferry::detail {
-namespace {
-
-std::string host_of(const SocketAddress& address) {
-  const std::string text = address.to_string();
-  return text.substr(0, text.rfind(':'));
-}
-
-}  // namespace
 
 std::string own_host_name() {
   std::array<char, HOST_NAME_MAX + 1> name{};
   ::gethostname(name.data(), name.size() - 1);
   return name.data();
-}
-
-std::optional<std::string> host_of_interface(const std::string& name) {
-  ifaddrs* list = nullptr;
-  if (::getifaddrs(&list) != 0) return std::nullopt;
-  std::optional<SocketAddress> best;
-  for (const ifaddrs* entry = list; entry != nullptr; entry = entry->ifa_next) {
-    const int family = entry->ifa_addr != nullptr ? entry->ifa_addr->sa_family : AF_UNSPEC;
-    const bool better =
-        family == AF_INET ? !best || best->family() != AF_INET : family == AF_INET6 && !best;
-    if (!better || entry->ifa_name != name) continue;
-    SocketAddress& address = best.emplace();
-    address.length = family == AF_INET ? sizeof(sockaddr_in) : sizeof(sockaddr_in6);
-    std::memcpy(&address.storage, entry->ifa_addr, address.length);
-  }
-  ::freeifaddrs(list);
-  return best ? std::optional(host_of(*best)) : std::nullopt;
 }
 
 Result<std::string> host_towards(const SocketAddress& peer) {

@@ -39,6 +39,21 @@ int events_now(int socket, short wanted) noexcept {
   return ::poll(&asked, 1, 0) == 1 ? asked.revents : 0;
 }
 
+/// If nothing listens on a local port, the kernel may pick that same port to dial from, and TCP
+/// then connects the socket to itself. It is reset, because a normal close would keep the port from
+/// the listener for a minute.
+Result<Fd> unless_connected_to_itself(Fd socket) {
+  SocketAddress own;
+  SocketAddress peer;
+  if (::getsockname(socket.get(), own.get(), &own.length) != 0 || own.family() == AF_UNIX ||
+      ::getpeername(socket.get(), peer.get(), &peer.length) != 0 ||
+      std::memcmp(own.get(), peer.get(), own.length) != 0)
+    return socket;
+  const linger reset{1, 0};
+  ::setsockopt(socket.get(), SOL_SOCKET, SO_LINGER, &reset, sizeof reset);
+  return connect_error(ECONNREFUSED);
+}
+
 void remove_if_stale(const SocketAddress& address) {
   const std::string file = address.file();
   struct stat status{};
@@ -116,13 +131,14 @@ Task<Result<Fd>> connect_socket(Loop& loop, SocketAddress address) {
   }
   FERRY_CO_TRY(Fd socket, std::move(started));
   // Within one host the connection is there already.
-  if (events_now(socket.get(), POLLOUT) == POLLOUT) co_return std::move(socket);
+  if (events_now(socket.get(), POLLOUT) == POLLOUT)
+    co_return unless_connected_to_itself(std::move(socket));
   FERRY_CO_TRY(co_await descriptor_ready(loop, socket.get(), EPOLLOUT));
   int number = 0;
   socklen_t size = sizeof number;
   ::getsockopt(socket.get(), SOL_SOCKET, SO_ERROR, &number, &size);
   if (number != 0) co_return connect_error(number);
-  co_return std::move(socket);
+  co_return unless_connected_to_itself(std::move(socket));
 }
 
 bool is_unix_socket(int socket) noexcept {

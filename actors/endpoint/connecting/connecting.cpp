@@ -14,6 +14,12 @@ namespace {
 
 using Role = TransportState::Role;
 
+constexpr const char* worker_has_gone = "the worker of that address has gone";
+
+/// Once the main address has said that the destination is not there, a silent one must not hide
+/// that for long. This leaves time for one lost SYN.
+constexpr std::chrono::seconds wait_for_other_addresses{2};
+
 Hello own_hello(WorkerState& worker, Hello::Purpose purpose) {
   Hello hello;
   hello.purpose = purpose;
@@ -100,10 +106,21 @@ Task<Result<void>> wait_out_faults(WorkerState& worker, const Hello& peer) {
   }
 }
 
-Task<Result<Endpoint>> handshake_as_dialler(WorkerState& worker, Fd& socket,
-                                            const SocketAddress& address,
+/// Whether the handshake failed because the address leads to something else than the destination,
+/// or to a proxy with nothing behind it.
+bool reached_wrong_peer(const Error& error, const Destination& destination) {
+  if (error.code() == Errc::protocol_error) return true;
+  const bool hung_up = error.code() == Errc::refused && error.error_code() != Errc::refused;
+  if (hung_up || destination.address_secret == Nonce{}) return hung_up;
+  return error.code() == Errc::unauthorized || error.message().ends_with(worker_has_gone);
+}
+
+}  // namespace
+
+Task<Result<Endpoint>> handshake_as_dialler(WorkerState& worker, DialledSocket& dialled,
                                             const Destination& destination) {
-  SetupChannel channel(worker.loop(), std::move(socket), &worker.key_exchanges());
+  const SocketAddress& address = dialled.address;
+  SetupChannel channel(worker.loop(), std::move(dialled.socket), &worker.key_exchanges());
   Hello own = own_hello(worker, Hello::Purpose::messages);
   own.address_secret = destination.address_secret;
   own.greeting = destination.greeting;
@@ -134,15 +151,24 @@ Task<Result<Endpoint>> handshake_as_dialler(WorkerState& worker, Fd& socket,
   co_return co_await establish(worker, channel, Role::dialler, own, peer, connection);
 }
 
-}  // namespace
-
 Task<Result<Endpoint>> dial(std::shared_ptr<WorkerState> worker, Destination destination) {
-  FERRY_CO_TRY(const auto candidates, co_await resolve(worker->loop(), destination.address));
-  for (std::size_t index = 0;; ++index) {
-    auto socket = co_await connect_socket(worker->loop(), candidates[index]);
-    if (socket)
-      co_return co_await handshake_as_dialler(*worker, *socket, candidates[index], destination);
-    if (index + 1 == candidates.size()) co_return socket.error();
+  DialPlan plan;
+  plan.targets = destination.alternatives;
+  plan.targets.insert(plan.targets.begin(), destination.address);
+  plan.limit_after_refusal = wait_for_other_addresses;
+  // The main address's failure is the one to report, because an alternative may never have led to
+  // the destination.
+  std::optional<Error> main_failure;
+  for (;;) {
+    auto dialled = co_await connect_first(worker->loop(), plan);
+    if (!dialled) co_return main_failure.value_or(dialled.error());
+    auto endpoint = co_await handshake_as_dialler(*worker, *dialled, destination);
+    if (endpoint || !dialled->has_others || !reached_wrong_peer(endpoint.error(), destination))
+      co_return std::move(endpoint);
+    plan.excluded.push_back(dialled->address.to_string());
+    if (dialled->target != 0 || main_failure) continue;
+    main_failure = endpoint.error();
+    plan.limit = wait_for_other_addresses;
   }
 }
 
@@ -198,7 +224,7 @@ Task<Result<std::shared_ptr<IncomingConnection>>> greet_incoming(
   reject_incoming(*incoming,
                   {Errc::refused, peer->address_secret == Nonce{}
                                       ? "that port belongs to a worker address, not to a listener"
-                                      : "the worker of that address has gone"});
+                                      : worker_has_gone});
   co_return nullptr;
 }
 

@@ -1,7 +1,7 @@
 #pragma once
 
 #include "actors/worker/state.hpp"
-#include "core/os/address.hpp"
+#include "core/os/dialling.hpp"
 
 // The dialler's and the acceptor's side of the connection handshake, as tasks on the worker. The
 // tasks have no timeout of their own; their callers set one.
@@ -12,6 +12,7 @@ struct Destination {
   explicit Destination(std::string its_address) : address(std::move(its_address)) {}
 
   std::string address;
+  std::vector<std::string> alternatives;  ///< Dialled too, if `address` fails or is slow.
   Nonce address_secret{};  ///< The secret of the worker address; zeros when dialling a listener.
   std::string greeting;
   std::string name;  ///< If not empty, errors show this name before the address.
@@ -19,6 +20,10 @@ struct Destination {
 };
 
 Task<Result<Endpoint>> dial(std::shared_ptr<WorkerState> worker, Destination destination);
+
+/// The part of `dial` that follows the socket's connection. It ignores the destination's addresses.
+Task<Result<Endpoint>> handshake_as_dialler(WorkerState& worker, DialledSocket& dialled,
+                                            const Destination& destination);
 
 /// Any thread. Runs `dial` with `connect_timeout` as its limit. `target` names the destination in
 /// errors.
