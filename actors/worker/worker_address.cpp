@@ -13,6 +13,10 @@ namespace {
 
 constexpr std::string_view prefix = "ferry1-";
 
+/// As text, that leaves 180 of a greeting's 1,000 bytes for other fields.
+constexpr std::size_t most_address_bytes = 400;
+constexpr std::size_t most_alternatives = 8;
+
 std::optional<AddressFields> parse_address(std::string_view text) {
   if (!text.starts_with(prefix) || (text.size() - prefix.size()) % 2 != 0) return std::nullopt;
   std::string bytes;
@@ -31,6 +35,8 @@ std::optional<AddressFields> parse_address(std::string_view text) {
       !take_field(body, fields.machine))
     return std::nullopt;
   if (!take_field(body, fields.wire_version)) fields.wire_version = 1;
+  if (std::string list; take_field(body, list)) fields.alternatives = words(list);
+  if (fields.alternatives.size() > most_alternatives) fields.alternatives.resize(most_alternatives);
   return fields;
 }
 
@@ -38,6 +44,11 @@ std::optional<AddressFields> parse_address(std::string_view text) {
 
 WorkerAddress encode(const AddressFields& fields) {
   std::string bytes = pack(fields.secret, fields.socket, fields.machine, fields.wire_version);
+  std::vector<std::string> kept = fields.alternatives;
+  while (!kept.empty() && (kept.size() > most_alternatives ||
+                           bytes.size() + joined(kept, " ").size() > most_address_bytes))
+    kept.pop_back();
+  if (!kept.empty()) append_field(bytes, joined(kept, " "));
   append_field(bytes, checksum(bytes));
   std::string text(prefix);
   for (const char byte : bytes) text += fmt::format("{:02x}", static_cast<unsigned char>(byte));

@@ -8,7 +8,9 @@
 #include <functional>
 #include <utility>
 
+#include "core/config/addressing.hpp"
 #include "core/config/units.hpp"
+#include "core/config/variables.hpp"
 #include "core/diagnostics/error.hpp"
 #include "core/diagnostics/text.hpp"
 #include "core/os/fd.hpp"
@@ -89,17 +91,6 @@ Result<std::string> read_transports(std::string_view text, Settings& settings) {
   if (list != "auto" && list != "all") return list;
   settings.transports.clear();
   return "auto";
-}
-
-Result<std::string> read_worker_host(std::string_view text, Settings& settings) {
-  const std::string host(trimmed(text));
-  if (words(host).size() != 1 || host == "*" || host == "0.0.0.0" || host == "::" ||
-      host == "[::]") {
-    return make_error(Errc::invalid_argument, "{} is not one host or interface that peers can dial",
-                      in_quotes(text));
-  }
-  settings.worker_host = normalized(host) == "auto" ? "" : host;
-  return settings.worker_host.empty() ? "auto" : host;
 }
 
 // `Cluster::join` checks the address, because only the directory's client knows its forms.
@@ -217,7 +208,11 @@ std::vector<Option> options() {
   std::vector<Option> all{
       {"transports", "auto", read_transports, "the links that may be used: auto, or a list"},
       {"worker_host", "auto", read_worker_host,
-       "the host or interface in worker addresses; auto is loopback"},
+       "the host or interface that worker addresses listen on; auto is loopback"},
+      {"advertise_host", "auto", read_advertise_host,
+       "the host that peers dial for a worker address; auto is where it listens"},
+      {"worker_ports", "auto", read_worker_ports,
+       "the range for listeners whose port Ferry chooses; auto is any free port"},
       {"dial_nodes", "on", on_or_off(&S::dial_nodes),
        "whether an actor handle that a third node passed on leads to a direct connection"},
       {"cluster", "none", read_cluster, "the address of the directory that Cluster::join uses"},
@@ -269,7 +264,20 @@ struct Assignment {
   std::string origin;
 };
 
-std::vector<Assignment> environment() {
+std::string option_name(std::string_view given) {
+  std::string name = normalized(given);
+  if (name.starts_with("ferry_")) name.erase(0, std::string_view("ferry_").size());
+  return name;
+}
+
+std::vector<std::string> option_names(const std::vector<Option>& known) {
+  std::vector<std::string> names;
+  names.reserve(known.size());
+  for (const Option& each : known) names.emplace_back(each.name);
+  return names;
+}
+
+std::vector<Assignment> environment(const std::vector<std::string>& names) {
   std::vector<Assignment> variables;
   for (char** entry = environ; entry != nullptr && *entry != nullptr; ++entry) {
     const std::string_view line = *entry;
@@ -278,23 +286,24 @@ std::vector<Assignment> environment() {
     const std::string_view value = line.substr(equals + 1);
     // In a shell, assigning nothing is the usual way to leave a variable out.
     if (trimmed(value).empty()) continue;
-    variables.push_back({std::string(line.substr(0, equals)), std::string(value), "environment"});
+    const std::string_view name = line.substr(0, equals);
+    if (is_foreign_variable(option_name(name), value, names)) continue;
+    variables.push_back({std::string(name), std::string(value), "environment"});
   }
   return variables;
 }
 
 Result<void> assign(const std::vector<Option>& known, const Assignment& assignment,
                     Settings& settings) {
-  std::string name = normalized(assignment.name);
-  if (name.starts_with("ferry_")) name.erase(0, std::string_view("ferry_").size());
+  const std::string name = option_name(assignment.name);
   const auto option = std::ranges::find(known, name, &Option::name);
   const std::string subject =
       fmt::format("{} {}", assignment.origin == "environment" ? "variable" : "option",
                   in_quotes(assignment.name));
   if (option == known.end()) {
-    std::vector<std::string> names;
-    names.reserve(known.size());
-    for (const Option& each : known) names.emplace_back(each.name);
+    const auto names = option_names(known);
+    if (const auto meant = resembled_option(name, names))
+      return make_error(Errc::invalid_argument, "unknown {}; did you mean {}?", subject, *meant);
     return make_error(Errc::invalid_argument, "unknown {}; the options are {}", subject,
                       joined(names, ", "));
   }
@@ -333,12 +342,13 @@ Result<Settings> Settings::from(const Config& config) {
   }
   const auto defaults = std::ssize(assignments);
   for (const auto& [name, value] : given.options) assignments.push_back({name, value, "explicit"});
-  const auto variables = environment();
+  const auto variables = environment(option_names(known));
   assignments.insert(given.prefer_environment ? assignments.end() : assignments.begin() + defaults,
                      variables.begin(), variables.end());
 
   for (const Assignment& assignment : assignments) FERRY_TRY(assign(known, assignment, settings));
   FERRY_TRY(check_access(settings));
+  FERRY_TRY(check_addressing(settings));
   return settings;
 }
 

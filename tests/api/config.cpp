@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <iostream>
 
 #include "tests/support/pair.hpp"
 
@@ -52,6 +53,40 @@ TEST_CASE("an unknown option or a bad value is an error that names it") {
   check_mentions(complaint_about("progress", "fast"), "adaptive, polling, blocking");
   check_mentions(complaint_about("transports", "tcp,pigeon"), "\"pigeon\"");
   check_mentions(complaint_about("transports", " , "), "empty");
+}
+
+TEST_CASE("the options for addresses read as people write them") {
+  CHECK(spelled("worker_ports", " 29502 - 29510\r", "worker_ports") == "29502-29510");
+  CHECK(spelled("worker_ports", "29502:29502", "worker_ports") == "29502");
+  for (const char* ports : {"0-5", "9-8", "1-65536", "5-", "1-2-3", "many"})
+    check_mentions(complaint_about("worker_ports", ports), "range of ports");
+  for (const char* host : {"node-1.example", "192.0.2.1", "2001:db8::1", "[2001:db8::1]"})
+    CHECK(spelled("advertise_host", host, "advertise_host") == host);
+  for (const char* host : {"0.0.0.0", "::", "*", "one two", "http://node", "node:0"})
+    check_mentions(complaint_about("advertise_host", host), "peers can dial");
+  check_mentions(complaint_about("advertise_host", "node:80"), "worker_ports");
+  ok(Context::create(Config().set("worker_host", "::").set("advertise_host", "node")));
+}
+
+TEST_CASE("other software's variables are ignored, and a misspelt option is not") {
+  const auto start = command_for([](const auto&) {
+    const auto context = Context::create();
+    std::cout << (context ? "started" : context.error().message());
+  });
+  CHECK(output_of(start, {"FERRY_SERVICE_HOST=192.0.2.7", "FERRY_SERVICE_PORT_HTTP=80",
+                          "FERRY_PORT=tcp://192.0.2.7:80", "FERRY_PORT_80_TCP_PORT=80",
+                          "FERRY_WORKER_PORT=tcp://192.0.2.7:80", "FERRY_WORKER_SERVICE_HOST=::1",
+                          "FERRY_VERBS_PORT=udp://192.0.2.7:80", "FERRY_NAME=/web/ferry",
+                          "FERRY_ENV_LOG_LEVEL=loud", "FERRY_HOME=/opt/ferry", "FERRY_HOST=a",
+                          "FERRY_VERSION=2", "FERRY_CLUSTER_NAME=a", "FERRY_=1"}) == "started");
+  for (const auto& [variable, meant] :
+       {std::pair("FERRY_RECIEVE_BUDGET", "receive_budget"), std::pair("FERRY_SECERT", "secret"),
+        std::pair("FERRY_WORKER_PORT", "worker_ports"), std::pair("FERRY_ENCRYPTION", "encrypt"),
+        std::pair("FERRY_CONNECT_TIMEOUT_MS", "connect_timeout"),
+        std::pair("FERRY_POOL_SIZE", "shared_pool_size")}) {
+    CHECK(output_of(start, {std::string(variable) + "=1"}) ==
+          "unknown variable \"" + std::string(variable) + "\"; did you mean " + meant + '?');
+  }
 }
 
 TEST_CASE("explicit options beat variables unless the flag says otherwise") {
