@@ -12,6 +12,7 @@ class Launch {
  public:
   explicit Launch(int size, const Options& options = {}) : environment_(environment_with(options)) {
     environment_.push_back("WORLD_SIZE=" + std::to_string(size));
+    environment_.push_back("LOCAL_WORLD_SIZE=" + std::to_string(size));
     environment_.emplace_back("MASTER_ADDR=127.0.0.1");
     environment_.push_back("MASTER_PORT=" + std::to_string(port_.number()));
   }
