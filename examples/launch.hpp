@@ -11,7 +11,8 @@
 #include "child.hpp"
 
 inline bool has_launcher() {
-  return std::getenv("RANK") != nullptr || std::getenv("PMIX_RANK") != nullptr;
+  const auto is_set = [](const char* name) { return std::getenv(name) != nullptr; };
+  return is_set("RANK") || is_set("PMIX_RANK") || is_set("SLURM_STEP_ID");
 }
 
 inline std::string unused_port() {
@@ -26,6 +27,7 @@ inline int launch(int size) {
   ::setenv("MASTER_PORT", unused_port().c_str(), 1);
   ::setenv("MASTER_ADDR", "127.0.0.1", 1);
   ::setenv("WORLD_SIZE", std::to_string(size).c_str(), 1);
+  ::setenv("LOCAL_WORLD_SIZE", std::to_string(size).c_str(), 1);
   std::deque<Child> ranks;
   for (int rank = 0; rank < size; ++rank) {
     ::setenv("RANK", std::to_string(rank).c_str(), 1);

@@ -1,5 +1,5 @@
 // An all-to-all shuffle: each rank makes random keys, and sends each to the rank that owns it.
-// Run it under mpirun or a torchrun-style launcher. By itself it starts four processes.
+// Run it under mpirun, srun or a torchrun-style launcher. By itself it starts four processes.
 
 #include <algorithm>
 #include <ferry/ferry.hpp>
