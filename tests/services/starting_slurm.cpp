@@ -47,6 +47,14 @@ void await_line_with(Process& process, const std::string& part) {
   }
 }
 
+/// What the tasks print. They write it to files, because srun can lose output on a loaded machine.
+std::string output_under_srun(const Words& options, Routine routine, const Words& variables) {
+  const Outcome step =
+      run(Words{"srun", "--output=/run/task.%t"} + options + command_for(routine), variables);
+  return step.output + output_of({"sh", "-c", "cat /run/task.*; rm -f /run/task.*"}) + "status " +
+         std::to_string(step.status);
+}
+
 void run_under_slurm(const Words& /*arguments*/) {
   std::ofstream("/run/slurm.conf") << slurm_configuration;
   Process controller({"slurmctld", "-D", "-i"}, {{}, true});
@@ -55,8 +63,9 @@ void run_under_slurm(const Words& /*arguments*/) {
   await_line_with(node, "slurmd started on");
 
   const auto check_forms = [](const std::string& mpi) {
-    const std::string output = output_of(
-        Words{"srun", "--ntasks=3", "--mpi=" + mpi} + command_for(join_and_talk), {"WORLD_SIZE=3"});
+    const std::string output =
+        output_under_srun({"--ntasks=3", "--mpi=" + mpi}, join_and_talk, {"WORLD_SIZE=3"});
+    check_mentions(output, "status 0");
     for (const char* rank : {"0", "1", "2"})
       check_mentions(output, "joined as rank " + std::string(rank) + " of 3");
   };
@@ -68,8 +77,8 @@ void run_under_slurm(const Words& /*arguments*/) {
 #endif
   if (has_pmix) {
     check_forms("pmix");
-    const Words srun{"srun", "--ntasks=2", "--mpi=pmix", "--kill-on-bad-exit"};
-    check_mentions(run(srun + command_for(join_without_rank_one), {"TEST_JOIN_MS=1000"}).output,
+    const Words options{"--ntasks=2", "--mpi=pmix", "--kill-on-bad-exit"};
+    check_mentions(output_under_srun(options, join_without_rank_one, {"TEST_JOIN_MS=1000"}),
                    "timed_out: cannot join the group: rank 1 did not arrive");
   }
   node.kill();
