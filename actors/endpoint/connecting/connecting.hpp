@@ -1,7 +1,7 @@
 #pragma once
 
+#include "actors/endpoint/connecting/dial_plan.hpp"
 #include "actors/worker/state.hpp"
-#include "core/os/dialling.hpp"
 
 // The dialler's and the acceptor's side of the connection handshake, as tasks on the worker. The
 // tasks have no timeout of their own; their callers set one.

@@ -1,4 +1,4 @@
-#include "core/os/dialling.hpp"
+#include "actors/endpoint/connecting/dial_plan.hpp"
 
 #include <algorithm>
 #include <array>
