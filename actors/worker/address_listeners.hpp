@@ -15,8 +15,9 @@ namespace ferry::detail {
 /// only peers that know the secret in its worker address. Calls are for the worker's thread.
 class AddressListeners {
  public:
-  /// Gives the worker's address at `host`, and starts a listener for it if there is none. The
-  /// `worker_host` option overrides `host`, and with neither the host is loopback.
+  /// Gives the worker's address at `host`, and starts a listener for it if there is none. `host`
+  /// may be a list with spaces, as `choose_worker_hosts` takes it. The options `worker_host` and
+  /// `advertise_host` override it, and with none of these the host is loopback.
   static Task<Result<WorkerAddress>> address_of(std::shared_ptr<WorkerState> worker,
                                                 std::string host);
 

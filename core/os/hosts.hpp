@@ -1,7 +1,6 @@
 #pragma once
 
 #include <cstdint>
-#include <optional>
 #include <string>
 
 #include "core/os/address.hpp"
@@ -11,9 +10,6 @@
 namespace ferry::detail {
 
 std::string own_host_name();
-
-/// The IP address of the interface with that name, if there is one. IPv4 is preferred.
-std::optional<std::string> host_of_interface(const std::string& name);
 
 /// The IP address that this machine would send from to reach `peer`. No packet is sent.
 Result<std::string> host_towards(const SocketAddress& peer);

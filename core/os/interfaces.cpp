@@ -54,7 +54,7 @@ std::vector<InterfaceAddress> interface_addresses() {
 
 std::string host_of(const SocketAddress& address) {
   const std::string text = address.to_string();
-  const std::string host = text.substr(0, text.rfind(':'));
+  std::string host = text.substr(0, text.rfind(':'));
   if (address.family() != AF_INET6 || !IN6_IS_ADDR_V4MAPPED(&as_ipv6(address).sin6_addr))
     return host;
   const std::size_t start = host.rfind(':') + 1;

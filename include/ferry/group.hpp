@@ -35,7 +35,8 @@ struct GroupOptions {
 class Group {
  public:
   /// Finds the others through the launcher: `RANK`, `WORLD_SIZE`, `MASTER_ADDR` and `MASTER_PORT`,
-  /// or else PMIx. Every process calls it, and ranks that do not are named in a `timed_out`.
+  /// or else PMIx, or else Slurm's variables. docs/deploying.md is the guide. Every process calls
+  /// it, and ranks that do not are named in a `timed_out`.
   /// Cancelling ends this side's wait, but the others may already count it as a member.
   static Future<Group> join(const Worker& worker, const GroupOptions& options = {});
 

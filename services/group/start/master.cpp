@@ -173,10 +173,10 @@ Error with_listening_advice(const Error& error, const Meeting& meeting,
   Hosts bound;
   for (const Listener& listener : listeners) bound.push_back(listener.address());
   std::string advice =
-      "check that they run, and that MASTER_ADDR and MASTER_PORT lead there from "
-      "their hosts, through any firewall";
+      "check that every rank runs, and that MASTER_ADDR and MASTER_PORT lead there from "
+      "its host, through any firewall";
   if (meeting.is_on_one_host) {
-    advice = "check that they run";
+    advice = "check that every rank runs";
   } else if (is_loopback(bound.front())) {
     advice =
         "only this host can reach that, so ranks on other hosts need a MASTER_ADDR that leads "
