@@ -177,6 +177,7 @@ Task<Result<void>> GroupState::dial(std::shared_ptr<GroupState> self, int other)
   const std::string greeting = pack(self->id, self->rank);
   const std::string name = name_of(other);
   const OnOpening record_rank = self->recorder_of_rank(other);
+  std::string last_attempt;
   for (Nanoseconds pause = 1ms; !peer.is_settled();
        pause = std::min<Nanoseconds>(2 * pause, 200ms)) {
     if (!peer.accepting && !peer.to) {
@@ -193,8 +194,13 @@ Task<Result<void>> GroupState::dial(std::shared_ptr<GroupState> self, int other)
             endpoint.error().within(fmt::format("rank {} cannot be reached", other));
         co_return code == Errc::refused ? Error(Errc::peer_lost, cause.message()) : cause;
       }
+      // The deadline cuts the last attempt short, and the one before it then says more.
+      if (code == not_yet || last_attempt.empty()) last_attempt = ": " + endpoint.error().message();
     }
-    if (Clock::now() >= deadline) co_return never_arrived({other}, self->options.timeout.get());
+    if (Clock::now() >= deadline) {
+      co_return Error(Errc::timed_out,
+                      never_arrived({other}, self->options.timeout.get()).message() + last_attempt);
+    }
     FERRY_CO_TRY(co_await sleep_until(self->worker->loop(), Clock::now() + pause));
   }
   co_return {};

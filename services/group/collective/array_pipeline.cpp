@@ -32,10 +32,10 @@ bool ArrayPipeline::try_receive(const Step& step) {
   return peer != nullptr && receive_directly(*Access::state(*peer), tag_, [&](Part payload) {
            if (payload.size() != target.size()) return false;
            if (step.reduces) {
-      reducer_(target.data(), payload.data(), payload.size());
-    } else {
-      std::memcpy(target.data(), payload.data(), payload.size());
-    }
+             reducer_(target.data(), payload.data(), payload.size());
+           } else {
+             std::memcpy(target.data(), payload.data(), payload.size());
+           }
            return true;
          });
 }

@@ -156,6 +156,7 @@ Result<void> run_ranks(const PerfArguments& arguments, const std::vector<Plan>& 
   const ReservedPort port;
   ::setenv("RANK", "0", 1);
   ::setenv("WORLD_SIZE", std::to_string(ranks).c_str(), 1);
+  ::setenv("LOCAL_WORLD_SIZE", std::to_string(ranks).c_str(), 1);
   ::setenv("MASTER_ADDR", "127.0.0.1", 1);
   ::setenv("MASTER_PORT", std::to_string(port.number()).c_str(), 1);
   ::unsetenv("TORCHELASTIC_USE_AGENT_STORE");
