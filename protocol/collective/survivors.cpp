@@ -1,21 +1,21 @@
 #include "protocol/collective/survivors.hpp"
 
+#include <utility>
+
 namespace ferry::detail {
 
 std::optional<Survivors::Ranks> Survivors::advance(Peers& peers) {
-  if (!has_heard_below(rank_, peers)) return std::nullopt;
   const std::optional<int> parent = find_parent(peers);
-  if (parent) askers_.insert(*parent);
-  for (const int asker : askers_) {
-    if (told_.insert(asker).second) peers.send_report(asker, known_alive());
-  }
-  if (parent) {
-    awaited_ = *parent;
-    return std::nullopt;
-  }
-  bool complete = true;
-  for (int gone = 0; gone < rank_; ++gone) complete &= has_heard_below(gone, peers);
-  return complete ? std::optional(known_alive()) : std::nullopt;
+  if (const auto decided = parent ? decisions_.find(*parent) : decisions_.begin();
+      decided != decisions_.end())
+    return decided->second;
+  bool complete = has_heard_below(rank_, peers);
+  for (int gone = 0; !parent && gone < rank_; ++gone) complete &= has_heard_below(gone, peers);
+  if (!complete) return std::nullopt;
+  if (!parent) return known_alive(peers);
+  awaited_ = *parent;
+  if (std::exchange(reported_to_, parent) != parent) peers.send_report(*parent, known_alive(peers));
+  return std::nullopt;
 }
 
 // It looks at every child even when one is missing, so that all their connections are made at once.
@@ -28,16 +28,16 @@ bool Survivors::has_heard_below(int parent, Peers& peers) {
       complete &= has_heard_below(child, peers);
       continue;
     }
-    if (parent != rank_ && asked_.insert(child).second) peers.send_query(child);
     awaited_ = child;
     complete = false;
   }
   return complete;
 }
 
-Survivors::Ranks Survivors::known_alive() const {
+Survivors::Ranks Survivors::known_alive(const Peers& peers) const {
   std::set<int> alive{rank_};
   for (const auto& [from, ranks] : reports_) alive.insert(ranks.begin(), ranks.end());
+  std::erase_if(alive, [&peers](int rank) { return peers.is_known_gone(rank); });
   return {alive.begin(), alive.end()};
 }
 

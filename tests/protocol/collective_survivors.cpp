@@ -12,7 +12,7 @@ namespace {
 
 using detail::Survivors;
 
-/// Runs until one rank has decided. Each event happens at a random later time.
+/// Each event happens at a random later time, and what a dead rank has sent may be lost.
 class SurvivorSearch {
  public:
   SurvivorSearch(int size, unsigned seed) : random_(seed) {
@@ -21,15 +21,13 @@ class SurvivorSearch {
 
   void kill(int rank) {
     at(rank).is_dead = true;
-    for (Rank& other : ranks_) {
-      if (other.watched.contains(rank)) tell_of_death(other, rank);
-    }
+    for (const int watcher : at(rank).watchers) tell_of_death(at(watcher), rank);
   }
 
-  void kill_later(int rank) {
-    events_.emplace_back([this, rank] { kill(rank); });
-  }
+  /// It dies after that many events.
+  void kill_later(int rank, std::size_t events) { deaths_.emplace(events, rank); }
 
+  /// Gives the decision, which all live ranks must share.
   Survivors::Ranks run() {
     for (Rank& rank : ranks_) {
       events_.emplace_back([&rank] {
@@ -37,13 +35,17 @@ class SurvivorSearch {
         rank.advance();
       });
     }
-    while (decision_.empty() && !events_.empty()) {
+    for (std::size_t count = 0; !events_.empty(); ++count) {
+      if (const auto death = deaths_.find(count); death != deaths_.end()) kill(death->second);
       std::swap(events_[random_() % events_.size()], events_.back());
       const auto event = std::move(events_.back());
       events_.pop_back();
       event();
     }
-    return decision_;
+    const Survivors::Ranks decision = at(alive().front()).decision;
+    REQUIRE(std::ranges::all_of(
+        ranks_, [&](const Rank& rank) { return rank.is_dead || rank.decision == decision; }));
+    return decision;
   }
 
   [[nodiscard]] Survivors::Ranks alive() const {
@@ -66,24 +68,37 @@ class SurvivorSearch {
         : search(its_search), own(rank), survivors(rank, size) {}
 
     bool is_gone(int rank) override {
-      if (watched.insert(rank).second && search.at(rank).is_dead) search.tell_of_death(*this, rank);
-      return known_dead.contains(rank);
+      if (watched.insert(rank).second) {
+        Rank& other = search.at(rank);
+        other.watchers.insert(own);
+        if (!other.decision.empty()) other.announce_to(own);
+        if (other.is_dead) search.tell_of_death(*this, rank);
+      }
+      return is_known_gone(rank);
     }
+    [[nodiscard]] bool is_known_gone(int rank) const override { return known_dead.contains(rank); }
+
     void send_report(int rank, const Survivors::Ranks& alive) override {
-      search.events_.emplace_back([&to = search.at(rank), from = own, alive] {
-        to.survivors.on_report(from, alive);
+      send(rank, [this, alive](Survivors& to) { to.on_report(own, alive); });
+    }
+    void announce_to(int rank) {
+      send(rank, [this](Survivors& to) { to.on_decision(own, decision); });
+    }
+    void send(int rank, const std::function<void(Survivors&)>& deliver) {
+      search.events_.emplace_back([this, &to = search.at(rank), deliver] {
+        if (to.is_known_gone(own) || (is_dead && search.random_() % 2 == 0)) return;
+        deliver(to.survivors);
         to.advance();
       });
     }
-    void send_query(int rank) override {
-      search.events_.emplace_back([&to = search.at(rank), from = own] {
-        to.survivors.on_query(from);
-        to.advance();
-      });
-    }
+
     void advance() {
-      if (takes_part && !is_dead)
-        search.decision_ = survivors.advance(*this).value_or(Survivors::Ranks());
+      if (!takes_part || is_dead || !decision.empty()) return;
+      decision = survivors.advance(*this).value_or(Survivors::Ranks());
+      if (decision.empty()) return;
+      for (const int rank : watchers) announce_to(rank);
+      // A group has connections outside the tree too.
+      announce_to(static_cast<int>(search.random_() % search.ranks_.size()));
     }
 
     SurvivorSearch& search;
@@ -92,7 +107,9 @@ class SurvivorSearch {
     bool takes_part = false;
     bool is_dead = false;
     std::set<int> watched;
+    std::set<int> watchers;
     std::set<int> known_dead;
+    Survivors::Ranks decision;
   };
 
   Rank& at(int rank) { return ranks_[static_cast<std::size_t>(rank)]; }
@@ -107,7 +124,7 @@ class SurvivorSearch {
   std::mt19937 random_;
   std::deque<Rank> ranks_;
   std::vector<std::function<void()>> events_;
-  Survivors::Ranks decision_;
+  std::map<std::size_t, int> deaths_;
 };
 
 }  // namespace
@@ -124,13 +141,17 @@ TEST_CASE("the survivors are found whichever ranks are dead") {
   }
 }
 
-TEST_CASE("ranks that die during the search leave no survivor out") {
-  for (unsigned seed = 0; seed < 300; ++seed) {
+TEST_CASE("the survivors agree whenever ranks die during the search") {
+  for (unsigned seed = 0; seed < 2000; ++seed) {
     CAPTURE(seed);
     std::mt19937 random(seed);
-    const unsigned size = 5 + random() % 20;
+    const unsigned size = 5 + random() % 8;
     SurvivorSearch search(static_cast<int>(size), seed);
-    for (int deaths = 0; deaths < 4; ++deaths) search.kill_later(static_cast<int>(random() % size));
+    search.kill_later(0, random() % (3 * size));
+    for (int deaths = 0; deaths < 3; ++deaths) {
+      const auto rank = static_cast<int>(random() % size);
+      search.kill_later(rank, random() % (4 * size));
+    }
     const Survivors::Ranks decision = search.run();
     REQUIRE(std::ranges::includes(decision, search.alive()));
   }

@@ -28,12 +28,12 @@ Survivors::Ranks decode_ranks(std::string_view body, int size) {
 
 /// Keeps a group open for as long as a call of `shrink` runs, because survivors that have not heard
 /// the decision yet would take a rank that has closed it for lost.
-class Shrinking::Call : Immovable {
+class Shrinking::KeepOpen : Immovable {
  public:
-  explicit Call(std::shared_ptr<GroupState> its_group) : group(std::move(its_group)) {
+  explicit KeepOpen(std::shared_ptr<GroupState> its_group) : group(std::move(its_group)) {
     group->shrinking.in_call_ = true;
   }
-  ~Call() {
+  ~KeepOpen() {
     group->shrinking.in_call_ = false;
     finish_all<void>(group->shrinking.closers_, {});
   }
@@ -41,23 +41,24 @@ class Shrinking::Call : Immovable {
   const std::shared_ptr<GroupState> group;
 };
 
-// A rank that is lost meanwhile may be in the new group. Its first barrier finds that out, and it
-// is then shrunk in turn.
+// A rank that is lost or gives up meanwhile may be in the new group. Its first barrier finds that
+// out, and it is then shrunk in turn.
 Task<Result<Group>> Shrinking::shrink(std::shared_ptr<GroupState> group) {
   FERRY_CO_TRY(group->check_collectives());
-  if (group->shrinking.in_call_ || group->shrinking.has_made_group_)
-    co_return Error(Errc::invalid_argument, "shrink() has been called on this group already");
+  if (group->shrinking.in_call_)
+    co_return Error(Errc::invalid_argument, "a shrink() of this group is under way already");
+  if (group->shrinking.has_made_group_)
+    co_return Error(Errc::invalid_argument, "an earlier shrink() has replaced this group");
   const TimePoint deadline = Clock::now() + group->options.collective_timeout.get();
   std::vector<Group> superseded;
-  std::list<Call> calls;
+  std::list<KeepOpen> kept_open;
   while (true) {
-    calls.emplace_back(group);
+    kept_open.emplace_back(group);
     auto smaller = co_await group->shrinking.make_group(deadline);
     if (!smaller) co_return smaller.error().within("cannot shrink the group");
     const auto met = co_await smaller->barrier().timeout(deadline - Clock::now());
     if (met) co_return std::move(smaller);
-    if (met.error().code() != Errc::peer_lost && met.error().code() != Errc::refused)
-      co_return met.error().within("cannot shrink the group");
+    if (Clock::now() >= deadline) co_return met.error().within("cannot shrink the group");
     group = Access::state(*smaller);
     superseded.push_back(std::move(*smaller));
   }
@@ -66,14 +67,15 @@ Task<Result<Group>> Shrinking::shrink(std::shared_ptr<GroupState> group) {
 Task<Result<Group>> Shrinking::make_group(TimePoint deadline) {
   group_.collectives.break_after_last(
       make_error(Errc::refused, "rank {} has called shrink()", group_.rank));
-  takes_part_ = true;
+  has_joined_ = true;
   advance();
   if (!decision_) {
-    auto* waiting = new Pending<void>(group_.worker->loop(), "it");
+    auto* waiting = new Pending<void>(group_.worker->loop(), "the search for survivors");
     undecided_.push_back(*waiting);
     const auto decided = co_await future_of(*waiting).timeout(deadline - Clock::now());
     if (!decided)
-      co_return decided.error().within(fmt::format("it waits for rank {}", survivors_.awaited()));
+      co_return make_error(decided.error().code(), "{}, while it waited for rank {}",
+                           decided.error().message(), survivors_.awaited());
   }
   const Survivors::Ranks ranks = decision_.value_or(Survivors::Ranks());
   if (!std::ranges::binary_search(ranks, group_.rank))
@@ -83,30 +85,62 @@ Task<Result<Group>> Shrinking::make_group(TimePoint deadline) {
 }
 
 void Shrinking::advance() {
-  if (!takes_part_ || decision_) return;
+  if (!has_joined_ || decision_) return;
   if (auto ranks = survivors_.advance(*this)) decide(std::move(*ranks));
 }
 
 void Shrinking::decide(Survivors::Ranks ranks) {
   if (decision_) return;
+  tell_all(NoticeKind::survivors, ranks);
   decision_ = std::move(ranks);
-  for (int rank = 0; rank < group_.size(); ++rank) on_connected(rank);
   finish_all<void>(undecided_, {});
 }
 
+void Shrinking::tell_all(NoticeKind kind, const Survivors::Ranks& ranks) {
+  const std::string body = encode_ranks(ranks);
+  for (int rank = 0; rank < group_.size(); ++rank) {
+    if (const Endpoint* connection = group_.connection_to(rank))
+      send_notice(group_, *connection, kind, body);
+  }
+}
+
 void Shrinking::on_connected(int rank) {
-  if (const Endpoint* connection = group_.connection_to(rank); connection != nullptr && decision_)
-    send_notice(group_, *connection, NoticeKind::survivors, encode_ranks(*decision_));
+  const Endpoint* connection = group_.connection_to(rank);
+  if (connection == nullptr || group_.version_1_rank) return;
+  if (!lost_.empty())
+    send_notice(group_, *connection, NoticeKind::lost, encode_ranks({lost_.begin(), lost_.end()}));
+  if (decision_) send_notice(group_, *connection, NoticeKind::survivors, encode_ranks(*decision_));
+  connection->on_close([weak = group_.weak_from_this(), rank](const Error& ending) {
+    if (const auto group = weak.lock()) group->shrinking.on_ended(rank, ending);
+  });
+}
+
+void Shrinking::on_ended(int rank, const Error& ending) {
+  if (ending.code() == Errc::peer_lost) note_lost({rank});
+  if (ending.code() != Errc::closed) return advance();
+  // This side is stopping. Every peer will look lost, which must not pass for a decision.
+  has_joined_ = false;
+  finish_all<void>(undecided_, ending);
+}
+
+void Shrinking::note_lost(const Survivors::Ranks& ranks) {
+  Survivors::Ranks news;
+  for (const int rank : ranks) {
+    if (rank != group_.rank && lost_.insert(rank).second) news.push_back(rank);
+  }
+  if (!news.empty()) tell_all(NoticeKind::lost, news);
 }
 
 void Shrinking::on_notice(int from, NoticeKind kind, std::string_view body) {
   Survivors::Ranks ranks = decode_ranks(body, group_.size());
-  if (kind == NoticeKind::query) {
-    survivors_.on_query(from);
-  } else if (kind == NoticeKind::report && !ranks.empty()) {
+  if (ranks.empty() || lost_.contains(from)) return;
+  if (kind == NoticeKind::lost) {
+    note_lost(ranks);
+  } else if (kind == NoticeKind::report) {
     survivors_.on_report(from, std::move(ranks));
-  } else if (kind == NoticeKind::survivors && !ranks.empty()) {
-    decide(std::move(ranks));
+  } else if (kind == NoticeKind::survivors) {
+    std::ranges::binary_search(ranks, group_.rank) ? survivors_.on_decision(from, std::move(ranks))
+                                                   : decide(std::move(ranks));
   }
   advance();
 }
@@ -114,29 +148,20 @@ void Shrinking::on_notice(int from, NoticeKind kind, std::string_view body) {
 bool Shrinking::is_gone(int rank) {
   const Endpoint* connection = group_.connection_to(rank);
   if (connection != nullptr ? !connection->is_open() : (*group_.member(rank))->is_settled())
-    return true;
-  if (!watched_.insert(rank).second) return false;
-  const auto look_again = [weak = group_.weak_from_this()](const Error& /*ending*/) {
-    if (const auto group = weak.lock()) group->shrinking.advance();
+    note_lost({rank});
+  if (lost_.contains(rank)) return true;
+  if (connection != nullptr || !dialled_.insert(rank).second) return false;
+  const auto conclude = [group = group_.shared_from_this(), rank](const Result<void>& made) {
+    if (!made) group->shrinking.on_ended(rank, made.error());
   };
-  const auto watch = [group = group_.shared_from_this(), rank,
-                      look_again](const Result<void>& made) {
-    made ? group->connection_to(rank)->on_close(look_again) : look_again(made.error());
-  };
-  connection_made(group_, rank).then(watch).detach();
+  connection_made(group_, rank).then(conclude).detach();
   return false;
 }
 
 void Shrinking::send_report(int rank, const Survivors::Ranks& alive) {
-  send_when_connected(rank, NoticeKind::report, encode_ranks(alive));
-}
-
-void Shrinking::send_query(int rank) { send_when_connected(rank, NoticeKind::query, {}); }
-
-void Shrinking::send_when_connected(int rank, NoticeKind kind, std::string body) {
-  auto send = [group = group_.shared_from_this(), rank, kind,
-               body = std::move(body)](const Result<void>& made) {
-    if (made) send_notice(*group, *group->connection_to(rank), kind, body);
+  auto send = [group = group_.shared_from_this(), rank,
+               body = encode_ranks(alive)](const Result<void>& made) {
+    if (made) send_notice(*group, *group->connection_to(rank), NoticeKind::report, body);
   };
   connection_made(group_, rank).then(std::move(send)).detach();
 }
@@ -147,9 +172,7 @@ Task<void> Shrinking::close(TimePoint deadline) {
     closers_.push_back(*waiting);
     static_cast<void>(co_await future_of(*waiting).timeout(deadline - Clock::now()));
   }
-  // Closing makes every peer look lost, which must not pass for a decision.
-  takes_part_ = false;
-  finish_all<void>(undecided_, Error(Errc::closed, "the group was closed"));
+  on_ended(group_.rank, Error(Errc::closed, "the group was closed"));
 }
 
 }  // namespace ferry::detail

@@ -9,6 +9,9 @@ namespace ferry::detail {
 
 /// Runs `Survivors` on a group's connections, for `Group::shrink`. Calls are for the worker's
 /// thread.
+///
+/// A rank that loses a peer tells the others, which pass that on and stop listening to the peer. So
+/// all come to have the same view, also of a rank that was frozen or has lost only one connection.
 class Shrinking final : Survivors::Peers, Immovable {
  public:
   Shrinking(GroupState& group, int rank, int size) : group_(group), survivors_(rank, size) {}
@@ -23,22 +26,25 @@ class Shrinking final : Survivors::Peers, Immovable {
   Task<void> close(TimePoint deadline);
 
  private:
-  class Call;
+  class KeepOpen;
 
   bool is_gone(int rank) override;
+  [[nodiscard]] bool is_known_gone(int rank) const override { return lost_.contains(rank); }
   void send_report(int rank, const Survivors::Ranks& alive) override;
-  void send_query(int rank) override;
 
   Task<Result<Group>> make_group(TimePoint deadline);
   void advance();
   void decide(Survivors::Ranks ranks);
-  void send_when_connected(int rank, NoticeKind kind, std::string body);
+  void on_ended(int rank, const Error& ending);
+  void note_lost(const Survivors::Ranks& ranks);
+  void tell_all(NoticeKind kind, const Survivors::Ranks& ranks);
 
   GroupState& group_;
   Survivors survivors_;
   std::optional<Survivors::Ranks> decision_;
-  std::set<int> watched_;
-  bool takes_part_ = false;
+  std::set<int> lost_;
+  std::set<int> dialled_;
+  bool has_joined_ = false;
   bool in_call_ = false;
   bool has_made_group_ = false;
   List<Pending<void>> undecided_;
