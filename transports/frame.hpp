@@ -74,7 +74,7 @@ class FrameWriter {
   /// Whether the peer is on this host, and may be able to open this side's shared memory.
   [[nodiscard]] virtual bool shares_files() const noexcept { return false; }
 
-  /// Sends what it has gathered. True if every frame that it took would survive a close now.
+  /// Whether every frame that it took would survive the link being closed now.
   [[nodiscard]] virtual bool all_written() noexcept = 0;
 
  protected:

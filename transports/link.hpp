@@ -30,6 +30,9 @@ class Link : public FrameWriter, public FrameReader, Immovable {
   /// Says, before `start`, that the peer speaks version 2 or later.
   virtual void allow_batches() noexcept {}
 
+  /// Sends the frames that it is holding back for the end of the turn.
+  virtual void send_gathered() noexcept = 0;
+
   /// It may outlive the link, and does nothing once that is closed.
   [[nodiscard]] virtual std::shared_ptr<Heartbeat> heartbeat() const noexcept = 0;
 

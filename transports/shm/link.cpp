@@ -119,7 +119,6 @@ void RingLink::publish_batch() noexcept {
 
 bool RingLink::all_written() noexcept {
   publish_batch();
-  run();
   return true;
 }
 

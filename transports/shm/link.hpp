@@ -27,6 +27,7 @@ class RingLink final : public Link, Poller, FdWatch, Job, Timer {
   bool send_parts(FrameHead head, std::span<const Part> parts) noexcept override;
   [[nodiscard]] std::size_t eager_limit() const noexcept override;
   [[nodiscard]] std::size_t chunk_size() const noexcept override;
+  void send_gathered() noexcept override { run(); }
   [[nodiscard]] bool all_written() noexcept override;
   void allow_batches() noexcept override { allows_batches_ = true; }
   [[nodiscard]] bool shares_files() const noexcept override { return true; }

@@ -39,6 +39,7 @@ class SocketLink final : public Link, Poller, FdWatch, Job {
   void move_landing_place(std::span<const std::byte> from, std::byte* to) noexcept override;
   [[nodiscard]] std::size_t eager_limit() const noexcept override;
   [[nodiscard]] std::size_t chunk_size() const noexcept override;
+  void send_gathered() noexcept override { run(); }
   [[nodiscard]] bool all_written() noexcept override;
   void describe(EndpointInfo& info) const override { info.encrypted = stream_->is_encrypted(); }
   [[nodiscard]] std::shared_ptr<Heartbeat> heartbeat() const noexcept override { return stream_; }

@@ -34,6 +34,7 @@ class PairLink final : public Link, OneSided, Poller, FdWatch, Job {
   void gather() noexcept override;
   [[nodiscard]] std::size_t eager_limit() const noexcept override { return largest_body; }
   [[nodiscard]] std::size_t chunk_size() const noexcept override { return largest_body; }
+  void send_gathered() noexcept override { flush(); }
   [[nodiscard]] bool all_written() noexcept override;
   MoverList movers() override { return {make_mover(*this)}; }
   void describe(EndpointInfo& info) const override;

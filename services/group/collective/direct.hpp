@@ -11,7 +11,7 @@ namespace ferry::detail {
 [[gnu::always_inline]] inline bool send_directly(EndpointState& peer, Tag tag,
                                                  Part payload) noexcept {
   if (!peer.session().try_send(tag, payload)) return false;
-  static_cast<void>(peer.link()->all_written());
+  peer.link()->send_gathered();
   return true;
 }
 
