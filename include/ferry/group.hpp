@@ -112,7 +112,7 @@ class Group {
   /// The member behind the sender of a message, if it is one.
   [[nodiscard]] std::optional<int> rank_of(const Endpoint& sender) const;
 
-  // Collectives. Every member calls the same ones in the same order, and any number may be in
+  // Collectives. Every member calls the same ones in the same order, and several may be in
   // flight. docs/collectives.md is the guide.
   //
   // A bad argument on one rank, or calls that do not match, fail the collective on every rank, and

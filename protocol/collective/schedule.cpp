@@ -152,15 +152,26 @@ class Planner {
     }
   }
 
+  /// Calls `step(segment)` for the parts of the ranks from `first` to `end`.
+  template <class Function>
+  void in_segments(int first, int end, Function step) {
+    const ByteRange range = chunks(first, end);
+    for (std::size_t index = 0, all = segments_in(range); index < all; ++index)
+      step(piece(range, index, all));
+  }
+
   void gather(const Branch& tree) {
     for (auto child = tree.children.rbegin(); child != tree.children.rend(); ++child)
-      receive(child->rank, chunks(child->first, child->end));
-    if (tree.parent) send(*tree.parent, chunks(tree.first, tree.end));
+      in_segments(child->first, child->end, [&](ByteRange part) { receive(child->rank, part); });
+    if (const auto parent = tree.parent)
+      in_segments(tree.first, tree.end, [&](ByteRange part) { send(*parent, part); });
   }
 
   void scatter(const Branch& tree) {
-    if (tree.parent) receive(*tree.parent, chunks(tree.first, tree.end));
-    for (const auto& child : tree.children) send(child.rank, chunks(child.first, child.end));
+    if (const auto parent = tree.parent)
+      in_segments(tree.first, tree.end, [&](ByteRange part) { receive(*parent, part); });
+    for (const auto& child : tree.children)
+      in_segments(child.first, child.end, [&](ByteRange part) { send(child.rank, part); });
   }
 
   /// In each step, a rank passes on the chunk that it got in the step before. The first N - 1 steps

@@ -52,7 +52,7 @@ Schedule schedule_for(const Signature& signature, int rank, int ranks, std::size
                       std::size_t segment = usual_segment);
 
 /// For `all_to_all`, whose steps have no ranges. In step k a rank sends to the k-th rank after it,
-/// so that no rank gets more than its turn.
+/// so that the ranks do not all send to the same one at once.
 Schedule pairwise_schedule(int rank, int ranks);
 
 }  // namespace ferry::detail

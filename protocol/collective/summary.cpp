@@ -121,7 +121,7 @@ std::optional<Error> Summary::failure() const {
 }
 
 CollectiveCall Summary::call_in(const Head& head, Data message) {
-  return {head.witness, head.signature,
+  return {head.example_rank, head.signature,
           shape_in(message.subspan(sizeof head), head.signature.dimensions), head.any_shape != 0};
 }
 

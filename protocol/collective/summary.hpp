@@ -24,7 +24,7 @@ class Summary {
   /// A message is this, the shape, and then the data. A failed one has an error for its data.
   struct Head {
     Signature signature;
-    std::int32_t witness = 0;  ///< A rank that has made this call, to name in errors.
+    std::int32_t example_rank = 0;  ///< A rank that has made this call, to name in errors.
     State state{};
     std::uint8_t any_shape = 0;
     std::uint8_t shares_memory = 0;

@@ -1,6 +1,7 @@
 #include "ferry/group.hpp"
 
-#include "services/group/deferred_call.hpp"
+#include "core/runtime/pending.hpp"
+#include "services/group/group_state.hpp"
 #include "services/group/launchers.hpp"
 
 namespace ferry {
@@ -71,7 +72,18 @@ std::optional<int> Group::rank_of(const Endpoint& sender) const {
 
 Future<void> Group::close() && {
   const auto state = std::move(state_);
-  return spawn(of(state).worker->loop(), GroupState::close, state);
+  // The close goes on if its future is cancelled, or the connections would stay open for ever.
+  const auto begin = [state](Pending<void>& done) {
+    auto waiting = std::make_unique<List<Pending<void>>>();
+    waiting->push_back(done);
+    auto conclude = [waiting = std::move(waiting),
+                     &loop = state->worker->loop()](const Result<void>& outcome) {
+      if (waiting->empty() && !outcome) report_unobserved(loop, outcome.error(), "a group's close");
+      finish_all(*waiting, outcome);
+    };
+    spawn(state->worker->loop(), GroupState::close, state).then(std::move(conclude)).detach();
+  };
+  return launch<Pending<void>>(of(state).worker->loop(), begin, "the group's close");
 }
 
 }  // namespace ferry

@@ -249,21 +249,22 @@ void GroupState::connected(int other, Endpoint endpoint, bool dialled) {
   if (other != rank || dialled) peer.to = endpoint.clone();
   if (other != rank || !dialled) peer.from = std::move(endpoint);
   if (peer.is_settled()) release(other);
-  if (partners_.empty() && !version_1_rank) find_partners();
+  if (butterfly_connections_.empty() && !version_1_rank) find_butterfly_connections();
   collectives.on_connected(other);
   shrinking.on_connected(other);
 }
 
-void GroupState::find_partners() {
+void GroupState::find_butterfly_connections() {
   std::vector<EndpointState*> found;
   for (const Butterfly::Round& round : butterfly.rounds()) {
     const Endpoint* connection = connection_to(round.peer);
     if (connection == nullptr) return;
     found.push_back(Access::state(*connection).get());
   }
-  partners_ = std::move(found);
-  shares_memory_ = std::ranges::all_of(
-      partners_, [](const EndpointState* partner) { return partner->transport() == "shm"; });
+  butterfly_connections_ = std::move(found);
+  shares_memory_ = std::ranges::all_of(butterfly_connections_, [](const EndpointState* connection) {
+    return connection->transport() == "shm";
+  });
 }
 
 Task<Result<void>> GroupState::close(std::shared_ptr<GroupState> self) {
@@ -285,7 +286,7 @@ Task<Result<void>> GroupState::close(std::shared_ptr<GroupState> self) {
     peer.failure = Error(Errc::closed, "the group was closed");
     self->release(other);
   }
-  // A weak pointer would keep the state's memory.
+  // From here on, late dials and notices find the group gone, and its memory can be freed.
   self->worker->service_state<GroupsById>()[self->id].reset();
   Result<void> outcome;
   for (Future<void>& closing : closes) {

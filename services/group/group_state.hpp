@@ -46,7 +46,9 @@ class GroupState : public std::enable_shared_from_this<GroupState> {
   /// The connection to another member, or null if it has not been made.
   [[nodiscard]] const Endpoint* connection_to(int other) const noexcept;
   /// The connection for each round of the butterfly. Empty until all of them have been made.
-  [[nodiscard]] const std::vector<EndpointState*>& partners() const noexcept { return partners_; }
+  [[nodiscard]] const std::vector<EndpointState*>& butterfly_connections() const noexcept {
+    return butterfly_connections_;
+  }
   /// Whether those connections have been made, and all go through shared memory.
   [[nodiscard]] bool shares_memory() const noexcept { return shares_memory_; }
   /// Starts making the connection to a member, if that has not begun.
@@ -81,12 +83,12 @@ class GroupState : public std::enable_shared_from_this<GroupState> {
   void consider(int other, ConnectionRequest request);
   OnOpening recorder_of_rank(int other);
   void connected(int other, Endpoint endpoint, bool dialled);
-  void find_partners();
+  void find_butterfly_connections();
   void start_dialling(int other);
   void release(int other);
 
   std::deque<Member> members_;
-  std::vector<EndpointState*> partners_;
+  std::vector<EndpointState*> butterfly_connections_;
   bool shares_memory_ = false;
   bool closing_ = false;
   /// Woken whenever a member has no more sends waiting for its connection.

@@ -128,6 +128,55 @@ TEST_CASE("closing a group ends the collectives that wait for a rank that never 
   check_all_fail(std::move(calls));
 }
 
+TEST_CASE("a close ends the connections even if its own future times out") {
+  Ranks ranks(4, {{"log_level", "error"}, {"close_timeout", "200ms"}});
+  check_usable(ranks.groups);
+  auto waiting = ranks[1].recv(0, "never");
+  fails(ranks[0].barrier().timeout(1ms), Errc::timed_out);
+  static_cast<void>(std::move(ranks.groups[0]).close().timeout(1ms).wait());
+  check_mentions(waiting.wait().error(), "rank 0");
+}
+
+TEST_CASE("a close does not wait for a cancelled barrier that has nothing left to pass on") {
+  Ranks ranks(2, {{"close_timeout", "1h"}});
+  check_usable(ranks.groups);
+  fails(ranks[0].barrier().timeout(1ms), Errc::timed_out);
+  ok(std::move(ranks.groups[0]).close());
+  ok(ranks[1].barrier());
+}
+
+TEST_CASE("survivors agree when only one connection has failed") {
+  for (const auto& [one, other] : {std::pair{0, 1}, std::pair{1, 3}, std::pair{2, 6}}) {
+    const Ranks ranks(8, without_warnings);
+    check_usable(ranks.groups);
+    auto lost = ranks[one].recv(other, "never");
+    ok(ranks[other].endpoint(one)).abort();
+    fails(lost.wait(), Errc::peer_lost);
+    std::vector<Future<Group>> shrinking;
+    shrinking.reserve(ranks.groups.size());
+    for (const Group& group : ranks.groups) shrinking.push_back(group.shrink());
+    // Each of the two takes the other for lost, and the rest believe at least one of them.
+    std::vector<Group> survivors;
+    for (int rank = 0; rank < 8; ++rank) {
+      if (rank != one && rank != other)
+        survivors.push_back(ok(shrinking[static_cast<std::size_t>(rank)].wait()));
+    }
+    for (const Group& group : survivors) {
+      CHECK(group.size() == survivors.front().size());
+      CHECK(group.size() >= 6);
+    }
+  }
+}
+
+TEST_CASE("shrink leaves out a rank that has reported and then never makes the new group") {
+  const Ranks ranks(3, without_warnings, Ranks::Workers::threaded, {.timeout = 1500ms});
+  run_trial(ranks.groups, {Collective::all_to_all, 30 * kib});
+  fails(ranks[2].shrink().timeout(10ms), Errc::timed_out);
+  const std::vector<Group> again = shrink_all(std::span(ranks.groups).first(2));
+  CHECK(again.front().size() == 2);
+  check_usable(again);
+}
+
 TEST_CASE("a rank that closes in place of calling fails the others' collectives") {
   Ranks ranks(4, without_warnings);
   SUBCASE("with connections") { check_usable(ranks.groups); }

@@ -238,7 +238,7 @@ void collectives(const ferry::Group& group, double loss) {
 
 void shrinking(ferry::Group& group, ferry::Tensor tensor) {
   auto sum = group.all_reduce(std::move(tensor)).wait();
-  if (!sum && sum.error().code() == ferry::Errc::peer_lost) {
+  if (!sum) {
     group = group.shrink().wait().expect("form a group of the survivors");
     // Ranks have changed, and the tensor may be half reduced. Start again from a checkpoint.
   }

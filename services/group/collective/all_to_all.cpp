@@ -2,6 +2,7 @@
 // Otherwise each part goes straight to its rank, as a tensor, which tells the receiver its size.
 
 #include <algorithm>
+#include <set>
 
 #include "services/group/collective/operation.hpp"
 #include "services/group/deferred_call.hpp"
@@ -86,8 +87,10 @@ class PartsOperand : public Operand {
 
   Result<void> take_data(const GroupState& group, const Summary& summary) override {
     FERRY_TRY(auto arrived, summary.parts());
-    const auto is_stray = [&group](const Summary::AddressedPart& part) {
-      return part.to != group.rank || part.from < 0 || part.from >= group.size();
+    std::set<int> senders{group.rank};
+    const auto is_stray = [&](const Summary::AddressedPart& part) {
+      return part.to != group.rank || part.from < 0 || part.from >= group.size() ||
+             !senders.insert(part.from).second;
     };
     if (std::ssize(arrived) + 1 != group.size() || std::ranges::any_of(arrived, is_stray))
       return Error(Errc::protocol_error, "an all_to_all has brought the wrong parts");

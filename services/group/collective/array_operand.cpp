@@ -32,7 +32,7 @@ void ArrayOperand::set_input(const Tensor& data) noexcept {
   signature_.type = data.type();
 }
 
-bool ArrayOperand::is_cut_here(const GroupState& group) const noexcept {
+bool ArrayOperand::splits_input_here(const GroupState& group) const noexcept {
   return kind() == CollectiveKind::reduce_scatter ||
          (kind() == CollectiveKind::scatter && group.rank == signature_.root);
 }
@@ -42,7 +42,7 @@ Result<void> ArrayOperand::check(const GroupState& group) const {
     return make_error(Errc::invalid_argument, "the root is {}, and the group has ranks 0 to {}",
                       signature_.root, group.size() - 1);
   }
-  if (is_cut_here(group) && (shape_.empty() || shape_.front() % group.size() != 0)) {
+  if (splits_input_here(group) && (shape_.empty() || shape_.front() % group.size() != 0)) {
     if (signature_.type == untyped) {
       return make_error(Errc::invalid_argument, "{} bytes do not divide into {} equal parts",
                         buffer_size_, group.size());
@@ -75,9 +75,9 @@ Result<void> ArrayOperand::summarize(const GroupState& group, Summary& summary) 
   if (any_shape_) return summary.start_with_any_shape(group.rank, signature_, !input_->via_gpu());
 
   const std::size_t size = input_->bytes.size();
-  const bool is_small = !has_parts(kind())
-                            ? size <= Summary::capacity(1)
-                            : size <= Summary::capacity(ranks) / (is_cut_here(group) ? 1 : ranks);
+  const bool is_small = !has_parts(kind()) ? size <= Summary::capacity(1)
+                                           : size <= Summary::capacity(ranks) /
+                                                         (splits_input_here(group) ? 1 : ranks);
   std::optional<Summary::Data> data;
   if (is_small && !input_->via_gpu()) data = input_->bytes.first(only_receives ? 0 : size);
   if (kind() != CollectiveKind::scatter || !is_root)
@@ -104,7 +104,7 @@ Result<void> ArrayOperand::allocate_output(ElementType type, Shape shape) {
 // Returns the size of the whole array.
 Result<std::size_t> ArrayOperand::prepare_output(const GroupState& group, const Summary& summary) {
   const auto ranks = static_cast<std::size_t>(group.size());
-  if (is_cut_here(group)) {
+  if (splits_input_here(group)) {
     const std::size_t part = input_->bytes.size() / ranks;
     output_.emplace(Output{signature_.type, Shape(shape_.begin(), shape_.end()),
                            input_->part(part * static_cast<std::size_t>(group.rank), part)});
@@ -151,7 +151,7 @@ Result<std::unique_ptr<Pipeline>> ArrayOperand::make_pipeline(GroupState& group,
   const bool is_direct = reduces(kind()) && summary.shares_memory();
   Schedule schedule = schedule_for(signature_, group.rank, group.size(), whole,
                                    is_direct ? small_segment : usual_segment);
-  ArrayPipeline::Memory memory{is_cut_here(group) ? *input_ : target(),
+  ArrayPipeline::Memory memory{splits_input_here(group) ? *input_ : target(),
                                kind() == CollectiveKind::scatter ? target() : *input_};
   // A rank inside the tree of a gather or a scatter also holds the parts of the ranks below it.
   if (memory.held.bytes.size() != schedule.held.size) {

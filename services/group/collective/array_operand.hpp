@@ -32,7 +32,7 @@ class ArrayOperand : public Operand {
 
  private:
   [[nodiscard]] Result<void> check(const GroupState& group) const;
-  [[nodiscard]] bool is_cut_here(const GroupState& group) const noexcept;
+  [[nodiscard]] bool splits_input_here(const GroupState& group) const noexcept;
   Result<std::size_t> prepare_output(const GroupState& group, const Summary& summary);
   Result<void> allocate_output(ElementType type, Shape shape);
   [[nodiscard]] Result<Slice> allocate_beside_input(std::size_t size) const;

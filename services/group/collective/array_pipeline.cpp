@@ -6,19 +6,20 @@
 namespace ferry::detail {
 
 template <class T>
-Future<void> ArrayPipeline::outcome_of(Future<T, RecvError> writing, bool into_scratch) {
+Future<void> ArrayPipeline::outcome_of(Future<T, RecvError> writing, const Slice& target) {
+  const bool is_callers = target.storage.get() == memory_.own.storage.get();
   return std::move(writing).then(
-      [this, into_scratch](const Result<T, RecvError>& written) -> Result<void> {
+      [this, is_callers](const Result<T, RecvError>& written) -> Result<void> {
         if (written) return {};
-        if (!into_scratch && written.error().buffer.empty()) memory_is_free_ = false;
+        if (is_callers && written.error().buffer.empty()) memory_is_free_ = false;
         return Error(written.error());
       });
 }
 
-Future<void> ArrayPipeline::copy(Slice source, Slice target) {
+Future<void> ArrayPipeline::copy(Slice source, const Slice& target) {
+  const auto worker = Access::make<Worker>(group_.worker);
   return outcome_of(
-      Access::make<Worker>(group_.worker)
-          .copy(Access::make<Bytes>(std::move(source)), Access::make<Buffer>(std::move(target))));
+      worker.copy(Access::make<Bytes>(std::move(source)), Access::make<Buffer>(target)), target);
 }
 
 bool ArrayPipeline::try_send(const Step& step) {
@@ -29,15 +30,16 @@ bool ArrayPipeline::try_send(const Step& step) {
 bool ArrayPipeline::try_receive(const Step& step) {
   const Endpoint* peer = group_.connection_to(step.peer);
   const std::span<std::byte> target = bytes_for(step);
-  return peer != nullptr && receive_directly(*Access::state(*peer), tag_, [&](Part payload) {
-           if (payload.size() != target.size()) return false;
-           if (step.reduces) {
-             reducer_(target.data(), payload.data(), payload.size());
-           } else {
-             std::memcpy(target.data(), payload.data(), payload.size());
-           }
-           return true;
-         });
+  const auto take = [&](Part payload) {
+    if (payload.size() != target.size()) return false;
+    if (step.reduces) {
+      reducer_(target.data(), payload.data(), payload.size());
+    } else {
+      std::memcpy(target.data(), payload.data(), payload.size());
+    }
+    return true;
+  };
+  return peer != nullptr && receive_directly(*Access::state(*peer), tag_, take);
 }
 
 Future<void> ArrayPipeline::send(const Step& step) {
@@ -68,7 +70,7 @@ Future<void> ArrayPipeline::receive(const Step& step, std::size_t slot) {
                                            RecvError(connection.error(), std::move(buffer)));
   };
   return outcome_of(with_member<Filled, RecvError>(group_, step.peer, false, std::move(call)),
-                    step.reduces);
+                    target);
 }
 
 void ArrayPipeline::apply(const Step& step, std::size_t slot) {

@@ -14,7 +14,7 @@ class ArrayPipeline final : public Pipeline {
  public:
   struct Memory {
     Slice held;  ///< For `Schedule::held`.
-    Slice own;   ///< The rank's own part, if the schedule copies that.
+    Slice own;   ///< The caller's memory. A step within the rank copies from or to it.
   };
 
   /// `reducer` is null for a collective that only moves data. If `is_direct`, the memory is the
@@ -40,9 +40,9 @@ class ArrayPipeline final : public Pipeline {
   [[nodiscard]] Slice memory_for(const Step& step) const noexcept {
     return {memory_.held.storage, bytes_for(step)};
   }
-  Future<void> copy(Slice source, Slice target);
+  Future<void> copy(Slice source, const Slice& target);
   template <class T>
-  Future<void> outcome_of(Future<T, RecvError> writing, bool into_scratch = false);
+  Future<void> outcome_of(Future<T, RecvError> writing, const Slice& target);
 
   GroupState& group_;
   Tag tag_;

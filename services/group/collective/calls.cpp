@@ -79,21 +79,22 @@ Future<T, SendError<T>> start_on_array(const std::shared_ptr<GroupState>& group,
 
 /// Any thread. Whether a collective may try to run within its call.
 bool can_run_directly(GroupState& group) noexcept {
-  return group.worker->loop().enter() && group.collectives.is_idle() && !group.partners().empty();
+  return group.worker->loop().enter() && group.collectives.is_idle() &&
+         !group.butterfly_connections().empty();
 }
 
 /// Takes rounds for as long as no message has to be waited for. True if that has been all of them.
 [[gnu::always_inline]] inline bool run_directly(GroupState& group, SmallReduction& reduction,
-                                                Collective::Progress& progress) noexcept {
+                                                Collective::Position& position) noexcept {
   const Tag tag = summary_tag(group.collectives.next_number());
   const auto& rounds = group.butterfly.rounds();
   for (std::size_t index = 0; index < rounds.size(); ++index) {
     const Butterfly::Round& round = rounds[index];
-    EndpointState& peer = *group.partners()[index];
+    EndpointState& peer = *group.butterfly_connections()[index];
     const auto merge = [&](Part theirs) { return reduction.try_merge(group.rank, round, theirs); };
     const bool has_sent = !round.sends || send_directly(peer, tag, reduction.message());
     if (has_sent && (!round.receives || receive_directly(peer, tag, merge))) continue;
-    progress = {index, has_sent, reduction.message()};
+    position = {index, has_sent, reduction.message()};
     return false;
   }
   group.collectives.count_ended();
@@ -103,9 +104,9 @@ bool can_run_directly(GroupState& group) noexcept {
 /// Goes on with an `Op` where `run_directly` has stopped.
 template <class Op, class... Args>
 [[gnu::noinline]] auto resume(const std::shared_ptr<GroupState>& group,
-                              const Collective::Progress& progress, Args&&... args) {
+                              const Collective::Position& position, Args&&... args) {
   auto* operation = new Op(group->worker->loop(), std::forward<Args>(args)...);
-  Collective::begin(group, *operation, progress);
+  Collective::begin(group, *operation, position);
   return future_of(*operation);
 }
 
@@ -142,8 +143,8 @@ Future<void> Group::barrier() const {
   if (group.version_1_rank) return start_version_1_barrier(group);
   if (!can_run_directly(group)) return start_collective<BarrierOperation>(state_);
   SmallReduction nothing(group.rank, {CollectiveKind::barrier}, {}, {}, nullptr);
-  Collective::Progress progress;
-  if (!run_directly(group, nothing, progress)) return resume<BarrierOperation>(state_, progress);
+  Collective::Position position;
+  if (!run_directly(group, nothing, position)) return resume<BarrierOperation>(state_, position);
   return ready_future<void>(group.worker->loop());
 }
 
@@ -166,9 +167,9 @@ Future<Tensor, SendError<Tensor>> Group::all_reduce(Tensor data, Reduction reduc
 
   const Signature signature{CollectiveKind::all_reduce, reduction, data.type()};
   SmallReduction sum(group.rank, signature, data.shape(), memory.bytes, reducer);
-  Collective::Progress progress;
-  if (!run_directly(group, sum, progress))
-    return resume<ArrayOperation<Tensor>>(state_, progress, signature, std::move(data));
+  Collective::Position position;
+  if (!run_directly(group, sum, position))
+    return resume<ArrayOperation<Tensor>>(state_, position, signature, std::move(data));
   copy_bytes(memory.bytes.data(), sum.data());
   return ready_future<Tensor, SendError<Tensor>>(group.worker->loop(), std::move(data));
 }

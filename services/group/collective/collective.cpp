@@ -19,7 +19,7 @@ Collective::~Collective() {
 }
 
 void Collective::begin(std::shared_ptr<GroupState> group, Operand& operand,
-                       const Progress& progress) {
+                       const Position& position) {
   auto* self = new Collective(std::move(group), operand);
   GroupState& state = *self->group_;
   self->number_ = state.collectives.add(*self);
@@ -31,12 +31,12 @@ void Collective::begin(std::shared_ptr<GroupState> group, Operand& operand,
     const Error error = summarized.error().within(fmt::format("rank {}", state.rank));
     self->release_operand(error);
     if (const auto kept = self->summary_.start_with_failure(state.rank, error); !kept)
-      self->stop(kept.error(), false);
-  } else if (!progress.message.empty()) {
-    self->round_ = progress.round;
-    self->sent_in_round_ = progress.has_sent;
-    if (const auto resumed = self->summary_.start_from(progress.message); !resumed)
-      self->stop(resumed.error(), false);
+      self->stop(kept.error());
+  } else if (!position.message.empty()) {
+    self->round_ = position.round;
+    self->sent_in_round_ = position.has_sent;
+    if (const auto resumed = self->summary_.start_from(position.message); !resumed)
+      self->stop(resumed.error());
   } else if (state.shares_memory()) {
     self->summary_.set_shares_memory();
   }
@@ -53,7 +53,15 @@ void Collective::run() noexcept {
     run_pipeline();
   } else if (!stopped_ && queue.admits(number_) && merge_summaries()) {
     conclude_summaries();
+  } else if (queue.is_closing() && is_needed_by_nobody()) {
+    end({});
   }
+}
+
+// Its caller has stopped waiting, and it has sent its last message.
+bool Collective::is_needed_by_nobody() const noexcept {
+  return operand_ == nullptr && started_ && !stopped_ && !sending_.send.valid() &&
+         round_ + 1 == group_->butterfly.rounds().size();
 }
 
 bool Collective::merge_summaries() {
@@ -61,7 +69,7 @@ bool Collective::merge_summaries() {
   for (; round_ < rounds.size(); ++round_, sent_in_round_ = false) {
     const Butterfly::Round& round = rounds[round_];
     if (!std::exchange(sent_in_round_, true) && round.sends && !send_summary(round)) return false;
-    // After the first send, so that this work overlaps the message's way.
+    // After the first send, so that this work is done while that message travels.
     if (!has_started()) post_receives();
     // The send must have ended too, because a local worker may not be driven after the collective.
     if (!has_sent() || stopped_) return false;
@@ -70,7 +78,7 @@ bool Collective::merge_summaries() {
     const std::unique_ptr<Awaited> awaited(awaited_.pop_front());
     if (const auto merged = summary_.merge(group_->rank, round, std::move(awaited->message));
         !merged) {
-      stop(merged.error().within(fmt::format("from rank {}", round.peer)), false);
+      stop(merged.error().within(fmt::format("from rank {}", round.peer)));
       return false;
     }
   }
@@ -80,7 +88,7 @@ bool Collective::merge_summaries() {
 bool Collective::send_summary(const Butterfly::Round& round) {
   const auto message = summary_.message_for(group_->butterfly, round);
   if (!message) {
-    stop(message.error(), false);
+    stop(message.error());
     return false;
   }
   const Tag tag = summary_tag(number_);
@@ -105,7 +113,7 @@ bool Collective::has_sent() {
     return false;
   }
   sending_.unwatch();
-  if (const auto sent = take_result(sending_.send); !sent) stop(sent.error(), true);
+  if (const auto sent = take_result(sending_.send); !sent) stop(sent.error());
   return true;
 }
 
@@ -131,7 +139,7 @@ void Collective::post_receives() {
 
 void Collective::take(Awaited& awaited) {
   auto received = take_result(awaited.receive);
-  if (!received) return stop(received.error(), true);
+  if (!received) return stop(received.error());
   awaited.message = std::move(received->data);
 }
 
@@ -153,25 +161,24 @@ void Collective::conclude_summaries() {
   if (operand_ == nullptr) return end({});
   if (summary_.has_data()) {
     const auto taken = operand_->take_data(*group_, summary_);
-    return taken ? end({}) : stop(taken.error(), false);
+    return taken ? end({}) : stop(taken.error());
   }
   auto pipeline = operand_->make_pipeline(*group_, summary_, pipeline_tag(number_));
-  if (!pipeline) return stop(pipeline.error(), false);
+  if (!pipeline) return stop(pipeline.error());
   pipeline_ = std::move(*pipeline);
   run_pipeline();
 }
 
 void Collective::run_pipeline() {
   const bool ended = pipeline_->advance(group_->worker->loop(), *this);
-  if (!pipeline_->outcome()) return stop(pipeline_->outcome().error(), true);
+  if (!pipeline_->outcome()) return stop(pipeline_->outcome().error());
   if (ended) end({});
 }
 
-void Collective::stop(const Error& error, bool is_peers) {
+void Collective::stop(const Error& error) {
   if (std::exchange(stopped_, true)) return;
-  const bool lost =
-      is_peers && (error.code() == Errc::peer_lost || error.code() == Errc::peer_closed);
-  if (lost) return group_->collectives.on_peer_lost(number_, error);
+  if (error.code() == Errc::peer_lost || error.code() == Errc::peer_closed)
+    return group_->collectives.on_peer_lost(number_, error);
   group_->collectives.break_from(number_, error.within(fmt::format("at rank {}", group_->rank)));
 }
 

@@ -13,13 +13,13 @@ namespace ferry::detail {
 class Collective final : public Job, public ListNode<Collective>, public Pooled {
  public:
   /// How far a `SmallReduction` has come.
-  struct Progress {
+  struct Position {
     std::size_t round = 0;
     bool has_sent = false;  ///< In that round.
     Summary::Data message;  ///< Empty if there has been none.
   };
 
-  static void begin(std::shared_ptr<GroupState> group, Operand& operand, const Progress& progress);
+  static void begin(std::shared_ptr<GroupState> group, Operand& operand, const Position& position);
 
   /// For a task that is about to await it. See `OperationBase::try_finish`.
   void poll() noexcept;
@@ -59,6 +59,7 @@ class Collective final : public Job, public ListNode<Collective>, public Pooled 
   Collective(std::shared_ptr<GroupState> group, Operand& operand) noexcept;
   ~Collective() override;
 
+  [[nodiscard]] bool is_needed_by_nobody() const noexcept;
   bool merge_summaries();
   bool send_summary(const Butterfly::Round& round);
   void start_deadline();
@@ -67,7 +68,7 @@ class Collective final : public Job, public ListNode<Collective>, public Pooled 
   bool has_sent();
   void conclude_summaries();
   void run_pipeline();
-  void stop(const Error& error, bool is_peers);
+  void stop(const Error& error);
   void release_operand(const Result<void>& outcome, bool memory_is_free = true) noexcept;
   void end(const Result<void>& outcome) noexcept;
 

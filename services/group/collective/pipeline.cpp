@@ -86,8 +86,8 @@ void Pipeline::abort(const Error& reason) {
 }
 
 int Pipeline::awaited() const noexcept {
-  if (!receives_.under_way.empty()) return schedule_.receives[receives_.ended].peer;
-  return sends_.under_way.empty() ? 0 : schedule_.sends[sends_.ended].peer;
+  if (receives_.ended < schedule_.receives.size()) return schedule_.receives[receives_.ended].peer;
+  return sends_.ended < schedule_.sends.size() ? schedule_.sends[sends_.ended].peer : 0;
 }
 
 }  // namespace ferry::detail

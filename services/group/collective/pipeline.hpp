@@ -29,7 +29,7 @@ class Pipeline : Immovable {
   /// False if a failed receive has left the memory with hardware that may still write it.
   [[nodiscard]] bool memory_is_free() const noexcept { return memory_is_free_; }
 
-  /// The peer of the oldest step that is under way.
+  /// The peer of the oldest step that has not ended.
   [[nodiscard]] int awaited() const noexcept;
 
  protected:
@@ -41,8 +41,8 @@ class Pipeline : Immovable {
   virtual bool try_send(const Step& /*step*/) { return false; }
   virtual bool try_receive(const Step& /*step*/) { return false; }
 
-  /// `slot` is below `window`, and no two receives that are under way have the same one.
   virtual Future<void> send(const Step& step) = 0;
+  /// `slot` is below `window`, and no two receives that are under way have the same one.
   virtual Future<void> receive(const Step& step, std::size_t slot) = 0;
   /// Called for each receive that has succeeded, in the order of the schedule.
   virtual void apply(const Step& /*step*/, std::size_t /*slot*/) {}
@@ -65,7 +65,7 @@ class Pipeline : Immovable {
     Job* owner = nullptr;
   };
 
-  /// How many receives may be under way. Each would keep those after it from being direct.
+  /// How many receives may be under way. A direct receive is possible only when none is.
   [[nodiscard]] std::size_t slots() const noexcept { return is_direct_ ? 1 : window; }
   [[nodiscard]] const Step* next_send() const noexcept;
   bool take_direct_steps();

@@ -40,10 +40,11 @@ void CollectiveQueue::remove(Collective& collective) noexcept {
   if (count_ > 0) return;
   alarm_.stop();
   finish_all<void>(closers_, {});
-  if (!cause_ || discards_) return;
+  if (!cause_ || discards_leftovers_) return;
   // Deferred, because a discard can run the inbox.
   group_.worker->loop().defer([this, alive = group_.shared_from_this()] {
-    if (count_ > 0 || last_number_ + 1 < broken_from_ || std::exchange(discards_, true)) return;
+    if (count_ > 0 || last_number_ + 1 < broken_from_ || std::exchange(discards_leftovers_, true))
+      return;
     for (int rank = 0; rank < group_.size(); ++rank) discard_leftovers(rank);
   });
 }
@@ -101,7 +102,7 @@ void CollectiveQueue::on_notice(std::string_view body) {
 
 void CollectiveQueue::on_connected(int rank) {
   tell(rank);
-  if (discards_) discard_leftovers(rank);
+  if (discards_leftovers_) discard_leftovers(rank);
 }
 
 // What a peer has sent for collectives that never ran here would count against the budget for ever.
@@ -121,6 +122,9 @@ Future<void> CollectiveQueue::emptied() {
 }
 
 Task<Result<void>> CollectiveQueue::close(TimePoint deadline) {
+  closing_ = true;
+  for (Collective* each = unfinished_.front(); each != nullptr; each = unfinished_.after(*each))
+    group_.worker->loop().schedule(*each);
   static_cast<void>(co_await emptied().timeout(deadline - Clock::now()));
   if (const Collective* oldest = unfinished_.front()) {
     break_from(oldest->number(),
@@ -132,7 +136,7 @@ Task<Result<void>> CollectiveQueue::close(TimePoint deadline) {
     auto connecting = connection_made(group_, round.peer).timeout(deadline - Clock::now());
     static_cast<void>(co_await connecting);
   }
-  if (std::exchange(discards_, true)) co_return {};
+  if (std::exchange(discards_leftovers_, true)) co_return {};
   for (int rank = 0; rank < group_.size(); ++rank) discard_leftovers(rank);
   co_return {};
 }

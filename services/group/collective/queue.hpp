@@ -8,8 +8,9 @@
 
 namespace ferry::detail {
 
-/// How many of a group's collectives run at a time. Later ones wait for the oldest. So a peer never
-/// has more summaries waiting than a lane is sure to hold, and each pipeline has a lane to itself.
+/// How many of a group's collectives run at a time. Later ones wait for the oldest. So no more
+/// summaries wait at a peer than a lane can always announce, and each pipeline has a lane to
+/// itself.
 inline constexpr std::uint32_t most_running = collective_channels;
 
 constexpr Tag summary_tag(std::uint64_t collective) noexcept {
@@ -41,6 +42,8 @@ class CollectiveQueue : Immovable {
   [[nodiscard]] bool admits(std::uint64_t number) const noexcept {
     return number < unfinished_.front()->number() + most_running;
   }
+
+  [[nodiscard]] bool is_closing() const noexcept { return closing_; }
 
   /// The deadline of a collective that starts now.
   TimePoint start_deadline();
@@ -79,7 +82,8 @@ class CollectiveQueue : Immovable {
   Alarm alarm_;
   std::optional<Error> cause_;
   std::uint64_t broken_from_ = 0;
-  bool discards_ = false;
+  bool closing_ = false;
+  bool discards_leftovers_ = false;
   List<Pending<void>> closers_;
 };
 
