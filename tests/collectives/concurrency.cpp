@@ -91,6 +91,33 @@ TEST_CASE("collectives are called from threads and from tasks") {
   }
 }
 
+TEST_CASE("tasks on workers that spin run one collective after another, also after a mismatch") {
+  using enum Collective;
+  const std::array usual{Trial{barrier}, Trial{all_reduce, 4}, Trial{all_reduce, 8 * kib},
+                         Trial{all_reduce}, Trial{reduce_scatter, large_size}};
+  const auto disagree_at = [](std::size_t index) { return index % 7 == 6; };
+  for (const int size : {2, 5}) {
+    const Ranks ranks(size, {{"progress", "adaptive"}, {"shm_ring_size", "512K"}});
+    std::vector<Future<std::vector<std::pair<RankCall, Returned>>>> tasks;
+    for (const Group& group : ranks.groups) {
+      std::vector<Trial> trials;
+      for (std::uint32_t index = 0; index < 36; ++index) {
+        const bool is_odd = disagree_at(index) && group.rank() == size - 1;
+        trials.push_back(usual.at((index + (is_odd ? 1 : 0)) % usual.size()));
+        trials.back().seed = index;
+      }
+      tasks.push_back(group.worker().spawn(await_each, &group, trials));
+    }
+    for (auto& task : tasks) {
+      for (std::size_t index = 0; const auto& [call, returned] : ok(task.wait())) {
+        const Result<void> status = call.check(returned);
+        CHECK_MESSAGE((disagree_at(index++) ? status == Errc::invalid_argument : status.ok()),
+                      status);
+      }
+    }
+  }
+}
+
 TEST_CASE("collectives pass messages that have filled the budgets and the send queues") {
   Options options = shm_and_tcp();
   options.insert(options.end(), {{"receive_budget", "256K"}, {"send_queue_length", "2"}});

@@ -72,6 +72,7 @@ struct Disagreeing {
   void check(const Trial& usual, const Trial& odd,
              const std::vector<std::string_view>& words) const {
     std::vector<RankCall> calls;
+    calls.reserve(ranks.groups.size());
     for (const Group& group : ranks.groups)
       calls.emplace_back(group, group.rank() == 2 ? odd : usual);
     for (RankCall& call : calls) {
@@ -81,7 +82,7 @@ struct Disagreeing {
     check_usable(ranks.groups);
   }
 
-  Ranks ranks{5};
+  Ranks ranks{5, {}, Ranks::Workers::local};
 };
 
 }  // namespace

@@ -142,6 +142,9 @@ TEST_CASE("every rank and a repeat get the same bits from a sum that depends on 
   std::uniform_real_distribution<float> uniform(-1, 1);
   for (const int size : {3, 6, 7}) {
     const Ranks ranks(size);
+    // These take other paths: they run within the call, and reduce in the link's ring.
+    const Ranks others(size, {{"shm_ring_size", "512K"}}, Ranks::Workers::local);
+    run_trial(others.groups, {Collective::barrier});
     for (const std::size_t bytes : {kib, medium_size, 60 * kib + 4}) {
       std::vector<std::string> inputs(ranks.groups.size());
       for (std::string& input : inputs) {
@@ -152,14 +155,14 @@ TEST_CASE("every rank and a repeat get the same bits from a sum that depends on 
       const auto sums = all_reduced(ranks, ElementType::float32, Reduction::sum, inputs);
       CHECK(are_rounded_sums(sums.front(), inputs));
       CHECK(all_equal(sums, sums.front()));
-      CHECK(all_equal(all_reduced(ranks, ElementType::float32, Reduction::sum, inputs, true),
+      CHECK(all_equal(all_reduced(others, ElementType::float32, Reduction::sum, inputs, true),
                       sums.front()));
     }
   }
 }
 
 TEST_CASE("every rank gets the same zero and the same NaN") {
-  const Ranks ranks(4);
+  const Ranks ranks(4, {}, Ranks::Workers::local);
   std::vector<std::string> inputs;
   for (std::uint32_t rank = 0; rank < 4; ++rank) {
     const auto own_nan = std::bit_cast<float>(0x7fc00001U + rank);

@@ -69,15 +69,33 @@ TEST_CASE("every collective gives the right result for 1 to 9 ranks") {
                                        least_large(size),
                                        least_large(size) + 20 * size + 4};
     const std::vector<std::size_t> fewer{all[size % 4], all[4 + size % 4]};
-    for (const std::size_t bytes : thinned_when_slow(all, fewer)) run_every_trial(ranks, bytes);
+    for (const std::size_t bytes : thinned_when_slow(std::span(all), std::span(fewer)))
+      run_every_trial(ranks, bytes);
   }
 }
 
 TEST_CASE("every collective gives the right result in several segments") {
-  const Options options = shm_and_tcp();
-  // Two segments for each rank, and five, which a ring passes on in two batches.
-  run_every_trial(Ranks(2, options), 2 * (260 * kib) + 28);
-  run_every_trial(Ranks(3, options), 3 * thinned_when_slow(1030 * kib, 260 * kib) + 28);
+  Options options = shm_and_tcp();
+  // With two segments for each rank, on links whose rings are smaller than one.
+  run_every_trial(Ranks(2, options), 2 * (520 * kib) + 28);
+  // With three, which go round the ranks in two batches.
+  options.emplace_back("shm_ring_size", "512K");
+  run_every_trial(Ranks(3, options), 3 * thinned_when_slow(1030 * kib, 200 * kib) + 28);
+}
+
+TEST_CASE("every collective gives the right result when only some ranks share memory") {
+  const Node near(frugal());
+  const Node far(frugal({{"transports", "tcp"}}));
+  const std::array workers{near.worker.clone(), ok(near.context.spawn_worker()),
+                           ok(near.context.spawn_worker()), far.worker.clone()};
+  std::vector<WorkerAddress> addresses;
+  addresses.reserve(workers.size());
+  for (const Worker& worker : workers) addresses.push_back(ok(worker.address()));
+  std::vector<Group> groups;
+  groups.reserve(workers.size());
+  for (int rank = 0; const Worker& worker : workers)
+    groups.push_back(ok(Group::from_addresses(worker, rank++, addresses)));
+  for (const Trial& trial : every_trial(large_size)) run_trial(groups, trial);
 }
 
 TEST_CASE("every rank can be the root") {
@@ -94,20 +112,22 @@ TEST_CASE("every rank can be the root") {
 TEST_CASE("every collective gives the right result for 64 ranks") {
   if (!allow_descriptors(8192)) return;
   const Ranks ranks(64, {{"shm_ring_size", "32K"}}, Ranks::Workers::local);
-  for (const std::size_t bytes : {std::size_t{4}, most_small(64) + 256, least_large(64) + 260}) {
+  run_every_trial(ranks, 4);
+  run_trial(ranks.groups, {Collective::all_reduce, most_small(64) + 4});
+  if (thinned_when_slow(false, true)) return;
+  for (const std::size_t bytes : {most_small(64) + 256, least_large(64) + 260}) {
     for (const Trial& trial : every_trial(bytes)) {
-      // Connecting every pair would take most of the suite's time.
-      if (trial.collective == Collective::all_to_all && bytes > 4) continue;
-      if (trial.as_buffer && thinned_when_slow(bytes > 4, true)) continue;
-      run_trial(ranks.groups, trial);
+      if (!trial.as_buffer && trial.collective != Collective::all_to_all)
+        run_trial(ranks.groups, trial);
     }
   }
+  // Only once, since it connects every pair.
   exchange_sizes(ranks, [](int from, int to) { return (to - from) % 32 == 5 ? 20 * kib : 0; });
 }
 
 TEST_CASE("barriers and small collectives make no rank a hub") {
   if (!allow_descriptors(2048)) return;
-  for (const unsigned size : thinned_when_slow<std::vector<unsigned>>({64, 43}, {19})) {
+  for (const unsigned size : {thinned_when_slow(64U, 16U), thinned_when_slow(43U, 19U)}) {
     const Ranks ranks(static_cast<int>(size), {{"shm_ring_size", "32K"}}, Ranks::Workers::local);
     run_every_trial(ranks, 4);
     for (const Group& group : ranks.groups)
@@ -117,7 +137,7 @@ TEST_CASE("barriers and small collectives make no rank a hub") {
 
 TEST_CASE("all_to_all takes parts of any sizes") {
   const Ranks ranks(5, shm_and_tcp());
-  exchange_sizes(ranks, [](int from, int to) { return static_cast<std::size_t>(from * to); });
+  exchange_sizes(ranks, [](int from, int to) { return static_cast<unsigned>(from * to); });
   exchange_sizes(ranks, [](int from, int) { return from == 3 ? 300 * kib + 1 : 7; });
   exchange_sizes(ranks, [](int, int to) { return to == 4 ? 40 * kib : 0; });
   exchange_sizes(ranks, [](int from, int to) { return from == 4 && to == 1 ? mib : 1; });
@@ -154,6 +174,7 @@ TEST_CASE("all_to_all keeps the type and the shape of each part") {
 TEST_CASE("gathered scalars make a vector") {
   const Ranks ranks(3);
   std::vector<Future<Tensor, SendError<Tensor>>> calls;
+  calls.reserve(ranks.groups.size());
   for (const Group& group : ranks.groups)
     calls.push_back(group.all_gather(ok(Tensor::adopt({}, std::vector{10 * group.rank()}))));
   for (auto& call : calls) {

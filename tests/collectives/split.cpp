@@ -8,6 +8,7 @@ std::vector<Future<Group>> start_split(std::span<const Group> groups,
                                        const std::vector<int>& colors,
                                        const std::vector<int>& keys = {}) {
   std::vector<Future<Group>> calls;
+  calls.reserve(groups.size());
   for (std::size_t rank = 0; rank < groups.size(); ++rank)
     calls.push_back(groups[rank].split(colors.at(rank), keys.empty() ? 0 : keys.at(rank)));
   return calls;

@@ -8,6 +8,7 @@ namespace {
 /// The ranks whose bit is set in `on_gpu` have their data there.
 std::vector<RankCall> start_on_gpus(const Ranks& ranks, const Trial& trial, unsigned on_gpu) {
   std::vector<RankCall> calls;
+  calls.reserve(ranks.groups.size());
   for (const Group& group : ranks.groups)
     calls.emplace_back(group, trial, ((on_gpu >> group.rank()) & 1U) != 0 ? gpu() : Device());
   return calls;
