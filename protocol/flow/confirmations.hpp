@@ -10,10 +10,16 @@ namespace ferry::detail {
 /// Counts the messages that the peer has not confirmed, so that their loss can be reported.
 ///
 /// A call is not among them: its caller gets the reply or an error. Nor is a reply, whose loss its
-/// caller sees, unless a close gave up waiting for it.
+/// caller sees, unless a close gave up waiting for it. Nor is a message of a collective, whose
+/// loss fails that collective.
 class Confirmations {
  public:
-  void on_send() noexcept { ++sent_; }
+  void on_send(Channel channel) noexcept {
+    ++sent_;
+    if (is_for_collectives(channel)) [[unlikely]] {
+      ++own_;
+    }
+  }
   void on_call() noexcept {
     ++sent_;
     ++calls_;
@@ -24,7 +30,7 @@ class Confirmations {
   }
 
   void on_sent(const Contents& message) noexcept {
-    ++sent_;
+    on_send(message.tag.channel());
     if (message.call != 0) ++calls_;
     if (Spaces::of(message.tag) == Space::reply) ++replies_;
   }
@@ -35,6 +41,7 @@ class Confirmations {
   /// For a message that will not arrive, and whose sender has been told.
   void on_withdrawn(const Contents& message) noexcept {
     --sent_;
+    if (is_for_collectives(message.tag.channel())) --own_;
     if (message.call != 0) --calls_;
     if (Spaces::of(message.tag) == Space::reply) --replies_;
   }

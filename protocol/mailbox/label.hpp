@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <memory>
 
 #include "ferry/buffer.hpp"
@@ -51,7 +52,9 @@ constexpr Channel collective_channel(std::uint64_t index) noexcept {
 /// Whether barriers or other collectives use it.
 constexpr bool is_for_collectives(Channel channel) noexcept {
   constexpr std::uint32_t first = collective_channel(0).number();
-  return channel == barrier_channel || channel.number() - first < collective_channels;
+  // Most messages are in numbered channels, which the first comparison rules out.
+  return channel.number() >= std::min(first, barrier_channel.number()) &&
+         (channel == barrier_channel || channel.number() - first < collective_channels);
 }
 
 /// What an unclaimed message costs beside its payload: its record and its index entries.

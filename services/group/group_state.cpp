@@ -18,6 +18,11 @@ using namespace std::chrono_literals;
 /// A worker's groups. One stays listed when it has gone, so that late members can be told so.
 using GroupsById = std::map<std::uint64_t, std::weak_ptr<GroupState>>;
 
+/// The ids of the groups from `split` and `shrink` that have closed, oldest first. A program can
+/// make any number of those, so only the latest stay listed.
+struct ClosedSubgroups : std::deque<std::uint64_t> {};
+constexpr std::size_t most_closed_subgroups = 4096;
+
 /// The code of a rejection that means "dial again".
 constexpr Errc not_yet = Errc::not_found;
 
@@ -79,7 +84,9 @@ Result<Group> GroupState::make_subgroup(const std::vector<int>& ranks, std::stri
     append_field(identity, other);
   }
   const auto own = static_cast<int>(std::ranges::find(ranks, rank) - ranks.begin());
-  return enlist(*worker, hash_name(identity), own, addresses, options);
+  Group group = enlist(*worker, hash_name(identity), own, addresses, options);
+  Access::state(group)->is_subgroup_ = true;
+  return group;
 }
 
 Group GroupState::enlist(WorkerState& worker, std::uint64_t id, int rank,
@@ -89,6 +96,18 @@ Group GroupState::enlist(WorkerState& worker, std::uint64_t id, int rank,
   auto group = std::make_shared<GroupState>(worker, id, rank, addresses, options);
   groups.emplace(id, group);
   return Access::make<Group>(std::move(group));
+}
+
+// From here on, late dials and notices find the group gone.
+void GroupState::delist() {
+  auto& groups = worker->service_state<GroupsById>();
+  groups[id].reset();
+  if (!is_subgroup_) return;
+  auto& closed = worker->service_state<ClosedSubgroups>();
+  closed.push_back(id);
+  if (closed.size() <= most_closed_subgroups) return;
+  groups.erase(closed.front());
+  closed.pop_front();
 }
 
 std::shared_ptr<GroupState> GroupState::find(WorkerState& worker, std::uint64_t id) {
@@ -286,8 +305,7 @@ Task<Result<void>> GroupState::close(std::shared_ptr<GroupState> self) {
     peer.failure = Error(Errc::closed, "the group was closed");
     self->release(other);
   }
-  // From here on, late dials and notices find the group gone, and its memory can be freed.
-  self->worker->service_state<GroupsById>()[self->id].reset();
+  self->delist();
   Result<void> outcome;
   for (Future<void>& closing : closes) {
     auto closed = co_await closing;

@@ -78,6 +78,7 @@ class GroupState : public std::enable_shared_from_this<GroupState> {
  private:
   static Group enlist(WorkerState& worker, std::uint64_t id, int rank,
                       const std::vector<WorkerAddress>& addresses, const GroupOptions& options);
+  void delist();
   static Error too_old(int other);
   static Task<Result<void>> dial(std::shared_ptr<GroupState> self, int other);
   void consider(int other, ConnectionRequest request);
@@ -90,6 +91,7 @@ class GroupState : public std::enable_shared_from_this<GroupState> {
   std::deque<Member> members_;
   std::vector<EndpointState*> butterfly_connections_;
   bool shares_memory_ = false;
+  bool is_subgroup_ = false;
   bool closing_ = false;
   /// Woken whenever a member has no more sends waiting for its connection.
   List<Pending<void>> closers_;

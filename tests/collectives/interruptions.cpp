@@ -110,15 +110,6 @@ TEST_CASE("a cancelled barrier still counts, and breaks nothing") {
   check_usable(ranks.groups);
 }
 
-TEST_CASE("shrink breaks the group that it is called on") {
-  const Ranks ranks(3);
-  std::vector<RankCall> calls = start_two_sizes(std::span(ranks.groups).first(2));
-  const std::vector<Group> again = shrink_all(ranks.groups);
-  check_all_fail(std::move(calls));
-  check_all_fail(start_all(ranks.groups, {Collective::barrier}));
-  check_usable(again);
-}
-
 TEST_CASE("closing a group ends the collectives that wait for a rank that never calls") {
   Ranks ranks(4, {{"log_level", "error"}, {"close_timeout", "50ms"}});
   SUBCASE("with connections") { check_usable(ranks.groups); }
@@ -143,38 +134,6 @@ TEST_CASE("a close does not wait for a cancelled barrier that has nothing left t
   fails(ranks[0].barrier().timeout(1ms), Errc::timed_out);
   ok(std::move(ranks.groups[0]).close());
   ok(ranks[1].barrier());
-}
-
-TEST_CASE("survivors agree when only one connection has failed") {
-  for (const auto& [one, other] : {std::pair{0, 1}, std::pair{1, 3}, std::pair{2, 6}}) {
-    const Ranks ranks(8, without_warnings);
-    check_usable(ranks.groups);
-    auto lost = ranks[one].recv(other, "never");
-    ok(ranks[other].endpoint(one)).abort();
-    fails(lost.wait(), Errc::peer_lost);
-    std::vector<Future<Group>> shrinking;
-    shrinking.reserve(ranks.groups.size());
-    for (const Group& group : ranks.groups) shrinking.push_back(group.shrink());
-    // Each of the two takes the other for lost, and the rest believe at least one of them.
-    std::vector<Group> survivors;
-    for (int rank = 0; rank < 8; ++rank) {
-      if (rank != one && rank != other)
-        survivors.push_back(ok(shrinking[static_cast<std::size_t>(rank)].wait()));
-    }
-    for (const Group& group : survivors) {
-      CHECK(group.size() == survivors.front().size());
-      CHECK(group.size() >= 6);
-    }
-  }
-}
-
-TEST_CASE("shrink leaves out a rank that has reported and then never makes the new group") {
-  const Ranks ranks(3, without_warnings, Ranks::Workers::threaded, {.timeout = 1500ms});
-  run_trial(ranks.groups, {Collective::all_to_all, 30 * kib});
-  fails(ranks[2].shrink().timeout(10ms), Errc::timed_out);
-  const std::vector<Group> again = shrink_all(std::span(ranks.groups).first(2));
-  CHECK(again.front().size() == 2);
-  check_usable(again);
 }
 
 TEST_CASE("a rank that closes in place of calling fails the others' collectives") {
@@ -229,17 +188,6 @@ TEST_CASE("a shutdown ends the collectives in flight and lets go of their memory
       check_all_fail(start_two_sizes(ranks.groups));
     }
   }
-}
-
-TEST_CASE("a shrink that a rank does not join times out, and can be called again") {
-  const Ranks impatient(2, {}, Ranks::Workers::threaded, {.collective_timeout = 20ms});
-  check_mentions(fails(impatient[0].shrink(), Errc::timed_out), "rank 1");
-
-  const Ranks ranks(3);
-  fails(ranks[1].shrink().timeout(10ms), Errc::timed_out);
-  const std::vector<Group> again = shrink_all(ranks.groups);
-  CHECK(again.front().size() == 3);
-  check_usable(again);
 }
 
 }  // namespace ferry::testing

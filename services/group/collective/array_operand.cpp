@@ -2,6 +2,8 @@
 
 #include <fmt/ranges.h>
 
+#include <limits>
+
 #include "services/group/collective/array_pipeline.hpp"
 #include "services/group/group_state.hpp"
 
@@ -51,6 +53,9 @@ Result<void> ArrayOperand::check(const GroupState& group) const {
                       "the first dimension of the shape {} does not divide into {} equal parts",
                       shape_, group.size());
   }
+  if (has_parts(kind()) && !shape_.empty() &&
+      shape_.front() > std::numeric_limits<std::int64_t>::max() / group.size())
+    return make_error(Errc::invalid_argument, "the shape {} is too large for a part", shape_);
   if (!reduces(kind())) return {};
   if (signature_.reduction < Reduction::sum || signature_.reduction > Reduction::max) {
     return make_error(Errc::invalid_argument, "{} is not the number of a reduction",
@@ -71,7 +76,8 @@ Result<void> ArrayOperand::summarize(const GroupState& group, Summary& summary) 
   const bool is_root = group.rank == signature_.root;
   const bool only_receives =
       (kind() == CollectiveKind::broadcast || kind() == CollectiveKind::scatter) && !is_root;
-  any_shape_ = only_receives && input_->bytes.empty();
+  any_shape_ = only_receives && shape_.size() == 1 && shape_.front() == 0 &&
+               (signature_.type == untyped || signature_.type == ElementType::uint8);
   if (any_shape_) return summary.start_with_any_shape(group.rank, signature_, !input_->via_gpu());
 
   const std::size_t size = input_->bytes.size();
@@ -80,10 +86,10 @@ Result<void> ArrayOperand::summarize(const GroupState& group, Summary& summary) 
                                                          (splits_input_here(group) ? 1 : ranks);
   std::optional<Summary::Data> data;
   if (is_small && !input_->via_gpu()) data = input_->bytes.first(only_receives ? 0 : size);
-  if (kind() != CollectiveKind::scatter || !is_root)
-    return summary.start(group.rank, signature_, shape_, data);
-  Shape part(shape_.begin(), shape_.end());
-  part.front() /= group.size();
+  if (kind() != CollectiveKind::scatter) return summary.start(group.rank, signature_, shape_, data);
+  // A scalar can take an element of a vector, as gathering scalars makes one.
+  Shape part = shape_.empty() ? Shape{1} : Shape(shape_.begin(), shape_.end());
+  if (is_root) part.front() /= group.size();
   return summary.start(group.rank, signature_, part, data);
 }
 
@@ -122,8 +128,7 @@ Result<std::size_t> ArrayOperand::prepare_output(const GroupState& group, const 
   if (kind() != CollectiveKind::scatter &&
       (kind() != CollectiveKind::gather || group.rank == signature_.root)) {
     Shape whole = shape_.empty() ? Shape{1} : Shape(shape_.begin(), shape_.end());
-    if (__builtin_mul_overflow(whole.front(), group.size(), whole.data()))
-      return make_error(Errc::invalid_argument, "the shape {} is too large to gather", shape_);
+    whole.front() *= group.size();
     FERRY_TRY(allocate_output(signature_.type, std::move(whole)));
   }
   return size * ranks;

@@ -217,7 +217,7 @@ Future<Group> Group::split(int color, int key) const {
 }
 
 Future<Group> Group::shrink() const {
-  return spawn(detail::live(state_, "Group").worker->loop(), detail::Shrinking::shrink, state_);
+  return detail::Shrinking::start(detail::live(state_, "Group").shared_from_this());
 }
 
 }  // namespace ferry

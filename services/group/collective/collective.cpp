@@ -11,7 +11,7 @@ Collective::Collective(std::shared_ptr<GroupState> group, Operand& operand) noex
 }
 
 Collective::~Collective() {
-  while (const Awaited* awaited = awaited_.pop_front()) delete awaited;
+  while (const Awaited* next = awaited_.pop_front()) delete next;
   sending_.unwatch();
   if (!sending_.send.valid()) return;
   sending_.send.cancel();
@@ -48,7 +48,12 @@ void Collective::run() noexcept {
   CollectiveQueue& queue = group_->collectives;
   if (const Error* cause = queue.failure_of(number_)) [[unlikely]] {
     if (pipeline_) pipeline_->abort(*cause);
-    if (!pipeline_ || pipeline_->advance(group_->worker->loop(), *this)) end(*cause);
+    if (pipeline_ && !pipeline_->advance(group_->worker->loop(), *this)) return;
+    // The rank that gave up may only have waited for one that waited in turn.
+    const bool adds_detail = cause->code() == Errc::timed_out && started_ && !pipeline_;
+    end(adds_detail ? make_error(cause->code(), "{}; rank {} waited for {}", cause->message(),
+                                 group_->rank, awaited())
+                    : *cause);
   } else if (pipeline_) {
     run_pipeline();
   } else if (!stopped_ && queue.admits(number_) && merge_summaries()) {
@@ -75,8 +80,8 @@ bool Collective::merge_summaries() {
     if (!has_sent() || stopped_) return false;
     if (!round.receives) continue;
     if (awaited_.front()->receive.valid()) return false;
-    const std::unique_ptr<Awaited> awaited(awaited_.pop_front());
-    if (const auto merged = summary_.merge(group_->rank, round, std::move(awaited->message));
+    const std::unique_ptr<Awaited> next(awaited_.pop_front());
+    if (const auto merged = summary_.merge(group_->rank, round, std::move(next->message));
         !merged) {
       stop(merged.error().within(fmt::format("from rank {}", round.peer)));
       return false;
@@ -128,19 +133,18 @@ void Collective::post_receives() {
   start_deadline();
   for (const Butterfly::Round& round : std::span(group_->butterfly.rounds()).subspan(round_)) {
     if (!round.receives) continue;
-    auto* awaited = new Awaited(*this);
-    awaited_.push_back(*awaited);
-    awaited->receive = receive_from(*group_, round.peer, summary_tag(number_));
-    awaited->receive.ready()
-        ? take(*awaited)
-        : awaited->watch(operation_of(awaited->receive), group_->worker->loop());
+    auto* next = new Awaited(*this);
+    awaited_.push_back(*next);
+    next->receive = receive_from(*group_, round.peer, summary_tag(number_));
+    next->receive.ready() ? take(*next)
+                          : next->watch(operation_of(next->receive), group_->worker->loop());
   }
 }
 
-void Collective::take(Awaited& awaited) {
-  auto received = take_result(awaited.receive);
+void Collective::take(Awaited& next) {
+  auto received = take_result(next.receive);
   if (!received) return stop(received.error());
-  awaited.message = std::move(received->data);
+  next.message = std::move(received->data);
 }
 
 void Collective::Awaited::run() noexcept {
@@ -191,21 +195,19 @@ void Collective::cancel(const Error& reason) noexcept {
 }
 
 std::string Collective::subject() const {
+  return fmt::format("the {}, which waits for {},", name_of(kind_), awaited());
+}
+
+std::string Collective::awaited() const {
   const auto& rounds = group_->butterfly.rounds();
-  std::string awaited = "earlier collectives";
-  if (pipeline_) {
-    awaited = fmt::format("rank {}", pipeline_->awaited());
-  } else if (has_started() && round_ < rounds.size()) {
-    const Butterfly::Round& round = rounds[round_];
-    awaited = fmt::format("rank {}", round.peer);
-    if (round.count == group_->size()) {
-      awaited += " to hear from all the others";
-    } else if (round.count > 1) {
-      awaited +=
-          fmt::format(" to report for ranks {} to {}", round.first, round.first + round.count - 1);
-    }
-  }
-  return fmt::format("the {}, which waits for {},", name_of(kind_), awaited);
+  if (pipeline_) return fmt::format("rank {}", pipeline_->awaited());
+  if (!started_ || round_ == rounds.size()) return "earlier collectives";
+  const Butterfly::Round& round = rounds[round_];
+  if (round.count <= 1) return fmt::format("rank {}", round.peer);
+  if (round.covers(group_->rank))
+    return fmt::format("rank {} to hear from all the others", round.peer);
+  return fmt::format("rank {} to report for ranks {} to {}", round.peer, round.first,
+                     round.first + round.count - 1);
 }
 
 void Collective::release_operand(const Result<void>& outcome, bool memory_is_free) noexcept {

@@ -59,12 +59,13 @@ class Collective final : public Job, public ListNode<Collective>, public Pooled 
   Collective(std::shared_ptr<GroupState> group, Operand& operand) noexcept;
   ~Collective() override;
 
+  [[nodiscard]] std::string awaited() const;
   [[nodiscard]] bool is_needed_by_nobody() const noexcept;
   bool merge_summaries();
   bool send_summary(const Butterfly::Round& round);
   void start_deadline();
   void post_receives();
-  void take(Awaited& awaited);
+  void take(Awaited& next);
   bool has_sent();
   void conclude_summaries();
   void run_pipeline();

@@ -12,9 +12,6 @@ constexpr Tag notice_id = Tag(0).in(barrier_channel);
 /// Enough to list a million ranks.
 constexpr std::uint64_t largest_notice = std::uint64_t{8} << 20;
 
-/// No peer refuses a message of this size, whatever its options.
-constexpr std::size_t always_accepted = std::size_t{64} << 10;
-
 /// A lane that only calls nested 63 deep share, so the application's messages do not hold it up.
 constexpr Routing notice_routing(Delivery::unordered, Routing::deepest);
 
@@ -50,7 +47,6 @@ void send_notice(const GroupState& group, const Endpoint& connection, NoticeKind
   Contents contents(Spaces::into(Space::active, notice_id), notice.bytes());
   contents.routing = notice_routing;
   ignore(SendOperation<Bytes, Error>::send_here(endpoint, contents, std::move(notice)));
-  if (contents.size <= always_accepted) endpoint.session().on_own_message();
 }
 
 Future<void> connection_made(GroupState& group, int rank) {

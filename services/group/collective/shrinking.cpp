@@ -31,24 +31,59 @@ Survivors::Ranks decode_ranks(std::string_view body, int size) {
 class Shrinking::KeepOpen : Immovable {
  public:
   explicit KeepOpen(std::shared_ptr<GroupState> its_group) : group(std::move(its_group)) {
-    group->shrinking.in_call_ = true;
+    group->shrinking.is_kept_open_ = true;
   }
   ~KeepOpen() {
-    group->shrinking.in_call_ = false;
+    group->shrinking.is_kept_open_ = false;
     finish_all<void>(group->shrinking.closers_, {});
   }
 
   const std::shared_ptr<GroupState> group;
 };
 
+class Shrinking::Wait final : public Pending<Group> {
+ public:
+  Wait(Executor& executor, std::shared_ptr<GroupState> group)
+      : Pending(executor, "shrink()"), group_(std::move(group)) {}
+
+ private:
+  void on_cancel() noexcept override {
+    const Shrinking& shrinking = group_->shrinking;
+    finish(cancel_error(shrinking.decision_ ? "shrink(), which waits for the new group to meet,"
+                                            : fmt::format("shrink(), which waits for rank {},",
+                                                          shrinking.survivors_.awaited())));
+  }
+
+  std::shared_ptr<GroupState> group_;
+};
+
+Future<Group> Shrinking::start(const std::shared_ptr<GroupState>& group) {
+  return launch<Wait>(
+      group->worker->loop(), [group](Wait& wait) { group->shrinking.begin(wait); }, group);
+}
+
+void Shrinking::begin(Pending<Group>& caller) {
+  if (const auto usable = group_.check_collectives(); !usable) return caller.finish(usable.error());
+  if (auto made = std::exchange(unclaimed_, std::nullopt)) return caller.finish(std::move(*made));
+  if (!callers_.empty() || (has_made_group_ && !is_running_))
+    return caller.finish(Error(Errc::invalid_argument, "this group has been shrunk already"));
+  callers_.push_back(caller);
+  if (std::exchange(is_running_, true)) return;
+  const auto group = group_.shared_from_this();
+  spawn(group_.worker->loop(), shrink, group)
+      .then([group](Result<Group> outcome) { group->shrinking.conclude(std::move(outcome)); })
+      .detach();
+}
+
+void Shrinking::conclude(Result<Group> outcome) {
+  is_running_ = false;
+  if (Pending<Group>* caller = callers_.pop_front()) return caller->finish(std::move(outcome));
+  if (outcome && !is_closing_) unclaimed_ = std::move(*outcome);
+}
+
 // A rank that is lost or gives up meanwhile may be in the new group. Its first barrier finds that
 // out, and it is then shrunk in turn.
 Task<Result<Group>> Shrinking::shrink(std::shared_ptr<GroupState> group) {
-  FERRY_CO_TRY(group->check_collectives());
-  if (group->shrinking.in_call_)
-    co_return Error(Errc::invalid_argument, "a shrink() of this group is under way already");
-  if (group->shrinking.has_made_group_)
-    co_return Error(Errc::invalid_argument, "an earlier shrink() has replaced this group");
   const TimePoint deadline = Clock::now() + group->options.collective_timeout.get();
   std::vector<Group> superseded;
   std::list<KeepOpen> kept_open;
@@ -167,7 +202,9 @@ void Shrinking::send_report(int rank, const Survivors::Ranks& alive) {
 }
 
 Task<void> Shrinking::close(TimePoint deadline) {
-  if (in_call_) {
+  is_closing_ = true;
+  unclaimed_.reset();
+  if (is_kept_open_ && (decision_ || !callers_.empty())) {
     auto* waiting = new Pending<void>(group_.worker->loop(), "the wait for shrink()");
     closers_.push_back(*waiting);
     static_cast<void>(co_await future_of(*waiting).timeout(deadline - Clock::now()));

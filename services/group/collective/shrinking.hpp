@@ -16,8 +16,9 @@ class Shrinking final : Survivors::Peers, Immovable {
  public:
   Shrinking(GroupState& group, int rank, int size) : group_(group), survivors_(rank, size) {}
 
-  /// Implements `Group::shrink`.
-  static Task<Result<Group>> shrink(std::shared_ptr<GroupState> group);
+  /// Any thread. Implements `Group::shrink`. The work goes on if the future is cancelled, because
+  /// the others count on this rank from then on, and a later call gets its result.
+  static Future<Group> start(const std::shared_ptr<GroupState>& group);
 
   void on_notice(int from, NoticeKind kind, std::string_view body);
   void on_connected(int rank);
@@ -27,6 +28,11 @@ class Shrinking final : Survivors::Peers, Immovable {
 
  private:
   class KeepOpen;
+  class Wait;
+
+  static Task<Result<Group>> shrink(std::shared_ptr<GroupState> group);
+  void begin(Pending<Group>& caller);
+  void conclude(Result<Group> outcome);
 
   bool is_gone(int rank) override;
   [[nodiscard]] bool is_known_gone(int rank) const override { return lost_.contains(rank); }
@@ -45,8 +51,12 @@ class Shrinking final : Survivors::Peers, Immovable {
   std::set<int> lost_;
   std::set<int> dialled_;
   bool has_joined_ = false;
-  bool in_call_ = false;
+  bool is_running_ = false;
+  bool is_kept_open_ = false;
+  bool is_closing_ = false;
   bool has_made_group_ = false;
+  List<Pending<Group>> callers_;
+  std::optional<Group> unclaimed_;
   List<Pending<void>> undecided_;
   List<Pending<void>> closers_;
 };
