@@ -118,7 +118,9 @@ bool Collective::has_sent() {
     return false;
   }
   sending_.unwatch();
-  if (const auto sent = take_result(sending_.send); !sent) stop(sent.error());
+  // A peer that has closed needs nothing more. If it has not done its part, a receive says so.
+  const auto sent = take_result(sending_.send);
+  if (!sent && sent.error().code() != Errc::peer_closed) stop(sent.error());
   return true;
 }
 
