@@ -108,9 +108,15 @@ Future<Endpoint> connect_by_address(WorkerState& worker, const WorkerAddress& ad
   destination.on_opening = std::move(on_opening);
   auto connecting = connect(worker, std::move(destination), target);
   if (is_loopback(fields.socket)) return connecting;
-  auto advise = [machine = fields.machine](Result<Endpoint> outcome) -> Result<Endpoint> {
-    if (outcome || !found_no_path(outcome.error())) return outcome;
+  auto advise = [machine = fields.machine,
+                 socket = fields.socket](Result<Endpoint> outcome) -> Result<Endpoint> {
+    if (outcome) return outcome;
     const Error& error = outcome.error();
+    if (machine != own_host_name() && is_own_host(socket.substr(0, socket.rfind(':')))) {
+      return error.within(fmt::format("{} has an address of this host, so set advertise_host there",
+                                      in_quotes(machine)));
+    }
+    if (!found_no_path(error)) return outcome;
     return Error(error.code(),
                  fmt::format("{}; if that worker still runs on {}, set there: worker_host if this "
                              "is the wrong network, "

@@ -36,10 +36,22 @@ std::vector<std::string> words_of_name(std::string_view name) {
 /// Whether `name` is `option` with a few letters wrong, with words left out or in another order, or
 /// with something added, as in "encryption" and "connect_timeout_ms".
 bool resembles(std::string_view name, std::string_view option, std::size_t distance) {
-  if (distance <= std::min<std::size_t>(std::max(name.size(), option.size()) / 4, 3)) return true;
   const auto own = words_of_name(name);
   const auto its = words_of_name(option);
+  const auto is_near = [](const std::string& one, const std::string& other) {
+    return edit_distance(one, other) <= std::max(one.size(), other.size()) / 2;
+  };
+  if (distance <= std::min<std::size_t>(std::max(name.size(), option.size()) / 4, 3) &&
+      (own.size() != its.size() || std::ranges::equal(own, its, is_near)))
+    return true;
+  // Ignoring one of these would leave traffic unencrypted, or a worker unreachable.
+  for (const std::string_view stem : {"encrypt", "advertise"}) {
+    if (option.starts_with(stem) && name.find(stem) != std::string_view::npos) return true;
+  }
   if (name.starts_with(option)) return its.size() > 1 || own.size() == 1;
+  if (its.size() > 1 && option.ends_with('s') &&
+      name.starts_with(option.substr(0, option.size() - 1)))
+    return true;
   // Any program may have a setting that is called by one of these alone.
   constexpr std::array<std::string_view, 12> common{"host",   "port",   "ports", "file",
                                                     "level",  "size",   "time",  "timeout",

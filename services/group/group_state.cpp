@@ -28,7 +28,7 @@ constexpr Errc not_yet = Errc::not_found;
 
 std::string name_of(int rank) { return fmt::format("rank {} at ", rank); }
 
-void reject(ConnectionRequest request, Errc code, const char* reason) {
+void reject(ConnectionRequest request, Errc code, const std::string& reason) {
   reject_incoming(*std::exchange(Access::state(request), nullptr), {code, reason});
 }
 
@@ -196,7 +196,7 @@ Task<Result<void>> GroupState::dial(std::shared_ptr<GroupState> self, int other)
   const std::string greeting = pack(self->id, self->rank);
   const std::string name = name_of(other);
   const OnOpening record_rank = self->recorder_of_rank(other);
-  std::string last_attempt;
+  std::string& last_attempt = peer.last_attempt;
   for (Nanoseconds pause = 1ms; !peer.is_settled();
        pause = std::min<Nanoseconds>(2 * pause, 200ms)) {
     if (!peer.accepting && !peer.to) {
@@ -242,9 +242,10 @@ void GroupState::consider(int other, ConnectionRequest request) {
   Member& peer = **member(other);
   if (peer.failure)
     return reject(std::move(request), Errc::refused,
-                  closing_ ? "it has left the group" : "it has given this rank up");
+                  closing_ ? "it has left the group"
+                           : "it has given this rank up: " + peer.failure->message());
   if (peer.from || peer.accepting || (peer.dialling && rank < other))
-    return reject(std::move(request), not_yet, "it is dialling too");
+    return reject(std::move(request), not_yet, "it is dialling this rank" + peer.last_attempt);
   peer.accepting = true;
   Access::state(request)->peer_address.insert(0, name_of(other));
   Access::state(request)->on_opening = recorder_of_rank(other);

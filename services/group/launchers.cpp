@@ -20,7 +20,11 @@ Task<Result<Roster>> meet(const Worker& worker, const GroupOptions& options) {
 Task<Result<Group>> join_by_launcher(Worker worker, GroupOptions options) {
   const auto roster = co_await meet(worker, options);
   if (!roster) co_return roster.error().within("cannot join the group");
-  co_return GroupState::create(*Access::state(worker), roster->rank, roster->addresses, options);
+  FERRY_CO_TRY(Group group, GroupState::create(*Access::state(worker), roster->rank,
+                                               roster->addresses, options));
+  if (const auto& master = roster->master_as_dialled)
+    (*Access::state(group)->member(0))->address = *master;
+  co_return std::move(group);
 }
 
 }  // namespace ferry::detail

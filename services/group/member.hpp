@@ -32,7 +32,9 @@ struct Member {
   /// Any thread. Whether a call may go straight to the endpoints, and would overtake none.
   [[nodiscard]] bool is_ready() const noexcept { return connected && deferred == 0; }
 
-  const WorkerAddress address;
+  WorkerAddress address;
+  /// Why the last attempt to dial it has failed, after a colon. Empty if none has.
+  std::string last_attempt;
 
   /// The connections for sending to this member and for receiving from it, each set once. They are
   /// the same endpoint, except for this rank itself, where they are the two ends of one connection.

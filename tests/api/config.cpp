@@ -78,11 +78,14 @@ TEST_CASE("other software's variables are ignored, and a misspelt option is not"
                           "FERRY_WORKER_PORT=tcp://192.0.2.7:80", "FERRY_WORKER_SERVICE_HOST=::1",
                           "FERRY_VERBS_PORT=udp://192.0.2.7:80", "FERRY_NAME=/web/ferry",
                           "FERRY_ENV_LOG_LEVEL=loud", "FERRY_HOME=/opt/ferry", "FERRY_HOST=a",
-                          "FERRY_VERSION=2", "FERRY_CLUSTER_NAME=a", "FERRY_=1"}) == "started");
+                          "FERRY_VERSION=2", "FERRY_CLUSTER_NAME=a", "FERRY_WORKER_COUNT=4",
+                          "FERRY_=1"}) == "started");
   for (const auto& [variable, meant] :
        {std::pair("FERRY_RECIEVE_BUDGET", "receive_budget"), std::pair("FERRY_SECERT", "secret"),
         std::pair("FERRY_WORKER_PORT", "worker_ports"), std::pair("FERRY_ENCRYPTION", "encrypt"),
         std::pair("FERRY_CONNECT_TIMEOUT_MS", "connect_timeout"),
+        std::pair("FERRY_USE_ENCRYPTION", "encrypt"),
+        std::pair("FERRY_WORKER_PORT_RANGE", "worker_ports"),
         std::pair("FERRY_POOL_SIZE", "shared_pool_size")}) {
     CHECK(output_of(start, {std::string(variable) + "=1"}) ==
           "unknown variable \"" + std::string(variable) + "\"; did you mean " + meant + '?');

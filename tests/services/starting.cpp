@@ -65,8 +65,7 @@ TEST_CASE("a rank that dies while meeting gives up its place, and a living one k
 TEST_CASE("a restarted rank takes the place of one that has fallen silent") {
   const tools::ReservedPort port;
   const Words job = job_at(port.number(), 3);
-  Rank master(0, job + Words{"FERRY_HEARTBEAT_TIMEOUT=1s", "FERRY_CONNECT_TIMEOUT=1s"}, {},
-              only_join);
+  Rank master(0, job + Words{"FERRY_HEARTBEAT_TIMEOUT=1s"}, {}, only_join);
   Rank silent(1, job, {}, only_join);
   master.await("rank 1 has come");
   silent.process().signal(SIGSTOP);
@@ -108,6 +107,26 @@ TEST_CASE("two jobs that want one port do not mix") {
                  "Address already in use; choose another MASTER_PORT");
   Rank plain_other(1, job_at(port.number(), 2));
   for (Rank* rank : {&plain_master, &plain_other}) rank->check_joins();
+}
+
+TEST_CASE("jobs that the launcher tells apart do not mix on one MASTER_PORT") {
+  const tools::ReservedPort port;
+  Words one = Words{"TORCHELASTIC_RUN_ID=one", "TEST_JOB=one"};
+  Words two = Words{"TORCHELASTIC_RUN_ID=two", "TEST_JOB=two"};
+  SUBCASE("by torchrun's id") {}
+  SUBCASE("by Slurm's step") {
+    const Words in_step{"SLURM_JOB_ID=1", "SLURM_PROCID=0", "SLURM_STEP_NUM_TASKS=2"};
+    one = in_step + Words{"SLURM_STEP_ID=1", "TEST_JOB=one"};
+    two = in_step + Words{"SLURM_STEP_ID=2", "TEST_JOB=two"};
+  }
+  const Words job = job_at(port.number(), 2);
+  Rank first_master(0, one + job);
+  Rank second_other(1, two + job);
+  second_other.await("another job is meeting");
+  Rank first_other(1, one + job);
+  for (Rank* rank : {&first_master, &first_other}) rank->check_joins();
+  Rank second_master(0, two + job);
+  for (Rank* rank : {&second_master, &second_other}) rank->check_joins();
 }
 
 TEST_CASE("the steps of a Slurm job each meet by their own variables") {

@@ -142,6 +142,22 @@ void dial_from_the_dialled_port(const Words& /*arguments*/) {
   ok(node.worker.listen("127.0.0.1:40000"));
 }
 
+/// Makes two groups, so that each of two ranks dials the other once.
+void join_and_be_dialled(const Words& /*arguments*/) {
+  const Node node;
+  for (const int dialler : {0, 1}) {
+    auto group = ok(join_or_report(node));
+    if (group.rank() == dialler) {
+      ok(group.send_copy(1 - dialler, "hello", ""));
+    } else {
+      ok(node.worker.recv("hello"));
+    }
+    ok(group.barrier());
+    if (dialler == 1) print_success(group);
+    ok(std::move(group).close());
+  }
+}
+
 void meet_through_nat(const Words& /*arguments*/) {
   const Machine head("head", 1);
   const Machine other("other", 2);
@@ -150,10 +166,13 @@ void meet_through_nat(const Words& /*arguments*/) {
             "ip daddr 192.0.2.2 tcp dport 31000 dnat to 10.0.2.2:29502");
   add_rules("filter", "forward", "ct status dnat accept; drop");
   const Words job = job_of(2, "192.0.2.1");
-  Rank master(0, job, head.enter());
-  Rank remote(1, job + Words{"FERRY_ADVERTISE_HOST=192.0.2.2:31000", "FERRY_WORKER_PORTS=29502"},
-              other.enter());
-  for (Rank* rank : {&master, &remote}) rank->check_joins();
+  // Rank 0 need not know the address that leads to it.
+  for (const char* own : {"MASTER_ADDR=192.0.2.1", "MASTER_ADDR=10.0.1.2"}) {
+    Rank master(0, Words{own} + job, head.enter(), join_and_be_dialled);
+    Rank remote(1, job + Words{"FERRY_ADVERTISE_HOST=192.0.2.2:31000", "FERRY_WORKER_PORTS=29502"},
+                other.enter(), join_and_be_dialled);
+    for (Rank* rank : {&master, &remote}) rank->check_joins();
+  }
   check_mentions(Rank(0, job + Words{"FERRY_WORKER_HOST=192.0.2.1"}, head.enter()).output(),
                  "for a translated address, set advertise_host");
 }

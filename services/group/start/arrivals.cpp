@@ -15,6 +15,13 @@ Error wrong_enrolment(const Enrolment& enrolment, std::string why) {
   return {enrolment.job ? enrolment_is_wrong : Errc::refused, std::move(why)};
 }
 
+/// The run decides where both sides know it, because a job's name has a port, which may be
+/// translated.
+bool is_of_another_job(const Enrolment& enrolment, const Meeting& meeting, bool on_spare_port) {
+  if (enrolment.run != 0 && meeting.run != 0) return enrolment.run != meeting.run;
+  return enrolment.job ? *enrolment.job != meeting.job : on_spare_port;
+}
+
 }  // namespace
 
 Arrivals::Arrivals(std::shared_ptr<WorkerState> worker, Meeting meeting, Nanoseconds timeout)
@@ -29,7 +36,7 @@ Result<std::shared_ptr<Arrivals::Place>> Arrivals::screen(const std::string& gre
                                                           bool on_spare_port) const {
   const auto enrolment = decode_enrolment(greeting);
   if (!enrolment) return Error(Errc::refused, "a group is meeting at this address");
-  if (enrolment->job ? *enrolment->job != meeting_.job : on_spare_port)
+  if (is_of_another_job(*enrolment, meeting_, on_spare_port))
     return Error(enrol_again, "another job is meeting at this address");
   if (enrolment->size != meeting_.size) {
     return wrong_enrolment(
@@ -45,7 +52,11 @@ Result<std::shared_ptr<Arrivals::Place>> Arrivals::screen(const std::string& gre
 
 void Arrivals::on_request(ConnectionRequest request, bool on_spare_port) {
   const auto place = screen(request.greeting(), on_spare_port);
-  if (!place) return turn_away(std::move(request), place.error());
+  if (!place) {
+    last_rejection_ =
+        fmt::format("{} was told: {}", request.peer_address(), place.error().message());
+    return turn_away(std::move(request), place.error());
+  }
   (*place)->peer_address = request.peer_address();
   ignore(spawn(worker_->loop(), admit, shared_from_this(), *place, std::move(request)));
 }
@@ -123,8 +134,10 @@ Task<Result<void>> Arrivals::await_all() {
   const Error error = never_arrived(absent, deadline_and_timeout().second);
   std::vector<int> left = absent;
   std::erase_if(left, [this](int rank) { return !has_left_[static_cast<std::size_t>(rank)]; });
-  if (left.empty()) co_return error;
-  co_return make_error(error.code(), "{} ({} came and left)", error.message(), name_ranks(left));
+  std::string text = error.message();
+  if (!left.empty()) text += fmt::format(" ({} came and left)", name_ranks(left));
+  if (!last_rejection_.empty()) text += fmt::format(" ({})", last_rejection_);
+  co_return Error(error.code(), text);
 }
 
 std::optional<Endpoint> Arrivals::dismiss(std::size_t rank) {

@@ -60,6 +60,7 @@ class Arrivals : public std::enable_shared_from_this<Arrivals> {
   const TimePoint deadline_;
   std::vector<std::shared_ptr<Place>> places_;
   std::vector<bool> has_left_;  ///< By rank: whether it ever gave up its place.
+  std::string last_rejection_;
   std::uint64_t changes_ = 0;
   int accepting_ = 0;
   bool is_over_ = false;

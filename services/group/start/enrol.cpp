@@ -47,8 +47,9 @@ struct Enrolling {
   Nanoseconds timeout;
   TimePoint start;
   std::vector<Port> ports;
-  std::string hosts;   ///< For the worker address, if rank 0 has named them.
-  std::string socket;  ///< Of the last worker address that was sent.
+  std::string hosts;        ///< For the worker address, if rank 0 has named them.
+  std::string socket;       ///< Of the last worker address that was sent.
+  std::string master_host;  ///< The IP address at which rank 0 has last admitted this rank.
   bool dials_only_loopback = false;
 };
 
@@ -129,14 +130,18 @@ Task<Attempt<Endpoint>> try_port(Enrolling& self, std::size_t index) {
   const Meeting& meeting = self.meeting;
   const bool can_change_host = self.hosts.empty() && chooses_own_host(self.settings()) &&
                                may_listen_beyond_loopback(self.settings());
-  const Enrolment enrolment{meeting.rank, meeting.size, self.timeout,   self.time_left(),
-                            own.text(),   meeting.job,  can_change_host};
+  const Enrolment enrolment{meeting.rank, meeting.size, self.timeout,    self.time_left(),
+                            own.text(),   meeting.job,  can_change_host, meeting.run};
   const std::string address = dialled->address.to_string();
+  const std::string host = host_of(dialled->address);
   const bool is_only_address = meeting.ports.size() == 1 && !dialled->has_others;
   Destination destination(address);
   destination.greeting = encode_enrolment(enrolment, meeting.is_spare(index));
   auto master = co_await greet_master(self, *dialled, destination);
-  if (master) co_return std::optional(std::move(*master));
+  if (master) {
+    self.master_host = host;
+    co_return std::optional(std::move(*master));
+  }
 
   const Error& error = master.error();
   if (is_final_failure(error, is_only_address)) {
@@ -203,6 +208,20 @@ std::string own_hosts_among(const std::string& named) {
   return hosts.empty() ? "127.0.0.1" : joined(hosts, " ");
 }
 
+std::optional<WorkerAddress> with_dialled_host(const WorkerAddress& master,
+                                               const std::string& host) {
+  AddressFields fields = fields_of(master);
+  const auto bound = parse_numeric(fields.socket);
+  if (!bound || bound->empty() || bound->front().is_local() || is_loopback_host(host) ||
+      is_wildcard_host(host))
+    return std::nullopt;
+  const std::string socket = with_port(host, port_of(bound->front()));
+  if (socket == fields.socket || std::ranges::count(fields.alternatives, socket) > 0)
+    return std::nullopt;
+  fields.alternatives.insert(fields.alternatives.begin(), socket);
+  return encode(fields);
+}
+
 Task<Attempt<Roster>> await_roster(Enrolling& self, const Endpoint& master) {
   auto message =
       co_await master.recv(meeting_outcome_tag).timeout(self.time_left() + outcome_grace);
@@ -229,6 +248,8 @@ Task<Attempt<Roster>> await_roster(Enrolling& self, const Endpoint& master) {
     FERRY_CO_TRY(const WorkerAddress address, WorkerAddress::from_bytes(text));
     roster.addresses.push_back(address);
   }
+  if (!roster.addresses.empty())
+    roster.master_as_dialled = with_dialled_host(roster.addresses.front(), self.master_host);
   co_return std::optional(std::move(roster));
 }
 

@@ -46,7 +46,7 @@ Result<void> read_master_host(const std::optional<SlurmStep>& step, Meeting& mee
     FERRY_TRY(const NodeList nodes, read_slurm_nodes());
     meeting.is_on_one_host = !nodes.has_more;
     meeting.host = nodes.has_more ? nodes.first : "127.0.0.1";
-    meeting.host_origin = "Slurm's first node";
+    meeting.host_origin = nodes.has_more ? "Slurm's first node" : "the one-node step's address";
   }
   if (is_valid_host(meeting.host)) return {};
   return make_error(Errc::invalid_argument,
@@ -76,6 +76,16 @@ Result<void> read_master_ports(const Settings& settings, const GroupOptions& opt
   }
   add_spare_ports(settings, meeting);
   return {};
+}
+
+/// Ranks that disagree on this belong to different jobs, even if they were given the same port.
+std::uint64_t read_run(const std::optional<SlurmStep>& step, const Meeting& meeting) {
+  const std::string id = launcher_variable("TORCHELASTIC_RUN_ID");
+  if (!id.empty() && normalized(id) != "none") return hash_name(id);
+  // Several steps may form one group, but not if this one has all of its ranks.
+  const bool is_whole_group =
+      step && launcher_variable(step->size_variable) == std::to_string(meeting.size);
+  return is_whole_group ? hash_name(step->id) : 0;
 }
 
 Error no_launcher() {
@@ -127,6 +137,7 @@ Result<std::optional<Meeting>> read_meeting(const Settings& settings, const Grou
   meeting.is_on_one_host = by_slurm
                                ? launcher_variable("SLURM_STEP_NUM_NODES") == "1"
                                : launcher_variable("LOCAL_WORLD_SIZE") == launcher_variable(size);
+  meeting.run = read_run(step, meeting);
   FERRY_TRY(read_master_host(step, meeting));
   FERRY_TRY(read_master_ports(settings, options, step, meeting));
   return std::optional(std::move(meeting));

@@ -173,7 +173,8 @@ Error with_listening_advice(const Error& error, const Meeting& meeting,
   Hosts bound;
   for (const Listener& listener : listeners) bound.push_back(listener.address());
   std::string advice =
-      "check that every rank runs, and that MASTER_ADDR and MASTER_PORT lead there from "
+      "check that every rank runs with the same secret, and that MASTER_ADDR and MASTER_PORT lead "
+      "there from "
       "its host, through any firewall";
   if (meeting.is_on_one_host) {
     advice = "check that every rank runs";

@@ -16,7 +16,7 @@ std::string encode_enrolment(const Enrolment& enrolment, bool for_spare_port) {
   return (for_spare_port ? pack(spare_port_marker) : "") +
          pack(enrolment.rank, enrolment.size, enrolment.timeout.count(),
               enrolment.time_left.count(), enrolment.address, enrolment.job.value_or(""),
-              static_cast<std::uint8_t>(enrolment.can_change_host));
+              static_cast<std::uint8_t>(enrolment.can_change_host), enrolment.run);
 }
 
 std::optional<Enrolment> decode_enrolment(std::string_view greeting) {
@@ -33,7 +33,7 @@ std::optional<Enrolment> decode_enrolment(std::string_view greeting) {
   enrolment.time_left = Nanoseconds(std::max<Nanoseconds::rep>(left, 0));
   std::string job;
   std::uint8_t can_change_host = 0;
-  if (take(job, can_change_host)) enrolment.job = job;
+  if (take(job, can_change_host, enrolment.run)) enrolment.job = job;
   enrolment.can_change_host = can_change_host != 0;
   return enrolment;
 }

@@ -16,6 +16,8 @@ namespace ferry::detail {
 struct Roster {
   int rank = 0;
   std::vector<WorkerAddress> addresses;
+  /// Rank 0's address with the host that this rank has dialled added, which may be translated.
+  std::optional<WorkerAddress> master_as_dialled;
 };
 
 /// Where and with whom to meet, as the launcher's variables say.
@@ -30,6 +32,8 @@ struct Meeting {
   bool has_given_port = true;
   /// Tells this job from others that may use the same ports. Empty if there is only a given port.
   std::string job;
+  /// A hash of the launcher's name for this run, or 0 if it has given none.
+  std::uint64_t run = 0;
   bool is_on_one_host = false;  ///< False if the launcher does not say.
 
   [[nodiscard]] bool is_spare(std::size_t index) const noexcept {
@@ -46,6 +50,7 @@ struct Enrolment {
   std::string address;
   std::optional<std::string> job;  ///< A rank of wire version 1 names none.
   bool can_change_host = false;
+  std::uint64_t run = 0;
 };
 
 /// The form for a spare port is one that a rank 0 of wire version 1 rejects. It would otherwise
