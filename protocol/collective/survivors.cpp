@@ -4,15 +4,19 @@
 
 namespace ferry::detail {
 
-std::optional<Survivors::Ranks> Survivors::advance(Peers& peers) {
+void Survivors::on_decision(int from, Decision decision, bool is_answer) {
+  decided_.insert(from);
+  if (is_answer && from == reported_to_) answer_ = decision;
+  if (!latest_ || decision.decider > latest_->decider) latest_ = std::move(decision);
+}
+
+std::optional<Survivors::Decision> Survivors::advance(Peers& peers) {
+  if (answer_) return answer_;
   const std::optional<int> parent = find_parent(peers);
-  if (const auto decided = parent ? decisions_.find(*parent) : decisions_.begin();
-      decided != decisions_.end())
-    return decided->second;
   bool complete = has_heard_below(rank_, peers);
   for (int gone = 0; !parent && gone < rank_; ++gone) complete &= has_heard_below(gone, peers);
   if (!complete) return std::nullopt;
-  if (!parent) return known_alive(peers);
+  if (!parent) return Decision{rank_, latest_ ? latest_->ranks : known_alive(peers)};
   awaited_ = *parent;
   if (std::exchange(reported_to_, parent) != parent) peers.send_report(*parent, known_alive(peers));
   return std::nullopt;
@@ -28,6 +32,7 @@ bool Survivors::has_heard_below(int parent, Peers& peers) {
       complete &= has_heard_below(child, peers);
       continue;
     }
+    if (decided_.contains(child)) continue;
     awaited_ = child;
     complete = false;
   }

@@ -14,12 +14,18 @@ namespace ferry::detail {
 /// decides. A rank that dies meanwhile is passed over in the same way, and it may or may not be in
 /// the decision.
 ///
-/// A rank that has the decision tells all that it is connected to, then or later. But each takes it
-/// only from the rank that it has reported to. So if the deciding rank dies while it announces,
-/// the next one cannot collect every report, and takes over the decision that some already have.
+/// A rank that has the decision tells all that it is connected to, then or later, and tells a rank
+/// again when that reports to it. Each takes it only as the answer to its own report. So if the
+/// deciding rank dies while it announces, the next one hears a decision in place of some report,
+/// and takes over the latest that it has heard of, as a proposer does in Paxos.
 class Survivors {
  public:
   using Ranks = std::vector<int>;  ///< In ascending order.
+
+  struct Decision {
+    int decider = 0;  ///< A later one has a higher rank.
+    Ranks ranks;
+  };
 
   class Peers {
    public:
@@ -37,11 +43,14 @@ class Survivors {
   Survivors(int rank, int size) noexcept : rank_(rank), size_(size) {}
 
   void on_report(int from, Ranks alive) { reports_[from] = std::move(alive); }
-  void on_decision(int from, Ranks survivors) { decisions_[from] = std::move(survivors); }
+  [[nodiscard]] bool has_report_from(int rank) const { return reports_.contains(rank); }
+
+  /// `is_answer` if the sender has this rank's report.
+  void on_decision(int from, Decision decision, bool is_answer);
 
   /// Call it when this rank joins in, and again after each message and each loss of a peer, until
   /// it gives the survivors.
-  std::optional<Ranks> advance(Peers& peers);
+  std::optional<Decision> advance(Peers& peers);
 
   /// A rank that the last `advance` was waiting for.
   [[nodiscard]] int awaited() const noexcept { return awaited_; }
@@ -56,7 +65,9 @@ class Survivors {
   int awaited_ = 0;
   std::optional<int> reported_to_;
   std::map<int, Ranks> reports_;
-  std::map<int, Ranks> decisions_;
+  std::set<int> decided_;  ///< The ranks that have told this one a decision.
+  std::optional<Decision> latest_;
+  std::optional<Decision> answer_;
 };
 
 }  // namespace ferry::detail

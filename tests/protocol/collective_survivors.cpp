@@ -71,7 +71,7 @@ class SurvivorSearch {
       if (watched.insert(rank).second) {
         Rank& other = search.at(rank);
         other.watchers.insert(own);
-        if (!other.decision.empty()) other.announce_to(own);
+        if (!other.decision.empty() && !other.is_dead) other.announce_to(own);
         if (other.is_dead) search.tell_of_death(*this, rank);
       }
       return is_known_gone(rank);
@@ -79,23 +79,30 @@ class SurvivorSearch {
     [[nodiscard]] bool is_known_gone(int rank) const override { return known_dead.contains(rank); }
 
     void send_report(int rank, const Survivors::Ranks& alive) override {
-      send(rank, [this, alive](Survivors& to) { to.on_report(own, alive); });
+      send(rank, [this, alive](Rank& to) {
+        to.survivors.on_report(own, alive);
+        if (!to.decision.empty() && !to.is_dead) to.announce_to(own);
+      });
     }
     void announce_to(int rank) {
-      send(rank, [this](Survivors& to) { to.on_decision(own, decision); });
+      send(rank, [this, is_answer = survivors.has_report_from(rank)](Rank& to) {
+        to.survivors.on_decision(own, {decider, decision}, is_answer);
+      });
     }
-    void send(int rank, const std::function<void(Survivors&)>& deliver) {
+    void send(int rank, const std::function<void(Rank&)>& deliver) {
       search.events_.emplace_back([this, &to = search.at(rank), deliver] {
         if (to.is_known_gone(own) || (is_dead && search.random_() % 2 == 0)) return;
-        deliver(to.survivors);
+        deliver(to);
         to.advance();
       });
     }
 
     void advance() {
       if (!takes_part || is_dead || !decision.empty()) return;
-      decision = survivors.advance(*this).value_or(Survivors::Ranks());
-      if (decision.empty()) return;
+      const auto made = survivors.advance(*this);
+      if (!made) return;
+      decider = made->decider;
+      decision = made->ranks;
       for (const int rank : watchers) announce_to(rank);
       // A group has connections outside the tree too.
       announce_to(static_cast<int>(search.random_() % search.ranks_.size()));
@@ -109,6 +116,7 @@ class SurvivorSearch {
     std::set<int> watched;
     std::set<int> watchers;
     std::set<int> known_dead;
+    int decider = 0;
     Survivors::Ranks decision;
   };
 
@@ -149,8 +157,9 @@ TEST_CASE("the survivors agree whenever ranks die during the search") {
     SurvivorSearch search(static_cast<int>(size), seed);
     search.kill_later(0, random() % (3 * size));
     for (int deaths = 0; deaths < 3; ++deaths) {
-      const auto rank = static_cast<int>(random() % size);
-      search.kill_later(rank, random() % (4 * size));
+      // Mostly the ranks that decide in turn.
+      const auto rank = seed % 2 == 0 ? deaths + 1 : static_cast<int>(random() % size);
+      search.kill_later(rank, random() % (6 * size));
     }
     const Survivors::Ranks decision = search.run();
     REQUIRE(std::ranges::includes(decision, search.alive()));

@@ -246,7 +246,8 @@ class MixedSchedule {
       const auto& message = from.application.sent[number];
       if (delivered[number] || message.send->error == Errc::cancelled) continue;
       if (number < messages) FAIL("message ", number, " was confirmed, and is lost");
-      missing += message.reply == nullptr ? 1 : 0;
+      // The loss of a call or of a barrier's message is reported by that operation.
+      missing += message.reply == nullptr && message.flow != Flow::barrier ? 1 : 0;
     }
     REQUIRE(from.station.session.unconfirmed() >= missing);
     for (std::size_t slot = 0; slot < puts; ++slot)

@@ -12,7 +12,7 @@ namespace ferry::detail {
 class GroupState;
 
 /// The numbers go on the wire.
-enum class NoticeKind : std::uint8_t { broken = 1, lost, report, survivors };
+enum class NoticeKind : std::uint8_t { broken = 1, lost, report, decision, answer };
 
 /// Passes the notices that reach `worker` to their groups from now on.
 void serve_notices(WorkerState& worker);

@@ -112,7 +112,7 @@ Task<Result<Group>> Shrinking::make_group(TimePoint deadline) {
       co_return make_error(decided.error().code(), "{}, while it waited for rank {}",
                            decided.error().message(), survivors_.awaited());
   }
-  const Survivors::Ranks ranks = decision_.value_or(Survivors::Ranks());
+  const Survivors::Ranks ranks = decision_.value_or(Survivors::Decision()).ranks;
   if (!std::ranges::binary_search(ranks, group_.rank))
     co_return make_error(Errc::refused, "the others have taken rank {} for lost", group_.rank);
   has_made_group_ = true;
@@ -121,22 +121,22 @@ Task<Result<Group>> Shrinking::make_group(TimePoint deadline) {
 
 void Shrinking::advance() {
   if (!has_joined_ || decision_) return;
-  if (auto ranks = survivors_.advance(*this)) decide(std::move(*ranks));
+  if (auto decision = survivors_.advance(*this)) decide(std::move(*decision));
 }
 
-void Shrinking::decide(Survivors::Ranks ranks) {
+void Shrinking::decide(Survivors::Decision decision) {
   if (decision_) return;
-  tell_all(NoticeKind::survivors, ranks);
-  decision_ = std::move(ranks);
+  decision_ = std::move(decision);
+  for (int rank = 0; rank < group_.size(); ++rank) tell_decision(rank);
   finish_all<void>(undecided_, {});
 }
 
-void Shrinking::tell_all(NoticeKind kind, const Survivors::Ranks& ranks) {
-  const std::string body = encode_ranks(ranks);
-  for (int rank = 0; rank < group_.size(); ++rank) {
-    if (const Endpoint* connection = group_.connection_to(rank))
-      send_notice(group_, *connection, kind, body);
-  }
+void Shrinking::tell_decision(int rank) {
+  const Endpoint* connection = group_.connection_to(rank);
+  if (connection == nullptr || !decision_) return;
+  send_notice(group_, *connection,
+              survivors_.has_report_from(rank) ? NoticeKind::answer : NoticeKind::decision,
+              pack(decision_->decider) + encode_ranks(decision_->ranks));
 }
 
 void Shrinking::on_connected(int rank) {
@@ -144,7 +144,7 @@ void Shrinking::on_connected(int rank) {
   if (connection == nullptr || group_.version_1_rank) return;
   if (!lost_.empty())
     send_notice(group_, *connection, NoticeKind::lost, encode_ranks({lost_.begin(), lost_.end()}));
-  if (decision_) send_notice(group_, *connection, NoticeKind::survivors, encode_ranks(*decision_));
+  tell_decision(rank);
   connection->on_close([weak = group_.weak_from_this(), rank](const Error& ending) {
     if (const auto group = weak.lock()) group->shrinking.on_ended(rank, ending);
   });
@@ -163,19 +163,27 @@ void Shrinking::note_lost(const Survivors::Ranks& ranks) {
   for (const int rank : ranks) {
     if (rank != group_.rank && lost_.insert(rank).second) news.push_back(rank);
   }
-  if (!news.empty()) tell_all(NoticeKind::lost, news);
+  for (int rank = 0; !news.empty() && rank < group_.size(); ++rank) {
+    if (const Endpoint* connection = group_.connection_to(rank))
+      send_notice(group_, *connection, NoticeKind::lost, encode_ranks(news));
+  }
 }
 
 void Shrinking::on_notice(int from, NoticeKind kind, std::string_view body) {
+  const bool is_decision = kind == NoticeKind::decision || kind == NoticeKind::answer;
+  int decider = 0;
+  if (is_decision && !take_field(body, decider)) return;
   Survivors::Ranks ranks = decode_ranks(body, group_.size());
   if (ranks.empty() || lost_.contains(from)) return;
   if (kind == NoticeKind::lost) {
     note_lost(ranks);
   } else if (kind == NoticeKind::report) {
     survivors_.on_report(from, std::move(ranks));
-  } else if (kind == NoticeKind::survivors) {
-    std::ranges::binary_search(ranks, group_.rank) ? survivors_.on_decision(from, std::move(ranks))
-                                                   : decide(std::move(ranks));
+    tell_decision(from);
+  } else if (is_decision && std::ranges::binary_search(ranks, group_.rank)) {
+    survivors_.on_decision(from, {decider, std::move(ranks)}, kind == NoticeKind::answer);
+  } else if (is_decision) {
+    decide({decider, std::move(ranks)});
   }
   advance();
 }

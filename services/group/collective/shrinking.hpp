@@ -40,14 +40,14 @@ class Shrinking final : Survivors::Peers, Immovable {
 
   Task<Result<Group>> make_group(TimePoint deadline);
   void advance();
-  void decide(Survivors::Ranks ranks);
+  void decide(Survivors::Decision decision);
+  void tell_decision(int rank);
   void on_ended(int rank, const Error& ending);
   void note_lost(const Survivors::Ranks& ranks);
-  void tell_all(NoticeKind kind, const Survivors::Ranks& ranks);
 
   GroupState& group_;
   Survivors survivors_;
-  std::optional<Survivors::Ranks> decision_;
+  std::optional<Survivors::Decision> decision_;
   std::set<int> lost_;
   std::set<int> dialled_;
   bool has_joined_ = false;
