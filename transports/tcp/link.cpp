@@ -31,6 +31,9 @@ constexpr std::size_t read_ahead_of_landing = 512;
 
 constexpr int reads_per_turn = 8;
 
+/// How often a turn's tasks may poll the socket for a frame. Other sockets wait meanwhile.
+constexpr int awaits_per_turn = 16;
+
 /// How many frames a turn delivers: all that one read has brought, unless receives are taking them.
 constexpr std::size_t any_number = ~std::size_t{0};
 constexpr std::size_t frames_beside_receives = 256;
@@ -205,6 +208,32 @@ std::size_t SocketLink::poll() noexcept {
   if (progress_.receive && (frames_kept_ || shared_->last_reader == this)) return receive_in_turn();
   Poller::unlink();
   return 0;
+}
+
+// The end of the connection is left for the next turn, whose read finds it again.
+bool SocketLink::await_frame() noexcept {
+  if (!offers_frames_ || !landing_.empty() || stream_->is_encrypted()) return false;
+  if (!arrived_.empty()) return true;
+  if (std::exchange(awaited_in_turn_, loop_.turn_number()) != loop_.turn_number())
+    awaits_left_ = awaits_per_turn;
+  take_back_frames();
+  frames_kept_ = false;
+  if (!input_.empty() || awaits_left_ == 0) return false;
+  --awaits_left_;
+  const auto room = input_.reserve(read_ahead);
+  ssize_t size = 0;
+  const auto has_read = [&] {
+    size = stream_->read({}, room);
+    return size >= 0 || !would_block();
+  };
+  if (room.empty() || !loop_.spin_in_task(*this, has_read) || size <= 0) {
+    input_.release_if_empty();
+    return false;
+  }
+  input_.commit(static_cast<std::size_t>(size));
+  frames_kept_ = true;
+  arrived_ = input_.contents();
+  return true;
 }
 
 void SocketLink::drain() noexcept {

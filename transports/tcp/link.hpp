@@ -44,6 +44,7 @@ class SocketLink final : public Link, Poller, FdWatch, Job {
   void describe(EndpointInfo& info) const override { info.encrypted = stream_->is_encrypted(); }
   [[nodiscard]] std::shared_ptr<Heartbeat> heartbeat() const noexcept override { return stream_; }
   void set_progress(Progress progress) noexcept override;
+  bool await_frame() noexcept override;
   void drain() noexcept override;
   void close() noexcept override;
 
@@ -87,6 +88,8 @@ class SocketLink final : public Link, Poller, FdWatch, Job {
   bool sink_waits_ = false;
 
   ByteQueue input_;
+  std::uint64_t awaited_in_turn_ = 0;
+  int awaits_left_ = 0;
   bool frames_kept_ = false;  ///< Receives may then take from `input_`, through `arrived_`.
   bool socket_emptied_ = false;
   FrameHead landing_head_{};
