@@ -125,7 +125,7 @@ class CrossMemoryMover::Read final : public Pull, public ListNode<Read> {
     const TimePoint now = Clock::now();
     const TimePoint earliest = started_ - (now - started_);
     const TimePoint from = std::max(earliest, std::exchange(mover_.last_read_ended_, now));
-    if (TimedChoice* chooser = mover_.chooser_for(target_.size()))
+    if (HelpChooser* chooser = mover_.chooser_for(target_.size()))
       chooser->record(helped_, now - from, target_.size());
   }
 
@@ -201,15 +201,15 @@ std::unique_ptr<Pull> CrossMemoryMover::pull(std::uint64_t message, const OfferD
       terms.slot >= peer_.offers.size() ||
       !swap_ticket(peer_, terms, terms.ticket, terms.ticket + 1))
     return nullptr;
-  const TimedChoice* chooser = chooser_for(target.size());
-  const bool helped = chooser != nullptr ? chooser->takes_second() : target.size() > slice;
+  const HelpChooser* chooser = chooser_for(target.size());
+  const bool helped = chooser != nullptr ? chooser->wants_help() : target.size() > slice;
   if (helped) host().send_control(FrameKind::help, message, {});
   return std::make_unique<Read>(*this, terms, target, helped);
 }
 
 // Null if there is no choice. A payload that could have gone whole is always read, and one that
 // takes several turns is always helped with.
-TimedChoice* CrossMemoryMover::chooser_for(std::size_t size) noexcept {
+HelpChooser* CrossMemoryMover::chooser_for(std::size_t size) noexcept {
   if (size <= largest_inline_body || size > slice) return nullptr;
   return &choosers_[size < large_payload ? 0 : 1];
 }

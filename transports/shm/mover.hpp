@@ -7,8 +7,8 @@
 
 #include "core/os/random.hpp"
 #include "transports/mover.hpp"
+#include "transports/shm/help_chooser.hpp"
 #include "transports/shm/segment.hpp"
-#include "transports/shm/timed_choice.hpp"
 
 namespace ferry::detail::shm {
 
@@ -46,7 +46,7 @@ class CrossMemoryMover final : public Mover {
   class SlotOffer;
   class Read;
 
-  TimedChoice* chooser_for(std::size_t size) noexcept;
+  HelpChooser* chooser_for(std::size_t size) noexcept;
   bool read(std::uint64_t address, std::span<std::byte> target) const noexcept;
   bool read_payload(std::uint64_t address, std::span<std::byte> target) noexcept;
 
@@ -69,10 +69,7 @@ class CrossMemoryMover final : public Mover {
   bool may_read_helped_ = false;  ///< One part is read in a turn, and only if chunks are late.
   TimePoint last_helped_;
 
-  /// Whether to read a payload alone or to ask its sender for help, for smaller and for larger
-  /// payloads. Help is faster unless the sender is busy. It comes second, so that a link with few
-  /// payloads never faults in the pages of its ring.
-  std::array<TimedChoice, 2> choosers_;
+  std::array<HelpChooser, 2> choosers_;  ///< For smaller and for larger payloads.
   TimePoint last_read_ended_;
 };
 

@@ -9,7 +9,6 @@
 
 #include "core/memory/buffer.hpp"
 #include "transports/frame.hpp"
-#include "transports/shm/timed_choice.hpp"
 
 // A ring of records in shared memory, for one writer and one reader. A record starts on a cache
 // line with a stamp, followed by the frame's head and body. The stamp is the record's position in
@@ -62,8 +61,9 @@ class RingWriter : public RingView {
 
   /// Appends a frame. Returns false if the ring has no room for it.
   bool write(FrameHead head, Part body) noexcept {
-    return write(head, body.size(), [this, body](std::byte* place) {
-      body.size() < smallest_timed ? copy_bytes(place, body) : copy_large(place, body);
+    return write(head, body.size(), [body](std::byte* place) {
+      if (body.size() < smallest_copied_at_once) return copy_bytes(place, body);
+      std::memcpy(place, body.data(), body.size());
     });
   }
   bool write(FrameHead head, std::span<const Part> parts) noexcept {
@@ -106,19 +106,10 @@ class RingWriter : public RingView {
   }
 
  private:
-  /// Smaller copies gain little from the choice below.
-  static constexpr std::size_t smallest_timed = std::size_t{48} << 10;
-
-  /// Ordinary stores first fetch each cache line, which the reader has. One large `memcpy` may
-  /// overwrite lines without that, which is several times as fast between cores that share no
-  /// cache.
-  [[gnu::noinline]] void copy_large(std::byte* place, Part body) noexcept {
-    const bool at_once = way_to_copy_.takes_second();
-    const TimePoint start = Clock::now();
-    at_once ? static_cast<void>(std::memcpy(place, body.data(), body.size()))
-            : copy_in_pieces(place, body);
-    way_to_copy_.record(at_once, Clock::now() - start, body.size());
-  }
+  /// From this size, one `memcpy` beats `copy_bytes`: the processor then overwrites the cache lines
+  /// without first fetching them from the reader. That is several times as fast between cores that
+  /// share no cache.
+  static constexpr std::size_t smallest_copied_at_once = std::size_t{48} << 10;
 
   template <class Fill>
   bool write(FrameHead head, std::size_t body_size, Fill fill) noexcept {
@@ -160,7 +151,6 @@ class RingWriter : public RingView {
   std::uint64_t limit_;
   std::uint64_t needed_ = 0;
   std::uint64_t payloads_until_ = 0;
-  TimedChoice way_to_copy_;
 };
 
 class RingReader : public RingView {
