@@ -99,6 +99,9 @@ class WorkerState : public std::enable_shared_from_this<WorkerState> {
   void close(Pending<void>& done);
   void on_close_failed(const Error& error);
 
+  /// Whether it has begun to stop.
+  [[nodiscard]] bool is_stopping() const noexcept { return stopping_ || torn_down_; }
+
   /// Whether the worker's actor and all its children have exited. The worker then takes no new
   /// work.
   [[nodiscard]] bool is_torn_down() const noexcept { return torn_down_; }

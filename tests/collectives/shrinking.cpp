@@ -58,6 +58,30 @@ TEST_CASE("survivors agree when only one connection has failed") {
   }
 }
 
+TEST_CASE("a rank that aborts one connection and shrinks at once still takes part") {
+  const Ranks ranks(3, {{"log_level", "error"}});
+  // This connects rank 1 to rank 0 alone, so it cannot tell rank 2 its side.
+  run_trial(ranks.groups, {Collective::barrier});
+  const auto abort_and_shrink = [&ranks](Result<Endpoint> connection) {
+    ok(std::move(connection)).abort();
+    return ranks[0].shrink();
+  };
+  auto first = ok(ranks[0].endpoint(1).then(abort_and_shrink));
+  auto last = ranks[2].shrink();
+  const Group survivor = ok(std::move(first));
+  CHECK((survivor.size() == 2 && ok(std::move(last)).size() == 2));
+}
+
+TEST_CASE("shrink leaves out a rank that has reported and then closed the group") {
+  Ranks ranks(3, {{"log_level", "error"}}, Ranks::Workers::threaded, {.timeout = 1h});
+  check_usable(ranks.groups);
+  fails(ranks[2].shrink().timeout(20ms), Errc::timed_out);
+  auto left = ranks[0].recv(2, "never");
+  static_cast<void>(std::move(ranks.groups[2]).close().wait());
+  CHECK_FALSE(left.wait().ok());
+  CHECK(shrink_all(std::span(ranks.groups).first(2)).front().size() == 2);
+}
+
 TEST_CASE("closing a group does not report the collectives' messages to a lost rank") {
   Ranks ranks(2, {{"log_level", "error"}});
   check_usable(ranks.groups);

@@ -65,6 +65,7 @@ Future<Group> Shrinking::start(const std::shared_ptr<GroupState>& group) {
 void Shrinking::begin(Pending<Group>& caller) {
   if (const auto usable = group_.check_collectives(); !usable) return caller.finish(usable.error());
   if (auto made = std::exchange(unclaimed_, std::nullopt)) return caller.finish(std::move(*made));
+  if (final_failure_) return caller.finish(*final_failure_);
   if (!callers_.empty() || (has_made_group_ && !is_running_))
     return caller.finish(Error(Errc::invalid_argument, "this group has been shrunk already"));
   callers_.push_back(caller);
@@ -77,6 +78,7 @@ void Shrinking::begin(Pending<Group>& caller) {
 
 void Shrinking::conclude(Result<Group> outcome) {
   is_running_ = false;
+  if (!outcome && has_made_group_) final_failure_ = outcome.error();
   if (Pending<Group>* caller = callers_.pop_front()) return caller->finish(std::move(outcome));
   if (outcome && !is_closing_) unclaimed_ = std::move(*outcome);
 }
@@ -103,11 +105,16 @@ Task<Result<Group>> Shrinking::make_group(TimePoint deadline) {
   group_.collectives.break_after_last(
       make_error(Errc::refused, "rank {} has called shrink()", group_.rank));
   has_joined_ = true;
-  advance();
+  for (int rank = 0; rank < group_.size(); ++rank) {
+    const Endpoint* connection = group_.connection_to(rank);
+    if (connection != nullptr && !connection->is_open()) note_lost({rank});
+  }
   if (!decision_) {
     auto* waiting = new Pending<void>(group_.worker->loop(), "the search for survivors");
     undecided_.push_back(*waiting);
-    const auto decided = co_await future_of(*waiting).timeout(deadline - Clock::now());
+    auto deciding = future_of(*waiting);
+    advance();
+    const auto decided = co_await std::move(deciding).timeout(deadline - Clock::now());
     if (!decided)
       co_return make_error(decided.error().code(), "{}, while it waited for rank {}",
                            decided.error().message(), survivors_.awaited());
@@ -121,6 +128,9 @@ Task<Result<Group>> Shrinking::make_group(TimePoint deadline) {
 
 void Shrinking::advance() {
   if (!has_joined_ || decision_) return;
+  // When this side stops, every peer looks lost, which must not pass for a decision.
+  if (group_.worker->is_stopping()) return finish_all<void>(undecided_, worker_stopped_error());
+  if (is_closed_) return finish_all<void>(undecided_, Error(Errc::closed, "the group was closed"));
   if (auto decision = survivors_.advance(*this)) decide(std::move(*decision));
 }
 
@@ -151,11 +161,10 @@ void Shrinking::on_connected(int rank) {
 }
 
 void Shrinking::on_ended(int rank, const Error& ending) {
-  if (ending.code() == Errc::peer_lost) note_lost({rank});
-  if (ending.code() != Errc::closed) return advance();
-  // This side is stopping. Every peer will look lost, which must not pass for a decision.
-  has_joined_ = false;
-  finish_all<void>(undecided_, ending);
+  // A rank that has closed the group may have reported before that.
+  const bool has_left = ending.code() == Errc::peer_closed && has_joined_ && !decision_;
+  if (ending.code() == Errc::peer_lost || has_left) note_lost({rank});
+  advance();
 }
 
 void Shrinking::note_lost(const Survivors::Ranks& ranks) {
@@ -217,7 +226,8 @@ Task<void> Shrinking::close(TimePoint deadline) {
     closers_.push_back(*waiting);
     static_cast<void>(co_await future_of(*waiting).timeout(deadline - Clock::now()));
   }
-  on_ended(group_.rank, Error(Errc::closed, "the group was closed"));
+  is_closed_ = true;
+  advance();
 }
 
 }  // namespace ferry::detail

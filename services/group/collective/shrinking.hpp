@@ -23,7 +23,7 @@ class Shrinking final : Survivors::Peers, Immovable {
   void on_notice(int from, NoticeKind kind, std::string_view body);
   void on_connected(int rank);
 
-  /// Done when no call of `shrink` needs the group's connections. At `deadline`, such a call fails.
+  /// Done when no call of `shrink` needs the group's connections, or at `deadline`.
   Task<void> close(TimePoint deadline);
 
  private:
@@ -54,9 +54,12 @@ class Shrinking final : Survivors::Peers, Immovable {
   bool is_running_ = false;
   bool is_kept_open_ = false;
   bool is_closing_ = false;
+  bool is_closed_ = false;
   bool has_made_group_ = false;
   List<Pending<Group>> callers_;
   std::optional<Group> unclaimed_;
+  /// Set if this rank has made the new group and left it again, after which it cannot rejoin.
+  std::optional<Error> final_failure_;
   List<Pending<void>> undecided_;
   List<Pending<void>> closers_;
 };
