@@ -210,7 +210,7 @@ std::size_t SocketLink::poll() noexcept {
   return 0;
 }
 
-// The end of the connection is left for the next turn, whose read finds it again.
+// The end of the connection is left for the next turn, whose read finds the socket closed.
 bool SocketLink::await_frame() noexcept {
   if (!offers_frames_ || !landing_.empty() || stream_->is_encrypted()) return false;
   if (!arrived_.empty()) return true;
@@ -218,13 +218,13 @@ bool SocketLink::await_frame() noexcept {
     awaits_left_ = awaits_per_turn;
   take_back_frames();
   frames_kept_ = false;
-  if (!input_.empty() || awaits_left_ == 0) return false;
-  --awaits_left_;
-  const auto room = input_.reserve(read_ahead);
+  if (!input_.empty()) return false;
+  const auto room = awaits_left_-- > 0 ? input_.reserve(read_ahead) : std::span<std::byte>();
   ssize_t size = 0;
   const auto has_read = [&] {
     size = stream_->read({}, room);
-    return size >= 0 || !would_block();
+    if (size < 0 && !would_block()) read_errno_ = errno;
+    return size >= 0 || read_errno_ != 0;
   };
   if (room.empty() || !loop_.spin_in_task(*this, has_read) || size <= 0) {
     input_.release_if_empty();
@@ -286,7 +286,9 @@ bool SocketLink::read_socket() noexcept {
     return true;
   }
   socket_emptied_ = true;
-  if (result == 0) {
+  if (read_errno_ != 0) {
+    fail(os_error("its socket failed", read_errno_, Errc::peer_lost));
+  } else if (result == 0) {
     fail(write_errno_ != 0 ? os_error("cannot write to its socket", write_errno_, Errc::peer_lost)
                            : Error(Errc::peer_lost, "its socket closed"));
   } else if (errno == EBADMSG) {

@@ -90,6 +90,7 @@ class SocketLink final : public Link, Poller, FdWatch, Job {
   ByteQueue input_;
   std::uint64_t awaited_in_turn_ = 0;
   int awaits_left_ = 0;
+  int read_errno_ = 0;        ///< From a read in `await_frame`, which must not tell the sink.
   bool frames_kept_ = false;  ///< Receives may then take from `input_`, through `arrived_`.
   bool socket_emptied_ = false;
   FrameHead landing_head_{};
