@@ -65,7 +65,7 @@ TEST_CASE("a rank that dies while meeting gives up its place, and a living one k
 TEST_CASE("a restarted rank takes the place of one that has fallen silent") {
   const tools::ReservedPort port;
   const Words job = job_at(port.number(), 3);
-  Rank master(0, job + Words{"FERRY_HEARTBEAT_TIMEOUT=1s"}, {}, only_join);
+  Rank master(0, job + Words{"FERRY_HEARTBEAT_TIMEOUT=3s"}, {}, only_join);
   Rank silent(1, job, {}, only_join);
   master.await("rank 1 has come");
   silent.process().signal(SIGSTOP);

@@ -15,10 +15,13 @@ Error wrong_enrolment(const Enrolment& enrolment, std::string why) {
   return {enrolment.job ? enrolment_is_wrong : Errc::refused, std::move(why)};
 }
 
-/// The run decides where both sides know it, because a job's name has a port, which may be
-/// translated.
+/// A job's name has a port in it, which may be translated, so on the given port the same run is
+/// enough. Spare ports are shared more widely, also by jobs whose scripts fix the run's id.
 bool is_of_another_job(const Enrolment& enrolment, const Meeting& meeting, bool on_spare_port) {
-  if (enrolment.run != 0 && meeting.run != 0) return enrolment.run != meeting.run;
+  if (enrolment.run != 0 && meeting.run != 0) {
+    if (enrolment.run != meeting.run) return true;
+    if (!on_spare_port) return false;
+  }
   return enrolment.job ? *enrolment.job != meeting.job : on_spare_port;
 }
 
