@@ -4,6 +4,7 @@
 #include <array>
 #include <bit>
 #include <optional>
+#include <ranges>
 
 namespace ferry::detail {
 namespace {
@@ -146,8 +147,8 @@ class Planner {
   void reduce(const Branch& branch) {
     for (std::size_t index = 0, all = segments_in(whole_); index < all; ++index) {
       const ByteRange segment = piece(whole_, index, all);
-      for (auto child = branch.children.rbegin(); child != branch.children.rend(); ++child)
-        receive(child->rank, segment, true);
+      for (const auto& child : std::views::reverse(branch.children))
+        receive(child.rank, segment, true);
       if (branch.parent) send(*branch.parent, segment);
     }
   }
@@ -161,8 +162,8 @@ class Planner {
   }
 
   void gather(const Branch& tree) {
-    for (auto child = tree.children.rbegin(); child != tree.children.rend(); ++child)
-      in_segments(child->first, child->end, [&](ByteRange part) { receive(child->rank, part); });
+    for (const auto& child : std::views::reverse(tree.children))
+      in_segments(child.first, child.end, [&](ByteRange part) { receive(child.rank, part); });
     if (const auto parent = tree.parent)
       in_segments(tree.first, tree.end, [&](ByteRange part) { send(*parent, part); });
   }

@@ -153,7 +153,7 @@ TEST_CASE("the survivors agree whenever ranks die during the search") {
   for (unsigned seed = 0; seed < 2000; ++seed) {
     CAPTURE(seed);
     std::mt19937 random(seed);
-    const unsigned size = 5 + random() % 8;
+    const std::size_t size = 5 + random() % 8;
     SurvivorSearch search(static_cast<int>(size), seed);
     search.kill_later(0, random() % (3 * size));
     for (int deaths = 0; deaths < 3; ++deaths) {
