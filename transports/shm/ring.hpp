@@ -62,8 +62,7 @@ class RingWriter : public RingView {
   /// Appends a frame. Returns false if the ring has no room for it.
   bool write(FrameHead head, Part body) noexcept {
     return write(head, body.size(), [body](std::byte* place) {
-      if (body.size() < smallest_copied_at_once) return copy_bytes(place, body);
-      std::memcpy(place, body.data(), body.size());
+      body.size() < smallest_copied_at_once ? copy_bytes(place, body) : copy_at_once(place, body);
     });
   }
   bool write(FrameHead head, std::span<const Part> parts) noexcept {
@@ -110,6 +109,10 @@ class RingWriter : public RingView {
   /// without first fetching them from the reader. That is several times as fast between cores that
   /// share no cache.
   static constexpr std::size_t smallest_copied_at_once = std::size_t{48} << 10;
+
+  [[gnu::noinline]] static void copy_at_once(std::byte* place, Part body) noexcept {
+    std::memcpy(place, body.data(), body.size());
+  }
 
   template <class Fill>
   bool write(FrameHead head, std::size_t body_size, Fill fill) noexcept {
