@@ -41,7 +41,11 @@ std::vector<InterfaceAddress> interface_addresses() {
     SocketAddress address;
     address.length = family == AF_INET ? sizeof(sockaddr_in) : sizeof(sockaddr_in6);
     std::memcpy(&address.storage, entry->ifa_addr, address.length);
-    all.push_back({entry->ifa_name, address, (entry->ifa_flags & IFF_RUNNING) != 0, all.size()});
+    // The kernel sets IFF_RUNNING up to a second after an interface has got its carrier, which a
+    // process in a new container can outrun. glibc has no name for IFF_LOWER_UP.
+    constexpr unsigned has_carrier = 1U << 16;
+    const bool is_running = (entry->ifa_flags & (IFF_RUNNING | has_carrier)) != 0;
+    all.push_back({entry->ifa_name, address, is_running, all.size()});
   }
   ::freeifaddrs(list);
   std::ranges::sort(all, {}, [](const InterfaceAddress& entry) {
