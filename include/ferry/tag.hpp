@@ -1,5 +1,7 @@
 #pragma once
 
+#include <array>
+#include <atomic>
 #include <concepts>
 #include <cstdint>
 #include <functional>
@@ -15,6 +17,26 @@ namespace detail {
 constexpr std::uint64_t hash_name(std::string_view name) noexcept {
   std::uint64_t hash = 0xcbf29ce484222325;
   for (const char letter : name) hash = (hash ^ static_cast<unsigned char>(letter)) * 0x100000001b3;
+  return hash;
+}
+
+/// The hashes of the names whose text this process remembers, for errors and dumps. Literals have a
+/// table of their own, so that a stream of generated names does not push them out.
+using NotedHashes = std::array<std::atomic<std::uint64_t>, 1024>;
+extern std::array<NotedHashes, 2> noted_hashes;
+[[gnu::cold]] void note_name(std::uint64_t hash, std::string_view name, bool literal) noexcept;
+
+/// Hashes a name. For one that has been seen before, remembering it costs one comparison.
+template <class T>
+constexpr std::uint64_t hash_and_note(const T& name) noexcept {
+  const std::string_view text = name;
+  const std::uint64_t hash = hash_name(text);
+  if (!std::is_constant_evaluated()) {
+    const NotedHashes& noted = noted_hashes[std::is_array_v<T> ? 1 : 0];
+    if (noted[hash % noted.size()].load(std::memory_order_relaxed) != hash) [[unlikely]] {
+      note_name(hash, text, std::is_array_v<T>);
+    }
+  }
   return hash;
 }
 
@@ -37,7 +59,7 @@ class Channel {
   /// A name stands for a number of 2^31 or more.
   template <detail::Name T>
   constexpr explicit Channel(const T& name) noexcept
-      : number_(static_cast<std::uint32_t>(detail::hash_name(name)) | 0x8000'0000U) {}
+      : number_(static_cast<std::uint32_t>(detail::hash_and_note(name)) | 0x8000'0000U) {}
 
   [[nodiscard]] constexpr std::uint32_t number() const noexcept { return number_; }
   friend constexpr bool operator==(Channel, Channel) = default;
@@ -55,7 +77,7 @@ class Tag {
   constexpr Tag(T number) noexcept : value_(static_cast<std::uint64_t>(number)) {}
 
   template <detail::Name T>
-  constexpr Tag(const T& name) noexcept : value_(detail::hash_name(name)), scope_(1) {}
+  constexpr Tag(const T& name) noexcept : value_(detail::hash_and_note(name)), scope_(1) {}
 
   /// The same tag in another channel.
   [[nodiscard]] constexpr Tag in(Channel channel) const noexcept {
