@@ -42,6 +42,7 @@ std::string_view to_string(Errc code) noexcept {
     case Errc::system: return "system";
     case Errc::not_found: return "not_found";
     case Errc::wrong_type: return "wrong_type";
+    case Errc::end_of_stream: return "end_of_stream";
   }
   return "unknown";
 }
@@ -52,14 +53,17 @@ std::error_code make_error_code(Errc code) noexcept {
 }
 
 Error::Error(Errc code, std::string message, std::error_code cause)
-    : details_(std::make_shared<Details>(Details{code, cause, std::move(message)})) {}
+    : details_(std::make_shared<Details>(Details{code, {}, cause, std::move(message)})) {}
 
 std::error_code Error::error_code() const noexcept {
   return details_->cause ? details_->cause : make_error_code(code());
 }
 
 Error Error::within(std::string_view context) const {
-  return {code(), fmt::format("{}: {}", context, message()), details_->cause};
+  Error wider = *this;
+  wider.details_ = std::make_shared<Details>(
+      Details{code(), cause(), details_->cause, fmt::format("{}: {}", context, message())});
+  return wider;
 }
 
 std::string to_string(const Error& error) {
@@ -71,6 +75,13 @@ std::ostream& operator<<(std::ostream& out, Errc code) { return out << to_string
 std::ostream& operator<<(std::ostream& out, const Error& error) { return out << to_string(error); }
 
 namespace detail {
+
+Error Refusals::because_of(Errc cause, const std::string& message) {
+  Error refusal(Errc::refused, {});
+  refusal.details_ =
+      std::make_shared<Error::Details>(Error::Details{Errc::refused, cause, {}, message});
+  return refusal;
+}
 
 void panic(std::string_view what, std::string_view cause) noexcept {
   const auto line = fmt::format("ferry: {}{}{}\n", what, cause.empty() ? "" : ": ", cause);

@@ -21,4 +21,9 @@ Error make_error(Errc code, fmt::format_string<Args...> sentence, Args&&... args
 /// building `action` could change `errno`.
 Error os_error(std::string_view action, int number = errno, Errc code = Errc::system);
 
+struct Refusals {
+  /// A `refused` error whose `cause()` is `cause`.
+  static Error because_of(Errc cause, const std::string& message);
+};
+
 }  // namespace ferry::detail

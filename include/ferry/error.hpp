@@ -3,6 +3,7 @@
 #include <cstdint>
 #include <iosfwd>
 #include <memory>
+#include <optional>
 #include <string>
 #include <string_view>
 #include <system_error>
@@ -10,6 +11,9 @@
 // Error codes, and the `Error` that a failed `Result` holds.
 
 namespace ferry {
+namespace detail {
+struct Refusals;
+}
 
 /// Why an operation failed. Later versions may add codes; the numbers never change.
 enum class Errc : std::uint8_t {
@@ -32,6 +36,7 @@ enum class Errc : std::uint8_t {
   system,          ///< A system call or an actor failed; see `Error::error_code`.
   not_found,       ///< No handler, device or other thing of that name.
   wrong_type,      ///< The message or the tensor is not of the type that was asked for.
+  end_of_stream,   ///< A call's stream has ended well, and all its items have been read.
 };
 
 /// The code's name as it is spelled above.
@@ -52,6 +57,10 @@ class Error {
   /// The operating system's error if one was the cause, and otherwise `code()`.
   [[nodiscard]] std::error_code error_code() const noexcept;
 
+  /// If this is `refused` in place of a handler's own failure, such as `peer_lost` or `timed_out`,
+  /// the code of that failure. It is kept along a chain of calls.
+  [[nodiscard]] std::optional<Errc> cause() const noexcept { return details_->refused_for; }
+
   /// Names the cause and, where there is one, the peer.
   [[nodiscard]] const std::string& message() const& noexcept { return details_->message; }
   [[nodiscard]] std::string message() const&& { return message(); }
@@ -60,8 +69,11 @@ class Error {
   [[nodiscard]] Error within(std::string_view context) const;
 
  private:
+  friend detail::Refusals;
+
   struct Details {
     Errc code;
+    std::optional<Errc> refused_for;
     std::error_code cause;
     std::string message;
   };
