@@ -51,6 +51,7 @@ struct Settings {
   bool allow_unauthenticated{};
   std::uint64_t max_pending_connections{};
   std::uint64_t max_message_size{};
+  std::string top;  ///< Empty for "off".
   LogLevel log_level{};
   LogSink log_sink;
 

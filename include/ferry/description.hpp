@@ -1,5 +1,6 @@
 #pragma once
 
+#include <chrono>
 #include <cstdint>
 #include <map>
 #include <optional>
@@ -53,6 +54,14 @@ struct RdmaWork {
   std::uint64_t bytes_direct = 0;   ///< Read or written by the adapter in the application's memory.
 };
 
+/// Something that waits. The texts are for people.
+struct WaitInfo {
+  std::string who;    ///< Such as a task, with its name if it has one.
+  std::string what;   ///< What it waits for.
+  std::string where;  ///< "file:line", if that is known.
+  std::chrono::nanoseconds age{0};
+};
+
 struct EndpointInfo {
   std::uint64_t id = 0;
   std::string peer_address;
@@ -66,6 +75,7 @@ struct EndpointInfo {
   bool encrypted = false;      ///< The link is open, and its frames go over TLS.
   Counters counters = {};
   std::vector<std::string> pending = {};  ///< What waits, and for what, as lines for people.
+  std::string name = {};                  ///< From `Endpoint::set_name`.
 };
 
 /// A worker's shared pool, in bytes.
@@ -87,6 +97,7 @@ struct WorkerInfo {
   Counters counters = {};      ///< With the endpoints that have ended, and receives from any peer.
   std::uint64_t restarts = 0;  ///< Of its listeners and transports.
   std::vector<std::string> pending = {};
+  std::vector<WaitInfo> waits = {};  ///< The oldest first.
 };
 
 struct ContextInfo {

@@ -31,9 +31,23 @@ class RemoteRegion;
 class Stream;
 class Worker;
 
+template <class Request, class Reply>
+class Method;
+template <class T>
+struct StreamOf;
+
 namespace detail {
 class EndpointState;
-}
+
+template <class T>
+inline constexpr bool is_stream = false;
+template <class T>
+inline constexpr bool is_stream<StreamOf<T>> = true;
+
+/// A method's request or reply, if it is one value.
+template <class T>
+concept OneValue = !std::is_void_v<T> && !is_stream<T>;
+}  // namespace detail
 
 struct CallOptions {
   ByteSpan header = {};                  ///< A view: its bytes must live until `call` returns.
@@ -156,6 +170,17 @@ class Endpoint {
     return call(id, std::move(request).freeze(), options);
   }
 
+  /// Calls a typed method: with its request, or with none if that is `void` or a stream. method.hpp
+  /// says what each kind of method gives.
+  template <detail::OneValue Request, class Reply>
+  [[nodiscard]] auto call(const Method<Request, Reply>& method,
+                          const std::type_identity_t<Request>& request,
+                          const CallOptions& options = {}) const;
+  template <class Request, class Reply>
+    requires(!detail::OneValue<Request>)
+  [[nodiscard]] auto call(const Method<Request, Reply>& method,
+                          const CallOptions& options = {}) const;
+
   /// The connection's ordered bytes, in both directions.
   [[nodiscard]] Stream stream() const;
 
@@ -201,6 +226,14 @@ class Endpoint {
   /// Calls `callback` once on the worker with the reason that the connection ended, also if it
   /// already has.
   void on_close(detail::Function<void(const Error&)> callback) const;
+
+  /// Done when the connection has ended. It succeeds if this side ended it or the peer closed
+  /// cleanly, and otherwise fails with the reason, such as `peer_lost`. The wait does not keep the
+  /// connection open, and can always be cancelled.
+  Future<void> closed() const;
+
+  /// A name for `Context::dump` and `ferry top`.
+  void set_name(std::string_view name) const;
 
   /// False once the connection has ended.
   [[nodiscard]] bool is_open() const noexcept;

@@ -40,6 +40,12 @@ class RegionKey {
 template <>
 inline constexpr bool enable_wire_safe<RegionKey> = true;
 
+/// A part of a region.
+struct ByteRange {
+  std::size_t offset = 0;
+  std::size_t size = 0;
+};
+
 /// One range of a batch.
 struct Transfer {
   std::size_t local_offset = 0;

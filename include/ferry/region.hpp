@@ -1,6 +1,7 @@
 #pragma once
 
 #include <memory>
+#include <vector>
 
 #include "ferry/buffer.hpp"
 #include "ferry/future.hpp"
@@ -39,6 +40,9 @@ class Region {
   /// worker.
   Future<RegionKey> grant(Rights rights) const { return grant(rights, 0, size()); }
   Future<RegionKey> grant(Rights rights, std::size_t offset, std::size_t size) const;
+
+  /// A key for a list of ranges. The peer sees them as one region, joined in the list's order.
+  Future<RegionKey> grant(Rights rights, std::vector<ByteRange> ranges) const;
 
   /// Stops new accesses under `key`. Success means that none is under way either, so no byte
   /// changes under that key afterwards. `timed_out`, after `close_timeout`, means that a peer may

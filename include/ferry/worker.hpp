@@ -34,6 +34,9 @@ concept ConnectionHandler =
 
 }  // namespace detail
 
+/// What becomes of a handler whose caller no longer waits.
+enum class OnCancel : std::uint8_t { go_on, stop };
+
 enum class Direction : std::uint8_t { send, receive };
 
 /// One event loop, with its listeners, endpoints and tasks. It lives until it is closed, its
@@ -106,7 +109,21 @@ class Worker {
                 false);
   }
 
-  /// The same with an `ActiveProbe`, before a large payload has left its sender.
+  /// The same. With `OnCancel::stop`, the task is cancelled when its caller cancels or drops the
+  /// call, times out or is lost, and a call that has not started by then never starts.
+  template <detail::HandlerOf<ActiveMessage> Handler>
+  void on_am(Tag id, Handler handler, OnCancel on_cancel) const {
+    auto wrapped = std::make_shared<detail::HandlerFor<ActiveMessage, Handler>>(std::move(handler));
+    wrapped->cancellable = on_cancel == OnCancel::stop;
+    set_handler(id, std::move(wrapped), false);
+  }
+
+  /// Makes `handler` answer the calls of `method`, in place of any earlier handler of that name.
+  /// method.hpp says what a handler takes and returns.
+  template <class Request, class Reply, class Handler>
+  void serve(const Method<Request, Reply>& method, Handler handler) const;
+
+  /// The same as `on_am` with an `ActiveProbe`, before a large payload has left its sender.
   template <detail::HandlerOf<ActiveProbe> Handler>
   void on_am_probe(Tag id, Handler handler) const {
     set_handler(id, std::make_shared<detail::HandlerFor<ActiveProbe, Handler>>(std::move(handler)),

@@ -27,6 +27,9 @@ class Handler : Immovable {
 
   /// Whether handling a message can go on after `handle` has returned.
   [[nodiscard]] virtual bool starts_tasks() const noexcept { return false; }
+
+  /// Whether a call that its caller has given up is skipped, or its task cancelled.
+  bool cancellable = false;
 };
 
 template <class R>
