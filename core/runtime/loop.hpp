@@ -225,7 +225,6 @@ class Loop final : public Executor {
   std::uint64_t turn_number_ = 0;
   int spins_left_ = 0;
 
-  TimePoint now_;
   TimePoint last_turn_;
   TimePoint last_overdue_;
   TimePoint last_work_;

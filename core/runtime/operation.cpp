@@ -6,8 +6,10 @@
 #include <vector>
 
 #include "core/diagnostics/error.hpp"
+#include "core/diagnostics/text.hpp"
 #include "core/runtime/bounded_recursion.hpp"
 #include "core/runtime/local_loops.hpp"
+#include "ferry/detail/join.hpp"
 #include "ferry/future.hpp"
 
 namespace ferry::detail {
@@ -144,6 +146,23 @@ void OperationBase::add_extension(std::unique_ptr<Extension> extension) {
   });
 }
 
+void OperationBase::set_name(std::string_view name) {
+  struct Name final : Extension {
+    [[nodiscard]] std::string_view name() const noexcept override { return text; }
+    std::string text;
+  };
+  auto extension = std::make_unique<Name>();
+  extension->text = name;
+  add_extension(std::move(extension));
+}
+
+std::string_view OperationBase::name() const noexcept {
+  for (const Extension* each = extensions_.get(); each != nullptr; each = each->next.get()) {
+    if (!each->name().empty()) return each->name();
+  }
+  return {};
+}
+
 void OperationBase::link_extension(std::unique_ptr<Extension> extension) noexcept {
   extension->next = std::move(extensions_);
   extensions_ = std::move(extension);
@@ -186,6 +205,27 @@ bool OperationBase::block() {
     sleeper.sleep_until_notified();
   }
   return true;
+}
+
+std::string wait_for(const OperationBase& operation, const Executor& asker) {
+  if (operation.done()) return "its turn to run";
+  if (&operation.executor() != &asker) return "a future of another worker";
+  const std::string what = operation.waits_for();
+  return operation.name().empty() ? what
+                                  : fmt::format("{} ({})", in_quotes(operation.name()), what);
+}
+
+std::string wait_for_several(const std::vector<OperationBase*>& operations, std::size_t needed,
+                             const Executor& asker) {
+  constexpr std::size_t most_named = 3;
+  std::size_t pending = 0;
+  std::string named;
+  for (const OperationBase* operation : operations) {
+    if (operation->done() || ++pending > most_named) continue;
+    named += (named.empty() ? "" : "; ") + wait_for(*operation, asker);
+  }
+  return fmt::format("{} of {} futures: {}{}", needed, pending, named,
+                     pending > most_named ? "; ..." : "");
 }
 
 void report_unobserved(Executor& executor, const Error& error, std::string_view what) noexcept {

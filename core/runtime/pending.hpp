@@ -17,6 +17,8 @@ class Pending : public Operation<T>, public ListNode<Pending<T>> {
   Pending(Executor& executor, std::string_view what) noexcept
       : Operation<T>(executor), what_(what) {}
 
+  [[nodiscard]] std::string waits_for() const override { return std::string(what_); }
+
   void finish(Result<T> outcome) noexcept {
     this->unlink();
     this->store(std::move(outcome));

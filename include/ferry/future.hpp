@@ -96,6 +96,12 @@ class [[nodiscard]] Future {
     return std::move(*this);
   }
 
+  /// Gives the operation, such as a spawned task, a name for `Context::dump` and `ferry top`.
+  Future named(std::string_view name) && {
+    if (!ready()) operation().set_name(name);
+    return std::move(*this);
+  }
+
   /// Drops the future on purpose. So a send goes on, and a receive is withdrawn.
   void detach() && noexcept { const Future dropped(std::move(*this)); }
 
@@ -157,6 +163,10 @@ namespace detail {
 /// Logs the failure of work whose future was dropped, unless it was cancelled or closed on purpose.
 void report_unobserved(Executor& executor, const Error& error, std::string_view what) noexcept;
 
+/// On the thread of `asker`. What a wait for `operation`, which may be of any worker, is a wait
+/// for.
+std::string wait_for(const OperationBase& operation, const Executor& asker);
+
 template <class T, class E, class F, class R = std::invoke_result_t<F&, Future<T, E>&>>
 class Continuation final : public OperationOf<R>, public Watch {
  public:
@@ -165,6 +175,10 @@ class Continuation final : public OperationOf<R>, public Watch {
         call_(std::make_unique<Call>(std::move(source), std::move(function))) {}
 
   void begin() { watch(operation_of(call_->source), this->executor()); }
+
+  [[nodiscard]] std::string waits_for() const override {
+    return call_ ? wait_for(operation_of(call_->source), this->executor()) : "a continuation";
+  }
 
  private:
   struct Call : Pooled {

@@ -6,6 +6,7 @@
 #include <utility>
 
 #include "ferry/detail/fiber.hpp"
+#include "ferry/detail/foreign_awaiter.hpp"
 #include "ferry/detail/is_task.hpp"
 #include "ferry/future.hpp"
 
@@ -40,7 +41,9 @@ struct FutureAwaiter {
   [[gnu::always_inline]] bool await_ready() noexcept {
     return future->ready() ? fiber->spend_budget() : fiber->try_finish(operation_of(*future));
   }
-  void await_suspend(std::coroutine_handle<> frame) { fiber->await(operation_of(*future), frame); }
+  void await_suspend(std::coroutine_handle<> frame, SourceLine line = SourceLine::here()) {
+    fiber->await(operation_of(*future), frame, line);
+  }
   Result<T, E> await_resume() { return take_result(*future); }
 
   Future<T, E>* future;
@@ -66,6 +69,12 @@ struct TaskAwaiter {
   Fiber::Awaited awaited;
 };
 
+/// `co_await ThisFiber()` gives the fiber that runs the task.
+struct ThisFiber : std::suspend_never {
+  [[nodiscard]] Fiber& await_resume() const noexcept { return *fiber; }
+  Fiber* fiber = nullptr;
+};
+
 class PromiseBase : public Pooled {
  public:
   std::suspend_always initial_suspend() noexcept { return {}; }
@@ -75,7 +84,6 @@ class PromiseBase : public Pooled {
   }
   void unhandled_exception() noexcept { exception = std::current_exception(); }
 
-  // Only futures and tasks can be awaited: anything else could resume the task on another thread.
   template <class T, class E>
   FutureAwaiter<T, E> await_transform(Future<T, E>& future) noexcept {
     return {&future, fiber};
@@ -87,6 +95,18 @@ class PromiseBase : public Pooled {
   template <class T>
   TaskAwaiter<T> await_transform(Task<T>&& task) noexcept {
     return {&task, fiber, {}};
+  }
+  template <class T>
+  TaskAwaiter<T> await_transform(const Task<T>& /*task*/) noexcept {
+    static_assert(!is_task<Task<T>>, "awaiting a task consumes it: write co_await std::move(task)");
+    return {};
+  }
+  [[nodiscard]] ThisFiber await_transform(ThisFiber /*request*/) const noexcept {
+    return {{}, fiber};
+  }
+  template <ForeignAwaitable A>
+  ForeignAwaiter<A> await_transform(A&& awaitable) {
+    return ForeignAwaiter<A>(std::forward<A>(awaitable), *fiber);
   }
 
   Fiber* fiber = nullptr;
@@ -108,20 +128,41 @@ struct Returns<void> {
   void take() noexcept {}
 };
 
+template <class T>
+struct TaskPromise : PromiseBase, Returns<T> {
+  TaskPromise() = default;
+  Task<T> get_return_object() noexcept {
+    return Access::make<Task<T>>(std::coroutine_handle<TaskPromise>::from_promise(*this));
+  }
+};
+
+/// The promise of a `Task<void>`. The language forbids it a `return_value` that could assert, so
+/// its name is the advice: compilers print it for `FERRY_CO_TRY` or `co_return error` in such a
+/// task.
+template <class T>
+// NOLINTNEXTLINE(readability-identifier-naming)
+struct to_return_an_error_make_it_a_Task_of_Result_void : PromiseBase, Returns<T> {
+  to_return_an_error_make_it_a_Task_of_Result_void() = default;
+  Task<T> get_return_object() noexcept {
+    using Coroutine = std::coroutine_handle<typename Task<T>::promise_type>;
+    return Access::make<Task<T>>(Coroutine::from_promise(*this));
+  }
+};
+
 }  // namespace detail
 
 /// A coroutine that starts when it is awaited or given to `Worker::spawn`, and always runs on that
-/// worker. It can await futures, of any worker, and other tasks.
+/// worker. It can await futures of any worker, other tasks, and the awaitables of other libraries.
 template <class T>
 class [[nodiscard]] Task {
  public:
   using ValueType = T;
 
   // NOLINTNEXTLINE(readability-identifier-naming): the language fixes this name.
-  struct promise_type : detail::PromiseBase, detail::Returns<T> {
-    promise_type() = default;
-    Task get_return_object() noexcept { return Task(Coroutine::from_promise(*this)); }
-  };
+  using promise_type =
+      std::conditional_t<std::is_void_v<T>,
+                         detail::to_return_an_error_make_it_a_Task_of_Result_void<T>,
+                         detail::TaskPromise<T>>;
 
   Task(Task&& other) noexcept : state_(std::exchange(other.state_, {})) {}
   Task& operator=(Task other) noexcept {

@@ -12,7 +12,7 @@
 /// An argument with a comma outside parentheses needs parentheses of its own.
 #define FERRY_TRY(...) FERRY_DETAIL_TRY(return, __VA_ARGS__)
 
-/// `FERRY_TRY` for coroutines.
+/// `FERRY_TRY` for coroutines. A `Task<void>` cannot return an error: use `Task<Result<void>>`.
 #define FERRY_CO_TRY(...) FERRY_DETAIL_TRY(co_return, __VA_ARGS__)
 
 // NOLINTBEGIN(bugprone-macro-parentheses): the arguments are keywords and declarations.

@@ -18,6 +18,7 @@ namespace ferry::detail {
 
 class Inbox;
 class OperationBase;
+class SpawnedTask;
 
 /// Something to run later. Destroying a job takes it out of its queue.
 class Job : public ListNode<Job> {
@@ -31,6 +32,7 @@ class Stoppable : public ListNode<Stoppable> {
  public:
   virtual ~Stoppable() = default;
   virtual void on_executor_close() noexcept = 0;
+  [[nodiscard]] virtual const SpawnedTask* as_task() const noexcept { return nullptr; }
 };
 
 /// One thread's queues: the part of the event loop that futures and tasks need.
@@ -173,6 +175,9 @@ class Executor : Immovable {
   void host_task(Stoppable& task) noexcept { tasks_.push_back(task); }
 
   [[nodiscard]] std::size_t task_count() const noexcept { return tasks_.count(); }
+  [[nodiscard]] const List<Stoppable>& tasks() const noexcept { return tasks_; }
+  /// When this turn began, or else the last one.
+  [[nodiscard]] TimePoint turn_time() const noexcept { return now_; }
   [[nodiscard]] bool closed() const noexcept { return closed_; }
   [[nodiscard]] bool in_turn() const noexcept { return in_turn_; }
 
@@ -216,6 +221,7 @@ class Executor : Immovable {
 
   List<Job> ready_;
   TimerQueue timers_;
+  TimePoint now_;
   std::atomic<bool> has_mail_{false};
   bool in_turn_ = false;
 

@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "ferry/detail/origin.hpp"
+#include "ferry/detail/source_line.hpp"
 #include "ferry/detail/watch.hpp"
 
 namespace ferry::detail {
@@ -33,11 +34,22 @@ class Fiber : public Watch {
 
   void continue_with(std::coroutine_handle<> frame) noexcept { next_ = frame; }
 
-  void await(OperationBase& operation, std::coroutine_handle<> frame) {
+  void await(OperationBase& operation, std::coroutine_handle<> frame, SourceLine line) {
     next_ = frame;
-    suspended_ = true;
+    awaited_ = &operation;
+    line_ = line;
+    since_ = home_.turn_time();
     watch(operation, home_);
   }
+
+  [[nodiscard]] Executor& home() const noexcept { return home_; }
+
+  /// Null unless the fiber is suspended. The next two say where it is, and since which turn.
+  [[nodiscard]] OperationBase* awaited() const noexcept { return awaited_; }
+  [[nodiscard]] SourceLine line() const noexcept { return line_; }
+  [[nodiscard]] TimePoint since() const noexcept { return since_; }
+
+  void forget_deadline() noexcept { origin_.deadline = TimePoint::max(); }
 
  protected:
   /// The `Origin` of the code that created the fiber.
@@ -52,14 +64,14 @@ class Fiber : public Watch {
   /// Runs frames until one waits or the budget is spent. True when the outermost has ended.
   bool resume() noexcept {
     budget_ = steps_per_turn;
-    suspended_ = false;
+    awaited_ = nullptr;
     while (next_) {
       if (!spend_budget()) {
         home_.schedule(*this);
         return false;
       }
       std::exchange(next_, {}).resume();
-      if (suspended_) return false;
+      if (awaited_ != nullptr) return false;
     }
     return true;
   }
@@ -72,7 +84,9 @@ class Fiber : public Watch {
   Awaited* innermost_ = nullptr;
   Origin origin_ = current_origin;
   int budget_ = 0;
-  bool suspended_ = false;
+  OperationBase* awaited_ = nullptr;
+  SourceLine line_;
+  TimePoint since_;
 };
 
 }  // namespace ferry::detail

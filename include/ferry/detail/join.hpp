@@ -30,6 +30,10 @@ std::vector<OperationBase*> operations_of(const std::tuple<Futures...>& futures)
       futures);
 }
 
+/// As `wait_for`, for a wait until `needed` more of `operations` are done.
+std::string wait_for_several(const std::vector<OperationBase*>& operations, std::size_t needed,
+                             const Executor& asker);
+
 /// Waits until `needed` of some futures are ready, then completes with `Collect(futures)`. It
 /// passes a request to cancel on to all of them. Dropping it drops them.
 template <class Futures, class Collect, class R = std::invoke_result_t<Collect, Futures>>
@@ -46,6 +50,22 @@ class Join final : public OperationOf<R>, public Stoppable {
     auto future = future_of(*join);
     join->start([join] { join->begin(); });
     return future;
+  }
+
+  [[nodiscard]] std::string waits_for() const override {
+    return wait_for_several(operations_, needed_, this->executor());
+  }
+
+  [[nodiscard]] bool runs_elsewhere() const noexcept override {
+    if (!this->executor().is_current()) return false;
+    for (const OperationBase* operation : operations_) {
+      if (operation->runs_elsewhere()) return true;
+    }
+    return false;
+  }
+
+  void keep_while_running(const std::shared_ptr<void>& frames) noexcept override {
+    for (OperationBase* operation : operations_) operation->keep_while_running(frames);
   }
 
  private:

@@ -16,6 +16,10 @@ class MappedFuture final : public OperationOf<R>, public Watch {
 
   void begin() { watch(operation_of(source_), this->executor()); }
 
+  [[nodiscard]] std::string waits_for() const override {
+    return wait_for(operation_of(source_), this->executor());
+  }
+
  private:
   void run() noexcept override {
     Result<T> outcome = take_result(source_);

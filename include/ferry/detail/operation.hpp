@@ -4,6 +4,7 @@
 #include <cstdint>
 #include <memory>
 #include <optional>
+#include <string>
 #include <utility>
 
 #include "ferry/detail/executor.hpp"
@@ -37,6 +38,7 @@ class OperationBase : public Pooled {
   struct Extension : Immovable {
     virtual ~Extension() = default;
     [[nodiscard]] virtual bool is_timeout() const noexcept { return false; }
+    [[nodiscard]] virtual std::string_view name() const noexcept { return {}; }
     std::unique_ptr<Extension> next;
   };
 
@@ -73,6 +75,8 @@ class OperationBase : public Pooled {
   /// Destroying `extension` must run no user code.
   void add_extension(std::unique_ptr<Extension> extension);
 
+  void set_name(std::string_view name);
+
   /// Gives up the owner's reference without taking the result.
   void abandon() noexcept {
     if (done() && !outcome_matters_) {
@@ -90,6 +94,17 @@ class OperationBase : public Pooled {
   /// For a task on the executor that is about to suspend until the operation is done. It may poll
   /// for a moment instead, and returns whether that has ended the operation.
   virtual bool try_finish() noexcept { return false; }
+
+  /// On the executor's thread, while it is pending. The name that it was given, if any; and what it
+  /// waits for, such as "a message for tag 7 from 10.0.0.2:4000".
+  [[nodiscard]] std::string_view name() const noexcept;
+  [[nodiscard]] virtual std::string waits_for() const { return "an operation"; }
+
+  /// These are for a task that is destroyed while it awaits this operation, on that task's thread.
+  /// Work on another thread may still be using the task's variables. If so, the operation keeps
+  /// `frames` until that work has ended, and asks it to stop.
+  [[nodiscard]] virtual bool runs_elsewhere() const noexcept { return false; }
+  virtual void keep_while_running(const std::shared_ptr<void>& /*frames*/) noexcept {}
 
   /// On the executor's thread. Notifies `waiter` at once if the operation is done.
   void set_waiter(Waiter* waiter) noexcept {
@@ -188,10 +203,19 @@ class Operation : public OperationBase {
   }
 
   /// Valid once the operation is done.
-  // NOLINTNEXTLINE(bugprone-unchecked-optional-access)
-  Outcome& outcome() noexcept { return *outcome_; }
+  Outcome& outcome() noexcept {
+    if (!outcome_) [[unlikely]] {
+      produce();
+    }
+    // NOLINTNEXTLINE(bugprone-unchecked-optional-access)
+    return *outcome_;
+  }
 
  protected:
+  /// For an operation that was marked done with no result stored. It must `store` one now, on the
+  /// thread that takes the result, where user code may run.
+  virtual void produce() noexcept {}
+
   template <class... Args>
   Outcome& store(Args&&... args) noexcept {
     return outcome_.emplace(std::forward<Args>(args)...);

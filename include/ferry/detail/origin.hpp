@@ -5,6 +5,7 @@
 
 #include "ferry/detail/list.hpp"
 #include "ferry/detail/pool.hpp"
+#include "ferry/duration.hpp"
 
 namespace ferry::detail {
 
@@ -14,6 +15,8 @@ namespace ferry::detail {
 struct Origin {
   std::uint64_t endpoint = 0;
   std::uint32_t depth = 0;
+  /// Of the call that is being served. A task that the handler spawns does not inherit it.
+  TimePoint deadline = TimePoint::max();
 };
 
 extern constinit FERRY_DETAIL_THREAD_LOCAL Origin current_origin;

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <functional>
+#include <memory>
 #include <optional>
 #include <tuple>
 #include <type_traits>
@@ -32,9 +33,33 @@ using TaskOf = decltype(invoke_stored(std::declval<F&>(), std::declval<Args&>().
 template <class F, class... Args>
 using TaskOperation = OperationOf<typename TaskOf<F, Args...>::ValueType>;
 
+/// The part of a spawned task that does not depend on its type. It is for its executor's thread.
+class SpawnedTask : public Fiber, public Stoppable {
+ public:
+  using Fiber::Fiber;
+
+  [[nodiscard]] const SpawnedTask* as_task() const noexcept final { return this; }
+  [[nodiscard]] virtual const OperationBase& operation() const noexcept = 0;
+
+  /// Ends the task with `cancelled` before it returns, unless it has ended. The task itself must
+  /// not be running. `outer` is kept for as long as its frames exist.
+  virtual void cancel_now(const std::shared_ptr<void>& outer) noexcept = 0;
+
+ protected:
+  /// Destroys the frames: at once, or when the work on another thread that they await has ended.
+  void let_frames_go(OperationBase& self, const std::shared_ptr<void>& outer) noexcept {
+    const bool in_use = awaited() != nullptr && awaited()->runs_elsewhere();
+    in_use ? destroy_frames_later(self, outer) : destroy_frames();
+  }
+
+ private:
+  virtual void destroy_frames() noexcept = 0;
+  void destroy_frames_later(OperationBase& self, const std::shared_ptr<void>& outer) noexcept;
+};
+
 /// A task, with the callable and the arguments that its frame may refer to.
 template <class F, class... Args>
-class Spawned final : public TaskOperation<F, Args...>, public Fiber, public Stoppable {
+class Spawned final : public TaskOperation<F, Args...>, public SpawnedTask {
   using Base = TaskOperation<F, Args...>;
   using Outcome = typename Base::Outcome;
   using Failure = typename Outcome::ErrorType;
@@ -42,12 +67,21 @@ class Spawned final : public TaskOperation<F, Args...>, public Fiber, public Sto
  public:
   Spawned(Executor& executor, F function, Args... args)
       : Base(executor),
-        Fiber(executor),
+        SpawnedTask(executor),
         call_(std::in_place, std::move(function), std::move(args)...) {}
 
   void enqueue() noexcept {
     this->executor().host_task(*this);
     this->executor().schedule(*this);
+  }
+
+  [[nodiscard]] const OperationBase& operation() const noexcept override { return *this; }
+  [[nodiscard]] std::string waits_for() const override { return "a task"; }
+
+  void cancel_now(const std::shared_ptr<void>& outer) noexcept override {
+    if (this->done() || !Stoppable::linked()) return;
+    const OriginScope scope(origin());
+    end(Failure(this->cancel_error("the task")), outer);
   }
 
  private:
@@ -80,13 +114,17 @@ class Spawned final : public TaskOperation<F, Args...>, public Fiber, public Sto
     report_unobserved(this->executor(), this->outcome().error(), "a task");
   }
 
-  void end(Outcome outcome) noexcept {
+  void end(Outcome outcome, const std::shared_ptr<void>& outer = {}) noexcept {
     unwatch();
     List<Stoppable>::remove(*this);
+    let_frames_go(*this, outer);
+    this->complete(std::move(outcome));
+  }
+
+  void destroy_frames() noexcept override {
     destroy_awaited();
     task_.reset();
     call_.reset();
-    this->complete(std::move(outcome));
   }
 
   std::optional<std::tuple<F, Args...>> call_;
@@ -98,6 +136,7 @@ template <class F, class... Args>
 auto spawn(Executor& executor, F function, Args... args) {
   auto* task = new Spawned<F, Args...>(executor, std::move(function), std::move(args)...);
   auto future = future_of(*task);
+  task->forget_deadline();
   task->start([task] { task->enqueue(); });
   return future;
 }
