@@ -164,6 +164,9 @@ bool Session::on_flow_frame(const FrameHead& head, Part body) noexcept {
     case FrameKind::ping: wire_.send_control(FrameKind::pong, head.word); return true;
     case FrameKind::pong:
       return head.word == Pacer::ping_word ? sender_.on_pong() : receiver_.on_pong();
+    case FrameKind::cancel_call:
+    case FrameKind::stream_window:
+    case FrameKind::stop_stream: return host_.on_call_frame(head, body);
     default: return on_memory_frame(head, body);
   }
 }

@@ -45,6 +45,22 @@ class Session final : public FrameSink, Immovable {
       link.pop(body);
   }
 
+  /// Takes the link's next frame if that is the next message of the call's stream with this tag.
+  bool try_receive_items(FrameReader& link, Tag tag, Buffer& items) noexcept {
+    FrameHead head;
+    Part body;
+    if (ending_ || !link.peek(head, body) || scope_in(head) != Spaces::scope_of(tag) ||
+        tag_of(head, scope_in(head)) != tag || !receiver_.try_take_items(tag, body, items))
+      return false;
+    link.pop(body);
+    return true;
+  }
+
+  /// Sends one of the frames that steer a call, if the peer knows them and can still get them.
+  void send_call_frame(FrameKind kind, std::uint64_t word, Part body = {}) {
+    if (has_lanes_ && !ending_) wire_.send_control(kind, word, body);
+  }
+
   /// A receive that does not wait and needs no record. If the link's next frame is a plain tagged
   /// message that a receive with `pattern` would get, it calls `store(tag, payload)`, which may
   /// return false to refuse. Returns the message's order in the mailbox, or 0 if nothing was taken.

@@ -23,6 +23,9 @@ class SessionHost {
   /// Stops or resumes the frames from the peer, while copies to device memory are behind with them.
   virtual void pause_reading(bool paused) noexcept = 0;
 
+  /// A frame that steers a call. It must not call the session. False if the frame is malformed.
+  virtual bool on_call_frame(const FrameHead& /*head*/, Part /*body*/) noexcept { return true; }
+
   /// Whether the process could allocate this much, and still have enough for its own work.
   [[nodiscard]] virtual bool can_spare(std::uint64_t bytes) noexcept = 0;
 

@@ -10,13 +10,13 @@ namespace ferry::detail {
 /// Counts the messages that the peer has not confirmed, so that their loss can be reported.
 ///
 /// A call is not among them: its caller gets the reply or an error. Nor is a reply, whose loss its
-/// caller sees, unless a close gave up waiting for it. Nor is a message of a collective, whose
-/// loss fails that collective.
+/// caller sees, unless a close gave up waiting for it. Nor is a message of a collective or of a
+/// call's stream, whose loss fails that collective or call.
 class Confirmations {
  public:
-  void on_send(Channel channel) noexcept {
+  void on_send(Tag tag) noexcept {
     ++sent_;
-    if (is_for_collectives(channel)) [[unlikely]] {
+    if (is_own(tag)) [[unlikely]] {
       ++own_;
     }
   }
@@ -30,7 +30,7 @@ class Confirmations {
   }
 
   void on_sent(const Contents& message) noexcept {
-    on_send(message.tag.channel());
+    on_send(message.tag);
     if (message.call != 0) ++calls_;
     if (Spaces::of(message.tag) == Space::reply) ++replies_;
   }
@@ -41,7 +41,7 @@ class Confirmations {
   /// For a message that will not arrive, and whose sender has been told.
   void on_withdrawn(const Contents& message) noexcept {
     --sent_;
-    if (is_for_collectives(message.tag.channel())) --own_;
+    if (is_own(message.tag)) --own_;
     if (message.call != 0) --calls_;
     if (Spaces::of(message.tag) == Space::reply) --replies_;
   }
@@ -60,6 +60,10 @@ class Confirmations {
   }
 
  private:
+  static bool is_own(Tag tag) noexcept {
+    return tag.channel() != Channel() && (is_for_collectives(tag.channel()) || is_call_stream(tag));
+  }
+
   [[nodiscard]] std::uint64_t sends() const noexcept { return sent_ - calls_ - replies_ - own_; }
   [[nodiscard]] std::uint64_t missing() const noexcept { return sent_ - std::min(sent_, arrived_); }
 

@@ -38,6 +38,21 @@ class Spaces {
 inline constexpr Tag stream_bytes = Spaces::into(Space::stream, Tag(0));
 inline constexpr Tag stream_end = Spaces::into(Space::stream, Tag(1));
 
+constexpr bool is_byte_stream(Tag tag) noexcept {
+  return Spaces::of(tag) == Space::stream && tag.channel() == Channel();
+}
+
+/// The items of a call's stream travel in that space too, in another channel. The stream's id is
+/// twice the call's number for its requests, and one more for its replies.
+constexpr Tag call_stream_tag(std::uint64_t id) noexcept {
+  return Spaces::into(Space::stream, Tag(id).in(Channel(1)));
+}
+constexpr std::uint64_t stream_of_requests(std::uint64_t call) noexcept { return 2 * call; }
+constexpr std::uint64_t stream_of_replies(std::uint64_t call) noexcept { return 2 * call + 1; }
+constexpr bool is_call_stream(Tag tag) noexcept {
+  return Spaces::of(tag) == Space::stream && tag.channel() == Channel(1);
+}
+
 /// The channels that Ferry itself uses.
 inline constexpr Channel actor_channel("ferry.actors");
 inline constexpr Channel barrier_channel("ferry.barrier");

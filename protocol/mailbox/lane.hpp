@@ -18,7 +18,7 @@ class LaneId {
     unordered,
     high_priority,
     reply,
-    stream,
+    stream,  ///< The key is 0 for the byte stream, or else the id of a call's stream.
     actor,   ///< The key stands for the receiving actor. No other lane may overtake key 0.
     access,  ///< Remote accesses, which never appear under this name on the wire.
   };
@@ -34,7 +34,7 @@ class LaneId {
     switch (Spaces::of(tag)) {
       case Space::tags: return {Kind::tags, tag.channel().number()};
       case Space::reply: return {Kind::reply, 0};
-      case Space::stream: return {Kind::stream, 0};
+      case Space::stream: return {Kind::stream, is_call_stream(tag) ? tag.value() : 0};
       case Space::active: break;
     }
     if (tag.channel() == actor_channel) return of_actor(tag.value() >> 1);
@@ -58,8 +58,9 @@ class LaneId {
 
   /// Whether it is one of the lanes of which an application can make any number.
   [[nodiscard]] constexpr bool is_one_of_many() const noexcept {
-    return kind() == Kind::actor ? key() != 0
-                                 : kind() == Kind::tags && key() != barrier_channel.number();
+    return kind() == Kind::actor || kind() == Kind::stream
+               ? key() != 0
+               : kind() == Kind::tags && key() != barrier_channel.number();
   }
 
   friend constexpr auto operator<=>(LaneId, LaneId) = default;

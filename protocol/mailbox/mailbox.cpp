@@ -65,6 +65,9 @@ void Mailbox::offer(Arrival& arrival) noexcept {
   const Space space = Spaces::of(envelope.tag);
   if (space == Space::active && divert(arrival)) return;
   if (space == Space::reply) post_calls(*arrival.source_, envelope.tag.value());
+  if (is_call_stream(envelope.tag) &&
+      !arrival.source_->call_streams_.contains(envelope.tag.value()))
+    return throw_away(arrival);
   bool misread = false;
   while (auto* receive = static_cast<Receive*>(posted_.find(envelope.source, envelope.tag))) {
     if (receive->form_ == Form::discard) return throw_away(*receive, arrival);
@@ -96,10 +99,23 @@ void Mailbox::post_discard(Receive& receive, Source* from) noexcept {
   seek(receive);
 }
 
-// To the sender, the message counts as received. A payload that it still has is not sent.
+void Mailbox::close_call_stream(Source& source, std::uint64_t stream) noexcept {
+  source.call_streams_.erase(stream);
+  const TagPattern items = call_stream_tag(stream);
+  while (auto* found = unclaimed_.empty() ? nullptr : unclaimed_.find(source.id(), items)) {
+    unclaimed_.remove(*found);
+    throw_away(static_cast<Arrival&>(*found));
+  }
+}
+
 void Mailbox::throw_away(Receive& discard, Arrival& arrival) noexcept {
   Buffer nothing;
   discard.finish(arrival.envelope.tag, nothing);
+  throw_away(arrival);
+}
+
+// To the sender, the message counts as received. A payload that it still has is not sent.
+void Mailbox::throw_away(Arrival& arrival) noexcept {
   if (arrival.stage_ == Stage::complete) return delete &arrival;
   arrival.place_ = Arrival::Place::unwanted;
   if (std::exchange(arrival.stage_, Stage::moving) == Stage::announced) arrival.fetch();
@@ -195,8 +211,7 @@ void Mailbox::arrive(Source& source, Tag tag, std::uint64_t size,
 }
 
 void Mailbox::refuse_arrival(Source& source, Tag tag, const Error& reason) noexcept {
-  if (Spaces::of(tag) == Space::stream)
-    source.first_lost_in_stream_ = std::min(source.first_lost_in_stream_, ++last_arrival_);
+  source.note_loss(tag, ++last_arrival_);
   if (Spaces::of(tag) == Space::reply) post_calls(source, tag.value());
   auto* receive = static_cast<Receive*>(posted_.find(source.id(), tag));
   if (receive != nullptr && receive->form_ != Form::discard) cancel(*receive, reason);
@@ -224,6 +239,7 @@ void Mailbox::cancel(Receive& receive, const Error& reason) noexcept {
 
 void Mailbox::withdraw(Arrival& arrival) noexcept {
   arrival.source_->stalled_ = false;
+  if (is_call_stream(arrival.envelope.tag)) note_loss(arrival);
   Receive* claimant = matches_.withdraw(arrival) ? nullptr : destroy(arrival);
   if (claimant == nullptr) return;
   if (claimant->cancellation_) return claimant->fail(Error(*claimant->cancellation_));
@@ -231,9 +247,7 @@ void Mailbox::withdraw(Arrival& arrival) noexcept {
 }
 
 void Mailbox::note_loss(const Arrival& arrival) noexcept {
-  std::uint64_t& first = arrival.source_->first_lost_in_stream_;
-  if (Spaces::of(arrival.envelope.tag) == Space::stream)
-    first = std::min(first, arrival.envelope.order);
+  arrival.source_->note_loss(arrival.envelope.tag, arrival.envelope.order);
 }
 
 void Mailbox::end(Source& source, const Error& ending) noexcept {

@@ -78,6 +78,9 @@ class Mailbox final : Matches::Queues, Immovable {
   /// For a receive of the form `discard`.
   void post_discard(Receive& receive, Source* from) noexcept;
 
+  /// Discards the messages of a call's stream: those that wait, and those that come later.
+  void close_call_stream(Source& source, std::uint64_t stream) noexcept;
+
   /// Receives the message that a probe reserved. Its ticket is its envelope's order.
   void post_reserved(Receive& receive, Source& from, std::uint64_t ticket) noexcept;
   void unreserve(std::uint64_t ticket) noexcept;
@@ -283,6 +286,7 @@ class Mailbox final : Matches::Queues, Immovable {
   void take_unclaimed(Arrival& arrival) noexcept;
   void leave_unclaimed(Arrival& arrival, bool misread) noexcept;
   static void throw_away(Receive& discard, Arrival& arrival) noexcept;
+  static void throw_away(Arrival& arrival) noexcept;
   static Error withdrawn_error();
   Receive* destroy(Arrival& arrival) noexcept;
 

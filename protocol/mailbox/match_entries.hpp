@@ -3,6 +3,7 @@
 #include <memory>
 #include <optional>
 #include <span>
+#include <unordered_map>
 #include <vector>
 
 #include "core/memory/buffer.hpp"
@@ -74,6 +75,15 @@ class Source : Immovable {
     return first_lost_in_stream_ < part.order;
   }
 
+  /// Messages of a call's stream are kept only between this and `Mailbox::close_call_stream`.
+  void open_call_stream(std::uint64_t stream) { call_streams_.emplace(stream, ~std::uint64_t{0}); }
+
+  /// As `stream_lost_before`, for a message of a call's stream.
+  [[nodiscard]] bool items_lost_before(const Envelope& items) const noexcept {
+    const auto found = call_streams_.find(items.tag.value());
+    return found == call_streams_.end() || found->second < items.order;
+  }
+
   /// Whether a receive may be waiting only for an earlier match to become firm.
   [[nodiscard]] bool is_holding() const noexcept { return holding_; }
 
@@ -92,6 +102,12 @@ class Source : Immovable {
     }
   }
 
+  void note_loss(Tag tag, std::uint64_t order) noexcept {
+    if (is_byte_stream(tag)) first_lost_in_stream_ = std::min(first_lost_in_stream_, order);
+    const auto found = is_call_stream(tag) ? call_streams_.find(tag.value()) : call_streams_.end();
+    if (found != call_streams_.end()) found->second = std::min(found->second, order);
+  }
+
   SourceId id_;
   Host* host_;
   std::uint64_t received_ = 0;
@@ -106,6 +122,8 @@ class Source : Immovable {
   bool stalled_ = false;         ///< A receive has given up on a payload, and none has ended since.
   std::vector<Parcel> express_;  ///< Ahead of the handlers' queues.
   std::optional<Error> ending_;
+  /// The open ones, each with the order of its first message that was lost.
+  std::unordered_map<std::uint64_t, std::uint64_t> call_streams_;
 };
 
 /// A message that the mailbox holds, because no receive was posted or its payload is yet to come.

@@ -76,6 +76,18 @@ class Receiver final : Source::Keeper, RendezvousReceive::Owner, Immovable {
     return true;
   }
 
+  /// Takes a message of a call's stream for a receive that is not posted. If false, nothing has
+  /// changed.
+  bool try_take_items(Tag tag, Part payload, Buffer& items) noexcept {
+    const std::uint64_t cost = cost_of(payload.size());
+    if (peer_closed_ || !credit_.has_granted(cost) || !mailbox_.is_first_for(source_, tag, tag) ||
+        !copy_into(items, payload))
+      return false;
+    credit_.spend_granted(cost);
+    count_eager(payload.size());
+    return true;
+  }
+
   /// Like `on_eager`, for any other whole message.
   FrameOutcome on_other_eager(const FrameHead& head, Part body, Payer payer) noexcept;
   FrameOutcome on_announce(const FrameHead& head, Part body, Payer payer) noexcept;

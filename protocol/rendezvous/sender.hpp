@@ -34,8 +34,7 @@ class Sender final : PayloadSender::Owner, Immovable {
     }
     if (!wire_.try_send_message(eager_head(tag, payload.size()), payload)) return false;
     count_unhindered(payload.size(), payload.size());
-    Spaces::of(tag) == Space::reply ? confirmations_.on_reply()
-                                    : confirmations_.on_send(tag.channel());
+    Spaces::of(tag) == Space::reply ? confirmations_.on_reply() : confirmations_.on_send(tag);
     return true;
   }
 
