@@ -94,6 +94,16 @@ std::uint64_t EndpointState::most_unsettled() const noexcept {
   return 2 * settings.send_queue_length + WorkerBudgets::announcements_in(settings.receive_budget);
 }
 
+bool EndpointState::on_call_frame(const FrameHead& head, Part body) noexcept {
+  if (static_cast<FrameKind>(head.kind) != FrameKind::cancel_call)
+    return item_senders_.on_frame(head, body);
+  Errc reason{};
+  if (!take_fields(body, reason)) return false;
+  dispatcher_.cancellable_calls().on_given_up(
+      head.word, reason == Errc::timed_out ? Errc::timed_out : Errc::cancelled);
+  return true;
+}
+
 MoverList EndpointState::make_device_movers() {
   gpu_peer_ = worker_->cuda().add_peer(socket_, link_->shares_files(), [this] { request_turn(); });
   return gpu::make_movers(gpu_peer_);
@@ -193,6 +203,7 @@ void EndpointState::on_received_enough() noexcept {
 void EndpointState::start_closing() {
   if (upper_protocol_ && !closing_) upper_protocol_->on_closing();
   closing_ = true;
+  item_senders_.send_batches();
   session_.close(Clock::now() + worker_->context().settings().close_timeout);
 }
 
@@ -300,6 +311,7 @@ void EndpointState::on_ended(const Error& ending) noexcept {
   calls_.close();
   on_room();
   dispatcher_.on_connection_ended();
+  dispatcher_.cancellable_calls().cancel_all(ending.code());
   dispatcher_.retry();
   if (upper_protocol_ || dispatcher_.has_spare_handle()) loop_.schedule(dispatcher_);
   if (ending.code() == Errc::protocol_error) {

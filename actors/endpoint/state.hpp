@@ -12,6 +12,7 @@
 #include "actors/endpoint/messages/send_quota.hpp"
 #include "actors/endpoint/messages/stream_reader.hpp"
 #include "actors/endpoint/messages/stream_writer.hpp"
+#include "actors/endpoint/methods/item_senders.hpp"
 #include "actors/endpoint/upper_protocol.hpp"
 #include "actors/worker/state.hpp"
 #include "protocol/session.hpp"
@@ -86,6 +87,7 @@ class EndpointState final : public std::enable_shared_from_this<EndpointState>,
   [[nodiscard]] SendQuota& quota() noexcept { return quota_; }
   [[nodiscard]] Dispatcher& dispatcher() noexcept { return dispatcher_; }
   [[nodiscard]] StreamWriter& stream_writer() noexcept { return stream_writer_; }
+  [[nodiscard]] ItemSenders& item_senders() noexcept { return item_senders_; }
   /// Made on first use.
   [[nodiscard]] StreamReader& stream_reader();
 
@@ -197,13 +199,14 @@ class EndpointState final : public std::enable_shared_from_this<EndpointState>,
   void pause_reading(bool paused) noexcept override;
   bool can_spare(std::uint64_t bytes) noexcept override { return has_headroom(bytes); }
   [[nodiscard]] std::uint64_t most_unsettled() const noexcept override;
+  bool on_call_frame(const FrameHead& head, Part body) noexcept override;
   MoverList make_device_movers() override;
   void disconnect() noexcept override;
   void on_ended(const Error& ending) noexcept override;
   void run() noexcept override;
 
   bool try_send(const Contents& contents) noexcept {
-    return (!stream_writer_.refusal() || Spaces::of(contents.tag) != Space::stream) &&
+    return (!stream_writer_.refusal() || !is_byte_stream(contents.tag)) &&
            session_.try_send(contents);
   }
 
@@ -230,6 +233,7 @@ class EndpointState final : public std::enable_shared_from_this<EndpointState>,
   Dispatcher dispatcher_;
   std::unique_ptr<StreamReader> stream_reader_;
   StreamWriter stream_writer_;
+  ItemSenders item_senders_;
   std::shared_ptr<UpperProtocol> upper_protocol_;
   PendingCalls calls_{loop_};
   std::atomic<bool> open_{true};

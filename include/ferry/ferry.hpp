@@ -26,6 +26,7 @@
 #include "ferry/listener.hpp"
 #include "ferry/memory_types.hpp"
 #include "ferry/message.hpp"
+#include "ferry/method.hpp"
 #include "ferry/probe.hpp"
 #include "ferry/reduction.hpp"
 #include "ferry/region.hpp"

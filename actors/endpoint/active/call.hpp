@@ -5,6 +5,7 @@
 #include <string>
 
 #include "ferry/active_message.hpp"
+#include "protocol/mailbox/label.hpp"
 
 // The receiving side of a call, and the errors that name an active message's id.
 
@@ -13,6 +14,19 @@ namespace ferry::detail {
 /// Formats an active message's id for an error or a log line.
 std::string describe_id(Tag id);
 Error no_handler_for(Tag id);
+
+class ItemReceiver;
+class ItemSender;
+
+/// The ends that one side has of a call's streams. Each is null if there is no such stream.
+struct CallStreams {
+  std::shared_ptr<ItemSender> sender;
+  std::shared_ptr<ItemReceiver> receiver;
+};
+
+constexpr Tag reply_tag(std::uint64_t call) noexcept {
+  return Spaces::into(Space::reply, Tag(call));
+}
 
 /// A call received from a peer. It is answered exactly once: if nobody has replied, the destructor
 /// sends a failure. Any thread may use it.
@@ -27,17 +41,32 @@ class Call : Immovable {
   /// Gives the call a handle of its own.
   void keep_connection();
 
-  /// For the call's only owner: sends the reply at once, or does nothing and returns false.
+  /// Where no other thread can answer: sends the reply at once, or does nothing and returns false.
   bool try_answer(const Bytes& reply) noexcept;
 
   /// Sends the reply. Returns an invalid future if the call has been answered already.
-  Future<void> answer(Result<Bytes> outcome);
+  Future<void> answer(Result<Bytes> outcome, std::span<const std::byte> header = {});
+
+  [[nodiscard]] EndpointState& endpoint() const noexcept { return endpoint_; }
+  [[nodiscard]] std::uint64_t number() const noexcept { return number_; }
+
+  /// On the loop's thread. The caller no longer waits, so no reply is sent.
+  void give_up(Errc reason) noexcept;
+  [[nodiscard]] std::optional<Errc> given_up() const noexcept;
+
+  /// On the loop's thread. Later reads and writes fail with `reason`.
+  void close_streams(const Error& reason) noexcept;
+
+  // Set for a method's call, on the loop's thread.
+  TimePoint deadline = TimePoint::max();
+  std::unique_ptr<CallStreams> streams;
 
  private:
   EndpointState& endpoint_;
   std::optional<Endpoint> handle_;
   std::uint64_t number_;
   std::atomic<bool> answered_{false};
+  std::atomic<Errc> given_up_{};
 };
 
 }  // namespace ferry::detail

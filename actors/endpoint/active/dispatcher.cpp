@@ -78,6 +78,7 @@ void Dispatcher::run() noexcept {
     endpoint_.session().gather();
   mailbox_.take_express(source, [this](Parcel& parcel) { return hand_express(parcel); });
   if (source.handlers_are_behind) serve_queues();
+  if (!source.handlers_are_behind) runner_.cancellable().on_queues_empty();
   if (!endpoint_.is_open() && endpoint_.upper_protocol() && !Job::linked() && actors_.empty())
     endpoint_.upper_protocol()->on_drained();
   // This must come last: dropping the spare handle may destroy the endpoint and this dispatcher.

@@ -48,6 +48,8 @@ class Dispatcher final : public Job {
 
   [[nodiscard]] const HandlerLimits& limits() const noexcept { return limits_; }
 
+  [[nodiscard]] CancellableCalls& cancellable_calls() noexcept { return runner_.cancellable(); }
+
   /// Any thread.
   [[nodiscard]] bool has_spare_handle() const noexcept { return runner_.has_spare_handle(); }
 

@@ -37,6 +37,8 @@ template <class Argument>
 void HandlerRunner::run(Handler& handler, Parcel& parcel, const Payload& payload) noexcept {
   const Tag id = Spaces::into(Space::tags, parcel.envelope.tag);
   const std::uint64_t number = parcel.label ? parcel.label->call : 0;
+  const bool cancellable = handler.cancellable && number != 0;
+  if (cancellable && cancellable_.was_given_up(number)) return;
   if (number != 0 && !handle_for_calls_) handle_for_calls_ = endpoint_.handle();
   if (!spare_)
     spare_ = Access::make<ActiveMessage>(id, Buffer(), Buffer(), endpoint_.handle(), nullptr);
@@ -51,7 +53,7 @@ void HandlerRunner::run(Handler& handler, Parcel& parcel, const Payload& payload
   Handled handled = invoke(handler, message, payload);
   Access::state(message).reset();
   const bool answered = call.use_count() == 1 && try_answer(*call, handled);
-  if (!answered && handled.index() != 0) follow_up(handled, id, call, payload);
+  if (!answered && handled.index() != 0) follow_up(handled, cancellable, id, call, payload);
   message.data = {};
   message.header = {};
   if (call.use_count() > 1) call->keep_connection();
@@ -60,15 +62,18 @@ void HandlerRunner::run(Handler& handler, Parcel& parcel, const Payload& payload
 void HandlerRunner::run(Handler& handler, ActiveMessage& message, const std::shared_ptr<Call>& call,
                         const Payload& payload) noexcept {
   const Tag id = message.id;
+  const bool cancellable = handler.cancellable && call;
+  if (cancellable && cancellable_.was_given_up(call->number()))
+    return call->give_up(Errc::cancelled);
   Handled handled = invoke(handler, message, payload);
-  if (handled.index() != 0) follow_up(handled, id, call, payload);
+  if (handled.index() != 0) follow_up(handled, cancellable, id, call, payload);
 }
 
 void HandlerRunner::run(Handler& handler, ActiveProbe& probe, const Payload& payload) noexcept {
   const std::shared_ptr<Call> call = Access::state(probe).call;
   const Tag id = probe.id();
   Handled handled = invoke(handler, probe, payload);
-  if (handled.index() != 0) follow_up(handled, id, call, payload);
+  if (handled.index() != 0) follow_up(handled, false, id, call, payload);
 }
 
 std::shared_ptr<Call> HandlerRunner::call_of(std::uint64_t number) const {
@@ -78,17 +83,19 @@ std::shared_ptr<Call> HandlerRunner::call_of(std::uint64_t number) const {
   return call;
 }
 
-void HandlerRunner::follow_up(Handled& handled, Tag id, const std::shared_ptr<Call>& call,
-                              const Payload& payload) noexcept {
+void HandlerRunner::follow_up(Handled& handled, bool cancellable, Tag id,
+                              const std::shared_ptr<Call>& call, const Payload& payload) noexcept {
   if (auto* outcome = std::get_if<HandlerOutcome>(&handled))
     return conclude(std::move(*outcome), id, call.get());
   endpoint_.dispatcher().on_task_started(payload);
-  auto then = [this, endpoint = endpoint_.shared_from_this(), id, call,
+  auto then = [this, endpoint = endpoint_.shared_from_this(), id, call, cancellable,
                payload](HandlerOutcome outcome) {
     conclude(std::move(outcome), id, call.get());
+    if (cancellable) cancellable_.remove(*call);
     endpoint->dispatcher().on_task_ended(payload);
   };
-  std::get<2>(std::move(handled)).then(std::move(then)).detach();
+  Future<void> task = std::get<2>(std::move(handled)).then(std::move(then));
+  if (cancellable) cancellable_.add(*call, std::move(task));
 }
 
 void HandlerRunner::conclude(HandlerOutcome outcome, Tag id, Call* call) noexcept {

@@ -2,6 +2,7 @@
 
 #include <optional>
 
+#include "actors/endpoint/active/cancellable_calls.hpp"
 #include "ferry/detail/handler.hpp"
 #include "protocol/flow/handler_limits.hpp"
 #include "protocol/mailbox/mailbox.hpp"
@@ -16,7 +17,10 @@ class HandlerRunner : Immovable {
   /// A message's `Payload` counts against the dispatcher's limits while its handler's task runs.
   using Payload = HandlerLimits::Payload;
 
-  explicit HandlerRunner(EndpointState& endpoint) noexcept : endpoint_(endpoint) {}
+  explicit HandlerRunner(EndpointState& endpoint) noexcept
+      : endpoint_(endpoint), cancellable_(endpoint) {}
+
+  [[nodiscard]] CancellableCalls& cancellable() noexcept { return cancellable_; }
 
   void run(Handler& handler, Parcel& parcel, const Payload& payload) noexcept;
   void run(Handler& handler, ActiveMessage& message, const std::shared_ptr<Call>& call,
@@ -40,10 +44,11 @@ class HandlerRunner : Immovable {
  private:
   template <class Argument>
   Handled invoke(Handler& handler, Argument& argument, const Payload& payload) noexcept;
-  void follow_up(Handled& handled, Tag id, const std::shared_ptr<Call>& call,
+  void follow_up(Handled& handled, bool cancellable, Tag id, const std::shared_ptr<Call>& call,
                  const Payload& payload) noexcept;
 
   EndpointState& endpoint_;
+  CancellableCalls cancellable_;
 
   /// Making an `Endpoint` handle costs atomic operations, so a handle that the handler leaves in
   /// its message is reused for the next message.

@@ -42,6 +42,9 @@ class PendingCalls final : Job, Timer {
     set_deadline(call, started);
   }
 
+  /// For a call that may take any time.
+  void add_without_limit() noexcept { ++count_; }
+
   /// Returns how many calls have ended in this turn.
   std::size_t remove(Entry& call) noexcept {
     --count_;

@@ -80,7 +80,7 @@ class SendOperation final : public Operation<void, E>, Outgoing, Job {
         size_(contents.size),
         is_handlers_flush_(kind == Kind::flush && current_origin.endpoint == endpoint.id()) {}
 
-  [[nodiscard]] bool in_stream() const noexcept { return Spaces::of(tag_) == Space::stream; }
+  [[nodiscard]] bool in_stream() const noexcept { return is_byte_stream(tag_); }
 
   [[nodiscard]] bool is_reply() const noexcept { return Spaces::of(tag_) == Space::reply; }
 
@@ -92,6 +92,7 @@ class SendOperation final : public Operation<void, E>, Outgoing, Job {
     if (tag_ == stream_end) endpoint_->stream_writer().on_finish();
     if (kind() == Kind::flush && endpoint_->upper_protocol())
       endpoint_->upper_protocol()->on_flush();
+    if (kind() == Kind::flush) endpoint_->item_senders().send_batches();
     counted_ = true;
     if (is_handlers_flush_) endpoint_->dispatcher().on_flush_started(*this);
     endpoint_->session().submit(*this);

@@ -14,9 +14,9 @@
 namespace ferry::detail {
 
 /// Replies, collectives and the end of the stream need no quota, because the application could not
-/// retry them. Actor messages have a limit of their own.
+/// retry them. Actor messages and calls' streams have limits of their own.
 constexpr bool needs_quota(Tag tag) noexcept {
-  return Spaces::of(tag) != Space::reply && tag != stream_end &&
+  return Spaces::of(tag) != Space::reply && tag != stream_end && !is_call_stream(tag) &&
          !is_for_collectives(tag.channel()) && tag.channel() != actor_channel;
 }
 

@@ -1,0 +1,85 @@
+// The handler's side of a method.
+
+#include "ferry/detail/serving.hpp"
+
+#include "actors/endpoint/methods/method_call.hpp"
+
+namespace ferry {
+namespace detail::typed {
+namespace {
+
+CallStreams& streams_of(Call& call) {
+  if (!call.streams) call.streams = std::make_unique<CallStreams>();
+  return *call.streams;
+}
+
+}  // namespace
+
+Result<void> Incoming::open(const Signature& signature) noexcept {
+  if (!message_.is_call()) [[unlikely]] {
+    return Error(Errc::wrong_type, "that id is a method, which takes only calls");
+  }
+  std::uint64_t hash = 0;
+  if (!in.take(&hash, sizeof hash) || hash != signature.hash) [[unlikely]] {
+    return make_error(Errc::wrong_type, "{}{}", declared_there, signature.text);
+  }
+  std::uint64_t microseconds = 0;
+  if (!in.take_number(microseconds) || !in.take_sized(header_)) [[unlikely]] {
+    return malformed(in, "request");
+  }
+  if (microseconds != 0) {
+    const Duration left = std::chrono::duration<double, std::micro>(microseconds);
+    call().deadline = deadline_ = Clock::now() + left.get();
+  }
+  return {};
+}
+
+CallContext Incoming::context() const {
+  return Access::make<CallContext>(
+      message_.sender.clone(), Bytes::copy_of(header_),
+      deadline_ != TimePoint::max() ? std::optional(deadline_) : std::nullopt,
+      Access::state(message_));
+}
+
+ReaderState Incoming::open_requests() const {
+  ReaderState reader;
+  const auto& receiver = streams_of(call()).receiver =
+      ItemReceiver::create(call().endpoint(), message_.id, reader);
+  receiver->open(stream_of_requests(call().number()));
+  return reader;
+}
+
+std::shared_ptr<ItemSink> Incoming::open_replies() const {
+  Call& served = call();
+  const auto& sender = streams_of(served).sender =
+      std::make_shared<ItemSender>(served.endpoint(), ItemSender::Side::handler);
+  sender->open(stream_of_replies(served.number()), [&served](const Error& reason) {
+    ignore(served.answer(reason));
+    served.endpoint().dispatcher().cancellable_calls().on_given_up(served.number(), reason.code());
+  });
+  return sender;
+}
+
+HandlerOutcome send_reply(Call& call, const Encoder& reply) noexcept {
+  if (const auto& failure = reply.failure()) [[unlikely]] {
+    return failure->within("cannot send the reply");
+  }
+  Bytes payload = reply.payload();
+  if (reply.has_attachment() || !call.try_answer(payload))
+    ignore(call.answer(owned(std::move(payload)), reply.header()));
+  return std::nullopt;
+}
+
+Future<std::uint64_t> drain_replies(Call& call) {
+  if (call.streams) return call.streams->sender->drain();
+  return ready_future<std::uint64_t>(call.endpoint().loop(),
+                                     Error(Errc::cancelled, "the call was cancelled"));
+}
+
+}  // namespace detail::typed
+
+std::optional<Errc> CallContext::cancelled() const noexcept {
+  return detail::live(state_, "CallContext").given_up();
+}
+
+}  // namespace ferry
