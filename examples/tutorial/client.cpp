@@ -1,15 +1,21 @@
-#include <ferry/ferry.hpp>
 #include <iostream>
+
+#include "words.hpp"
 
 using namespace std::chrono_literals;
 
-ferry::Result<std::string> reverse(std::string_view address, std::string_view text) {
+ferry::Result<void> print_words(std::string_view address, const Text& text) {
   FERRY_TRY(auto context, ferry::Context::create());
   FERRY_TRY(auto worker, context.local_worker());
   FERRY_TRY(auto server, worker.connect(address).wait());
-  FERRY_TRY(server.send_copy("reverse", text).wait());
-  FERRY_TRY(auto answer, server.recv("reversed").timeout(5s).wait());
-  return std::string(answer.data.text());
+
+  FERRY_TRY(auto count, server.call(count_words, text).wait());
+  std::cout << count << " words:";
+
+  auto words = server.call(split, text, {.timeout = 5s});
+  while (auto word = words.next().wait()) std::cout << ' ' << *word;
+  std::cout << '\n';
+  return words.status();
 }
 
 int main(int argc, char** argv) {
@@ -17,10 +23,7 @@ int main(int argc, char** argv) {
     std::cerr << "usage: client ADDRESS TEXT\n";
     return 2;
   }
-  auto answer = reverse(argv[1], argv[2]);
-  if (!answer) {
-    std::cerr << answer.error() << '\n';
-    return 1;
-  }
-  std::cout << *answer << '\n';
+  auto printed = print_words(argv[1], {.letters = argv[2], .backwards = true});
+  if (!printed) std::cerr << printed.error() << '\n';
+  return printed ? 0 : 1;
 }
