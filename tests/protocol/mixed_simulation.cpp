@@ -3,6 +3,7 @@
 #include <random>
 
 #include "tests/protocol/simulated_application.hpp"
+#include "tests/protocol/simulated_call_streams.hpp"
 
 namespace ferry::testing {
 namespace {
@@ -11,7 +12,7 @@ namespace {
 /// consumers, delays, cancels and timeouts; and then a close or the loss of the socket.
 class MixedSchedule {
  public:
-  explicit MixedSchedule(std::uint64_t seed)
+  explicit MixedSchedule(std::uint64_t seed, bool with_call_streams = true)
       : random_(seed),
         version_(below(8) == 0 ? 1 : 2),
         pair_(budget, {version_, version_ == 1 || below(16) != 0, true}),
@@ -22,6 +23,10 @@ class MixedSchedule {
     // Version 1 has no lanes, so a consumer that stops there may stop all.
     for (std::size_t flow = 0; flow < flow_count && version_ > 1; ++flow)
       stopped_[flow] = below(4) == 0;
+    if (with_call_streams && version_ > 1) {
+      call_streams_.emplace_back(pair_.left, pair_.right, seed);
+      call_streams_.emplace_back(pair_.right, pair_.left, ~seed);
+    }
     pair_.settle();
   }
 
@@ -29,6 +34,7 @@ class MixedSchedule {
     floods_left_ = below(8) == 0 ? 1 + below(4) : 0;
     for (std::size_t steps = floods_left_ > 0 ? 300 : below(150); steps > 0; --steps) {
       below(2) == 0 ? act(left_, right_) : act(right_, left_);
+      if (!call_streams_.empty() && steps % 3 == 0) call_streams_.at(steps % 2).act();
       check_memory();
     }
     const bool cut = below(4) == 0;
@@ -36,6 +42,7 @@ class MixedSchedule {
       run_until_idle();
       check_progress(left_, right_);
       check_progress(right_, left_);
+      for (const auto& streams : call_streams_) streams.check_progress();
     }
     if (cut) {
       pair_.left.session.on_broken({Errc::peer_lost, "the link was cut"});
@@ -43,6 +50,8 @@ class MixedSchedule {
     }
     stopped_.reset();
     run_until_idle();
+    for (auto& streams : call_streams_) streams.drop_readers();
+    if (!call_streams_.empty()) run_until_idle();
     pair_.left.session.close(pair_.now + 1h);
     run_until_idle();
     check_ending(left_, right_, cut);
@@ -173,6 +182,7 @@ class MixedSchedule {
           while (consume(*side, static_cast<Flow>(flow))) busy = true;
         }
       }
+      for (auto& streams : call_streams_) busy |= streams.read_all();
       for (auto [from, to] :
            {std::pair(&pair_.left, &pair_.right), std::pair(&pair_.right, &pair_.left)}) {
         busy |= from->advance(pair_.now);
@@ -269,6 +279,7 @@ class MixedSchedule {
   std::size_t floods_left_ = 0;
   Side left_;
   Side right_;
+  std::vector<SimulatedCallStreams> call_streams_;
 };
 
 }  // namespace
@@ -278,7 +289,7 @@ TEST_CASE("random schedules of all kinds of traffic at once keep the promises") 
 }
 
 TEST_CASE("an actor goes on beside stuck lanes when unused credit lies past the budget") {
-  for (const std::uint64_t seed : {54'635U, 159'487U}) MixedSchedule(seed).run();
+  for (const std::uint64_t seed : {54'635U, 159'487U}) MixedSchedule(seed, false).run();
 }
 
 }  // namespace ferry::testing
