@@ -13,6 +13,7 @@
 #include "ferry/description.hpp"
 #include "ferry/detail/decode.hpp"
 #include "ferry/detail/function.hpp"
+#include "ferry/detail/gcc_12.hpp"
 #include "ferry/future.hpp"
 #include "ferry/limits.hpp"
 #include "ferry/memory_types.hpp"
@@ -176,6 +177,12 @@ class Endpoint {
   [[nodiscard]] auto call(const Method<Request, Reply>& method,
                           const std::type_identity_t<Request>& request,
                           const CallOptions& options = {}) const;
+  template <detail::DestroyedTwice Request, class Reply>
+  [[deprecated(FERRY_DETAIL_NAME_IT_FIRST), nodiscard]] auto call(
+      const Method<Request, Reply>& method, std::type_identity_t<Request>&& request,
+      const CallOptions& options = {}) const {
+    return call(method, request, options);
+  }
   template <class Request, class Reply>
     requires(!detail::OneValue<Request>)
   [[nodiscard]] auto call(const Method<Request, Reply>& method,

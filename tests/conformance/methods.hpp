@@ -6,6 +6,9 @@
 
 // The methods that the tests of typed calls and their streams share.
 
+// GCC 12 warns of every temporary request, and none of these is inside a `co_await`.
+#pragma GCC diagnostic ignored "-Wdeprecated-declarations"
+
 namespace ferry::testing::methods {
 
 struct Item {
