@@ -27,7 +27,8 @@ constexpr FrameHead paid_by(Payer payer, FrameHead head) noexcept {
   return head;
 }
 
-/// At most this many channels, actors and calls' streams of one connection can have credit of their own at once.
+/// At most this many channels, actors and calls' streams of one connection can have credit of their
+/// own at once.
 inline constexpr std::size_t most_lanes_with_credit = 4096;
 
 /// The tail of its `OfferDescriptor`, if that has one, follows it.

@@ -58,12 +58,13 @@ enum class FrameKind : std::uint8_t {
   credit_return,  ///< Body: the `Credit` that an idle sender gives back.
   ping,
   pong,
-  cancel_call,    ///< word: a call that its caller has given up. Body: why, as an `Errc`.
-  stream_window,  ///< word: a call's stream. Body: the total cost that may be sent, as 64 bits.
-  stop_stream,    ///< word: a stream of requests that the handler no longer reads.
 
   /// Kinds from here to `last_optional` are skipped by a side that does not know them.
   first_optional = 96,
+  cancel_call = 120,  ///< word: a call that its caller has given up. Body: why, as an `Errc`.
+  stream_window =
+      121,            ///< word: a call's stream. Body: the total cost that may be sent, as 64 bits.
+  stop_stream = 122,  ///< word: a stream of requests that the handler no longer reads.
   last_optional = 127,
 };
 

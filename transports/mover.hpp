@@ -165,7 +165,7 @@ class Mover : Immovable {
   /// Called at the start of each turn.
   virtual void advance() noexcept {}
 
-  /// A frame that the protocol does not know. A new mover takes a kind from `first_optional` on.
+  /// A frame that the protocol does not know. A new mover takes an unused optional kind.
   enum class Heard : std::uint8_t { not_mine, accepted, malformed };
   virtual Heard on_frame(const FrameHead& /*head*/, Part /*body*/) noexcept {
     return Heard::not_mine;

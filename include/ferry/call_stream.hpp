@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "ferry/detail/coding.hpp"
+#include "ferry/detail/gcc_12.hpp"
 #include "ferry/detail/item_ends.hpp"
 #include "ferry/detail/lazy_future.hpp"
 
@@ -21,10 +22,11 @@ class Reader {
   /// such future may exist at a time, and a second is `invalid_argument`.
   Future<T> next() {
     auto& source = detail::live(state_, "Reader");
-    const bool has_item = source.add_claim() && source.items.left() > 0;
+    const bool alone = source.add_claim();
+    const bool has_item = alone && source.items.left() > 0;
     Take take{Claim(&source)};
-    return detail::convert_lazily<T>(source.executor(), has_item ? Future<void>() : source.refill(),
-                                     std::move(take));
+    return detail::convert_lazily<T>(
+        source.executor(), has_item ? Future<void>() : source.refill(alone), std::move(take));
   }
 
   /// After `next` has failed: success if that was the `end_of_stream`, and otherwise its error.
@@ -75,6 +77,11 @@ class Writer {
     detail::typed::Encoder encoder;
     encoder.finish_with([&item](auto& out) { detail::typed::encode(out, item); });
     return detail::live(state_, "Writer").write(encoder);
+  }
+
+  template <detail::DestroyedTwice Item = T>
+  [[deprecated(FERRY_DETAIL_NAME_IT_FIRST)]] Future<void> write(T&& item) const {
+    return write(item);
   }
 
   /// Says that no item follows the earlier writes.

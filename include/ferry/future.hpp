@@ -180,6 +180,13 @@ class Continuation final : public OperationOf<R>, public Watch {
     return call_ ? wait_for(operation_of(call_->source), this->executor()) : "a continuation";
   }
 
+  [[nodiscard]] bool runs_elsewhere() const noexcept override {
+    return this->executor().is_current() && call_ && operation_of(call_->source).runs_elsewhere();
+  }
+  void keep_while_running(const std::shared_ptr<void>& frames) noexcept override {
+    if (runs_elsewhere()) operation_of(call_->source).keep_while_running(frames);
+  }
+
  private:
   struct Call : Pooled {
     Call(Future<T, E> future, F callable)

@@ -5,6 +5,7 @@
 
 #include "ferry/buffer.hpp"
 #include "ferry/delivery.hpp"
+#include "ferry/duration.hpp"
 #include "ferry/tag.hpp"
 
 // What a message is, beside its tag and its payload. The numbers are part of the wire format.
@@ -109,6 +110,7 @@ struct Label : Pooled {
   bool from_device = false;      ///< The sender had the payload, or a part of it, on a device.
   bool seen_by_handler = false;  ///< If it is put back, it is dropped.
   std::uint64_t call = 0;        ///< The tag for the reply, if not 0.
+  TimePoint queued_at;           ///< For a call that has had to wait for its handler.
   Buffer header;
 };
 

@@ -143,6 +143,9 @@ class Arrival : public UnclaimedMessages::Entry, public ListNode<Source>, public
     return label_ ? label_->header.bytes() : std::span<const std::byte>();
   }
 
+  /// Only for a call.
+  [[nodiscard]] TimePoint& queued_at() const noexcept { return label_->queued_at; }
+
   /// Where the payload goes, once it is moving. Empty if it is not wanted.
   [[nodiscard]] std::span<std::byte> target() const noexcept { return target_; }
   /// The same with its storage, if that is device memory; otherwise empty.

@@ -89,6 +89,21 @@ TEST_CASE("version 1's whole messages are read") {
   check_mentions(fails(old->recv(1), Errc::peer_lost), "aborted");
 }
 
+TEST_CASE("version 1 gets no method's call and no notice of a cancel") {
+  const Playback old;
+  fails(old->call(Method<int, int>("typed"), 1), Errc::unsupported);
+  auto both = old->call(Method<StreamOf<int>, StreamOf<int>>("typed"));
+  fails(both.requests.write(1), Errc::unsupported);
+  fails(both.replies.next(), Errc::unsupported);
+  auto calling = old->call(5, Bytes::copy_of("ask"), {.header = "head"});
+  old.expect(v1::call);
+  calling.cancel();
+  fails(std::move(calling), Errc::cancelled);
+  ok(old->send_copy(Tag(7).in(Channel(3U)), "seven"));
+  const std::string next = v1::bytes_in(v1::eager_number);
+  CHECK(old.socket.read(next.size()) == next);
+}
+
 TEST_CASE("version 1's announced messages are read") {
   const Playback old;
   auto receiving = old->recv(1);

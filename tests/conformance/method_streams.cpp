@@ -181,7 +181,6 @@ TEST_CASE("a second wait for an item is refused, and the first goes on") {
   fails(both.replies.next().timeout(1ms), Errc::timed_out);
   fails(both.replies.status(), Errc::timed_out);
   auto first = both.replies.next();
-  ok(here.client.flush());
   fails(both.replies.next(), Errc::invalid_argument);
   ok(both.requests.write({5, {}}));
   CHECK(ok(std::move(first)).number == 5);
@@ -202,6 +201,26 @@ TEST_CASE("writes that nobody awaits are bounded, and past the bound fail the ca
   upload = here.client.call(count_items);
   for (std::uint64_t number = 0; number < 9; ++number) upload.requests.write({number, {}}).detach();
   fails(std::move(upload.reply), Errc::queue_full);
+
+  upload = here.client.call(count_items);
+  upload.requests.write({0, {}}).timeout(20ms).detach();
+  upload.requests.finish();
+  fails(std::move(upload.reply), Errc::timed_out);
+}
+
+TEST_CASE("a handler whose stream fails before its first wait is cancelled") {
+  const Here here({{"send_queue_length", "2"}});
+  const Method<void, StreamOf<Bytes>> flood("flood");
+  here.worker.serve(flood, [](Writer<Bytes> out, const CallContext& call) {
+    const Bytes item = pattern(mib).freeze();
+    for (int count = 0; count < 8; ++count) out.write(item).detach();
+    return hang_for_ever(call);
+  });
+  auto items = here.client.call(flood);
+  while (items.next().wait()) {
+  }
+  CHECK(fails(items.status(), Errc::refused).cause() == Errc::queue_full);
+  CHECK(text_of(ok(here.client.recv("ended"))) == "cancelled");
 }
 
 TEST_CASE("an item past max_message_size fails the call, and no later item is given") {

@@ -166,6 +166,18 @@ TEST_CASE("a value that cannot be encoded or decoded fails only its call") {
   Tree* innermost = &deep.tree.emplace(Tree{});
   for (int level = 0; level < 100; ++level) innermost = &innermost->children.emplace_back();
   check_mentions(fails(here.client.call(same, deep), Errc::invalid_argument), "nested");
+
+  const Method<std::vector<std::optional<std::array<char, 65536>>>, void> sparse("sparse");
+  here.worker.on_am("sparse", [](ActiveMessage message) {
+    return message.sender.send("request", std::move(message.data)).detach();
+  });
+  fails(here.client.call(sparse, {}), Errc::refused);
+  // In place of no element, 16,383 that are absent.
+  std::string request = text_of(ok(here.client.recv("request")));
+  request.replace(request.size() - 1, 1, "\xff\x7f" + std::string(16383, '\0'));
+  here.worker.serve(sparse, [](const auto& /*pages*/) {});
+  check_mentions(fails(here.client.call("sparse", Bytes::copy_of(request)), Errc::wrong_type),
+                 "64 MiB");
   CHECK(ok(here.client.call(double_heat, Celsius(4))).degrees() == 8);
 }
 
@@ -225,6 +237,23 @@ TEST_CASE("a handler keeps its deadline although its caller does nothing") {
   // The local worker is not driven meanwhile, so it sends no cancel.
   CHECK(ended.get_future().get() == Errc::timed_out);
   fails(std::move(call), Errc::timed_out);
+}
+
+TEST_CASE("a call whose deadline passes while it waits for its handler never starts") {
+  const Here here({{"handler_concurrency", "1"}});
+  const Node idle_node({}, true);
+  const Endpoint peer = ok(idle_node.worker.connect(here.listener.address()));
+  const Endpoint accepted = ok(here.listener.accept());
+  auto first = peer.call(hang, {.timeout = 200ms});
+  auto late = peer.call(hang, {.timeout = 1ms});
+  std::promise<void> passed;
+  here.worker.on_am("last", [&passed](const ActiveMessage&) { passed.set_value(); });
+  peer.am_send_copy("last", "").detach();
+  // The local worker is not driven meanwhile, so it sends no cancel.
+  passed.get_future().get();
+  ok(accepted.flush());
+  ok(peer.recv("started"));
+  fails(peer.recv("started").timeout(0s), Errc::timed_out);
 }
 
 TEST_CASE("a cancel and a deadline reach the calls that a handler makes") {

@@ -190,6 +190,27 @@ TEST_CASE("handlers and calls and streams take GPU memory") {
   fails(pair.peer().stream().read_some(gpu_pattern(8)), Errc::unsupported);
 }
 
+TEST_CASE("a method's value may hold GPU memory once") {
+  using Pages = std::vector<Bytes>;
+  const Method<Pages, StreamOf<Bytes>> each_page("each page");
+  const Node node(each_gpu_path());
+  const Loopback ends(node.worker);
+  node.worker.set_allocator(default_allocator, gpu());
+  node.worker.serve(each_page, [](Pages pages, Writer<Bytes> out) -> Task<Result<void>> {
+    CHECK(pages.back().device() == gpu());
+    for (const Bytes& page : pages) FERRY_CO_TRY(co_await out.write(page));
+    co_return {};
+  });
+  const Bytes on_gpu = gpu_pattern(mib).freeze();
+  auto pages = ends.client.call(each_page, {pattern(10).freeze(), on_gpu});
+  for (const std::size_t size : {std::size_t{10}, mib}) {
+    const Bytes page = ok(pages.next());
+    CHECK(has_pattern(page.bytes(), size));
+  }
+  fails(pages.next(), Errc::end_of_stream);
+  fails(ends.client.call(each_page, {on_gpu, on_gpu}).next(), Errc::invalid_argument);
+}
+
 TEST_CASE("frames from a GPU arrive on the host without an allocator and can be put back") {
   const Node node(each_gpu_path());
   const Loopback ends(node.worker);

@@ -18,6 +18,8 @@ Error no_handler_for(Tag id);
 class ItemReceiver;
 class ItemSender;
 
+enum class CallSide : std::uint8_t { caller, handler };
+
 /// The ends that one side has of a call's streams. Each is null if there is no such stream.
 struct CallStreams {
   std::shared_ptr<ItemSender> sender;
@@ -56,6 +58,8 @@ class Call : Immovable {
 
   /// On the loop's thread. Later reads and writes fail with `reason`.
   void close_streams(const Error& reason) noexcept;
+
+  std::optional<TimePoint> queued_at;  ///< If it had to wait for its handler.
 
   // Set for a method's call, on the loop's thread.
   TimePoint deadline = TimePoint::max();

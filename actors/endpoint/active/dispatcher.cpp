@@ -31,7 +31,9 @@ void Dispatcher::enqueue(Arrival& arrival) noexcept {
   if (arrival.lane().kind() == LaneId::Kind::actor) return actors_.enqueue(arrival);
   Lane& lane = lanes_.try_emplace(arrival.lane(), arrival.lane()).first->second;
   lane.queue.add(arrival);
-  if (arrival.call() != 0) lane.last_call = std::max(lane.last_call, arrival.envelope.order);
+  if (arrival.call() == 0) return;
+  lane.last_call = std::max(lane.last_call, arrival.envelope.order);
+  arrival.queued_at() = endpoint_.loop().turn_time();
 }
 
 void Dispatcher::retry() noexcept {
@@ -292,7 +294,7 @@ bool Dispatcher::break_cycle(Lane& lane) noexcept {
 }
 
 void Dispatcher::refuse(Arrival& arrival, const Error& reason) noexcept {
-  const auto call = runner_.call_of(arrival.call());
+  const auto call = runner_.call_of(arrival);
   const Tag id = arrival.envelope.tag;
   Mailbox::drop(arrival, reason);
   runner_.conclude(reason, id, call.get());

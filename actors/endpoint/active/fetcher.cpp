@@ -27,7 +27,7 @@ ActiveProbe Fetcher::probe_of(Arrival& arrival) const {
   const Envelope& envelope = arrival.envelope;
   return Access::make<ActiveProbe>(
       endpoint_.handle(), envelope.order, Spaces::into(Space::tags, envelope.tag),
-      Buffer::copy_of(arrival.header()), envelope.size, runner_.call_of(arrival.call()));
+      Buffer::copy_of(arrival.header()), envelope.size, runner_.call_of(arrival));
 }
 
 const HandlerTable::Entry* Fetcher::to_fetch_ahead(HandlerLane& lane) const noexcept {

@@ -49,6 +49,8 @@ void HandlerRunner::run(Handler& handler, Parcel& parcel, const Payload& payload
   if (parcel.label) message.header = std::move(parcel.label->header);
   const auto call =
       number != 0 ? std::allocate_shared<Call>(PoolAllocator<Call>(), endpoint_, number) : nullptr;
+  if (cancellable && parcel.label->queued_at != TimePoint())
+    call->queued_at = parcel.label->queued_at;
   Access::state(message) = call;
   Handled handled = invoke(handler, message, payload);
   Access::state(message).reset();
@@ -76,9 +78,10 @@ void HandlerRunner::run(Handler& handler, ActiveProbe& probe, const Payload& pay
   if (handled.index() != 0) follow_up(handled, false, id, call, payload);
 }
 
-std::shared_ptr<Call> HandlerRunner::call_of(std::uint64_t number) const {
-  if (number == 0) return nullptr;
-  auto call = std::make_shared<Call>(endpoint_, number);
+std::shared_ptr<Call> HandlerRunner::call_of(const Arrival& arrival) const {
+  if (arrival.call() == 0) return nullptr;
+  auto call = std::make_shared<Call>(endpoint_, arrival.call());
+  call->queued_at = arrival.queued_at();
   call->keep_connection();
   return call;
 }

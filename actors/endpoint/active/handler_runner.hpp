@@ -31,8 +31,8 @@ class HandlerRunner : Immovable {
   /// no handler. `call` is null for a message that is not a call.
   void conclude(HandlerOutcome outcome, Tag id, Call* call) noexcept;
 
-  /// Makes the `Call` that answers this call number. Null for 0, which means "not a call".
-  [[nodiscard]] std::shared_ptr<Call> call_of(std::uint64_t number) const;
+  /// Makes the `Call` that answers this message. Null if it is not a call.
+  [[nodiscard]] std::shared_ptr<Call> call_of(const Arrival& arrival) const;
 
   /// Any thread. Whether the runner holds an `Endpoint` handle to reuse for the next message.
   [[nodiscard]] bool has_spare_handle() const noexcept { return has_spare_handle_; }

@@ -83,6 +83,16 @@ bool Decoder::take_bytes(Bytes& bytes) noexcept {
   return true;
 }
 
+bool Decoder::take_memory(std::uint64_t count, std::size_t size) noexcept {
+  if (count > memory_left_ / size) {
+    failure =
+        Error(Errc::out_of_memory, "it needs more than 64 MiB plus 64 times its encoded size");
+    return false;
+  }
+  memory_left_ -= count * size;
+  return true;
+}
+
 Error nested_too_deeply() {
   return make_error(Errc::invalid_argument, "its containers are nested more than {} deep",
                     deepest_nesting);

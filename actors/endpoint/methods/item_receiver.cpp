@@ -17,6 +17,8 @@ class ItemReceiver::Refill final : public Operation<void>, public Receive {
     mailbox().post(*this, &owner_.endpoint_->source());
   }
 
+  [[nodiscard]] bool has_matched() const noexcept { return in_mailbox_ && !posted(); }
+
   /// A message that it had matched goes back to its place.
   void withdraw() noexcept {
     static const Error withdrawn(Errc::cancelled, "the wait for an item was given up");
@@ -72,17 +74,18 @@ class ItemReceiver::Refill final : public Operation<void>, public Receive {
 };
 
 std::shared_ptr<ItemReceiver> ItemReceiver::create(EndpointState& endpoint, Tag method,
-                                                   typed::ReaderState& reader) {
-  auto receiver = std::make_shared<ItemReceiver>(endpoint, method);
+                                                   CallSide side, typed::ReaderState& reader) {
+  auto receiver = std::make_shared<ItemReceiver>(endpoint, method, side);
   receiver->self_ = receiver;
   reader.reset(receiver.get());
   return receiver;
 }
 
-ItemReceiver::ItemReceiver(EndpointState& endpoint, Tag method)
+ItemReceiver::ItemReceiver(EndpointState& endpoint, Tag method, CallSide side)
     : ItemSource(endpoint.loop()),
       endpoint_(endpoint.shared_from_this()),
       method_(method),
+      side_(side),
       handle_(endpoint.handle()) {}
 
 void ItemReceiver::open(std::uint64_t id) {
@@ -91,19 +94,19 @@ void ItemReceiver::open(std::uint64_t id) {
   if (is_of_requests()) grant();
 }
 
-Future<void> ItemReceiver::refill() {
+Future<void> ItemReceiver::refill(bool alone) {
   auto* refill = new Refill(*this);
   if (executor().can_call()) [[likely]] {
-    begin(*refill);
+    begin(*refill, alone);
   } else {
     const Loop::Borrowed borrowed(executor());
-    refill->start([this, refill] { begin(*refill); });
+    refill->start([this, refill, alone] { begin(*refill, alone); });
   }
   return future_of(*refill);
 }
 
-void ItemReceiver::begin(Refill& refill) noexcept {
-  if (claims() != 1) {
+void ItemReceiver::begin(Refill& refill, bool alone) noexcept {
+  if (!alone && claims() != 1) {
     return refill.end(
         Error(Errc::invalid_argument,
               "next() was called while the future of an earlier next() still exists"));
@@ -129,7 +132,7 @@ void ItemReceiver::accept(const Envelope& envelope, Buffer header, Buffer payloa
 
 void ItemReceiver::on_receive_failed(const Error& error) noexcept {
   loss_ = error;
-  if (outcome_) settle(*outcome_ ? error : outcome_->error());
+  conclude();
 }
 
 void ItemReceiver::on_call_ended(const Result<std::uint64_t>& outcome) noexcept {
@@ -141,9 +144,12 @@ void ItemReceiver::on_call_ended(const Result<std::uint64_t>& outcome) noexcept 
 
 // For a reader that waits, and has found no whole message.
 void ItemReceiver::conclude() noexcept {
-  if (!outcome_ || (*outcome_ && !has_all() && !loss_)) return;
+  // A good status follows the messages, so one that is still to be read has matched already.
+  if (!outcome_ || (*outcome_ && waiting_->has_matched())) return;
   waiting_->withdraw();
-  settle(!*outcome_ ? outcome_->error() : has_all() ? Result<void>() : *loss_);
+  if (!*outcome_) return settle(outcome_->error());
+  if (has_all()) return settle({});
+  settle(loss_.value_or(Error(Errc::protocol_error, "the stream's status has a wrong count")));
 }
 
 // This may run inside the mailbox.

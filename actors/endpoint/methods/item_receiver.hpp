@@ -1,5 +1,6 @@
 #pragma once
 
+#include "actors/endpoint/active/call.hpp"
 #include "actors/endpoint/state.hpp"
 #include "ferry/detail/calling.hpp"
 
@@ -16,9 +17,9 @@ class ItemReceiver final : public typed::ItemSource,
                            Timer {
  public:
   /// Any thread. It lives at least until `reader` has been dropped.
-  static std::shared_ptr<ItemReceiver> create(EndpointState& endpoint, Tag method,
+  static std::shared_ptr<ItemReceiver> create(EndpointState& endpoint, Tag method, CallSide side,
                                               typed::ReaderState& reader);
-  ItemReceiver(EndpointState& endpoint, Tag method);
+  ItemReceiver(EndpointState& endpoint, Tag method, CallSide side);
 
   void open(std::uint64_t id);
 
@@ -29,18 +30,18 @@ class ItemReceiver final : public typed::ItemSource,
   /// With the number of the stream's messages, if a stream of replies has ended well.
   void on_call_ended(const Result<std::uint64_t>& outcome) noexcept;
 
-  Future<void> refill() override;
+  Future<void> refill(bool alone) override;
   void reject(const Error& reason) noexcept override;
 
  private:
   class Refill;
 
-  [[nodiscard]] bool is_of_requests() const noexcept { return tag_.value() % 2 == 0; }
+  [[nodiscard]] bool is_of_requests() const noexcept { return side_ == CallSide::handler; }
   [[nodiscard]] bool has_all() const noexcept {
     return outcome_ && *outcome_ && **outcome_ == messages_;
   }
 
-  void begin(Refill& refill) noexcept;
+  void begin(Refill& refill, bool alone) noexcept;
   void accept(const Envelope& envelope, Buffer header, Buffer payload) noexcept;
   void on_receive_failed(const Error& error) noexcept;
   void conclude() noexcept;
@@ -52,6 +53,7 @@ class ItemReceiver final : public typed::ItemSource,
 
   const std::shared_ptr<EndpointState> endpoint_;
   const Tag method_;
+  const CallSide side_;
   /// An endpoint with no handle left discards its streams' messages once it has ended.
   std::optional<Endpoint> handle_;
   std::shared_ptr<ItemReceiver> self_;  ///< The reader's reference.

@@ -37,7 +37,7 @@ class ItemSender::Write final : public Operation<void>, public ListNode<Write> {
 
   [[nodiscard]] std::string waits_for() const override {
     return fmt::format("{} at {} to {}",
-                       sender_->side_ == Side::caller ? "the handler" : "the caller",
+                       sender_->side_ == CallSide::caller ? "the handler" : "the caller",
                        sender_->endpoint_->peer_address(),
                        sender_->limit_ == 0 ? "start" : "read the stream's earlier items");
   }
@@ -48,18 +48,22 @@ class ItemSender::Write final : public Operation<void>, public ListNode<Write> {
  private:
   void on_cancel() noexcept override {
     const auto sender = sender_;
-    end(cancel_error("the write, which waited for " + waits_for() + ","));
-    sender->run();
+    const Error reason = cancel_error("the write, which waited for " + waits_for() + ",");
+    const bool unseen = dropped_;
+    end(reason);
+    unseen ? sender->fail(reason) : sender->run();
   }
+  void on_abandon() noexcept override { dropped_ = true; }
 
   std::shared_ptr<ItemSender> sender_;
   std::uint64_t copied_;
+  bool dropped_ = false;
 };
 
 void ItemSender::open(std::uint64_t id, Function<void(const Error&)> fail_call) {
   tag_ = call_stream_tag(id);
   fail_call_ = std::move(fail_call);
-  if (side_ == Side::handler) limit_ = call_stream_window;
+  if (side_ == CallSide::handler) limit_ = call_stream_window;
   endpoint_->item_senders().add(id, *this);
 }
 
@@ -161,7 +165,7 @@ void ItemSender::run() noexcept {
   }
   if (!finished_ || !waiting_.empty()) return;
   // A stream of requests ends with an empty message, and one of replies with the call.
-  if (side_ == Side::caller && limit_ > 0 && !std::exchange(end_sent_, true)) send({}, {});
+  if (side_ == CallSide::caller && limit_ > 0 && !std::exchange(end_sent_, true)) send({}, {});
   if (sends_.empty()) finish_all<std::uint64_t>(draining_, messages_);
 }
 
@@ -171,7 +175,7 @@ void ItemSender::on_window(std::uint64_t limit) noexcept {
 }
 
 void ItemSender::on_stop() noexcept {
-  if (side_ != Side::caller) return;
+  if (side_ != CallSide::caller) return;
   endpoint_->item_senders().remove(tag_.value(), *this);
   loop_.defer([self = shared_from_this()] {
     self->close(make_error(Errc::cancelled, "the handler at {} no longer reads the requests",
@@ -187,7 +191,7 @@ void ItemSender::finish() {
 }
 
 void ItemSender::on_dropped() noexcept {
-  if (side_ != Side::caller) return;
+  if (side_ != CallSide::caller) return;
   loop_.submit([self = shared_from_this()] {
     if (self->finished_) return;
     self->fail({Errc::cancelled, "the call was cancelled: its Writer was dropped before finish()"});
@@ -195,12 +199,14 @@ void ItemSender::on_dropped() noexcept {
 }
 
 Future<std::uint64_t> ItemSender::drain() {
-  if (refusal_) return ready_future<std::uint64_t>(loop_, *refusal_);
-  auto* wait = new Pending<std::uint64_t>(loop_, "the delivery of the stream's last items");
-  draining_.push_back(*wait);
-  finished_ = true;
-  run();
-  return future_of(*wait);
+  // It goes behind the writes that are still in the inbox.
+  const auto begin = [self = shared_from_this()](Pending<std::uint64_t>& wait) {
+    if (self->refusal_) return wait.finish(*self->refusal_);
+    self->draining_.push_back(wait);
+    self->finished_ = true;
+    self->run();
+  };
+  return launch<Pending<std::uint64_t>>(loop_, begin, "the delivery of the stream's last items");
 }
 
 void ItemSender::fail(const Error& reason) noexcept {

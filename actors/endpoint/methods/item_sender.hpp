@@ -3,6 +3,7 @@
 #include <list>
 #include <vector>
 
+#include "actors/endpoint/active/call.hpp"
 #include "actors/endpoint/state.hpp"
 #include "ferry/detail/item_ends.hpp"
 
@@ -14,9 +15,7 @@ class ItemSender final : public typed::ItemSink,
                          public std::enable_shared_from_this<ItemSender>,
                          Job {
  public:
-  enum class Side : std::uint8_t { caller, handler };
-
-  ItemSender(EndpointState& endpoint, Side side)
+  ItemSender(EndpointState& endpoint, CallSide side)
       : endpoint_(endpoint.shared_from_this()), loop_(endpoint.loop()), side_(side) {}
 
   /// `fail_call` ends the call, if an item cannot be sent. It must lead to `close`.
@@ -63,7 +62,7 @@ class ItemSender final : public typed::ItemSink,
 
   const std::shared_ptr<EndpointState> endpoint_;
   Loop& loop_;
-  const Side side_;
+  const CallSide side_;
   Tag tag_;
   Function<void(const Error&)> fail_call_;
   std::optional<Error> refusal_;

@@ -95,8 +95,9 @@ Invocation::Streams Invocation::start_streams(bool of_requests, bool of_replies)
   Streams made;
   CallStreams ends;
   if (of_requests)
-    made.requests = ends.sender = std::make_shared<ItemSender>(endpoint, ItemSender::Side::caller);
-  if (of_replies) ends.receiver = ItemReceiver::create(endpoint, id_, made.replies);
+    made.requests = ends.sender = std::make_shared<ItemSender>(endpoint, CallSide::caller);
+  if (of_replies)
+    ends.receiver = ItemReceiver::create(endpoint, id_, CallSide::caller, made.replies);
   MethodCall method{&signature_, std::make_unique<CallStreams>(ends)};
   if (encoder_.failure()) {
     made.reply = ready_future<EncodedReply>(endpoint.loop(), failure());

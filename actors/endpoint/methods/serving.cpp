@@ -29,7 +29,12 @@ Result<void> Incoming::open(const Signature& signature) noexcept {
   }
   if (microseconds != 0) {
     const Duration left = std::chrono::duration<double, std::micro>(microseconds);
-    call().deadline = deadline_ = Clock::now() + left.get();
+    const TimePoint now = Clock::now();
+    call().deadline = deadline_ = call().queued_at.value_or(now) + left.get();
+    if (deadline_ < now) {
+      call().give_up(Errc::timed_out);
+      return Error(Errc::cancelled, "the call's deadline passed before its handler could start");
+    }
   }
   return {};
 }
@@ -44,7 +49,7 @@ CallContext Incoming::context() const {
 ReaderState Incoming::open_requests() const {
   ReaderState reader;
   const auto& receiver = streams_of(call()).receiver =
-      ItemReceiver::create(call().endpoint(), message_.id, reader);
+      ItemReceiver::create(call().endpoint(), message_.id, CallSide::handler, reader);
   receiver->open(stream_of_requests(call().number()));
   return reader;
 }
@@ -52,10 +57,14 @@ ReaderState Incoming::open_requests() const {
 std::shared_ptr<ItemSink> Incoming::open_replies() const {
   Call& served = call();
   const auto& sender = streams_of(served).sender =
-      std::make_shared<ItemSender>(served.endpoint(), ItemSender::Side::handler);
+      std::make_shared<ItemSender>(served.endpoint(), CallSide::handler);
   sender->open(stream_of_replies(served.number()), [&served](const Error& reason) {
     ignore(served.answer(reason));
-    served.endpoint().dispatcher().cancellable_calls().on_given_up(served.number(), reason.code());
+    // The handler may not have reached its first wait, and so may not be listed yet.
+    served.endpoint().loop().defer(
+        [endpoint = served.endpoint().shared_from_this(), number = served.number()] {
+          endpoint->dispatcher().cancellable_calls().on_given_up(number, Errc::cancelled);
+        });
   });
   return sender;
 }

@@ -192,7 +192,7 @@ struct Coding<T> {
       all.resize(count);
       return in.take(all.data(), count * sizeof(Element));
     } else {
-      if (in.depth == deepest_nesting) return false;
+      if (in.depth == deepest_nesting || !in.take_memory(count, sizeof(Element))) return false;
       ++in.depth;
       all.clear();
       for (; count > 0; --count) {
@@ -313,6 +313,7 @@ Error malformed(const Decoder& in, std::string_view what);
 template <class T>
 Result<T> decode_value(Decoder& in, std::string_view what, bool whole) noexcept {
   return guarded("decoding", [&]() -> Result<T> {
+    in.begin_value();
     T value{};
     if (decode(in, value) && (!whole || in.at_end()))
       return Result<T>(std::in_place, std::move(value));

@@ -136,6 +136,10 @@ class Decoder {
 
   [[nodiscard]] bool take_bytes(Bytes& bytes) noexcept;
 
+  /// One byte can stand for a large element, so the memory for one value's elements has a limit.
+  void begin_value() noexcept { memory_left_ = (std::uint64_t{64} << 20) + 64 * left(); }
+  [[nodiscard]] bool take_memory(std::uint64_t count, std::size_t size) noexcept;
+
   unsigned depth = 0;
   /// Why a `take` has failed, if more is known than that the bytes are malformed.
   std::optional<Error> failure;
@@ -143,6 +147,7 @@ class Decoder {
  private:
   Slice memory_;
   Bytes attachment_;
+  std::uint64_t memory_left_ = 0;
 };
 
 /// A limit on recursive types, so that a peer cannot overflow the stack.

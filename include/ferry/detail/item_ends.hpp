@@ -39,8 +39,9 @@ class ItemSource : Immovable {
     return users_.load(std::memory_order_acquire) % reader;
   }
 
-  /// For the holder of a claim. Succeeds once `items` has one, or `status` is set.
-  virtual Future<void> refill() = 0;
+  /// For the holder of a claim. Succeeds once `items` has one, or `status` is set. A claim that was
+  /// not `alone` is refused, unless the others turn out to have been dropped.
+  virtual Future<void> refill(bool alone) = 0;
   /// Ends the call, because an item cannot be decoded.
   virtual void reject(const Error& reason) noexcept = 0;
 
