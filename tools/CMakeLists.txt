@@ -28,7 +28,7 @@ if(FERRY_BUILD_BENCH)
   add_executable(ferry-bench-grpc bench/grpc/main.cpp bench/pair.cpp)
   target_link_libraries(ferry-bench-grpc PRIVATE ferry_process PkgConfig::GRPC)
 
-  add_executable(ferry-bench-turns bench/turns/main.cpp bench/plain_loops.cpp)
+  add_executable(ferry-bench-turns bench/turns/main.cpp bench/plain_loops.cpp bench/typed_loops.cpp)
   target_link_libraries(ferry-bench-turns PRIVATE ferry ferry_process)
 
   file(GLOB cluster_bench_sources CONFIGURE_DEPENDS bench/cluster/*.cpp)

@@ -18,9 +18,19 @@ enum class Pattern : std::uint8_t { ping_pong, stream, one_by_one };
 enum class Verb : std::uint8_t { tag, active, put, get, pinned_actor, scheduled_actor };
 
 /// The plain loops, and their names on a command line.
-enum class Loop : std::uint8_t { stream, echo, one_call, many_calls };
-inline constexpr std::array<std::string_view, 4> loop_names{"stream", "echo", "one-call",
-                                                            "many-calls"};
+enum class Loop : std::uint8_t {
+  stream,
+  echo,
+  one_call,
+  many_calls,
+  items,
+  item_echo,
+  one_typed_call,
+  many_typed_calls
+};
+inline constexpr std::array<std::string_view, 8> loop_names{
+    "stream", "echo",      "one-call",       "many-calls",
+    "items",  "item-echo", "one-typed-call", "many-typed-calls"};
 inline constexpr std::size_t calls_in_flight = 32;
 
 inline constexpr int client_core = 0;
@@ -83,6 +93,8 @@ double run_zeromq(const Case& test);
 /// Calls over TCP, whatever the link: one at a time for a ping-pong, and else `calls_in_flight`.
 std::string grpc_version();
 double run_grpc(const Case& test);
+/// One call with a stream of requests.
+double run_grpc_stream(const Case& test);
 
 /// A counter in a shared cache line each way, one core's cross-memory copy, and a bare socket.
 double run_cache_line(const Case& test);

@@ -47,7 +47,8 @@ double work_of(const std::string& end, double idle_turns, const std::string& pro
 std::vector<CountedRow> counted_rows() {
   std::vector<CountedRow> all;
   for (const Link link : {Link::shm, Link::tcp}) {
-    for (const Loop loop : {Loop::stream, Loop::echo, Loop::one_call, Loop::many_calls})
+    for (const Loop loop : {Loop::stream, Loop::echo, Loop::one_call, Loop::many_calls, Loop::items,
+                            Loop::item_echo, Loop::one_typed_call, Loop::many_typed_calls})
       all.push_back(
           {fmt::format("instructions, {}, {}", name_of(link), name_of(loop)), link, loop});
   }
@@ -60,7 +61,7 @@ std::string valgrind_version() {
 
 Instructions count_instructions(const CountedRow& row) {
   // Enough for what happens only now and then, such as a grant of credit, to have its share.
-  const std::uint64_t count = row.loop == Loop::stream ? 50'000 : 4'000;
+  const std::uint64_t count = row.loop == Loop::stream || row.loop == Loop::items ? 50'000 : 4'000;
   tools::Process run({"valgrind", "--quiet", "--tool=callgrind", "--vgdb=no",
                       "--callgrind-out-file=/dev/stdout", "--compress-strings=no",
                       program_beside("ferry-bench-turns"), row.link == Link::shm ? "shm" : "tcp",

@@ -7,6 +7,8 @@
 #include <string_view>
 #include <vector>
 
+#include "tools/bench/typed_loops.hpp"
+
 namespace ferry::bench {
 namespace {
 
@@ -79,11 +81,13 @@ Task<void> receive_bulk(Endpoint peer) {
 void answer_plain_loops(const Endpoint& peer) {
   const Worker worker = peer.worker();
   worker.on_am(call_id, [](ActiveMessage request) { return std::move(request.data); });
+  answer_typed_loops(worker);
   for (const auto task : {answer_echoes, receive_streams, receive_bulk})
     worker.spawn(task, peer.clone()).detach();
 }
 
 Task<void> plain_loop(const Endpoint& peer, Loop loop, std::size_t size, std::uint64_t count) {
+  if (loop >= Loop::items) return typed_loop(peer, loop, count);
   if (loop == Loop::stream) return send_stream(peer, size, count);
   if (loop == Loop::echo) return send_echoes(peer, count);
   return loop == Loop::one_call ? call_one_by_one(peer, count) : call_in_window(peer, count);

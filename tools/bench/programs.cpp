@@ -133,13 +133,22 @@ std::string grpc_version() {
   return Process({program_beside("ferry-bench-grpc"), "version"}).read_rest();
 }
 
-double run_grpc(const Case& test) {
-  Process run({program_beside("ferry-bench-grpc"),
-               test.pattern == Pattern::ping_pong ? "one-call" : "many-calls",
-               std::to_string(test.size), std::to_string(test.iters)});
+namespace {
+
+double run_grpc_loop(const char* loop, const Case& test) {
+  Process run({program_beside("ferry-bench-grpc"), loop, std::to_string(test.size),
+               std::to_string(test.iters)});
   const std::string output = run.read_rest();
   if (run.wait() != 0) throw std::runtime_error("ferry-bench-grpc failed");
   return std::stod(output);
 }
+
+}  // namespace
+
+double run_grpc(const Case& test) {
+  return run_grpc_loop(test.pattern == Pattern::ping_pong ? "one-call" : "many-calls", test);
+}
+
+double run_grpc_stream(const Case& test) { return run_grpc_loop("items", test); }
 
 }  // namespace ferry::bench

@@ -30,7 +30,8 @@ std::string plain_name(Link link, const std::string& what) {
 
 Row plain_row(Link link, Loop loop, std::uint64_t size, std::uint64_t iters,
               std::vector<Contender> peers) {
-  const bool streams = loop == Loop::stream || loop == Loop::many_calls;
+  const bool streams = loop == Loop::stream || loop == Loop::many_calls || loop == Loop::items ||
+                       loop == Loop::many_typed_calls;
   return {plain_name(link, name_of(loop, size)),
           {link, streams ? Pattern::stream : Pattern::ping_pong, size, iters},
           std::move(peers),
@@ -69,6 +70,21 @@ std::vector<Row> plain_tcp_rows() {
       plain_row(tcp, Loop::stream, mebibyte, 400, {ucx(3), zeromq()}),
       plain_row(tcp, Loop::one_call, 8, 8'000, {plain("Ferry's echo", Loop::echo), grpc(8)}),
       plain_row(tcp, Loop::many_calls, 8, 300'000, {{"ZeroMQ's stream", run_zeromq}, grpc(100)}),
+  };
+}
+
+std::vector<Row> typed_rows(Link link) {
+  const bool shm = link == Link::shm;
+  const auto plain_calls = [](Loop loop) { return plain("plain calls", loop); };
+  return {
+      plain_row(link, Loop::one_typed_call, 8, shm ? 200'000 : 8'000,
+                {plain_calls(Loop::one_call), grpc(shm ? 200 : 8)}),
+      plain_row(link, Loop::many_typed_calls, 8, shm ? 1'200'000 : 300'000,
+                {plain_calls(Loop::many_calls), grpc(shm ? 400 : 100)}),
+      plain_row(link, Loop::items, 8, 4'000'000,
+                {plain("tagged messages", Loop::stream), {"gRPC", run_grpc_stream, 100}}),
+      plain_row(link, Loop::item_echo, 8, shm ? 200'000 : 8'000,
+                {plain("tagged messages", Loop::echo)}),
   };
 }
 
@@ -211,6 +227,10 @@ Row sweep_row(Link link, Pattern pattern, std::uint64_t size) {
 std::string name_of(Link link) { return link == Link::shm ? "shm" : "TCP"; }
 
 std::string name_of(Loop loop, std::uint64_t size) {
+  if (loop == Loop::one_typed_call) return "typed, " + name_of(Loop::one_call);
+  if (loop == Loop::many_typed_calls) return "typed, " + name_of(Loop::many_calls);
+  if (loop == Loop::items) return "typed, " + name_of(Loop::stream);
+  if (loop == Loop::item_echo) return "typed, " + name_of(Loop::echo);
   if (loop == Loop::one_call) return "one call at a time";
   if (loop == Loop::many_calls) return fmt::format("{} calls in flight", calls_in_flight);
   return size_text(size) + (loop == Loop::stream ? " stream" : " echo");
@@ -229,6 +249,7 @@ std::vector<Row> table_rows() {
   append(plain_echo_rows(Link::shm));
   append(plain_tcp_rows());
   append(plain_echo_rows(Link::tcp));
+  for (const Link link : {Link::shm, Link::tcp}) append(typed_rows(link));
   append(tag_rows());
   append(large_rows());
   all.push_back({"a match among 100,000 masked receives",

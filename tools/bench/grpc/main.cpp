@@ -1,6 +1,6 @@
-// gRPC's side of the calls: unary calls whose reply is the request. They carry raw bytes through
-// the generic stub and service, so nothing is serialized. Each end has one thread on one completion
-// queue, which is the fastest of gRPC's interfaces.
+// gRPC's side of the calls: unary calls whose reply is the request, and a stream of requests. They
+// carry raw bytes through the generic stub and service, so nothing is serialized. Each end has one
+// thread on one completion queue, which is the fastest of gRPC's interfaces.
 
 #include <fcntl.h>
 #include <grpcpp/create_channel_posix.h>
@@ -26,6 +26,7 @@ namespace {
 using namespace ferry::bench;
 
 constexpr const char* echo_method = "/bench/Echo";
+constexpr const char* stream_method = "/bench/Stream";
 constexpr const char* stop_method = "/bench/Stop";
 
 int nonblocking(int socket) {
@@ -56,10 +57,14 @@ class Responder {
   void advance() {
     if (step_ == Step::writing) return await_call();
     if (step_ == Step::reading) {
+      // An empty message is the last of a stream.
+      if (call_->streams && call_->payload.Length() > 0)
+        return call_->stream.Read(&call_->payload, this);
       step_ = Step::writing;
       return call_->stream.WriteAndFinish(call_->payload, {}, grpc::Status::OK, this);
     }
     if (call_->context.method() == stop_method) ::_exit(0);
+    call_->streams = call_->context.method() == stream_method;
     step_ = Step::reading;
     call_->stream.Read(&call_->payload, this);
   }
@@ -71,6 +76,7 @@ class Responder {
     grpc::GenericServerContext context;
     grpc::GenericServerAsyncReaderWriter stream{&context};
     grpc::ByteBuffer payload;
+    bool streams = false;
   };
 
   void await_call() {
@@ -124,7 +130,31 @@ class Caller {
   grpc::Status status_;
 };
 
-double time_calls(const Case& test, int socket) {
+/// With the hint, gRPC gathers the messages as Ferry does.
+void write_stream(grpc::GenericStub& stub, grpc::CompletionQueue& queue,
+                  const grpc::ByteBuffer& item, std::uint64_t count) {
+  grpc::ClientContext context;
+  const auto stream = stub.PrepareCall(&context, stream_method, &queue);
+  const auto await_step = [&queue] { next_of<grpc::ClientContext>(queue); };
+  stream->StartCall(&context);
+  await_step();
+  for (; count > 0; --count) {
+    stream->Write(item, grpc::WriteOptions().set_buffer_hint(), &context);
+    await_step();
+  }
+  const grpc::Slice nothing;
+  stream->Write(grpc::ByteBuffer(&nothing, 1), &context);
+  await_step();
+  grpc::ByteBuffer reply;
+  stream->Read(&reply, &context);
+  await_step();
+  grpc::Status status;
+  stream->Finish(&status, &context);
+  await_step();
+  if (!status.ok()) throw std::runtime_error("a gRPC stream failed: " + status.error_message());
+}
+
+double time_calls(const Case& test, bool streams, int socket) {
   grpc::ChannelArguments arguments;
   arguments.SetInt(GRPC_ARG_MINIMAL_STACK, 1);
   arguments.SetInt(GRPC_ARG_ENABLE_CHANNELZ, 0);
@@ -136,6 +166,7 @@ double time_calls(const Case& test, int socket) {
   const grpc::ByteBuffer request(&bytes, 1);
   std::vector<Caller> callers(test.pattern == Pattern::stream ? calls_in_flight : 1);
   const double seconds = time_per_message(test, [&](std::uint64_t count) {
+    if (streams) return write_stream(stub, queue, request, count);
     std::uint64_t started = 0;
     for (; started < std::min<std::uint64_t>(count, callers.size()); ++started)
       callers[started].start(stub, queue, method, request);
@@ -159,14 +190,16 @@ int main(int argc, char** argv) {
     return 0;
   }
   try {
-    if (arguments.size() != 3 || (arguments[0] != "one-call" && arguments[0] != "many-calls"))
-      throw std::runtime_error("usage: ferry-bench-grpc one-call|many-calls SIZE ITERS");
+    if (arguments.size() != 3 ||
+        (arguments[0] != "one-call" && arguments[0] != "many-calls" && arguments[0] != "items"))
+      throw std::runtime_error("usage: ferry-bench-grpc one-call|many-calls|items SIZE ITERS");
     const Case test{Link::tcp, arguments[0] == "one-call" ? Pattern::ping_pong : Pattern::stream,
                     std::stoull(arguments[1]), std::stoull(arguments[2])};
     // gRPC gets connected sockets, so it resolves no name and asks no proxy.
     const LoopbackListener listener;
-    std::cout << run_pair([&] { return time_calls(test, listener.connect()); },
-                          [&] { serve(listener.accept()); })
+    std::cout << run_pair(
+                     [&] { return time_calls(test, arguments[0] == "items", listener.connect()); },
+                     [&] { serve(listener.accept()); })
               << '\n';
   } catch (const std::exception& failure) {
     std::cerr << failure.what() << '\n';

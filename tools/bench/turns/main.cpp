@@ -118,7 +118,9 @@ extern "C" int clock_gettime(clockid_t clock_id, timespec* tp) noexcept {
 int main(int argc, char** argv) {
   const auto* name = argc == 4 ? std::ranges::find(loop_names, argv[2]) : loop_names.end();
   if (name == loop_names.end()) {
-    std::cerr << "usage: ferry-bench-turns shm|tcp stream|echo|one-call|many-calls COUNT\n";
+    std::cerr << "usage: ferry-bench-turns shm|tcp LOOP COUNT, where LOOP is one of:";
+    for (const std::string_view each : loop_names) std::cerr << ' ' << each;
+    std::cerr << '\n';
     return 2;
   }
   run(argv[1], static_cast<Loop>(name - loop_names.begin()), std::stoull(argv[3]));
