@@ -23,6 +23,7 @@ enum class Flow : std::uint8_t {
   pinned_actor,
   scheduled_actor,
   calls,
+  call_streams,
   actor_requests,
   memory,
   collectives,
@@ -33,7 +34,7 @@ inline constexpr std::size_t flow_count = static_cast<std::size_t>(Flow::none);
 inline constexpr std::array<std::string_view, flow_count> flow_names{
     "first channel",  "second channel", "third channel",   "active messages",
     "stream",         "pinned actor",   "scheduled actor", "calls",
-    "actor requests", "remote memory",  "collectives"};
+    "calls' streams", "actor requests", "remote memory",   "collectives"};
 
 inline constexpr std::uint32_t most_messages = 256;
 

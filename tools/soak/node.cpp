@@ -5,6 +5,7 @@
 
 #include "tools/soak/cluster/member.hpp"
 #include "tools/soak/consumers.hpp"
+#include "tools/soak/methods.hpp"
 #include "tools/soak/sending.hpp"
 
 namespace ferry::soak {
@@ -53,6 +54,7 @@ class Node {
         worker_(context_.spawn_worker().expect("spawn a worker")) {
     worker_.on_am(call_id,
                   [this](ActiveMessage call) { return answer_call(ledger_, std::move(call)); });
+    serve_methods(worker_, ledger_);
   }
 
   void run(const std::string& own_address, const std::vector<std::string>& others,

@@ -4,6 +4,7 @@
 #include <random>
 
 #include "tools/soak/collectives.hpp"
+#include "tools/soak/methods.hpp"
 #include "tools/soak/stamp.hpp"
 
 namespace ferry::soak {
@@ -24,6 +25,7 @@ class Producer {
       case Flow::scheduled_actor: return send_to_actor();
       case Flow::calls:
       case Flow::actor_requests: return ask();
+      case Flow::call_streams: return stream_calls();
       case Flow::memory: return access_memory();
       case Flow::collectives: return meet();
       default: return send();
@@ -102,6 +104,30 @@ class Producer {
         expect(answer.text() == each.first.text());
         ++account_.sent;
       }
+    }
+    co_return {};
+  }
+
+  /// Each call echoes a few messages, and a stream that is dropped goes between two calls.
+  Task<Result<void>> stream_calls() {
+    while (account_.sent < account_.planned) {
+      auto both = peer_.call(echo_method);
+      std::vector<Bytes> written;
+      const std::uint64_t end =
+          std::min<std::uint64_t>(account_.planned, account_.sent + 1 + random_() % 48);
+      for (std::uint32_t number = account_.sent; number < end; ++number)
+        both.requests.write(written.emplace_back(message(number))).detach();
+      both.requests.finish();
+      for (const Bytes& data : written) {
+        FERRY_CO_TRY(const Bytes echo, co_await both.replies.next());
+        expect(echo.text() == data.text());
+        ++account_.sent;
+      }
+      const auto beyond = co_await both.replies.next();
+      expect(!beyond);
+      FERRY_CO_TRY(both.replies.status());
+      const auto words = static_cast<std::uint32_t>(100 + random_() % 20'000);
+      FERRY_CO_TRY(co_await drop_a_stream(peer_, words, random_() % 4));
     }
     co_return {};
   }

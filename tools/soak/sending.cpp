@@ -68,7 +68,8 @@ class Sending {
   [[nodiscard]] bool is_done(Flow flow) const {
     const Flow stopped = entry_.stopped;
     // Calls keep their order with the other active messages.
-    if (stopped == Flow::active_messages && flow == Flow::calls) return true;
+    if (stopped == Flow::active_messages && (flow == Flow::calls || flow == Flow::call_streams))
+      return true;
     const Account& account = entry_.of(flow);
     return producers_.at(static_cast<std::size_t>(flow)).ready() &&
            (stopped == Flow::none || flow == stopped || flow >= Flow::calls ||
