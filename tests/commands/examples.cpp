@@ -133,6 +133,17 @@ TEST_CASE("the order service moves when its node is killed and keeps what it has
   }
 }
 
+TEST_CASE("the inference service frees what is cancelled, and survives kills") {
+  for (const std::string transport : {"shm", "tcp"}) {
+    const Outcome outcome = run(program("inference"), {"FERRY_TRANSPORTS=" + transport});
+    INFO(outcome.output);
+    CHECK(outcome.status == 0);
+    for (const char* line : {"32 answers at once are right", "a dropped stream has freed",
+                             "passed its deadline", "went on at the other", "a restarted prefill"})
+      check_mentions(outcome.output, line);
+  }
+}
+
 TEST_CASE("the docs list every option with its default") {
   const std::string page = contents_of("docs/configuration.md");
   const std::string info = output_of(program("ferry", {"info"}));
