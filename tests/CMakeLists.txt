@@ -38,7 +38,7 @@ target_compile_options(test_collectives PRIVATE -O1)
 set(not_under_tsan
   actors/many_endpoints
   conformance/access_timeouts conformance/counters conformance/handler_limits conformance/messages
-  conformance/remote_memory conformance/structured_messages
+  conformance/range_lists conformance/remote_memory conformance/structured_messages
   faults/access faults/forks faults/kills faults/limits faults/restrictions)
 list(TRANSFORM not_under_tsan REPLACE .+ ${CMAKE_CURRENT_SOURCE_DIR}/\\0.cpp)
 
@@ -124,4 +124,5 @@ if(NOT FERRY_SANITIZE)
   target_link_libraries(doc_snippets PRIVATE ferry doctest::doctest)
   add_subdirectory(compile_fail)
   target_sources(doc_snippets PRIVATE docs/calls.cpp docs/topics.cpp)
+  target_sources(doc_snippets PRIVATE docs/remote_memory.cpp docs/topics.cpp)
 endif()

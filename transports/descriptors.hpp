@@ -128,12 +128,12 @@ struct Opened {
                                                         : "the link is not shared memory";
   }
 
-  std::uint64_t size;
+  std::uint64_t size;  ///< Of all the key's ranges. The fields for movers describe their extent.
   Rights rights;
-  std::uint8_t misalignment;  ///< The address of the first byte, modulo 8.
+  std::uint8_t misalignment;  ///< The address of the extent's first byte, modulo 8.
   std::uint16_t permit;       ///< Which of the control block's permits is this slot's.
   std::uint32_t ticket;       ///< What that permit holds while the slot may be used.
-  std::uint64_t offset;       ///< Of the first byte, from the start of the region.
+  std::uint64_t offset;       ///< Of that byte, from the start of the region.
   FileId file;
   IpcDescriptor ipc;
   RemoteKey key;

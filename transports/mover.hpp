@@ -71,6 +71,7 @@ struct ExportOrder {
   const Slice& memory;  ///< It has its storage only if it is device memory.
   const OpenRequest& request;
   PermitTable& permits;
+  bool has_range_list = false;  ///< If so, `memory` is the extent of the key's ranges.
 };
 
 /// One way to carry bulk data between the two sides of one connection, on that connection's thread.
@@ -88,6 +89,9 @@ class Mover : Immovable {
     int priority;  ///< The highest is asked first. Only chunks have 0, and they never decline.
     Carries carries;
     bool uses_remote_keys = false;  ///< Unless some mover does, a `RemoteKey` breaks the protocol.
+    /// Whether its accesses follow `ImportedRegion::ranges`. If not, it is not asked about a key
+    /// that has such a list.
+    bool follows_range_lists = false;
   };
 
   explicit Mover(const Traits& its_traits) noexcept : traits(its_traits) {}

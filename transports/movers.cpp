@@ -90,21 +90,31 @@ std::unique_ptr<Pull> Movers::pull_piece(const PieceOffer& offer, const Slice& t
 }
 
 std::unique_ptr<MemoryExport> Movers::export_region(const ExportOrder& order, Opened& terms) {
-  return first_to_accept(is_device_memory(order.memory),
-                         [&](Mover& mover) { return mover.export_region(order, terms); });
+  return first_to_accept(is_device_memory(order.memory), [&](Mover& mover) {
+    const bool is_fit = !order.has_range_list || mover.traits.follows_range_lists;
+    return is_fit ? mover.export_region(order, terms) : nullptr;
+  });
 }
 
 Result<void> Movers::import_region(ImportedRegion& region) {
   std::string why_served(region.terms.why_served());
-  if (first_to_accept(false, [&](Mover& mover) { return mover.import_region(region, why_served); }))
-    return {};
+  const auto imports = [&](Mover& mover) {
+    if (region.ranges.empty() || mover.traits.follows_range_lists)
+      return mover.import_region(region, why_served);
+    if (mover.traits.uses_remote_keys)
+      why_served = "an RDMA adapter cannot confine accesses to a list of ranges";
+    return false;
+  };
+  if (first_to_accept(false, imports)) return {};
   region.mark_served();
   return Error(Errc::unsupported, std::move(why_served));
 }
 
 std::unique_ptr<DirectAccess> Movers::access(AccessOrder& order) {
-  return first_to_accept(is_device_memory(order.memory),
-                         [&](Mover& mover) { return mover.access(order); });
+  return first_to_accept(is_device_memory(order.memory), [&](Mover& mover) {
+    const bool is_fit = order.region.ranges.empty() || mover.traits.follows_range_lists;
+    return is_fit ? mover.access(order) : nullptr;
+  });
 }
 
 bool Movers::accepts(const RemoteKey& key) const {

@@ -2,9 +2,11 @@
 
 #include <algorithm>
 #include <atomic>
+#include <memory>
 #include <vector>
 
 #include "transports/descriptors.hpp"
+#include "transports/range_list.hpp"
 
 // A region as its owner's movers and its initiator's movers see it. Loads and stores to a mapped
 // region make no virtual call, so what they check is defined here and not behind `Mover`.
@@ -21,6 +23,8 @@ struct RegionControlBlock {
 
   /// Set by an owner that waits for a counter and has stopped polling. A writer clears it.
   alignas(128) std::atomic<std::uint32_t> owner_sleeps;
+  /// Set once the region gives no more keys, so that peers need not keep it mapped.
+  std::atomic<std::uint32_t> closed;
   /// A peer starts a direct access only while its permit holds the ticket that it was given.
   alignas(128) std::array<std::atomic<std::uint32_t>, permit_count> permits;
 };
@@ -34,6 +38,7 @@ class PermitTable {
       : control_(control), file_(file) {}
 
   [[nodiscard]] bool has_file() const noexcept { return file_.inode != 0; }
+  [[nodiscard]] bool has_issued_any() const noexcept { return used_ > 0; }
 
   /// Gives `terms` a permit and the region's file. False if no permit is left.
   bool issue(Opened& terms) {
@@ -68,10 +73,10 @@ class PermitTable {
 class ImportedRegion {
  public:
   /// Makes the region direct. False if the file does not fit the terms.
-  bool attach(Mapping file) noexcept {
-    const auto bytes = file.bytes();
+  bool attach(std::shared_ptr<const Mapping> file) noexcept {
+    const auto bytes = file->bytes();
     if (bytes.size() < sizeof(RegionControlBlock) ||
-        !is_within(terms.offset, terms.size, bytes.size() - sizeof(RegionControlBlock)) ||
+        !is_within(terms.offset, extent(), bytes.size() - sizeof(RegionControlBlock)) ||
         terms.permit >= RegionControlBlock::permit_count ||
         terms.offset % 8 != terms.misalignment) {
       return false;
@@ -85,6 +90,16 @@ class ImportedRegion {
   void detach() noexcept {
     control_ = nullptr;
     mapping_ = {};
+  }
+
+  /// The size of the memory that has all of the key's ranges.
+  [[nodiscard]] std::size_t extent() const noexcept {
+    return ranges.empty() ? terms.size : ranges.extent();
+  }
+
+  /// For a direct region: the address of an offset of the key.
+  [[nodiscard]] std::byte* place_of(std::size_t offset) const noexcept {
+    return memory + ranges.first_piece({offset, 0}).offset;
   }
 
   /// Whether this thread can load and store through `memory`.
@@ -117,12 +132,13 @@ class ImportedRegion {
 
   std::uint32_t slot = 0;
   Opened terms{};
-  std::byte* memory = nullptr;
+  std::byte* memory = nullptr;  ///< The start of the extent.
+  RangeList ranges;
   /// The memory of `terms.ipc`, from the first access that needs it; or why it cannot be had.
   std::optional<Result<Slice>> device_memory;
 
  private:
-  Mapping mapping_;
+  std::shared_ptr<const Mapping> mapping_;
   RegionControlBlock* control_ = nullptr;
   bool served_ = false;
 };

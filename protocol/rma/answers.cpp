@@ -15,10 +15,16 @@ void Answers::add_frame(FrameKind kind, std::uint64_t word, Buffer body) noexcep
   add(kind, word).body = std::move(body);
 }
 
-void Answers::add_get(std::shared_ptr<IssuedKey> key, std::span<std::byte> memory) noexcept {
+void Answers::add_get(std::shared_ptr<IssuedKey> key, ByteRange part) noexcept {
   Answer& answer = add(FrameKind::got, 0);
   answer.key = std::move(key);
-  answer.memory = memory;
+  answer.rest = part;
+}
+
+void Answers::add_range_list(std::shared_ptr<IssuedKey> key) noexcept {
+  Answer& answer = add(FrameKind::got, got_ranges);
+  answer.unlisted = key->ranges.ranges();
+  answer.key = std::move(key);
 }
 
 void Answers::add_atomic(std::shared_ptr<IssuedKey> key, std::span<std::byte> word,
@@ -56,7 +62,8 @@ bool Answers::send(Answer& answer, std::size_t& allowance) noexcept {
     return wire_.try_send(make_head(answer.kind, answer.word, answer.body.size()),
                           answer.body.bytes());
   }
-  while (!answer.memory.empty()) {
+  if (answer.word == got_ranges) return send_range_list(answer, allowance);
+  while (answer.rest.size > 0) {
     if (allowance == 0) {
       wire_.request_turn();
       return false;
@@ -67,8 +74,23 @@ bool Answers::send(Answer& answer, std::size_t& allowance) noexcept {
     if (part.empty() || !wire_.try_send(make_head(FrameKind::got, 0, part.size()), part))
       return false;
     if (answer.reader) answer.reader->consume(part.size());
-    answer.memory = answer.memory.subspan(part.size());
-    spend(allowance, part.size());
+    answer.rest = {answer.rest.offset + part.size(), answer.rest.size - part.size()};
+    spend(allowance, std::max(part.size(), range_overhead));
+  }
+  return true;
+}
+
+bool Answers::send_range_list(Answer& answer, std::size_t& allowance) noexcept {
+  while (!answer.unlisted.empty()) {
+    if (allowance == 0) {
+      wire_.request_turn();
+      return false;
+    }
+    const std::size_t count = std::min(answer.unlisted.size(), ranges_per_frame);
+    const Part body = std::as_bytes(answer.unlisted.first(count));
+    if (!wire_.try_send(make_head(FrameKind::got, got_ranges, body.size()), body)) return false;
+    answer.unlisted = answer.unlisted.subspan(count);
+    spend(allowance, body.size());
   }
   return true;
 }
@@ -97,18 +119,21 @@ void Answers::read_ahead() noexcept {
   std::size_t bytes = 0;
   for (Answer& answer : queue_) {
     if (bytes >= most_bytes || answer.kind == FrameKind::atomic) return;
-    if (answer.key) next_bytes(answer);
-    bytes += std::max(answer.memory.size(), largest_inline_body);
+    if (answer.rest.size > 0) next_bytes(answer);
+    bytes += std::max(answer.rest.size, largest_inline_body);
   }
 }
 
 // Empty if they have not left device memory yet.
 Part Answers::next_bytes(Answer& answer) noexcept {
-  const ServedRegion& region = *answer.key->region;
-  if (!region.is_on_device()) return answer.memory;
+  const IssuedKey& key = *answer.key;
+  if (!key.region->is_on_device()) return key.first_piece(answer.rest);
   if (!answer.reader) {
-    const Transfer whole{0, 0, answer.memory.size()};
-    answer.reader = movers_.staging().read(region.device_memory(answer.memory), {&whole, 1});
+    std::vector<Transfer> pieces;
+    key.ranges.for_each_piece(answer.rest, [&pieces](ByteRange piece, std::size_t before) {
+      pieces.push_back({piece.offset, before, piece.size});
+    });
+    answer.reader = movers_.staging().read(key.region->device_memory(key.memory), pieces);
   }
   const auto ready = answer.reader->peek();
   if (!ready) wire_.fail(ready.error());

@@ -15,7 +15,8 @@ class Answers : Immovable {
   Answers(Wire& wire, Movers& movers) noexcept : wire_(wire), movers_(movers) {}
 
   void add_frame(FrameKind kind, std::uint64_t word, Buffer body = {}) noexcept;
-  void add_get(std::shared_ptr<IssuedKey> key, std::span<std::byte> memory) noexcept;
+  void add_get(std::shared_ptr<IssuedKey> key, ByteRange part) noexcept;
+  void add_range_list(std::shared_ptr<IssuedKey> key) noexcept;
   void add_atomic(std::shared_ptr<IssuedKey> key, std::span<std::byte> word,
                   const Atomic& atomic) noexcept;
 
@@ -31,16 +32,18 @@ class Answers : Immovable {
   void clear() noexcept { queue_.clear(); }
 
  private:
-  /// One frame to send, or for a get the frames of its bytes.
+  /// One frame to send, or the frames of a get's bytes or of a key's list of ranges.
   struct Answer {
     FrameKind kind{};  ///< `atomic` until that is applied, and then `got`.
     std::uint64_t word = 0;
     std::uint64_t lands_at = 0;
     Buffer body = {};
 
-    // For a get or an atomic.
+    // For a get, a list or an atomic.
     std::shared_ptr<IssuedKey> key = {};
-    std::span<std::byte> memory = {};  ///< What is left of it.
+    ByteRange rest = {};  ///< What is left of a get, as a part of the key.
+    std::span<const ByteRange> unlisted = {};
+    std::span<std::byte> memory = {};  ///< An atomic's word.
     Atomic atomic = {};
     std::uint64_t before = 0;
 
@@ -52,6 +55,7 @@ class Answers : Immovable {
   Answer& add(FrameKind kind, std::uint64_t word) noexcept;
   void add_done() noexcept;
   bool send(Answer& answer, std::size_t& allowance) noexcept;
+  bool send_range_list(Answer& answer, std::size_t& allowance) noexcept;
   bool apply_atomic(Answer& answer, std::size_t& allowance) noexcept;
   void read_ahead() noexcept;
   Part next_bytes(Answer& answer) noexcept;

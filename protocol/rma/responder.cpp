@@ -70,28 +70,38 @@ bool Responder::open(std::uint32_t slot, Part body) noexcept {
   } else if (open_keys_.size() == most_open_slots) {
     deny(make_error(Errc::refused, "an endpoint can have {} regions open", most_open_slots));
   } else {
-    const IssuedKey& key = *found->second;
-    ServedRegion& region = *key.region;
-    Opened terms{};
-    terms.size = key.memory.size();
-    terms.rights = key.rights;
-    terms.misalignment = reinterpret_cast<std::uintptr_t>(key.memory.data()) % 8;
-    terms.offset = static_cast<std::uint64_t>(key.memory.data() - region.memory.data());
-    const Slice memory(region.device_memory(key.memory).storage, key.memory);
-    auto exported = movers_.export_region({slot, memory, request, region.permits}, terms);
-    if (exported && exported->relies_on_nudges()) region.on_written_directly();
-    open_keys_.try_emplace(slot, *this, slot, found->second, std::move(exported));
-    answers_.add_frame(FrameKind::got, 0, Buffer::copy_of(bytes_of(terms)));
+    grant_open(slot, found->second, request);
   }
   return true;
 }
 
+void Responder::grant_open(std::uint32_t slot, const std::shared_ptr<IssuedKey>& key,
+                           const OpenRequest& request) noexcept {
+  ServedRegion& region = *key->region;
+  const bool has_list = !key->ranges.empty();
+  // A peer with wire version 1 cannot be told the list, so it sees one range and is served.
+  const bool hides_list = has_list && !wire_.allows_optional_frames();
+  const std::byte* start = hides_list ? key->first_piece({}).data() : key->memory.data();
+  Opened terms{};
+  terms.size = key->size();
+  terms.rights = key->rights;
+  terms.misalignment = reinterpret_cast<std::uintptr_t>(start) % 8;
+  terms.offset = static_cast<std::uint64_t>(start - region.memory.data());
+  std::unique_ptr<MemoryExport> exported;
+  if (!hides_list) {
+    const Slice memory(region.device_memory(key->memory).storage, key->memory);
+    exported = movers_.export_region({slot, memory, request, region.permits, has_list}, terms);
+    if (has_list) answers_.add_range_list(key);
+  }
+  if (exported && exported->relies_on_nudges()) region.on_written_directly();
+  open_keys_.try_emplace(slot, *this, slot, key, std::move(exported));
+  answers_.add_frame(FrameKind::got, 0, Buffer::copy_of(bytes_of(terms)));
+}
+
 // The initiator knows the bounds and the rights, so going past them breaks the protocol.
-std::byte* Responder::locate(std::uint64_t offset, std::uint64_t size,
-                             Rights needed) const noexcept {
-  const bool allowed = size > 0 && is_within(offset, size, admitted_->memory.size()) &&
-                       allows(admitted_->rights, needed);
-  return allowed ? admitted_->memory.data() + offset : nullptr;
+bool Responder::permits(ByteRange part, Rights needed) const noexcept {
+  return part.size > 0 && is_within(part.offset, part.size, admitted_->size()) &&
+         allows(admitted_->rights, needed);
 }
 
 std::byte* Responder::landing_place(const FrameHead& head) noexcept {
@@ -99,40 +109,55 @@ std::byte* Responder::landing_place(const FrameHead& head) noexcept {
   if (head.size <= largest_inline_body || head.size > largest_memory_frame) return nullptr;
   admit(head);
   if (!admitted_) return scratch_.room_for(head.size);
-  std::byte* place = locate(head.word, head.size, Rights::write);
-  if (place == nullptr || !admitted_->region->is_on_device()) return place;
+  const ByteRange part{head.word, head.size};
+  if (!permits(part, Rights::write)) return nullptr;
+  const std::span<std::byte> place = admitted_->first_piece(part);
+  if (place.size() < part.size) return scratch_.room_for(head.size);
+  if (!admitted_->region->is_on_device()) return place.data();
   return movers_.staging().room_for(admitted_->region->device_memory(admitted_->memory), head.size);
 }
 
 bool Responder::put(const FrameHead& head, Part body) noexcept {
   if (body.empty()) return true;
-  std::byte* place = locate(head.word, body.size(), Rights::write);
-  if (place == nullptr) return false;
+  const ByteRange part{head.word, body.size()};
+  if (!permits(part, Rights::write)) return false;
   ServedRegion& region = *admitted_->region;
-  if (region.is_on_device()) {
-    answers_.wait_for_landing(movers_.staging().write(region.device_memory(admitted_->memory),
-                                                      head.word, body, admitted_));
-    return true;
-  }
-  if (place != body.data()) copy_bytes(place, body);
-  region.on_written({place, body.size()});
+  admitted_->ranges.for_each_piece(part, [&](ByteRange piece, std::size_t before) {
+    const Part bytes = body.subspan(before, piece.size);
+    if (region.is_on_device()) {
+      return answers_.wait_for_landing(movers_.staging().write(
+          region.device_memory(admitted_->memory), piece.offset, bytes, admitted_));
+    }
+    std::byte* place = admitted_->memory.data() + piece.offset;
+    if (place != bytes.data()) copy_bytes(place, bytes);
+    region.on_written({place, piece.size});
+  });
   return true;
 }
 
 bool Responder::get(std::uint64_t offset, Part body) noexcept {
   std::uint64_t size = 0;
-  std::byte* place = read_body(body, size) ? locate(offset, size, Rights::read) : nullptr;
-  if (place == nullptr) return false;
-  answers_.add_get(admitted_, {place, size});
+  if (!read_body(body, size) || !permits({offset, size}, Rights::read)) return false;
+  answers_.add_get(admitted_, {offset, size});
   return true;
 }
 
 bool Responder::atomic(std::uint64_t offset, Part body) noexcept {
   Atomic operation;
-  if (!read_body(body, operation) || !is_known(operation)) return false;
-  std::byte* place = locate(offset, operation.width, rights_for(operation));
-  if (place == nullptr || reinterpret_cast<std::uintptr_t>(place) % operation.width != 0)
+  if (!read_body(body, operation) || !is_known(operation) ||
+      !permits({offset, operation.width}, rights_for(operation)))
     return false;
+  // A peer with wire version 1 does not know the list, so it could not check this itself.
+  if (const RangeList& list = admitted_->ranges; !list.empty()) {
+    const auto extent = reinterpret_cast<std::uintptr_t>(admitted_->memory.data());
+    if (const auto valid = check_listed_word(list, extent, offset, operation.width); !valid) {
+      deny(valid.error());
+      admitted_.reset();
+      return true;
+    }
+  }
+  std::byte* place = admitted_->first_piece({offset, operation.width}).data();
+  if (reinterpret_cast<std::uintptr_t>(place) % operation.width != 0) return false;
   // A signal needs no answer, but it must not overtake the gets before it.
   if (operation.op == Atomic::signal && answers_.size() == 0 &&
       !admitted_->region->is_on_device()) {

@@ -53,11 +53,12 @@ class Responder : Immovable {
   void admit(const FrameHead& head) noexcept;
   void deny(const Error& reason) noexcept;
   bool open(std::uint32_t slot, Part body) noexcept;
+  void grant_open(std::uint32_t slot, const std::shared_ptr<IssuedKey>& key,
+                  const OpenRequest& request) noexcept;
   bool put(const FrameHead& head, Part body) noexcept;
   bool get(std::uint64_t offset, Part body) noexcept;
   bool atomic(std::uint64_t offset, Part body) noexcept;
-  [[nodiscard]] std::byte* locate(std::uint64_t offset, std::uint64_t size,
-                                  Rights needed) const noexcept;
+  [[nodiscard]] bool permits(ByteRange part, Rights needed) const noexcept;
 
   Wire& wire_;
   Movers& movers_;
@@ -67,7 +68,7 @@ class Responder : Immovable {
 
   bool in_access_ = false;
   std::shared_ptr<IssuedKey> admitted_;  ///< Null if the access was denied.
-  Scratch scratch_;                      ///< Where a denied put lands.
+  Scratch scratch_;                      ///< Where a put lands that is denied, or spans ranges.
 };
 
 }  // namespace ferry::detail

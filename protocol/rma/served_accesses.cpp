@@ -124,7 +124,8 @@ bool ServedAccesses::send_frame(RemoteAccess& access, FrameKind kind, std::uint6
 
 std::byte* ServedAccesses::landing_place(const FrameHead& head) noexcept {
   RemoteAccess* access = answered_next();
-  if (access == nullptr || access->verb_ == Verb::put || access->denial_) return nullptr;
+  if (access == nullptr || access->verb_ == Verb::put || access->denial_ || lists_ranges(head))
+    return nullptr;
   const RangeCursor& at = access->answered_;
   if (at.range == access->issued_.range || head.size == 0 ||
       head.size > std::min(access->ranges_[at.range].size - at.offset, largest_memory_frame)) {
@@ -140,14 +141,26 @@ std::byte* ServedAccesses::landing_place(const FrameHead& head) noexcept {
 }
 
 // The movers check their fields where they use them, since a wrong one only makes accesses served.
-bool ServedAccesses::are_valid(Part terms) const noexcept {
+bool ServedAccesses::are_valid(Part terms, const RangeList& list) const noexcept {
   Opened opened{};
   return read_body(terms, opened) && opened.rights >= Rights::read &&
          opened.rights <= Rights::read_write && opened.misalignment < sizeof(std::uint64_t) &&
-         movers_.is_valid(opened);
+         (list.empty() || list.size() == opened.size) && movers_.is_valid(opened);
+}
+
+bool ServedAccesses::on_ranges(Part body) noexcept {
+  RemoteAccess* access = answered_next();
+  if (access == nullptr || access->verb_ != Verb::open || access->answer_began_ || body.empty())
+    return false;
+  ++access->steps_;
+  for (ByteRange range; take_fields(body, range);) {
+    if (!access->imported_->ranges.append(range)) return false;
+  }
+  return body.empty();
 }
 
 bool ServedAccesses::on_got(const FrameHead& head, Part body) noexcept {
+  if (lists_ranges(head)) return on_ranges(body);
   std::byte* place = landing_place(head);
   if (place == nullptr) return false;
   arriving_ = {};
@@ -163,7 +176,7 @@ bool ServedAccesses::on_got(const FrameHead& head, Part body) noexcept {
   at.advance(access.ranges_, body.size());
   if (at.offset == 0 && unanswered_reads_-- == most_unanswered) wire_.request_turn();
   const bool has_terms = access.verb_ == Verb::open && access.local_ != nullptr && at.offset == 0;
-  return !has_terms || are_valid({access.local_, sizeof(Opened)});
+  return !has_terms || are_valid({access.local_, sizeof(Opened)}, access.imported_->ranges);
 }
 
 bool ServedAccesses::on_denied(const Error& reason) noexcept {

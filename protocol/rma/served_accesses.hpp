@@ -50,7 +50,11 @@ class ServedAccesses : Immovable {
   bool send_frame(RemoteAccess& access, FrameKind kind, std::uint64_t offset, Part body,
                   bool last) noexcept;
   Part next_bytes(RemoteAccess& access) noexcept;
-  [[nodiscard]] bool are_valid(Part terms) const noexcept;
+  [[nodiscard]] bool lists_ranges(const FrameHead& head) const noexcept {
+    return head.word == got_ranges && wire_.allows_optional_frames();
+  }
+  [[nodiscard]] bool on_ranges(Part body) noexcept;
+  [[nodiscard]] bool are_valid(Part terms, const RangeList& list) const noexcept;
   [[nodiscard]] RemoteAccess* answered_next() const noexcept {
     return sent_.empty() ? sending_ : sent_.front();
   }

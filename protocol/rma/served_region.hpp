@@ -54,9 +54,21 @@ class ServedRegion : Immovable {
 struct IssuedKey : Immovable {
   ~IssuedKey() { region->on_key_released(key); }
 
+  /// The size that a peer sees.
+  [[nodiscard]] std::size_t size() const noexcept {
+    return ranges.empty() ? memory.size() : ranges.size();
+  }
+
+  /// The memory at which `part` of the key starts, up to the end of that range.
+  [[nodiscard]] std::span<std::byte> first_piece(ByteRange part) const noexcept {
+    const ByteRange piece = ranges.first_piece(part);
+    return memory.subspan(piece.offset, piece.size);
+  }
+
   Nonce key{};
   std::shared_ptr<ServedRegion> region;
-  std::span<std::byte> memory;
+  std::span<std::byte> memory;  ///< The extent of `ranges`, if there are any.
+  RangeList ranges;
   Rights rights{};
   List<OpenKey> open_keys;
 };

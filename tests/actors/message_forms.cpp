@@ -126,6 +126,10 @@ TEST_CASE_FIXTURE(TwoEnds, "a region is served by messages alone") {
   const auto part =
       contents_of(ok(ask_worker<Cell<RegionKey>>(grant_atom_v, region, Rights::read, 8UL, 16UL)));
   CHECK(ok(ends.client.open(part)).size() == 16);
+  const std::vector<ByteRange> ranges{{64, 8}, {0, 4}};
+  const auto list =
+      contents_of(ok(ask_worker<Cell<RegionKey>>(grant_atom_v, region, Rights::read, ranges)));
+  CHECK(ok(ends.client.open(list)).size() == 12);
   const RemoteRegion remote = ok(ends.client.open(key));
   fails(ask_worker<std::uint64_t>(wait_until_atom_v, region, 0UL, 1UL, caf::timespan(1ms)),
         Errc::timed_out);

@@ -39,6 +39,9 @@ struct Playback {
   }
 
   void expect(std::string_view digits) const { CHECK(next_like(digits) == v1::bytes_in(digits)); }
+  void expect(std::string_view digits, std::string_view body) const {
+    CHECK(next_like(digits).substr(16) == body);
+  }
 
   // NOLINTNEXTLINE(bugprone-unchecked-optional-access): the constructor sets it.
   const Endpoint* operator->() const { return &*peer; }
@@ -148,6 +151,25 @@ TEST_CASE("version 1's remote accesses are served") {
   old.expect(v1::revoked);
   old.play({v1::forget, v1::eager_name});
   ok(old->recv("name"));
+}
+
+TEST_CASE("version 1 sees a list of ranges as one, and is denied a word that straddles two") {
+  const Playback old;
+  const Region region = old.node.worker.expose(Buffer::adopt(std::string(32, '.')));
+  const RegionKey key = ok(region.grant(Rights::read_write, {{24, 4}, {12, 7}, {1, 5}}));
+  std::string opening = v1::bytes_in(v1::open);
+  std::memcpy(&opening[16], &key.bytes()[4], 16);
+  old.socket.write(opening);
+  // Up to the offset in the region, which is of no use to a peer that is served.
+  CHECK(old.next_like(v1::terms).substr(0, 32) == v1::bytes_in(v1::terms).substr(0, 32));
+  old.play({v1::atomic});
+  check_mentions(old.next_like(v1::denied), "straddles");
+  old.play({v1::put, v1::get});
+  old.expect(v1::got, "eig");
+  old.expect(v1::got, "ht by");
+  std::array<char, 32> memory{};
+  ok(region.read(0, std::as_writable_bytes(std::span(memory))));
+  CHECK(std::string(memory.data(), 32) == ".ht by..........eig.............");
 }
 
 TEST_CASE("version 1's key opens a region and its answers are read") {

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <cstring>
+
 #include "tests/support/pair.hpp"
 
 namespace ferry::testing {
@@ -19,6 +21,12 @@ inline void own_region(Side& side) {
     const auto [rights, offset, size] = ok(message.data.as<std::array<std::size_t, 3>>());
     FERRY_CO_TRY(const RegionKey key,
                  co_await region.grant(static_cast<Rights>(rights), offset, size));
+    co_return Buffer::copy_of(key.bytes());
+  });
+  side.worker.on_am("grant list", [&region](ActiveMessage message) -> Task<Result<Buffer>> {
+    std::vector<ByteRange> ranges(message.data.size() / sizeof(ByteRange));
+    std::memcpy(ranges.data(), message.data.data(), message.data.size());
+    FERRY_CO_TRY(const RegionKey key, co_await region.grant(Rights::read_write, std::move(ranges)));
     co_return Buffer::copy_of(key.bytes());
   });
   side.worker.on_am("revoke", [&region](ActiveMessage message) -> Task<Result<Buffer>> {
@@ -45,6 +53,10 @@ struct Owner : Pair {
                                 std::size_t size = region_size) const {
     const std::array request{static_cast<std::size_t>(rights), offset, size};
     return ok(ok(peer().call("grant", Buffer::copy_of(std::as_bytes(std::span(request)))))
+                  .as<RegionKey>());
+  }
+  [[nodiscard]] RegionKey grant_list(const std::vector<ByteRange>& ranges) const {
+    return ok(ok(peer().call("grant list", Buffer::copy_of(std::as_bytes(std::span(ranges)))))
                   .as<RegionKey>());
   }
   [[nodiscard]] RemoteRegion open() const { return ok(peer().open(grant(Rights::read_write))); }

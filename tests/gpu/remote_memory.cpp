@@ -1,4 +1,6 @@
+#include <algorithm>
 #include <csignal>
+#include <cstring>
 
 #include "tests/gpu/region_owner.hpp"
 #include "tests/support/pair.hpp"
@@ -59,6 +61,37 @@ TEST_CASE("a batch moves scattered pages of GPU memory behind its stream") {
   Buffer back = ok(Buffer::allocate(pages * page));
   ok(target.read(0, back.bytes()));
   CHECK(has_pattern(back.bytes(), pages * page, 3));
+}
+
+TEST_CASE("a list of ranges works between every pair of host and GPU memory") {
+  const Options options = each_gpu_path();
+  const Node node(options);
+  const Loopback ends(node.worker);
+  const std::vector<ByteRange> ranges{
+      {700 * kib, 300 * kib}, {9, 1}, {100 * kib, 200 * kib}, {16, 8}};
+  constexpr std::size_t size = 500 * kib + 1;
+  for (const bool on_gpu : {true, false}) {
+    const Region region =
+        on_gpu ? node.worker.expose(gpu_pattern(mib)) : ok(node.worker.allocate_region(mib));
+    Buffer expected = ok(Buffer::allocate(mib));
+    std::ranges::fill(expected.bytes(), std::byte{0});
+    ok(region.write(0, expected.bytes()));
+    const RemoteRegion remote = ok(ends.client.open(ok(region.grant(Rights::read_write, ranges))));
+    std::uint8_t round = 0;
+    for (const Device local : {Device(), gpu()}) {
+      const Buffer data = pattern(size, ++round);
+      ok(remote.put(0, ok(data.copy_to(local)), Signal{size}));
+      CHECK(ok(region.wait_until(16, round)) == round);
+      std::memcpy(&expected.bytes()[700 * kib], data.data(), 300 * kib);
+      expected.bytes()[9] = data.bytes()[300 * kib];
+      std::memcpy(&expected.bytes()[100 * kib], &data.bytes()[300 * kib + 1], 200 * kib);
+      expected.bytes()[16] = std::byte{round};
+      Buffer there = ok(Buffer::allocate(mib));
+      ok(region.read(0, there.bytes()));
+      CHECK((there.text() == expected.text()));
+      CHECK(holds_pattern(ok(remote.get_into(0, ok(Buffer::allocate(size, local)))), size, round));
+    }
+  }
 }
 
 TEST_CASE("atomics on GPU memory from several peers lose no update") {

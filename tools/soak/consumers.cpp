@@ -54,7 +54,7 @@ class Consumers {
 
   Task<Result<void>> run(const Context& context, std::uint32_t life) {
     FERRY_CO_TRY(const Region region, make_region());
-    FERRY_CO_TRY(entry_.key, co_await region.grant(Rights::read_write));
+    FERRY_CO_TRY(entry_.key, co_await region.grant(Rights::read_write, key_ranges()));
     std::vector<Future<void>> tasks;
     for (const Flow flow : actor_flows) {
       FERRY_CO_TRY(caf::actor actor, start_actor(context, flow));
@@ -74,6 +74,18 @@ class Consumers {
   [[nodiscard]] Result<Region> make_region() const {
     if (connection_.index % 2 == 0) return worker_.allocate_region(region_size);
     return worker_.expose(Buffer::adopt(std::string(region_size, '\0')));
+  }
+
+  /// Every third key has the room for a message as a list of ranges, in reverse.
+  [[nodiscard]] std::vector<ByteRange> key_ranges() const {
+    if (connection_.index % 3 != 0) return {{0, region_size}};
+    std::vector<ByteRange> ranges{{0, region_data_offset}};
+    for (std::size_t end = region_size, size = 1; end > region_data_offset; size *= 3) {
+      size = std::min(size, end - region_data_offset);
+      end -= size;
+      ranges.push_back({end, size});
+    }
+    return ranges;
   }
 
   [[nodiscard]] Result<caf::actor> start_actor(const Context& context, Flow flow) const {

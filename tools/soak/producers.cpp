@@ -141,8 +141,11 @@ class Producer {
 
   /// Reads back what it has written, and counts each message with an atomic that nobody awaits.
   Task<Result<void>> access_memory() {
-    FERRY_CO_TRY(const RemoteRegion region, co_await peer_.open(connection_.entry.key));
+    FERRY_CO_TRY(RemoteRegion region, co_await peer_.open(connection_.entry.key));
     while (account_.sent < account_.planned) {
+      if (account_.sent % 4 == 3) {
+        FERRY_CO_TRY(region, co_await peer_.open(connection_.entry.key));
+      }
       const Bytes data = message(account_.sent);
       FERRY_CO_TRY(co_await region.put(region_data_offset, data));
       FERRY_CO_TRY(const Buffer stored, co_await region.get(region_data_offset, data.size()));

@@ -70,7 +70,11 @@ class IpcExport final : public MemoryExport {
 class IpcMover final : public Mover {
  public:
   explicit IpcMover(std::shared_ptr<Peer> peer) noexcept
-      : Mover({"CUDA IPC", 30, Carries::device_memory}), peer_(std::move(peer)) {}
+      : Mover({.name = "CUDA IPC",
+               .priority = 30,
+               .carries = Carries::device_memory,
+               .follows_range_lists = true}),
+        peer_(std::move(peer)) {}
 
   // It is the source that is exported, so the sender is only told what this side can open.
   std::unique_ptr<MemoryExport> export_target(std::uint64_t /*message*/, const Slice& /*target*/,
@@ -160,7 +164,7 @@ Result<Slice> map_region(Peer& peer, ImportedRegion& region, const Place& user) 
   if (!descriptor.exists()) return Error(Errc::unsupported, std::string(descriptor.obstacle()));
   if (region.device_memory) return *region.device_memory;
   return region.device_memory.emplace(
-      peer.import_for_region(descriptor, region.terms.size, user, region.slot));
+      peer.import_for_region(descriptor, region.extent(), user, region.slot));
 }
 
 }  // namespace ferry::detail::gpu

@@ -118,7 +118,7 @@ class CopyAccess final : public DirectAccess {
     FERRY_TRY(const bool done, copy_.advance());
     if (!done) return Step::pending;
     if (const auto& signal = order_.atomic; signal && on_host_)
-      perform(*signal, order_.region.memory + order_.atomic_offset);
+      perform(*signal, order_.region.place_of(order_.atomic_offset));
     return Step::done;
   }
 
@@ -136,7 +136,11 @@ class CopyAccess final : public DirectAccess {
 class StagingMover final : public Mover, Staging {
  public:
   explicit StagingMover(std::shared_ptr<Peer> peer) noexcept
-      : Mover({"staging", 10, Carries::device_memory}), peer_(std::move(peer)) {}
+      : Mover({.name = "staging",
+               .priority = 10,
+               .carries = Carries::device_memory,
+               .follows_range_lists = true}),
+        peer_(std::move(peer)) {}
 
   std::unique_ptr<PieceSend> send_piece(PieceOrder& order) noexcept override {
     return std::make_unique<StagedSend>(host(), *peer_, staged_sends_, order);
@@ -147,7 +151,7 @@ class StagingMover final : public Mover, Staging {
     const ImportedRegion& region = order.region;
     peer_->count_staged(region.is_direct() ? size_of(order.ranges) : 0, order.why_declined);
     if (!region.is_direct()) return nullptr;
-    return make_copy_access(*peer_, order, Slice({}, {region.memory, region.terms.size}));
+    return make_copy_access(*peer_, order, Slice({}, {region.memory, region.extent()}));
   }
 
   Staging* staging() noexcept override { return this; }
@@ -204,8 +208,12 @@ std::unique_ptr<DirectAccess> make_copy_access(Peer& peer, const AccessOrder& or
   const bool puts = order.verb == AccessOrder::Verb::put;
   CopyOrder copy{puts ? remote : order.memory, puts ? order.memory : remote, {}, order.hold};
   for (const Transfer& range : order.ranges) {
-    copy.runs.push_back(puts ? Run{range.remote_offset, range.local_offset, range.size}
-                             : Run{range.local_offset, range.remote_offset, range.size});
+    const auto add = [&](ByteRange piece, std::size_t before) {
+      const std::size_t local = range.local_offset + before;
+      copy.runs.push_back(puts ? Run{piece.offset, local, piece.size}
+                               : Run{local, piece.offset, piece.size});
+    };
+    order.region.ranges.for_each_piece({range.remote_offset, range.size}, add);
   }
   return std::make_unique<CopyAccess>(peer, order, std::move(copy));
 }

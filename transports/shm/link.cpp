@@ -48,7 +48,7 @@ RingLink::RingLink(Loop& loop, Segment segment, const Nonce& secret, bool cross_
 
 MoverList RingLink::movers() {
   const pid_t peer = mover_->process();
-  return {make_pool_mover(peer), mover_, make_region_mover(peer, segment_)};
+  return {make_pool_mover(peer), mover_, make_region_mover(loop_, peer, segment_)};
 }
 
 Result<void> RingLink::start(Fd socket, FrameSink& sink) {

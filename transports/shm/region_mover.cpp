@@ -4,6 +4,7 @@
 
 #include "core/memory/buffer.hpp"
 #include "transports/shm/presence.hpp"
+#include "transports/shm/region_mappings.hpp"
 
 namespace ferry::detail::shm {
 namespace {
@@ -30,13 +31,14 @@ class MappedAccess final : public DirectAccess {
 
   Result<Step> advance(std::size_t& allowance) noexcept override {
     using Verb = AccessOrder::Verb;
-    std::byte* const region = order_.region.memory;
+    const ImportedRegion& region = order_.region;
     while (order_.verb != Verb::atomic && at_.range < order_.ranges.size()) {
       if (allowance == 0) return Step::pending;
       const Transfer& range = order_.ranges[at_.range];
-      const std::size_t size = std::min(range.size - at_.offset, slice);
+      const auto [offset, size] = region.ranges.first_piece(
+          {range.remote_offset + at_.offset, std::min(range.size - at_.offset, slice)});
       std::byte* local = order_.local + range.local_offset + at_.offset;
-      std::byte* remote = region + range.remote_offset + at_.offset;
+      std::byte* remote = region.memory + offset;
       order_.verb == Verb::put ? std::memmove(remote, local, size)
                                : std::memmove(local, remote, size);
       at_.advance(order_.ranges, size);
@@ -44,7 +46,7 @@ class MappedAccess final : public DirectAccess {
       spend(allowance, size + range_overhead);
     }
     if (const auto& atomic = order_.atomic) {
-      const std::uint64_t before = perform(*atomic, region + order_.atomic_offset);
+      const std::uint64_t before = perform(*atomic, region.place_of(order_.atomic_offset));
       if (order_.verb == Verb::atomic) copy_bytes(order_.local, bytes_of(before));
     }
     return Step::done;
@@ -60,8 +62,14 @@ class MappedAccess final : public DirectAccess {
 
 class RegionMover final : public Mover {
  public:
-  RegionMover(pid_t peer, const Segment& segment)
-      : Mover({"mapped regions", 40, Carries::host_memory}), peer_(peer), segment_(segment) {}
+  RegionMover(Loop& loop, pid_t peer, const Segment& segment)
+      : Mover({.name = "mapped regions",
+               .priority = 40,
+               .carries = Carries::host_memory,
+               .follows_range_lists = true}),
+        peer_(peer),
+        segment_(segment),
+        mappings_(std::make_shared<RegionMappings>(loop, peer)) {}
 
   // A peer that cannot be watched gets no permit. Nobody could tell when it has stopped writing,
   // after its connection was lost.
@@ -87,13 +95,16 @@ class RegionMover final : public Mover {
   void end() noexcept override {
     presence_.reset();
     segment_.reset();
+    mappings_->keep_none();
   }
 
  private:
   Result<void> map(ImportedRegion& region) const {
     if (region.terms.file.inode == 0)
       return Error(Errc::unsupported, "the region is not in shared memory");
-    FERRY_TRY(Mapping file, open_file_of(peer_, region.terms.file).and_then(Mapping::of));
+    // An owner with wire version 1 neither marks a region as closed nor frees its pages itself.
+    if (!host().allows_optional_frames()) mappings_->keep_none();
+    FERRY_TRY(auto file, mappings_->map(region.terms.file));
     if (!region.attach(std::move(file)))
       return Error(Errc::protocol_error, "the peer's file is not as it said");
     return {};
@@ -102,12 +113,13 @@ class RegionMover final : public Mover {
   pid_t peer_;
   std::optional<Segment> segment_;  ///< Until the connection ends.
   std::shared_ptr<PeerPresence> presence_;
+  std::shared_ptr<RegionMappings> mappings_;
 };
 
 }  // namespace
 
-std::shared_ptr<Mover> make_region_mover(pid_t peer, const Segment& segment) {
-  return std::make_shared<RegionMover>(peer, segment);
+std::shared_ptr<Mover> make_region_mover(Loop& loop, pid_t peer, const Segment& segment) {
+  return std::make_shared<RegionMover>(loop, peer, segment);
 }
 
 }  // namespace ferry::detail::shm

@@ -27,6 +27,9 @@ Result<DeviceView::Entry> map_for_kernels(Reached& entry, const gpu::Place& user
     return Error(Errc::unauthorized, "its key does not allow writing");
   if (imported.terms.ipc.kind == IpcDescriptor::Kind::host_memory)
     return Error(Errc::invalid_argument, "its remote region is empty or in host memory");
+  if (!imported.ranges.empty())
+    return Error(Errc::unsupported,
+                 "its key covers a list of ranges, and a kernel needs one range");
   const Slice local = entry.local ? entry.local->device_memory(entry.local->memory) : Slice();
   if (entry.local && !gpu::is_on_gpu(local))
     return Error(Errc::invalid_argument, "its local region is in host memory");

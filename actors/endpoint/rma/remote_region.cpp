@@ -25,17 +25,28 @@ Result<void> check_rights(const Opened& terms, Rights needed) {
                     allows(terms.rights, Rights::read) ? "writing" : "reading");
 }
 
-Result<void> check_atomic(const Opened& terms, std::size_t offset, const Atomic& atomic) {
+Result<void> check_atomic(const ImportedKey& key, std::size_t offset, const Atomic& atomic) {
+  const Opened& terms = key.terms;
   if (!is_known(atomic)) return unknown_atomic();
   FERRY_TRY(check_rights(terms, detail::rights_for(atomic)));
-  return check_word(offset, atomic.width, terms.misalignment, terms.size, the_remote);
+  if (key.ranges.empty())
+    return check_word(offset, atomic.width, terms.misalignment, terms.size, the_remote);
+  FERRY_TRY(check_range(offset, atomic.width, terms.size, the_remote));
+  return check_listed_word(key.ranges, terms.misalignment, offset, atomic.width);
 }
 
-Result<void> check(const Opened& terms, Verb verb, std::size_t offset, std::size_t size,
+Result<void> check(const ImportedKey& key, Verb verb, std::size_t offset, std::size_t size,
                    const std::optional<Signal>& signal) {
-  FERRY_TRY(check_rights(terms, rights_for(verb)));
-  FERRY_TRY(check_range(offset, size, terms.size, the_remote));
-  return signal ? check_atomic(terms, signal->offset, atomic_for(*signal)) : Result<void>();
+  FERRY_TRY(check_rights(key.terms, rights_for(verb)));
+  FERRY_TRY(check_range(offset, size, key.terms.size, the_remote));
+  return signal ? check_atomic(key, signal->offset, atomic_for(*signal)) : Result<void>();
+}
+
+/// Null unless the bytes are all in one of the key's ranges.
+[[gnu::noinline]] std::byte* listed_place(const ImportedKey& key, ByteRange part) noexcept {
+  if (part.size == 0) return key.memory;
+  const ByteRange piece = key.ranges.first_piece(part);
+  return piece.size == part.size ? key.memory + piece.offset : nullptr;
 }
 
 /// Returns the mapped address of a remote range if the caller may access it directly right now, and
@@ -48,18 +59,19 @@ Result<void> check(const Opened& terms, Verb verb, std::size_t offset, std::size
   const bool may = endpoint.loop().enter() && endpoint.session().accesses().may_touch(imported) &&
                    !endpoint.session().refusal() && is_within(offset, size, imported.terms.size) &&
                    allows(imported.terms.rights, rights_for(verb));
-  return may ? imported.memory + offset : nullptr;
+  if (!may) return nullptr;
+  return imported.ranges.empty() ? imported.memory + offset
+                                 : listed_place(imported, {offset, size});
 }
 
 [[gnu::always_inline]] inline bool put_now(RemoteState& remote, std::size_t offset, Part data,
                                            const std::optional<Signal>& signal) noexcept {
   ImportedKey& imported = *remote.imported;
   std::byte* place = direct_place(remote, Verb::put, offset, data.size());
-  if (place == nullptr ||
-      (signal && !check_atomic(imported.terms, signal->offset, atomic_for(*signal))))
+  if (place == nullptr || (signal && !check_atomic(imported, signal->offset, atomic_for(*signal))))
     return false;
   copy_bytes(place, data);
-  if (signal) perform(atomic_for(*signal), imported.memory + signal->offset);
+  if (signal) perform(atomic_for(*signal), imported.place_of(signal->offset));
   remote.endpoint.note_written(imported);
   return true;
 }
@@ -67,7 +79,7 @@ Result<void> check(const Opened& terms, Verb verb, std::size_t offset, std::size
 template <class T, class E>
 Future<T, E> start_single(const RemotePtr& state, Verb verb, std::size_t offset, Slice memory,
                           const std::optional<Signal>& signal, std::uint64_t copied = 0) {
-  const auto valid = check(state->imported->terms, verb, offset, memory.bytes.size(), signal);
+  const auto valid = check(*state->imported, verb, offset, memory.bytes.size(), signal);
   auto* operation = new AccessOperation<T, E>(verb, state, {std::move(memory), {}, {}});
   if (!valid) return operation->refuse(valid.error());
   operation->set_single_range(offset);
@@ -98,12 +110,12 @@ Future<Buffer, E> get_owned(const RemotePtr& state, std::size_t offset, Buffer b
   return ready_future<Buffer, E>(remote.endpoint.loop(), std::move(buffer));
 }
 
-Result<void> check_batch(const Opened& terms, Verb verb, const Region& local,
+Result<void> check_batch(const ImportedKey& key, Verb verb, const Region& local,
                          std::span<const Transfer> ranges, const std::optional<Signal>& signal) {
-  FERRY_TRY(check(terms, verb, 0, 0, signal));
+  FERRY_TRY(check(key, verb, 0, 0, signal));
   for (const Transfer& range : ranges) {
     auto valid = check_range(range.local_offset, range.size, local.size(), "the local region");
-    if (valid) valid = check_range(range.remote_offset, range.size, terms.size, the_remote);
+    if (valid) valid = check_range(range.remote_offset, range.size, key.terms.size, the_remote);
     if (!valid)
       return valid.error().within(fmt::format("range {} of the batch", &range - ranges.data()));
   }
@@ -112,7 +124,7 @@ Result<void> check_batch(const Opened& terms, Verb verb, const Region& local,
 
 Future<void> start_batch(const RemotePtr& state, Verb verb, const Region& local,
                          std::span<const Transfer> ranges, const std::optional<Signal>& signal) {
-  const auto valid = check_batch(of(state).imported->terms, verb, local, ranges, signal);
+  const auto valid = check_batch(*of(state).imported, verb, local, ranges, signal);
   LocalSide side{{}, live(Access::state(local), "Region").shared_from_this(), {}};
   std::ranges::copy_if(ranges, std::back_inserter(side.ranges),
                        [](const Transfer& range) { return range.size > 0; });
@@ -169,7 +181,7 @@ Future<void> RemoteRegion::put_copy(std::size_t offset, ByteSpan data,
 }
 
 Future<Buffer> RemoteRegion::get(std::size_t offset, std::size_t size) const {
-  auto buffer = check(of(state_).imported->terms, Verb::get, offset, size, {}).and_then([size] {
+  auto buffer = check(*of(state_).imported, Verb::get, offset, size, {}).and_then([size] {
     return allocate_for_overwrite(size);
   });
   if (!buffer) return ready_future<Buffer>(state_->endpoint.loop(), buffer.error());
@@ -193,7 +205,7 @@ Future<void> RemoteRegion::get_batch(const Region& target, std::span<const Trans
 template <class T>
 Future<T> RemoteRegion::apply(std::size_t offset, const Atomic& atomic) const {
   RemoteState& remote = of(state_);
-  const auto valid = check_atomic(remote.imported->terms, offset, atomic);
+  const auto valid = check_atomic(*remote.imported, offset, atomic);
   if (std::byte* place = valid ? direct_place(remote, Verb::put, offset, atomic.width) : nullptr) {
     const std::uint64_t before = perform(atomic, place);
     remote.endpoint.note_written(*remote.imported);

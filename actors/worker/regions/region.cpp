@@ -51,10 +51,16 @@ Result<void> Region::after(CudaStream stream) const {
 Future<RegionKey> Region::grant(Rights rights, std::size_t offset, std::size_t size) const {
   return call_on(of(state_).worker->loop(),
                  [state = state_, rights, offset, size]() -> Result<RegionKey> {
-                   if (rights < Rights::read || rights > Rights::read_write)
-                     return Error(Errc::invalid_argument, "there are no such rights");
                    FERRY_TRY(check_range(offset, size, state->memory.size(), the_region));
-                   return state->grant(rights, offset, size);
+                   return state->grant(rights, {{offset, size}});
+                 });
+}
+
+Future<RegionKey> Region::grant(Rights rights, std::vector<ByteRange> ranges) const {
+  return call_on(of(state_).worker->loop(),
+                 [state = state_, rights, list = std::move(ranges)]() -> Result<RegionKey> {
+                   FERRY_TRY(KeyRanges checked, KeyRanges::from(list, state->memory.size()));
+                   return state->grant(rights, std::move(checked));
                  });
 }
 

@@ -10,24 +10,28 @@ constexpr std::size_t largest_region = std::size_t{1} << 46;
 
 }  // namespace
 
-RegionState::RegionState(WorkerState& its_worker, Buffer buffer, RegionControlBlock* control,
-                         Fd file, const FileId& id)
-    : ServedRegion(Access::state(buffer).bytes, control, id),
+RegionState::RegionState(WorkerState& its_worker, Buffer buffer, RegionPages* pages, Fd file,
+                         const FileId& id)
+    : ServedRegion(Access::state(buffer).bytes, pages != nullptr ? pages->control() : nullptr, id),
       worker(its_worker.shared_from_this()),
       buffer_(std::move(buffer)),
+      pages_(pages),
       file_(std::move(file)),
       users_(its_worker.loop()),
-      waits_(its_worker.loop(), control != nullptr ? control->owner_sleeps : unshared_sleeps_) {
+      waits_(its_worker.loop(),
+             pages != nullptr ? pages->control()->owner_sleeps : unshared_sleeps_) {
   if (Access::state(buffer_).via_gpu()) device_storage_ = Access::state(buffer_).storage;
 }
 
 RegionState::~RegionState() {
   device_storage_ = {};
+  const bool has_lost_peers = users_.has_lost_peers();
+  if (permits.has_issued_any() && !has_lost_peers) pages_->discard_when_freed();
   Pending<Buffer>* closer = closers_.front();
   if (closer == nullptr) return;
   // A lost peer may go on writing through its own mapping, so the caller then gets a copy, and the
   // original pages are left to that peer.
-  closer->finish(users_.has_lost_peers() ? try_copy_of(memory) : std::move(buffer_));
+  closer->finish(has_lost_peers ? try_copy_of(memory) : std::move(buffer_));
 }
 
 std::shared_ptr<RegionState> RegionState::share(RegionState* state) {
@@ -44,26 +48,25 @@ Result<std::shared_ptr<RegionState>> RegionState::allocate(WorkerState& worker, 
   FERRY_TRY(Fd file, create_shared_file(sizeof(RegionControlBlock) + size));
   FERRY_TRY(const FileId id, identify(file));
   FERRY_TRY(Mapping mapping, Mapping::of(file));
-  const auto bytes = mapping.bytes();
-  auto buffer =
-      Access::make<Buffer>(Slice(Ref<Storage>::adopt(new OwnerStorage<Mapping>(std::move(mapping))),
-                                 bytes.subspan(sizeof(RegionControlBlock))));
-  return share(new RegionState(worker, std::move(buffer),
-                               reinterpret_cast<RegionControlBlock*>(bytes.data()), std::move(file),
-                               id));
+  auto* pages = new RegionPages(std::move(mapping));
+  auto buffer = Access::make<Buffer>(Slice(Ref<Storage>::adopt(pages), pages->memory()));
+  return share(new RegionState(worker, std::move(buffer), pages, std::move(file), id));
 }
 
 std::shared_ptr<RegionState> RegionState::adopt(WorkerState& worker, Buffer buffer) {
   return share(new RegionState(worker, std::move(buffer), nullptr, {}, {}));
 }
 
-Result<RegionKey> RegionState::grant(Rights rights, std::size_t offset, std::size_t size) {
+Result<RegionKey> RegionState::grant(Rights rights, KeyRanges ranges) {
+  if (rights < Rights::read || rights > Rights::read_write)
+    return Error(Errc::invalid_argument, "there are no such rights");
   if (worker->is_torn_down()) return worker_stopped_error();
   FERRY_TRY(const Nonce secret, make_nonce());
   auto grant = std::make_shared<IssuedKey>();
   grant->key = secret;
   grant->region = shared_from_this();
-  grant->memory = memory.subspan(offset, size);
+  grant->memory = memory.subspan(ranges.extent.offset, ranges.extent.size);
+  grant->ranges = std::move(ranges.list);
   grant->rights = rights;
   worker->keys().emplace(secret, std::move(grant));
   users_.add(secret);
@@ -86,6 +89,7 @@ void RegionState::withdraw(const Nonce& secret) {
 
 void RegionState::close(Pending<Buffer>* done) {
   if (done != nullptr) closers_.push_back(*done);
+  if (permits.has_issued_any()) pages_->control()->closed.store(1);
   for (const Nonce& secret : users_.keys()) withdraw(secret);
   const Error closed(Errc::closed, "the region was closed");
   waits_.fail_all(closed);

@@ -1,7 +1,9 @@
 #pragma once
 
 #include "actors/worker/regions/counter_waits.hpp"
+#include "actors/worker/regions/key_ranges.hpp"
 #include "actors/worker/regions/key_users.hpp"
+#include "actors/worker/regions/region_pages.hpp"
 #include "actors/worker/state.hpp"
 #include "ferry/region.hpp"
 
@@ -22,7 +24,7 @@ class RegionState final : public ServedRegion, public std::enable_shared_from_th
   [[nodiscard]] const Slice& slice() const noexcept { return Access::state(buffer_); }
   [[nodiscard]] Device device() const noexcept { return buffer_.device(); }
 
-  Result<RegionKey> grant(Rights rights, std::size_t offset, std::size_t size);
+  Result<RegionKey> grant(Rights rights, KeyRanges ranges);
   void revoke(const Nonce& secret, Revocation& done);
   void wait(CounterWait& wait);
 
@@ -40,7 +42,7 @@ class RegionState final : public ServedRegion, public std::enable_shared_from_th
   const std::shared_ptr<WorkerState> worker;
 
  private:
-  RegionState(WorkerState& its_worker, Buffer buffer, RegionControlBlock* control, Fd file,
+  RegionState(WorkerState& its_worker, Buffer buffer, RegionPages* pages, Fd file,
               const FileId& id);
   ~RegionState();
 
@@ -48,6 +50,7 @@ class RegionState final : public ServedRegion, public std::enable_shared_from_th
   void withdraw(const Nonce& secret);
 
   Buffer buffer_;
+  RegionPages* pages_;  ///< The storage of `buffer_`, or null if that is the application's.
   Fd file_;
   std::atomic<std::uint32_t> unshared_sleeps_{0};
   KeyUsers users_;

@@ -40,6 +40,10 @@ caf::message_handler region_requests(caf::event_based_actor& self, WorkerState& 
                     std::uint64_t size) {
         with_region(cell, [&](const Region& region) { return region.grant(rights, offset, size); });
       },
+      [with_region](grant_atom, const RegionCell& cell, Rights rights,
+                    const std::vector<ByteRange>& ranges) {
+        with_region(cell, [&](const Region& region) { return region.grant(rights, ranges); });
+      },
       [with_region](revoke_atom, const RegionCell& cell, const RegionKey& key) {
         with_region(cell, [&](const Region& region) { return region.revoke(key); });
       },
