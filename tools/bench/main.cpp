@@ -11,6 +11,7 @@
 #include "tools/bench/cluster_rows.hpp"
 #include "tools/bench/collective_rows.hpp"
 #include "tools/bench/instructions.hpp"
+#include "tools/bench/key_rows.hpp"
 #include "tools/bench/plot.hpp"
 #include "tools/bench/rows.hpp"
 
@@ -180,6 +181,7 @@ int run(int argc, char** argv) {
   CLI11_PARSE(app, argc, argv);
 
   auto table = named(only, table_rows());
+  for (const Row& row : named(only, key_rows())) table.push_back(row);
   for (const Row& row : named(only, collective_rows())) table.push_back(row);
   for (const Row& row : named(only, request_rows())) table.push_back(row);
   const auto clustered = named(only, cluster_rows());
