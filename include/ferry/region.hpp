@@ -41,7 +41,8 @@ class Region {
   Future<RegionKey> grant(Rights rights) const { return grant(rights, 0, size()); }
   Future<RegionKey> grant(Rights rights, std::size_t offset, std::size_t size) const;
 
-  /// A key for a list of ranges. The peer sees them as one region, joined in the list's order.
+  /// A key for a list of ranges. The peer sees them as one region, joined in the list's order,
+  /// and nothing between them. The list has 1 to 65,536 ranges, which must not overlap.
   Future<RegionKey> grant(Rights rights, std::vector<ByteRange> ranges) const;
 
   /// Stops new accesses under `key`. Success means that none is under way either, so no byte
