@@ -8,6 +8,7 @@
 #include "services/remote/node.hpp"
 #include "services/remote/routing/dialling.hpp"
 #include "services/remote/service.hpp"
+#include "services/top/service.hpp"
 
 namespace ferry {
 namespace detail {
@@ -22,6 +23,7 @@ class AllServices final : public Services {
   void on_worker_start(WorkerState& worker) override {
     node_->attach(worker.context());
     serve_actors(worker);
+    top_->serve(worker);
   }
   void on_endpoint_opened(EndpointState& endpoint) override { resume_node_on(node_, endpoint); }
   Future<void> flush(WorkerState& worker) override { return flush_held_messages(node_, worker); }
@@ -32,6 +34,7 @@ class AllServices final : public Services {
 
  private:
   std::shared_ptr<Node> node_;
+  std::shared_ptr<top::Service> top_ = std::make_shared<top::Service>();
 };
 
 std::unique_ptr<Services> make_services(caf::actor_system& system) {
@@ -40,7 +43,9 @@ std::unique_ptr<Services> make_services(caf::actor_system& system) {
 
 Result<Context> context_on(const Config& config, const ContextState::RuntimeMaker& make_runtime) {
   FERRY_TRY(auto state, ContextState::create(config, make_runtime));
-  return Access::make<Context>(std::move(state));
+  auto context = Access::make<Context>(state);
+  FERRY_TRY(top::listen_if_asked(*state));
+  return context;
 }
 
 }  // namespace

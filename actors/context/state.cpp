@@ -124,6 +124,13 @@ Result<Worker> ContextState::add_worker(bool local) {
   return Access::make<Worker>(std::move(worker));
 }
 
+Result<Worker> ContextState::add_hidden_worker() {
+  FERRY_TRY(Worker worker, add_worker(false));
+  const std::lock_guard lock(worker_threads_mutex_);
+  hidden_worker_ = Access::state(worker).get();
+  return worker;
+}
+
 ContextInfo ContextState::describe() {
   ContextInfo info{transports_, settings_.listing, {}};
   for (const auto& worker : workers()) info.workers.push_back(worker->id());
@@ -134,7 +141,8 @@ std::vector<std::shared_ptr<WorkerState>> ContextState::workers() {
   std::vector<std::shared_ptr<WorkerState>> running;
   const std::lock_guard lock(worker_threads_mutex_);
   for (const auto& [worker, thread] : worker_threads_) {
-    if (!worker->has_finished()) running.push_back(worker->shared_from_this());
+    if (worker != hidden_worker_ && !worker->has_finished())
+      running.push_back(worker->shared_from_this());
   }
   return running;
 }
@@ -143,8 +151,9 @@ Result<void> ContextState::check_all_closed() {
   constexpr std::size_t most_named = 20;
   std::vector<std::string> names;
   const std::lock_guard lock(worker_threads_mutex_);
-  for (const auto& [worker, thread] : worker_threads_)
-    std::ranges::move(worker->held_open(), std::back_inserter(names));
+  for (const auto& [worker, thread] : worker_threads_) {
+    if (worker != hidden_worker_) std::ranges::move(worker->held_open(), std::back_inserter(names));
+  }
   if (names.empty()) return {};
   if (const std::size_t count = names.size(); count > most_named) {
     names.resize(most_named);

@@ -61,10 +61,12 @@ class ContextState : public std::enable_shared_from_this<ContextState> {
   }
 
   Result<Worker> add_worker(bool local);
+  /// A worker for Ferry's own use, which `workers` leaves out. Only while the context is created.
+  Result<Worker> add_hidden_worker();
   Result<void> shutdown();
   Result<void> check_all_closed();
   ContextInfo describe();
-  /// The workers whose loops are still running.
+  /// The application's workers whose loops are still running.
   std::vector<std::shared_ptr<WorkerState>> workers();
 
   /// Called by a worker whose loop has closed, which happens after its actor has exited. The
@@ -98,6 +100,7 @@ class ContextState : public std::enable_shared_from_this<ContextState> {
 
   /// Each worker's thread, until it is joined. A local worker has an empty `std::thread`.
   std::map<WorkerState*, std::thread> worker_threads_;
+  const WorkerState* hidden_worker_ = nullptr;
   std::mutex worker_threads_mutex_;
 
   List<Pending<void>> shutdowns_;

@@ -66,6 +66,10 @@ class EndpointState final : public std::enable_shared_from_this<EndpointState>,
   /// From now on, dropping the last handle does not close the endpoint.
   void keep_open() noexcept { kept_open_ = true; }
 
+  /// Whether the peer is `ferry top`. The worker's flushes, fences, close and description ignore
+  /// it.
+  [[nodiscard]] bool is_observer() const noexcept { return is_observer_; }
+
   [[nodiscard]] bool is_usable() const noexcept { return open_ && !closing_; }
 
   /// Whether the endpoint is usable and the application holds a handle to it.
@@ -124,6 +128,10 @@ class EndpointState final : public std::enable_shared_from_this<EndpointState>,
   void abort();
   /// For a protocol that copes with loss itself: unconfirmed messages fail no worker's close.
   void ignore_close_outcome() noexcept { close_outcome_wanted_ = false; }
+  void make_observer() noexcept {
+    is_observer_ = true;
+    ignore_close_outcome();
+  }
   void on_close(Function<void(const Error&)> callback);
   /// Finishes `done` when the send quota has room for `lane`, or with no `lane`, room overall.
   void wait_for_room(Pending<void>& done, std::optional<LaneId> lane);
@@ -248,6 +256,7 @@ class EndpointState final : public std::enable_shared_from_this<EndpointState>,
   std::vector<PassedOver> links_passed_over_;
   std::shared_ptr<gpu::Peer> gpu_peer_;  ///< Null until GPU memory is used.
   std::atomic<bool> kept_open_{false};
+  std::atomic<bool> is_observer_{false};
   std::atomic<bool> closing_{false};
   Result<void> dropped_failure_;  ///< The next flush reports it.
   bool counts_to_close_ = false;

@@ -2,6 +2,7 @@
 
 #include "actors/endpoint/connecting/connecting.hpp"
 #include "actors/endpoint/connecting/greetings.hpp"
+#include "actors/endpoint/state.hpp"
 #include "core/config/addressing.hpp"
 #include "core/os/interfaces.hpp"
 #include "ferry/try.hpp"
@@ -10,6 +11,9 @@ namespace ferry::detail {
 namespace {
 
 using namespace std::chrono_literals;
+
+/// The greeting of `ferry top`, whose connections the application never sees.
+constexpr std::string_view observer_greeting = "ferry.top observer";
 
 constexpr std::size_t accepts_per_turn = 64;
 
@@ -142,6 +146,7 @@ Task<Result<void>> ListenerState::receive(Fd socket, std::string peer_address) {
   auto greeting = greet_incoming(worker_, std::move(socket), peer_address, options_.address_secret);
   FERRY_CO_TRY(auto incoming, co_await std::move(greeting));
   if (!incoming) co_return {};
+  if (incoming->peer.greeting == observer_greeting) co_return co_await receive_observer(incoming);
   if (options_.on_request) {
     auto request = Access::make<ConnectionRequest>(std::move(incoming));
     const auto handled =
@@ -151,6 +156,17 @@ Task<Result<void>> ListenerState::receive(Fd socket, std::string peer_address) {
   }
   FERRY_CO_TRY(Endpoint endpoint, co_await accept_incoming(incoming));
   hand_out(std::move(endpoint));
+  co_return {};
+}
+
+Task<Result<void>> ListenerState::receive_observer(std::shared_ptr<IncomingConnection> incoming) {
+  if (worker_->context().settings().top.empty()) {
+    reject_incoming(*incoming, {Errc::not_found, "its option \"top\" is off"});
+    co_return {};
+  }
+  FERRY_CO_TRY(Endpoint endpoint, co_await accept_incoming(incoming));
+  Access::state(endpoint)->make_observer();
+  std::move(endpoint).detach();
   co_return {};
 }
 

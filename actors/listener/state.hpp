@@ -11,6 +11,8 @@
 
 namespace ferry::detail {
 
+struct IncomingConnection;
+
 /// The state of a listener actor. The socket and the unfinished handshakes end when the actor
 /// exits. The address, the handlers and the connections that wait for `accept` survive a restart.
 /// Calls are for the loop's thread unless they say otherwise.
@@ -64,6 +66,7 @@ class ListenerState final : public std::enable_shared_from_this<ListenerState>, 
   bool is_full();
   void begin_handshake(Fd socket, const std::string& peer_address);
   Task<Result<void>> receive(Fd socket, std::string peer_address);
+  Task<Result<void>> receive_observer(std::shared_ptr<IncomingConnection> incoming);
   void hand_out(Endpoint endpoint);
   void stop();
   [[nodiscard]] Error closed_error() const;

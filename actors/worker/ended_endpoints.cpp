@@ -54,7 +54,7 @@ void EndedEndpoints::drop(EndpointState& endpoint) {
   endpoint.dispatcher().stop_waiting();
   Snapshot snapshot;
   endpoint.session().add_to_snapshot(Clock::now(), snapshot);
-  dropped_ += snapshot.counters;
+  if (!endpoint.is_observer()) dropped_ += snapshot.counters;
   // Destroy the endpoint in a later turn, because its dispatcher may be the caller of this
   // function.
   worker_.drop_later(std::move(entry.mapped()));

@@ -49,7 +49,8 @@ Future<void> on_each_endpoint(WorkerState& worker, Future<void> (Endpoint::*call
     return {};
   }));
   for (const auto& endpoint : worker.children().endpoints()) {
-    if (endpoint->is_usable()) futures.push_back((endpoint->handle().*call)());
+    if (endpoint->is_usable() && !endpoint->is_observer())
+      futures.push_back((endpoint->handle().*call)());
   }
   return when_all(std::move(futures)).then(first_failure);
 }

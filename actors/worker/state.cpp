@@ -108,9 +108,11 @@ WorkerInfo WorkerState::describe() const {
   snapshot.note("task", "has not ended", loop_->task_count());
   info.pending = snapshot.lines();
   info.counters = snapshot.counters += ended_endpoints_.counters_of_dropped();
-  for (const auto& endpoint : ended_endpoints_.all())
-    info.counters += endpoint->describe().counters;
+  for (const auto& endpoint : ended_endpoints_.all()) {
+    if (!endpoint->is_observer()) info.counters += endpoint->describe().counters;
+  }
   for (const auto& endpoint : children().endpoints()) {
+    if (endpoint->is_observer()) continue;
     EndpointInfo each = endpoint->describe();
     info.counters += each.counters;
     if (each.open)

@@ -13,6 +13,7 @@
 #include "core/config/variables.hpp"
 #include "core/diagnostics/error.hpp"
 #include "core/diagnostics/text.hpp"
+#include "core/os/address.hpp"
 #include "core/os/fd.hpp"
 #include "ferry/try.hpp"
 
@@ -20,6 +21,9 @@ namespace ferry::detail {
 namespace {
 
 using namespace std::chrono_literals;
+
+constexpr std::string_view spellings_of_on = "on true yes y 1";
+constexpr std::string_view spellings_of_off = "off false no n 0";
 
 /// Parses a value into the settings, and returns its canonical spelling.
 using Reader = std::function<Result<std::string>(std::string_view, Settings&)>;
@@ -99,6 +103,18 @@ Result<std::string> read_cluster(std::string_view text, Settings& settings) {
   return settings.cluster.empty() ? "none" : settings.cluster;
 }
 
+Result<std::string> read_top(std::string_view text, Settings& settings) {
+  const auto is_among = [name = normalized(text)](std::string_view spellings) {
+    return std::ranges::count(words(spellings), name) > 0;
+  };
+  settings.top.clear();
+  if (is_among(spellings_of_off)) return "off";
+  if (is_among(spellings_of_on)) return settings.top = "on";
+  if (const auto address = parse_numeric(text); !address)
+    return address.error().within("it is off, on or an address to listen on");
+  return settings.top = trimmed(text);
+}
+
 Result<std::string> read_verbs_device(std::string_view text, Settings& settings) {
   const std::string name = normalized(text);
   if (words(name).size() != 1 || name.find(':') != std::string::npos)
@@ -122,7 +138,7 @@ Reader index_or_auto(std::optional<std::uint8_t> Settings::* field) {
 }
 
 Reader on_or_off(bool Settings::* field) {
-  return choice(field, {{"on true yes y 1", true}, {"off false no n 0", false}});
+  return choice(field, {{spellings_of_on, true}, {spellings_of_off, false}});
 }
 
 constexpr std::size_t longest_secret = 4096;
@@ -160,6 +176,8 @@ std::vector<Option> access_options() {
        "whether data that leaves the host goes over TLS; it needs a secret"},
       {"allow_unauthenticated", "off", on_or_off(&S::allow_unauthenticated),
        "whether listening beyond loopback is allowed with no secret"},
+      {"top", "off", read_top,
+       "whether peers may watch this process with ferry top: off, on, or an address for that"},
       {"max_pending_connections", "16384", count(&S::max_pending_connections),
        "the most connections of one listener that are in their handshake or wait for accept"},
       {"max_message_size", "64GiB",

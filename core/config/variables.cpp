@@ -36,6 +36,8 @@ std::vector<std::string> words_of_name(std::string_view name) {
 /// Whether `name` is `option` with a few letters wrong, with words left out or in another order, or
 /// with something added, as in "encryption" and "connect_timeout_ms".
 bool resembles(std::string_view name, std::string_view option, std::size_t distance) {
+  // Too many words are close to so short a name, such as "topic", "topology" and "stop".
+  if (option == "top") return false;
   const auto own = words_of_name(name);
   const auto its = words_of_name(option);
   const auto is_near = [](const std::string& one, const std::string& other) {

@@ -20,6 +20,16 @@ struct PingArguments {
 
 Result<void> run_ping(const PingArguments& arguments);
 
+struct TopArguments {
+  std::string address;
+  double interval = 1;  ///< These two are in seconds.
+  double timeout = 5;
+  std::optional<std::size_t> count;
+  bool json = false;
+};
+
+Result<void> run_top(const TopArguments& arguments);
+
 Result<void> run_directory(const std::string& address);
 
 struct NodesArguments {

@@ -72,6 +72,27 @@ void describe_nodes(CLI::App& nodes, NodesArguments& arguments) {
   nodes.add_flag("--json", arguments.json, "Print JSON");
 }
 
+void describe_top(CLI::App& top, TopArguments& arguments) {
+  // `CLI::Range` would let NaN through.
+  const auto add_seconds = [&top](const char* name, double& value, const char* help) {
+    const auto check = [](const std::string& text) {
+      const double seconds = std::strtod(text.c_str(), nullptr);
+      return seconds >= 0.01 && seconds <= 3600 ? "" : "give seconds, from 0.01 to 3600";
+    };
+    top.add_option(name, value, help)->type_name("SECONDS")->check(check)->take_last();
+  };
+  top.add_option("ADDRESS", arguments.address,
+                 "A listener's or a worker's address, or the one in the process's FERRY_TOP")
+      ->required();
+  add_seconds("--interval", arguments.interval, "The time between samples (default 1)");
+  add_seconds("--timeout", arguments.timeout, "The longest wait for an answer (default 5)");
+  top.add_option("--count", arguments.count,
+                 "Reports to show (default: endless on a terminal, else 1)")
+      ->check(CLI::Range(1, 1'000'000'000))
+      ->take_last();
+  top.add_flag("--json", arguments.json, "Print JSON, once unless --count is given");
+}
+
 int run(int argc, char** argv) {
   CLI::App app("Ferry moves messages between processes and machines.", "ferry");
   app.set_version_flag("--version", std::string(ferry::version()));
@@ -101,6 +122,9 @@ int run(int argc, char** argv) {
   NodesArguments cluster;
   auto* nodes = app.add_subcommand("nodes", "List a cluster's members and names");
   describe_nodes(*nodes, cluster);
+  TopArguments watched;
+  auto* top = app.add_subcommand("top", "Show a running process's peers, rates, queues and waits");
+  describe_top(*top, watched);
 
   try {
     app.parse(argc, argv);
@@ -110,12 +134,14 @@ int run(int argc, char** argv) {
     return fail(bad_usage, std::string(mistake.what()) + " (see --help)");
   }
   if (app.get_subcommands().empty())
-    return fail(bad_usage, "name a command: directory, info, nodes, perf or ping (see --help)");
+    return fail(bad_usage,
+                "name a command: directory, info, nodes, perf, ping or top (see --help)");
 
   const auto outcome = *info              ? show_info(json, topology)
                        : *ping            ? run_ping(target)
                        : *directory       ? run_directory(address)
                        : *nodes           ? show_nodes(cluster)
+                       : *top             ? run_top(watched)
                        : arguments.listen ? run_perf_server(arguments)
                                           : run_perf_client(arguments);
   if (!outcome) {

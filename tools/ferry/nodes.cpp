@@ -1,40 +1,17 @@
 #include <fmt/core.h>
 
-#include <algorithm>
 #include <iostream>
 #include <nlohmann/json.hpp>
 
 #include "ferry/cluster.hpp"
 #include "tools/ferry/commands.hpp"
+#include "tools/ferry/table.hpp"
 
 namespace ferry::tools {
 namespace {
 
-using TableRow = std::vector<std::string>;
-
-/// With control characters as \xNN, so that no name can start a line or command a terminal.
-std::string escaped(std::string_view text) {
-  std::string result;
-  for (const char letter : text) {
-    const auto code = static_cast<unsigned char>(letter);
-    result += code < 0x20 || code == 0x7f ? fmt::format("\\x{:02x}", code) : std::string(1, letter);
-  }
-  return result;
-}
-
 void print_table(std::vector<TableRow> rows) {
-  std::vector<std::size_t> widths(rows.front().size());
-  for (TableRow& row : rows) {
-    for (std::size_t column = 0; column < row.size(); ++column) {
-      row[column] = row[column].empty() ? "-" : escaped(row[column]);
-      widths[column] = std::max(widths[column], row[column].size());
-    }
-  }
-  for (const TableRow& row : rows) {
-    for (std::size_t column = 0; column + 1 < row.size(); ++column)
-      std::cout << fmt::format("{:<{}}  ", row[column], widths[column]);
-    std::cout << row.back() << '\n';
-  }
+  for (const std::string& line : table_lines(std::move(rows))) std::cout << line << '\n';
 }
 
 void print_nodes_text(const ClusterInfo& cluster) {

@@ -6,19 +6,12 @@
 
 #include "ferry/ferry.hpp"
 #include "tools/ferry/commands.hpp"
+#include "tools/ferry/dial.hpp"
 
 namespace ferry::tools {
 namespace {
 
 using namespace std::chrono_literals;
-
-Result<Endpoint> dial_either(const Worker& worker, const std::string& address) {
-  const auto of_worker = WorkerAddress::from_bytes(address);
-  if (of_worker) return worker.connect(*of_worker).wait();
-  if (address.starts_with("ferry1-") && address.find(':') == std::string::npos)
-    return of_worker.error();
-  return worker.connect(address).wait();
-}
 
 /// In microseconds, ascending. A flush is answered by Ferry itself, so any listener will do.
 Task<Result<std::vector<double>>> time_flushes(const Endpoint& peer, std::size_t count) {
