@@ -169,6 +169,7 @@ void OperationBase::link_extension(std::unique_ptr<Extension> extension) noexcep
 }
 
 void OperationBase::abandon_on_executor() noexcept {
+  on_drop();
   request([this] {
     if (done()) return dispose();
     abandoned_ = true;

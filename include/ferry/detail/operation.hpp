@@ -138,6 +138,10 @@ class OperationBase : public Pooled {
   /// It is called again after each further such period, until the operation is done.
   virtual void on_stalled() noexcept {}
 
+  /// The future is being dropped, while the operation is pending or its outcome matters. Unlike the
+  /// other hooks it runs at once on the owner's thread, so it may touch only what a lock guards.
+  virtual void on_drop() noexcept {}
+
   /// The future was dropped while the operation was pending.
   virtual void on_abandon() noexcept {}
 
