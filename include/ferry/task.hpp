@@ -10,7 +10,7 @@
 #include "ferry/detail/is_task.hpp"
 #include "ferry/future.hpp"
 
-// `Task`, Ferry's coroutine type. docs/workers.md is the guide.
+// `Task`, Ferry's coroutine type. docs/tasks.md is the guide.
 
 namespace ferry {
 
@@ -101,9 +101,8 @@ class PromiseBase : public Pooled {
     static_assert(!is_task<Task<T>>, "awaiting a task consumes it: write co_await std::move(task)");
     return {};
   }
-  [[nodiscard]] ThisFiber await_transform(ThisFiber /*request*/) const noexcept {
-    return {{}, fiber};
-  }
+  // Not const, or the overload for foreign awaitables would be the better match.
+  ThisFiber await_transform(ThisFiber /*request*/) noexcept { return {{}, fiber}; }
   template <ForeignAwaitable A>
   ForeignAwaiter<A> await_transform(A&& awaitable) {
     return ForeignAwaiter<A>(std::forward<A>(awaitable), *fiber);

@@ -70,7 +70,8 @@ class ForeignAwaiter : Immovable {
 
   void await_suspend(std::coroutine_handle<> frame, SourceLine line = SourceLine::here()) {
     auto* wait = new ForeignWait(fiber_.home());
-    wait_ = future_of<void, Error>(*wait);
+    // nvcc takes an assignment to the future itself for a result that is ignored.
+    Access::state(wait_) = FutureState<void, Error>(wait);
     relay(this, Ref<ForeignWait>(*wait));
     fiber_.await(*wait, frame, line);
   }
