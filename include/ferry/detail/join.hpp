@@ -93,7 +93,8 @@ class Join final : public OperationOf<R>, public Stoppable {
   }
 
   void count_down() {
-    if (--needed_ > 0) return;
+    // After the executor has closed, this has `on_executor_close` decide again.
+    if (--needed_ > 0) return linked() ? void() : this->executor().host_wait(*this);
     members_.clear();
     end(collect_(std::move(futures_)));
   }
@@ -102,9 +103,12 @@ class Join final : public OperationOf<R>, public Stoppable {
     for (OperationBase* operation : operations_) this->forward_cancel(*operation);
   }
 
-  void on_abandon() noexcept override { on_executor_close(); }
-
+  // Work on another thread may use the variables of the awaiting task, which must not go on yet.
   void on_executor_close() noexcept override {
+    if (!runs_elsewhere()) on_abandon();
+  }
+
+  void on_abandon() noexcept override {
     members_.clear();
     operations_.clear();
     {
