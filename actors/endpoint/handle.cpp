@@ -130,6 +130,19 @@ class CloseOperation final : public Operation<void> {
   EndpointPtr endpoint_;
 };
 
+class EndingWait final : public Pending<void> {
+ public:
+  EndingWait(Executor& executor, std::string peer)
+      : Pending(executor, "the wait for the connection to end"), peer_(std::move(peer)) {}
+
+  [[nodiscard]] std::string waits_for() const override {
+    return "the end of the connection to " + peer_;
+  }
+
+ private:
+  std::string peer_;
+};
+
 }  // namespace
 
 Operation<Message>* detail::operation_for(Executor& executor, Held<Message, Error>& held) {
@@ -244,6 +257,11 @@ void Endpoint::detach() && {
 Future<void> Endpoint::close_after_n_recv(std::uint64_t count, CountFrom start) const {
   return call_on(of(state_).loop(),
                  [state = state_, count, start] { return state->close_after(count, start); });
+}
+
+Future<void> Endpoint::closed() const {
+  const auto wait = [state = state_](Pending<void>& done) { state->wait_for_ending(done); };
+  return launch<EndingWait>(of(state_).loop(), wait, state_->peer_address());
 }
 
 void Endpoint::on_close(Function<void(const Error&)> callback) const {

@@ -155,6 +155,7 @@ void EndpointState::wait_for_room(Pending<void>& done, std::optional<LaneId> lan
 
 void EndpointState::on_room() noexcept {
   const auto& refusal = session_.refusal();
+  if (refusal) refuses_sends_ = true;
   for (auto next = room_waiters_.begin(); next != room_waiters_.end();) {
     auto& [lane, waiters] = *next;
     if (refusal || quota_.has_room(lane))
@@ -291,6 +292,14 @@ void EndpointState::on_close(Function<void(const Error&)> callback) {
   }
 }
 
+void EndpointState::wait_for_ending(Pending<void>& done) {
+  if (!ending_reported_) return ending_waiters_.push_back(done);
+  // NOLINTNEXTLINE(bugprone-unchecked-optional-access): it has been reported.
+  const Error& ending = *session_.ending();
+  const bool is_clean = ending.code() == Errc::closed || ending.code() == Errc::peer_closed;
+  done.finish(is_clean ? Result<void>() : ending);
+}
+
 void EndpointState::run_close_callback(Function<void(const Error&)> callback) {
   // NOLINTNEXTLINE(bugprone-unchecked-optional-access): only called after the session has ended.
   loop_.defer([&its_loop = loop_, ending = *session_.ending(), callback = std::move(callback)] {
@@ -329,6 +338,7 @@ void EndpointState::report_ending() {
   ending_reported_ = true;
   for (auto& callback : std::exchange(close_callbacks_, {}))
     run_close_callback(std::move(callback));
+  while (Pending<void>* waiter = ending_waiters_.pop_front()) wait_for_ending(*waiter);
   const auto closers = std::exchange(closers_, {});
   const auto outcome = close_outcome();
   if (!outcome && !closers.empty()) worker_->on_close_failed(outcome.error());

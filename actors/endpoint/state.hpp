@@ -71,6 +71,10 @@ class EndpointState final : public std::enable_shared_from_this<EndpointState>,
   [[nodiscard]] bool is_observer() const noexcept { return is_observer_; }
 
   [[nodiscard]] bool is_usable() const noexcept { return open_ && !closing_; }
+  /// Also true once the peer has begun to close. Other threads learn that within a turn.
+  [[nodiscard]] bool refuses_sends() const noexcept {
+    return loop_.is_current() ? session_.refusal().has_value() : refuses_sends_.load();
+  }
 
   /// Whether the endpoint is usable and the application holds a handle to it.
   [[nodiscard]] bool is_held() const noexcept {
@@ -133,6 +137,7 @@ class EndpointState final : public std::enable_shared_from_this<EndpointState>,
     ignore_close_outcome();
   }
   void on_close(Function<void(const Error&)> callback);
+  void wait_for_ending(Pending<void>& done);
   /// Finishes `done` when the send quota has room for `lane`, or with no `lane`, room overall.
   void wait_for_room(Pending<void>& done, std::optional<LaneId> lane);
   void set_progress(Progress progress) noexcept;
@@ -258,12 +263,14 @@ class EndpointState final : public std::enable_shared_from_this<EndpointState>,
   std::atomic<bool> kept_open_{false};
   std::atomic<bool> is_observer_{false};
   std::atomic<bool> closing_{false};
+  std::atomic<bool> refuses_sends_{false};
   Result<void> dropped_failure_;  ///< The next flush reports it.
   bool counts_to_close_ = false;
   std::atomic<std::size_t> handles_{0};
 
   std::map<std::optional<LaneId>, List<Pending<void>>> room_waiters_;
   std::vector<Operation<void>*> closers_;
+  List<Pending<void>> ending_waiters_;
   std::vector<Function<void(const Error&)>> close_callbacks_;
   std::uint64_t dropped_failures_ = 0;
   bool dropped_failure_logged_ = false;
