@@ -3,6 +3,10 @@
 #include <unistd.h>
 
 #include <csignal>
+#include <ferry/blocking.hpp>
+#include <ferry/queue.hpp>
+#include <latch>
+#include <thread>
 
 #include "tests/support/pair.hpp"
 
@@ -54,6 +58,39 @@ TEST_CASE("a forked child cannot use or harm its parent's connections and can ma
     ok(pair.take_peer().close());
     pair.finish();
   }
+}
+
+TEST_CASE("a forked child has a blocking pool of its own, and none of its parent's queues") {
+  const Node node;
+  const Queue<int> queue(node.worker, 1);
+  ok(queue.push(1));
+  ok(spawn_blocking(node.worker, [] {}));
+  const pid_t child = ::fork();
+  if (child == 0) {
+    check_mentions(fails(queue.pop(), Errc::closed), "forked");
+    fails(spawn_blocking(node.worker, [] {}), Errc::closed);
+#ifndef FERRY_NO_BLOCK_CACHE  // AddressSanitizer's own locks do not survive a fork.
+    const Node own;
+    ok(spawn_blocking(own.worker, [] {}));
+#endif
+    ::_exit(0);
+  }
+  check_exits_cleanly(child);
+}
+
+TEST_CASE("a process that exits lets its blocking work stop first") {
+  const Routine exit_during_work = [](const std::vector<std::string>& /*arguments*/) {
+    static std::latch started(1);
+    const Node node;
+    spawn_blocking(node.worker, [](const std::stop_token& token) {
+      started.count_down();
+      while (!token.stop_requested()) std::this_thread::yield();
+      std::this_thread::sleep_for(200ms);
+      std::puts("tidied up");
+    }).detach();
+    started.wait();
+  };
+  check_mentions(output_of(command_for(exit_during_work)), "tidied up");
 }
 
 TEST_CASE("children do not hide their parent's death or keep its port") {
