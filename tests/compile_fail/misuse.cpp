@@ -53,3 +53,14 @@ void use(ferry::Endpoint& peer, ferry::Buffer& buffer, std::vector<char>& text, 
   peer.clone().close().detach();
 #endif
 }
+
+ferry::Task<void> use_in_a_task(ferry::Endpoint& peer, ferry::Task<int> task) {
+#if defined(AWAIT_A_NAMED_TASK)
+  co_await task;
+#elif defined(TRY_IN_A_VOID_TASK)
+  FERRY_CO_TRY(co_await peer.flush());
+#else
+  co_await std::move(task);
+  static_cast<void>(co_await peer.flush());
+#endif
+}
