@@ -33,16 +33,13 @@ class ScopeWait final : public Operation<void> {
 
   void cancel_descendants() noexcept {
     if (cancelled_ || left_ == 0) return;
-    const auto scopes = with_inner_scopes(this);
-    for (auto scope = scopes.rbegin(); scope != scopes.rend(); ++scope) (*scope)->cancel_children();
+    for (auto scopes = subtree().scopes; !scopes.empty(); scopes.pop_back())
+      scopes.back()->cancel_children();
   }
 
   [[nodiscard]] bool runs_elsewhere() const noexcept override {
-    for (const ScopeWait* scope : with_inner_scopes(this)) {
-      for (const SpawnedTask* child : scope->children_) {
-        if (child != nullptr && has_own_work_elsewhere(*child)) return true;
-      }
-    }
+    if (being_listed == nullptr) return subtree().runs_elsewhere;
+    being_listed->scopes.push_back(const_cast<ScopeWait*>(this));
     return false;
   }
 
@@ -59,29 +56,26 @@ class ScopeWait final : public Operation<void> {
   }
 
  private:
-  /// Null unless the child is suspended in a scope of its own.
-  static ScopeWait* scope_of(const SpawnedTask* child) noexcept {
-    if (child == nullptr || child->operation().done()) return nullptr;
-    return dynamic_cast<ScopeWait*>(child->awaited());
-  }
+  struct Subtree {
+    std::vector<ScopeWait*> scopes;  ///< Each comes before those inside it.
+    bool runs_elsewhere = false;
+  };
 
-  /// A child that has ended and still has its frames was cancelled during such work.
-  static bool has_own_work_elsewhere(const SpawnedTask& child) noexcept {
-    if (child.operation().done()) return true;
-    return child.awaited() != nullptr && scope_of(&child) == nullptr &&
-           child.awaited()->runs_elsewhere();
-  }
-
-  /// Each scope comes before those inside it.
-  template <class Scope>
-  static std::vector<Scope*> with_inner_scopes(Scope* outermost) {
-    std::vector<Scope*> scopes{outermost};
-    for (std::size_t next = 0; next < scopes.size(); ++next) {
-      for (const SpawnedTask* child : scopes[next]->children_) {
-        if (ScopeWait* inner = scope_of(child)) scopes.push_back(inner);
+  // An inner scope adds itself when it is asked. A `dynamic_cast` could not find it among the
+  // operations of an application that was compiled without RTTI.
+  [[nodiscard]] Subtree subtree() const {
+    Subtree tree{{const_cast<ScopeWait*>(this)}};
+    being_listed = &tree;
+    for (std::size_t next = 0; next < tree.scopes.size(); ++next) {
+      for (const SpawnedTask* child : tree.scopes[next]->children_) {
+        if (child == nullptr) continue;
+        // A child that has ended and still has its frames was cancelled during such work.
+        tree.runs_elsewhere |= child->operation().done() ||
+                               (child->awaited() != nullptr && child->awaited()->runs_elsewhere());
       }
     }
-    return scopes;
+    being_listed = nullptr;
+    return tree;
   }
 
   void cancel_children() noexcept {
@@ -90,6 +84,8 @@ class ScopeWait final : public Operation<void> {
       if (child != nullptr) child->cancel_now({});
     }
   }
+
+  static inline thread_local Subtree* being_listed = nullptr;
 
   TaskScope::Until until_;
   std::vector<SpawnedTask*> children_;  ///< Each is null once its frames have gone.
