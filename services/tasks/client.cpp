@@ -149,8 +149,9 @@ class ClientState final : public SharedState {
   void serve() noexcept override {
     if (ending_) return fail_all(waiting_, *ending_);
     if (!latest_ || !latest_->ok() || !takes_messages(**latest_)) return;
+    const Endpoint& connection = **latest_;
     while (auto* wait = waiting_.front<EndpointWait>()) {
-      wait->give((*latest_)->clone());
+      wait->give(connection.clone());
       settle(*wait);
     }
   }

@@ -72,15 +72,15 @@ TEST_CASE("a promise sees that nobody waits for it any more") {
   Node node;
   auto [promise, future] = make_promise<int>(node.worker);
   CHECK_FALSE(promise.is_abandoned());
-  SUBCASE("dropped") { std::move(future).detach(); }
+  SUBCASE("dropped") { future = {}; }
   SUBCASE("cancelled") {
     future.cancel();
-    fails(std::move(future), Errc::cancelled);
+    fails(future.wait(), Errc::cancelled);
   }
-  SUBCASE("timed out") { fails(std::move(future).timeout(1ms), Errc::timed_out); }
+  SUBCASE("timed out") { fails(std::exchange(future, {}).timeout(1ms), Errc::timed_out); }
   SUBCASE("stopped") {
     ok(std::move(node.context).shutdown());
-    fails(std::move(future), Errc::closed);
+    fails(future.wait(), Errc::closed);
   }
   CHECK(promise.is_abandoned());
   CHECK_FALSE(promise.set(1));
@@ -133,10 +133,10 @@ TEST_CASE("a dropped pop gives its item back at once and in order, without the w
 
 TEST_CASE("a queue ends when its senders, its handles or its worker have gone") {
   Node node;
-  auto queue = std::make_optional<Queue<Promise<int>>>(node.worker, 1);
-  auto sender = std::make_optional(queue->sender());
-  auto [promise, future] = make_promise<int>(node.worker);
+  auto queue = std::make_unique<Queue<Promise<int>>>(node.worker, 1);
+  auto sender = std::make_unique<Queue<Promise<int>>::Sender>(queue->sender());
   SUBCASE("senders") {
+    auto [promise, future] = make_promise<int>(node.worker);
     ok(sender->clone().push(std::move(promise)));
     ok(queue->pop()).set(1);
     auto next = queue->pop();
@@ -145,11 +145,12 @@ TEST_CASE("a queue ends when its senders, its handles or its worker have gone") 
     CHECK(ok(std::move(future)) == 1);
   }
   SUBCASE("handles") {
+    auto [promise, future] = make_promise<int>(node.worker);
     ok(sender->try_push(std::move(promise)));
     auto waiting = sender->push(make_promise<int>(node.worker).first);
     queue.reset();
     CHECK(fails(std::move(waiting), Errc::closed).item.has_value());
-    check_mentions(fails(std::move(future), Errc::closed), "promise was dropped");
+    check_mentions(fails(future.wait(), Errc::closed), "promise was dropped");
   }
   SUBCASE("worker") {
     auto next = queue->pop();

@@ -41,12 +41,12 @@ TEST_CASE("closed() tells a clean ending from a lost peer, also afterwards") {
   fails(ends.server.closed().timeout(1ms), Errc::timed_out);
   SUBCASE("the last handle is dropped") {
     static_cast<void>(Endpoint(std::move(ends.client)));
-    ok(std::move(there));
+    ok(there.wait());
     ok(ends.server.closed());
   }
   SUBCASE("aborted") {
     std::move(ends.client).abort();
-    fails(std::move(there), Errc::peer_lost);
+    fails(there.wait(), Errc::peer_lost);
     fails(ends.server.closed(), Errc::peer_lost);
   }
   SUBCASE("the context has stopped") {

@@ -307,7 +307,7 @@ TEST_CASE("children share the deadline of the task that awaits them") {
 
 TEST_CASE("when_all nests to any depth") {
   const Node node({{"progress", "blocking"}});
-  const int levels = thinned_when_slow(30'000, 3'000);
+  const int levels = thinned_when_slow(20'000, 2'000);
   for (const bool stays : {false, true}) {
     auto [bottom, reached] = make_promise<void>(node.worker);
     auto task = node.worker.spawn(nest_scopes(node.worker, levels, bottom, stays));

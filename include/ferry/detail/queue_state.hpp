@@ -100,7 +100,8 @@ class QueueState final : public SharedState {
    private:
     void produce() noexcept override {
       const auto& failure = this->failure();
-      failure ? this->store(PushError<T>(*failure, std::move(held.front().value))) : this->store();
+      static_cast<void>(failure ? this->store(PushError<T>(*failure, std::move(held.front().value)))
+                                : this->store());
     }
 
     void on_drop() noexcept override {
@@ -123,7 +124,8 @@ class QueueState final : public SharedState {
    private:
     void produce() noexcept override {
       const auto& failure = this->failure();
-      failure ? this->store(*failure) : this->store(std::in_place, std::move(held.front().value));
+      static_cast<void>(failure ? this->store(*failure)
+                                : this->store(std::in_place, std::move(held.front().value)));
     }
 
     void give_back() noexcept override { static_cast<QueueState&>(this->state()).put_back(held); }
@@ -170,8 +172,9 @@ class QueueState final : public SharedState {
       }
     }
     if (!ending_) return;
-    fail_all(pushes_, *ending_);
-    fail_all(pops_, *ending_);
+    const Error& ending = *ending_;
+    fail_all(pushes_, ending);
+    fail_all(pops_, ending);
   }
 
   const std::size_t capacity_;

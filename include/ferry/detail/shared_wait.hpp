@@ -80,7 +80,7 @@ class SharedState : public std::enable_shared_from_this<SharedState>, public Imm
 /// A pointer for handles, which calls `on_last(*state)` when its last copy has gone. Waits keep the
 /// state alive without counting as handles.
 template <class State, class F>
-std::shared_ptr<State> counted_handle(std::shared_ptr<State> state, F on_last) {
+std::shared_ptr<State> counted_handle(std::shared_ptr<State> state, const F& on_last) {
   State* const raw = state.get();
   return {raw, [state = std::move(state), on_last](State* /*same*/) { on_last(*state); }};
 }
@@ -158,12 +158,12 @@ class ResultWait : public SharedOperation<T> {
   using SharedOperation<T>::SharedOperation;
 
   /// Under the mutex, before it is settled.
-  void give(Result<T>&& result) noexcept { given_.emplace(std::move(result)); }
+  void give(Result<T>&& result) noexcept { static_cast<void>(given_.emplace(std::move(result))); }
 
  private:
   void produce() noexcept final {
-    // NOLINTNEXTLINE(bugprone-unchecked-optional-access): it has one of the two.
-    given_ ? this->store(std::move(*given_)) : this->store(*this->failure());
+    if (const auto& error = this->failure()) static_cast<void>(this->store(*error));
+    if (given_) static_cast<void>(this->store(std::move(*given_)));
   }
 
   void on_drop() noexcept final {
