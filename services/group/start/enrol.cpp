@@ -1,5 +1,7 @@
 // The part of each rank but 0 in forming a group: it dials rank 0 until that has answered.
 
+#include <fmt/format.h>
+
 #include <algorithm>
 
 #include "actors/endpoint/connecting/connecting.hpp"

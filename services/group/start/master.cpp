@@ -1,5 +1,7 @@
 // Rank 0's part in forming a group: it listens, waits for the others, and tells them the outcome.
 
+#include <fmt/format.h>
+
 #include <algorithm>
 
 #include "actors/worker/worker_address.hpp"
