@@ -15,6 +15,9 @@ constexpr std::size_t name_slots = std::tuple_size_v<NotedHashes>;
 /// A name is in one of this many slots, from the one that its hash gives.
 constexpr std::size_t name_probes = 8;
 
+/// In place of a hash, while a thread writes the slot's text.
+constexpr std::uint64_t slot_is_busy = 1;
+
 struct NameText {
   /// Ties the text to its name's hash. There is no lock, so a reader may see parts of two texts.
   [[nodiscard]] std::uint64_t check_for(std::uint64_t hash) const noexcept {
@@ -43,7 +46,7 @@ std::optional<std::string> find_name(std::size_t first, std::size_t count, Match
     for (std::size_t step = 0; step < count; ++step) {
       const std::size_t slot = (first + step) % name_slots;
       const std::uint64_t hash = noted_hashes[table][slot].load(std::memory_order_acquire);
-      if (hash == 0 || !matches(hash)) continue;
+      if (hash <= slot_is_busy || !matches(hash)) continue;
       NameWords words{};
       for (std::size_t word = 0; word < words.size(); ++word)
         words[word] = noted_texts[table][slot][word].load(std::memory_order_relaxed);
@@ -54,20 +57,31 @@ std::optional<std::string> find_name(std::size_t first, std::size_t count, Match
   return std::nullopt;
 }
 
+// Takes a free slot for `hash`, or else another name's. Two threads never write one slot, which
+// could leave it with the hash of one name and the text of the other for good.
+std::optional<std::size_t> claim_slot(NotedHashes& hashes, std::uint64_t hash) noexcept {
+  const auto try_claim = [&hashes](std::size_t slot, std::uint64_t there) {
+    return there != slot_is_busy &&
+           hashes[slot].compare_exchange_strong(there, slot_is_busy, std::memory_order_acquire);
+  };
+  for (std::size_t step = 0; step < name_probes; ++step) {
+    const std::size_t slot = (hash + step) % name_slots;
+    const std::uint64_t there = hashes[slot].load(std::memory_order_relaxed);
+    if (there == hash) return std::nullopt;
+    if (there == 0 && try_claim(slot, there)) return slot;
+  }
+  const std::size_t slot = (hash + (hash >> 32) % name_probes) % name_slots;
+  if (try_claim(slot, hashes[slot].load(std::memory_order_relaxed))) return slot;
+  return std::nullopt;
+}
+
 }  // namespace
 
 void note_name(std::uint64_t hash, std::string_view name, bool literal) noexcept {
   NotedHashes& hashes = noted_hashes[literal ? 1 : 0];
-  // If all its slots are in use, it replaces the name in this one.
-  std::size_t slot = (hash + (hash >> 32) % name_probes) % name_slots;
-  for (std::size_t step = 0; step < name_probes; ++step) {
-    const std::size_t next = (hash + step) % name_slots;
-    const std::uint64_t there = hashes[next].load(std::memory_order_relaxed);
-    if (there == hash) return;
-    if (there != 0) continue;
-    slot = next;
-    break;
-  }
+  const auto claimed = claim_slot(hashes, hash);
+  if (!claimed) return;
+  const std::size_t slot = *claimed;
   NameText text{};
   text.size = static_cast<std::uint8_t>(std::min(name.size(), text.letters.size() + 1));
   name.copy(text.letters.data(), text.letters.size());

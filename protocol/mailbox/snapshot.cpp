@@ -2,6 +2,7 @@
 
 #include <fmt/core.h>
 
+#include "core/diagnostics/names.hpp"
 #include "protocol/mailbox/label.hpp"
 
 namespace ferry::detail {
@@ -19,12 +20,17 @@ std::string tag_text(const TagPattern& pattern) {
   if (tag.channel() == actor_channel) return "an actor";
   if (is_for_collectives(tag.channel())) return fmt::format("collective {}", tag.value());
   const std::string_view word = space == Space::active ? "id" : "tag";
-  std::string text = pattern.matches_any() ? fmt::format("any {}", word)
-                     : tag.named()         ? fmt::format("{} #{:016x}", word, tag.value())
-                                           : fmt::format("{} {}", word, tag.value());
+  const std::string number =
+      fmt::format(fmt::runtime(tag.named() ? "#{:016x}" : "{}"), tag.value());
+  std::string text = pattern.matches_any()
+                         ? fmt::format("any {}", word)
+                         : fmt::format("{} {}", word, quoted_name(tag).value_or(number));
   if (!pattern.matches_any() && ~pattern.mask() != 0)
     text += fmt::format(" under mask {:#x}", pattern.mask());
-  if (tag.channel() != Channel()) text += fmt::format(" in channel {}", tag.channel().number());
+  if (tag.channel() != Channel()) {
+    text += " in channel " +
+            quoted_name(tag.channel()).value_or(std::to_string(tag.channel().number()));
+  }
   return text;
 }
 
