@@ -107,6 +107,8 @@ class InlineActor : public caf::actor_proxy {
   void kill_proxy(CafContext* /*context*/, caf::error /*reason*/) final {}
   [[nodiscard]] const char* name() const final { return "ferry.proxy"; }
 
+  std::string given_name;  ///< Only for actor_names.cpp, under its lock.
+
  protected:
   /// Called on the sender's thread, possibly while CAF holds the locks of other actors.
   virtual void on_message(caf::strong_actor_ptr sender, caf::message_id id,

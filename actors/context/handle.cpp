@@ -1,4 +1,8 @@
+#include <algorithm>
+#include <deque>
+
 #include "actors/worker/state.hpp"
+#include "core/diagnostics/foreign_waits.hpp"
 #include "core/diagnostics/text.hpp"
 #include "ferry/context.hpp"
 #include "ferry/version.hpp"
@@ -6,6 +10,42 @@
 namespace ferry {
 
 using detail::live;
+
+namespace {
+
+struct DumpedWorker {
+  std::shared_ptr<detail::WorkerState> state;
+  std::optional<WorkerInfo> info = {};
+};
+
+// This uses `std::future` because the timeout of a Ferry future runs on its worker, which may be
+// the very one that is stuck.
+void take_snapshots(const std::vector<DumpedWorker*>& workers, detail::Nanoseconds patience) {
+  const detail::TimePoint deadline = detail::Clock::now() + patience;
+  std::vector<std::pair<DumpedWorker*, std::future<WorkerInfo>>> asked;
+  for (DumpedWorker* worker : workers) {
+    std::packaged_task<WorkerInfo()> describe(
+        [state = worker->state] { return state->describe(); });
+    asked.emplace_back(worker, describe.get_future());
+    detail::Loop& loop = worker->state->loop();
+    loop.enter() ? describe() : loop.post(std::move(describe));
+  }
+  for (auto& [worker, answer] : asked) {
+    if (answer.wait_until(deadline) == std::future_status::ready) worker->info = answer.get();
+  }
+}
+
+std::string worker_text(const DumpedWorker& worker) {
+  if (worker.info) return to_string(*worker.info);
+  std::string text =
+      fmt::format("worker {:x} does not answer: user code holds its thread{}\n", worker.state->id(),
+                  worker.state->is_local() ? ", or does not drive it" : "");
+  for (const std::string& actor : worker.state->children().pinned_names())
+    text += fmt::format("  {}\n", actor);
+  return text;
+}
+
+}  // namespace
 
 VersionNumbers version_numbers() noexcept {
   return {FERRY_VERSION_MAJOR, FERRY_VERSION_MINOR, FERRY_VERSION_PATCH};
@@ -35,23 +75,24 @@ Result<void> Context::checked_shutdown() {
   return std::move(*this).shutdown();
 }
 
-// This uses `std::future` because the timeout of a Ferry future runs on its worker, which may be
-// the very one that is stuck.
 std::string Context::dump(Duration patience) const {
-  const detail::TimePoint deadline = detail::Clock::now() + patience.get();
-  std::vector<std::pair<std::shared_ptr<detail::WorkerState>, std::future<std::string>>> asked;
-  for (const auto& worker : live(state_, "Context").workers()) {
-    std::packaged_task<std::string()> describe([worker] { return to_string(worker->describe()); });
-    asked.emplace_back(worker, describe.get_future());
-    worker->loop().enter() ? describe() : worker->loop().post(std::move(describe));
+  std::deque<DumpedWorker> workers;
+  std::vector<DumpedWorker*> asked;
+  for (auto& worker : live(state_, "Context").workers()) {
+    workers.push_back({std::move(worker)});
+    asked.push_back(&workers.back());
   }
+  take_snapshots(asked, patience.get());
+  std::erase_if(asked, [](const DumpedWorker* worker) { return !worker->info; });
+  // A snapshot asks other workers what their futures wait for. They have answered by the end of the
+  // second round, so the third has it all.
+  const auto is_vague = [](const DumpedWorker& worker) {
+    return worker.info && detail::lacks_foreign_answers(*worker.info);
+  };
+  for (int round = 2; round <= 3 && std::ranges::any_of(workers, is_vague); ++round)
+    take_snapshots(asked, patience.get());
   std::string text;
-  for (auto& [worker, answer] : asked) {
-    text += answer.wait_until(deadline) == std::future_status::ready
-                ? answer.get()
-                : fmt::format("worker {:x} does not answer: user code holds its thread{}\n",
-                              worker->id(), worker->is_local() ? ", or does not drive it" : "");
-  }
+  for (const DumpedWorker& worker : workers) text += worker_text(worker);
   return "context\n" + detail::indented(text);
 }
 

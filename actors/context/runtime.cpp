@@ -23,6 +23,7 @@ ActorRuntime::ActorRuntime(const Customize& customize, MakeServices make_service
   use_sleeping_scheduler(config);
   if (customize) customize(config);
   system_ = &own_system_.emplace(config);
+  running_ = std::make_shared<RunningActors>(*system_);
   release_runtime_on_this_thread();
   services_ = make_services(*system_);
 }

@@ -2,6 +2,7 @@
 
 #include <optional>
 
+#include "actors/caf/actor_names.hpp"
 #include "actors/caf/compat.hpp"
 #include "actors/context/services.hpp"
 
@@ -23,9 +24,15 @@ class ActorRuntime {
       : system_(&system), services_(make_services(system)) {}
 
   /// If the runtime owns the system, this waits for the application's actors to exit.
-  ~ActorRuntime() { services_->shut_down(own_system_.has_value()); }
+  ~ActorRuntime() {
+    services_->shut_down(own_system_.has_value());
+    services_.reset();
+    if (running_) running_->await_all();
+  }
 
   [[nodiscard]] caf::actor_system& system() noexcept { return *system_; }
+  /// Null unless the runtime owns the system.
+  [[nodiscard]] std::shared_ptr<const RunningActors> running_actors() const { return running_; }
   [[nodiscard]] Services& services() const noexcept { return *services_; }
 
   /// Spawns a hidden actor, so that `await_all_actors_done` waits only for the application's
@@ -41,6 +48,7 @@ class ActorRuntime {
   std::optional<caf::actor_system_config> own_config_;
   std::optional<caf::actor_system> own_system_;
   caf::actor_system* system_ = nullptr;
+  std::shared_ptr<RunningActors> running_;
   std::unique_ptr<Services> services_;
 };
 

@@ -13,6 +13,7 @@
 #include "core/os/thread.hpp"
 #include "core/runtime/inbox.hpp"
 #include "core/runtime/local_loops.hpp"
+#include "core/runtime/waits.hpp"
 #include "ferry/try.hpp"
 #include "ferry/version.hpp"
 
@@ -21,6 +22,9 @@ namespace ferry::detail {
 using namespace std::chrono_literals;
 
 namespace {
+
+/// A shutdown that has waited this long for actors says so in the log.
+constexpr std::chrono::seconds quiet_shutdown{1};
 
 Result<std::vector<std::string>> probe(const Backend& backend, const Settings& settings) {
   if (!settings.encrypt || !backend.bypasses_tls) return backend.probe();
@@ -73,6 +77,7 @@ Result<void> ContextState::start(const RuntimeMaker& make_runtime) {
   }
   FERRY_TRY(runtime_, make_runtime());
   runtime_if_any_ = runtime_;
+  running_actors_ = runtime_->running_actors();
   FERRY_TRY(loop_, Loop::create(log_, IdleMode::blocking, 0s));
   heartbeats_ = std::make_shared<Heartbeats>(*loop_, settings_);
   const auto sweeper = std::make_shared<LargeBlockSweeper>(*loop_);
@@ -199,6 +204,7 @@ Result<void> ContextState::shutdown() {
     self->shutdown_requested_ = true;
     self->shutdowns_.push_back(done);
     self->actor_.stop();
+    self->log_if_pinned_actors_stay();
     self->stop_if_done();
   };
   auto stopped = launch<Pending<void>>(*loop_, request, "the shutdown").timeout(limit);
@@ -208,18 +214,53 @@ Result<void> ContextState::shutdown() {
   }
   auto outcome = stopped.wait();
   release_runtime_on_this_thread();
-  if (thread_done_.get_future().wait_until(deadline) == std::future_status::ready) {
+  const auto thread_done = thread_done_.get_future();
+  if (const TimePoint soon = Clock::now() + quiet_shutdown;
+      soon < deadline && thread_done.wait_until(soon) != std::future_status::ready) {
+    if (const std::string actors = scheduled_actors(); !actors.empty())
+      log_.warn("the shutdown waits for these actors to exit: {}", actors);
+  }
+  if (thread_done.wait_until(deadline) == std::future_status::ready) {
     thread_.join();
     gpu::await_reclaimer(std::min<Nanoseconds>(deadline - Clock::now(), 2s));
     return outcome;
   }
   thread_.detach();
-  const std::lock_guard lock(worker_threads_mutex_);
-  return make_error(
-      Errc::timed_out, "the context did not stop within {}: {}", format_duration(limit),
-      worker_threads_.empty()
-          ? "actors of the application are still running"
-          : "a worker is held by user code, or is local to a thread that does not drive it");
+  return make_error(Errc::timed_out, "the context did not stop within {}: {}",
+                    format_duration(limit), why_not_stopped());
+}
+
+void ContextState::log_if_pinned_actors_stay() {
+  const auto check = [self = shared_from_this()](const Result<void>& slept) {
+    if (const std::string actors = slept ? self->pinned_actors() : ""; !actors.empty())
+      self->log_.warn("the shutdown waits for these pinned actors to exit: {}", actors);
+  };
+  sleep_until(*loop_, Clock::now() + quiet_shutdown).then(check).detach();
+}
+
+std::string ContextState::pinned_actors() {
+  std::vector<std::string> names;
+  for (const auto& worker : workers())
+    std::ranges::move(worker->children().pinned_names(), std::back_inserter(names));
+  return actor_list(std::move(names));
+}
+
+std::string ContextState::scheduled_actors() const {
+  return running_actors_ ? running_actors_->text() : "";
+}
+
+std::string ContextState::why_not_stopped() {
+  std::unique_lock lock(worker_threads_mutex_);
+  const bool has_workers = !worker_threads_.empty();
+  lock.unlock();
+  if (has_workers) {
+    const std::string pinned = pinned_actors();
+    return "a worker is held by user code, or is local to a thread that does not drive it" +
+           (pinned.empty() ? "" : ", and has these pinned actors: " + pinned);
+  }
+  const std::string actors = scheduled_actors();
+  return actors.empty() ? "a thread that has spawned an actor still holds the actor system"
+                        : "actors of the application are still running: " + actors;
 }
 
 }  // namespace ferry::detail

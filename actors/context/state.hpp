@@ -17,6 +17,7 @@
 namespace ferry::detail {
 
 class ActorRuntime;
+class RunningActors;
 class WorkerState;
 
 /// The state of the context actor: the settings, the CAF system, the workers' threads, and a loop
@@ -80,6 +81,10 @@ class ContextState : public std::enable_shared_from_this<ContextState> {
   Result<void> start(const RuntimeMaker& make_runtime);
   void on_actor_exit();
   void stop_if_done();
+  void log_if_pinned_actors_stay();
+  [[nodiscard]] std::string pinned_actors();
+  [[nodiscard]] std::string scheduled_actors() const;
+  [[nodiscard]] std::string why_not_stopped();
 
   // These members do not change once `create` has returned.
   const Settings settings_;
@@ -92,6 +97,7 @@ class ContextState : public std::enable_shared_from_this<ContextState> {
   std::shared_ptr<Heartbeats> heartbeats_;
   std::shared_ptr<ActorRuntime> runtime_;
   std::weak_ptr<ActorRuntime> runtime_if_any_;
+  std::shared_ptr<const RunningActors> running_actors_;  ///< Null for an attached system.
   ActorRef actor_;
 
   std::thread thread_;

@@ -2,6 +2,7 @@
 #include "actors/endpoint/messages/parcel_receive.hpp"
 #include "actors/endpoint/messages/receive_operation.hpp"
 #include "actors/endpoint/messages/send_operation.hpp"
+#include "core/diagnostics/text.hpp"
 #include "ferry/endpoint.hpp"
 
 namespace ferry {
@@ -124,6 +125,9 @@ class CloseOperation final : public Operation<void> {
       : Operation(executor), endpoint_(std::move(endpoint)) {}
 
  private:
+  [[nodiscard]] std::string waits_for() const override {
+    return "the close of the connection to " + endpoint_->peer_text();
+  }
   void on_cancel() noexcept override { endpoint_->session().abort(cancel_error("the close")); }
   void on_unobserved() noexcept override { executor().warn(outcome().error().message()); }
 
@@ -281,6 +285,13 @@ Worker Endpoint::worker() const {
 }
 
 std::uint64_t Endpoint::id() const noexcept { return of(state_).id(); }
+
+void Endpoint::set_name(std::string_view name) const {
+  of(state_).loop().submit(
+      [state = state_, kept = std::string(name.substr(0, longest_name))]() mutable {
+        state->set_name(std::move(kept));
+      });
+}
 
 Future<EndpointInfo> Endpoint::describe() const {
   return call_on(of(state_).loop(), [state = state_] { return state->describe(); });

@@ -3,6 +3,7 @@
 #include "actors/context/runtime.hpp"
 #include "core/config/units.hpp"
 #include "core/diagnostics/error.hpp"
+#include "core/diagnostics/text.hpp"
 #include "transports/cuda/mover.hpp"
 
 namespace ferry::detail {
@@ -124,9 +125,15 @@ EndpointInfo EndpointState::describe() {
   snapshot.note("handler", "has not finished", dispatcher_.limits().unfinished());
   for (const auto& [lane, waiters] : room_waiters_)
     snapshot.note("writable()", "waits for room in the send queue", waiters.count());
+  if (upper_protocol_) upper_protocol_->add_to_snapshot(snapshot);
   info.counters = snapshot.counters;
   info.pending = snapshot.lines();
+  info.name = name_;
   return info;
+}
+
+std::string EndpointState::peer_text() const {
+  return name_.empty() ? peer_address_ : fmt::format("{} ({})", in_quotes(name_), peer_address_);
 }
 
 void EndpointState::on_silence() {

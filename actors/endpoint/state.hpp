@@ -144,6 +144,9 @@ class EndpointState final : public std::enable_shared_from_this<EndpointState>,
   void apply_progress() noexcept;
 
   [[nodiscard]] EndpointInfo describe();
+  void set_name(std::string name) noexcept { name_ = std::move(name); }
+  /// The peer in a sentence: its address, and the endpoint's name if it has one.
+  [[nodiscard]] std::string peer_text() const;
 
   /// Null once the connection has ended.
   [[nodiscard]] const Heartbeats::Subscription* heartbeat() const noexcept {
@@ -259,6 +262,7 @@ class EndpointState final : public std::enable_shared_from_this<EndpointState>,
   Alarm alarm_;
   OwnerWaker wake_owners_{session_};
   std::vector<PassedOver> links_passed_over_;
+  std::string name_;
   std::shared_ptr<gpu::Peer> gpu_peer_;  ///< Null until GPU memory is used.
   std::atomic<bool> kept_open_{false};
   std::atomic<bool> is_observer_{false};

@@ -1,8 +1,13 @@
 #pragma once
 
 #include <cstdint>
+#include <vector>
+
+#include "ferry/description.hpp"
 
 namespace ferry::detail {
+
+class Snapshot;
 
 /// A protocol that a service runs on top of an endpoint's active messages, with its own state for
 /// that connection. Remote actors are an example. The endpoint calls it on the worker's thread.
@@ -21,6 +26,10 @@ class UpperProtocol {
   /// Called from the ready queue once the connection has ended and every message that arrived has
   /// reached its handler.
   virtual void on_drained() noexcept = 0;
+
+  /// For `describe`: what it has queued, and who waits for the peer.
+  virtual void add_to_snapshot(Snapshot& snapshot) const = 0;
+  virtual void add_waits(std::vector<WaitInfo>& waits) const = 0;
 
  protected:
   ~UpperProtocol() = default;

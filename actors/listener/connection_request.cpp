@@ -26,6 +26,7 @@ Future<Endpoint> ConnectionRequest::accept() && {
     return outcome.error().within(context);
   };
   return spawn(worker->loop(), accept_incoming, std::move(state_))
+      .named("the end of a handshake")
       .timeout(worker->context().settings().connect_timeout)
       .then(std::move(explain));
 }

@@ -15,6 +15,10 @@ class AcceptOperation final : public Pending<Endpoint> {
       : Pending(executor, "the accept"), listener_(std::move(listener)) {}
 
  private:
+  [[nodiscard]] std::string waits_for() const override {
+    return "a connection to the listener on " + listener_->address_text();
+  }
+
   void on_unobserved() noexcept override {
     if (outcome()) listener_->put_back(std::move(*outcome()));
   }

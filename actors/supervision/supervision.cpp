@@ -233,7 +233,8 @@ void Supervision::kill_overdue() {
     next_kill_ = TimePoint::max();
     for (auto& [position, kill_at] : stopping_) {
       if (Entry& entry = entries_.at(position); kill_at <= now) {
-        host_.report(fmt::format("killing {}, which did not stop within {}", entry.spec.name,
+        host_.report(fmt::format("killing {}, which did not stop within {}",
+                                 entry.spec.describe ? entry.spec.describe() : entry.spec.name,
                                  format_duration(entry.spec.stop_deadline)));
         if (entry.actor) caf::anon_send_exit(entry.actor, caf::exit_reason::kill);
         kill_at = TimePoint::max();

@@ -38,6 +38,9 @@ struct InternalChildSpec {
   /// only this child is removed and the supervision goes on.
   std::optional<RestartBudget> own_budget;
 
+  /// Optional. What the log calls the child when it is killed, in place of `name`.
+  std::function<std::string()> describe;
+
   /// Optional. If this returns false, a child that is down is removed instead of restarted.
   std::function<bool()> is_wanted;
 

@@ -1,5 +1,6 @@
 #include "actors/worker/children.hpp"
 
+#include "actors/caf/actor_names.hpp"
 #include "actors/endpoint/actor.hpp"
 #include "actors/listener/actor.hpp"
 #include "actors/transport/actor.hpp"
@@ -7,7 +8,11 @@
 namespace ferry::detail {
 namespace {
 
-constexpr std::string_view pinned_prefix = "actor ";
+/// The supervision's state for an actor of the application.
+struct PinnedChild {
+  const caf::actor_system* system;
+  caf::actor_id id;
+};
 
 }  // namespace
 
@@ -35,8 +40,11 @@ Result<void> WorkerChildren::add(EndpointState& endpoint) {
 }
 
 Result<void> WorkerChildren::add_pinned(const caf::actor& actor, Tier tier) {
+  const PinnedChild child{&actor.home_system(), actor.id()};
   InternalChildSpec spec;
-  spec.name = fmt::format("{}{}", pinned_prefix, actor.id());
+  spec.name = fmt::format("actor {}", actor.id());
+  spec.state = std::make_shared<PinnedChild>(child);
+  spec.describe = [child] { return actor_text(child.system, child.id); };
   spec.tier = tier;
   spec.stop_deadline =
       tier == Tier::supervisor ? worker_.context().settings().close_timeout : stop_margin;
@@ -61,9 +69,8 @@ EndpointState* WorkerChildren::find_endpoint(SourceId source) const noexcept {
 
 std::vector<std::string> WorkerChildren::pinned_names() const {
   std::vector<std::string> names;
-  for (Child& child : supervision_.children()) {
-    if (child.name.starts_with(pinned_prefix)) names.push_back(std::move(child.name));
-  }
+  for (const auto& child : supervision_.states<PinnedChild>())
+    names.push_back(actor_text(child->system, child->id));
   return names;
 }
 

@@ -42,11 +42,11 @@ class WorkerChildren {
   /// Any thread. The oldest is first. A child is listed until its down message has been handled.
   [[nodiscard]] std::vector<std::shared_ptr<EndpointState>> endpoints() const;
   [[nodiscard]] std::vector<std::shared_ptr<ListenerState>> listeners() const;
+  [[nodiscard]] std::vector<std::string> pinned_names() const;
 
   /// Null if that endpoint is not among the children, for example because its actor has exited.
   [[nodiscard]] EndpointState* find_endpoint(SourceId source) const noexcept;
 
-  [[nodiscard]] std::vector<std::string> pinned_names() const;
   [[nodiscard]] std::uint64_t restarts() const noexcept;
 
  private:

@@ -19,6 +19,10 @@ class CopyOperation final : public Operation<Buffer, RecvError>, public Job {
         target_(std::move(target)) {}
 
  private:
+  [[nodiscard]] std::string waits_for() const override {
+    return fmt::format("a copy of {} bytes", source_.size());
+  }
+
   void run() noexcept override {
     if (source_.size() != target_.size()) {
       const Errc code = source_.size() > target_.size() ? Errc::truncated : Errc::too_short;

@@ -15,6 +15,10 @@ class DiscardOperation final : public Operation<std::uint64_t>, Receive {
   void begin(Source* from) noexcept { mailbox_.post_discard(*this, from); }
 
  private:
+  [[nodiscard]] std::string waits_for() const override {
+    return "the end of a discard for " + tag_text(pattern_);
+  }
+
   void finish(Tag /*tag*/, Buffer& /*data*/) noexcept override { ++count_; }
   void fail(const Error& /*error*/) noexcept override { complete(count_); }
   void on_cancel() noexcept override { mailbox_.cancel(*this, cancel_error("the discard")); }

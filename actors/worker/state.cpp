@@ -7,6 +7,7 @@
 #include "actors/listener/state.hpp"
 #include "actors/worker/actor.hpp"
 #include "core/diagnostics/text.hpp"
+#include "core/diagnostics/wait_list.hpp"
 
 namespace ferry::detail {
 
@@ -105,19 +106,21 @@ WorkerInfo WorkerState::describe() const {
   }
   Snapshot snapshot;
   mailbox_.add_to_snapshot(nullptr, snapshot);
-  snapshot.note("task", "has not ended", loop_->task_count());
   info.pending = snapshot.lines();
   info.counters = snapshot.counters += ended_endpoints_.counters_of_dropped();
   for (const auto& endpoint : ended_endpoints_.all()) {
     if (!endpoint->is_observer()) info.counters += endpoint->describe().counters;
   }
+  std::vector<WaitInfo> waits = waits_on(*loop_, listed_waits_);
   for (const auto& endpoint : children().endpoints()) {
     if (endpoint->is_observer()) continue;
+    if (const UpperProtocol* protocol = endpoint->upper_protocol()) protocol->add_waits(waits);
     EndpointInfo each = endpoint->describe();
     info.counters += each.counters;
     if (each.open)
       (endpoint->is_usable() ? info.endpoints : info.closing).push_back(std::move(each));
   }
+  info.waits = summarize_waits(std::move(waits));
   return info;
 }
 

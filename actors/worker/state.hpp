@@ -12,6 +12,7 @@
 #include "actors/worker/children.hpp"
 #include "actors/worker/device_allocator.hpp"
 #include "actors/worker/ended_endpoints.hpp"
+#include "core/diagnostics/listed_wait.hpp"
 #include "protocol/flow/credit_issuer.hpp"
 #include "protocol/mailbox/mailbox.hpp"
 #include "protocol/rma/served_region.hpp"
@@ -94,6 +95,7 @@ class WorkerState : public std::enable_shared_from_this<WorkerState> {
   }
 
   [[nodiscard]] WorkerInfo describe() const;
+  [[nodiscard]] List<ListedWait>& listed_waits() noexcept { return listed_waits_; }
 
   /// Stops the worker. If closing any endpoint fails meanwhile, `done` gets the first such error.
   void close(Pending<void>& done);
@@ -135,6 +137,7 @@ class WorkerState : public std::enable_shared_from_this<WorkerState> {
   std::deque<std::any> service_states_;
   SourceId last_source_id_ = any_source;
 
+  List<ListedWait> listed_waits_;
   List<Pending<void>> closers_;
   Result<void> outcome_;
   bool stopping_ = false;

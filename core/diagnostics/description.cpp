@@ -5,9 +5,23 @@
 #include "core/diagnostics/text.hpp"
 
 namespace ferry {
+namespace {
+
+std::string wait_line(const WaitInfo& wait) {
+  const double seconds = std::chrono::duration<double>(wait.age).count();
+  const std::string age = seconds < 1     ? fmt::format("{:.0f} ms", seconds * 1000)
+                          : seconds < 600 ? fmt::format("{:.1f} s", seconds)
+                                          : fmt::format("{:.0f} min", seconds / 60);
+  return detail::printable(fmt::format("{}{}{}: has waited {} for {}", wait.who,
+                                       wait.where.empty() ? "" : " at ", wait.where, age,
+                                       wait.what));
+}
+
+}  // namespace
 
 std::string to_string(const EndpointInfo& info) {
-  std::string text = fmt::format("endpoint {:x} to {}{}: link {}, mover {}\n", info.id,
+  const std::string name = info.name.empty() ? "" : ' ' + detail::in_quotes(info.name);
+  std::string text = fmt::format("endpoint {:x}{} to {}{}: link {}, mover {}\n", info.id, name,
                                  detail::printable(info.peer_address), info.open ? "" : " (ended)",
                                  info.transport, info.mover);
   if (!info.rdma.device.empty()) text += fmt::format("  on {}\n", info.rdma.device);
@@ -36,6 +50,7 @@ std::string to_string(const WorkerInfo& info) {
                   info.local ? "its creator's" : "its own", detail::joined(info.transports, ", "));
   std::string below;
   if (info.restarts > 0) below += fmt::format("restarts: {}\n", info.restarts);
+  for (const WaitInfo& wait : info.waits) below += wait_line(wait) + '\n';
   for (const std::string& line : info.pending) below += line + '\n';
   for (const std::string& name : info.actors) below += name + '\n';
   for (const std::string& address : info.listeners)

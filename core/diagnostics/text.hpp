@@ -8,6 +8,9 @@
 
 namespace ferry::detail {
 
+/// The names that the application gives to actors and endpoints are cut to this many bytes.
+inline constexpr std::size_t longest_name = 255;
+
 std::string_view trimmed(std::string_view text) noexcept;
 
 /// Trimmed, in lower case, with underscores for dashes: the form in which names are compared.

@@ -21,6 +21,8 @@ class BlockingCall final : public Operation<T>, public Stoppable {
   BlockingCall(Executor& executor, std::string_view what) noexcept
       : Operation<T>(executor), what_(what) {}
 
+  [[nodiscard]] std::string waits_for() const override { return std::string(what_); }
+
  private:
   void begin(Function<Result<T>()> work) {
     this->executor().host_wait(*this);

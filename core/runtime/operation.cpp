@@ -6,10 +6,8 @@
 #include <vector>
 
 #include "core/diagnostics/error.hpp"
-#include "core/diagnostics/text.hpp"
 #include "core/runtime/bounded_recursion.hpp"
 #include "core/runtime/local_loops.hpp"
-#include "ferry/detail/join.hpp"
 #include "ferry/future.hpp"
 
 namespace ferry::detail {
@@ -206,27 +204,6 @@ bool OperationBase::block() {
     sleeper.sleep_until_notified();
   }
   return true;
-}
-
-std::string wait_for(const OperationBase& operation, const Executor& asker) {
-  if (operation.done()) return "its turn to run";
-  if (&operation.executor() != &asker) return "a future of another worker";
-  const std::string what = operation.waits_for();
-  return operation.name().empty() ? what
-                                  : fmt::format("{} ({})", in_quotes(operation.name()), what);
-}
-
-std::string wait_for_several(const std::vector<OperationBase*>& operations, std::size_t needed,
-                             const Executor& asker) {
-  constexpr std::size_t most_named = 3;
-  std::size_t pending = 0;
-  std::string named;
-  for (const OperationBase* operation : operations) {
-    if (operation->done() || ++pending > most_named) continue;
-    named += (named.empty() ? "" : "; ") + wait_for(*operation, asker);
-  }
-  return fmt::format("{} of {} futures: {}{}", needed, pending, named,
-                     pending > most_named ? "; ..." : "");
 }
 
 void report_unobserved(Executor& executor, const Error& error, std::string_view what) noexcept {

@@ -19,6 +19,10 @@ class LoopWait final : public Operation<void>, public Stoppable, Timer, FdWatch 
     if (auto watching = watch(loop, fd, events); !watching) end(watching);
   }
 
+  [[nodiscard]] std::string waits_for() const override {
+    return running() ? "the end of a sleep" : "a socket";
+  }
+
  private:
   void expire() noexcept override { end({}); }
   std::size_t on_events(std::uint32_t /*events*/) noexcept override {

@@ -109,7 +109,7 @@ struct ClusterCalls {
                               Interface interface);
   static Future<Actor> lookup(ClusterState& cluster, std::string_view name, Interface interface);
   static Future<Actor> watch(ClusterState& cluster, std::string_view name, const Actor& known,
-                             Interface interface);
+                             Interface interface, SourceLine line);
   static std::shared_ptr<Follower> follow(ClusterState& cluster, std::string_view name,
                                           Interface interface);
   static Actor current(Follower& follower);
@@ -167,6 +167,13 @@ class NameRef {
     return detail::answer_as<T>(std::move(answer));
   }
 
+  /// The same, checked at compile time as `ferry::typed_request` is.
+  template <class... Args>
+  auto typed_request(Args&&... args) const {
+    return detail::typed_answer<Handle, Args...>(
+        detail::ClusterCalls::request(state_, caf::make_message(std::forward<Args>(args)...)));
+  }
+
  private:
   friend detail::Access;
   explicit NameRef(std::shared_ptr<detail::Follower> state) noexcept : state_(std::move(state)) {}
@@ -212,10 +219,11 @@ class Cluster {
 
   /// Waits until an actor other than `known` has the name.
   template <class Handle = caf::actor>
-  Future<Handle> watch(std::string_view name, const Handle& known = {}) const {
+  Future<Handle> watch(std::string_view name, const Handle& known = {},
+                       detail::SourceLine line = detail::SourceLine::here()) const {
     return detail::as_handle<Handle>(Calls::watch(state(), name,
                                                   caf::actor_cast<caf::strong_actor_ptr>(known),
-                                                  detail::interface_of<Handle>));
+                                                  detail::interface_of<Handle>, line));
   }
 
   template <class Handle = caf::actor>

@@ -46,6 +46,7 @@ class EventWait : public ListNode<EventWait> {
 
   static Executor& executor_of(const std::shared_ptr<Subscriber>& subscriber) noexcept;
   static Error unexpected(const caf::message& message);
+  [[nodiscard]] std::string awaited() const;
   void begin(OperationBase& operation);
   void put_back() noexcept;
 };
@@ -62,6 +63,8 @@ class NextEvent final : public Operation<T>, public EventWait {
 
  private:
   using Operation<T>::Operation;
+
+  [[nodiscard]] std::string waits_for() const override { return awaited(); }
 
   void give(const caf::message& message) noexcept override {
     this->store(guarded("copying an event", [&]() -> Result<T> {

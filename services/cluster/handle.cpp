@@ -1,5 +1,6 @@
 // The calls of `Cluster` and `MemberEvents`, which pass to the parts of `ClusterState`.
 
+#include "core/diagnostics/text.hpp"
 #include "services/cluster/membership/event_queue.hpp"
 #include "services/cluster/membership/members.hpp"
 #include "services/cluster/names/name_table.hpp"
@@ -14,18 +15,21 @@ Future<void> ClusterCalls::publish(ClusterState& cluster, std::string_view name,
                                    Interface interface) {
   return detail::spawn(cluster.loop(), &Publications::publish,
                        cluster.share(&cluster.publications()), std::string(name), std::move(actor),
-                       interface, std::uint64_t{0});
+                       interface, std::uint64_t{0})
+      .named("the cluster to publish " + in_quotes(name));
 }
 
 Future<ClusterCalls::Actor> ClusterCalls::lookup(ClusterState& cluster, std::string_view name,
                                                  Interface interface) {
   return detail::spawn(cluster.loop(), &NameTable::lookup, cluster.share(&cluster.names()),
-                       std::string(name), interface);
+                       std::string(name), interface)
+      .named("the cluster to look up " + in_quotes(name));
 }
 
 Future<ClusterCalls::Actor> ClusterCalls::watch(ClusterState& cluster, std::string_view name,
-                                                const Actor& known, Interface interface) {
-  return cluster.names().watch(name, known, interface);
+                                                const Actor& known, Interface interface,
+                                                SourceLine line) {
+  return cluster.names().watch(name, known, interface, "watch", line);
 }
 
 std::shared_ptr<Follower> ClusterCalls::follow(ClusterState& cluster, std::string_view name,

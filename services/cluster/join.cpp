@@ -171,7 +171,8 @@ Task<Result<ClusterInfo>> read_cluster_once(const Worker& worker, const ClusterO
 }  // namespace detail
 
 Future<Cluster> Cluster::join(const Worker& worker, ClusterOptions options) {
-  return worker.spawn(detail::join_cluster, worker.clone(), std::move(options));
+  return worker.spawn(detail::join_cluster, worker.clone(), std::move(options))
+      .named("the directory to let it join the cluster");
 }
 
 Future<ClusterInfo> describe_cluster(const Worker& worker, const ClusterOptions& options) {

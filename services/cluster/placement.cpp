@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <random>
 
+#include "actors/caf/actor_types.hpp"
 #include "core/diagnostics/text.hpp"
 #include "services/cluster/membership/agent.hpp"
 #include "services/cluster/membership/members.hpp"
@@ -94,17 +95,11 @@ Task<void> sort_by_load(ClusterState& cluster, Candidates& candidates) {
 
 Result<caf::strong_actor_ptr> spawn_on_own_node(caf::actor_system& system,
                                                 const ActorQuery& query) {
-  auto actor = system.spawn<caf::strong_actor_ptr>(query.name, query.arguments, nullptr, false);
-  release_runtime_at_thread_end();
-  if (!actor && actor.error() == caf::sec::unknown_type)
-    return make_error(Errc::not_found, "no actor type {} was added", in_quotes(query.name));
-  if (!actor)
-    return make_error(Errc::invalid_argument, "the actor type {} does not take those arguments",
-                      in_quotes(query.name));
+  FERRY_TRY(auto actor, spawn_by_type(system, query.name, query.arguments));
   const auto fits =
-      check_handle_type(query.name, (*actor)->get()->message_types(), query.interface(system));
-  if (fits) return *actor;
-  caf::anon_send_exit(caf::actor_cast<caf::actor>(*actor), caf::exit_reason::kill);
+      check_handle_type(query.name, actor->get()->message_types(), query.interface(system));
+  if (fits) return actor;
+  caf::anon_send_exit(caf::actor_cast<caf::actor>(actor), caf::exit_reason::kill);
   return fits.error();
 }
 

@@ -213,7 +213,7 @@ Future<void> ClusterState::leave(bool hand_over) {
     if (!std::exchange(self->departing_, true))
       spawn(self->loop(), &ClusterState::depart, self).detach();
   };
-  return launch<Pending<void>>(loop(), begin, "the wait to leave the cluster");
+  return launch<Pending<void>>(loop(), begin, "the wait for this member to leave the cluster");
 }
 
 Task<void> ClusterState::depart() {

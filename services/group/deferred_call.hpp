@@ -40,6 +40,11 @@ class DeferredCall final : public Operation<T, E>, Deferred, Watch {
 
   [[nodiscard]] Member& member() const noexcept { return **group_->member(other_); }
 
+  [[nodiscard]] std::string waits_for() const override {
+    return made_.valid() ? wait_for(operation_of(made_), this->executor())
+                         : fmt::format("a connection to rank {}", other_);
+  }
+
   void proceed(const Result<const Endpoint*>& connection) noexcept override {
     reached_ = connection.ok();
     // The call may run the inbox, and with it a request to cancel or drop this very operation.

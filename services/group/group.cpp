@@ -14,7 +14,7 @@ GroupState& of(const std::shared_ptr<GroupState>& state) noexcept { return live(
 }  // namespace
 
 Future<Group> Group::join(const Worker& worker, const GroupOptions& options) {
-  return worker.spawn(join_by_launcher, worker.clone(), options);
+  return worker.spawn(join_by_launcher, worker.clone(), options).named("the group's ranks to meet");
 }
 
 Future<Group> Group::from_addresses(const Worker& worker, int rank,

@@ -1,5 +1,6 @@
 #include "services/remote/names.hpp"
 
+#include "actors/caf/actor_names.hpp"
 #include "core/diagnostics/error.hpp"
 #include "core/diagnostics/text.hpp"
 
@@ -37,6 +38,7 @@ Result<void> Names::publish(const std::string& name, const caf::strong_actor_ptr
   bindings_.emplace(name, Binding{actor, std::move(interface)});
   const auto subscribers = std::exchange(subscribers_, {});
   lock.unlock();
+  set_default_name(actor, name);
   for (const auto& [key, on_published] : subscribers) on_published();
   return {};
 }

@@ -2,6 +2,7 @@
 
 #include <caf/default_attachable.hpp>
 
+#include "actors/caf/actor_names.hpp"
 #include "services/remote/route/route.hpp"
 
 namespace ferry::detail {
@@ -149,7 +150,7 @@ void Proxy::hold(caf::strong_actor_ptr sender, caf::message_id id, caf::message 
                                    ? Result<void>(backlog_is_full(owner->most_backlog()))
                                    : outgoing.write(owner->system, packet);
   if (!written) {
-    const Error error = written.error().within(fmt::format("cannot send to actor {}", this->id()));
+    const Error error = written.error().within("cannot send to " + actor_text(*ctrl()));
     if (!detail::bounce(sender, id, to_caf_error(error))) owner->warn(error.message());
     return;
   }
@@ -221,8 +222,8 @@ void Proxy::give_up(AfterUnlock& after) {
   const RoutingTable::Way way = owner->routes.find(node());
   reachable_ = current_ || way.route || way.can_dial;
   if (const std::size_t lost = held_.fail(failure_, after); lost > 0) {
-    after.add([owner = owner, lost, id = id(), failure = failure_] {
-      owner->warn(fmt::format("{} messages to actor {} were not sent: {}", lost, id,
+    after.add([owner = owner, lost, actor = actor_text(*ctrl()), failure = failure_] {
+      owner->warn(fmt::format("{} messages to {} were not sent: {}", lost, actor,
                               from_caf_error(failure).message()));
     });
   }

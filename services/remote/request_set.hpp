@@ -50,6 +50,11 @@ class RequestSet {
     for (const auto& [first, members] : blocks_) visit(Block{first, members});
   }
 
+  [[nodiscard]] bool contains(std::uint64_t number) const {
+    const Block block = Block::of(number);
+    const auto found = blocks_.find(block.first);
+    return found != blocks_.end() && (found->second & block.members) != 0;
+  }
   [[nodiscard]] std::size_t size() const noexcept { return size_; }
   [[nodiscard]] bool empty() const noexcept { return size_ == 0; }
 

@@ -4,6 +4,7 @@
 
 #include <unordered_map>
 
+#include "actors/caf/actor_names.hpp"
 #include "actors/context/runtime.hpp"
 #include "actors/worker/state.hpp"
 #include "core/diagnostics/text.hpp"
@@ -22,11 +23,27 @@ class Requester final : public InlineActor, public Stoppable {
 
     Requester* requester = nullptr;
     std::uint64_t number = 0;
+    caf::actor_id receiver = 0;   ///< A handle would keep a local actor alive.
     caf::strong_actor_ptr proxy;  ///< The receiver, if it is a proxy.
     std::weak_ptr<Route> route;   ///< The proxy's when the request was sent.
 
    private:
-    void on_cancel() noexcept override {
+    [[nodiscard]] std::string receiver_text() const {
+      if (!proxy) return actor_text(&requester->home_system(), receiver);
+      const auto way = as_proxy(proxy)->current();
+      if (!way) return actor_text(*proxy) + " of a node that is not connected";
+      return fmt::format("{} {} {}", actor_text(*proxy), way->is_at_peer ? "at" : "by way of",
+                         way->route->peer_text());
+    }
+
+    [[nodiscard]] std::string waits_for() const override {
+      return requester != nullptr ? "an answer from " + receiver_text() : "an actor's answer";
+    }
+
+    void on_cancel() noexcept override { give_up("the request to " + receiver_text()); }
+    void on_abandon() noexcept override { give_up("the request"); }
+
+    void give_up(std::string_view subject) noexcept {
       requester->pending_.erase(number);
       const auto current = proxy ? as_proxy(proxy)->current() : nullptr;
       if (const auto way = route.expired() && current ? current->route : route.lock()) {
@@ -35,16 +52,15 @@ class Requester final : public InlineActor, public Stoppable {
               route.requests.abandon({asker}, given_up);
             });
       }
-      complete(cancel_error("the request"));
+      complete(cancel_error(subject));
     }
-    void on_abandon() noexcept override { on_cancel(); }
   };
 
   Requester(caf::actor_config& config, WorkerState* worker)
       : InlineActor(config), worker_(*worker), loop_(worker->loop()) {}
 
   static void send(WorkerState& worker, PendingRequest& pending, const caf::strong_actor_ptr& to,
-                   caf::message message) {
+                   caf::message message, SourceLine line) {
     Requester*& current = worker.service_state<Requester*>();
     const auto runtime = current == nullptr ? worker.context().runtime_if_any() : nullptr;
     if (worker.loop().closed() || (current == nullptr && !runtime))
@@ -53,6 +69,8 @@ class Requester final : public InlineActor, public Stoppable {
     Requester& self = *current;
     pending.requester = &self;
     pending.number = ++self.last_number_;
+    pending.receiver = to->id();
+    ListedWait::add(worker.listed_waits(), pending, "request", line);
     if (const Proxy* proxy = as_proxy(to)) {
       pending.proxy = to;
       if (const auto way = proxy->current()) pending.route = way->route;
@@ -110,15 +128,15 @@ bool is_requester_of_a_worker(const caf::strong_actor_ptr& actor) {
 }
 
 Future<caf::message> request(const Worker& worker, caf::strong_actor_ptr actor,
-                             caf::message message) {
+                             caf::message message, SourceLine line) {
   WorkerState& state = live(Access::state(worker), "Worker");
   if (!actor)
     return ready_future<caf::message>(
         state.loop(),
         Error(Errc::invalid_argument, "a request needs an actor, and the handle is null"));
-  auto begin = [state = state.shared_from_this(), actor = std::move(actor),
+  auto begin = [state = state.shared_from_this(), actor = std::move(actor), line,
                 message = std::move(message)](Requester::PendingRequest& pending) mutable {
-    Requester::send(*state, pending, actor, std::move(message));
+    Requester::send(*state, pending, actor, std::move(message), line);
   };
   return launch<Requester::PendingRequest>(state.loop(), std::move(begin));
 }

@@ -3,6 +3,24 @@
 namespace ferry::testing {
 namespace {
 
+TEST_CASE("a dump shows the waits for cluster names, and none of the member's own tasks") {
+  const Nodes nodes(2);
+  const Member first = nodes.join(1);
+  const Member second = nodes.join(2);
+  const Worker& worker = nodes.kit.worker(2);
+  CHECK(ok(worker.describe()).waits.empty());
+  const auto watching = second.watch("misspelt");
+  const std::string line = "names.cpp:" + std::to_string(__LINE__ - 1);
+  auto asking = second.follow<Doubler>("doubler").typed_request(21);
+  const std::vector<WaitInfo> waits = ok(worker.describe()).waits;
+  REQUIRE(waits.size() == 2);
+  CHECK(waits[0].what == "an actor to be published as \"misspelt\" in the cluster");
+  CHECK(waits[0].where.ends_with(line));
+  check_mentions(waits[1].what, "\"doubler\"");
+  ok(first.publish("doubler", spawn(nodes.kit.context(1), doubler, 0)));
+  CHECK(ok(std::move(asking)) == 42);
+}
+
 TEST_CASE("a name belongs to one living actor, and every member finds it") {
   const Nodes nodes(2);
   const Member first = nodes.join(1);

@@ -26,7 +26,9 @@ TEST_CASE("actors are spawned by member, by label and on all") {
                  "gpu=yes");
   for (const char* member : {"1", "2"}) {
     check_mentions(fails(caller.spawn({.member = member}, "unknown"), Errc::not_found), "unknown");
-    fails(caller.spawn({.member = member}, "keeper", std::string("text")), Errc::invalid_argument);
+    check_mentions(fails(caller.spawn({.member = member}, "keeper", std::string("text")),
+                         Errc::invalid_argument),
+                   "takes (int32_t), and was given (std::string)");
   }
   fails(caller.spawn_all({.publish_as = "one"}, "keeper", 1), Errc::invalid_argument);
   const caf::actor named = ok(caller.spawn({.publish_as = "one"}, "keeper", 1));

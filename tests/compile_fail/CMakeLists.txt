@@ -29,3 +29,14 @@ must_not_compile(adopt-a-view "no matching[^\n]*adopt.*Adoptable")
 must_not_compile(close-without-consuming "[^\n]*(close[^\n]*lvalue|as 'this' argument)")
 must_not_compile(await-a-named-task "static assertion failed[^\n]*write co_await std::move")
 must_not_compile(try-in-a-void-task "[^\n]*to_return_an_error_make_it_a_Task_of_Result_void")
+
+# The same for misuse of actors. There are few such cases, because CAF's headers are slow.
+target_sources(correct_use PRIVATE actor_misuse.cpp)
+add_test(NAME "compile_fail: request-what-the-interface-lacks"
+  COMMAND ${CMAKE_CXX_COMPILER} -std=c++20 -fsyntax-only -w -DREQUEST_WHAT_THE_INTERFACE_LACKS
+    "-I$<JOIN:$<TARGET_PROPERTY:correct_use,INCLUDE_DIRECTORIES>,;-I>"
+    ${CMAKE_CURRENT_SOURCE_DIR}/actor_misuse.cpp
+  COMMAND_EXPAND_LISTS)
+set_tests_properties("compile_fail: request-what-the-interface-lacks" PROPERTIES
+  LABELS compile_fail TIMEOUT 120 ENVIRONMENT LC_ALL=C
+  PASS_REGULAR_EXPRESSION "error: static assertion failed[^\n]*no request with these argument types")

@@ -185,6 +185,7 @@ Future<Endpoint> connect(WorkerState& worker, Destination destination, const std
                       target, format_duration(limit));
   };
   return spawn(worker.loop(), dial, worker.shared_from_this(), std::move(destination))
+      .named("a connection to " + target)
       .timeout(limit)
       .then(std::move(explain));
 }

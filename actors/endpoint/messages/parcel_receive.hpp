@@ -177,8 +177,13 @@ class ParcelReceive final : public Operation<typename C::Value, E>, Receive, Job
     return true;
   }
 
-  [[nodiscard]] std::string subject() const {
-    return "the receive from " + (wanted_.endpoint ? wanted_.endpoint->peer_address() : "any peer");
+  [[nodiscard]] std::string wanted_text() const {
+    return fmt::format("for {} from {}", tag_text(wanted_.pattern),
+                       wanted_.endpoint ? wanted_.endpoint->peer_text() : "any peer");
+  }
+  [[nodiscard]] std::string subject() const { return "the receive " + wanted_text(); }
+  [[nodiscard]] std::string waits_for() const override {
+    return (bytes_arrived() > 0 ? "the rest of a message " : "a message ") + wanted_text();
   }
 
   void on_cancel() noexcept override {

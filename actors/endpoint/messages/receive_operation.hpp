@@ -169,9 +169,14 @@ class ReceiveOperation final
     return worker_->find_endpoint(envelope_.source)->handle();
   }
 
-  [[nodiscard]] std::string subject() const {
+  [[nodiscard]] std::string wanted_text() const {
     const EndpointState* endpoint = worker_->find_endpoint(envelope_.source);
-    return "the receive from " + (endpoint != nullptr ? endpoint->peer_address() : "any peer");
+    return fmt::format("for {} from {}", tag_text(pattern_),
+                       endpoint != nullptr ? endpoint->peer_text() : "any peer");
+  }
+  [[nodiscard]] std::string subject() const { return "the receive " + wanted_text(); }
+  [[nodiscard]] std::string waits_for() const override {
+    return (bytes_arrived() > 0 ? "the rest of a message " : "a message ") + wanted_text();
   }
 
   WorkerState* worker_;

@@ -135,12 +135,20 @@ class SendOperation final : public Operation<void, E>, Outgoing, Job {
     outcome ? this->complete() : this->complete(E(outcome.error()));
   }
 
+  [[nodiscard]] std::string subject() const {
+    const std::string what = is_message()            ? "send for " + tag_text(tag_)
+                             : kind() == Kind::flush ? "flush"
+                                                     : "fence";
+    return fmt::format("the {} to {}", what, endpoint_->peer_text());
+  }
+
+  [[nodiscard]] std::string waits_for() const override {
+    if (result_) return subject();
+    return fmt::format("{}, which {}", subject(), endpoint_->session().state_of(*this));
+  }
+
   [[nodiscard]] Error why_cancelled() const {
-    const Error reason = this->cancel_error(fmt::format("the {} to {}",
-                                                        is_message()            ? "send"
-                                                        : kind() == Kind::flush ? "flush"
-                                                                                : "fence",
-                                                        endpoint_->peer_address()));
+    const Error reason = this->cancel_error(subject());
     if (reason.code() != Errc::timed_out) return reason;
     return make_error(reason.code(), "{}: it {}", reason.message(),
                       endpoint_->session().state_of(*this));

@@ -70,6 +70,11 @@ class ReadOperation final : public Operation<T, E>, StreamReader::Reading {
     this->mark_done(false);
   }
 
+  [[nodiscard]] std::string waits_for() const override {
+    return fmt::format("{} of the stream from {}", exact ? fmt::format("{} bytes", least) : "more",
+                       endpoint_->peer_text());
+  }
+
   void on_cancel() noexcept override {
     unlink();
     endpoint_->stream_reader().resume();

@@ -140,6 +140,9 @@ class AccessOperation final : public Operation<T, E>, public AccessBase {
     }
   }
 
+  [[nodiscard]] std::string waits_for() const override {
+    return "an access to memory of " + endpoint().peer_text();
+  }
   void on_cancel() noexcept override {
     AccessBase::cancel(this->cancel_error("the access to memory of " + endpoint().peer_address()));
   }

@@ -32,6 +32,9 @@ class CounterWait final : public Pending<std::uint64_t>, public Stoppable {
  private:
   friend CounterWaits;
 
+  [[nodiscard]] std::string waits_for() const override {
+    return "a counter to reach " + std::to_string(value);
+  }
   void on_cancel() noexcept override { end(cancel_error("the wait for a counter")); }
   void on_abandon() noexcept override { on_cancel(); }
   void on_executor_close() noexcept override { end(worker_stopped_error()); }

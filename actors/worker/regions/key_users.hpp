@@ -22,6 +22,9 @@ class Revocation final : public Pending<void>, public Stoppable {
   void end(const Result<void>& outcome) noexcept;
 
  private:
+  [[nodiscard]] std::string waits_for() const override {
+    return "peers to let go of a revoked key";
+  }
   void fail(const Error& cause) noexcept;
   void on_cancel() noexcept override { fail(cancel_error("the wait for peers to let go")); }
   // Keep waiting even if the future is dropped, so that the key is forgotten once it is unused.

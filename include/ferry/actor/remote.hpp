@@ -3,7 +3,9 @@
 #include <set>
 
 #include "ferry/actor/system.hpp"
+#include "ferry/detail/called_with.hpp"
 #include "ferry/detail/map_future.hpp"
+#include "ferry/detail/typed_answer.hpp"
 
 // Actors on other nodes. A `Handle` is `caf::actor` or a `caf::typed_actor`. Asking for a typed
 // handle whose interface the actor does not have is `wrong_type`. Every call works from any thread.
@@ -22,12 +24,14 @@ std::set<std::string> interface_of(caf::actor_system& system) {
 struct ActorQuery {
   enum class Kind : std::uint8_t { lookup, watch, spawn };
 
-  ActorQuery(Kind its_kind, std::string_view its_name, caf::message its_arguments = {})
-      : kind(its_kind), name(its_name), arguments(std::move(its_arguments)) {}
+  ActorQuery(Kind its_kind, std::string_view its_name, caf::message its_arguments = {},
+             SourceLine its_line = {})
+      : kind(its_kind), name(its_name), arguments(std::move(its_arguments)), line(its_line) {}
 
   Kind kind;
   std::string name;
   caf::message arguments;  ///< For a watch: the actor that is known already.
+  SourceLine line;
   Interface interface = nullptr;
   bool linked = false;  ///< For a spawn: whether the actor ends when this node is lost.
 };
@@ -37,25 +41,9 @@ Result<void> publish(const Context& context, std::string_view name,
 Future<caf::strong_actor_ptr> query_actor(const Endpoint& peer, ActorQuery query);
 Future<caf::strong_actor_ptr> query_actor(const Group& group, int rank, ActorQuery query);
 Future<caf::message> request(const Worker& worker, caf::strong_actor_ptr actor,
-                             caf::message message);
+                             caf::message message, SourceLine line);
 Future<void> writable(const caf::strong_actor_ptr& actor);
 caf::actor node_actor(const caf::strong_actor_ptr& actor);
-Error unexpected_answer(const caf::message& answer);
-
-template <class T>
-Future<T> answer_as(Future<caf::message> answer) {
-  return map_future(std::move(answer),
-                    []([[maybe_unused]] const caf::message& message) -> Result<T> {
-                      if constexpr (std::is_void_v<T>) {
-                        return {};
-                      } else if constexpr (std::is_same_v<T, caf::message>) {
-                        return message;
-                      } else {
-                        if (!message.match_elements<T>()) return unexpected_answer(message);
-                        return message.get_as<T>(0);
-                      }
-                    });
-}
 
 template <class Handle, class... Where>
 Future<Handle> query_actor_as(ActorQuery query, const Where&... where) {
@@ -80,26 +68,29 @@ Result<void> unpublish(const Context& context, std::string_view name);
 
 /// The actor that the peer has published under `name`, or `not_found`.
 template <class Handle = caf::actor>
-Future<Handle> lookup(const Endpoint& peer, std::string_view name) {
-  return detail::query_actor_as<Handle>({detail::ActorQuery::Kind::lookup, name}, peer);
+Future<Handle> lookup(const Endpoint& peer, std::string_view name,
+                      detail::SourceLine line = detail::SourceLine::here()) {
+  return detail::query_actor_as<Handle>({detail::ActorQuery::Kind::lookup, name, {}, line}, peer);
 }
 
 /// The same at a member of a group. It waits for the name to be published, because the members
 /// start in any order.
 template <class Handle = caf::actor>
-Future<Handle> lookup(const Group& group, int rank, std::string_view name) {
-  return detail::query_actor_as<Handle>(
-      {detail::ActorQuery::Kind::watch, name, caf::make_message(caf::actor_id{0}, caf::node_id())},
-      group, rank);
+Future<Handle> lookup(const Group& group, int rank, std::string_view name,
+                      detail::SourceLine line = detail::SourceLine::here()) {
+  return detail::query_actor_as<Handle>({detail::ActorQuery::Kind::watch, name,
+                                         caf::make_message(caf::actor_id{0}, caf::node_id()), line},
+                                        group, rank);
 }
 
 /// Waits until the peer has an actor other than `known` under `name`. Passing each result to the
 /// next call follows the name from one incarnation to the next.
 template <class Handle = caf::actor>
-Future<Handle> watch(const Endpoint& peer, std::string_view name, const Handle& known = {}) {
+Future<Handle> watch(const Endpoint& peer, std::string_view name, const Handle& known = {},
+                     detail::SourceLine line = detail::SourceLine::here()) {
   const caf::message which = known ? caf::make_message(known.id(), known.node())
                                    : caf::make_message(caf::actor_id{0}, caf::node_id());
-  return detail::query_actor_as<Handle>({detail::ActorQuery::Kind::watch, name, which}, peer);
+  return detail::query_actor_as<Handle>({detail::ActorQuery::Kind::watch, name, which, line}, peer);
 }
 
 /// Spawns an actor on the peer's CAF scheduler. The peer must have registered `type` with
@@ -126,10 +117,19 @@ Future<Handle> spawn_linked(const Endpoint& peer, std::string_view type, Args&&.
 /// ends only the wait. It fails if the actor exits or is lost, but has no deadline unless you give
 /// it a `timeout`.
 template <class T = void, class Handle, class... Args>
-Future<T> request(const Worker& worker, const Handle& actor, Args&&... args) {
-  auto answer = detail::request(worker, caf::actor_cast<caf::strong_actor_ptr>(actor),
-                                caf::make_message(std::forward<Args>(args)...));
+Future<T> request(detail::CalledWith<Worker> worker, const Handle& actor, Args&&... args) {
+  auto answer = detail::request(worker.handle, caf::actor_cast<caf::strong_actor_ptr>(actor),
+                                caf::make_message(std::forward<Args>(args)...), worker.line);
   return detail::answer_as<T>(std::move(answer));
+}
+
+/// `request` for a typed handle, checked at compile time. The future has the type that the
+/// interface gives the answer, or a `std::tuple` if that has several values.
+template <class Handle, class... Args>
+auto typed_request(detail::CalledWith<Worker> worker, const Handle& actor, Args&&... args) {
+  return detail::typed_answer<Handle, Args...>(
+      detail::request(worker.handle, caf::actor_cast<caf::strong_actor_ptr>(actor),
+                      caf::make_message(std::forward<Args>(args)...), worker.line));
 }
 
 /// Done when the messages queued here for `actor` take at most half of `send_queue_bytes`. For a

@@ -1,6 +1,7 @@
 #pragma once
 
 #include "ferry/actor/system.hpp"
+#include "ferry/detail/called_with.hpp"
 
 // Spawning function, class and typed actors. Every call works from any thread.
 
@@ -36,35 +37,52 @@ auto spawn_pinned(const Worker& worker, Tier tier, caf::actor_config& config, Ar
   return actor;
 }
 
+template <class Handle>
+Handle spawned_at(SourceLine line, Handle actor) {
+  note_spawn(caf::actor_cast<caf::strong_actor_ptr>(actor), line);
+  return actor;
+}
+
+template <class Handle>
+Result<Handle> spawned_at(SourceLine line, Result<Handle> actor) {
+  if (actor) note_spawn(caf::actor_cast<caf::strong_actor_ptr>(*actor), line);
+  return actor;
+}
+
 }  // namespace detail
 
 /// On CAF's scheduler, as `system_of(context).spawn` does.
 template <class Actor, class... Args>
-auto spawn(const Context& context, Args&&... args) {
-  return system_of(context).spawn<Actor>(std::forward<Args>(args)...);
+auto spawn(detail::CalledWith<Context> context, Args&&... args) {
+  return detail::spawned_at(context.line,
+                            system_of(context.handle).spawn<Actor>(std::forward<Args>(args)...));
 }
 
 template <class Function, class... Args>
-auto spawn(const Context& context, Function function, Args&&... args) {
-  return system_of(context).spawn(std::move(function), std::forward<Args>(args)...);
+auto spawn(detail::CalledWith<Context> context, Function function, Args&&... args) {
+  return detail::spawned_at(
+      context.line,
+      system_of(context.handle).spawn(std::move(function), std::forward<Args>(args)...));
 }
 
 /// Pinned to `worker`: its handlers run on that thread, between the worker's other work, and must
 /// not block. It lives until it exits or the worker stops, whether or not anything refers to it.
 template <class Actor, class... Args>
-auto spawn(const Worker& worker, Args&&... args) {
+auto spawn(detail::CalledWith<Worker> worker, Args&&... args) {
   caf::actor_config config;
-  return detail::spawn_pinned<Actor>(worker, detail::Tier::actor, config,
-                                     std::forward<Args>(args)...);
+  return detail::spawned_at(worker.line,
+                            detail::spawn_pinned<Actor>(worker.handle, detail::Tier::actor, config,
+                                                        std::forward<Args>(args)...));
 }
 
 template <class Function, class... Args>
-auto spawn(const Worker& worker, Function function, Args&&... args) {
+auto spawn(detail::CalledWith<Worker> worker, Function function, Args&&... args) {
   using Actor = caf::infer_impl_from_fun_t<Function>;
   caf::actor_config config;
   config.init_fun = caf::detail::init_fun_factory<Actor, Function>()(std::move(function),
                                                                      std::forward<Args>(args)...);
-  return detail::spawn_pinned<Actor>(worker, detail::Tier::actor, config);
+  return detail::spawned_at(
+      worker.line, detail::spawn_pinned<Actor>(worker.handle, detail::Tier::actor, config));
 }
 
 }  // namespace ferry

@@ -5,6 +5,13 @@
 // How a context relates to a CAF actor system, and the actors behind Ferry's handles.
 
 namespace ferry {
+namespace detail {
+
+void name_actor(const caf::strong_actor_ptr& actor, std::string_view name);
+/// Lets dumps and a shutdown say where an actor that has no name was spawned.
+void note_spawn(const caf::strong_actor_ptr& actor, SourceLine line);
+
+}  // namespace detail
 
 /// Registers the types of a `CAF_BEGIN_TYPE_ID_BLOCK`, as `add_types<caf::id_block::name>(config)`.
 /// Every node needs the types of the messages that it sends, receives or relays.
@@ -35,6 +42,15 @@ caf::actor actor_of(const Context& context);
 caf::actor actor_of(const Worker& worker);
 caf::actor actor_of(const Listener& listener);
 caf::actor actor_of(const Endpoint& endpoint);
+
+/// Names an actor of any node in this process's dumps, logs and errors. By default it has the name
+/// under which it was first published or looked up, or the type as which another node spawned it.
+/// An actor can pass `self`.
+template <class Handle>
+  requires requires { typename std::remove_pointer_t<Handle>::signatures; }
+void set_name(const Handle& actor, std::string_view name) {
+  detail::name_actor(caf::actor_cast<caf::strong_actor_ptr>(actor), name);
+}
 
 /// For `future.via(in_actor(self)).then(...)`: the continuation runs as one of the handlers of
 /// `self`. Call it from that actor, once for each future.

@@ -24,6 +24,10 @@ class Decoding final : public OperationOf<R>, Job, Waiter {
     return future_of(*decoding);
   }
 
+  [[nodiscard]] std::string waits_for() const override {
+    return wait_for(operation_of(message_), this->executor());
+  }
+
  private:
   Decoding(Future<Message> message, F decode, bool at_once)
       : OperationOf<R>(operation_of(message).executor()),

@@ -82,7 +82,7 @@ void EventQueue::hand_out() {
 void EventQueue::send_next() {
   ++unhandled_;
   auto handled = request(Access::make<Worker>(worker_), observer_,
-                         caf::make_message(std::move(events_.front())));
+                         caf::make_message(std::move(events_.front())), SourceLine::here());
   events_.pop_front();
   const auto go_on = [weak = weak_from_this()](const Result<caf::message>& /*answer*/) {
     const auto self = weak.lock();

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "actors/caf/actor_names.hpp"
 #include "core/diagnostics/text.hpp"
 #include "services/cluster/state.hpp"
 #include "services/remote/node.hpp"
@@ -59,6 +60,11 @@ class NameTable::Wait final : public Operation<Actor> {
   std::optional<std::multimap<std::string, Wait*>::iterator> place;
 
  private:
+  [[nodiscard]] std::string waits_for() const override {
+    return fmt::format("{} actor to be published as {} in the cluster",
+                       known_id != 0 ? "another" : "an", in_quotes(name));
+  }
+
   void on_cancel() noexcept override {
     finish(cancel_error(fmt::format("the wait for the name {}", in_quotes(name))));
   }
@@ -106,6 +112,7 @@ Result<NameTable::Actor> NameTable::resolve(std::string_view name, const NameRec
   FERRY_TRY(check_handle_type(name, record.interface, interface(node_->system)));
   Actor actor = node_->actor_at(record.node, record.actor);
   if (actor && record.node == cluster_.self().node && has_exited(actor)) return Actor();
+  if (record.node != cluster_.self().node) set_default_name(actor, name);
   return actor;
 }
 
@@ -160,12 +167,15 @@ Task<Result<NameTable::Actor>> NameTable::lookup(std::string name, Interface int
 }
 
 Future<NameTable::Actor> NameTable::watch(std::string_view name, const Actor& known,
-                                          Interface interface) {
+                                          Interface interface, const char* who, SourceLine line) {
   if (const auto valid = check_name(name); !valid)
     return ready_future<Actor>(cluster_.loop(), valid.error());
   const auto self = cluster_.share(this);
-  return launch<Wait>(
-      cluster_.loop(), [self](Wait& wait) { self->begin(wait); }, self, name, known, interface);
+  const auto begin = [self, who, line](Wait& wait) {
+    ListedWait::add(self->cluster_.worker().listed_waits(), wait, who, line);
+    self->begin(wait);
+  };
+  return launch<Wait>(cluster_.loop(), begin, self, name, known, interface);
 }
 
 void NameTable::begin(Wait& wait) {

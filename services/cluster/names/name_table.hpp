@@ -52,7 +52,9 @@ class NameTable {
   Task<Result<Actor>> lookup(std::string name, Interface interface);
 
   // Any thread.
-  Future<Actor> watch(std::string_view name, const Actor& known, Interface interface);
+  /// `who` is a literal that names the call in dumps.
+  Future<Actor> watch(std::string_view name, const Actor& known, Interface interface,
+                      const char* who, SourceLine line);
   Actor current(Follower& follower);
   void forget(Follower& follower);
 

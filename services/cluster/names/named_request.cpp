@@ -15,17 +15,24 @@ class NamedRequest final : public Operation<caf::message>, public Watch {
   }
 
   void begin() {
-    actor_ = follower_->cluster->names().watch(follower_->name, nullptr, follower_->interface);
+    actor_ = follower_->cluster->names().watch(follower_->name, nullptr, follower_->interface,
+                                               "request", {});
     watch(operation_of(actor_), executor());
   }
 
  private:
+  [[nodiscard]] std::string waits_for() const override {
+    if (answer_.valid()) return wait_for(operation_of(answer_), executor());
+    return actor_.valid() ? wait_for(operation_of(actor_), executor()) : "an actor's answer";
+  }
+
   void run() noexcept override {
     if (!actor_.valid()) return complete(take_result(answer_));
     const auto actor = take_result(actor_);
     const bool is_sent = actor && !cancel_reason();
     if (is_sent)
-      answer_ = detail::request(follower_->cluster->worker_handle(), *actor, std::move(message_));
+      answer_ =
+          detail::request(follower_->cluster->worker_handle(), *actor, std::move(message_), {});
     --follower_->unsent;
     if (is_sent) return watch(operation_of(answer_), executor());
     complete(actor ? cancel_error("the request") : actor.error());
@@ -55,7 +62,7 @@ Future<caf::message> ClusterCalls::request(const std::shared_ptr<Follower>& foll
                                            caf::message message) {
   ClusterState& cluster = *live(follower, "NameRef").cluster;
   if (const Actor actor = follower->unsent == 0 ? current(*follower) : nullptr)
-    return detail::request(cluster.worker_handle(), actor, std::move(message));
+    return detail::request(cluster.worker_handle(), actor, std::move(message), {});
   return launch<NamedRequest>(
       cluster.loop(), [](NamedRequest& pending) { pending.begin(); }, follower, std::move(message));
 }

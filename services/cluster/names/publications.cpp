@@ -1,5 +1,6 @@
 #include "services/cluster/names/publications.hpp"
 
+#include "actors/caf/actor_names.hpp"
 #include "core/diagnostics/text.hpp"
 #include "services/cluster/membership/members.hpp"
 #include "services/cluster/membership/registration.hpp"
@@ -106,6 +107,7 @@ Task<Result<void>> Publications::enter(const std::string& name,
     FERRY_CO_TRY(co_await cluster_.until_mirrored(holder->created, deadline));
     if (holder->owner == cluster_.self().node) {
       own->is_done = true;
+      set_default_name(own->actor, name);
       co_return {};
     }
     FERRY_CO_TRY(const Liveness liveness, co_await cluster_.members().check(holder->owner));

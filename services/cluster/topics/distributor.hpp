@@ -5,6 +5,7 @@
 #include <unordered_map>
 #include <vector>
 
+#include "core/diagnostics/text.hpp"
 #include "services/cluster/topics/absent_members.hpp"
 #include "services/cluster/topics/messages.hpp"
 #include "services/cluster/topics/subscriber.hpp"
@@ -25,6 +26,9 @@ class Subscribing final : public Operation<Subscription>, public ListNode<Subscr
   TimePoint began = Clock::now();
 
  private:
+  [[nodiscard]] std::string waits_for() const override {
+    return "the publishers to learn of a subscription to " + in_quotes(subscriber->topic_name);
+  }
   void on_cancel() noexcept override { fail(cancel_error("subscribing")); }
   void on_abandon() noexcept override;
   void on_unobserved() noexcept override;

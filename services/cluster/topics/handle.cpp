@@ -37,9 +37,11 @@ Future<Subscription> begin_subscribing(const std::shared_ptr<TopicState>& handle
         topic.loop(),
         Error(Errc::invalid_argument, "a subscriber's max_events and max_bytes must not be 0"));
   }
+  auto subscriber = std::make_shared<Subscriber>(topic.waker, options, std::move(actor));
+  subscriber->topic_name = topic.name;
   return launch<Subscribing>(
       topic.loop(), [handle](Subscribing& call) { handle->subscribe(call); },
-      std::make_shared<Subscriber>(topic.waker, options, std::move(actor)));
+      std::move(subscriber));
 }
 
 }  // namespace
@@ -50,6 +52,10 @@ Executor& EventWait::executor_of(const std::shared_ptr<Subscriber>& subscriber) 
 
 Error EventWait::unexpected(const caf::message& message) {
   return make_error(Errc::wrong_type, "the event is {}", in_quotes(caf::to_string(message)));
+}
+
+std::string EventWait::awaited() const {
+  return "an event of the topic " + in_quotes(subscriber->topic_name);
 }
 
 void EventWait::begin(OperationBase& operation) {

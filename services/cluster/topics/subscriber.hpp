@@ -28,6 +28,8 @@ class Subscriber : public std::enable_shared_from_this<Subscriber> {
   Subscriber(std::shared_ptr<TopicWaker> waker, SubscribeOptions its_options,
              caf::strong_actor_ptr actor);
 
+  std::string topic_name;  ///< For dumps. It is set before any other thread has the subscriber.
+
   [[nodiscard]] Loop& loop() const noexcept { return *waker_->loop; }
   [[nodiscard]] bool has_ended() const noexcept { return ending_.has_value(); }
 

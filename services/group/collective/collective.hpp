@@ -29,6 +29,7 @@ class Collective final : public Job, public ListNode<Collective>, public Pooled 
 
   /// Its name and what it waits for, as the subject of a sentence.
   [[nodiscard]] std::string subject() const;
+  [[nodiscard]] std::string awaited() const;
 
   [[nodiscard]] std::uint64_t number() const noexcept { return number_; }
   [[nodiscard]] bool has_started() const noexcept { return started_; }
@@ -59,7 +60,6 @@ class Collective final : public Job, public ListNode<Collective>, public Pooled 
   Collective(std::shared_ptr<GroupState> group, Operand& operand) noexcept;
   ~Collective() override;
 
-  [[nodiscard]] std::string awaited() const;
   [[nodiscard]] bool is_needed_by_nobody() const noexcept;
   bool merge_summaries();
   bool send_summary(const Butterfly::Round& round);

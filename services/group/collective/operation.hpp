@@ -18,6 +18,12 @@ class CollectiveOperation : public Operation<T, E>, public Base {
   }
 
  private:
+  [[nodiscard]] std::string waits_for() const override {
+    if (this->collective == nullptr) return "a collective";
+    return fmt::format("the {}, which waits for {}", name_of(this->kind()),
+                       this->collective->awaited());
+  }
+
   void on_cancel() noexcept override {
     if (this->collective != nullptr)
       this->collective->cancel(this->cancel_error(this->collective->subject()));

@@ -47,12 +47,13 @@ class Shrinking::Wait final : public Pending<Group> {
       : Pending(executor, "shrink()"), group_(std::move(group)) {}
 
  private:
-  void on_cancel() noexcept override {
+  [[nodiscard]] std::string waits_for() const override {
     const Shrinking& shrinking = group_->shrinking;
-    finish(cancel_error(shrinking.decision_ ? "shrink(), which waits for the new group to meet,"
-                                            : fmt::format("shrink(), which waits for rank {},",
-                                                          shrinking.survivors_.awaited())));
+    return shrinking.decision_
+               ? "shrink(), which waits for the new group to meet"
+               : fmt::format("shrink(), which waits for rank {}", shrinking.survivors_.awaited());
   }
+  void on_cancel() noexcept override { finish(cancel_error(waits_for() + ',')); }
 
   std::shared_ptr<GroupState> group_;
 };

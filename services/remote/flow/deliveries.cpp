@@ -164,6 +164,7 @@ void Deliveries::release_all() {
 void Deliveries::put_in_mailbox(Target& target, Delivery&& delivery) {
   Batch& batch = batch_for(target, delivery);
   batch.cost += delivery.cost;
+  ++batch.messages;
   if (!delivery.id.is_response()) target.window_used += delivery.cost;
   if (delivery.id.is_request()) {
     ++batch.requests;

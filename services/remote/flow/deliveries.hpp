@@ -45,6 +45,8 @@ class Deliveries final : Job, Stoppable {
   /// Schedules a check of the held messages. Call it when one may have become deliverable.
   void look_soon() noexcept;
 
+  void add_to_snapshot(Snapshot& snapshot) const;
+
   WakeUps wake_ups;  ///< Plain messages are enqueued in this context.
 
  private:
@@ -60,6 +62,7 @@ class Deliveries final : Job, Stoppable {
     Charge charge;
     SharedContent last = {};
     std::uint64_t cost = 0;
+    std::uint64_t messages = 0;
     std::uint64_t requests = 0;
   };
 

@@ -1,5 +1,6 @@
 #include "services/remote/flow/outbox.hpp"
 
+#include "actors/caf/actor_names.hpp"
 #include "core/memory/fields.hpp"
 #include "services/remote/quiet_sender.hpp"
 #include "services/remote/route/route.hpp"
@@ -35,7 +36,7 @@ void Outbox::send(Import& to, caf::strong_actor_ptr sender, caf::message_id id,
   if (written) return;
 
   const Error failure = written.error().within(
-      fmt::format("cannot send to actor {} at {}", to.key.id, route_.peer_name));
+      fmt::format("cannot send to {} at {}", actor_text(*to.proxy.ctrl()), route_.peer_name));
   if (id.is_response() && !packet.message.match_elements<caf::error>()) {
     send(to, nullptr, id, caf::make_message(to_caf_error(failure)));
   } else if (!bounce(outgoing.sender, id, to_caf_error(failure))) {
@@ -216,7 +217,7 @@ void Outbox::prepare(Import& to, const OutgoingMessage& outgoing) {
   route_.exports.introduce(outgoing.sender);
   // A request that is delegated back to its sender's node is answered there, so it is not tracked.
   if (outgoing.id.is_request() && outgoing.sender->node() != route_.peer_node)
-    route_.requests.add(outgoing.sender, outgoing.id);
+    route_.requests.add(outgoing.sender, outgoing.id, to.key);
 }
 
 void Outbox::accept(Import& to, OutgoingMessage outgoing) {

@@ -9,6 +9,8 @@
 
 namespace ferry::detail {
 
+class Snapshot;
+
 /// The sending side of flow control for remote actors. It serializes a route's outgoing messages,
 /// and queues them while their receiver has `actor_window` bytes that it has not handled yet.
 class Outbox {
@@ -54,6 +56,8 @@ class Outbox {
 
   /// Calls `send` once no message of `sender` waits for a window.
   void after_backlog_of(const caf::strong_actor_ptr& sender, Function<void()> send);
+
+  void add_to_snapshot(Snapshot& snapshot) const;
 
  private:
   /// How many messages of one local sender are queued, and what to send after the last of them.

@@ -1,5 +1,7 @@
 #include "services/remote/route/name_client.hpp"
 
+#include "actors/caf/actor_names.hpp"
+#include "actors/caf/actor_types.hpp"
 #include "protocol/failure.hpp"
 #include "services/remote/route/route.hpp"
 
@@ -27,6 +29,14 @@ class NameClient::PendingQuery final : public Operation<caf::strong_actor_ptr>, 
   PendingQuery(Executor& executor, Endpoint peer, ActorQuery its_query)
       : Operation(executor), query(std::move(its_query)), peer_(std::move(peer)) {}
 
+  void begin() {
+    const char* who = query.kind == ActorQuery::Kind::spawn   ? "remote spawn"
+                      : query.kind == ActorQuery::Kind::watch ? "watch"
+                                                              : "lookup";
+    ListedWait::add(Access::state(peer_)->worker().listed_waits(), *this, who, query.line);
+    executor().schedule(*this);
+  }
+
   void end(Result<caf::strong_actor_ptr> outcome) {
     if (route_) route_->name_client.pending_.erase(serial_);
     Job::unlink();
@@ -49,6 +59,16 @@ class NameClient::PendingQuery final : public Operation<caf::strong_actor_ptr>, 
     if (route_->peer_node) name_client.send(serial_, *this);
   }
 
+  [[nodiscard]] std::string waits_for() const override {
+    const std::string name = in_quotes(query.name);
+    const std::string peer = Access::state(peer_)->peer_text();
+    if (query.kind == ActorQuery::Kind::spawn) return fmt::format("{} to spawn {}", peer, name);
+    if (query.kind == ActorQuery::Kind::lookup) return fmt::format("{} to look up {}", peer, name);
+    const bool knows_one = query.arguments.get_as<caf::actor_id>(0) != 0;
+    return fmt::format("{} actor to be published as {} at {}", knows_one ? "another" : "an", name,
+                       peer);
+  }
+
   void on_cancel() noexcept override {
     if (route_ && route_->peer_node) route_->name_client.send_cancel(serial_, query);
     end(cancel_error(
@@ -66,8 +86,7 @@ Future<caf::strong_actor_ptr> NameClient::ask(const Endpoint& peer, ActorQuery q
   if (const auto valid = check_name(query.name); !valid)
     return ready_future<caf::strong_actor_ptr>(loop, valid.error());
   return launch<PendingQuery>(
-      loop, [](PendingQuery& pending) { pending.executor().schedule(pending); }, peer.clone(),
-      std::move(query));
+      loop, [](PendingQuery& pending) { pending.begin(); }, peer.clone(), std::move(query));
 }
 
 void NameClient::send(std::uint64_t serial, PendingQuery& pending) {
@@ -120,6 +139,7 @@ void NameClient::on_answer(const Packet& packet, const Result<void>& read) {
                                  : read.error();
     return pending.end(failure.within(route_.peer_name));
   }
+  set_default_name(actor, pending.query.name);
   const auto& offered = message.get_as<std::set<std::string>>(1);
   const auto wanted = pending.query.interface(route_.node->system);
   if (wanted.empty() ? offered.empty() : std::ranges::includes(offered, wanted))
@@ -181,19 +201,14 @@ void NameClient::answer_watches() {
 
 Result<Names::Binding> NameClient::spawn(Packet& packet) {
   return guarded("spawning an actor", [&]() -> Result<Names::Binding> {
-    auto actor = route_.node->system.spawn<caf::strong_actor_ptr>(
-        packet.name, std::move(packet.message), nullptr, false);
-    release_runtime_at_thread_end();
-    if (actor && route_.peer_node != route_.node->id) {
-      unclaimed_.emplace(packet.word, caf::actor_cast<caf::actor>(*actor));
+    FERRY_TRY(const auto actor,
+              spawn_by_type(route_.node->system, packet.name, std::move(packet.message)));
+    if (route_.peer_node != route_.node->id) {
+      unclaimed_.emplace(packet.word, caf::actor_cast<caf::actor>(actor));
       if (packet.target.id == 1)
-        linkable(route_.imports.resolve({node_actor_id})).link_to((*actor)->address());
+        linkable(route_.imports.resolve({node_actor_id})).link_to(actor->address());
     }
-    if (actor) return Names::Binding{*actor, (*actor)->get()->message_types()};
-    if (actor.error() == caf::sec::unknown_type)
-      return make_error(Errc::not_found, "no actor type {} was added", in_quotes(packet.name));
-    return make_error(Errc::invalid_argument, "the actor type {} does not take those arguments",
-                      in_quotes(packet.name));
+    return Names::Binding{actor, actor->get()->message_types()};
   });
 }
 

@@ -10,6 +10,7 @@
 namespace ferry::detail {
 
 class Route;
+class Snapshot;
 
 /// Lookups, watches of names and remote spawns on one route: it sends this side's queries, and
 /// answers the peer's. It is for the route's thread.
@@ -34,6 +35,7 @@ class NameClient {
 
   [[nodiscard]] bool empty() const noexcept { return pending_.empty() && watches_.empty(); }
   void end(const Error& ending);
+  void add_to_snapshot(Snapshot& snapshot) const;
 
  private:
   struct Watched {

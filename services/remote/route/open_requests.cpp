@@ -5,7 +5,8 @@
 
 namespace ferry::detail {
 
-void OpenRequests::add(const caf::strong_actor_ptr& requester, caf::message_id id) {
+void OpenRequests::add(const caf::strong_actor_ptr& requester, caf::message_id id,
+                       const ActorKey& receiver) {
   const ActorKey key = route_.key_of(requester);
   Entry& entry = requesters_[key];
   if (!entry.actor) {
@@ -13,6 +14,9 @@ void OpenRequests::add(const caf::strong_actor_ptr& requester, caf::message_id i
     if (Proxy* relayed = as_proxy(requester))
       relayed->answer_routes.note_relayed_by(route_.shared_from_this());
   }
+  if (entry.open.empty()) entry.unanswered_since = recent_time(*route_.loop);
+  if (entry.last_receiver != receiver) entry.last_receiver = receiver;
+  entry.last_number = request_number(id);
   entry.open.insert(request_number(id));
   if (id.is_urgent_message()) entry.high_priority.insert(request_number(id));
   entry.quiet_sweeps = 0;
@@ -23,6 +27,7 @@ caf::strong_actor_ptr OpenRequests::take(const ActorKey& requester, caf::message
   const auto found = requesters_.find(requester);
   if (found == requesters_.end() || !found->second.open.erase(request_number(id))) return nullptr;
   found->second.high_priority.erase(request_number(id));
+  found->second.unanswered_since = recent_time(*route_.loop);
   return found->second.actor;
 }
 

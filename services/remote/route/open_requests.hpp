@@ -2,6 +2,7 @@
 
 #include <unordered_map>
 
+#include "ferry/description.hpp"
 #include "services/remote/packet.hpp"
 #include "services/remote/request_set.hpp"
 
@@ -19,7 +20,7 @@ class OpenRequests {
  public:
   explicit OpenRequests(Route& route) noexcept : route_(route) {}
 
-  void add(const caf::strong_actor_ptr& requester, caf::message_id id);
+  void add(const caf::strong_actor_ptr& requester, caf::message_id id, const ActorKey& receiver);
 
   /// Removes the request that `id` answers, and gives the actor that waits for it. Null if there is
   /// none.
@@ -34,6 +35,9 @@ class OpenRequests {
   [[nodiscard]] bool empty() const noexcept { return requesters_.empty(); }
   void fail_all(const caf::error& reason);
 
+  /// One for each actor that has open requests.
+  void add_waits(std::vector<WaitInfo>& waits) const;
+
  private:
   static constexpr std::size_t first_review = 1024;
 
@@ -44,6 +48,11 @@ class OpenRequests {
     std::size_t review_at = first_review;
     bool in_review = false;
     std::uint64_t quiet_sweeps = 0;
+
+    // For dumps.
+    std::uint64_t last_number = 0;
+    ActorKey last_receiver;
+    TimePoint unanswered_since;  ///< Since the last answer, or since `open` was last empty.
   };
 
   void review(const ActorKey& key, Entry& entry);

@@ -95,6 +95,9 @@ class Route final : public UpperProtocol, public std::enable_shared_from_this<Ro
   [[nodiscard]] bool is_lost() const noexcept { return lost_; }
   [[nodiscard]] bool has_lanes() const noexcept { return has_lanes_; }
 
+  /// The peer in a sentence. On the route's thread, that includes the endpoint's name.
+  [[nodiscard]] std::string peer_text() const;
+
   /// Ends the connection, unless it is ending already.
   void abort(const Error& reason);
   /// Calls `then` on the route's thread, once it has ended and its monitors have fired.
@@ -212,6 +215,8 @@ class Route final : public UpperProtocol, public std::enable_shared_from_this<Ro
   void on_closing() noexcept override { outbox.close(); }
   [[nodiscard]] std::uint64_t unsent() const noexcept override { return outbox.unsent(); }
   void on_drained() noexcept override;
+  void add_to_snapshot(Snapshot& snapshot) const override;
+  void add_waits(std::vector<WaitInfo>& waits) const override { requests.add_waits(waits); }
 
   bool on_packet(Packet& packet, const Result<void>& read, const Incoming& incoming);
   bool on_hello(const Packet& packet);

@@ -86,6 +86,7 @@ class EmbeddedClient final : public Backend, public std::enable_shared_from_this
     }
 
    private:
+    [[nodiscard]] std::string waits_for() const override { return "the directory's answer"; }
     void on_abandon() noexcept override { finish(cancel_error("the call")); }
     Map& map_;
     std::uint64_t id_;
