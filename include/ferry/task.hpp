@@ -115,7 +115,7 @@ class PromiseBase : public Pooled {
 
 template <class T>
 struct Returns {
-  void return_value(T returned) { value.emplace(std::move(returned)); }
+  void return_value(T returned) { static_cast<void>(value.emplace(std::move(returned))); }
   // NOLINTNEXTLINE(bugprone-unchecked-optional-access): a frame that ends has returned or thrown.
   T take() { return std::move(*value); }
   std::optional<T> value;

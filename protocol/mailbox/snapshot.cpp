@@ -15,6 +15,9 @@ constexpr std::size_t most_lines_with_tags = 16;
 std::string tag_text(const TagPattern& pattern) {
   const Tag tag = pattern.tag();
   const Space space = Spaces::of(tag);
+  if (is_call_stream(tag))
+    return fmt::format("the {} of call {}", tag.value() % 2 == 0 ? "requests" : "replies",
+                       tag.value() / 2);
   if (space == Space::stream) return "the stream";
   if (space == Space::reply) return fmt::format("the reply to call {}", tag.value());
   if (tag.channel() == actor_channel) return "an actor";

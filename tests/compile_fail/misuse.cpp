@@ -32,6 +32,12 @@ void use(ferry::Endpoint& peer, ferry::Buffer& buffer, std::vector<char>& text, 
   auto view = peer.recv(1).wait().expect("receive").data.bytes();
 #elif defined(VIEW_THROUGH_A_TEMPORARY_RESULT)
   auto view = peer.recv(1).wait()->data.bytes();
+#elif defined(CALL_WITH_ANOTHER_TYPE)
+  auto reply = peer.call(ferry::Method<Point, int>("norm"), "text");
+#elif defined(SERVE_WITH_ANOTHER_REPLY)
+  peer.worker().serve(ferry::Method<Point, int>("norm"), [](Point point) { return point; });
+#elif defined(PUT_A_POINTER_IN_A_METHOD)
+  auto reply = peer.call(ferry::Method<const int*, int>("read"), number);
 #elif defined(SPAWN_A_PLAIN_FUNCTION)
   peer.worker().spawn([] { return 1; }).detach();
 #elif defined(POST_A_COROUTINE)

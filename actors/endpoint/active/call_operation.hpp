@@ -101,7 +101,7 @@ class CallOperation final : public Operation<Reply>, Receive, Watch, PendingCall
   }
 
   [[nodiscard]] std::string subject() const {
-    return fmt::format("the call of {} at {}", describe_id(id_), endpoint_.peer_address());
+    return fmt::format("the call of {} at {}", describe_id(id_), endpoint_.peer_text());
   }
 
   // Tells the dispatcher whose handler made this call. If that dispatcher is at a limit, the

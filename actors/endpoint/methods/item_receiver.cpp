@@ -48,7 +48,7 @@ class ItemReceiver::Refill final : public Operation<void>, public Receive {
 
   [[nodiscard]] std::string waits_for() const override {
     return fmt::format("the next {} of {} from {}", owner_.is_of_requests() ? "request" : "reply",
-                       describe_id(owner_.method_), owner_.endpoint_->peer_address());
+                       describe_id(owner_.method_), owner_.endpoint_->peer_text());
   }
 
  private:

@@ -38,7 +38,7 @@ class ItemSender::Write final : public Operation<void>, public ListNode<Write> {
   [[nodiscard]] std::string waits_for() const override {
     return fmt::format("{} at {} to {}",
                        sender_->side_ == CallSide::caller ? "the handler" : "the caller",
-                       sender_->endpoint_->peer_address(),
+                       sender_->endpoint_->peer_text(),
                        sender_->limit_ == 0 ? "start" : "read the stream's earlier items");
   }
 
@@ -179,7 +179,7 @@ void ItemSender::on_stop() noexcept {
   endpoint_->item_senders().remove(tag_.value(), *this);
   loop_.defer([self = shared_from_this()] {
     self->close(make_error(Errc::cancelled, "the handler at {} no longer reads the requests",
-                           self->endpoint_->peer_address()));
+                           self->endpoint_->peer_text()));
   });
 }
 

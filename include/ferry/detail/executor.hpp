@@ -174,7 +174,6 @@ class Executor : Immovable {
   void host_wait(Stoppable& wait) noexcept { waits_.push_back(wait); }
   void host_task(Stoppable& task) noexcept { tasks_.push_back(task); }
 
-  [[nodiscard]] std::size_t task_count() const noexcept { return tasks_.count(); }
   [[nodiscard]] const List<Stoppable>& tasks() const noexcept { return tasks_; }
   /// When this turn began, or else the last one.
   [[nodiscard]] TimePoint turn_time() const noexcept { return now_; }
