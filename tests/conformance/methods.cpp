@@ -124,7 +124,7 @@ TEST_CASE("a method carries Bytes of any size, beside fields of any size") {
 }
 
 TEST_CASE("a method that two programs declare differently is wrong_type, with both declarations") {
-  const Service service({});
+  const Service service;
   const Endpoint& peer = service.peer();
   const Error error = fails(peer.call(Method<std::string, int>("twice"), "1"), Errc::wrong_type);
   check_mentions(error, "\"twice\"");
@@ -326,7 +326,7 @@ TEST_CASE("a plain handler goes on after a cancel, unless it has asked to stop")
 
 TEST_CASE("a caller can tell a handler's lost peer from its refusal, along a chain of calls") {
   const Here here;
-  Service far({});
+  Service far;
   const Method<int, void> relay("relay");
   here.worker.serve(relay, [&](int hops) -> Task<Result<void>> {
     if (hops < 0) co_return Error(Errc::refused, "not today");

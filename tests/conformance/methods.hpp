@@ -89,11 +89,12 @@ inline void add_handlers(const Worker& worker) {
 
 /// Another process that serves these methods.
 struct Service : Pair {
-  explicit Service(const Options& options) : Pair(quiet(options), run) { hear(); }
+  explicit Service(const Options& chosen = {}) : Pair(quiet(chosen), run) { hear(); }
+  explicit Service(std::initializer_list<Options::value_type> chosen) : Service(Options(chosen)) {}
 
-  static Options quiet(Options options) {
-    options.emplace_back("log_level", "error");
-    return options;
+  static Options quiet(Options chosen) {
+    chosen.emplace_back("log_level", "off");
+    return chosen;
   }
 
   static void run(Side& side) {
@@ -108,6 +109,7 @@ struct Here : Node, Loopback {
   explicit Here(const Options& options = {}) : Node(Service::quiet(options)), Loopback(worker) {
     add_handlers(worker);
   }
+  explicit Here(std::initializer_list<Options::value_type> options) : Here(Options(options)) {}
 };
 
 }  // namespace ferry::testing::methods
