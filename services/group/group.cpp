@@ -1,6 +1,7 @@
 #include "ferry/group.hpp"
 
 #include "core/runtime/pending.hpp"
+#include "services/group/deferred_call.hpp"
 #include "services/group/group_state.hpp"
 #include "services/group/launchers.hpp"
 
