@@ -83,32 +83,39 @@ bool ItemSender::try_write(const typed::Encoder& item) noexcept {
   if (refusal_ || finished_ || !waiting_.empty() || !has_room()) return false;
   const Part bytes = item.written();
   if (!item.has_attachment() &&
-      (batch_.size() + bytes.size() <= batch_room_ || joins_batch(bytes.size()))) {
-    batch_.insert(batch_.end(), bytes.begin(), bytes.end());
+      (batched_ + bytes.size() <= batch_room_ || joins_batch(bytes.size()))) [[likely]] {
+    copy_bytes(batch_.data() + batched_, bytes);
+    batched_ += bytes.size();
   } else {
-    send_batch();
-    send(item.header(), item.payload());
+    send_alone(item);
   }
   return true;
 }
 
-// Starts a batch, unless the item is the turn's first, or comes too long after the last.
-bool ItemSender::joins_batch(std::size_t size) noexcept {
+[[gnu::noinline]] void ItemSender::send_alone(const typed::Encoder& item) noexcept {
+  send_batch();
+  send(item.header(), item.payload());
+}
+
+// Starts a batch, unless the item is the first of a burst, or comes too long after the last. A
+// task that writes without a pause is suspended every few hundred items, and its burst goes on.
+[[gnu::noinline]] bool ItemSender::joins_batch(std::size_t size) noexcept {
   if (!loop_.in_turn() || loop_.closed() || size > largest_item_batch / 2) return false;
-  if (std::exchange(last_turn_, loop_.turn_number()) != loop_.turn_number()) return false;
-  const std::size_t last_room = batch_room_;
+  const std::uint64_t turns = loop_.turn_number() - std::exchange(last_turn_, loop_.turn_number());
+  const std::size_t resumed = std::exchange(room_to_resume_, 0);
+  if (turns > 1 || (turns == 1 && resumed == 0)) return false;
+  const std::size_t last_room = turns == 1 ? resumed : batch_room_;
   send_batch();
   if (!loop_.is_soon_after(last_batch_at_)) return false;
   batch_room_ = std::clamp(2 * std::max(last_room, size), first_item_batch, largest_item_batch);
+  if (batch_.size() < batch_room_) batch_.resize(batch_room_);
   loop_.at_turn_end(*this);
   return true;
 }
 
 void ItemSender::send_batch() noexcept {
   batch_room_ = 0;
-  if (batch_.empty()) return;
-  send({}, view_of(batch_));
-  batch_.clear();
+  if (batched_ > 0) send({}, view_of({batch_.data(), std::exchange(batched_, 0)}));
 }
 
 Future<void> ItemSender::queue(const typed::Encoder& item) {
@@ -157,6 +164,8 @@ void ItemSender::on_sent(Send& send) noexcept {
 
 void ItemSender::run() noexcept {
   if (refusal_) return;
+  const bool in_burst = batch_room_ > first_item_batch && loop_.is_soon_after(last_batch_at_);
+  room_to_resume_ = in_burst ? batch_room_ : 0;
   send_batch();
   while (!waiting_.empty() && has_room()) {
     Write& write = *waiting_.front();
@@ -224,6 +233,7 @@ void ItemSender::close(const Error& reason) noexcept {
   fail_call_ = {};
   Job::unlink();
   batch_ = std::vector<std::byte>();
+  batched_ = batch_room_ = 0;
   endpoint_->item_senders().remove(tag_.value(), *this);
   for (; !sends_.empty(); sends_.pop_back()) {
     Send& send = sends_.back();

@@ -50,9 +50,10 @@ class ItemSender final : public typed::ItemSink,
     Future<void> sending;
   };
 
-  [[nodiscard]] bool has_room() const noexcept { return sent_ + batch_.size() < limit_; }
-  bool try_write(const typed::Encoder& item) noexcept;
+  [[nodiscard]] bool has_room() const noexcept { return sent_ + batched_ < limit_; }
+  [[gnu::always_inline]] inline bool try_write(const typed::Encoder& item) noexcept;
   bool joins_batch(std::size_t size) noexcept;
+  void send_alone(const typed::Encoder& item) noexcept;
   Future<void> queue(const typed::Encoder& item);
   Future<void> refuse(const Error& reason);
   void send(Part header, const Bytes& payload) noexcept;
@@ -72,8 +73,11 @@ class ItemSender final : public typed::ItemSink,
   std::uint64_t messages_ = 0;
   std::list<Send> sends_;
 
-  std::vector<std::byte> batch_;
+  std::vector<std::byte> batch_;  ///< Has at least `batch_room_` bytes, and `batched_` are in use.
+  std::size_t batched_ = 0;
   std::size_t batch_room_ = 0;  ///< 0 unless a batch is open.
+  /// The room of a batch that the last turn's end cut short, if its items were still coming fast.
+  std::size_t room_to_resume_ = 0;
   std::uint64_t last_turn_ = 0;
   TimePoint last_batch_at_;
 

@@ -57,8 +57,8 @@ Error in_reply_to(Tag id, const Error& error);
 template <class Reply>
 Future<Reply> decode_reply(Future<EncodedReply>&& encoded, Tag id, std::uint64_t signature) {
   const auto convert = [id, signature](Future<EncodedReply>& finished) noexcept -> Result<Reply> {
-    Result<EncodedReply> reply = take_result(finished);
-    if (!reply) return reply.error();
+    Result<EncodedReply>& reply = operation_of(finished).outcome();
+    if (!reply) return take_result(finished).error();
     Decoder in(std::move(reply->header), std::move(reply->payload));
     std::uint64_t hash = 0;
     if (!in.take(&hash, sizeof hash) || hash != signature) return not_a_reply(id);

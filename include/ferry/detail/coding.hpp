@@ -281,11 +281,22 @@ struct Coding<std::pair<A, B>> : TupleCoding<std::pair<A, B>, A, B> {};
 
 template <PlainStruct T>
 struct Coding<T> {
+  /// Whether the struct's bytes are its encoding. Copying them at once also spares the processor a
+  /// stall, where a wide load follows the narrow stores of the fields.
+  template <class... Field>
+  static constexpr bool is_packed =
+      ((Raw<Field> && !std::is_same_v<Field, bool>) && ...) &&
+      (sizeof(Field) + ... + 0) == sizeof(T) && std::is_trivially_copy_assignable_v<T>;
+
   static void encode(Encoder& out, const T& value) {
-    with_fields(value, [&out](const auto&... fields) { encode_fields(out, fields...); });
+    with_fields(value, [&]<class... Field>(const Field&... fields) {
+      is_packed<Field...> ? out.put(&value, sizeof value) : encode_fields(out, fields...);
+    });
   }
   static bool decode(Decoder& in, T& value) {
-    return with_fields(value, [&in](auto&... fields) { return decode_fields(in, fields...); });
+    return with_fields(value, [&]<class... Field>(Field&... fields) {
+      return is_packed<Field...> ? in.take(&value, sizeof value) : decode_fields(in, fields...);
+    });
   }
 
   // A struct within itself is spelled as its level of nesting.

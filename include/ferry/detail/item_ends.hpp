@@ -33,8 +33,13 @@ class ItemSource : Immovable {
     void operator()(ItemSource* source) const noexcept { source->release(reader); }
   };
 
-  /// Returns whether it is the only claim.
-  bool add_claim() noexcept { return users_.fetch_add(1, std::memory_order_acq_rel) % reader == 0; }
+  /// For the reader. Returns whether it is the only claim.
+  bool add_claim() noexcept {
+    if (claims() != 0) return users_.fetch_add(1, std::memory_order_acq_rel) % reader == 0;
+    // Nobody but the reader can change the count now, so this needs no locked instruction.
+    users_.store(reader + 1, std::memory_order_relaxed);
+    return true;
+  }
   [[nodiscard]] std::uint64_t claims() const noexcept {
     return users_.load(std::memory_order_acquire) % reader;
   }
