@@ -18,8 +18,8 @@ namespace detail {
 
 class BlockingPool;
 
-/// The part of blocking work that does not depend on its type. Exactly one of `carry_out` and
-/// `skip` is called.
+/// The part of blocking work that does not depend on its type. Either `skip` is called, or
+/// `carry_out` and then `deliver`, which takes over the pool's reference.
 class BlockingJob : public ListNode<BlockingJob> {
  public:
   /// Any thread, before the future is handed out.
@@ -38,6 +38,7 @@ class BlockingJob : public ListNode<BlockingJob> {
  private:
   friend BlockingPool;
   virtual void carry_out(const std::stop_token& token) noexcept = 0;
+  virtual void deliver() noexcept = 0;
   virtual void skip(const Error& reason) noexcept = 0;
 
   OperationBase& operation_;
@@ -78,9 +79,14 @@ class BlockingWork final : public ExternalWork<T>, public BlockingJob {
   // The function goes before `finish`, because its captures may refer to the task's variables.
   void carry_out(const std::stop_token& token) noexcept override {
     // NOLINTNEXTLINE(bugprone-unchecked-optional-access): set until the work ends.
-    auto outcome = guarded("blocking work", [&] { return call_with_token(*function_, token); });
+    const auto call = [&] { return call_with_token(*function_, token); };
+    returned_.emplace(guarded("blocking work", call));
     function_.reset();
-    this->finish(std::move(outcome));
+  }
+
+  void deliver() noexcept override {
+    // NOLINTNEXTLINE(bugprone-unchecked-optional-access): it follows `carry_out`.
+    ExternalWork<T>::finish(Ref<ExternalWork<T>>::adopt(this), std::move(*returned_));
   }
 
   void skip(const Error& reason) noexcept override {
@@ -103,6 +109,7 @@ class BlockingWork final : public ExternalWork<T>, public BlockingJob {
   }
 
   std::optional<F> function_;
+  std::optional<Result<T>> returned_;
 };
 
 }  // namespace detail

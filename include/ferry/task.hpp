@@ -50,6 +50,13 @@ struct FutureAwaiter {
   Fiber* fiber;
 };
 
+/// Waits for a future and leaves its result in it. It always suspends.
+template <class T, class E>
+struct UntilReady : FutureAwaiter<T, E> {
+  bool await_ready() noexcept { return false; }
+  void await_resume() noexcept {}
+};
+
 template <class T>
 struct TaskAwaiter {
   bool await_ready() noexcept { return false; }
@@ -91,6 +98,11 @@ class PromiseBase : public Pooled {
   template <class T, class E>
   FutureAwaiter<T, E> await_transform(Future<T, E>&& future) noexcept {
     return {&future, fiber};
+  }
+  template <class T, class E>
+  UntilReady<T, E> await_transform(UntilReady<T, E> wait) noexcept {
+    wait.fiber = fiber;
+    return wait;
   }
   template <class T>
   TaskAwaiter<T> await_transform(Task<T>&& task) noexcept {

@@ -88,6 +88,8 @@ template <class T, class E>
 struct ChildResult<Future<T, E>> : Flatten<Result<T, E>> {};
 template <class Child>
 using ResultOfChild = typename ChildResult<Child>::Type;
+template <class Child>
+using FutureOfChild = decltype(std::declval<TaskScope&>().start(std::declval<Child>()));
 
 /// The result of the future at `index`, as that alternative of a variant.
 template <class Variant, std::size_t Next = 0, class Futures>
@@ -95,7 +97,7 @@ Variant take_alternative(Futures& futures, std::size_t index) {
   if constexpr (Next + 1 < std::variant_size_v<Variant>) {
     if (index != Next) return take_alternative<Variant, Next + 1>(futures, index);
   }
-  return Variant(std::in_place_index<Next>, take_result(std::get<Next>(futures)));
+  return Variant(std::in_place_index<Next>, TaskScope::take(std::get<Next>(futures)));
 }
 
 }  // namespace detail
@@ -106,12 +108,11 @@ template <class... Children>
 Task<std::tuple<detail::ResultOfChild<Children>...>> when_all(Children... children) {
   const detail::Fiber& parent = co_await detail::ThisFiber();
   detail::TaskScope scope(parent.home(), detail::TaskScope::Until::all_end);
-  std::tuple<detail::FutureOf<detail::ResultOfChild<Children>>...> futures{
-      scope.start(std::move(children))...};
+  std::tuple<detail::FutureOfChild<Children>...> futures{scope.start(std::move(children))...};
   static_cast<void>(co_await scope.ended());
   co_return std::apply(
       [](auto&... each) {
-        return std::tuple<detail::ResultOfChild<Children>...>(detail::take_result(each)...);
+        return std::tuple<detail::ResultOfChild<Children>...>(detail::TaskScope::take(each)...);
       },
       futures);
 }
@@ -131,15 +132,14 @@ Task<std::vector<detail::AsResult<T>>> when_all(std::vector<Task<T>> tasks) {
 
 /// Gives the result of the first to end, which may be a failure, as that alternative of a variant.
 /// The other tasks are destroyed before they take another step, and the other futures are dropped.
-/// If one of them awaits blocking work or a foreign awaitable, this also waits for that to end.
+/// If one of them is or awaits blocking work, or a foreign awaitable, this waits for that to end.
 template <class... Children>
   requires(detail::is_task<Children> || ...)
 Task<Winner<std::variant<detail::ResultOfChild<Children>...>>> when_any(Children... children) {
   using Variant = std::variant<detail::ResultOfChild<Children>...>;
   const detail::Fiber& parent = co_await detail::ThisFiber();
   detail::TaskScope scope(parent.home(), detail::TaskScope::Until::one_ends);
-  std::tuple<detail::FutureOf<detail::ResultOfChild<Children>>...> futures{
-      scope.start(std::move(children))...};
+  std::tuple<detail::FutureOfChild<Children>...> futures{scope.start(std::move(children))...};
   static_cast<void>(co_await scope.ended());
   co_return Winner<Variant>(scope.first(),
                             detail::take_alternative<Variant>(futures, scope.first()));

@@ -30,7 +30,7 @@ class BlockingPool : Immovable {
   /// If it succeeds, the pool holds a reference to the job's operation.
   Result<void> add(BlockingJob& job) {
     const std::lock_guard lock(mutex_);
-    if (retired_) return Error(Errc::closed, "the process is exiting");
+    if (retired_) return exiting_error();
     if (queued_ >= most_queued + (most_threads - busy_)) {
       return make_error(Errc::queue_full, "{} calls already wait for the {} blocking threads",
                         most_queued, most_threads);
@@ -67,6 +67,8 @@ class BlockingPool : Immovable {
 
   explicit BlockingPool(BlockingPool* inherited) noexcept : inherited_(inherited) {}
 
+  static Error exiting_error() { return {Errc::closed, "the process is exiting"}; }
+
   void work() {
     is_own_thread = true;
     std::unique_lock lock(mutex_);
@@ -82,8 +84,7 @@ class BlockingPool : Immovable {
       lock.lock();
       job.unlink();
       lock.unlock();
-      // This may destroy a result that nobody took.
-      job.operation_.release();
+      job.deliver();
       lock.lock();
       --busy_;
     }
@@ -101,6 +102,13 @@ class BlockingPool : Immovable {
     lock.unlock();
     for (std::stop_source& source : sources) source.request_stop();
     lock.lock();
+    while (BlockingJob* job = queue_.pop_front()) {
+      --queued_;
+      lock.unlock();
+      job->skip(exiting_error());
+      job->operation_.release();
+      lock.lock();
+    }
     thread_ended_.wait_for(lock, exit_limit,
                            [this] { return threads_ <= (is_own_thread ? 1U : 0U); });
   }

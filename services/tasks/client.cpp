@@ -102,7 +102,10 @@ class ClientState final : public SharedState {
     Future<void> closed = endpoint.closed();
     set_connection(std::move(endpoint));
     static_cast<void>(co_await closed);
-    set_connection(connection->session().ending().value_or(worker_stopped_error()));
+    // This stands until a dial has ended. The ending's own code would say that the client is over.
+    const Error ending = connection->session().ending().value_or(worker_stopped_error());
+    set_connection(make_error(Errc::timed_out, "no new connection to {} since: {}", target_,
+                              ending.message()));
   }
 
   // Dropping an endpoint calls into its worker, so these two do that outside the mutex.

@@ -3,6 +3,7 @@
 #include <ferry/client.hpp>
 #include <ferry/queue.hpp>
 #include <iostream>
+#include <latch>
 
 #include "tests/support/pair.hpp"
 
@@ -132,6 +133,26 @@ TEST_CASE("a client of a worker address replaces a closed connection, and closes
   const Endpoint second = other_end();
   client.reset();
   ok(second.closed());
+}
+
+TEST_CASE("a client whose next dial gets no answer does not report the last connection's ending") {
+  const Node node({{"connect_timeout", "300ms"}});
+  const Node server;
+  const Listener listener = ok(server.worker.listen("127.0.0.1:0"));
+  const Client client(node.worker, listener.address());
+  Result<Endpoint> first = client.endpoint().wait();
+  while (first == Errc::timed_out) first = client.endpoint().wait();
+  std::latch released(1);
+  std::latch held(1);
+  server.worker.post([&] {
+    held.count_down();
+    released.wait();
+  });
+  held.wait();
+  std::move(*first).abort();
+  fails(client.endpoint(), Errc::timed_out);
+  released.count_down();
+  ok(server.worker.sleep(0s));
 }
 
 TEST_CASE("a client backs off from a peer that accepts and hangs up") {

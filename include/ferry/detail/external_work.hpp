@@ -26,23 +26,30 @@ class ExternalWork : public Operation<T> {
   }
 
   /// Any thread, once. The outcome is dropped if the operation has ended in another way.
-  void finish(Result<T> outcome) noexcept {
-    std::shared_ptr<void> frames;
-    {
-      const std::lock_guard lock(mutex_);
-      finished_ = true;
-      frames = std::move(frames_);
-    }
+  void finish(Result<T> outcome) noexcept { finish(Ref<ExternalWork>(*this), std::move(outcome)); }
+
+  /// The outcome may refer to the task's variables, so it must go before they do. So the work
+  /// counts as running until the worker has it, and the caller hands over its reference.
+  static void finish(Ref<ExternalWork> work, Result<T> outcome) noexcept {
+    const Ref<Executor> home(work->executor());
     // The last step is from the ready queue, because an outcome's destructor is user code.
-    auto end = [self = Ref<ExternalWork>(*this), outcome = std::move(outcome),
-                frames = std::move(frames)]() mutable {
-      if (!self->done()) self->complete(std::move(outcome));
+    auto end = [work = std::move(work), outcome = std::move(outcome)]() mutable {
+      const std::shared_ptr<void> frames = work->stop_running();
+      Result<T> arrived = std::move(outcome);
+      if (!work->done()) work->complete(std::move(arrived));
+      work = {};
     };
-    Executor& home = this->executor();
-    home.post([&home, end = std::move(end)]() mutable { home.defer(std::move(end)); });
+    home->post(
+        [&its_home = *home, end = std::move(end)]() mutable { its_home.defer(std::move(end)); });
   }
 
  private:
+  std::shared_ptr<void> stop_running() noexcept {
+    const std::lock_guard lock(mutex_);
+    finished_ = true;
+    return std::move(frames_);
+  }
+
   mutable std::mutex mutex_;
   std::shared_ptr<void> frames_;
   bool finished_ = false;

@@ -59,7 +59,7 @@ class Join final : public OperationOf<R>, public Stoppable {
   [[nodiscard]] bool runs_elsewhere() const noexcept override {
     if (!this->executor().is_current()) return false;
     for (const OperationBase* operation : operations_) {
-      if (operation->runs_elsewhere()) return true;
+      if (!operation->done() && operation->runs_elsewhere()) return true;
     }
     return false;
   }

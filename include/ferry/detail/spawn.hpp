@@ -75,6 +75,12 @@ class Spawned final : public TaskOperation<F, Args...>, public SpawnedTask {
     this->executor().schedule(*this);
   }
 
+  /// In place of `enqueue`, where user code may run. Runs the task up to its first wait.
+  void run_now() noexcept {
+    this->executor().host_task(*this);
+    run();
+  }
+
   [[nodiscard]] const OperationBase& operation() const noexcept override { return *this; }
   [[nodiscard]] std::string waits_for() const override { return "a task"; }
 
@@ -147,8 +153,7 @@ template <class F, class... Args>
 auto spawn_and_run(Executor& executor, F function, Args... args) {
   auto* task = new Spawned<F, Args...>(executor, std::move(function), std::move(args)...);
   auto future = future_of(*task);
-  executor.host_task(*task);
-  static_cast<Job*>(task)->run();
+  task->run_now();
   return future;
 }
 

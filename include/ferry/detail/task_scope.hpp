@@ -12,6 +12,14 @@
 
 namespace ferry::detail {
 
+/// A future keeps its result until the parent takes it, so that a parent that is destroyed before
+/// that loses no message and no item.
+template <class T, class E>
+struct ReadyFuture {
+  explicit ReadyFuture(Future<T, E> ready) noexcept : future(std::move(ready)) {}
+  Future<T, E> future;
+};
+
 /// Runs tasks side by side, as children of the task in whose frame it lives. The children's frames
 /// go before that task's, so they may refer to its variables.
 class TaskScope : Immovable {
@@ -24,17 +32,30 @@ class TaskScope : Immovable {
   /// The child keeps the caller's `Origin`, with its deadline.
   template <class T>
   FutureOf<T> start(Task<T> task) {
-    auto make = [presence = next_presence()](Task<T> made) { return made; };
-    auto* child = new Spawned<decltype(make), Task<T>>(home_, std::move(make), std::move(task));
-    adopt(*child);
-    child->enqueue();
-    return future_of(*child);
+    auto& child = add(std::move(task));
+    child.enqueue();
+    return future_of(child);
   }
 
-  /// A future takes part through a task that awaits it.
+  /// A future takes part through a task that waits for it. That waits from the start, so that the
+  /// scope knows of work on another thread before any child can end.
   template <class T, class E>
-  Future<T, E> start(Future<T, E> future) {
-    return start(awaiting(std::move(future)));
+  Future<ReadyFuture<T, E>> start(Future<T, E> future) {
+    auto& child = add(until_ready(std::move(future)));
+    home_.closed() ? child.enqueue() : child.run_now();
+    return future_of(child);
+  }
+
+  /// These give the result of a child that has ended.
+  template <class T, class E>
+  static Result<T, E> take(Future<T, E>& child) noexcept {
+    return take_result(child);
+  }
+  template <class T, class E>
+  static Result<T, E> take(Future<ReadyFuture<T, E>>& child) noexcept {
+    auto ready = take_result(child);
+    if (!ready) return E(ready.error());
+    return take_result(ready->future);
   }
 
   template <class T>
@@ -54,8 +75,18 @@ class TaskScope : Immovable {
 
  private:
   template <class T, class E>
-  static Task<Result<T, E>> awaiting(Future<T, E> future) {
-    co_return co_await future;
+  static Task<ReadyFuture<T, E>> until_ready(Future<T, E> future) {
+    const UntilReady<T, E> ready{{&future, nullptr}};
+    co_await ready;
+    co_return ReadyFuture<T, E>(std::move(future));
+  }
+
+  template <class T>
+  auto& add(Task<T> task) {
+    auto make = [presence = next_presence()](Task<T> made) { return made; };
+    auto* child = new Spawned<decltype(make), Task<T>>(home_, std::move(make), std::move(task));
+    adopt(*child);
+    return *child;
   }
 
   /// For the next child to keep with its frames. Releasing it tells the scope that they have gone.
