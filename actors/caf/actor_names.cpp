@@ -62,7 +62,7 @@ void give_name(const caf::strong_actor_ptr& actor, std::string_view name, bool r
 
 std::string known_actor_text(caf::actor_id id, const KnownActor& known) {
   if (!known.name.empty()) return fmt::format("actor {} {}", id, in_quotes(known.name));
-  const std::string line = SourceLines().text(known.spawned_at);
+  const std::string line = line_text(known.spawned_at);
   return line.empty() ? fmt::format("actor {}", id)
                       : fmt::format("actor {} (spawned at {})", id, line);
 }

@@ -85,12 +85,14 @@ std::string Context::dump(Duration patience) const {
   take_snapshots(asked, patience.get());
   std::erase_if(asked, [](const DumpedWorker* worker) { return !worker->info; });
   // A snapshot asks other workers what their futures wait for. They have answered by the end of the
-  // second round, so the third has it all.
-  const auto is_vague = [](const DumpedWorker& worker) {
-    return worker.info && detail::lacks_foreign_answers(*worker.info);
-  };
-  for (int round = 2; round <= 3 && std::ranges::any_of(workers, is_vague); ++round)
+  // second round, so the third has it. If they must ask in turn, that takes three more.
+  for (int round = 2; round <= 6; ++round) {
+    const auto is_vague = [round](const DumpedWorker& worker) {
+      return worker.info && detail::lacks_foreign_answers(*worker.info, round > 3);
+    };
+    if (std::ranges::none_of(workers, is_vague)) break;
     take_snapshots(asked, patience.get());
+  }
   std::string text;
   for (const DumpedWorker& worker : workers) text += worker_text(worker);
   return "context\n" + detail::indented(text);

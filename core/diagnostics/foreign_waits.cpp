@@ -10,6 +10,8 @@
 namespace ferry::detail {
 namespace {
 
+constexpr const char* foreign_suffix = " (on another worker)";
+
 struct ForeignAnswers {
   using Question = std::pair<const Executor*, const Executor*>;  ///< From which, and to which.
 
@@ -31,15 +33,16 @@ class AnswerRemover final : public OperationBase::Extension {
 };
 
 void answer_for(const Executor& home, const std::vector<Ref<OperationBase>>& operations) {
-  const WaitReader reader(home);
+  WaitReader reader(home);
   for (const Ref<OperationBase>& operation : operations) {
     if (operation->done()) continue;
-    std::string text = wait_for(*operation, home) + (home.closed() ? "" : " (on another worker)");
+    std::string text = wait_for(*operation, home) + (home.closed() ? "" : foreign_suffix);
     const bool is_new = AllAnswers::with([&](ForeignAnswers& all) {
       return all.texts.insert_or_assign(operation.get(), std::move(text)).second;
     });
     if (is_new) operation->add_extension(std::make_unique<AnswerRemover>(*operation));
   }
+  ask_executors(home, reader.take_foreign());
 }
 
 }  // namespace
@@ -71,9 +74,10 @@ void ask_executors(const Executor& asker, std::vector<Ref<OperationBase>> operat
   }
 }
 
-bool lacks_foreign_answers(const WorkerInfo& info) {
-  return std::ranges::any_of(info.waits, [](const WaitInfo& wait) {
-    return wait.what.find(unknown_foreign_wait) != std::string::npos;
+bool lacks_foreign_answers(const WorkerInfo& info, bool kept_answers_count) {
+  return std::ranges::any_of(info.waits, [=](const WaitInfo& wait) {
+    return wait.what.find(unknown_foreign_wait) != std::string::npos ||
+           (!kept_answers_count && wait.what.find(foreign_suffix) != std::string::npos);
   });
 }
 

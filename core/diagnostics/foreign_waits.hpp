@@ -21,7 +21,8 @@ std::optional<std::string> foreign_answer(const OperationBase& operation);
 /// Any thread. Asks each operation's executor, unless that still owes `asker` an answer.
 void ask_executors(const Executor& asker, std::vector<Ref<OperationBase>> operations);
 
-/// Whether a later snapshot may say more than this one.
-bool lacks_foreign_answers(const WorkerInfo& info);
+/// Whether a later snapshot may say more than this one. An answer is kept from an earlier question,
+/// and may be out of date.
+bool lacks_foreign_answers(const WorkerInfo& info, bool kept_answers_count);
 
 }  // namespace ferry::detail

@@ -25,9 +25,9 @@ bool is_in_source_tree(std::string_view file) {
 /// Null if the library was linked statically.
 const void* shared_library_base() {
   Dl_info own{};
-  const bool is_shared = ::dladdr(this_source_file.data(), &own) != 0 && own.dli_fname != nullptr &&
-                         std::string_view(own.dli_fname).find("libferry") != std::string_view::npos;
-  return is_shared ? own.dli_fbase : nullptr;
+  if (::dladdr(this_source_file.data(), &own) == 0 || own.dli_fname == nullptr) return nullptr;
+  const std::string_view path = own.dli_fname;
+  return path.substr(path.rfind('/') + 1).starts_with("libferry.so") ? own.dli_fbase : nullptr;
 }
 
 // Compiler caches and options change paths. So for the shared library, what counts is whether the
@@ -48,8 +48,10 @@ bool SourceLines::is_own(SourceLine line) {
   return entry->second;
 }
 
-std::string SourceLines::text(SourceLine line) {
-  if (line.file == nullptr || is_own(line)) return {};
+std::string SourceLines::text(SourceLine line) { return is_own(line) ? "" : line_text(line); }
+
+std::string line_text(SourceLine line) {
+  if (line.file == nullptr) return {};
   // A public header's inline code is compiled as a part of the application.
   if (std::string_view(line.file).find("include/ferry/") != std::string_view::npos) return {};
   return fmt::format("{}:{}", printable(line.file), line.line);

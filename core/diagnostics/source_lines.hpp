@@ -20,4 +20,7 @@ class SourceLines {
   std::unordered_map<const char*, bool> is_own_;
 };
 
+/// `SourceLines::text` for a line that cannot be the library's.
+std::string line_text(SourceLine line);
+
 }  // namespace ferry::detail

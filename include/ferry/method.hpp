@@ -44,10 +44,7 @@ class Method {
 
   [[nodiscard]] Tag id() const noexcept {
     // A name that was hashed at compile time has not been remembered for errors and dumps yet.
-    const detail::NotedHashes& noted = detail::noted_hashes[1];
-    if (noted[id_.value() % noted.size()].load(std::memory_order_relaxed) != id_.value() &&
-        !constant_name_.empty())
-      detail::note_name(id_.value(), constant_name_, true);
+    if (!constant_name_.empty()) detail::note_if_new(id_.value(), constant_name_, true);
     return id_;
   }
 

@@ -26,17 +26,21 @@ using NotedHashes = std::array<std::atomic<std::uint64_t>, 1024>;
 extern std::array<NotedHashes, 2> noted_hashes;
 [[gnu::cold]] void note_name(std::uint64_t hash, std::string_view name, bool literal) noexcept;
 
-/// Hashes a name. For one that has been seen before, remembering it costs one comparison.
+/// Nearly every name is in its hash's slot or the next, and then this makes no call.
+inline void note_if_new(std::uint64_t hash, std::string_view name, bool literal) noexcept {
+  const NotedHashes& noted = noted_hashes[literal ? 1 : 0];
+  if (noted[hash % noted.size()].load(std::memory_order_relaxed) != hash) [[unlikely]] {
+    if (noted[(hash + 1) % noted.size()].load(std::memory_order_relaxed) != hash)
+      note_name(hash, name, literal);
+  }
+}
+
 template <class T>
 constexpr std::uint64_t hash_and_note(const T& name) noexcept {
   const std::string_view text = name;
   const std::uint64_t hash = hash_name(text);
-  if (!std::is_constant_evaluated()) {
-    const NotedHashes& noted = noted_hashes[std::is_array_v<T> ? 1 : 0];
-    if (noted[hash % noted.size()].load(std::memory_order_relaxed) != hash) [[unlikely]] {
-      note_name(hash, text, std::is_array_v<T>);
-    }
-  }
+  if (!std::is_constant_evaluated())
+    note_if_new(hash, text, std::is_array_v<T> && text.size() + 1 == sizeof(T));
   return hash;
 }
 

@@ -73,6 +73,11 @@ TEST_CASE("a flood of generated names pushes out no literal, and gives no tag a 
     floods.emplace_back([prefix](const std::stop_token& token) {
       for (int count = 0; count < 20'000 || !token.stop_requested(); ++count)
         static_cast<void>(Tag(prefix + std::to_string(count)));
+      for (int count = 0; count < 20'000; ++count) {
+        char name[32];  // NOLINT(modernize-avoid-c-arrays): it has the type of a literal.
+        static_cast<void>(std::snprintf(name, sizeof name, "%s%d", prefix, count));
+        static_cast<void>(Tag(name));
+      }
     });
   }
   for (int count = 0; count < 50; ++count) {
@@ -161,6 +166,26 @@ TEST_CASE("a dump says what a future of another worker waits for") {
     task.cancel();
     fails(std::move(task), Errc::cancelled);
   }
+}
+
+TEST_CASE("each dump asks other workers anew, and those ask in turn") {
+  const Node node;
+  const Worker other = ok(node.context.spawn_worker());
+  auto [promise, kept] = make_promise<void>(other);
+  auto task = spawn_awaiting(node.worker, when_all(std::move(kept), node.worker.recv("near")));
+  ok(node.worker.block_on([]() -> Task<void> { co_return; }));
+  const auto task_line = [&node] {
+    const std::string dump = node.context.dump(1h);
+    const std::size_t start = dump.find("task");
+    return dump.substr(start, dump.find('\n', start) - start);
+  };
+  check_mentions(task_line(), "promise");
+  check_mentions(task_line(), "\"near\"");
+  promise.set();
+  ok(other.sleep(1ms));
+  CHECK(task_line().find("promise") == std::string::npos);
+  task.cancel();
+  fails(std::move(task), Errc::cancelled);
 }
 
 TEST_CASE("ten thousand tasks give a short dump that hides no other wait") {

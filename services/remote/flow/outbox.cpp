@@ -35,8 +35,13 @@ void Outbox::send(Import& to, caf::strong_actor_ptr sender, caf::message_id id,
   const auto written = write(to, packet, outgoing);
   if (written) return;
 
-  const Error failure = written.error().within(
-      fmt::format("cannot send to {} at {}", actor_text(*to.proxy.ctrl()), route_.peer_name));
+  // The names of actors stay in this process.
+  const bool stays_here =
+      !id.is_response() && (!outgoing.sender || route_.is_local(outgoing.sender));
+  const std::string receiver =
+      stays_here ? actor_text(*to.proxy.ctrl()) : fmt::format("actor {}", to.key.id);
+  const Error failure =
+      written.error().within(fmt::format("cannot send to {} at {}", receiver, route_.peer_name));
   if (id.is_response() && !packet.message.match_elements<caf::error>()) {
     send(to, nullptr, id, caf::make_message(to_caf_error(failure)));
   } else if (!bounce(outgoing.sender, id, to_caf_error(failure))) {
