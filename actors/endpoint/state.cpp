@@ -212,7 +212,10 @@ void EndpointState::start_closing() {
   if (upper_protocol_ && !closing_) upper_protocol_->on_closing();
   closing_ = true;
   item_senders_.send_batches();
-  session_.close(Clock::now() + worker_->context().settings().close_timeout);
+  // A stopped `ferry top` must not hold up the application.
+  constexpr Nanoseconds limit_for_observer = std::chrono::milliseconds(100);
+  const Nanoseconds limit = worker_->context().settings().close_timeout;
+  session_.close(Clock::now() + (is_observer() ? std::min(limit, limit_for_observer) : limit));
 }
 
 // Runs `call` two turns from now. A send that has just failed takes one turn to end, and another to

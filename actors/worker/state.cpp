@@ -87,7 +87,8 @@ std::vector<std::string> WorkerState::held_open() const {
     if (listener->is_held()) names.push_back("the listener on " + listener->address_text());
   }
   for (const auto& endpoint : children().endpoints()) {
-    if (endpoint->is_held()) names.push_back("the endpoint to " + endpoint->peer_address());
+    if (endpoint->is_held() && !endpoint->is_observer())
+      names.push_back("the endpoint to " + endpoint->peer_address());
   }
   return names;
 }

@@ -97,6 +97,21 @@ TEST_CASE("top shows peers, rates and queues, and the application does not see i
   check_top_fails(run(top_command(watched.listener.address())), "secret");
 }
 
+TEST_CASE("a stopped top does not hold up the application's close") {
+  const Watched watched(Config().set("top", "on").set("close_timeout", "1h"));
+  Process watching(top_command(watched.listener.address(), {"--json", "--count", "100000"}));
+  REQUIRE(watching.read_line());
+  watching.signal(SIGSTOP);
+  ok(watched.worker.clone().close().timeout(4s));
+}
+
+TEST_CASE("other commands run with the FERRY_TOP of a process that is listening there") {
+  const Watched watched(Config().set("top", own_top_address()));
+  const std::vector<std::string> top{"FERRY_TOP=" + own_top_address()};
+  const std::string address(ok(watched.worker.address()).text());
+  CHECK(run(program("ferry", {"ping", address, "--count", "1"}), top).status == 0);
+}
+
 TEST_CASE("top names the option that a process has not set") {
   const Watched watched({});
   auto accepting = watched.listener.accept();

@@ -3,6 +3,7 @@
 
 #include "ferry/version.hpp"
 #include "tools/ferry/commands.hpp"
+#include "tools/ferry/table.hpp"
 
 namespace {
 
@@ -13,7 +14,7 @@ constexpr int bad_usage = 2;
 
 int fail(int status, std::string why) {
   std::ranges::replace_if(why, [](unsigned char letter) { return letter < ' '; }, ' ');
-  std::cerr << "ferry: " << why << '\n';
+  std::cerr << "ferry: " << escaped(why) << '\n';
   return status;
 }
 

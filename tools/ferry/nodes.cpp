@@ -5,6 +5,7 @@
 
 #include "ferry/cluster.hpp"
 #include "tools/ferry/commands.hpp"
+#include "tools/ferry/dial.hpp"
 #include "tools/ferry/table.hpp"
 
 namespace ferry::tools {
@@ -51,7 +52,7 @@ Result<void> show_nodes(const NodesArguments& arguments) {
   ClusterOptions options;
   options.directory = arguments.address;
   if (arguments.prefix) options.etcd.prefix = *arguments.prefix;
-  FERRY_TRY(const Context context, Context::create());
+  FERRY_TRY(const Context context, Context::create(config_to_dial()));
   FERRY_TRY(const Worker worker, context.local_worker());
   FERRY_TRY(const ClusterInfo cluster, describe_cluster(worker, options).wait());
   arguments.json ? print_nodes_json(cluster) : print_nodes_text(cluster);

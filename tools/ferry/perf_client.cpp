@@ -31,7 +31,9 @@ Result<std::string> start_server(const PerfArguments& arguments, std::optional<P
   std::vector<std::string> command{own_program(), "perf", "--listen", "127.0.0.1:0"};
   if (arguments.transport) command.insert(command.end(), {"--transport", *arguments.transport});
   constexpr std::string_view ready = "listening on ";
-  const std::string line = server.emplace(command).read_line().value_or("");
+  // Only one process can listen where that variable says.
+  const Process::Options options{.environment = {"FERRY_TOP=off"}};
+  const std::string line = server.emplace(command, options).read_line().value_or("");
   if (!line.starts_with(ready)) return Error(Errc::system, "the second process did not start");
   return line.substr(ready.size());
 }

@@ -43,7 +43,7 @@ void print_ping_json(const EndpointInfo& info, const std::vector<double>& trips)
 }  // namespace
 
 Result<void> run_ping(const PingArguments& arguments) {
-  Config config;
+  Config config = config_to_dial();
   if (arguments.transport) config.set("transports", *arguments.transport);
   FERRY_TRY(const Context context, Context::create(config));
   FERRY_TRY(const Worker worker, context.local_worker());

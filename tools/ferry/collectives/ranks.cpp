@@ -160,6 +160,7 @@ Result<void> run_ranks(const PerfArguments& arguments, const std::vector<Plan>& 
   ::setenv("MASTER_ADDR", "127.0.0.1", 1);
   ::setenv("MASTER_PORT", std::to_string(port.number()).c_str(), 1);
   ::unsetenv("TORCHELASTIC_USE_AGENT_STORE");
+  ::unsetenv("FERRY_TOP");  // Only one process could listen there.
   FERRY_TRY(const Context context, Context::create(config_for_ranks(arguments, ranks)));
   std::optional<Group> group;
   StartedRanks others;

@@ -102,9 +102,7 @@ Result<void> run_top(const TopArguments& arguments) {
   const bool refreshes = !arguments.json && screen_of_output();
   if (refreshes) static_cast<void>(std::signal(SIGINT, leave_screen));
   const auto timeout = from_seconds(arguments.timeout);
-  // The shell that started the process may still have its FERRY_TOP.
-  FERRY_TRY(const Context context, Context::create(Config()
-                                                       .set("top", "off")
+  FERRY_TRY(const Context context, Context::create(config_to_dial()
                                                        .set("progress", "blocking")
                                                        .set("connect_timeout", timeout)
                                                        .set("call_timeout", timeout)));
@@ -122,7 +120,7 @@ Result<void> run_top(const TopArguments& arguments) {
   // A close would wait for a worker that does not answer.
   std::move(*process).abort();
   if (outcome) return {};
-  return Error(Errc::refused, escaped(outcome.error().message()));
+  return Error(Errc::refused, outcome.error().message());
 }
 
 }  // namespace ferry::tools
