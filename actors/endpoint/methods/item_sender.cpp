@@ -101,15 +101,16 @@ bool ItemSender::try_write(const typed::Encoder& item) noexcept {
 // task that writes without a pause is suspended every few hundred items, and its burst goes on.
 [[gnu::noinline]] bool ItemSender::joins_batch(std::size_t size) noexcept {
   if (!loop_.in_turn() || loop_.closed() || size > largest_item_batch / 2) return false;
-  const std::uint64_t turns = loop_.turn_number() - std::exchange(last_turn_, loop_.turn_number());
-  const std::size_t resumed = std::exchange(room_to_resume_, 0);
-  if (turns > 1 || (turns == 1 && resumed == 0)) return false;
-  const std::size_t last_room = turns == 1 ? resumed : batch_room_;
+  loop_.at_turn_end(*this);
+  std::size_t last_room = batch_room_;
+  if (!std::exchange(has_written_, true)) {
+    last_room = loop_.turn_number() == last_turn_ + 1 ? room_to_resume_ : 0;
+    if (last_room == 0) return false;
+  }
   send_batch();
   if (!loop_.is_soon_after(last_batch_at_)) return false;
   batch_room_ = std::clamp(2 * std::max(last_room, size), first_item_batch, largest_item_batch);
   if (batch_.size() < batch_room_) batch_.resize(batch_room_);
-  loop_.at_turn_end(*this);
   return true;
 }
 
@@ -166,6 +167,8 @@ void ItemSender::run() noexcept {
   if (refusal_) return;
   const bool in_burst = batch_room_ > first_item_batch && loop_.is_soon_after(last_batch_at_);
   room_to_resume_ = in_burst ? batch_room_ : 0;
+  last_turn_ = loop_.turn_number();
+  has_written_ = false;
   send_batch();
   while (!waiting_.empty() && has_room()) {
     Write& write = *waiting_.front();

@@ -76,9 +76,10 @@ class ItemSender final : public typed::ItemSink,
   std::vector<std::byte> batch_;  ///< Has at least `batch_room_` bytes, and `batched_` are in use.
   std::size_t batched_ = 0;
   std::size_t batch_room_ = 0;  ///< 0 unless a batch is open.
-  /// The room of a batch that the last turn's end cut short, if its items were still coming fast.
+  /// The room of the batch that the end of `last_turn_` cut short, if its items were coming fast.
   std::size_t room_to_resume_ = 0;
   std::uint64_t last_turn_ = 0;
+  bool has_written_ = false;  ///< Since the turn began, or its task last polled for something.
   TimePoint last_batch_at_;
 
   List<Write> waiting_;
