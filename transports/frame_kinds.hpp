@@ -62,9 +62,8 @@ enum class FrameKind : std::uint8_t {
   /// Kinds from here to `last_optional` are skipped by a side that does not know them.
   first_optional = 96,
   cancel_call = 120,  ///< word: a call that its caller has given up. Body: why, as an `Errc`.
-  stream_window =
-      121,            ///< word: a call's stream. Body: the total cost that may be sent, as 64 bits.
-  stop_stream = 122,  ///< word: a stream of requests that the handler no longer reads.
+  stream_window,      ///< word: a call's stream. Body: the total cost that may be sent, as 64 bits.
+  stop_stream,        ///< word: a stream of requests that the handler no longer reads.
   last_optional = 127,
 };
 

@@ -167,8 +167,8 @@ class EngineMover final : public detail::Mover {
 
   static constexpr std::uint64_t offer_flag = 1 << 8;
   /// word: a message or a slot. Body: the id of its window.
-  static constexpr auto target_frame = detail::FrameKind{120};
-  static constexpr auto region_frame = detail::FrameKind{121};
+  static constexpr auto target_frame = detail::FrameKind{126};
+  static constexpr auto region_frame = detail::FrameKind{127};
 
  private:
   using Step = detail::Move::Step;
