@@ -150,6 +150,7 @@ TEST_CASE("a client whose next dial gets no answer does not report the last conn
   });
   held.wait();
   std::move(*first).abort();
+  ok(node.worker.sleep(0s));
   fails(client.endpoint(), Errc::timed_out);
   released.count_down();
   ok(server.worker.sleep(0s));
