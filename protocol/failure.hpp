@@ -16,8 +16,10 @@ inline std::string encode_failure(const Error& error) {
   // A failure that has come up a chain of calls has its cause at the end, so the middle is cut.
   constexpr std::size_t half = 497;
   const std::string& sentence = error.message();
-  // The reader turns a cause back into `refused`. So does a peer of any version.
-  const Errc code = error.cause().value_or(error.code());
+  // The reader turns a cause back into `refused`. So does a peer of any version. If the operating
+  // system has refused, the handler could not dial its own peer.
+  const bool unreachable = error.code() == Errc::refused && error.error_code() != Errc::refused;
+  const Errc code = error.cause().value_or(unreachable ? Errc::peer_lost : error.code());
   if (sentence.size() <= 1000) return pack(code, sentence);
   return pack(code, sentence.substr(0, half) + " ... " + sentence.substr(sentence.size() - half));
 }

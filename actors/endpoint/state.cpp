@@ -122,7 +122,8 @@ EndpointInfo EndpointState::describe() {
   session_.movers().describe(info);
   Snapshot snapshot;
   session_.add_to_snapshot(Clock::now(), snapshot);
-  snapshot.note("handler", "has not finished", dispatcher_.limits().unfinished());
+  snapshot.note("handler", fmt::format("has not finished{}", dispatcher_.note_on_limit()),
+                dispatcher_.limits().unfinished());
   for (const auto& [lane, waiters] : room_waiters_)
     snapshot.note("writable()", "waits for room in the send queue", waiters.count());
   if (upper_protocol_) upper_protocol_->add_to_snapshot(snapshot);
@@ -210,8 +211,7 @@ void EndpointState::on_received_enough() noexcept {
 
 void EndpointState::start_closing() {
   if (upper_protocol_ && !closing_) upper_protocol_->on_closing();
-  closing_ = true;
-  item_senders_.send_batches();
+  if (!closing_.exchange(true)) item_senders_.on_closing();
   // A stopped `ferry top` must not hold up the application.
   constexpr Nanoseconds limit_for_observer = std::chrono::milliseconds(100);
   const Nanoseconds limit = worker_->context().settings().close_timeout;

@@ -208,10 +208,14 @@ bool Loop::is_soon_after(TimePoint& last_time) const noexcept {
 }
 
 // The coarse clock is several times cheaper to read. It gives the time of the kernel's last tick.
-void Loop::check_if_overdue() noexcept {
+TimePoint Loop::last_tick() noexcept {
   timespec coarse{};
   ::clock_gettime(CLOCK_MONOTONIC_COARSE, &coarse);
-  const TimePoint tick(std::chrono::seconds(coarse.tv_sec) + Nanoseconds(coarse.tv_nsec));
+  return TimePoint(std::chrono::seconds(coarse.tv_sec) + Nanoseconds(coarse.tv_nsec));
+}
+
+void Loop::check_if_overdue() noexcept {
+  const TimePoint tick = last_tick();
   if (tick <= std::max(now_, last_overdue_)) return;
   last_overdue_ = tick;
   run_turn_end_jobs();

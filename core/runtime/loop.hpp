@@ -126,6 +126,11 @@ class Loop final : public Executor {
     if (!turn_end_.empty()) check_if_overdue();
   }
 
+  /// If the turn has taken milliseconds, has the running task let other work run at its next step.
+  void preempt_if_overdue() noexcept {
+    if (last_tick() > now_) steps_left_ = 0;
+  }
+
   /// For a task that is about to suspend. If the loop would then do nothing but poll `poller`, this
   /// does the same from within the task, for a moment, and returns true as soon as `has_work()`
   /// does. The jobs for the turn's end run first, so that everything has been sent.
@@ -197,6 +202,7 @@ class Loop final : public Executor {
   std::size_t poll_links(Wait wait, bool slept, std::size_t work) noexcept;
   void end_turn() noexcept;
   void run_turn_end_jobs() noexcept;
+  static TimePoint last_tick() noexcept;
   void check_if_overdue() noexcept;
   bool prepare_to_spin(const Poller& poller) noexcept;
   std::size_t poll_descriptors(bool block) noexcept;

@@ -372,6 +372,7 @@ void Mailbox::add_to_snapshot(const Source* from, Snapshot& snapshot) const {
     if (receive.form_ == Receive::Form::discard)
       return snapshot.note("discard", receive.pattern_, "goes on until it is cancelled");
     ++snapshot.counters.posted_receives;
+    if (const auto id = receive.called()) return snapshot.note("call", *id, "waits for its reply");
     snapshot.note(receive.form_ == Receive::Form::probe ? "probe" : "receive", receive.pattern_,
                   "waits for a message");
   };

@@ -252,6 +252,9 @@ class Receive : public PostedReceives::Entry {
     return std::nullopt;
   }
 
+  /// For a dump. The id that was called, if this waits for a call's reply.
+  [[nodiscard]] virtual std::optional<Tag> called() const noexcept { return std::nullopt; }
+
   Buffer buffer_;
 
   /// These are set before `finish`. A probe gets a copy of the label.

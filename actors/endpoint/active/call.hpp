@@ -52,6 +52,8 @@ class Call : Immovable {
   [[nodiscard]] EndpointState& endpoint() const noexcept { return endpoint_; }
   [[nodiscard]] std::uint64_t number() const noexcept { return number_; }
 
+  [[nodiscard]] bool is_answered() const noexcept { return answered_; }
+
   /// On the loop's thread. The caller no longer waits, so no reply is sent.
   void give_up(Errc reason) noexcept;
   [[nodiscard]] std::optional<Errc> given_up() const noexcept;

@@ -86,6 +86,7 @@ class CallOperation final : public Operation<Reply>, Receive, Watch, PendingCall
   }
 
   [[nodiscard]] Tag tag() const noexcept { return Spaces::into(Space::active, id_); }
+  [[nodiscard]] std::optional<Tag> called() const noexcept override { return tag(); }
   [[nodiscard]] bool is_unsent() const noexcept { return sending_.valid() && !sending_.ready(); }
 
   [[gnu::noinline]] void send_or_queue(const Request& request, std::uint64_t number) {

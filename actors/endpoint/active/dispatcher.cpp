@@ -23,6 +23,12 @@ Dispatcher::Dispatcher(EndpointState& endpoint, WorkerState& worker, SessionHost
       actors_(endpoint, mailbox_, fetcher_, runner_),
       stall_alarm_([this] {
         stalled_ = true;
+        if (lacks_room_ && !std::exchange(lack_of_room_logged_, true)) {
+          endpoint_.loop().log().warn(
+              "messages from {} wait for their handlers: the payloads of running handlers fill "
+              "their part of receive_budget or worker_receive_budget",
+              endpoint_.peer_address());
+        }
         retry();
       }) {}
 
@@ -64,6 +70,12 @@ void Dispatcher::on_nested_call_started() noexcept {
 void Dispatcher::stop_waiting() noexcept {
   limits_.wait_for_room(false);
   stall_alarm_.stop();
+}
+
+std::string_view Dispatcher::note_on_limit() const noexcept {
+  if (!at_limit_) return "";
+  return lacks_room_ ? ", and others wait because the payloads fill their part of the budget"
+                     : ", and others wait because of handler_concurrency";
 }
 
 void Dispatcher::on_fetched(Lane& lane) noexcept {
@@ -113,7 +125,7 @@ void Dispatcher::run() noexcept {
 
 void Dispatcher::serve_queues() noexcept {
   using Kind = LaneId::Kind;
-  held_up_ = at_limit_ = false;
+  held_up_ = at_limit_ = lacks_room_ = false;
   bool more = false;
   for (const Kind kind : {Kind::high_priority, Kind::ordered, Kind::unordered}) more |= serve(kind);
   if (actors_.serve() || more) endpoint_.loop().schedule(*this);
@@ -241,6 +253,7 @@ Dispatcher::Step Dispatcher::start(Lane& lane, Arrival& arrival) noexcept {
   const bool fetches = fetcher_.is_needed(arrival, *entry);
   if (fetches && lane.fetches.size() == most_unordered_fetches) return Step::idle;
   const auto payload = find_room(lane, arrival, *entry);
+  lacks_room_ |= !payload;
   if (!payload) return Step::at_limit;
   if (fetches) {
     fetcher_.start(lane, arrival, *entry, *payload);

@@ -48,6 +48,9 @@ class Dispatcher final : public Job {
 
   [[nodiscard]] const HandlerLimits& limits() const noexcept { return limits_; }
 
+  /// For a dump. Which limit keeps further handlers from starting, if one does.
+  [[nodiscard]] std::string_view note_on_limit() const noexcept;
+
   [[nodiscard]] CancellableCalls& cancellable_calls() noexcept { return runner_.cancellable(); }
 
   /// Any thread.
@@ -86,6 +89,8 @@ class Dispatcher final : public Job {
 
   bool held_up_ = false;  ///< A message waits at a limit, or for replies to leave.
   bool at_limit_ = false;
+  bool lacks_room_ = false;  ///< That limit is the one in bytes.
+  bool lack_of_room_logged_ = false;
   std::uint64_t nested_calls_ = 0;
   std::unordered_set<Outgoing*> flushes_;
   /// Handlers can also wait for the peer in ways that Ferry cannot see. So if a message is blocked

@@ -97,6 +97,7 @@ void ItemReceiver::open(std::uint64_t id) {
 Future<void> ItemReceiver::refill(bool alone) {
   auto* refill = new Refill(*this);
   if (executor().can_call()) [[likely]] {
+    endpoint_->loop().preempt_if_overdue();
     begin(*refill, alone);
   } else {
     const Loop::Borrowed borrowed(executor());
@@ -165,10 +166,13 @@ void ItemReceiver::grant() noexcept {
   endpoint_->session().send_call_frame(FrameKind::stream_window, tag_.value(), bytes_of(limit));
 }
 
-void ItemReceiver::reject(const Error& reason) noexcept {
-  status = reason;
+Error ItemReceiver::reject(const Error& reason) noexcept {
+  Error named = reason.within(
+      fmt::format("in a stream of {} with {}", describe_id(method_), endpoint_->peer_address()));
+  status = named;
   items = {};
   executor().submit([self = shared_from_this()] { self->close(); });
+  return named;
 }
 
 void ItemReceiver::on_unused() noexcept {

@@ -31,7 +31,7 @@ class ItemReceiver final : public typed::ItemSource,
   void on_call_ended(const Result<std::uint64_t>& outcome) noexcept;
 
   Future<void> refill(bool alone) override;
-  void reject(const Error& reason) noexcept override;
+  Error reject(const Error& reason) noexcept override;
 
  private:
   class Refill;

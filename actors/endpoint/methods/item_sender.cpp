@@ -42,6 +42,8 @@ class ItemSender::Write final : public Operation<void>, public ListNode<Write> {
                        sender_->limit_ == 0 ? "start" : "read the stream's earlier items");
   }
 
+  [[nodiscard]] bool is_dropped() const noexcept { return dropped_; }
+
   Buffer header;
   Bytes payload;
 
@@ -72,6 +74,9 @@ Future<void> ItemSender::write(const typed::Encoder& item) {
     return refuse(*failure);
   }
   if (loop_.enter()) [[likely]] {
+    // A task that computes between its writes never has to wait. Its items would then not leave,
+    // and neither a cancel nor its deadline would reach it.
+    loop_.preempt_if_overdue();
     if (try_write(item)) return ready_future<void>(loop_);
   } else if (const Loop::Borrowed borrowed(loop_); borrowed && try_write(item)) {
     return ready_future<void>(loop_);
@@ -151,15 +156,28 @@ void ItemSender::send(Part header, const Bytes& payload) noexcept {
   const Contents contents(tag_, Access::state(kept), header);
   Send& send = sends_.emplace_back();
   send.owner = this;
+  send.cost = cost_of(header.size() + payload.size());
+  endpoint_->item_senders().unsent += send.cost;
   send.place = std::prev(sends_.end());
   send.sending = SendOperation<Bytes, Error>::send_here(*endpoint_, contents, std::move(kept));
   send.watch(operation_of(send.sending), loop_);
 }
 
+// Past this limit, each stream may have only one message that the peer has not taken.
+bool ItemSender::endpoint_has_room() const noexcept {
+  return endpoint_->item_senders().unsent <
+         endpoint_->worker().context().settings().send_queue_bytes;
+}
+
+void ItemSender::forget(Send& send) noexcept {
+  endpoint_->item_senders().unsent -= send.cost;
+  sends_.erase(send.place);
+}
+
 void ItemSender::on_sent(Send& send) noexcept {
   const auto alive = shared_from_this();
   const Result<void> sent = take_result(send.sending);
-  sends_.erase(send.place);
+  forget(send);
   sent ? run() : fail(sent.error());
 }
 
@@ -192,6 +210,18 @@ void ItemSender::on_stop() noexcept {
   loop_.defer([self = shared_from_this()] {
     self->close(make_error(Errc::cancelled, "the handler at {} no longer reads the requests",
                            self->endpoint_->peer_text()));
+  });
+}
+
+// A write that somebody awaits reports its own failure.
+void ItemSender::on_closing() noexcept {
+  send_batch();
+  waiting_.for_each([this](const Write& write) {
+    if (!write.is_dropped()) return;
+    endpoint_->on_dropped_send_failed(
+        make_error(Errc::closed, "the connection was closed while a write waited for {}",
+                   write.waits_for()),
+        false);
   });
 }
 
@@ -238,11 +268,12 @@ void ItemSender::close(const Error& reason) noexcept {
   batch_ = std::vector<std::byte>();
   batched_ = batch_room_ = 0;
   endpoint_->item_senders().remove(tag_.value(), *this);
-  for (; !sends_.empty(); sends_.pop_back()) {
+  while (!sends_.empty()) {
     Send& send = sends_.back();
     send.unwatch();
     send.sending.cancel();
     ignore(std::move(send.sending));
+    forget(send);
   }
   while (Write* write = waiting_.front()) write->end(reason);
   finish_all<std::uint64_t>(draining_, reason);
@@ -260,6 +291,10 @@ bool ItemSenders::on_frame(const FrameHead& head, Part body) noexcept {
   if (const auto found = senders_.find(head.word); found != senders_.end())
     stops ? found->second->on_stop() : found->second->on_window(limit);
   return true;
+}
+
+void ItemSenders::on_closing() noexcept {
+  for (const auto& [id, sender] : senders_) sender->on_closing();
 }
 
 void ItemSenders::send_batches() noexcept {

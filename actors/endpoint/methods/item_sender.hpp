@@ -33,6 +33,9 @@ class ItemSender final : public typed::ItemSink,
 
   void send_batch() noexcept;
 
+  /// The connection takes no more messages.
+  void on_closing() noexcept;
+
   Future<void> write(const typed::Encoder& item) override;
   void finish() override;
   void on_dropped() noexcept override;
@@ -48,9 +51,14 @@ class ItemSender final : public typed::ItemSink,
     ItemSender* owner = nullptr;
     std::list<Send>::iterator place;
     Future<void> sending;
+    std::uint64_t cost = 0;
   };
 
-  [[nodiscard]] bool has_room() const noexcept { return sent_ + batched_ < limit_; }
+  [[nodiscard]] bool has_room() const noexcept {
+    return sent_ + batched_ < limit_ && (sends_.empty() || endpoint_has_room());
+  }
+  [[nodiscard]] bool endpoint_has_room() const noexcept;
+  void forget(Send& send) noexcept;
   [[gnu::always_inline]] inline bool try_write(const typed::Encoder& item) noexcept;
   bool joins_batch(std::size_t size) noexcept;
   void send_alone(const typed::Encoder& item) noexcept;

@@ -19,6 +19,10 @@ class ItemSenders {
 
   /// Sends the items that would otherwise wait for the end of the turn.
   void send_batches() noexcept;
+  void on_closing() noexcept;
+
+  /// The cost of the messages that could not leave at once, and have not left yet.
+  std::uint64_t unsent = 0;
 
  private:
   std::unordered_map<std::uint64_t, ItemSender*> senders_;

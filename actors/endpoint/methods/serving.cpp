@@ -88,7 +88,12 @@ Future<std::uint64_t> drain_replies(Call& call) {
 }  // namespace detail::typed
 
 std::optional<Errc> CallContext::cancelled() const noexcept {
-  return detail::live(state_, "CallContext").given_up();
+  const detail::Call& call = detail::live(state_, "CallContext");
+  if (const auto reason = call.given_up()) return reason;
+  // A handler that computes keeps the worker from its timers.
+  const bool is_late = call.deadline != detail::TimePoint::max() && !call.is_answered() &&
+                       detail::Clock::now() >= call.deadline;
+  return is_late ? std::optional(Errc::timed_out) : std::nullopt;
 }
 
 }  // namespace ferry

@@ -16,6 +16,7 @@
 
 namespace ferry::detail {
 
+class Fiber;
 class Inbox;
 class OperationBase;
 class SpawnedTask;
@@ -223,8 +224,11 @@ class Executor : Immovable {
   TimePoint now_;
   std::atomic<bool> has_mail_{false};
   bool in_turn_ = false;
+  int steps_left_ = 0;  ///< That the running task may take before it lets other work run.
 
  private:
+  friend Fiber;
+
   template <class F>
   struct Call final : Job, Pooled {
     explicit Call(F held) : call(std::move(held)) {}

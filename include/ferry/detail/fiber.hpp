@@ -25,7 +25,7 @@ class Fiber : public Watch {
   Awaited& pop() noexcept { return *std::exchange(innermost_, innermost_->outer); }
 
   /// False when the fiber has had its share of this turn, and must let other work run.
-  bool spend_budget() noexcept { return --budget_ > 0; }
+  bool spend_budget() noexcept { return --home_.steps_left_ > 0; }
 
   /// Whether `operation` could be finished without suspending.
   bool try_finish(OperationBase& operation) noexcept {
@@ -63,7 +63,7 @@ class Fiber : public Watch {
 
   /// Runs frames until one waits or the budget is spent. True when the outermost has ended.
   bool resume() noexcept {
-    budget_ = steps_per_turn;
+    home_.steps_left_ = steps_per_turn;
     awaited_ = nullptr;
     while (next_) {
       if (!spend_budget()) {
@@ -83,7 +83,6 @@ class Fiber : public Watch {
   std::coroutine_handle<> next_;
   Awaited* innermost_ = nullptr;
   Origin origin_ = current_origin;
-  int budget_ = 0;
   OperationBase* awaited_ = nullptr;
   SourceLine line_;
   TimePoint since_;

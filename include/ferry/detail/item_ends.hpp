@@ -47,8 +47,8 @@ class ItemSource : Immovable {
   /// For the holder of a claim. Succeeds once `items` has one, or `status` is set. A claim that was
   /// not `alone` is refused, unless the others turn out to have been dropped.
   virtual Future<void> refill(bool alone) = 0;
-  /// Ends the call, because an item cannot be decoded.
-  virtual void reject(const Error& reason) noexcept = 0;
+  /// Ends the call, because an item cannot be decoded. Returns the stream's status.
+  virtual Error reject(const Error& reason) noexcept = 0;
 
   [[nodiscard]] Executor& executor() const noexcept { return executor_; }
 
