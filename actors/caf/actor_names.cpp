@@ -126,7 +126,7 @@ std::string RunningActors::text() const {
   std::vector<std::string> actors;
   actors.reserve(known.size());
   for (const auto& [id, actor] : known) actors.push_back(known_actor_text(id, actor));
-  const std::string listed = actor_list(std::move(actors));
+  std::string listed = actor_list(std::move(actors));
   if (running <= known.size()) return listed;
   return fmt::format("{}{}{} that CAF spawned directly, with no ferry::set_name", listed,
                      listed.empty() ? "" : ", and ", running - known.size());

@@ -85,7 +85,7 @@ ferry::Task<ferry::Result<std::string>> ask(const ferry::Endpoint& router, std::
 
 ferry::Task<Status> ask_many(const ferry::Endpoint& router) {
   std::vector<ferry::Task<ferry::Result<std::string>>> asking;
-  for (int number = 0; number < 32; ++number) asking.push_back(ask(router, std::to_string(number)));
+  while (asking.size() < 32) asking.push_back(ask(router, std::to_string(asking.size())));
   const auto answers = co_await ferry::when_all(std::move(asking));
   for (const auto& answer : answers) FERRY_CO_TRY(answer);
   std::cout << answers.size() << " answers at once are right. The first is:" << *answers.front()

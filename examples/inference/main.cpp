@@ -34,8 +34,9 @@ inference::Status serve(const std::string& role, const std::string& address,
 
 int main(int argc, char** argv) try {
   const std::string role = argc > 1 ? argv[1] : "";
-  if (argc > 1 && !(role == "prefill" && argc == 3) && !(role == "decode" && argc == 4) &&
-      !(role == "router" && argc >= 4)) {
+  const bool is_valid = argc == 1 || (role == "prefill" && argc == 3) ||
+                        (role == "decode" && argc == 4) || (role == "router" && argc >= 4);
+  if (!is_valid) {
     std::cerr << usage;
     return 2;
   }

@@ -16,6 +16,7 @@ struct Router {
   /// The decoders take turns. One that is not connected is left out.
   ferry::Task<ferry::Result<ferry::Endpoint>> pick_decoder() {
     std::vector<ferry::Future<ferry::Endpoint>> candidates;
+    candidates.reserve(decoders.size());
     ++turn;
     for (std::size_t step = 0; step < decoders.size(); ++step)
       candidates.push_back(decoders[(turn + step) % decoders.size()].endpoint());

@@ -90,8 +90,9 @@ class SimulatedCallStreams {
 
   void stop_writer(Stream& stream) {
     stream.stopped = true;
-    for (auto send = stream.sends.rbegin(); send != stream.sends.rend(); ++send) {
-      if (!send->first->done()) from_.session.cancel(*send->first, {Errc::cancelled, "stopped"});
+    for (std::size_t left = stream.sends.size(); left > 0; --left) {
+      auto& send = *stream.sends[left - 1].first;
+      if (!send.done()) from_.session.cancel(send, {Errc::cancelled, "stopped"});
     }
   }
 

@@ -41,8 +41,8 @@ class ItemReceiver::Refill final : public Operation<void>, public Receive {
     if (link == nullptr || !mailbox().retry_directly(*this, take)) return false;
     in_mailbox_ = false;
     // It comes after every message that the mailbox has seen.
-    owner_.accept({endpoint.source().id(), owner_.tag_, ~std::uint64_t{0}, items.size()}, {},
-                  std::move(items));
+    const Envelope envelope{endpoint.source().id(), owner_.tag_, ~std::uint64_t{0}, items.size()};
+    owner_.accept(envelope, {}, std::move(items));
     return done();
   }
 

@@ -20,9 +20,7 @@ struct AnyField {
 /// The number of fields is the largest number of initializers that the struct takes.
 template <class T, class... Counted>
 constexpr std::size_t count_fields() noexcept {
-  if constexpr (sizeof...(Counted) > most_fields) {
-    return sizeof...(Counted);
-  } else if constexpr (requires { T{Counted()..., AnyField()}; }) {
+  if constexpr (sizeof...(Counted) <= most_fields && requires { T{Counted()..., AnyField()}; }) {
     return count_fields<T, Counted..., AnyField>();
   } else {
     return sizeof...(Counted);
