@@ -64,7 +64,8 @@ void spell(Spelling& out) {
 }
 
 template <class... T>
-void spell_list(Spelling& out, const char* open, const char* between, const char* close) {
+void spell_list(Spelling& out, const char* open, [[maybe_unused]] const char* between,
+                const char* close) {
   out.text += open;
   [[maybe_unused]] const char* before = "";
   ((out.text += std::exchange(before, between), spell<T>(out)), ...);
