@@ -3,6 +3,7 @@
 #include <fmt/core.h>
 
 #include <map>
+#include <thread>
 
 #include "core/diagnostics/source_lines.hpp"
 #include "core/diagnostics/text.hpp"
@@ -108,7 +109,13 @@ std::string actor_list(std::vector<std::string> actors) {
 }
 
 void RunningActors::await_all() {
+  using namespace std::chrono_literals;
+  const auto start = std::chrono::steady_clock::now();
   if (system_->await_actors_before_shutdown()) system_->await_all_actors_done();
+  // CAF counts an actor as gone before it has finished using the system, and has no later event.
+  // Its own threads are joined. But an actor that has stayed this long usually ends on a thread of
+  // the application, which drops its last handle after the shutdown has timed out.
+  if (std::chrono::steady_clock::now() - start > 1s) std::this_thread::sleep_for(250ms);
   const std::lock_guard lock(mutex_);
   system_ = nullptr;
 }
