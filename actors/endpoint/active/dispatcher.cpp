@@ -72,12 +72,6 @@ void Dispatcher::stop_waiting() noexcept {
   stall_alarm_.stop();
 }
 
-std::string_view Dispatcher::note_on_limit() const noexcept {
-  if (!at_limit_) return "";
-  return lacks_room_ ? ", and others wait because the payloads fill their part of the budget"
-                     : ", and others wait because of handler_concurrency";
-}
-
 void Dispatcher::on_fetched(Lane& lane) noexcept {
   if (lane.id.kind() == LaneId::Kind::actor) actors_.on_fetched(lane);
   run();
@@ -130,6 +124,11 @@ void Dispatcher::serve_queues() noexcept {
   for (const Kind kind : {Kind::high_priority, Kind::ordered, Kind::unordered}) more |= serve(kind);
   if (actors_.serve() || more) endpoint_.loop().schedule(*this);
 
+  // A dump can come in the middle of the loop above, where the flags are incomplete.
+  note_on_limit_ = lacks_room_
+                       ? ", and others wait because the payloads fill their part of the budget"
+                   : at_limit_ ? ", and others wait because of handler_concurrency"
+                               : "";
   limits_.wait_for_room(held_up_);
   if (!at_limit_ && !more) stalled_ = false;
   if (!at_limit_) {

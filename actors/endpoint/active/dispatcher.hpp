@@ -49,7 +49,7 @@ class Dispatcher final : public Job {
   [[nodiscard]] const HandlerLimits& limits() const noexcept { return limits_; }
 
   /// For a dump. Which limit keeps further handlers from starting, if one does.
-  [[nodiscard]] std::string_view note_on_limit() const noexcept;
+  [[nodiscard]] std::string_view note_on_limit() const noexcept { return note_on_limit_; }
 
   [[nodiscard]] CancellableCalls& cancellable_calls() noexcept { return runner_.cancellable(); }
 
@@ -91,6 +91,7 @@ class Dispatcher final : public Job {
   bool at_limit_ = false;
   bool lacks_room_ = false;  ///< That limit is the one in bytes.
   bool lack_of_room_logged_ = false;
+  std::string_view note_on_limit_;
   std::uint64_t nested_calls_ = 0;
   std::unordered_set<Outgoing*> flushes_;
   /// Handlers can also wait for the peer in ways that Ferry cannot see. So if a message is blocked
