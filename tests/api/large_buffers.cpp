@@ -59,6 +59,8 @@ TEST_CASE("the memory of dropped buffers is bounded, and goes back when it is no
 }
 
 TEST_CASE("the memory of dropped buffers goes back with the last context") {
+  // The first context has CAF 1.1 make a table of types, which has 6 MB and stays.
+  static_cast<void>(Node());
   const Buffer original = pattern(mib);
   const std::size_t before = heap_in_use();
   {
