@@ -136,6 +136,8 @@ TEST_CASE("a shutdown that waits for actors names them") {
     const Worker& worker = held.emplace(ok(context.spawn_worker()));
     const caf::actor pinned = ok(spawn(worker, blocker, released, &entered));
     set_name(pinned, "stuck");
+    // The worker lists the actor in a turn of its own, which the actor's first could come before.
+    ok(worker.describe());
     caf::anon_send(pinned, Bytes());
     entered.get_future().wait();
     const std::string dump = context.dump(1ms);
