@@ -12,9 +12,9 @@ namespace ferry {
 namespace detail {
 
 template <class T>
-class PromiseState final : public SharedState {
+class PromiseState final : public Synchronizer {
  public:
-  using SharedState::SharedState;
+  using Synchronizer::Synchronizer;
 
   Future<T> make_future() { return (new ResultWait<T>(*this, "a promise"))->wait_in(waiting_); }
 

@@ -12,7 +12,7 @@
 namespace ferry {
 namespace detail {
 
-class ClientState final : public SharedState {
+class ClientState final : public Synchronizer {
  public:
   using Dial = Function<Future<Endpoint>(const Worker&)>;
 
@@ -28,7 +28,7 @@ class ClientState final : public SharedState {
   }
 
   ClientState(const Worker& worker, std::string target)
-      : SharedState(worker),
+      : Synchronizer(worker),
         target_(std::move(target)),
         patience_(Access::state(worker)->context().settings().connect_timeout) {}
 

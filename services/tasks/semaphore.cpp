@@ -8,10 +8,10 @@
 namespace ferry {
 namespace detail {
 
-class SemaphoreState final : public SharedState {
+class SemaphoreState final : public Synchronizer {
  public:
   SemaphoreState(const Worker& worker, std::size_t permits)
-      : SharedState(worker), total_(permits), free_(permits) {}
+      : Synchronizer(worker), total_(permits), free_(permits) {}
 
   Future<Permit> acquire(std::size_t count) {
     if (const auto valid = check(count); !valid)

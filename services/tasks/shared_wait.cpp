@@ -9,18 +9,18 @@ Executor& executor_of(const Worker& worker) noexcept {
   return live(Access::state(worker), "Worker").loop();
 }
 
-void SharedState::settle(SharedWait& wait, const std::optional<Error>& failure) noexcept {
+void Synchronizer::settle(SharedWait& wait, const std::optional<Error>& failure) noexcept {
   --std::exchange(wait.list_, nullptr)->length;
   wait.failure_ = failure;
   settled_.push_back(wait);
 }
 
-void SharedState::fail_all(WaitList& list, const Error& failure) noexcept {
+void Synchronizer::fail_all(WaitList& list, const Error& failure) noexcept {
   while (auto* wait = list.front<SharedWait>()) settle(*wait, failure);
 }
 
 // An operation lives until it is done, and only this completes one that has been settled.
-void SharedState::complete_all(List<SharedWait>& settled) noexcept {
+void Synchronizer::complete_all(List<SharedWait>& settled) noexcept {
   while (SharedWait* wait = settled.pop_front()) {
     const Ref<Executor> home = wait->state_->executor_;
     home->is_current() ? wait->publish() : home->post([wait] { wait->publish(); });

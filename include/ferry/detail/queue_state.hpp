@@ -18,10 +18,10 @@ struct PushError;
 namespace detail {
 
 template <class T>
-class QueueState final : public SharedState {
+class QueueState final : public Synchronizer {
  public:
   QueueState(const Worker& worker, std::size_t capacity)
-      : SharedState(worker), capacity_(capacity) {
+      : Synchronizer(worker), capacity_(capacity) {
     if (capacity == 0)
       ending_ = Error(Errc::invalid_argument, "a queue needs a capacity of at least 1");
   }

@@ -37,10 +37,10 @@ struct WaitList {
   std::size_t length = 0;
 };
 
-class SharedState : public std::enable_shared_from_this<SharedState>, public Immovable {
+class Synchronizer : public std::enable_shared_from_this<Synchronizer>, public Immovable {
  public:
-  explicit SharedState(const Worker& worker) noexcept : executor_(executor_of(worker)) {}
-  virtual ~SharedState() = default;
+  explicit Synchronizer(const Worker& worker) noexcept : executor_(executor_of(worker)) {}
+  virtual ~Synchronizer() = default;
 
   [[nodiscard]] Executor& executor() const noexcept { return *executor_; }
 
@@ -89,7 +89,7 @@ std::shared_ptr<State> counted_handle(std::shared_ptr<State> state, const F& on_
 class SharedWait : public ListNode<SharedWait>, public Stoppable {
  protected:
   /// `what` is what it waits for, and must be a literal.
-  SharedWait(SharedState& state, std::string_view what)
+  SharedWait(Synchronizer& state, std::string_view what)
       : state_(state.shared_from_this()), what_(what) {}
 
   /// Any thread, before the future of `self` is handed out.
@@ -102,13 +102,13 @@ class SharedWait : public ListNode<SharedWait>, public Stoppable {
   /// keeps that thread's next call from overtaking it.
   void on_future_dropped() noexcept;
 
-  [[nodiscard]] SharedState& state() const noexcept { return *state_; }
+  [[nodiscard]] Synchronizer& state() const noexcept { return *state_; }
   [[nodiscard]] std::string_view what() const noexcept { return what_; }
   /// Valid once the operation is done.
   [[nodiscard]] const std::optional<Error>& failure() const noexcept { return failure_; }
 
  private:
-  friend SharedState;
+  friend Synchronizer;
 
   /// Marks the operation done: on its executor's thread, or before it has a future.
   virtual void publish() noexcept = 0;
@@ -116,7 +116,7 @@ class SharedWait : public ListNode<SharedWait>, public Stoppable {
   virtual void give_back() noexcept {}
   void on_executor_close() noexcept final { withdraw(worker_stopped_error()); }
 
-  std::shared_ptr<SharedState> state_;
+  std::shared_ptr<Synchronizer> state_;
   std::string_view what_;
   WaitList* list_ = nullptr;  ///< Null once it is settled.
   std::optional<Error> failure_;
@@ -126,7 +126,7 @@ class SharedWait : public ListNode<SharedWait>, public Stoppable {
 template <class T, class E = Error>
 class SharedOperation : public Operation<T, E>, public SharedWait {
  public:
-  SharedOperation(SharedState& state, std::string_view what)
+  SharedOperation(Synchronizer& state, std::string_view what)
       : Operation<T, E>(state.executor()), SharedWait(state, what) {}
 
   Future<T, E> wait_in(WaitList& list) noexcept {
