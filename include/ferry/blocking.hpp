@@ -80,7 +80,7 @@ class BlockingWork final : public ExternalWork<T>, public BlockingJob {
   void carry_out(const std::stop_token& token) noexcept override {
     // NOLINTNEXTLINE(bugprone-unchecked-optional-access): set until the work ends.
     const auto call = [&] { return call_with_token(*function_, token); };
-    returned_.emplace(guarded("blocking work", call));
+    static_cast<void>(returned_.emplace(guarded("blocking work", call)));
     function_.reset();
   }
 

@@ -44,7 +44,7 @@ class Reader {
         if (!refilled || source->items.left() == 0) return no_item(*source, refilled);
       }
       Result<T> item = detail::typed::decode_value<T>(source->items, "item", false);
-      if (!item) item = source->reject(item.error());
+      if (!item) return source->reject(item.error());
       return item;
     }
 

@@ -41,7 +41,7 @@ class LazyFuture final : public Operation<T>, Waiter {
 
   void produce() noexcept override {
     // NOLINTNEXTLINE(bugprone-unchecked-optional-access): it is reset only when nobody can take.
-    this->store((*convert_)(source_));
+    static_cast<void>(this->store((*convert_)(source_)));
     convert_.reset();
   }
 
