@@ -30,6 +30,10 @@ if(FERRY_SANITIZE MATCHES address)
 endif()
 
 include(cmake/Library.cmake)
+# Every message passes through this part, so optimising it saves the tests more time than it takes.
+if(FERRY_SANITIZE)
+  target_compile_options(ferry_base PRIVATE -O1)
+endif()
 
 set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)
 if(FERRY_BUILD_TOOLS OR FERRY_BUILD_TESTS)
