@@ -1,5 +1,6 @@
 #include <linux/filter.h>
 #include <linux/seccomp.h>
+#include <poll.h>
 #include <sched.h>
 #include <sys/prctl.h>
 #include <sys/syscall.h>
@@ -10,6 +11,7 @@
 #include <iostream>
 
 #include "tests/support/pair.hpp"
+#include "tests/support/scripted_peer.hpp"
 
 namespace ferry::testing {
 namespace {
@@ -70,6 +72,28 @@ TEST_CASE("with any one system call forbidden a connection works or fails with t
     CHECK_MESSAGE(outcome.status == 0, outcome.output);
     if (!outcome.output.starts_with("over")) check_mentions(outcome.output, "not permitted");
   }
+}
+
+TEST_CASE("a failed write is the cause of the loss although the connection is then reset") {
+  const Routine unable_to_write = [](const auto&) {
+    const ScriptedPeer peer;
+    const Endpoint endpoint = ok(peer.listener.accept());
+    forbid(SYS_sendto);
+    // All in one turn, so that the worker reads its socket only after the reset.
+    ok(peer.node.worker.sleep(0s).then([&](const Result<void>&) {
+      endpoint.send_value(1, 0).detach();
+      pollfd awaited{peer.socket.descriptor(), POLLRDHUP, 0};
+      REQUIRE(::poll(&awaited, 1, 10'000) == 1);
+      // The kernel answers bytes for a socket that is shut down with a reset.
+      REQUIRE(::write(awaited.fd, "", 1) == 1);
+      awaited.events = 0;
+      REQUIRE(::poll(&awaited, 1, 10'000) == 1);
+    }));
+    std::cout << fails(endpoint.recv(1), Errc::peer_lost).message() << std::flush;
+    ::_exit(0);
+  };
+  check_mentions(output_of(command_for(unable_to_write)),
+                 "cannot write to its socket: Operation not permitted");
 }
 
 TEST_CASE("where no thread can be started that is an error") {

@@ -286,17 +286,20 @@ bool SocketLink::read_socket() noexcept {
     return true;
   }
   socket_emptied_ = true;
-  if (read_errno_ != 0) {
-    fail(os_error("its socket failed", read_errno_, Errc::peer_lost));
-  } else if (result == 0) {
-    fail(write_errno_ != 0 ? os_error("cannot write to its socket", write_errno_, Errc::peer_lost)
-                           : Error(Errc::peer_lost, "its socket closed"));
-  } else if (errno == EBADMSG) {
-    fail({Errc::protocol_error, "its bytes were changed on the way, and TLS refused them"});
-  } else if (!would_block()) {
-    fail(os_error("its socket failed", errno, Errc::peer_lost));
-  }
+  if (result == 0 || read_errno_ != 0 || !would_block()) fail(first_cause(result == 0 ? 0 : errno));
   return false;
+}
+
+// Why the connection ended, given the errno of the read that found it so, or 0 for its plain end.
+// A failed write comes first: it shuts the socket down, which a read sees as an end or a reset.
+Error SocketLink::first_cause(int last_errno) const {
+  if (write_errno_ != 0)
+    return os_error("cannot write to its socket", write_errno_, Errc::peer_lost);
+  const int cause = read_errno_ != 0 ? read_errno_ : last_errno;
+  if (cause == 0) return {Errc::peer_lost, "its socket closed"};
+  if (cause == EBADMSG)
+    return {Errc::protocol_error, "its bytes were changed on the way, and TLS refused them"};
+  return os_error("its socket failed", cause, Errc::peer_lost);
 }
 
 std::size_t SocketLink::deliver_frames(std::size_t most) noexcept {

@@ -67,6 +67,7 @@ class SocketLink final : public Link, Poller, FdWatch, Job {
   std::size_t receive_in_turn() noexcept;
   std::size_t receive(std::size_t most) noexcept;
   bool read_socket() noexcept;
+  [[nodiscard]] Error first_cause(int last_errno) const;
   std::size_t deliver_frames(std::size_t most) noexcept;
   void take_back_frames() noexcept;
   void begin_landing(const FrameHead& head) noexcept;
