@@ -10,8 +10,12 @@
 namespace ferry::detail {
 namespace {
 
-Error hung_up() {
-  return os_error("the other side hung up during the handshake", errno, Errc::refused);
+/// For a read or a write that has just failed.
+Error socket_failure() {
+  const bool hung_up = errno == ECONNRESET || errno == EPIPE;
+  return os_error(hung_up ? "the other side hung up during the handshake"
+                          : "the socket failed during the handshake",
+                  errno, Errc::refused);
 }
 
 }  // namespace
@@ -57,7 +61,7 @@ Task<Result<void>> SetupChannel::flush(int descriptor) {
       descriptor = -1;
       continue;
     }
-    if (!would_block()) co_return hung_up();
+    if (!would_block()) co_return socket_failure();
     FERRY_CO_TRY(co_await descriptor_ready(loop_, socket(), EPOLLOUT));
   }
   co_return {};
@@ -94,7 +98,7 @@ bool SetupChannel::peer_has_hung_up() const noexcept {
 Task<Result<void>> SetupChannel::await_more(int cause) {
   errno = cause;
   if (errno == EBADMSG) co_return malformed_setup_message();
-  if (!would_block()) co_return hung_up();
+  if (!would_block()) co_return socket_failure();
   if (!unsent_.empty()) {
     FERRY_CO_TRY(co_await flush());
   }
