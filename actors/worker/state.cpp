@@ -51,6 +51,9 @@ TransportState* WorkerState::find_link_transport(std::string_view name) noexcept
 
 Result<void> WorkerState::set_transport_enabled(std::string_view name, Direction direction,
                                                 bool enabled) {
+  if (direction != Direction::send && direction != Direction::receive)
+    return make_error(Errc::invalid_argument, "direction {} is neither send nor receive",
+                      static_cast<int>(direction));
   TransportState* transport = find_link_transport(normalized(name));
   if (transport == nullptr)
     return make_error(Errc::invalid_argument, "this worker has no transport {}", in_quotes(name));

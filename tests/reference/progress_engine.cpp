@@ -37,6 +37,9 @@ TEST_CASE("send and receive progress can each be switched off and on") {
   check_mentions(fails(pair.worker.set_transport_enabled("pigeon", Direction::send, false),
                        Errc::invalid_argument),
                  "pigeon");
+  check_mentions(
+      fails(pair.worker.set_transport_enabled(link, Direction{7}, false), Errc::invalid_argument),
+      "direction 7");
 }
 
 TEST_CASE("switching one transport off leaves the other running") {
