@@ -1,6 +1,15 @@
 find_package(doctest REQUIRED)
 include(doctest)
 
+# The library is what needs optimising, and that takes most of the time of compiling a test.
+set(FERRY_TEST_OPTIMIZATION -O1 CACHE STRING "The level for the tests' own code in a release build")
+add_compile_options($<$<CONFIG:Release>:${FERRY_TEST_OPTIMIZATION}>)
+# Otherwise a test's instrumented copy of an inline function replaces the one in CAF's library, and
+# ThreadSanitizer sees one side of a mailbox's synchronisation without the other.
+if(FERRY_SANITIZE MATCHES thread)
+  set(CMAKE_VISIBILITY_INLINES_HIDDEN ON)
+endif()
+
 add_library(test_main STATIC support/main.cpp support/process.cpp)
 target_link_libraries(test_main PUBLIC doctest::doctest ferry_process)
 target_include_directories(test_main PUBLIC ${PROJECT_SOURCE_DIR}/include)
@@ -51,8 +60,6 @@ function(add_suite program folder)
   endif()
   add_executable(${program} ${sources})
   target_link_libraries(${program} PRIVATE ${ARGN})
-  # The library is what needs optimising, and tests compile in half the time without.
-  target_compile_options(${program} PRIVATE $<$<CONFIG:Release>:-O1>)
   doctest_discover_tests(${program} TEST_PREFIX "${folder}: "
     PROPERTIES LABELS ${folder} TIMEOUT 400 SKIP_RETURN_CODE 77 ${suite_properties})
 endfunction()
