@@ -1,6 +1,7 @@
 #include <algorithm>
 #include <future>
 
+#include "tests/support/own_loopback.hpp"
 #include "tests/support/pair.hpp"
 
 namespace ferry::testing {
@@ -87,7 +88,7 @@ TEST_CASE("a detached endpoint stays open until its peer closes") {
 }
 
 TEST_CASE("a worker address reaches its own worker or nothing") {
-  const Node node;
+  const Node node({{"worker_host", own_loopback_host()}});
   Worker gone = ok(node.context.spawn_worker());
   const WorkerAddress address = ok(gone.address());
   CHECK(ok(WorkerAddress::from_bytes(" " + address.text() + "\r\n")) == address);

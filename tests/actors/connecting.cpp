@@ -7,6 +7,7 @@
 #include <filesystem>
 #include <fstream>
 
+#include "tests/support/own_loopback.hpp"
 #include "tests/support/pair.hpp"
 #include "tests/support/raw_socket.hpp"
 
@@ -103,7 +104,7 @@ TEST_CASE("a bad address is an error that says what is wrong") {
 
 TEST_CASE("an address in use and one with no listener are clear errors") {
   const Node node;
-  Listener listener = ok(node.worker.listen("127.0.0.1:0"));
+  Listener listener = ok(node.worker.listen(own_loopback()));
   const std::string address = listener.address();
   CHECK(fails(node.worker.listen(address), Errc::system).error_code() == std::errc::address_in_use);
   ok(std::move(listener).close());
@@ -232,7 +233,7 @@ TEST_CASE("a listener can be dropped while handshakes conclude") {
   for (int round = 0; round < 300; ++round) {
     std::vector<Future<Endpoint>> connecting;
     {
-      const Listener listener = ok(server.worker.listen("127.0.0.1:0"));
+      const Listener listener = ok(server.worker.listen(own_loopback()));
       for (int count = 0; count < 4; ++count)
         connecting.push_back(client.worker.connect(listener.address()));
       connecting = ok(when_any(std::move(connecting))).futures;
@@ -269,7 +270,7 @@ TEST_CASE("a Unix listener removes no file that is not its own") {
 
 TEST_CASE("a dropped listener's address is free for the next call") {
   const Node node({}, true);
-  const std::string address = ok(node.worker.listen("127.0.0.1:0")).address();
+  const std::string address = ok(node.worker.listen(own_loopback())).address();
   for (int round = 0; round < 20; ++round)
     CHECK(ok(node.worker.listen(address)).address() == address);
 }

@@ -7,6 +7,7 @@
 #include <future>
 #include <thread>
 
+#include "tests/support/own_loopback.hpp"
 #include "tests/support/pair.hpp"
 #include "tests/support/raw_socket.hpp"
 
@@ -209,7 +210,7 @@ TEST_CASE("the tree has every actor") {
 
 TEST_CASE("a listener that fails is restarted on the same address") {
   const Node node(quiet);
-  const Loopback ends(node.worker);
+  const Loopback ends(node.worker, own_loopback());
   auto accepting = ends.listener.accept();
   const caf::actor first = actor_of(ends.listener);
   kill(node, first);

@@ -3,6 +3,7 @@
 #include <nlohmann/json.hpp>
 
 #include "tests/commands/programs.hpp"
+#include "tests/support/own_loopback.hpp"
 
 namespace ferry::testing {
 namespace {
@@ -25,7 +26,7 @@ void check_refused(const Outcome& outcome, int status, std::string_view why) {
 
 std::string address_of(Process& server) {
   const std::string line = server.read_line().value_or("");
-  check_mentions(line, "listening on 127.0.0.1:");
+  check_mentions(line, "listening on 127.");
   return line.substr(line.rfind(' ') + 1);
 }
 
@@ -103,7 +104,7 @@ TEST_CASE("perf reads its options as people type them") {
 }
 
 TEST_CASE("a perf server serves clients until it is interrupted") {
-  Process server(program("ferry", {"perf", "--listen", "127.0.0.1:0"}));
+  Process server(program("ferry", {"perf", "--listen", own_loopback()}));
   const std::string address = address_of(server);
   CHECK(json_of({"perf", "tag-lat", "--connect", address, "--size", "8", "--iters",
                  "1"})["transport"] == "shm");
@@ -133,7 +134,7 @@ TEST_CASE("perf with no size sweeps the sizes and shows progress on a terminal a
 }
 
 TEST_CASE("ping shows the link and why not the others and the round trip") {
-  Process server(program("ferry", {"perf", "--listen", "127.0.0.1:0", "--transport", "tcp"}));
+  Process server(program("ferry", {"perf", "--listen", own_loopback(), "--transport", "tcp"}));
   const std::string address = address_of(server);
   const Outcome outcome = run(program("ferry", {"ping", address}));
   CHECK(outcome.status == 0);

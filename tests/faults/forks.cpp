@@ -8,6 +8,7 @@
 #include <latch>
 #include <thread>
 
+#include "tests/support/own_loopback.hpp"
 #include "tests/support/pair.hpp"
 
 namespace ferry::testing {
@@ -95,7 +96,7 @@ TEST_CASE("a process that exits lets its blocking work stop first") {
 
 TEST_CASE("children do not hide their parent's death or keep its port") {
   Pair pair(each_link({{"heartbeat_timeout", "1h"}}), [](Side& side) {
-    const Listener listener = ok(side.worker.listen("127.0.0.1:0"));
+    const Listener listener = ok(side.worker.listen(own_loopback()));
     for (const bool execs : {false, true}) {
       const pid_t child = ::fork();
       if (child != 0) {

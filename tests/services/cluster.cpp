@@ -6,6 +6,7 @@
 #include <latch>
 #include <thread>
 
+#include "tests/support/own_loopback.hpp"
 #include "tests/support/pair.hpp"
 
 namespace ferry::testing {
@@ -24,7 +25,7 @@ TEST_CASE("a killed node is lost at once and can be restarted") {
   Cluster cluster = ok(Cluster::create(3, link_for_cluster().set("heartbeat_timeout", "1h")));
   const auto [to_victim, at_victim] = ok(cluster.connect(0, 1));
   const auto [to_other, at_other] = ok(cluster.connect(0, 2));
-  const Listener listener = ok(cluster.worker(1).listen("127.0.0.1:0"));
+  const Listener listener = ok(cluster.worker(1).listen(own_loopback()));
   SUBCASE("running") {}
   SUBCASE("frozen") { cluster.freeze(1); }
   cluster.kill(1);
@@ -39,7 +40,7 @@ TEST_CASE("a killed node is lost at once and can be restarted") {
 TEST_CASE("a killed node refuses dials by the time that a peer has lost it") {
   Cluster cluster = ok(Cluster::create(2));
   const auto [to_victim, at_victim] = ok(cluster.connect(0, 1));
-  const Listener listener = ok(cluster.worker(1).listen("127.0.0.1:0"));
+  const Listener listener = ok(cluster.worker(1).listen(own_loopback()));
   // A worker waits for its pinned actors before it stops its listeners.
   const auto ignore_exits = [](caf::event_based_actor* self, bool answer) -> caf::behavior {
     self->set_exit_handler([](caf::exit_msg& /*exit*/) {});
