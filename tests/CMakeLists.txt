@@ -118,6 +118,14 @@ if(FERRY_BUILD_TOOLS)
   set_tests_properties("commands: a short soak loses nothing" PROPERTIES LABELS commands TIMEOUT 120)
 endif()
 
+# These suites spend little of their run in their own code, and Clang compiles them in half the time
+# without optimising. GCC gains almost nothing that way.
+foreach(program actor_tests cluster_tests command_tests directory_tests topic_tests)
+  if(TARGET ${program})
+    target_compile_options(${program} PRIVATE $<$<CXX_COMPILER_ID:Clang>:-O0>)
+  endif()
+endforeach()
+
 if(FERRY_HAS_CUDA AND FERRY_BUILD_TOOLS)
   include(gpu/suites.cmake)
 endif()
