@@ -6,7 +6,7 @@ namespace ferry::testing {
 namespace {
 
 // These programs fill and check their payloads with blocking copies, on their workers.
-const std::vector<std::string> may_wait{"STANDIN_CUDA_WORKERS_MAY_WAIT=1"};
+const std::vector<std::string> may_wait{"STANDIN_CUDA=workers_may_wait"};
 
 }  // namespace
 

@@ -26,6 +26,25 @@ void call_cuda(const char* name, Args... args) {
     fail_test(std::string(name) + " gave " + std::to_string(result), __FILE__, __LINE__);
 }
 
+/// Sets one of the stand-in's counters or settings, and returns what it was. Empty on a real
+/// driver.
+inline std::optional<std::uint64_t> standin(const char* name, std::uint64_t value = 0) {
+  ok(gpu_names());
+  static const auto exchange = reinterpret_cast<std::uint64_t (*)(const char*, std::uint64_t)>(
+      ::dlsym(::dlopen("libcuda.so.1", RTLD_NOW), "standin_exchange"));
+  return exchange != nullptr ? std::optional(exchange(name, value)) : std::nullopt;
+}
+
+/// Skips the test on a real driver.
+inline bool lacks_standin() {
+  if (!standin("")) skip("it needs the stand-in driver");
+  return !standin("");
+}
+
+/// Checks a counter of the stand-in, which then starts again from 0.
+#define CHECK_COUNT(name, condition) \
+  if (const auto counted = ferry::testing::standin(name)) CHECK(*counted condition)
+
 inline Device gpu() { return ok(Device::named("cuda:0")); }
 
 inline CUdeviceptr address_of(const void* pointer) { return std::bit_cast<CUdeviceptr>(pointer); }
@@ -116,15 +135,16 @@ inline bool holds_pattern(const Buffer& buffer, std::size_t size, std::uint64_t 
   return has_pattern(copy.bytes(), size, seed);
 }
 
-/// A stream of the application's, whose work waits until `open`.
+/// A stream of the application's, in which a kernel seems to run until `open`.
 class GatedStream {
  public:
-  explicit GatedStream(bool closed = true)
-      : word_(ok(Buffer::allocate(sizeof(std::uint32_t), gpu(), MemoryKind::pinned))) {
-    set(closed ? 0 : 1);
+  explicit GatedStream(bool closed = true) {
+    // A free that has yet to run would wait for this stream, and the workers' copies for the free.
+    static_cast<void>(await_gpu_releases(1s));
     const InContext current;
     CUDA(cuStreamCreateWithPriority, &stream_, CU_STREAM_NON_BLOCKING, 0);
-    CUDA(cuStreamWaitValue32, stream_, address_of(word_.data()), 1U, CU_STREAM_WAIT_VALUE_GEQ);
+    const auto wait = [](void* flag) { static_cast<std::atomic<bool>*>(flag)->wait(false); };
+    if (closed) CUDA(cuLaunchHostFunc, stream_, +wait, &is_open_);
   }
   GatedStream(const GatedStream&) = delete;
   GatedStream& operator=(const GatedStream&) = delete;
@@ -136,7 +156,10 @@ class GatedStream {
     CUDA(cuMemcpyAsync, address_of(to), address_of(from), size, stream_);
   }
 
-  void open() { set(1); }
+  void open() {
+    is_open_ = true;
+    is_open_.notify_all();
+  }
   void finish() {
     open();
     const InContext current;
@@ -146,11 +169,7 @@ class GatedStream {
   [[nodiscard]] CudaStream get() const { return stream_; }
 
  private:
-  void set(std::uint32_t value) {
-    std::atomic_ref(*static_cast<std::uint32_t*>(word_.data())).store(value);
-  }
-
-  Buffer word_;
+  std::atomic<bool> is_open_{false};
   CUstream stream_ = nullptr;
 };
 

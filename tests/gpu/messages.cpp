@@ -122,9 +122,6 @@ TEST_CASE("a receive waits for its buffer's stream and a stream can wait for a r
   Buffer before = memory_of(MemoryKind::device, mib);
   Buffer after = memory_of(MemoryKind::device, mib);
   const void* address = target.data();
-  // So that no memory has to be allocated while a stream is held.
-  ok(pair.peer().send(1, pattern(mib)));
-  ok(pair.peer().recv_exact(1, memory_of(MemoryKind::device, mib)));
   GatedStream consumer(false);
   GatedStream reader;
   reader.copy(before.data(), address, mib);

@@ -17,7 +17,7 @@ block()
   add_suite(gpu_reference_tests reference/gpu test_peers cuda_headers)
   add_test(NAME "gpu: the benchmark runs" COMMAND ferry-gpu-bench 1)
   set_tests_properties("gpu: the benchmark runs" PROPERTIES LABELS gpu TIMEOUT 120
-    ENVIRONMENT "LD_LIBRARY_PATH=${PROJECT_BINARY_DIR}/standin;STANDIN_CUDA_WORKERS_MAY_WAIT=1")
+    ENVIRONMENT "LD_LIBRARY_PATH=${PROJECT_BINARY_DIR}/standin;STANDIN_CUDA=workers_may_wait")
 endblock()
 add_dependencies(gpu_tests cuda_standin ferry_command kv_cache)
 add_dependencies(gpu_reference_tests cuda_standin)

@@ -23,10 +23,7 @@ void check_gpu_echo(const Endpoint& peer) {
 
 TEST_CASE(
     "a fault of the GPU fails its copies and restarts the transport once, with empty caches") {
-  ok(gpu_names());
-  const auto fail_events = reinterpret_cast<void (*)(bool)>(
-      ::dlsym(::dlopen("libcuda.so.1", RTLD_NOW), "standinFailEvents"));
-  if (fail_events == nullptr) return skip("only the stand-in driver can be made to fail");
+  if (lacks_standin()) return;
   const Pair pair(with_ipc, echo_through_gpu);
   check_gpu_echo(pair.peer());
   CHECK(cuda_counter(pair.worker, "open_handles") == 1);
@@ -34,14 +31,15 @@ TEST_CASE(
   Buffer target = gpu_pattern(mib, 1);
 
   // More failures than the restart limit allows.
-  fail_events(true);
+  standin("workers_may_wait", 1);
+  standin("events_fail", 1);
   for (int attempt = 0; attempt < 12; ++attempt) {
     auto failed = pair.worker.copy(source, std::move(target)).wait();
     REQUIRE_FALSE(failed.ok());
     target = std::move(failed.error().buffer);
     REQUIRE(target.size() == mib);
   }
-  fail_events(false);
+  standin("events_fail", 0);
   const TransportStatus status = status_of(pair.worker, "cuda", 1);
   CHECK(status.restarts == 1);
   CHECK(status.devices == ok(gpu_names()));

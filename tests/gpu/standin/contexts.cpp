@@ -1,10 +1,7 @@
-#include <pthread.h>
-
 #include <array>
 #include <atomic>
 #include <cstdio>
-#include <cstdlib>
-#include <string_view>
+#include <cstring>
 
 #include "tests/gpu/standin/standin.hpp"
 
@@ -25,21 +22,6 @@ CUresult check_device(int device) {
 }
 
 }  // namespace
-
-void forbid(const char* what) {
-  std::fprintf(stderr, "stand-in CUDA driver: %s\n", what);
-  std::abort();
-}
-
-void may_wait_for_gpu(const char* call) {
-  std::array<char, 16> name{};
-  ::pthread_getname_np(::pthread_self(), name.data(), name.size());
-  if (std::string_view(name.data()) != "ferry-worker" ||
-      std::getenv("STANDIN_CUDA_WORKERS_MAY_WAIT") != nullptr)
-    return;
-  std::fprintf(stderr, "%s: ", call);
-  forbid("a worker made a call that can wait for the GPU");
-}
 
 CUcontext current_context() {
   return context_depth > 0 ? context_stack.at(context_depth - 1) : nullptr;
@@ -65,6 +47,11 @@ CUresult cuGetErrorString(CUresult error, const char** text) {
   return CUDA_SUCCESS;
 }
 
+CUresult cuDriverGetVersion(int* version) {
+  *version = is_on("driver_12_0") ? 12000 : is_on("driver_12_8") ? 12080 : 13000;
+  return CUDA_SUCCESS;
+}
+
 CUresult cuDeviceGetCount(int* count) {
   if (initialized) *count = device_count;
   return check_device(0);
@@ -80,6 +67,38 @@ CUresult cuDeviceGetName(char* name, int length, CUdevice device) {
   return check_device(device);
 }
 
+CUresult cuDeviceGetUuid(CUuuid* uuid, CUdevice device) {
+  std::memset(uuid->bytes, 'a' + device, sizeof uuid->bytes);
+  return check_device(device);
+}
+
+CUresult cuDeviceGetPCIBusId(char* text, int length, CUdevice device) {
+  std::snprintf(text, static_cast<std::size_t>(length), "0000:%s:00.0", device == 0 ? "3B" : "AF");
+  return check_device(device);
+}
+
+// The GPUs do not order an adapter's writes by themselves, as those before Ampere.
+CUresult cuDeviceGetAttribute(int* value, CUdevice_attribute attribute, CUdevice device) {
+  *value = attribute == CU_DEVICE_ATTRIBUTE_GPU_DIRECT_RDMA_FLUSH_WRITES_OPTIONS
+               ? CU_FLUSH_GPU_DIRECT_RDMA_WRITES_OPTION_HOST
+               : 0;
+  return check_device(device);
+}
+
+CUresult cuDeviceGetP2PAttribute(int* value, CUdevice_P2PAttribute attribute, CUdevice from,
+                                 CUdevice to) {
+  if (attribute != CU_DEVICE_P2P_ATTRIBUTE_NATIVE_ATOMIC_SUPPORTED) return CUDA_ERROR_INVALID_VALUE;
+  *value = is_on("no_native_atomics") ? 0 : 1;
+  return from == to ? CUDA_ERROR_INVALID_DEVICE : check_device(to);
+}
+
+CUresult cuFlushGPUDirectRDMAWrites(CUflushGPUDirectRDMAWritesTarget /*target*/,
+                                    CUflushGPUDirectRDMAWritesScope /*scope*/) {
+  STANDIN_NEEDS_CONTEXT();
+  count("rdma_flushes");
+  return CUDA_SUCCESS;
+}
+
 CUresult cuDeviceCanAccessPeer(int* possible, CUdevice device, CUdevice peer) {
   *possible = device != peer ? 1 : 0;
   return check_device(peer);
@@ -87,7 +106,11 @@ CUresult cuDeviceCanAccessPeer(int* possible, CUdevice device, CUdevice peer) {
 
 CUresult cuDevicePrimaryCtxRetain(CUcontext* context, CUdevice device) {
   if (const CUresult valid = check_device(device)) return valid;
-  primary_is_active.at(static_cast<std::size_t>(device)) = true;
+  if (auto& is_active = primary_is_active.at(static_cast<std::size_t>(device)); !is_active) {
+    may_wait_for_gpu("creating a context");
+    await_held_streams();
+    is_active = true;
+  }
   *context = &primaries.at(static_cast<std::size_t>(device));
   return CUDA_SUCCESS;
 }
@@ -106,7 +129,7 @@ CUresult cuCtxPushCurrent(CUcontext context) {
 }
 
 CUresult cuCtxPopCurrent(CUcontext* context) {
-  STANDIN_NEEDS_CONTEXT();
+  if (current_context() == nullptr) return CUDA_ERROR_INVALID_CONTEXT;
   if (context != nullptr) *context = current_context();
   --context_depth;
   return CUDA_SUCCESS;
@@ -141,8 +164,13 @@ CUresult cuCtxGetStreamPriorityRange(int* least, int* greatest) {
 
 CUresult cuCtxEnablePeerAccess(CUcontext peer, unsigned flags) {
   STANDIN_NEEDS_CONTEXT();
-  return peer->device == current_context()->device || flags != 0 ? CUDA_ERROR_INVALID_DEVICE
-                                                                 : CUDA_SUCCESS;
+  if (peer->device == current_context()->device || flags != 0) return CUDA_ERROR_INVALID_DEVICE;
+  const unsigned bit = 1U << peer->device;
+  const std::atomic_ref peers(current_context()->peers);
+  if ((peers.load() & bit) != 0) return CUDA_ERROR_PEER_ACCESS_ALREADY_ENABLED;
+  await_held_streams();
+  peers |= bit;
+  return CUDA_SUCCESS;
 }
 
 }  // extern "C"

@@ -1,126 +1,50 @@
-#include <fcntl.h>
-#include <sys/file.h>
-#include <sys/mman.h>
-#include <sys/stat.h>
+// Allocations that belong to a context, and their IPC handles.
+
 #include <unistd.h>
 
-#include <algorithm>
-#include <array>
 #include <bit>
-#include <cstring>
-#include <map>
-#include <string>
 
-#include "tests/gpu/standin/standin.hpp"
-
-// An allocation is a memfd. An importer holds a shared lock on it, which ends with its process, so
-// an exporter can tell whether it is still open anywhere.
+#include "tests/gpu/standin/heap.hpp"
 
 namespace standin {
 namespace {
 
-constexpr std::size_t gpu_capacity = std::size_t{4} << 30;
-
-enum class Origin : std::uint8_t { device, stream_ordered, managed, pinned, imported };
-
-struct Handle {
-  pid_t process;
-  int file;
-  ino_t inode;
-  std::array<char, 48> unused;
-};
-
-struct Allocation {
-  Allocation(Origin its_origin, int its_file, std::size_t its_size)
-      : origin(its_origin),
-        file(its_file),
-        size(its_size),
-        bytes(static_cast<std::byte*>(
-            ::mmap(nullptr, size, PROT_READ | PROT_WRITE, MAP_SHARED, file, 0))),
-        address(origin == Origin::managed || origin == Origin::pinned
-                    ? bytes
-                    : ::mmap(nullptr, size, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0)) {
-    if (bytes == MAP_FAILED || address == MAP_FAILED) forbid("cannot map an allocation");
-  }
-  Allocation(const Allocation&) = delete;
-  Allocation& operator=(const Allocation&) = delete;
-  ~Allocation() {
-    if (address != bytes) ::munmap(address, size);
-    ::munmap(bytes, size);
-    ::close(file);
-  }
-
-  Origin origin;
-  int file;
-  std::size_t size;
-  std::byte* bytes;
-  void* address;
-  CUcontext context = current_context();
-  unsigned long long id = 0;
-  ino_t inode = 0;
-  int opens = 1;
-};
-
-struct Heap {
-  std::mutex mutex;
-  std::map<CUdeviceptr, std::shared_ptr<Allocation>, std::greater<>> allocations;
-  unsigned long long last_id = 0;
+/// Small device allocations are cut from a block that they share, one after another.
+struct SharedBlock {
+  std::weak_ptr<Physical> memory;
   std::size_t used = 0;
-
-  std::shared_ptr<Allocation> find(CUdeviceptr address) {
-    const auto found = allocations.lower_bound(address);
-    return found != allocations.end() && address - found->first < found->second->size
-               ? found->second
-               : nullptr;
-  }
-
-  CUdeviceptr add(Origin origin, int file) {
-    struct stat status{};
-    ::fstat(file, &status);
-    const auto allocation =
-        std::make_shared<Allocation>(origin, file, static_cast<std::size_t>(status.st_size));
-    allocation->id = ++last_id;
-    allocation->inode = status.st_ino;
-    return allocations.emplace(std::bit_cast<CUdeviceptr>(allocation->address), allocation)
-        .first->first;
-  }
 };
-
-Heap& heap() {
-  static auto* const instance = new Heap;
-  return *instance;
-}
 
 CUresult allocate(Origin origin, CUdeviceptr* address, std::size_t size) {
-  STANDIN_NEEDS_CONTEXT();
+  STANDIN_UNSAFE_IN_CAPTURE();
   if (size == 0) return CUDA_ERROR_INVALID_VALUE;
+  await_held_streams();
+  const int device = current_context()->device;
   const std::lock_guard lock(heap().mutex);
-  if (size > gpu_capacity - heap().used) return CUDA_ERROR_OUT_OF_MEMORY;
-  const int file = ::memfd_create("stand-in GPU", MFD_CLOEXEC);
-  if (file < 0 || ::ftruncate(file, static_cast<off_t>(size)) != 0)
-    forbid("cannot make an allocation");
-  heap().used += size;
-  *address = heap().add(origin, file);
+  static std::array<SharedBlock, device_count> blocks;
+  SharedBlock own;
+  const bool shares = origin == Origin::device && size < block_size;
+  SharedBlock& block = shares ? blocks.at(static_cast<std::size_t>(device)) : own;
+  auto memory = block.memory.lock();
+  if (!memory || size > block_size - block.used) {
+    memory = Physical::create(shares ? block_size : size, device);
+    block = {memory, 0};
+  }
+  if (!memory) return CUDA_ERROR_OUT_OF_MEMORY;
+  *address = heap().add(origin, memory, block.used, size).address;
+  block.used += (size + 511) / 512 * 512;
   return CUDA_SUCCESS;
 }
 
 CUresult release(CUdeviceptr address, std::initializer_list<Origin> origins, const char* call) {
-  STANDIN_NEEDS_CONTEXT();
-  may_wait_for_gpu(call);
-  const std::lock_guard lock(heap().mutex);
-  const auto found = heap().allocations.find(address);
-  if (found == heap().allocations.end() || std::ranges::count(origins, found->second->origin) == 0)
-    forbid("an address was freed or closed that is not the base of such an allocation");
-  Allocation& allocation = *found->second;
-  if (--allocation.opens > 0) return CUDA_SUCCESS;
-  if (found->second.use_count() > 1)
-    forbid("memory was freed or closed while a stream still used it");
-  if (allocation.origin != Origin::imported) {
-    if (::flock(allocation.file, LOCK_EX | LOCK_NB) != 0)
-      forbid("memory was freed while another process had it open");
-    heap().used -= allocation.size;
-  }
-  heap().allocations.erase(found);
+  STANDIN_UNSAFE_IN_CAPTURE();
+  std::unique_lock lock(heap().mutex);
+  bool has_context = true;
+  if (const auto allocation = heap().find(address)) has_context = allocation->has_context();
+  lock.unlock();
+  if (has_context) synchronize_exclusively(call);
+  lock.lock();
+  heap().remove(address, origins);
   return CUDA_SUCCESS;
 }
 
@@ -129,17 +53,47 @@ void give(void* place, T value) {
   *static_cast<T*>(place) = value;
 }
 
-}  // namespace
-
-Reached reach(CUdeviceptr address, std::size_t size) {
-  const std::lock_guard lock(heap().mutex);
-  const auto allocation = heap().find(address);
-  if (!allocation) return {std::bit_cast<std::byte*>(address), nullptr};
-  const std::size_t offset = address - std::bit_cast<CUdeviceptr>(allocation->address);
-  if (size > allocation->size - offset) forbid("a copy leaves its allocation");
-  return {allocation->bytes + offset, allocation};
+bool give_attribute(const Allocation& allocation, CUpointer_attribute key, void* value) {
+  const Origin origin = allocation.origin;
+  switch (key) {
+    case CU_POINTER_ATTRIBUTE_CONTEXT:
+      give(value, allocation.has_context() ? allocation.context : nullptr);
+      break;
+    case CU_POINTER_ATTRIBUTE_MEMORY_TYPE:
+      give<unsigned>(value, origin == Origin::pinned ? CU_MEMORYTYPE_HOST : CU_MEMORYTYPE_DEVICE);
+      break;
+    case CU_POINTER_ATTRIBUTE_IS_MANAGED: give(value, origin == Origin::managed); break;
+    case CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL: give(value, allocation.physical->device); break;
+    case CU_POINTER_ATTRIBUTE_IS_LEGACY_CUDA_IPC_CAPABLE:
+      give(value, origin == Origin::device);
+      break;
+    case CU_POINTER_ATTRIBUTE_BUFFER_ID: give(value, allocation.id); break;
+    case CU_POINTER_ATTRIBUTE_MEMORY_BLOCK_ID:
+      give<unsigned long long>(value, allocation.physical->inode);
+      break;
+    case CU_POINTER_ATTRIBUTE_MEMPOOL_HANDLE: give(value, allocation.pool.get()); break;
+    case CU_POINTER_ATTRIBUTE_ALLOWED_HANDLE_TYPES: {
+      const bool is_shareable =
+          allocation.pool ? allocation.pool->is_shareable : allocation.physical->is_shareable;
+      give<std::uint64_t>(value, is_shareable ? CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR : 0);
+      break;
+    }
+    case CU_POINTER_ATTRIBUTE_RANGE_START_ADDR:
+      give(value, origin == Origin::vmm ? allocation.reservation->start() : allocation.address);
+      break;
+    case CU_POINTER_ATTRIBUTE_RANGE_SIZE:
+      give(value, origin == Origin::vmm ? allocation.reservation->size : allocation.size);
+      break;
+    case CU_POINTER_ATTRIBUTE_MAPPING_BASE_ADDR:
+      give(value, allocation.address - allocation.offset);
+      break;
+    case CU_POINTER_ATTRIBUTE_MAPPING_SIZE: give(value, allocation.physical->size); break;
+    default: return false;
+  }
+  return true;
 }
 
+}  // namespace
 }  // namespace standin
 
 using namespace standin;
@@ -151,10 +105,6 @@ CUresult cuMemAlloc(CUdeviceptr* address, std::size_t size) {
   return allocate(Origin::device, address, size);
 }
 
-CUresult cuMemAllocAsync(CUdeviceptr* address, std::size_t size, CUstream /*stream*/) {
-  return allocate(Origin::stream_ordered, address, size);
-}
-
 CUresult cuMemAllocManaged(CUdeviceptr* address, std::size_t size, unsigned flags) {
   return flags == CU_MEM_ATTACH_GLOBAL ? allocate(Origin::managed, address, size)
                                        : CUDA_ERROR_INVALID_VALUE;
@@ -164,23 +114,27 @@ CUresult cuMemHostAlloc(void** pointer, std::size_t size, unsigned /*flags*/) {
   CUdeviceptr address = 0;
   const CUresult result = allocate(Origin::pinned, &address, size);
   *pointer = std::bit_cast<void*>(address);
+  count("pinned_allocations");
   return result;
 }
 
 CUresult cuMemFree(CUdeviceptr address) {
-  return release(address, {Origin::device, Origin::stream_ordered, Origin::managed}, "cuMemFree");
+  return release(address, {Origin::device, Origin::managed, Origin::pool, Origin::pool_import},
+                 "cuMemFree");
 }
 
 CUresult cuMemFreeHost(void* pointer) {
   return release(std::bit_cast<CUdeviceptr>(pointer), {Origin::pinned}, "cuMemFreeHost");
 }
 
+// It is not documented for imports.
 CUresult cuMemGetAddressRange(CUdeviceptr* base, std::size_t* size, CUdeviceptr address) {
   STANDIN_NEEDS_CONTEXT();
   const std::lock_guard lock(heap().mutex);
   const auto allocation = heap().find(address);
-  if (!allocation) return CUDA_ERROR_NOT_FOUND;
-  if (base != nullptr) *base = std::bit_cast<CUdeviceptr>(allocation->address);
+  if (!allocation || (allocation->origin != Origin::device && allocation->origin != Origin::pool))
+    return CUDA_ERROR_NOT_FOUND;
+  if (base != nullptr) *base = allocation->address;
   if (size != nullptr) *size = allocation->size;
   return CUDA_SUCCESS;
 }
@@ -188,27 +142,38 @@ CUresult cuMemGetAddressRange(CUdeviceptr* base, std::size_t* size, CUdeviceptr 
 CUresult cuPointerGetAttributes(unsigned count, CUpointer_attribute* keys, void** values,
                                 CUdeviceptr address) {
   if (!is_initialized()) return CUDA_ERROR_NOT_INITIALIZED;
+  await_driver_lock();
   const std::lock_guard lock(heap().mutex);
   const auto allocation = heap().find(address);
   for (unsigned index = 0; allocation && index < count; ++index) {
-    const Origin origin = allocation->origin;
-    void* value = values[index];
-    switch (keys[index]) {
-      case CU_POINTER_ATTRIBUTE_CONTEXT:
-        give(value, origin == Origin::stream_ordered ? nullptr : allocation->context);
-        break;
-      case CU_POINTER_ATTRIBUTE_MEMORY_TYPE:
-        give<unsigned>(value, origin == Origin::pinned ? CU_MEMORYTYPE_HOST : CU_MEMORYTYPE_DEVICE);
-        break;
-      case CU_POINTER_ATTRIBUTE_IS_MANAGED: give(value, origin == Origin::managed); break;
-      case CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL: give(value, allocation->context->device); break;
-      case CU_POINTER_ATTRIBUTE_IS_LEGACY_CUDA_IPC_CAPABLE:
-        give(value, origin == Origin::device);
-        break;
-      case CU_POINTER_ATTRIBUTE_BUFFER_ID: give(value, allocation->id); break;
-      default: return CUDA_ERROR_INVALID_VALUE;
-    }
+    if (!give_attribute(*allocation, keys[index], values[index])) return CUDA_ERROR_INVALID_VALUE;
   }
+  return CUDA_SUCCESS;
+}
+
+CUresult cuPointerSetAttribute(const void* /*value*/, CUpointer_attribute key,
+                               CUdeviceptr address) {
+  STANDIN_NEEDS_CONTEXT();
+  const std::lock_guard lock(heap().mutex);
+  const auto allocation = heap().find(address);
+  if (!allocation || key != CU_POINTER_ATTRIBUTE_SYNC_MEMOPS) return CUDA_ERROR_INVALID_VALUE;
+  if (!allocation->has_context()) return CUDA_ERROR_NOT_SUPPORTED;
+  count("sync_memops");
+  return CUDA_SUCCESS;
+}
+
+// The descriptor stands for a dma-buf. Its position is where the range starts in the file.
+CUresult cuMemGetHandleForAddressRange(void* handle, CUdeviceptr address, std::size_t size,
+                                       CUmemRangeHandleType /*type*/,
+                                       unsigned long long /*flags*/) {
+  STANDIN_NEEDS_CONTEXT();
+  const std::lock_guard lock(heap().mutex);
+  const auto allocation = heap().find(address + size - 1 - (size - 1) % 4096);
+  if (address % 4096 != 0 || size % 4096 != 0) return CUDA_ERROR_INVALID_VALUE;
+  if (!allocation || allocation->origin != Origin::device) return CUDA_ERROR_NOT_SUPPORTED;
+  const int file = ::dup(allocation->physical->file);
+  ::lseek(file, static_cast<off_t>(address - allocation->reservation->start()), SEEK_SET);
+  give(handle, file);
   return CUDA_SUCCESS;
 }
 
@@ -218,41 +183,36 @@ CUresult cuIpcGetMemHandle(CUipcMemHandle* handle, CUdeviceptr base) {
   const auto found = heap().allocations.find(base);
   if (found == heap().allocations.end() || found->second->origin != Origin::device)
     forbid("only the base of memory from cuMemAlloc can be exported");
-  *handle = std::bit_cast<CUipcMemHandle>(
-      Handle{::getpid(), found->second->file, found->second->inode, {}});
+  if (found->second->size < found->second->physical->size) count("shared_blocks_exported");
+  *handle = std::bit_cast<CUipcMemHandle>(Handle::of(*found->second));
   return CUDA_SUCCESS;
 }
 
 CUresult cuIpcOpenMemHandle(CUdeviceptr* base, CUipcMemHandle opaque, unsigned flags) {
-  STANDIN_NEEDS_CONTEXT();
+  STANDIN_UNSAFE_IN_CAPTURE();
   const auto handle = std::bit_cast<Handle>(opaque);
   if (flags != CU_IPC_MEM_LAZY_ENABLE_PEER_ACCESS) return CUDA_ERROR_INVALID_VALUE;
-  if (handle.process == ::getpid()) forbid("a handle was opened in the process that exported it");
+  count("opens");
+  if (is_on("opens_fail")) return CUDA_ERROR_PEER_ACCESS_UNSUPPORTED;
+  await_held_streams();
   const std::lock_guard lock(heap().mutex);
   for (const auto& [address, open] : heap().allocations) {
-    if (open->origin != Origin::imported || open->inode != handle.inode ||
-        open->context->device != current_context()->device)
+    if (open->origin != Origin::ipc_import || open->physical->inode != handle.inode ||
+        open->offset != handle.offset || open->context->device != current_context()->device)
       continue;
     if (open->context != current_context()) return CUDA_ERROR_INVALID_CONTEXT;
     ++open->opens;
     *base = address;
     return CUDA_SUCCESS;
   }
-  const std::string path =
-      "/proc/" + std::to_string(handle.process) + "/fd/" + std::to_string(handle.file);
-  const int file = ::open(path.c_str(), O_RDWR | O_CLOEXEC);
-  struct stat status{};
-  if (::fstat(file, &status) != 0 || status.st_ino != handle.inode ||
-      ::flock(file, LOCK_SH | LOCK_NB) != 0) {
-    ::close(file);
-    return CUDA_ERROR_INVALID_HANDLE;
-  }
-  *base = heap().add(Origin::imported, file);
+  const auto memory = handle.open();
+  if (!memory) return CUDA_ERROR_INVALID_HANDLE;
+  *base = heap().add(Origin::ipc_import, memory, handle.offset, handle.size).address;
   return CUDA_SUCCESS;
 }
 
 CUresult cuIpcCloseMemHandle(CUdeviceptr base) {
-  return release(base, {Origin::imported}, "cuIpcCloseMemHandle");
+  return release(base, {Origin::ipc_import}, "cuIpcCloseMemHandle");
 }
 
 }  // extern "C"

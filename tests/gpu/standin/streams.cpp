@@ -1,14 +1,14 @@
 #include <atomic>
 #include <chrono>
 #include <condition_variable>
-#include <cstring>
 #include <deque>
 #include <functional>
 #include <list>
 #include <map>
 #include <thread>
+#include <utility>
 
-#include "tests/gpu/standin/standin.hpp"
+#include "tests/gpu/standin/heap.hpp"
 
 // NOLINTBEGIN(readability-identifier-naming,readability-inconsistent-declaration-parameter-name)
 struct CUstream_st {
@@ -18,21 +18,23 @@ struct CUstream_st {
   };
 
   CUcontext context = nullptr;
-  std::deque<Work> queue;
+  std::deque<Work> queue = {};
+  std::uint64_t added = 0;
+  std::uint64_t finished = 0;
 };
 
 struct CUevent_st {
   CUcontext context = nullptr;
   std::shared_ptr<bool> passed = std::make_shared<bool>(true);
+  CUstream captured_in = nullptr;
 };
 // NOLINTEND(readability-identifier-naming,readability-inconsistent-declaration-parameter-name)
 
 namespace standin {
 namespace {
 
-std::atomic<bool> events_fail{false};
-
 constexpr std::chrono::microseconds lateness{100};
+constexpr std::size_t queue_depth = 1024;
 
 /// Runs the streams' work. The newest stream goes first, so that none is in order with another.
 class Engine {
@@ -44,7 +46,7 @@ class Engine {
 
   CUstream create() {
     const std::lock_guard lock(mutex_);
-    return &streams_.emplace_front(CUstream_st{current_context(), {}});
+    return &streams_.emplace_front(CUstream_st{current_context()});
   }
 
   /// Turns a default stream into the current context's own. Null without one.
@@ -54,12 +56,15 @@ class Engine {
     const std::lock_guard lock(mutex_);
     if (current_context() == nullptr) return nullptr;
     CUstream& own = defaults_[current_context()];
-    if (own == nullptr) own = &streams_.emplace_front(CUstream_st{current_context(), {}});
+    if (own == nullptr) own = &streams_.emplace_front(CUstream_st{current_context()});
     return own;
   }
 
   void add(CUstream stream, std::function<bool()> attempt) {
-    const std::lock_guard lock(mutex_);
+    std::unique_lock lock(mutex_);
+    if (stream->queue.size() >= queue_depth) may_wait_for_gpu("a launch in a full stream");
+    changed_.wait(lock, [stream] { return stream->queue.size() < queue_depth; });
+    ++stream->added;
     stream->queue.push_back({std::chrono::steady_clock::now() + lateness, std::move(attempt)});
     ++queued_;
     changed_.notify_all();
@@ -69,7 +74,6 @@ class Engine {
     auto passed = std::make_shared<bool>(false);
     add(stream, [this, passed] {
       const std::lock_guard lock(mutex_);
-      changed_.notify_all();
       return *passed = true;
     });
     return passed;
@@ -84,6 +88,36 @@ class Engine {
     may_wait_for_gpu(call);
     std::unique_lock lock(mutex_);
     changed_.wait(lock, [&passed] { return *passed; });
+  }
+
+  void finish(CUstream stream, const char* call) {
+    std::unique_lock lock(mutex_);
+    if (!stream->queue.empty()) may_wait_for_gpu(call);
+    changed_.wait(lock, [stream, end = stream->added] { return stream->finished >= end; });
+  }
+
+  void synchronize_exclusively() {
+    std::unique_lock lock(mutex_);
+    ++exclusive_calls_;
+    count("exclusive_calls");
+    changed_.wait(lock, [this] { return queued_ == 0; });
+    --exclusive_calls_;
+    changed_.notify_all();
+  }
+
+  void await_driver_lock() {
+    std::unique_lock lock(mutex_);
+    changed_.wait(lock, [this] { return exclusive_calls_ == 0; });
+  }
+
+  void count_holds(int more) {
+    const std::lock_guard lock(mutex_);
+    holds_ += more;
+  }
+
+  void await_held_streams() {
+    std::unique_lock lock(mutex_);
+    changed_.wait(lock, [this] { return holds_ == 0; });
   }
 
  private:
@@ -105,7 +139,9 @@ class Engine {
         lock.lock();
         if (!done) continue;
         stream.queue.pop_front();
+        ++stream.finished;
         --queued_;
+        changed_.notify_all();
         worked = true;
       }
       if (!worked) changed_.wait_for(lock, lateness / 2);
@@ -117,11 +153,33 @@ class Engine {
   std::list<CUstream_st> streams_;
   std::map<CUcontext, CUstream> defaults_;
   std::size_t queued_ = 0;
+  int exclusive_calls_ = 0;
+  int holds_ = 0;
 };
 
 Engine& engine() { return Engine::instance(); }
 
+CUresult outcome_of_work() {
+  return is_on("events_fail") ? CUDA_ERROR_ECC_UNCORRECTABLE : CUDA_SUCCESS;
+}
+
 }  // namespace
+
+CUstream resolve(CUstream stream) { return engine().resolve(stream); }
+CUcontext context_of(CUstream stream) { return stream->context; }
+void enqueue(CUstream stream, std::function<bool()> attempt) {
+  engine().add(stream, std::move(attempt));
+}
+void finish(CUstream stream, const char* call) { engine().finish(stream, call); }
+
+void synchronize_exclusively(const char* call) {
+  may_wait_for_gpu(call);
+  engine().synchronize_exclusively();
+}
+
+void await_driver_lock() { engine().await_driver_lock(); }
+void await_held_streams() { engine().await_held_streams(); }
+
 }  // namespace standin
 
 using namespace standin;
@@ -131,78 +189,100 @@ extern "C" {
 
 CUresult cuStreamCreateWithPriority(CUstream* stream, unsigned /*flags*/, int /*priority*/) {
   STANDIN_NEEDS_CONTEXT();
+  await_held_streams();
   *stream = engine().create();
   return CUDA_SUCCESS;
 }
 
 CUresult cuStreamGetCtx(CUstream stream, CUcontext* context) {
-  stream = engine().resolve(stream);
+  stream = resolve(stream);
   if (stream == nullptr) return CUDA_ERROR_INVALID_CONTEXT;
   *context = stream->context;
   return CUDA_SUCCESS;
 }
 
 CUresult cuStreamSynchronize(CUstream stream) {
-  STANDIN_NEEDS_CONTEXT();
-  engine().await(engine().record(engine().resolve(stream)), "cuStreamSynchronize");
-  return CUDA_SUCCESS;
+  STANDIN_UNSAFE_IN_CAPTURE();
+  finish(resolve(stream), "cuStreamSynchronize");
+  return outcome_of_work();
 }
 
-// Pageable memory is done with on return, which means waiting for the stream.
-CUresult cuMemcpyAsync(CUdeviceptr to, CUdeviceptr from, std::size_t size, CUstream stream) {
-  STANDIN_NEEDS_CONTEXT();
-  stream = engine().resolve(stream);
-  if (stream->context != current_context()) return CUDA_ERROR_INVALID_HANDLE;
-  const Reached target = reach(to, size);
-  const Reached source = reach(from, size);
-  engine().add(stream, [target, source, size] {
-    std::memmove(target.bytes, source.bytes, size);
-    return true;
-  });
-  if (!target.allocation || !source.allocation)
-    engine().await(engine().record(stream), "cuMemcpyAsync with pageable memory");
-  return CUDA_SUCCESS;
+CUresult cuCtxSynchronize() {
+  STANDIN_UNSAFE_IN_CAPTURE();
+  synchronize_exclusively("cuCtxSynchronize");
+  return outcome_of_work();
 }
 
 CUresult cuStreamWaitValue32(CUstream stream, CUdeviceptr address, cuuint32_t value,
                              unsigned flags) {
   STANDIN_NEEDS_CONTEXT();
   const Reached word = reach(address, sizeof value);
-  if (!word.allocation || flags != CU_STREAM_WAIT_VALUE_GEQ) return CUDA_ERROR_INVALID_VALUE;
-  engine().add(engine().resolve(stream), [word, value] {
-    return std::atomic_ref(*reinterpret_cast<cuuint32_t*>(word.bytes)).load() >= value;
+  if (word.is_pageable() || flags != CU_STREAM_WAIT_VALUE_GEQ) return CUDA_ERROR_INVALID_VALUE;
+  engine().count_holds(1);
+  enqueue(resolve(stream), [word, value] {
+    const cuuint32_t now = std::atomic_ref(*reinterpret_cast<cuuint32_t*>(word.bytes)).load();
+    if (static_cast<std::int32_t>(now - value) < 0) return false;
+    engine().count_holds(-1);
+    return true;
+  });
+  return CUDA_SUCCESS;
+}
+
+CUresult cuStreamWaitEvent(CUstream stream, CUevent event, unsigned /*flags*/) {
+  STANDIN_NEEDS_CONTEXT();
+  enqueue(resolve(stream), [passed = event->passed] { return engine().has_passed(passed); });
+  return CUDA_SUCCESS;
+}
+
+CUresult cuLaunchHostFunc(CUstream stream, CUhostFn function, void* argument) {
+  STANDIN_NEEDS_CONTEXT();
+  const auto has_returned = std::make_shared<std::atomic<bool>>(false);
+  enqueue(resolve(stream), [=, has_started = false]() mutable {
+    if (!std::exchange(has_started, true)) {
+      std::thread([function, argument, has_returned] {
+        function(argument);
+        *has_returned = true;
+      }).detach();
+    }
+    return has_returned->load();
   });
   return CUDA_SUCCESS;
 }
 
 CUresult cuEventCreate(CUevent* event, unsigned /*flags*/) {
   STANDIN_NEEDS_CONTEXT();
+  if (is_on("records_fail")) return CUDA_ERROR_OUT_OF_MEMORY;
   *event = new CUevent_st{current_context()};
   return CUDA_SUCCESS;
 }
 
 CUresult cuEventRecord(CUevent event, CUstream stream) {
   STANDIN_NEEDS_CONTEXT();
-  stream = engine().resolve(stream);
+  stream = resolve(stream);
   if (stream->context != event->context) return CUDA_ERROR_INVALID_HANDLE;
+  event->captured_in = is_capturing(stream) ? stream : nullptr;
   event->passed = engine().record(stream);
   return CUDA_SUCCESS;
 }
 
-/// Not CUDA's. While it is on, each event that has passed reports a fault of the GPU.
-void standinFailEvents(bool fail) { events_fail = fail; }
-
 CUresult cuEventQuery(CUevent event) {
-  if (!engine().has_passed(event->passed)) return CUDA_ERROR_NOT_READY;
-  return events_fail ? CUDA_ERROR_ECC_UNCORRECTABLE : CUDA_SUCCESS;
+  STANDIN_UNSAFE_IN_CAPTURE();
+  if (event->captured_in != nullptr) {
+    ruin_capture(event->captured_in);
+    return CUDA_ERROR_CAPTURED_EVENT;
+  }
+  if (is_on("queries_fail")) return CUDA_ERROR_UNKNOWN;
+  return engine().has_passed(event->passed) ? outcome_of_work() : CUDA_ERROR_NOT_READY;
 }
 
 CUresult cuEventSynchronize(CUevent event) {
+  STANDIN_UNSAFE_IN_CAPTURE();
   engine().await(event->passed, "cuEventSynchronize");
   return CUDA_SUCCESS;
 }
 
 CUresult cuEventDestroy(CUevent event) {
+  await_driver_lock();
   delete event;
   return CUDA_SUCCESS;
 }
