@@ -80,4 +80,17 @@ class RemoteRegion {
   std::shared_ptr<detail::RemoteState> state_;
 };
 
+/// The ranges to move between one pair of regions, such as one layer of a KV cache.
+struct BatchEntry {
+  const RemoteRegion* remote = nullptr;
+  const Region* local = nullptr;
+  std::span<const Transfer> ranges;
+};
+
+/// Batches over several pairs of regions, whose remote ones belong to one endpoint. All entries are
+/// checked before the first moves. The signal is in the last entry's remote region, and is added
+/// only if every entry has succeeded. Such a batch cannot be cancelled.
+Future<void> put_batch(std::span<const BatchEntry> entries, std::optional<Signal> signal = {});
+Future<void> get_batch(std::span<const BatchEntry> entries, std::optional<Signal> signal = {});
+
 }  // namespace ferry

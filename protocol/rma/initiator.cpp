@@ -4,7 +4,7 @@ namespace ferry::detail {
 
 void Initiator::submit(RemoteAccess& access) noexcept {
   access.serial_ = submitted_++;
-  access.behind_fence_ = fence_;
+  access.behind_fence_ = access.closes_batch_ ? access.serial_ : fence_;
   const bool first = queue_.empty();
   queue_.push_back(access);
   if (first) advance();
@@ -30,7 +30,12 @@ bool Initiator::advance_first(RemoteAccess& access, std::size_t& allowance) noex
     if (!started || !*started) return !started;
   }
   if (access.stage_ == RemoteAccess::Stage::moving) return advance_move(access, allowance);
-  if (!served_.send(access, allowance)) return false;
+  if (access.closes_batch_ && !access.atomic_) {
+    finish(access, {});
+    return true;
+  }
+  // The owner answers in order, and flushes count on that being the order of the accesses.
+  if (signals_owed_ > 0 || !served_.send(access, allowance)) return false;
   forget_if_revoked(*access.imported_);
   return true;
 }
@@ -39,6 +44,7 @@ bool Initiator::advance_first(RemoteAccess& access, std::size_t& allowance) noex
 // to wait for a fence or for the application's work on its memory.
 Result<bool> Initiator::start(RemoteAccess& access, std::size_t& allowance) noexcept {
   if (!finished_below(access.behind_fence_)) return false;
+  if (access.closes_batch_) FERRY_TRY(access.outcome_of_batch());
   const bool is_new = access.stage_ == RemoteAccess::Stage::queued;
   if (is_new && is_device_memory(access.local_memory_) && !access.readiness_)
     access.readiness_ = movers_.staging().wait_for(std::exchange(access.events_, {}));
@@ -52,8 +58,9 @@ Result<bool> Initiator::start(RemoteAccess& access, std::size_t& allowance) noex
     return Error(Errc::unauthorized,
                  "the key was revoked, or its owner has given this connection up");
   }
-  if (is_new && access.verb_ != RemoteAccess::Verb::open &&
-      (!imported.is_served() || is_device_memory(access.local_memory_))) {
+  const bool has_work =
+      access.verb_ != RemoteAccess::Verb::open && (!access.closes_batch_ || access.atomic_);
+  if (is_new && has_work && (!imported.is_served() || is_device_memory(access.local_memory_))) {
     AccessOrder order{access.verb_,         imported,       access.local_,
                       access.ranges_,       access.atomic_, access.atomic_offset_,
                       access.local_memory_, access.hold_};
@@ -75,11 +82,11 @@ bool Initiator::advance_move(RemoteAccess& access, std::size_t& allowance) noexc
     drop_move(access);
     access.stage_ = RemoteAccess::Stage::to_send;
   } else if (access.move_->leaves_signal()) {
-    // The data has moved, so only the signal remains to be sent: as a put with no ranges.
-    drop_move(access);
-    access.stage_ = RemoteAccess::Stage::signal;
-    access.verb_ = RemoteAccess::Verb::put;
-    access.ranges_ = {};
+    access.owes_signal_ = true;
+    ++signals_owed_;
+    if (*step == Move::Step::done) keep_only_signal(access);
+    issued_.push_back(access);
+    finish_issued(allowance);
   } else {
     if (access.writes() && access.move_->needs_nudge()) note_written(*access.imported_);
     *step == Move::Step::issued ? issued_.push_back(access) : finish(access, {});
@@ -89,10 +96,33 @@ bool Initiator::advance_move(RemoteAccess& access, std::size_t& allowance) noexc
 
 void Initiator::finish_issued(std::size_t& allowance) noexcept {
   while (RemoteAccess* access = issued_.front()) {
+    if (access->stage_ == RemoteAccess::Stage::signal) {
+      if (!send_signal(*access, allowance)) return;
+      continue;
+    }
     const auto step = access->move_->advance(allowance);
     if (step && *step != Move::Step::done) return;
-    finish(*access, step ? Result<void>() : step.error());
+    step && access->owes_signal_ ? keep_only_signal(*access)
+                                 : finish(*access, step ? Result<void>() : step.error());
   }
+}
+
+// The data has moved, so only the signal remains to be sent: as a put with no ranges. It still
+// counts as a move, which keeps the slot open so that the owner admits it.
+void Initiator::keep_only_signal(RemoteAccess& access) noexcept {
+  access.move_.reset();
+  access.stage_ = RemoteAccess::Stage::signal;
+  access.verb_ = RemoteAccess::Verb::put;
+  access.ranges_ = {};
+}
+
+bool Initiator::send_signal(RemoteAccess& access, std::size_t& allowance) noexcept {
+  if (!served_.send(access, allowance)) return false;
+  access.owes_signal_ = false;
+  --signals_owed_;
+  drop_move(access);
+  forget_if_revoked(*access.imported_);
+  return true;
 }
 
 void Initiator::drop_move(RemoteAccess& access) noexcept {
@@ -101,7 +131,8 @@ void Initiator::drop_move(RemoteAccess& access) noexcept {
 }
 
 void Initiator::finish(RemoteAccess& access, const Result<void>& outcome) noexcept {
-  if (access.move_) drop_move(access);
+  if (std::exchange(access.owes_signal_, false)) --signals_owed_;
+  if (access.move_ || access.stage_ == RemoteAccess::Stage::signal) drop_move(access);
   access.unlink();
   forget_if_revoked(*access.imported_);
   access.conclude(outcome);
@@ -112,7 +143,7 @@ void Initiator::cancel(RemoteAccess& access, const Error& reason) noexcept {
   const bool had_no_effect =
       access.stage_ == Stage::queued || access.stage_ == Stage::to_send ||
       (access.stage_ == Stage::sent && !access.writes() && !access.answer_began_);
-  if (had_no_effect) static_cast<void>(interrupt(access, reason));
+  if (had_no_effect && !access.closes_batch_) static_cast<void>(interrupt(access, reason));
 }
 
 bool Initiator::interrupt(RemoteAccess& access, const Error& reason) noexcept {
@@ -137,17 +168,13 @@ void Initiator::on_revoked(std::uint64_t slot) noexcept {
   forget_if_revoked(*imported);
 }
 
-// The slot is kept for a signal whose data has moved, so that the owner still admits it.
 void Initiator::forget_if_revoked(ImportedKey& imported) noexcept {
-  if (!imported.revoked) return;
-  const RemoteAccess* first = queue_.front();
-  if (first == nullptr || first->imported_ != &imported ||
-      first->stage_ != RemoteAccess::Stage::signal)
-    imported_keys_.forget(imported);
+  if (imported.revoked) imported_keys_.forget(imported);
 }
 
 void Initiator::end(const Error& ending) noexcept {
   imported_keys_.end();
+  signals_owed_ = 0;
   served_.give_all_to(issued_);
   issued_.append(queue_);
   while (RemoteAccess* access = issued_.front()) {

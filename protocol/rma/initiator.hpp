@@ -68,6 +68,8 @@ class Initiator : Immovable {
   bool advance_move(RemoteAccess& access, std::size_t& allowance) noexcept;
   void finish_issued(std::size_t& allowance) noexcept;
   void finish(RemoteAccess& access, const Result<void>& outcome) noexcept;
+  static void keep_only_signal(RemoteAccess& access) noexcept;
+  bool send_signal(RemoteAccess& access, std::size_t& allowance) noexcept;
   static void drop_move(RemoteAccess& access) noexcept;
   void forget_if_revoked(ImportedKey& imported) noexcept;
 
@@ -76,7 +78,8 @@ class Initiator : Immovable {
   ImportedKeys imported_keys_;
   ServedAccesses served_;
   List<RemoteAccess> queue_;   ///< Only the first may have begun.
-  List<RemoteAccess> issued_;  ///< Their movers have issued all of them, and not finished.
+  List<RemoteAccess> issued_;  ///< Their movers have issued all of them. Some owe a signal.
+  std::size_t signals_owed_ = 0;
   std::uint64_t submitted_ = 0;
   std::uint64_t fence_ = 0;
   std::uint64_t lost_ = 0;

@@ -41,6 +41,9 @@ class RemoteAccess : public ListNode<RemoteAccess> {
  protected:
   virtual void finish(const Result<void>& outcome) noexcept = 0;
 
+  /// With `closes_batch_`: the first failure among the batch's other accesses, which have ended.
+  [[nodiscard]] virtual Result<void> outcome_of_batch() const { return {}; }
+
   Verb verb_;
   ImportedKey* imported_;
 
@@ -61,6 +64,9 @@ class RemoteAccess : public ListNode<RemoteAccess> {
 
   /// Its caller has been told that it failed, so an ending does not count it as lost.
   bool given_up_ = false;
+  /// It has no ranges, and stands for the accesses just before it. It starts when all earlier ones
+  /// have ended, and cannot be cancelled.
+  bool closes_batch_ = false;
 
  private:
   friend Initiator;
@@ -89,6 +95,7 @@ class RemoteAccess : public ListNode<RemoteAccess> {
   std::uint64_t steps_ = 0;
   std::unique_ptr<Move> readiness_;
   std::unique_ptr<DirectAccess> move_;
+  bool owes_signal_ = false;
   bool lost_ = false;
 
   // For one that is sent in frames.

@@ -38,6 +38,17 @@ void AccessBase::set_atomic(std::size_t offset, const Atomic& atomic) {
 
 void AccessBase::set_secret(const Nonce& secret) { request_.secret = secret; }
 
+void AccessBase::add_part(Future<void> future, AccessBase& part) {
+  closes_batch_ = true;
+  part.is_part_ = true;
+  parts_.push_back({std::move(future), &part});
+}
+
+Result<void> AccessBase::outcome_of_batch() const {
+  for (const BatchPart& part : parts_) FERRY_TRY(part.access->result_.value_or(Result<void>()));
+  return {};
+}
+
 Result<void> AccessBase::admit(std::uint64_t copied) {
   const auto admitted = endpoint_->quota().take(copied);
   if (!admitted)
@@ -47,6 +58,7 @@ Result<void> AccessBase::admit(std::uint64_t copied) {
 }
 
 void AccessBase::begin() noexcept {
+  for (const BatchPart& part : parts_) part.access->begin();
   if (const auto& refusal = endpoint_->session().refusal()) return finish(*refusal);
   if (verb_ == Verb::open) {
     const bool same_host = endpoint_->link()->shares_files();
@@ -62,7 +74,9 @@ void AccessBase::cancel(const Error& reason) noexcept {
 }
 
 std::uint64_t AccessBase::transfer_progress() const noexcept {
-  return result_ ? steps() : endpoint_->session().accesses().progress_of(*this);
+  std::uint64_t sum = result_ ? steps() : endpoint_->session().accesses().progress_of(*this);
+  for (const BatchPart& part : parts_) sum += part.access->transfer_progress();
+  return sum;
 }
 
 bool AccessBase::interrupt(const Error& reason) noexcept {
@@ -76,8 +90,12 @@ void AccessBase::finish(const Result<void>& outcome) noexcept {
 }
 
 Result<void> AccessBase::wind_up() noexcept {
-  endpoint_->quota().give_back(quota_taken_.value_or(0));
+  if (!is_part_) endpoint_->quota().give_back(quota_taken_.value_or(0));
   endpoint_->on_room();
+  // This access reports the parts that have ended. Those that go on count as dropped.
+  for (BatchPart& part : std::exchange(parts_, {})) {
+    if (part.future.ready()) static_cast<void>(part.future.wait());
+  }
   if (local_side_.region && is_get_) {
     for (const Transfer& range : local_side_.ranges) {
       local_side_.region->note_local_write(

@@ -37,6 +37,7 @@ struct LocalSide {
   Slice memory;
   std::shared_ptr<RegionState> region;
   std::vector<Transfer> ranges;  ///< Only with `region`. A buffer is a single range.
+  bool is_empty_batch = false;
 };
 
 /// The part of a remote access that does not depend on its result type.
@@ -46,14 +47,18 @@ class AccessBase : public RemoteAccess, public Job {
   void set_atomic(std::size_t offset, const Atomic& atomic);
   void set_secret(const Nonce& secret);
 
+  /// Makes this the access that closes a batch. It begins `part` before itself.
+  void add_part(Future<void> future, AccessBase& part);
+
+  /// Any thread. Takes the access's place in the send quota. `copied` is the number of bytes that
+  /// Ferry allocated for the access.
+  Result<void> admit(std::uint64_t copied);
+
  protected:
   AccessBase(Verb verb, std::shared_ptr<RemoteState> remote, LocalSide local);
 
   [[nodiscard]] EndpointState& endpoint() const noexcept { return *endpoint_; }
 
-  /// Any thread. Takes the access's place in the send quota. `copied` is the number of bytes that
-  /// Ferry allocated for the access.
-  Result<void> admit(std::uint64_t copied);
   void begin() noexcept;
   void cancel(const Error& reason) noexcept;
   [[nodiscard]] std::uint64_t transfer_progress() const noexcept;
@@ -75,9 +80,17 @@ class AccessBase : public RemoteAccess, public Job {
 
  private:
   void finish(const Result<void>& outcome) noexcept override;
+  [[nodiscard]] Result<void> outcome_of_batch() const override;
+
+  struct BatchPart {
+    Future<void> future;
+    AccessBase* access;
+  };
 
   std::shared_ptr<EndpointState> endpoint_;
+  std::vector<BatchPart> parts_;
   bool is_get_;  ///< Kept because `verb_` changes once only the signal remains to be sent.
+  bool is_part_ = false;
   Transfer single_range_;
   std::optional<Result<void>> result_;
   std::optional<std::uint64_t> quota_taken_;
@@ -106,6 +119,9 @@ class AccessOperation final : public Operation<T, E>, public AccessBase {
   /// Any thread. Starts the access; call it after the setters.
   Future<T, E> launch(std::uint64_t copied = 0) {
     if (const auto admitted = admit(copied); !admitted) return refuse(admitted.error());
+    return launch_admitted();
+  }
+  Future<T, E> launch_admitted() {
     this->start([this] { begin(); });
     return future_of(*this);
   }
@@ -158,7 +174,7 @@ class AccessOperation final : public Operation<T, E>, public AccessBase {
     this->complete(failure_with<E>(reason, {}));
   }
   void on_abandon() noexcept override {
-    if (!writes() && !local_side_.region) on_cancel();
+    if (!writes() && !is_batch_) on_cancel();
   }
   void on_unobserved() noexcept override {
     const Error& error = this->outcome().error();
@@ -166,7 +182,7 @@ class AccessOperation final : public Operation<T, E>, public AccessBase {
       endpoint().on_dropped_access_failed(error, lost());
   }
 
-  bool is_batch_ = local_side_.region != nullptr;
+  bool is_batch_ = local_side_.region != nullptr || local_side_.is_empty_batch;
 };
 
 }  // namespace ferry::detail

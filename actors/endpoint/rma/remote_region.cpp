@@ -122,16 +122,57 @@ Result<void> check_batch(const ImportedKey& key, Verb verb, const Region& local,
   return {};
 }
 
-Future<void> start_batch(const RemotePtr& state, Verb verb, const Region& local,
-                         std::span<const Transfer> ranges, const std::optional<Signal>& signal) {
-  const auto valid = check_batch(*of(state).imported, verb, local, ranges, signal);
+AccessOperation<void>* make_batch(const RemotePtr& state, Verb verb, const Region& local,
+                                  std::span<const Transfer> ranges) {
   LocalSide side{{}, live(Access::state(local), "Region").shared_from_this(), {}};
   std::ranges::copy_if(ranges, std::back_inserter(side.ranges),
                        [](const Transfer& range) { return range.size > 0; });
-  auto* operation = new AccessOperation<void>(verb, state, std::move(side));
+  return new AccessOperation<void>(verb, state, std::move(side));
+}
+
+Future<void> start_batch(const RemotePtr& state, Verb verb, const Region& local,
+                         std::span<const Transfer> ranges, const std::optional<Signal>& signal) {
+  const auto valid = check_batch(*of(state).imported, verb, local, ranges, signal);
+  auto* operation = make_batch(state, verb, local, ranges);
   if (!valid) return operation->refuse(valid.error());
   if (signal) operation->set_atomic(signal->offset, atomic_for(*signal));
   return operation->launch();
+}
+
+Result<void> check_entries(Verb verb, std::span<const BatchEntry> entries,
+                           const std::optional<Signal>& signal) {
+  if (entries.empty()) return Error(Errc::invalid_argument, "a batch needs at least one entry");
+  for (const BatchEntry& entry : entries) {
+    const auto valid = [&]() -> Result<void> {
+      if (entry.remote == nullptr || entry.local == nullptr)
+        return Error(Errc::invalid_argument, "it lacks a region");
+      const RemoteState& remote = of(Access::state(*entry.remote));
+      if (&remote.endpoint != &of(Access::state(*entries.front().remote)).endpoint)
+        return Error(Errc::invalid_argument, "its remote region is another endpoint's");
+      return check_batch(*remote.imported, verb, *entry.local, entry.ranges,
+                         &entry == &entries.back() ? signal : std::nullopt);
+    }();
+    if (!valid)
+      return valid.error().within(fmt::format("entry {} of the batch", &entry - entries.data()));
+  }
+  return {};
+}
+
+// Each entry is an access of its own. All begin in one turn, so a mover can join them. Together
+// they take one place in the send quota.
+Future<void> start_entries(Verb verb, std::span<const BatchEntry> entries,
+                           const std::optional<Signal>& signal) {
+  if (const auto valid = check_entries(verb, entries, signal); !valid)
+    return ready_future<void>(ownerless_executor(), valid.error());
+  auto* last =
+      new AccessOperation<void>(verb, Access::state(*entries.back().remote), {{}, {}, {}, true});
+  if (const auto admitted = last->admit(0); !admitted) return last->refuse(admitted.error());
+  for (const BatchEntry& entry : entries) {
+    auto* part = make_batch(Access::state(*entry.remote), verb, *entry.local, entry.ranges);
+    last->add_part(future_of<void, Error>(*part), *part);
+  }
+  if (signal) last->set_atomic(signal->offset, atomic_for(*signal));
+  return last->launch_admitted();
 }
 
 }  // namespace
@@ -200,6 +241,14 @@ Future<void> RemoteRegion::put_batch(const Region& source, std::span<const Trans
 Future<void> RemoteRegion::get_batch(const Region& target, std::span<const Transfer> ranges,
                                      std::optional<Signal> signal) const {
   return start_batch(state_, Verb::get, target, ranges, signal);
+}
+
+Future<void> put_batch(std::span<const BatchEntry> entries, std::optional<Signal> signal) {
+  return start_entries(Verb::put, entries, signal);
+}
+
+Future<void> get_batch(std::span<const BatchEntry> entries, std::optional<Signal> signal) {
+  return start_entries(Verb::get, entries, signal);
 }
 
 template <class T>
