@@ -30,8 +30,13 @@ struct RemoteKey {
 
 /// Which kinds of `IpcDescriptor` a side can open.
 struct Capabilities {
+  // The bits of `opens_handles`.
+  static constexpr std::uint64_t ipc_handles = 1;
+  static constexpr std::uint64_t file_lists = 2;
+  static constexpr std::uint64_t several_pieces = 4;  ///< In one `offer_piece`.
+
   Nonce process;                ///< A random number that names its process.
-  std::uint64_t opens_handles;  ///< 1 if the two share a host, and it has CUDA IPC switched on.
+  std::uint64_t opens_handles;  ///< 0 unless the two share a host, and it has CUDA IPC switched on.
 };
 
 /// Names GPU memory for a peer, or says why it has no such name.
@@ -43,9 +48,14 @@ struct IpcDescriptor {
     other_link,
     switched_off,
     not_exportable,
+    file_list,  ///< VMM or pool memory. The handle names its file descriptors.
   };
+  static constexpr std::size_t size_unit = 512;
 
-  [[nodiscard]] bool exists() const noexcept { return kind == Kind::token || kind == Kind::handle; }
+  [[nodiscard]] bool needs_opening() const noexcept {
+    return kind == Kind::handle || kind == Kind::file_list;
+  }
+  [[nodiscard]] bool exists() const noexcept { return kind == Kind::token || needs_opening(); }
 
   /// Why the memory cannot be opened, for a descriptor that does not exist.
   [[nodiscard]] std::string_view obstacle() const noexcept {
@@ -53,13 +63,14 @@ struct IpcDescriptor {
       case Kind::host_memory: return "one side's memory is not on a GPU";
       case Kind::other_link: return "the link is not shared memory";
       case Kind::switched_off: return "cuda_ipc is off on one side";
-      default:
-        return "the memory has no IPC handle, as with managed, stream-ordered and VMM memory";
+      default: return "the memory has no IPC handle that this side could open";
     }
   }
 
   Kind kind = Kind::host_memory;
-  std::array<std::uint8_t, 7> unused{};
+  // These two describe the whole allocation. They are 0 from a peer that does not know them.
+  std::array<std::uint8_t, 3> gpu_fingerprint{};
+  std::uint32_t size_units = 0;
   std::uint64_t buffer_id = 0;
   std::uint64_t offset = 0;
   std::array<std::byte, 64> handle{};
@@ -106,8 +117,11 @@ struct TargetDescriptor {
   std::optional<Capabilities> capabilities;
 };
 
-/// The body of `offer_piece`: where the receiver can pull the next bytes of a payload from.
+/// The body of `offer_piece`: where the receiver can pull the next bytes of a payload from. If the
+/// body has several, one in host memory is padding, which is not copied.
 struct PieceOffer {
+  static constexpr std::size_t most_in_frame = 128;
+
   std::uint64_t size;
   IpcDescriptor ipc;
 };

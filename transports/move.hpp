@@ -1,5 +1,6 @@
 #pragma once
 
+#include <array>
 #include <cstdint>
 #include <memory>
 
@@ -16,6 +17,9 @@ namespace ferry::detail {
 
 /// Payloads take turns in slices of this size, and a turn of the loop moves about one slice.
 inline constexpr std::size_t slice = std::size_t{2} << 20;
+
+/// A piece of a payload that starts here is padding, whose bytes need not arrive.
+inline constexpr std::array<std::byte, 256> padding_bytes{};
 
 /// Takes `size` off an allowance, which stops at 0.
 constexpr void spend(std::size_t& allowance, std::size_t size) noexcept {
@@ -57,6 +61,9 @@ class PieceSend : public Move {
   /// Whether its last frame is a chunk. A payload ends with one, if need be an empty one.
   [[nodiscard]] virtual bool ends_with_chunk() const noexcept { return false; }
 
+  /// How many of the order's following pieces it sends as well.
+  [[nodiscard]] virtual std::size_t later_pieces() const noexcept { return 0; }
+
   /// The receiver's answer to `offer_piece`. False if none was expected.
   [[nodiscard]] virtual bool on_copied(bool /*success*/) noexcept { return false; }
 };
@@ -74,7 +81,8 @@ class Pull : public Move {
 /// A put, a get or an atomic that the owner's worker takes no part in.
 class DirectAccess : public Move {
  public:
-  /// Whether it moves only the data. The signal is then sent to the owner once this is done.
+  /// Whether it moves only the data. The signal is then sent to the owner once this is done, and
+  /// ahead of later accesses that are sent in frames.
   [[nodiscard]] virtual bool leaves_signal() const noexcept { return false; }
 
   /// Whether an owner that waits for a counter needs a `nudge` frame to notice the write.

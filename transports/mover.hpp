@@ -46,6 +46,8 @@ struct PieceOrder {
   const TargetDescriptor& target;
   std::span<const Part> more = {};  ///< Parts that follow `memory`, in `Movers::stream` alone.
   std::string why_declined = {};    ///< A mover that declines can leave its reason for the next.
+  /// The payload's later pieces, which are ready too. See `PieceSend::later_pieces`.
+  std::span<const Slice> following = {};
 };
 
 /// A remote access whose bounds and rights have been checked.
@@ -135,9 +137,10 @@ class Mover : Immovable {
 
   virtual std::unique_ptr<PieceSend> send_piece(PieceOrder& /*order*/) noexcept { return nullptr; }
 
-  /// The receiver's half of a `PieceSend` that has sent `offer_piece`. The piece belongs at
+  /// The receiver's half of a `PieceSend` that has sent `offer_piece`. The first piece belongs at
   /// `offset`.
-  virtual std::unique_ptr<Pull> pull_piece(const PieceOffer& /*offer*/, const Slice& /*target*/,
+  virtual std::unique_ptr<Pull> pull_piece(std::span<const PieceOffer> /*offers*/,
+                                           const Slice& /*target*/,
                                            std::size_t /*offset*/) noexcept {
     return nullptr;
   }

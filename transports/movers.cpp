@@ -83,10 +83,10 @@ std::unique_ptr<PieceSend> Movers::stream(std::uint64_t message, Part first,
   return movers_.back()->send_piece(order);
 }
 
-std::unique_ptr<Pull> Movers::pull_piece(const PieceOffer& offer, const Slice& target,
+std::unique_ptr<Pull> Movers::pull_piece(std::span<const PieceOffer> offers, const Slice& target,
                                          std::size_t offset) {
   return first_to_accept(is_device_memory(target),
-                         [&](Mover& mover) { return mover.pull_piece(offer, target, offset); });
+                         [&](Mover& mover) { return mover.pull_piece(offers, target, offset); });
 }
 
 std::unique_ptr<MemoryExport> Movers::export_region(const ExportOrder& order, Opened& terms) {

@@ -25,7 +25,7 @@ class Movers : Immovable {
   /// Sends host memory by the last mover, which needs nothing of the receiver and never fails. It
   /// sends no more than its allowance.
   std::unique_ptr<PieceSend> stream(std::uint64_t message, Part first, std::span<const Part> more);
-  std::unique_ptr<Pull> pull_piece(const PieceOffer& offer, const Slice& target,
+  std::unique_ptr<Pull> pull_piece(std::span<const PieceOffer> offers, const Slice& target,
                                    std::size_t offset);
 
   std::unique_ptr<MemoryExport> export_region(const ExportOrder& order, Opened& terms);

@@ -2,7 +2,8 @@
 
 #include <memory>
 
-#include "core/gpu/driver.hpp"
+#include "core/gpu/holds.hpp"
+#include "core/gpu/storage.hpp"
 #include "ferry/allocator.hpp"
 
 namespace ferry::detail {
@@ -11,19 +12,22 @@ namespace ferry::detail {
 struct DeviceAllocator {
   /// Returns null if `allocator` is empty.
   static std::shared_ptr<DeviceAllocator> of(Device device, Allocator allocator) {
-    return allocator
-               ? std::make_shared<DeviceAllocator>(DeviceAllocator{device, std::move(allocator)})
-               : nullptr;
+    if (!allocator) return nullptr;
+    // That takes a while, so it is done on the caller's thread. `allocate` reports a failure.
+    if (device != Device()) static_cast<void>(gpu::driver().primary_context(device.index()));
+    return std::make_shared<DeviceAllocator>(DeviceAllocator{device, std::move(allocator)});
   }
 
   /// Runs the application's code.
   [[nodiscard]] Result<Buffer> allocate(std::size_t size) const {
-    Allocation wanted{size, device, nullptr};
-    if (device != Device()) {
-      FERRY_TRY(gpu::ContextHandle context, gpu::driver().primary_context(device.index()));
-      FERRY_TRY(wanted.stream, gpu::driver().own_stream(context, gpu::CopyDirection::to_device));
-    }
-    return allocator(wanted);
+    if (device == Device()) return allocator({size, device, nullptr});
+    FERRY_TRY(gpu::ContextHandle context, gpu::driver().primary_context(device.index()));
+    FERRY_TRY(CudaStream stream, gpu::driver().own_stream(context, gpu::OwnStream::for_allocators));
+    const gpu::WatchedCall watched;
+    FERRY_TRY(Buffer memory, allocator({size, device, stream}));
+    // The memory may be free only from this point in the stream on.
+    if (gpu::is_on_gpu(Access::state(memory))) order_after(Access::state(memory), stream);
+    return memory;
   }
 
   Device device;

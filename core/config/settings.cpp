@@ -218,6 +218,8 @@ std::vector<Option> transport_options() {
        "whether GPU payloads are copied straight between processes of one host"},
       {"cuda_ipc_handles", "64", count(&S::cuda_ipc_handles),
        "the most GPU allocations of one peer that stay mapped"},
+      {"cuda_ipc_early_release", "off", on_or_off(&S::cuda_ipc_early_release),
+       "whether an adopted GPU buffer is released while a peer still has its allocation open"},
   };
 }
 

@@ -46,6 +46,7 @@ struct Settings {
   bool verbs_shared_receives{};
   bool cuda_ipc{};
   std::uint64_t cuda_ipc_handles{};
+  bool cuda_ipc_early_release{};
   std::string secret;  ///< Empty for none.
   bool encrypt{};
   bool allow_unauthenticated{};

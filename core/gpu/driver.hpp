@@ -6,11 +6,14 @@
 #include <string>
 #include <vector>
 
+#include "core/os/fd.hpp"
+#include "ferry/detail/function.hpp"
 #include "ferry/detail/list.hpp"
 #include "ferry/device.hpp"
 
-// What Ferry needs of a GPU's driver. Every call works from any thread, names its context, and
-// leaves the caller's current context as it was.
+// What Ferry needs of a GPU's driver. Every call works from any thread, names its context, leaves
+// the caller's current context as it was, and does not disturb a graph capture. A call that
+// "synchronises" needs a `Permit`; see holds.hpp.
 
 namespace ferry::detail::gpu {
 
@@ -28,49 +31,125 @@ struct Place {
 class Event : Immovable {
  public:
   virtual ~Event() = default;
+  /// After an error, that work may still be under way.
   virtual Result<bool> passed() = 0;
   virtual Result<void> await() = 0;  ///< Blocks.
+  /// Makes the later work of `stream` wait for it. See `Driver::record_event` for `context`.
+  virtual Result<void> precede(ContextHandle context, CudaStream stream) = 0;
 };
 
-/// Ferry has one stream for each direction in each context. They never wait for the application's.
-enum class CopyDirection : std::uint8_t { to_device, to_host };
+/// Ferry's own streams in each context. Only the one for allocators ever waits for the
+/// application's work. Connections are spread over those for copies between GPUs.
+enum class OwnStream : std::uint8_t { for_allocators, to_device, to_host, first_between_gpus };
+inline constexpr std::size_t streams_between_gpus = 4;
+
+struct CopyRange {
+  std::byte* to;
+  const std::byte* from;
+  std::size_t size;
+};
+
+/// How copies between two places are made.
+struct Route {
+  friend bool operator==(const Route&, const Route&) = default;
+
+  ContextHandle context = nullptr;
+  CudaStream stream = nullptr;
+  bool takes_batches = false;
+  /// Set if `context` may not reach the source, so that the driver has to be told its context.
+  ContextHandle source_context = nullptr;
+};
+
+/// What is shared with another process as a whole.
+struct Allocation {
+  enum class Kind : std::uint8_t {
+    plain,   ///< From `cuMemAlloc`.
+    pooled,  ///< From a stream-ordered pool.
+    mapped,  ///< One or more VMM mappings in a row. An importer keeps their memory alive.
+  };
+
+  Kind kind;
+  std::span<std::byte> bytes;
+  std::uint64_t id;  ///< Never used for other memory in this process.
+};
 
 using IpcHandle = std::array<std::byte, 64>;
 
-/// What another process needs to map some memory by CUDA IPC.
 struct Export {
   IpcHandle handle;
-  std::uint64_t buffer_id;  ///< Of the allocation; never used twice in a process.
-  std::uint64_t offset;
+  std::shared_ptr<void> files;  ///< The handle can be opened only while this lives.
+};
+
+/// What another process says of an allocation that it has exported.
+struct ForeignAllocation {
+  IpcHandle handle;
+  bool is_plain;
+  std::size_t size;  ///< 0 if it has not said.
+};
+
+struct Import {
+  std::span<std::byte> bytes;
+  bool is_contextless = false;
+  Function<void()> close;  ///< Synchronises.
+};
+
+/// Device memory as a dma-buf.
+struct DmaBuf {
+  Fd file;  ///< Empty if the driver has none for this memory.
+  std::uint64_t offset = 0;
 };
 
 class Driver : Immovable {
  public:
   [[nodiscard]] virtual std::vector<std::string> names() const = 0;
+  /// Such as "0000:3b:00.0".
+  [[nodiscard]] virtual std::string pci_address(int device) const = 0;
+  /// 24 bits that name the GPU in every process of the host. Never 0.
+  [[nodiscard]] virtual std::uint32_t fingerprint(int device) const = 0;
+  /// Whether `device`'s atomics on that GPU's memory are atomic among all GPUs.
+  [[nodiscard]] virtual bool has_native_atomics(int device, std::uint32_t fingerprint) const = 0;
+
   /// The device's primary context. It is created on first use, and kept until the process exits.
   virtual Result<ContextHandle> primary_context(int device) = 0;
   virtual Result<Place> locate(std::span<std::byte> bytes) = 0;
 
+  /// Synchronises, unless the place is contextless, which needs `prepare_for_holds`.
   virtual Result<std::byte*> allocate(const Place& place, std::size_t size) = 0;
-  virtual void free(const Place& place, std::byte* memory) = 0;  ///< Can wait for the whole GPU.
+  virtual void free(const Place& place, std::byte* memory) = 0;  ///< Synchronises.
+  /// Waits for all work that is queued in the context. Synchronises.
+  virtual void await_context(ContextHandle context) = 0;
 
-  virtual Result<CudaStream> own_stream(ContextHandle context, CopyDirection direction) = 0;
-  /// Queues a copy in `stream`. It blocks if either side is pageable host memory.
-  virtual Result<void> copy(ContextHandle context, CudaStream stream, std::byte* to,
-                            std::span<const std::byte> from) = 0;
+  virtual Result<CudaStream> own_stream(ContextHandle context, OwnStream which) = 0;
+  /// A place of kind `host` is pageable memory. `lane` is any number.
+  virtual Result<Route> route(const Place& to, const Place& from, std::size_t lane) = 0;
+  /// Queues copies. They have no order if the route takes batches. It blocks for pageable memory.
+  virtual Result<void> copy(const Route& route, std::span<const CopyRange> ranges) = 0;
+  /// Blocks until the route's stream is idle.
+  virtual Result<void> finish(const Route& route) = 0;
+
   /// For this and `hold`, `context` matters only if `stream` is the default stream.
   virtual Result<std::unique_ptr<Event>> record_event(ContextHandle context, CudaStream stream) = 0;
-  /// The stream's later work waits until `word`, in pinned memory, is not 0.
-  virtual Result<void> hold(ContextHandle context, CudaStream stream,
-                            const std::uint32_t* word) = 0;
+  /// The stream's later work waits until `word`, in pinned memory, has counted up to `value`.
+  virtual Result<void> hold(ContextHandle context, CudaStream stream, const std::uint32_t* word,
+                            std::uint32_t value) = 0;
+  /// Makes all that copies would make on first use, for every GPU that is in use. Synchronises.
+  virtual void prepare_for_holds() = 0;
 
-  /// `unsupported` for memory that has no IPC handle.
-  virtual Result<Export> export_memory(ContextHandle context, const std::byte* memory) = 0;
-  /// Maps another process's allocation, and gives all of it.
-  virtual Result<std::span<std::byte>> open(ContextHandle context, const IpcHandle& handle) = 0;
-  virtual void close(ContextHandle context, std::byte* base) = 0;  ///< Can wait for the whole GPU.
+  /// The allocation that `bytes` lie in. `unsupported`, with the reason, if it cannot be exported.
+  virtual Result<Allocation> allocation_of(const Place& place, std::span<std::byte> bytes) = 0;
+  /// False once its owner has freed it.
+  virtual bool exists(const Allocation& allocation) = 0;
+  virtual Result<Export> export_allocation(ContextHandle context, const Allocation& allocation) = 0;
+  /// Maps another process's allocation for the context of `user`. Synchronises.
+  virtual Result<Import> open(const Place& user, const ForeignAllocation& allocation) = 0;
   /// Lets kernels in the context of `from` access this process's memory in `to`.
   virtual Result<void> enable_peer_access(const Place& from, const Place& to) = 0;
+
+  /// Before device memory is registered with an RDMA adapter. `unsupported` if kernels could not
+  /// be made to see the adapter's writes.
+  virtual Result<DmaBuf> prepare_for_rdma(const Place& place, std::span<std::byte> bytes) = 0;
+  /// Makes the adapters' finished writes visible to kernels that are already queued.
+  virtual void flush_remote_writes() = 0;
 
  protected:
   ~Driver() = default;

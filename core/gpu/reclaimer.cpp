@@ -8,8 +8,12 @@
 #include <deque>
 #include <list>
 #include <mutex>
+#include <vector>
 
+#include "core/diagnostics/error.hpp"
+#include "core/gpu/holds.hpp"
 #include "core/os/thread.hpp"
+#include "ferry/detail/executor.hpp"
 #include "ferry/device.hpp"
 
 namespace ferry::detail::gpu {
@@ -17,6 +21,10 @@ namespace {
 
 /// A stream that never finishes must not keep the process from exiting.
 constexpr std::chrono::seconds exit_timeout{2};
+
+/// How long held streams may put cleanups off before the next hold waits for them, and how many.
+constexpr std::chrono::seconds longest_deferral{1};
+constexpr std::size_t most_deferred = 65536;
 
 thread_local bool is_reclaimer = false;
 std::atomic<bool> has_reclaimer{false};
@@ -60,8 +68,26 @@ class Reclaimer {
 
   bool await(Nanoseconds limit) {
     std::unique_lock lock(mutex_);
-    return changed_.wait_for(lock, limit,
-                             [this] { return retired_ || (!running_ && expected_ == 0); });
+    ++awaiting_;
+    const bool is_idle = changed_.wait_for(
+        lock, limit, [this] { return retired_ || (!running_ && expected_ == 0); });
+    --awaiting_;
+    return is_idle;
+  }
+
+  [[nodiscard]] bool is_awaited() const noexcept { return awaiting_ > 0; }
+
+  Result<void> make_way() {
+    std::unique_lock lock(mutex_);
+    if (Clock::now() - deferred_since_.value_or(Clock::now()) > longest_deferral &&
+        !Executor::inside_any() && !is_reclaimer) {
+      if (!changed_.wait_for(lock, longest_deferral, [this] { return cleanups_.empty(); }))
+        deferred_since_.reset();
+    }
+    if (!deferred_since_ || cleanups_.size() < most_deferred) return {};
+    return make_error(Errc::refused,
+                      "cannot hold a stream: {} frees wait for a moment in which none is held",
+                      cleanups_.size());
   }
 
  private:
@@ -69,26 +95,50 @@ class Reclaimer {
     is_reclaimer = true;
     std::unique_lock lock(mutex_);
     while (!retired_) {
-      std::erase_if(waiting_, [this](auto& entry) {
-        const bool due = entry.is_due();
-        if (due) cleanups_.push_back(std::move(entry.cleanup));
-        return due;
-      });
+      collect_due(lock);
       if (cleanups_.empty() && waiting_.empty()) break;
-      if (cleanups_.empty()) {
-        only_peers_left_ = std::ranges::all_of(waiting_, &Conditional::waits_for_peer);
-        if (only_peers_left_) changed_.notify_all();
-        changed_.wait_for(lock, std::chrono::milliseconds(only_peers_left_ ? 50 : 1));
-        continue;
-      }
-      only_peers_left_ = false;
-      auto batch = std::exchange(cleanups_, {});
-      lock.unlock();
-      for (; !batch.empty(); batch.pop_front()) batch.front()();
-      lock.lock();
+      only_peers_left_ =
+          cleanups_.empty() && std::ranges::all_of(waiting_, &Conditional::waits_for_peer);
+      if (!cleanups_.empty() && run_cleanups(lock)) continue;
+      changed_.notify_all();
+      changed_.wait_for(lock, std::chrono::milliseconds(only_peers_left_ ? 50 : 1));
     }
     running_ = false;
     changed_.notify_all();
+  }
+
+  // The conditions call the driver, which can block, so they run unlocked.
+  void collect_due(std::unique_lock<std::mutex>& lock) {
+    auto asked = std::exchange(waiting_, {});
+    std::vector<Function<void()>> due;
+    lock.unlock();
+    std::erase_if(asked, [&due](auto& entry) {
+      const bool is_due = entry.is_due();
+      if (is_due) due.push_back(std::move(entry.cleanup));
+      return is_due;
+    });
+    lock.lock();
+    waiting_.splice(waiting_.begin(), asked);
+    std::ranges::move(due, std::back_inserter(cleanups_));
+  }
+
+  /// Runs those that are queued now. False if a held stream is in the way.
+  bool run_cleanups(std::unique_lock<std::mutex>& lock) {
+    for (std::size_t left = cleanups_.size(); left > 0; --left) {
+      const auto permit = Permit::request();
+      if (!permit) {
+        if (!deferred_since_) deferred_since_ = Clock::now();
+        return false;
+      }
+      auto cleanup = std::move(cleanups_.front());
+      cleanups_.pop_front();
+      lock.unlock();
+      std::exchange(cleanup, {})();
+      lock.lock();
+    }
+    deferred_since_.reset();
+    changed_.notify_all();
+    return true;
   }
 
   void retire() {
@@ -101,6 +151,8 @@ class Reclaimer {
   std::condition_variable changed_;
   std::deque<Function<void()>> cleanups_;
   std::list<Conditional> waiting_;
+  std::optional<TimePoint> deferred_since_;
+  std::atomic<int> awaiting_{0};
   int expected_ = 0;
   bool running_ = false;
   bool only_peers_left_ = false;
@@ -122,6 +174,12 @@ void once_peer_allows(Function<bool()> is_due, Function<void()> cleanup) {
 std::shared_ptr<void> expect_cleanups() {
   Reclaimer::instance().expect(1);
   return {nullptr, [](void* /*nothing*/) { Reclaimer::instance().expect(-1); }};
+}
+
+bool is_reclaimer_awaited() { return has_reclaimer && Reclaimer::instance().is_awaited(); }
+
+Result<void> make_way_for_cleanups() {
+  return has_reclaimer ? Reclaimer::instance().make_way() : Result<void>();
 }
 
 bool await_reclaimer(Nanoseconds limit) {

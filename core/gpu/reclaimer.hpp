@@ -4,10 +4,12 @@
 
 #include "ferry/detail/function.hpp"
 #include "ferry/duration.hpp"
+#include "ferry/result.hpp"
 
 // The reclaimer: a thread for calls that can wait for the GPU, such as freeing memory, so that no
-// worker and no destructor blocks on them. It runs only while it has cleanups to do. Once the
-// process has begun to exit it runs no more, and their memory is left to the system.
+// worker and no destructor blocks on them. It runs only while it has cleanups to do, and runs none
+// while a stream is held. Once the process has begun to exit it runs no more, and their memory is
+// left to the system.
 
 namespace ferry::detail::gpu {
 
@@ -28,5 +30,13 @@ std::shared_ptr<void> expect_cleanups();
 /// Blocks until there are no cleanups, and none is expected. False if that takes longer than
 /// `limit`.
 bool await_reclaimer(Nanoseconds limit);
+
+/// Whether a thread is in `await_reclaimer`, so that cleanups should not be put off.
+bool is_reclaimer_awaited();
+
+/// Before a stream is held. Holds that overlap would keep cleanups waiting for ever. So if those
+/// have waited for a second, this waits up to a second for them, unless it runs on a worker. It
+/// fails if too many are left.
+Result<void> make_way_for_cleanups();
 
 }  // namespace ferry::detail::gpu

@@ -19,6 +19,7 @@ class FailedEvent final : public Event {
   explicit FailedEvent(const Error& cause) noexcept : cause_(cause) {}
   Result<bool> passed() override { return cause_; }
   Result<void> await() override { return cause_; }
+  Result<void> precede(ContextHandle /*context*/, CudaStream /*stream*/) override { return cause_; }
 
  private:
   Error cause_;
@@ -27,6 +28,25 @@ class FailedEvent final : public Event {
 void dispose_of(std::unique_ptr<Block> block) {
   if (!block->pooled.empty()) return_to_pool(std::move(block));
 }
+
+/// A dropped block, while the application's work on it may be unfinished.
+struct Retired {
+  /// An event that fails says nothing about its work, which then counts as unknown.
+  bool has_no_events_left() {
+    const auto passed = have_passed(events);
+    has_unknown_work |= !passed;
+    return !passed || *passed;
+  }
+
+  void dispose() {
+    if (has_unknown_work) driver().await_context(block->place.context);
+    dispose_of(std::move(block));
+  }
+
+  std::unique_ptr<Block> block;
+  Events events;
+  bool has_unknown_work;
+};
 
 }  // namespace
 
@@ -69,23 +89,20 @@ Slice GpuStorage::make(std::unique_ptr<Block> block, std::span<std::byte> bytes,
 }
 
 GpuStorage::~GpuStorage() {
-  auto is_idle = [events = std::move(events_)] {
-    return std::ranges::all_of(events, [](const auto& recorded) {
-      const auto passed = recorded.second->passed();
-      return !passed || *passed;
-    });
-  };
-  if (is_idle()) {
-    dispose_of(std::move(block_));
+  Retired retired{std::move(block_), {}, has_unknown_work_};
+  for (auto& [range, event] : events_) retired.events.push_back(std::move(event));
+  if (retired.has_no_events_left() && !retired.has_unknown_work) {
+    retired.dispose();
   } else {
-    once(std::move(is_idle),
-         [block = std::move(block_)]() mutable { dispose_of(std::move(block)); });
+    const auto shared = std::make_shared<Retired>(std::move(retired));
+    once([shared] { return shared->has_no_events_left(); }, [shared] { shared->dispose(); });
   }
 }
 
 void GpuStorage::add_event(std::span<const std::byte> range, CudaStream stream) {
   if (range.empty()) return;
   auto event = driver().record_event(block_->place.context, stream);
+  if (!event) lose_track_of_work();
   require_gpu_copies();
   const std::lock_guard lock(mutex_);
   std::erase_if(events_, [](const auto& recorded) {
@@ -101,8 +118,9 @@ void GpuStorage::collect_events(std::span<const std::byte> range, Events& events
   std::erase_if(events_, [&](const auto& recorded) {
     if (!overlap(recorded.first, range)) return false;
     const auto passed = recorded.second->passed();
-    if (!passed || !*passed) events.push_back(recorded.second);
-    return !passed || *passed;
+    if (passed && *passed) return true;
+    events.push_back(recorded.second);
+    return dynamic_cast<FailedEvent*>(recorded.second.get()) != nullptr;
   });
 }
 
@@ -119,24 +137,24 @@ Storage* GpuStorage::origin() noexcept {
   return block_->keep.use_count() == 1 ? origin_ : nullptr;
 }
 
-Result<std::pair<ContextHandle, CudaStream>> stream_for(const Slice& to, const Slice& from) {
-  const bool inward = is_on_gpu(to) || from.kind() == MemoryKind::host;
-  ContextHandle context = place_of(inward ? to : from).context;
-  FERRY_TRY(CudaStream stream, driver().own_stream(context, inward ? CopyDirection::to_device
-                                                                   : CopyDirection::to_host));
-  return std::pair(context, stream);
+Result<Route> route_for(const Slice& to, const Slice& from, std::size_t lane) {
+  const auto place = [](const Slice& side) {
+    return side.kind() == MemoryKind::host ? Place{MemoryKind::host} : place_of(side);
+  };
+  return driver().route(place(to), place(from), lane);
 }
 
 Result<void> copy_and_wait(const Slice& to, const Slice& from) {
-  if (from.bytes.empty() || (!to.via_gpu() && !from.via_gpu())) {
+  for (const auto& recorded : events_of(to, from)) FERRY_TRY(recorded->await());
+  if (from.bytes.empty() || (!is_on_gpu(to) && !is_on_gpu(from))) {
     copy_bytes(to.bytes.data(), from.bytes);
     return {};
   }
-  for (const auto& recorded : events_of(to, from)) FERRY_TRY(recorded->await());
-  FERRY_TRY(const auto way, stream_for(to, from));
-  FERRY_TRY(driver().copy(way.first, way.second, to.bytes.data(), from.bytes));
-  FERRY_TRY(const auto end, driver().record_event(way.first, way.second));
-  return end->await();
+  FERRY_TRY(const Route way, route_for(to, from));
+  const CopyRange whole{to.bytes.data(), from.bytes.data(), from.bytes.size()};
+  FERRY_TRY(driver().copy(way, {&whole, 1}));
+  const auto end = driver().record_event(way.context, way.stream);
+  return end ? (*end)->await() : driver().finish(way);
 }
 
 }  // namespace gpu
@@ -153,12 +171,37 @@ Result<Slice> adopt_cuda_memory(std::span<std::byte> bytes, const Function<Ref<S
   Ref<Storage> owner = own();
   Storage* origin = owner.get();
   auto block = std::make_unique<gpu::Block>(place, gpu::keep_until([last = std::move(owner)] {}));
+  block->size = bytes.size();
   return gpu::GpuStorage::make(std::move(block), bytes, origin);
 }
 
 void order_after(const Slice& memory, CudaStream stream) {
   if (memory.kind() != MemoryKind::host)
     gpu::GpuStorage::of(memory).add_event(memory.bytes, stream);
+}
+
+void order_before(const Slice& memory, std::optional<CudaStream> stream) {
+  if (memory.kind() == MemoryKind::host || memory.bytes.empty()) return;
+  if (!stream && gpu::is_on_gpu(memory)) gpu::GpuStorage::of(memory).lose_track_of_work();
+  for (const auto& event : gpu::events_of(memory)) {
+    // Pinned memory is exported as the host's, whose readers are in no stream.
+    if (!gpu::is_on_gpu(memory) ||
+        !event->precede(gpu::place_of(memory).context, stream.value_or(nullptr)))
+      static_cast<void>(event->await());
+  }
+}
+
+Result<Buffer> gpu::copy_in_stream(std::span<std::byte> bytes, CudaStream stream,
+                                   Function<void()> release) {
+  FERRY_TRY(Driver * loaded, load_driver());
+  FERRY_TRY(const Place place, loaded->locate(bytes));
+  FERRY_TRY(Slice copy, allocate(bytes.size(), place.device, place.kind));
+  const CopyRange whole{copy.bytes.data(), bytes.data(), bytes.size()};
+  FERRY_TRY(loaded->copy({place.context, stream}, {&whole, 1}));
+  auto source = std::make_unique<Block>(place, keep_until(std::move(release)));
+  order_after(GpuStorage::make(std::move(source), bytes), stream);
+  order_after(copy, stream);
+  return Access::make<Buffer>(std::move(copy));
 }
 
 }  // namespace ferry::detail

@@ -39,8 +39,12 @@ class Block : Immovable {
   const std::uint64_t serial;
   const Place place;
   const Keep keep;
+  /// How much of its allocation it is, if it is the application's. Otherwise as much as can be.
+  std::size_t size = SIZE_MAX;
   /// The whole allocation, if it is the pool's.
   std::span<std::byte> pooled;
+  bool is_padded = false;        ///< The pool has given a small buffer a whole page.
+  bool shares_its_page = false;  ///< Exporting it would give a peer other buffers too.
 
  private:
   std::mutex mutex_;
@@ -67,9 +71,11 @@ class GpuStorage final : public Storage, public Pooled {
   [[nodiscard]] Block& block() const noexcept { return *block_; }
   /// Records an event in `stream`, which must pass before Ferry uses or frees `range`.
   void add_event(std::span<const std::byte> range, CudaStream stream);
-  /// Appends the events that overlap `range` and have not passed. One that has failed is appended
-  /// once, and then forgotten.
+  /// Appends the events that overlap `range` and have not passed. One that could not be recorded is
+  /// appended once, to report that.
   void collect_events(std::span<const std::byte> range, Events& events);
+  /// Says that work in any stream may use it, so it is reused only after all the context's work.
+  void lose_track_of_work() noexcept { has_unknown_work_ = true; }
 
   Storage* origin() noexcept override;
 
@@ -80,6 +86,7 @@ class GpuStorage final : public Storage, public Pooled {
 
   std::unique_ptr<Block> block_;
   Storage* origin_;
+  std::atomic<bool> has_unknown_work_{false};
   std::mutex mutex_;
   std::vector<std::pair<std::span<const std::byte>, std::shared_ptr<Event>>> events_;
 };
@@ -102,12 +109,16 @@ inline bool is_on_gpu(const Slice& memory) noexcept {
   return memory.kind() == MemoryKind::device || memory.kind() == MemoryKind::managed;
 }
 
-/// Ferry's stream for a copy between these two, and its context. At least one must be memory that
-/// CUDA knows.
-Result<std::pair<ContextHandle, CudaStream>> stream_for(const Slice& to, const Slice& from);
+/// How to copy between these two. At least one must be on a GPU.
+Result<Route> route_for(const Slice& to, const Slice& from, std::size_t lane = 0);
 
 /// Waits for the events of both slices, and copies. They have the same size, and may be any kind of
 /// memory. It blocks.
 Result<void> copy_and_wait(const Slice& to, const Slice& from);
+
+/// Queues a copy of the application's GPU memory in its stream. On success only, `release` runs
+/// once that is over.
+Result<Buffer> copy_in_stream(std::span<std::byte> bytes, CudaStream stream,
+                              Function<void()> release);
 
 }  // namespace ferry::detail::gpu

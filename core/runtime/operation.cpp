@@ -107,7 +107,7 @@ void OperationBase::forward_cancel(OperationBase& source) {
 }
 
 void OperationBase::cancel(Errc reason, std::uint32_t timeout_ms) noexcept {
-  if (done()) return;
+  if (done() || is_vetoed_) return;
   const bool first_request = !cancel_reason_;
   const bool first_timeout = timeout_ms != 0 && expired_timeout_ms_ == 0;
   if (first_request) cancel_reason_ = reason;
@@ -166,12 +166,30 @@ void OperationBase::link_extension(std::unique_ptr<Extension> extension) noexcep
   extensions_ = std::move(extension);
 }
 
+bool OperationBase::end_extensions() noexcept {
+  std::optional<Error> cause;
+  ReplaceOutcome replace = nullptr;
+  for (auto each = std::move(extensions_); each; each = std::move(each->next)) {
+    if (const ReplaceOutcome found = each->vetoes(cause)) replace = found;
+  }
+  if (replace == nullptr || !cause) return true;
+  is_vetoed_ = true;
+  // A received message goes back to the mailbox, which may be up the stack now.
+  executor_->defer([self = Ref<OperationBase>(*this), replace, error = *cause] {
+    const bool has_succeeded = replace(*self, nullptr);
+    if (has_succeeded && self->outcome_matters_) self->on_unobserved();
+    replace(*self, &error);
+    self->mark_done(self->outcome_matters_ && !has_succeeded);
+  });
+  return false;
+}
+
 void OperationBase::abandon_on_executor() noexcept {
   on_drop();
   request([this] {
     if (done()) return dispose();
     abandoned_ = true;
-    on_abandon();
+    if (!is_vetoed_) on_abandon();
   });
 }
 

@@ -14,7 +14,8 @@ namespace ferry {
 struct Allocation {
   std::size_t size = 0;
   Device device;
-  /// For a GPU: the stream on which Ferry will write the memory, in the device's primary context.
+  /// For a GPU: a stream in the device's primary context. Ferry writes the memory only after the
+  /// work that this stream has when the allocator returns.
   CudaStream stream = nullptr;
 };
 

@@ -12,6 +12,9 @@ namespace ferry {
 struct DeviceEntry {
   const RemoteRegion* remote = nullptr;
   const Region* local = nullptr;
+  /// Promises that no other GPU, and no host, updates the counters that this GPU signals there.
+  /// GPUs without native atomics between them, as over PCIe, need that, or signals would be lost.
+  bool sole_signaller = false;
 };
 
 /// Regions that kernels can put to, through device.cuh. It keeps them mapped, so revoking one of

@@ -121,11 +121,17 @@ bool RendezvousReceive::on_chunk(Part bytes) noexcept {
 }
 
 bool RendezvousReceive::on_piece_offer(Part body) noexcept {
-  PieceOffer offer{};
-  if (!is_for_device() || !read_body(body, offer) || offer.size == 0 || !expects(offer.size))
+  if (!is_for_device() || body.size() > PieceOffer::most_in_frame * sizeof(PieceOffer))
     return false;
-  piece_size_ = offer.size;
-  pull_ = movers_.pull_piece(offer, device_target(), filled_);
+  std::vector<PieceOffer> offers;
+  std::size_t size = 0;
+  for (PieceOffer offer{}; take_fields(body, offer); size += offer.size) {
+    if (offer.size == 0 || !expects(offer.size) || !expects(size + offer.size)) return false;
+    offers.push_back(offer);
+  }
+  if (offers.empty() || !body.empty()) return false;
+  piece_size_ = size;
+  pull_ = movers_.pull_piece(offers, device_target(), filled_);
   pull_ ? enter(Phase::pulling_piece) : report_piece(false);
   return true;
 }

@@ -8,6 +8,7 @@ Result<bool> RendezvousSend::advance(std::size_t& allowance) {
     FERRY_TRY(const bool sent, piece.bytes.empty() ? true : advance_piece(piece, allowance));
     if (!sent) return false;
     offset_ += piece.bytes.size();
+    for (; sent_along_ > 0; --sent_along_) offset_ += pieces_[++index_].bytes.size();
     mover_ = nullptr;
   }
   if (!ends_with_chunk_) ends_with_chunk_ = wire_.try_send(make_head(FrameKind::chunk, number_));
@@ -25,6 +26,7 @@ Result<bool> RendezvousSend::advance_piece(const Slice& piece, std::size_t& allo
   while (true) {
     if (!send_) {
       PieceOrder order{number_, piece, offset_, target_};
+      if (is_device_memory(piece)) order.following = std::span(pieces_).subspan(index_ + 1);
       send_ = movers_.send_piece(order, mover_);
     }
     FERRY_TRY(const Move::Step step, send_->advance(allowance));
@@ -33,18 +35,22 @@ Result<bool> RendezvousSend::advance_piece(const Slice& piece, std::size_t& allo
     begun_ |= finished->has_begun();
     if (step == Move::Step::declined) continue;
     ends_with_chunk_ = finished->ends_with_chunk();
+    sent_along_ = finished->later_pieces();
     if (step == Move::Step::issued) issued_.push_back(std::move(finished));
     return true;
   }
 }
 
 Result<bool> RendezvousSend::is_ready(const Slice& piece, std::size_t& allowance) {
-  if (!is_device_memory(piece)) return true;
-  Staging& staging = movers_.staging();
-  if (!readiness_) readiness_ = staging.wait_for(staging.events_of(piece));
+  if (!is_device_memory(piece) || is_ready_) return true;
+  if (!readiness_) {
+    DeviceEvents events;
+    for (const Slice& each : std::span(pieces_).subspan(index_))
+      std::ranges::move(movers_.staging().events_of(each), std::back_inserter(events));
+    readiness_ = movers_.staging().wait_for(std::move(events));
+  }
   FERRY_TRY(const Move::Step step, readiness_->advance(allowance));
-  if (step == Move::Step::done) readiness_.reset();
-  return step == Move::Step::done;
+  return is_ready_ = step == Move::Step::done;
 }
 
 }  // namespace ferry::detail

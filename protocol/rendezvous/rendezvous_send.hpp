@@ -5,8 +5,8 @@
 
 namespace ferry::detail {
 
-/// Sends a fetched payload piece by piece, each by the first mover that accepts it. A piece in
-/// device memory first waits for the application's work on it.
+/// Sends a fetched payload piece by piece, each by the first mover that accepts it. The first piece
+/// in device memory waits for the application's work on all of them.
 ///
 /// The last frame is always a chunk. It tells the receiver that the sender still had its memory
 /// when the last piece was pulled.
@@ -44,12 +44,14 @@ class RendezvousSend : Immovable {
   // The piece that is being sent.
   std::size_t index_ = 0;
   std::uint64_t offset_ = 0;
-  std::unique_ptr<Move> readiness_;
+  std::size_t sent_along_ = 0;    ///< Later pieces that its mover has sent too.
   const Mover* mover_ = nullptr;  ///< The last one that accepted it.
   std::unique_ptr<PieceSend> send_;
 
   std::vector<std::unique_ptr<PieceSend>>
       issued_;  ///< Earlier pieces whose memory is still in use.
+  std::unique_ptr<Move> readiness_;
+  bool is_ready_ = false;
   bool begun_ = false;
   bool ends_with_chunk_ = false;
 };

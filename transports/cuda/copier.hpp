@@ -1,40 +1,36 @@
 #pragma once
 
+#include <deque>
 #include <functional>
+#include <map>
 #include <optional>
 #include <set>
 
 #include "core/gpu/storage.hpp"
 #include "core/runtime/loop.hpp"
+#include "transports/cuda/runs.hpp"
 
-// Copies by the GPU, for one loop's thread. Nothing here waits for it, or runs user code.
+// Copies by the GPU, for one loop's thread. Nothing here waits for the application's streams, or
+// runs user code.
 
 namespace ferry::detail::gpu {
 
 /// Called when something that was pending has ended. It may only schedule work.
 using Wake = std::function<void()>;
 
-/// Some bytes of a copy, by their offsets in its two sides.
-struct Run {
-  std::size_t to;
-  std::size_t from;
-  std::size_t size;
-};
-
-/// With more launches than this under way in a stream, the next could block.
-inline constexpr std::size_t most_runs = 128;
-
-/// Neither side is pageable memory.
+/// If neither side is on a GPU, or one is pageable, the runs are small together, because this
+/// thread waits for them.
 struct CopyOrder {
   Slice to;
   Slice from;
-  std::vector<Run> runs;
+  std::vector<Run> runs;  ///< At least one, and none is empty.
   /// Dropped on the loop's thread, once the GPU has finished.
   std::shared_ptr<void> hold;
+  std::size_t lane = 0;  ///< Copies between GPUs in different lanes mostly use different streams.
 };
 
-/// A copy that was ordered, or a wait for events. Dropping it cancels one that still waits for
-/// events. One that the GPU has begun goes on, and keeps its memory meanwhile.
+/// A copy that was ordered, or a wait for events. Dropping it cancels a wait. A copy goes on, and
+/// keeps its memory meanwhile.
 class Copy {
  public:
   Copy() = default;
@@ -54,15 +50,18 @@ class Copy {
     const auto& failure = state_->failure;
     return failure ? Result<bool>(*failure) : true;
   }
+  /// Grows as its runs get on.
+  [[nodiscard]] std::uint64_t progress() const noexcept { return state_ ? state_->next_run : 0; }
 
  private:
   friend class Copier;
 
   struct State {
     CopyOrder order;
-    ContextHandle context = nullptr;  ///< Of the stream that copies.
+    Route route;
+    std::size_t next_run = 0;  ///< The first that has not been launched.
+    std::size_t launches = 0;  ///< That are under way with some of its runs.
     Events events;
-    std::unique_ptr<Event> event;
     Wake wake;  ///< Empty once the copy was dropped.
     std::optional<Error> failure;
     bool ended = false;
@@ -71,8 +70,8 @@ class Copy {
   std::shared_ptr<State> state_;
 };
 
-/// Polls one worker's copies and waits. While the loop sleeps
-/// it looks from a timer.
+/// Launches and polls one worker's copies and waits. The copies of one turn that share a stream go
+/// to the driver together. While the loop sleeps it looks from a timer.
 class Copier final : Poller, Timer, Stoppable {
  public:
   /// `on_device_failure` is called when one of Ferry's own streams reports an error, which CUDA
@@ -81,6 +80,7 @@ class Copier final : Poller, Timer, Stoppable {
   Copier(Loop& its_loop, Function<void(const Error&)> on_device_failure) noexcept
       : loop(its_loop), on_device_failure_(std::move(on_device_failure)) {}
 
+  /// These may end at once, and then do not call `wake`.
   Copy start(CopyOrder order, Wake wake);
   Copy when_passed(Events events, Wake wake);
 
@@ -91,22 +91,41 @@ class Copier final : Poller, Timer, Stoppable {
   void set_refusal(std::optional<Error> refusal) noexcept { refusal_ = std::move(refusal); }
 
   [[nodiscard]] std::uint64_t copies_started() const noexcept { return copies_started_; }
-  [[nodiscard]] std::size_t pending() const noexcept { return pending_.size(); }
+  [[nodiscard]] std::size_t pending() const noexcept { return copies_.size() + waits_.size(); }
 
   Loop& loop;
 
  private:
-  Copy follow(std::shared_ptr<Copy::State> state, Wake wake);
-  bool advance(Copy::State& copy) noexcept;
-  void note_fault(ContextHandle context, const Error& cause);
-  void launch(Copy::State& copy) noexcept;
+  using State = std::shared_ptr<Copy::State>;
+
+  /// Runs that the driver has, with the event behind them.
+  struct Launch {
+    Route route;
+    std::vector<State> copies;
+    std::unique_ptr<Event> event;
+    std::size_t cost;  ///< In entries of the stream's queue.
+  };
+
+  struct Queue {
+    std::deque<State> waiting;  ///< With runs that have not been launched.
+    std::deque<Launch> launched;
+    std::size_t cost = 0;
+  };
+
+  Copy handle_for(State state, Wake wake);
+  void launch_next(Queue& queue) noexcept;
+  bool retire_oldest(Queue& queue) noexcept;
+  void conclude(const Launch& launch, const Result<void>& outcome) noexcept;
+  void drain_after_failure(const Route& route) noexcept;
 
   std::size_t poll() noexcept override;
   bool park() noexcept override;
   void expire() noexcept override;
   void on_executor_close() noexcept override;
 
-  std::vector<std::shared_ptr<Copy::State>> pending_;
+  std::map<CudaStream, Queue> queues_;
+  std::set<State> copies_;
+  std::vector<State> waits_;
   Nanoseconds pause_{};
   Function<void(const Error&)> on_device_failure_;
   std::set<ContextHandle> faulty_;

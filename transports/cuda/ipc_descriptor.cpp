@@ -29,7 +29,43 @@ struct Tokens {
 }  // namespace
 
 Capabilities own_capabilities(bool opens_handles) {
-  return {process_secret(), opens_handles ? 1U : 0U};
+  constexpr auto all =
+      Capabilities::ipc_handles | Capabilities::file_lists | Capabilities::several_pieces;
+  return {process_secret(), opens_handles ? all : 0};
+}
+
+Result<Allocation> exportable_allocation(const Slice& memory, const Capabilities& importer) {
+  if (GpuStorage::of(memory).block().shares_its_page) {
+    return Error(Errc::unsupported,
+                 "the buffer shares its 2 MiB page with others, as it has less than 1 MiB and 128 "
+                 "such buffers exist");
+  }
+  FERRY_TRY(const Allocation allocation, driver().allocation_of(place_of(memory), memory.bytes));
+  if (allocation.kind == Allocation::Kind::plain ||
+      (importer.opens_handles & Capabilities::file_lists) != 0)
+    return allocation;
+  return Error(Errc::unsupported, "the peer's version of Ferry cannot open VMM or pool memory");
+}
+
+IpcDescriptor describe_export(const Slice& memory, const Allocation& allocation,
+                              const Export& exported) {
+  constexpr std::size_t unit = IpcDescriptor::size_unit;
+  IpcDescriptor descriptor{
+      .kind = allocation.kind == Allocation::Kind::plain ? IpcDescriptor::Kind::handle
+                                                         : IpcDescriptor::Kind::file_list,
+      .size_units = static_cast<std::uint32_t>((allocation.bytes.size() + unit - 1) / unit),
+      .buffer_id = allocation.id,
+      .offset = static_cast<std::uint64_t>(memory.bytes.data() - allocation.bytes.data()),
+      .handle = exported.handle};
+  const std::uint32_t fingerprint = driver().fingerprint(place_of(memory).device);
+  std::memcpy(descriptor.gpu_fingerprint.data(), &fingerprint, descriptor.gpu_fingerprint.size());
+  return descriptor;
+}
+
+std::uint32_t fingerprint_in(const IpcDescriptor& descriptor) noexcept {
+  std::uint32_t fingerprint = 0;
+  std::memcpy(&fingerprint, descriptor.gpu_fingerprint.data(), descriptor.gpu_fingerprint.size());
+  return fingerprint;
 }
 
 bool is_this_process(const Capabilities& peer) {

@@ -11,6 +11,14 @@ namespace ferry::detail::gpu {
 Capabilities own_capabilities(bool opens_handles);
 [[nodiscard]] bool is_this_process(const Capabilities& peer);
 
+/// The allocation of `memory`, or why it must not be exported to that importer.
+Result<Allocation> exportable_allocation(const Slice& memory, const Capabilities& importer);
+IpcDescriptor describe_export(const Slice& memory, const Allocation& allocation,
+                              const Export& exported);
+
+/// That of the GPU which has the memory, or 0 if its owner has not said.
+std::uint32_t fingerprint_in(const IpcDescriptor& descriptor) noexcept;
+
 /// Names GPU memory for a peer in the same process, for as long as it lives. Any thread.
 class Token : Immovable {
  public:

@@ -11,50 +11,59 @@ namespace {
 /// Below this, opening a handle costs more than the second copy that it would save.
 constexpr std::size_t smallest_exported = std::size_t{16} << 10;
 
-/// A piece that the receiver has been offered. The sender only waits for its answer.
+/// Pieces that the receiver has been offered. The sender only waits for its answer.
 class IpcSend final : public PieceSend {
  public:
-  IpcSend(Peer& peer, Peer::Exported exported, std::size_t size) noexcept
-      : peer_(peer), exported_(std::move(exported)), size_(size) {}
+  explicit IpcSend(Peer& peer) noexcept : peer_(peer) {}
+
+  void add(std::size_t size, Peer::Exported exported) {
+    offers_.push_back({size, exported.descriptor});
+    tokens_.push_back(std::move(exported.token));
+  }
+  [[nodiscard]] std::span<const PieceOffer> offers() const noexcept { return offers_; }
 
   Result<Step> advance(std::size_t& /*allowance*/) noexcept override { return step_; }
   [[nodiscard]] bool has_begun() const noexcept override { return true; }
+  [[nodiscard]] std::size_t later_pieces() const noexcept override { return offers_.size() - 1; }
 
   bool on_copied(bool success) noexcept override {
     if (step_ != Step::pending) return false;
     step_ = success ? Step::done : Step::declined;
-    if (success) {
-      peer_.count(exported_.descriptor, size_);
-    } else {
-      peer_.count_staged(0, "the peer cannot open the memory");
+    for (const PieceOffer& offer : offers_) {
+      if (success && offer.ipc.exists()) peer_.count(offer.ipc, offer.size);
     }
-    exported_ = {};
+    if (!success) peer_.count_staged(0, "the peer cannot open the memory");
+    tokens_.clear();
     return true;
   }
 
  private:
   Peer& peer_;
-  Peer::Exported exported_;
-  std::size_t size_;
+  std::vector<PieceOffer> offers_;
+  std::vector<std::shared_ptr<void>> tokens_;
   Step step_ = Step::pending;
 };
 
 class IpcPull final : public Pull {
  public:
-  explicit IpcPull(Copy copy) noexcept : copy_(std::move(copy)) {}
+  explicit IpcPull(std::vector<Copy> copies) noexcept : copies_(std::move(copies)) {}
 
   Result<Step> advance(std::size_t& /*allowance*/) noexcept override {
-    return step_of(copy_.poll());
+    for (; !copies_.empty(); copies_.pop_back()) {
+      FERRY_TRY(const bool done, copies_.back().poll());
+      if (!done) return Step::pending;
+    }
+    return Step::done;
   }
   [[nodiscard]] bool can_stop() const noexcept override { return false; }
 
  private:
-  Copy copy_;
+  std::vector<Copy> copies_;
 };
 
 class IpcExport final : public MemoryExport {
  public:
-  IpcExport(Peer& peer, std::unique_ptr<Token> token) noexcept
+  IpcExport(Peer& peer, std::shared_ptr<void> token) noexcept
       : peer_(peer), token_(std::move(token)) {}
 
   [[nodiscard]] bool relies_on_nudges() const noexcept override { return false; }
@@ -64,7 +73,7 @@ class IpcExport final : public MemoryExport {
 
  private:
   Peer& peer_;
-  std::unique_ptr<Token> token_;
+  std::shared_ptr<void> token_;
 };
 
 class IpcMover final : public Mover {
@@ -84,33 +93,59 @@ class IpcMover final : public Mover {
   }
 
   std::unique_ptr<PieceSend> send_piece(PieceOrder& order) noexcept override {
-    const auto& receiver = order.target.capabilities;
-    const std::size_t size = order.memory.bytes.size();
-    if (receiver && !is_this_process(*receiver) && size < smallest_exported) {
+    if (!order.target.capabilities) {
+      order.why_declined = IpcDescriptor().obstacle();
+      return nullptr;
+    }
+    const Capabilities& receiver = *order.target.capabilities;
+    const bool takes_several =
+        is_this_process(receiver) || (receiver.opens_handles & Capabilities::several_pieces) != 0;
+    const auto following = order.following.first(
+        takes_several ? std::min(order.following.size(), PieceOffer::most_in_frame - 1) : 0);
+    std::size_t size = order.memory.bytes.size();
+    for (const Slice& piece : following) size += piece.bytes.size();
+    if (!is_this_process(receiver) && size < smallest_exported) {
       order.why_declined = "the payload is below 16 KiB";
       return nullptr;
     }
-    auto exported =
-        receiver ? peer_->export_for_message(order.memory, *receiver) : Peer::Exported();
-    if (!exported.descriptor.exists()) {
-      order.why_declined = exported.descriptor.obstacle();
+    auto first = peer_->export_for_message(order.memory, receiver);
+    if (!first.descriptor.exists()) {
+      order.why_declined = std::move(first.why_not);
       return nullptr;
     }
-    host().send_control(FrameKind::offer_piece, order.message,
-                        bytes_of(PieceOffer{size, exported.descriptor}));
-    return std::make_unique<IpcSend>(*peer_, std::move(exported), size);
+    auto send = std::make_unique<IpcSend>(*peer_);
+    send->add(order.memory.bytes.size(), std::move(first));
+    for (const Slice& piece : following) {
+      auto exported = peer_->export_for_message(piece, receiver);
+      if (!exported.descriptor.exists() && piece.bytes.data() != padding_bytes.data()) break;
+      send->add(piece.bytes.size(), std::move(exported));
+    }
+    host().send_control(FrameKind::offer_piece, order.message, std::as_bytes(send->offers()));
+    return send;
   }
 
-  std::unique_ptr<Pull> pull_piece(const PieceOffer& offer, const Slice& target,
+  std::unique_ptr<Pull> pull_piece(std::span<const PieceOffer> offers, const Slice& target,
                                    std::size_t offset) noexcept override {
-    auto source = peer_->import_for_message(offer.ipc, offer.size, place_of(target));
-    if (!source) {
-      peer_->count_staged(0, source.error().message());
+    std::vector<CopyOrder> orders;
+    std::optional<Error> failure;
+    // All are tried, so that those which a held stream keeps closed are open the next time.
+    for (const PieceOffer& offer : offers) {
+      const Run run{std::exchange(offset, offset + offer.size), 0, offer.size};
+      if (&offer != offers.data() && offer.ipc.kind == IpcDescriptor::Kind::host_memory) continue;
+      auto source = peer_->import_for_message(offer.ipc, offer.size, place_of(target));
+      if (source) orders.push_back({target, std::move(*source), {run}, {}, peer_->lane});
+      if (!source) failure = source.error();
+    }
+    if (failure) {
+      peer_->count_staged(0, failure->message());
       return nullptr;
     }
-    peer_->count(offer.ipc, offer.size);
-    return std::make_unique<IpcPull>(peer_->copier.start(
-        {target, std::move(*source), {{offset, 0, offer.size}}, {}}, peer_->wake));
+    std::vector<Copy> copies;
+    for (CopyOrder& order : orders) {
+      peer_->count(offers.front().ipc, order.from.bytes.size());
+      copies.push_back(peer_->copier.start(std::move(order), peer_->wake));
+    }
+    return std::make_unique<IpcPull>(std::move(copies));
   }
 
   std::unique_ptr<MemoryExport> export_region(const ExportOrder& order,
@@ -163,8 +198,10 @@ Result<Slice> map_region(Peer& peer, ImportedRegion& region, const Place& user) 
   const IpcDescriptor& descriptor = region.terms.ipc;
   if (!descriptor.exists()) return Error(Errc::unsupported, std::string(descriptor.obstacle()));
   if (region.device_memory) return *region.device_memory;
-  return region.device_memory.emplace(
-      peer.import_for_region(descriptor, region.extent(), user, region.slot));
+  auto mapping = peer.import_for_region(descriptor, region.extent(), user, region.slot);
+  // A refusal lasts only while a stream is held.
+  if (mapping || mapping.error().code() != Errc::refused) region.device_memory = mapping;
+  return mapping;
 }
 
 }  // namespace ferry::detail::gpu

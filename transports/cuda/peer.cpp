@@ -35,16 +35,22 @@ class Peer::Lease : Immovable {
 };
 
 Peer::Peer(Copier& its_copier, Quarantine& quarantine, const Settings& settings, int socket,
-           bool same_host, Wake its_wake)
+           bool same_host, Wake its_wake, std::size_t its_lane)
     : copier(its_copier),
       wake(std::move(its_wake)),
+      lane(its_lane),
       loop_(copier.loop),
       quarantine_(quarantine),
       socket_(socket),
       same_host_(same_host),
       ipc_(settings.cuda_ipc),
-      most_mapped_(settings.cuda_ipc_handles),
-      loader_(std::make_unique<Loader>(copier, wake)) {}
+      loader_(std::make_unique<Loader>(copier, wake)),
+      exports_(std::make_shared<Exports>(copier.loop, settings,
+                                         [this](std::uint64_t id) {
+                                           notices_.push_back({Notice::Kind::unmap, id});
+                                           wake();
+                                         })),
+      imports_(settings.cuda_ipc_handles) {}
 
 Result<void> Peer::take_lease() {
   if (lease_) return {};
@@ -53,59 +59,40 @@ Result<void> Peer::take_lease() {
   return {};
 }
 
+Peer::Exported Peer::export_memory(const Slice& memory, const Capabilities& importer,
+                                   const Function<Result<Exported>(const Allocation&)>& add) {
+  using Kind = IpcDescriptor::Kind;
+  const auto none = [](Kind kind) {
+    const IpcDescriptor descriptor{kind};
+    return Exported{descriptor, nullptr, std::string(descriptor.obstacle())};
+  };
+  if (!is_on_gpu(memory) || memory.bytes.empty()) return none(Kind::host_memory);
+  const bool is_near = is_this_process(importer);
+  if (!is_near && !same_host_) return none(Kind::other_link);
+  if (!is_near && (!ipc_ || importer.opens_handles == 0)) return none(Kind::switched_off);
+  auto exported = take_lease().and_then([&]() -> Result<Exported> {
+    if (!is_near) return exportable_allocation(memory, importer).and_then(std::cref(add));
+    Exported result;
+    FERRY_TRY(result.token, Token::issue(memory, result.descriptor));
+    return result;
+  });
+  if (exported) return std::move(*exported);
+  return {{Kind::not_exportable}, nullptr, exported.error().message()};
+}
+
 Peer::Exported Peer::export_for_region(const Slice& memory, const Capabilities& importer) {
-  Exported result;
-  IpcDescriptor& descriptor = result.descriptor;
-  if (!is_on_gpu(memory) || memory.bytes.empty()) return result;
-  descriptor.kind = IpcDescriptor::Kind::not_exportable;
-  if (is_this_process(importer)) {
-    if (auto token = take_lease().and_then([&] { return Token::issue(memory, descriptor); }))
-      result.token = std::move(*token);
-  } else if (!same_host_) {
-    descriptor.kind = IpcDescriptor::Kind::other_link;
-  } else if (!ipc_ || importer.opens_handles == 0) {
-    descriptor.kind = IpcDescriptor::Kind::switched_off;
-  } else if (const auto exported =
-                 driver().export_memory(place_of(memory).context, memory.bytes.data());
-             exported && take_lease()) {
-    descriptor = {
-        IpcDescriptor::Kind::handle, {}, exported->buffer_id, exported->offset, exported->handle};
-  }
-  return result;
+  return export_memory(memory, importer, [&](const Allocation& allocation) -> Result<Exported> {
+    FERRY_TRY(const Export exported,
+              driver().export_allocation(place_of(memory).context, allocation));
+    return Exported{describe_export(memory, allocation, exported), exported.files};
+  });
 }
 
 Peer::Exported Peer::export_for_message(const Slice& memory, const Capabilities& importer) {
-  Exported result = export_for_region(memory, importer);
-  if (result.descriptor.kind != IpcDescriptor::Kind::handle) return result;
-  Block& block = GpuStorage::of(memory).block();
-  if (exported_.try_emplace(block.serial, result.descriptor.buffer_id, block.keep).second) {
-    ++blocks_exported_[result.descriptor.buffer_id];
-    block.add_exporter(shared_from_this());
-  }
-  return result;
-}
-
-void Peer::on_block_released(std::uint64_t block) {
-  loop_->post([self = shared_from_this(), block] { self->on_recalled(block); });
-}
-
-// While another block of the same allocation is exported, nobody can free that allocation.
-void Peer::on_recalled(std::uint64_t block) {
-  auto entry = exported_.extract(block);
-  if (!entry) return;
-  auto& [buffer_id, keep] = entry.mapped();
-  if (--blocks_exported_[buffer_id] > 0) return;
-  blocks_exported_.erase(buffer_id);
-  recalled_.emplace(buffer_id, std::move(keep));
-  notices_.push_back({Notice::Kind::unmap, buffer_id});
-  wake();
-}
-
-bool Peer::on_unmapped(std::uint64_t buffer_id) {
-  const auto oldest = recalled_.lower_bound(buffer_id);
-  if (oldest == recalled_.end() || oldest->first != buffer_id) return false;
-  recalled_.erase(oldest);
-  return true;
+  return export_memory(memory, importer, [&](const Allocation& allocation) -> Result<Exported> {
+    FERRY_TRY(const IpcDescriptor descriptor, exports_->add(memory, allocation));
+    return Exported{descriptor};
+  });
 }
 
 std::shared_ptr<void> Peer::when_released(std::function<void(Peer&)> call) {
@@ -119,19 +106,9 @@ std::shared_ptr<void> Peer::when_released(std::function<void(Peer&)> call) {
   return {nullptr, tell};
 }
 
-Result<Slice> Peer::open(const IpcDescriptor& descriptor, const Place& user,
-                         std::shared_ptr<void> release_guard) {
-  if (descriptor.kind != IpcDescriptor::Kind::handle || !same_host_ || !ipc_)
-    return Error(Errc::unsupported, std::string(descriptor.obstacle()));
-  FERRY_TRY(take_lease());
-  FERRY_TRY(const auto bytes, driver().open(user.context, descriptor.handle));
-  auto keep = keep_until([user, bytes, lease = lease_, last = std::move(release_guard)] {
-    driver().close(user.context, bytes.data());
-  });
-  return GpuStorage::make(
-      std::make_unique<Block>(Place{MemoryKind::device, user.device, user.context},
-                              std::move(keep)),
-      bytes);
+Result<void> Peer::prepare_to_open(const IpcDescriptor& descriptor) {
+  if (descriptor.needs_opening() && same_host_ && ipc_) return take_lease();
+  return Error(Errc::unsupported, std::string(descriptor.obstacle()));
 }
 
 Result<Slice> Peer::import_for_message(const IpcDescriptor& descriptor, std::size_t size,
@@ -140,18 +117,9 @@ Result<Slice> Peer::import_for_message(const IpcDescriptor& descriptor, std::siz
     FERRY_TRY(const Slice memory, Token::redeem(descriptor));
     return within(memory, 0, size);
   }
-  const auto known = std::ranges::find_if(mapped_, [&](const Mapped& each) {
-    return each.buffer_id == descriptor.buffer_id && each.handle == descriptor.handle &&
-           place_of(each.allocation).context == user.context;
-  });
-  if (known != mapped_.end()) {
-    mapped_.splice(mapped_.begin(), mapped_, known);
-  } else {
-    FERRY_TRY(Slice allocation, open(descriptor, user, nullptr));
-    if (mapped_.size() == most_mapped_) mapped_.pop_back();
-    mapped_.push_front({descriptor.buffer_id, descriptor.handle, std::move(allocation)});
-  }
-  return within(mapped_.front().allocation, descriptor.offset, size);
+  FERRY_TRY(prepare_to_open(descriptor));
+  FERRY_TRY(const Slice allocation, imports_.get(descriptor, user, lease_));
+  return within(allocation, descriptor.offset, size);
 }
 
 Result<Slice> Peer::import_for_region(const IpcDescriptor& descriptor, std::size_t size,
@@ -172,7 +140,10 @@ Result<Slice> Peer::import_for_region(const IpcDescriptor& descriptor, std::size
     memory =
         GpuStorage::make(std::make_unique<Block>(place_of(memory), std::move(keep)), memory.bytes);
   } else {
-    FERRY_TRY(memory, open(descriptor, user, last));
+    FERRY_TRY(prepare_to_open(descriptor));
+    FERRY_TRY(memory,
+              open_now(descriptor, user,
+                       std::make_shared<std::pair<std::shared_ptr<Lease>, Keep>>(lease_, last)));
   }
   FERRY_TRY(memory, within(memory, descriptor.offset, size));
   *last =
@@ -186,7 +157,7 @@ void Peer::on_unmap(std::uint64_t buffer_id) {
                            "it has asked to unmap {} allocations without waiting for a reply",
                            most_unmapping));
   }
-  mapped_.remove_if([buffer_id](const Mapped& each) { return each.buffer_id == buffer_id; });
+  imports_.remove(buffer_id);
   unmapping_.push_back(buffer_id);
   if (unmapping_.size() == 1) confirm_unmapping();
 }
@@ -215,7 +186,7 @@ void Peer::count_staged(std::uint64_t size, std::string_view reason) {
 
 GpuTraffic Peer::traffic() const {
   GpuTraffic now = traffic_;
-  now.open_handles = mapped_.size();
+  now.open_handles = imports_.open_count();
   return now;
 }
 
@@ -231,10 +202,8 @@ Result<void> Peer::advance() {
 
 void Peer::end() {
   loader_.reset();
-  mapped_.clear();
-  for (auto& [block, descriptor] : std::exchange(exported_, {}))
-    quarantine(std::move(descriptor.second));
-  for (auto& [buffer_id, keep] : std::exchange(recalled_, {})) quarantine(std::move(keep));
+  imports_.clear();
+  std::ranges::move(exports_->end(), std::back_inserter(quarantined_));
   const auto lease = std::exchange(lease_, nullptr);
   if (!quarantined_.empty())
     quarantine_.hold(duplicate(lease->socket.get()), std::exchange(quarantined_, {}));

@@ -1,11 +1,9 @@
 #pragma once
 
-#include <list>
-#include <map>
-
 #include "core/config/settings.hpp"
 #include "ferry/description.hpp"
-#include "transports/cuda/ipc_descriptor.hpp"
+#include "transports/cuda/exports.hpp"
+#include "transports/cuda/import_cache.hpp"
 #include "transports/cuda/quarantine.hpp"
 #include "transports/cuda/staged_copy.hpp"
 
@@ -14,11 +12,10 @@ namespace ferry::detail::gpu {
 /// One connection's dealings with GPU memory, on its loop's thread: what it has exported, what it
 /// has mapped, and its loader. Its two movers share it.
 ///
-/// Freeing memory that a peer has mapped is undefined. So an exporter keeps a block that its owner
-/// has dropped, and asks the peer to unmap it. When the connection ends, each side shuts its half
-/// of the socket only once it has nothing mapped, and keeps what it has exported until it sees the
-/// other do so.
-class Peer final : public Exporter, public std::enable_shared_from_this<Peer>, Immovable {
+/// Freeing memory that a peer has mapped is undefined. So when the connection ends, each side shuts
+/// its half of the socket only once it has nothing mapped, and keeps what it has exported until it
+/// sees the other do so.
+class Peer final : public std::enable_shared_from_this<Peer>, Immovable {
  public:
   /// A frame for the peer.
   struct Notice {
@@ -29,12 +26,13 @@ class Peer final : public Exporter, public std::enable_shared_from_this<Peer>, I
 
   struct Exported {
     IpcDescriptor descriptor;
-    std::unique_ptr<Token> token;
+    std::shared_ptr<void> token = nullptr;  ///< The descriptor is valid only while this lives.
+    std::string why_not = {};               ///< If the descriptor does not exist.
   };
 
   /// `socket` is the dialled one, and open until `end`.
   Peer(Copier& its_copier, Quarantine& quarantine, const Settings& settings, int socket,
-       bool same_host, Wake its_wake);
+       bool same_host, Wake its_wake, std::size_t its_lane);
 
   [[nodiscard]] Capabilities capabilities() const { return own_capabilities(same_host_ && ipc_); }
 
@@ -52,7 +50,9 @@ class Peer final : public Exporter, public std::enable_shared_from_this<Peer>, I
 
   void on_unmap(std::uint64_t buffer_id);
   /// False if that was not asked for.
-  [[nodiscard]] bool on_unmapped(std::uint64_t buffer_id);
+  [[nodiscard]] bool on_unmapped(std::uint64_t buffer_id) {
+    return exports_->on_unmapped(buffer_id);
+  }
   std::vector<Notice> take_notices() noexcept { return std::exchange(notices_, {}); }
 
   /// Counts bytes that went by `descriptor`, or were staged for `reason`.
@@ -68,28 +68,23 @@ class Peer final : public Exporter, public std::enable_shared_from_this<Peer>, I
   void end();
 
   /// Empties the cache of the peer's allocations. Copies under way keep theirs mapped.
-  void drop_mappings() noexcept { mapped_.clear(); }
+  void drop_mappings() noexcept { imports_.clear(); }
 
   Loader& loader() noexcept { return *loader_; }
 
   Copier& copier;
   const Wake wake;
+  const std::size_t lane;  ///< For its copies between GPUs.
 
  private:
   class Lease;
 
-  struct Mapped {
-    std::uint64_t buffer_id;
-    IpcHandle handle;
-    Slice allocation;
-  };
-
-  void on_block_released(std::uint64_t block) override;
-  void on_recalled(std::uint64_t block);
+  /// `add` exports the allocation, once it is known that the peer can open it.
+  Exported export_memory(const Slice& memory, const Capabilities& importer,
+                         const Function<Result<Exported>(const Allocation&)>& add);
   void fail(const Error& cause);
   Result<void> take_lease();
-  Result<Slice> open(const IpcDescriptor& descriptor, const Place& user,
-                     std::shared_ptr<void> release_guard);
+  Result<void> prepare_to_open(const IpcDescriptor& descriptor);
   /// When the result has been destroyed, on any thread, `call` runs on the loop's thread, unless
   /// the connection has ended by then.
   std::shared_ptr<void> when_released(std::function<void(Peer&)> call);
@@ -100,7 +95,6 @@ class Peer final : public Exporter, public std::enable_shared_from_this<Peer>, I
   int socket_;
   bool same_host_;
   bool ipc_;
-  std::size_t most_mapped_;
   std::unique_ptr<Loader> loader_;  ///< Null once it has ended.
   std::shared_ptr<Lease> lease_;
   std::optional<Error> failure_;
@@ -108,11 +102,9 @@ class Peer final : public Exporter, public std::enable_shared_from_this<Peer>, I
   std::vector<std::uint64_t> unmapping_;  ///< The buffer ids whose `unmapped` is not due yet.
   GpuTraffic traffic_;
 
-  std::map<std::uint64_t, std::pair<std::uint64_t, Keep>> exported_;  ///< By block: its buffer id.
-  std::map<std::uint64_t, std::size_t> blocks_exported_;              ///< By buffer id.
-  std::multimap<std::uint64_t, Keep> recalled_;                       ///< By buffer id.
+  std::shared_ptr<Exports> exports_;
+  ImportCache imports_;
   std::vector<std::shared_ptr<void>> quarantined_;
-  std::list<Mapped> mapped_;  ///< The one used last is first.
 };
 
 }  // namespace ferry::detail::gpu

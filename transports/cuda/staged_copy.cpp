@@ -10,27 +10,36 @@ constexpr std::size_t copied_per_turn = 2 * piece_size;
 }  // namespace
 
 StagedCopy::StagedCopy(Copier& copier, CopyOrder order, Wake wake)
-    : copier_(copier), order_(std::move(order)), wake_(std::move(wake)) {
-  if (order_.from.kind() == MemoryKind::host) loader_.emplace(copier, wake_);
-  if (order_.to.kind() == MemoryKind::host)
+    : order_(std::move(order)), wake_(std::move(wake)) {
+  if (order_.runs.empty() || (!is_on_gpu(order_.to) && !is_on_gpu(order_.from))) return;
+  if (order_.from.kind() == MemoryKind::host) {
+    loader_.emplace(copier, wake_);
+  } else if (order_.to.kind() == MemoryKind::host) {
     unloader_.emplace(copier, order_.from, order_.runs, wake_);
+  } else {
+    copy_ = copier.start(std::move(order_), wake_);
+  }
 }
 
 Result<bool> StagedCopy::advance() {
   if (loader_) return advance_loading(*loader_);
-  return unloader_ ? advance_unloading(*unloader_) : advance_directly();
+  if (unloader_) return advance_unloading(*unloader_);
+  return copy_ ? copy_.poll() : advance_on_host();
 }
 
-Result<bool> StagedCopy::advance_directly() {
-  while (true) {
-    FERRY_TRY(const bool done, copy_ ? copy_.poll() : true);
-    if (!done || next_run_ == order_.runs.size()) return done;
-    const auto runs = std::span(order_.runs)
-                          .subspan(next_run_, std::min(order_.runs.size() - next_run_, most_runs));
-    next_run_ += runs.size();
-    ++steps_;
-    copy_ = copier_.start({order_.to, order_.from, {runs.begin(), runs.end()}, order_.hold}, wake_);
+bool StagedCopy::advance_on_host() {
+  for (std::size_t moved = 0; next_run_ < order_.runs.size();) {
+    if (moved >= copied_per_turn) {
+      wake_();
+      return false;
+    }
+    const Run& run = order_.runs[next_run_];
+    const std::size_t size = std::min(run.size, piece_size);
+    copy_bytes(order_.to.bytes.data() + run.to, order_.from.bytes.subspan(run.from, size));
+    pass(size);
+    moved += std::max(size, piece_size / most_runs);
   }
+  return true;
 }
 
 void StagedCopy::pass(std::size_t size) noexcept {

@@ -14,18 +14,20 @@ class StagedCopy : Immovable {
   /// Does a bounded amount of work. True once all has landed; until then `wake` will be called.
   Result<bool> advance();
 
+  /// Whether the copier has all of it, so that it goes on without `advance`.
+  [[nodiscard]] bool is_issued() const noexcept { return static_cast<bool>(copy_); }
+
   /// Grows whenever a part has been copied.
   [[nodiscard]] std::uint64_t steps() const noexcept {
-    return steps_ + (loader_ ? loader_->landed() : 0);
+    return steps_ + copy_.progress() + (loader_ ? loader_->landed() : 0);
   }
 
  private:
-  Result<bool> advance_directly();
+  bool advance_on_host();
   Result<bool> advance_loading(Loader& loader);
   Result<bool> advance_unloading(Unloader& unloader);
   void pass(std::size_t size) noexcept;
 
-  Copier& copier_;
   CopyOrder order_;
   Wake wake_;
   std::size_t next_run_ = 0;

@@ -1,6 +1,5 @@
 #include "transports/cuda/staging.hpp"
 
-#include "core/gpu/pool.hpp"
 #include "core/memory/buffer.hpp"
 
 namespace ferry::detail::gpu {
@@ -9,7 +8,7 @@ namespace {
 constexpr std::size_t pieces_ahead = 4;
 
 Result<Slice> piece_for(const Slice& memory, std::size_t size) {
-  return allocate(size, place_of(memory).device, MemoryKind::pinned);
+  return allocate_piece(size, place_of(memory).device);
 }
 
 }  // namespace

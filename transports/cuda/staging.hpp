@@ -2,6 +2,7 @@
 
 #include <deque>
 
+#include "core/gpu/pool.hpp"
 #include "transports/cuda/copier.hpp"
 #include "transports/device_memory.hpp"
 
@@ -10,8 +11,8 @@
 
 namespace ferry::detail::gpu {
 
-/// The size of a pinned piece, and the most that one call of a `Loader` takes.
-inline constexpr std::size_t piece_size = std::size_t{1} << 20;
+/// The most runs in one piece. One call of a `Loader` takes at most `piece_size` bytes.
+inline constexpr std::size_t most_runs = 256;
 
 /// Gives the bytes of `source` as host memory, a few pieces ahead of its reader.
 class Unloader final : public StagedReader {

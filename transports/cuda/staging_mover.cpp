@@ -33,8 +33,7 @@ class WordUpdate final : public Move {
         peer_.wake();
         return Step::pending;
       }
-      FERRY_TRY(on_host_,
-                allocate(sizeof(std::uint64_t), place_of(update_.word).device, MemoryKind::pinned));
+      FERRY_TRY(on_host_, allocate_piece(sizeof(std::uint64_t), place_of(update_.word).device));
       update_.lock = lock_ = std::make_shared<std::shared_ptr<void>>(update_.hold);
       copy_ = peer_.copier.start({on_host_, update_.word, whole, {}}, peer_.wake);
     }
@@ -116,7 +115,8 @@ class CopyAccess final : public DirectAccess {
 
   Result<Step> advance(std::size_t& /*allowance*/) noexcept override {
     FERRY_TRY(const bool done, copy_.advance());
-    if (!done) return Step::pending;
+    // The owner of host memory is told of a write when it is issued, so that has to wait.
+    if (!done) return copy_.is_issued() && !on_host_ ? Step::issued : Step::pending;
     if (const auto& signal = order_.atomic; signal && on_host_)
       perform(*signal, order_.region.place_of(order_.atomic_offset));
     return Step::done;
@@ -206,7 +206,8 @@ std::shared_ptr<Mover> make_staging_mover(std::shared_ptr<Peer> peer) {
 std::unique_ptr<DirectAccess> make_copy_access(Peer& peer, const AccessOrder& order,
                                                const Slice& remote) {
   const bool puts = order.verb == AccessOrder::Verb::put;
-  CopyOrder copy{puts ? remote : order.memory, puts ? order.memory : remote, {}, order.hold};
+  CopyOrder copy{
+      puts ? remote : order.memory, puts ? order.memory : remote, {}, order.hold, peer.lane};
   for (const Transfer& range : order.ranges) {
     const auto add = [&](ByteRange piece, std::size_t before) {
       const std::size_t local = range.local_offset + before;

@@ -14,8 +14,8 @@ CudaTransport::CudaTransport(Loop& loop, const Settings& settings)
       quarantine_(loop) {}
 
 std::shared_ptr<Peer> CudaTransport::add_peer(int socket, bool same_host, Wake wake) {
-  auto peer =
-      std::make_shared<Peer>(copier_, quarantine_, settings_, socket, same_host, std::move(wake));
+  auto peer = std::make_shared<Peer>(copier_, quarantine_, settings_, socket, same_host,
+                                     std::move(wake), peers_added_++);
   std::erase_if(peers_, [](const auto& each) { return each.expired(); });
   peers_.push_back(peer);
   return peer;

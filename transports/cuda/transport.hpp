@@ -33,6 +33,7 @@ class CudaTransport final : public Transport {
   MailboxCopier mailbox_copier_{copier_};
   Quarantine quarantine_;
   std::vector<std::weak_ptr<Peer>> peers_;
+  std::size_t peers_added_ = 0;
   bool has_faulted_ = false;
 };
 

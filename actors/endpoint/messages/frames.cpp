@@ -12,11 +12,10 @@ namespace {
 
 using namespace detail;
 
-constexpr std::array<std::byte, 256> zeros{};
 constexpr std::uint64_t gpu_bit = std::uint64_t{1} << 63;
 
 constexpr std::size_t padding_after(std::size_t offset, bool on_gpu) noexcept {
-  return -offset % (on_gpu ? zeros.size() : 16);
+  return -offset % (on_gpu ? padding_bytes.size() : 16);
 }
 
 /// Appends the frames that are on a GPU, or those that are not. Returns the payload's new size.
@@ -27,9 +26,9 @@ std::size_t lay_out(const std::vector<Frame>& frames, bool on_gpu, std::size_t s
     const Slice& memory = Access::state(frame);
     if (frame.empty() || gpu::is_on_gpu(memory) != on_gpu) continue;
     const std::size_t padding = padding_after(size, on_gpu);
-    if (padding > 0) scatter.parts.push_back(std::span(zeros).first(padding));
+    if (padding > 0) scatter.parts.push_back(std::span(padding_bytes).first(padding));
     if (padding > 0 && needs_pieces)
-      scatter.pieces.push_back({{}, {const_cast<std::byte*>(zeros.data()), padding}});
+      scatter.pieces.push_back({{}, {const_cast<std::byte*>(padding_bytes.data()), padding}});
     scatter.parts.emplace_back(memory.bytes);
     if (needs_pieces) scatter.pieces.push_back(memory);
     size += padding + frame.size();

@@ -31,15 +31,14 @@ struct TensorCodec : Codec {
   [[nodiscard]] DeviceAllocators allocators(const WorkerState& worker) const {
     if (!device) return {nullptr, worker.allocators().for_gpu};
     const auto& registered = worker.allocators().for_gpu;
-    const auto own = *device == Device() ? nullptr
-                     : registered && registered->device == *device
-                         ? registered
-                         : DeviceAllocator::of(*device, default_allocator);
+    const auto own = registered && registered->device == *device ? registered : fallback;
     return {own, own};
   }
 
   std::optional<ElementType> type;
   std::optional<Device> device;
+  std::shared_ptr<DeviceAllocator> fallback =
+      device && *device != Device() ? DeviceAllocator::of(*device, default_allocator) : nullptr;
 };
 
 }  // namespace

@@ -13,6 +13,7 @@ using namespace detail;
 struct Reached {
   std::shared_ptr<RemoteState> remote;
   std::shared_ptr<RegionState> local;
+  bool sole_signaller;
   Slice mapping;
 };
 
@@ -36,7 +37,7 @@ Result<DeviceView::Entry> map_for_kernels(Reached& entry, const gpu::Place& user
   const auto reached = [&]() -> Result<void> {
     FERRY_TRY(entry.mapping, gpu::map_region(entry.remote->endpoint.gpu_peer(), imported, user));
     const gpu::Place& place = gpu::place_of(entry.mapping);
-    if (imported.terms.ipc.kind == IpcDescriptor::Kind::handle && place.context != user.context)
+    if (imported.terms.ipc.needs_opening() && place.context != user.context)
       return Error(Errc::unsupported, "it is mapped for another device; open its key again");
     FERRY_TRY(gpu::driver().enable_peer_access(user, place));
     return local.bytes.empty() ? Result<void>()
@@ -44,6 +45,15 @@ Result<DeviceView::Entry> map_for_kernels(Reached& entry, const gpu::Place& user
   }();
   if (!reached)
     return make_error(Errc::unsupported, "kernels cannot reach it: {}", reached.error().message());
+  const std::uint32_t owner = imported.terms.ipc.needs_opening()
+                                  ? gpu::fingerprint_in(imported.terms.ipc)
+                                  : gpu::driver().fingerprint(entry.mapping.device().index());
+  if (!entry.sole_signaller && owner != 0 &&
+      !gpu::driver().has_native_atomics(user.device, owner)) {
+    return Error(Errc::unsupported,
+                 "its GPU has no native atomics with this one, so signals could be lost; set "
+                 "sole_signaller if only this GPU updates its counters");
+  }
   return DeviceView::Entry{reinterpret_cast<unsigned char*>(local.bytes.data()), local.bytes.size(),
                            reinterpret_cast<unsigned char*>(entry.mapping.bytes.data()),
                            entry.mapping.bytes.size()};
@@ -78,6 +88,9 @@ Future<DeviceList> DeviceList::create(Device device, std::span<const DeviceEntry
     return refuse({Errc::invalid_argument, "a device list needs at least one entry"});
   if (device == Device())
     return refuse({Errc::invalid_argument, "a device list is for a GPU, not the CPU"});
+  // Here, so that the worker need not create it.
+  if (const auto context = gpu::driver().primary_context(device.index()); !context)
+    return refuse(context.error());
   std::vector<Reached> held;
   for (const DeviceEntry& entry : entries) {
     if (entry.remote == nullptr ||
@@ -90,6 +103,7 @@ Future<DeviceList> DeviceList::create(Device device, std::span<const DeviceEntry
                     entry.local != nullptr
                         ? live(Access::state(*entry.local), "Region").shared_from_this()
                         : nullptr,
+                    entry.sole_signaller,
                     {}});
   }
   const Worker worker = entries.front().remote->endpoint().worker();

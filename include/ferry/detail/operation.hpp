@@ -29,6 +29,10 @@ class Waiter {
   ~Waiter() = default;
 };
 
+/// Returns whether an operation has succeeded. If so, and the error is not null, that becomes its
+/// outcome.
+using ReplaceOutcome = bool (*)(OperationBase&, const Error*);
+
 /// The state behind a future. Until it is done, only its executor's thread touches it, and the
 /// future's owner submits requests there. Afterwards it belongs to the owner alone. So completing
 /// one on its own thread takes no lock and no locked instruction.
@@ -39,6 +43,11 @@ class OperationBase : public Pooled {
     virtual ~Extension() = default;
     [[nodiscard]] virtual bool is_timeout() const noexcept { return false; }
     [[nodiscard]] virtual std::string_view name() const noexcept { return {}; }
+    /// Called as the operation ends. If it must not succeed, this sets `cause` and returns how to
+    /// replace its outcome. Otherwise it returns null.
+    [[nodiscard]] virtual ReplaceOutcome vetoes(std::optional<Error>& /*cause*/) noexcept {
+      return nullptr;
+    }
     std::unique_ptr<Extension> next;
   };
 
@@ -159,7 +168,7 @@ class OperationBase : public Pooled {
   /// every list first.
   void mark_done(bool outcome_matters) noexcept {
     outcome_matters_ = outcome_matters;
-    extensions_.reset();
+    if (extensions_ && !end_extensions()) return;
     Waiter* waiter = std::exchange(waiter_, nullptr);
     if (abandoned_) [[unlikely]] {
       dispose_later();
@@ -176,6 +185,8 @@ class OperationBase : public Pooled {
   void request(F call);
   void cancel(Errc reason, std::uint32_t timeout_ms) noexcept;
   void link_extension(std::unique_ptr<Extension> extension) noexcept;
+  /// False if one has vetoed the outcome. The operation then ends from the ready queue.
+  bool end_extensions() noexcept;
   void abandon_on_executor() noexcept;
   void dispose() noexcept;
   void dispose_later() noexcept;
@@ -189,6 +200,7 @@ class OperationBase : public Pooled {
   bool abandoned_ = false;
   bool outcome_matters_ = false;
   bool forwards_cancel_ = false;
+  bool is_vetoed_ = false;
   std::optional<Errc> cancel_reason_;
   /// The length of the timeout that expired, rounded up; 0 until one has.
   std::uint32_t expired_timeout_ms_ = 0;
