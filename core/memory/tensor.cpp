@@ -8,6 +8,7 @@
 #include <ostream>
 
 #include "core/diagnostics/error.hpp"
+#include "core/gpu/storage.hpp"
 #include "core/memory/buffer.hpp"
 #include "ferry/unsafe.hpp"
 
@@ -39,6 +40,8 @@ std::string_view to_string(ElementType type) noexcept {
     case ElementType::float64: return "float64";
     case ElementType::complex64: return "complex64";
     case ElementType::complex128: return "complex128";
+    case ElementType::float8_e4m3fn: return "float8_e4m3fn";
+    case ElementType::float8_e5m2: return "float8_e5m2";
   }
   return "unknown";
 }
@@ -212,9 +215,14 @@ Result<Tensor> import_array(const ForeignArray& array, void (*release)(void*), v
     if (array.on_gpu) {
       if (!as_it_is)
         return Error(Errc::unsupported, "a tensor on a GPU must be dense, row-major and aligned");
-      FERRY_TRY(data, unsafe::borrow_cuda(first, size, give_back));
-    } else if (as_it_is) {
-      data = unsafe::borrow(first, size, give_back);
+      FERRY_TRY(data, array.is_read_only
+                          ? gpu::copy_in_stream({first, size}, array.stream, give_back)
+                          : unsafe::borrow_cuda(first, size, give_back));
+    } else if (as_it_is && !array.is_read_only) {
+      // Memory that CUDA does not know after all has no stream to wait for.
+      auto pinned = array.may_be_pinned ? unsafe::borrow_cuda(first, size, give_back)
+                                        : Result<Buffer>(unsafe::borrow(first, size, give_back));
+      data = pinned ? std::move(*pinned) : unsafe::borrow(first, size, give_back);
     } else {
       FERRY_TRY(data, allocate_for_overwrite(size));
       copy_runs(data.bytes().data(), first, runs.run_size, runs.axes);

@@ -6,6 +6,7 @@
 #include <array>
 #include <bit>
 #include <cstdint>
+#include <optional>
 #include <string>
 #include <utility>
 
@@ -13,13 +14,18 @@
 #include "ferry/try.hpp"
 
 // Exchanges tensors with other libraries through DLPack. Only programs that include this header
-// need DLPack, in any version from 0.6 on.
+// need DLPack, in any version from 0.6 on. The versioned calls need version 1.
+
+struct DLManagedTensorVersioned;  // NOLINT(readability-identifier-naming): DLPack names it.
 
 namespace ferry {
 namespace detail {
 
-/// `kDLBool`, which DLPack 0.6 lacks.
+// Constants that DLPack 0.6 lacks.
 inline constexpr std::uint8_t dlpack_bool = 6;
+inline constexpr std::uint8_t dlpack_float8_e4m3fn = 10;
+inline constexpr std::uint8_t dlpack_float8_e5m2 = 12;
+inline constexpr std::uint64_t dlpack_read_only = 1;
 
 /// With the element's size, this identifies its type.
 constexpr std::uint8_t dlpack_code_of(ElementType type) noexcept {
@@ -40,6 +46,8 @@ constexpr std::uint8_t dlpack_code_of(ElementType type) noexcept {
     case bfloat16: return kDLBfloat;
     case complex64:
     case complex128: return kDLComplex;
+    case float8_e4m3fn: return dlpack_float8_e4m3fn;
+    case float8_e5m2: return dlpack_float8_e5m2;
   }
   return kDLOpaqueHandle;
 }
@@ -71,9 +79,12 @@ inline Result<bool> is_on_gpu(const DLDevice& device) {
                    std::to_string(type));
 }
 
-/// What an exported `DLManagedTensor` points into.
+/// What an exported tensor points into.
+template <class Managed>
 struct DlpackExport : Immovable {
-  explicit DlpackExport(Tensor exported) : tensor(std::move(exported)) {
+  DlpackExport(Tensor exported, std::optional<CudaStream> its_stream)
+      : tensor(std::move(exported)), stream(its_stream.value_or(nullptr)) {
+    order_before(Access::state(tensor.buffer()), its_stream);
     std::int64_t stride = 1;
     for (std::size_t axis = tensor.shape().size(); axis-- > 0;) {
       shape[axis] = tensor.shape()[axis];
@@ -89,22 +100,57 @@ struct DlpackExport : Immovable {
     described.shape = shape.data();
     described.strides = strides.data();  // Recent versions of DLPack forbid null.
     managed.manager_ctx = this;
-    managed.deleter = [](DLManagedTensor* self) {
-      delete static_cast<DlpackExport*>(self->manager_ctx);
-    };
+    managed.deleter = [](Managed* self) { delete static_cast<DlpackExport*>(self->manager_ctx); };
+  }
+
+  // A framework calls the deleter while its kernels on the tensor are still queued.
+  ~DlpackExport() {
+    if (tensor.device() != Device()) order_after(Access::state(tensor.buffer()), stream);
   }
 
   Tensor tensor;
+  CudaStream stream;
   std::array<std::int64_t, Tensor::max_rank> shape{};
   std::array<std::int64_t, Tensor::max_rank> strides{};
-  DLManagedTensor managed{};
+  Managed managed{};
 };
+
+template <class Managed>
+Result<Tensor> import_dlpack(Managed& managed, bool is_read_only, CudaStream stream) {
+  const DLTensor& source = managed.dl_tensor;
+  FERRY_TRY(const bool on_gpu, is_on_gpu(source.device));
+  FERRY_TRY(const ElementType type, element_type_from(source.dtype));
+  const bool is_pinned = std::bit_cast<std::int32_t>(source.device.device_type) == kDLCUDAHost;
+  const auto release = [](void* owner) {
+    auto* self = static_cast<Managed*>(owner);
+    if (self->deleter != nullptr) self->deleter(self);
+  };
+  return import_array({type, source.ndim, source.shape, source.strides, source.data,
+                       source.byte_offset, on_gpu, is_pinned, is_read_only, stream},
+                      release, &managed);
+}
 
 }  // namespace detail
 
 /// Hands the tensor over without a copy. Calling the result's deleter, on any thread, frees it.
+///
+/// For a tensor on a GPU, `stream` is the consumer's. It waits for the work that the tensor is
+/// behind, and the memory is reused only after the work that it has when the deleter is called, so
+/// it must exist until then. Without one, the default stream waits, and the memory is reused only
+/// after all work on the GPU, which is slow.
+[[nodiscard]] inline DLManagedTensor* to_dlpack(Tensor tensor, std::optional<CudaStream> stream) {
+  return &(new detail::DlpackExport<DLManagedTensor>(std::move(tensor), stream))->managed;
+}
 [[nodiscard]] inline DLManagedTensor* to_dlpack(Tensor tensor) {
-  return &(new detail::DlpackExport(std::move(tensor)))->managed;
+  return to_dlpack(std::move(tensor), std::nullopt);
+}
+
+/// The same, as a `DLManagedTensorVersioned` of version 1.1.
+template <class Managed = DLManagedTensorVersioned>
+[[nodiscard]] Managed* to_dlpack_versioned(Tensor tensor, std::optional<CudaStream> stream = {}) {
+  Managed& managed = (new detail::DlpackExport<Managed>(std::move(tensor), stream))->managed;
+  managed.version = {1, 1};
+  return &managed;
 }
 
 /// Takes over a tensor in host or CUDA memory; on an error, the caller still owns it. Dense,
@@ -113,16 +159,19 @@ struct DlpackExport : Immovable {
 /// returns; on a GPU it is `unsupported`.
 inline Result<Tensor> from_dlpack(DLManagedTensor* managed) {
   if (managed == nullptr) return Error(Errc::invalid_argument, "the DLPack tensor is null");
-  const DLTensor& source = managed->dl_tensor;
-  FERRY_TRY(const bool on_gpu, detail::is_on_gpu(source.device));
-  FERRY_TRY(const ElementType type, detail::element_type_from(source.dtype));
-  const auto release = [](void* owner) {
-    auto* self = static_cast<DLManagedTensor*>(owner);
-    if (self->deleter != nullptr) self->deleter(self);
-  };
-  return detail::import_array(
-      {type, source.ndim, source.shape, source.strides, source.data, source.byte_offset, on_gpu},
-      release, managed);
+  return detail::import_dlpack(*managed, false, nullptr);
+}
+
+/// The same for a `DLManagedTensorVersioned`. A `Tensor` can be written, so one that is read-only
+/// is copied. On a GPU that happens in `stream`, and the result is behind it.
+template <std::same_as<DLManagedTensorVersioned> Managed>
+Result<Tensor> from_dlpack(Managed* managed, CudaStream stream = nullptr) {
+  if (managed == nullptr) return Error(Errc::invalid_argument, "the DLPack tensor is null");
+  if (managed->version.major != 1) {
+    return Error(Errc::unsupported, "the tensor is of DLPack's version " +
+                                        std::to_string(managed->version.major) + ", not 1");
+  }
+  return detail::import_dlpack(*managed, (managed->flags & detail::dlpack_read_only) != 0, stream);
 }
 
 }  // namespace ferry

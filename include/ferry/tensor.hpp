@@ -37,6 +37,8 @@ enum class ElementType : std::uint8_t {
   float64 = 13,
   complex64 = 14,
   complex128 = 15,
+  float8_e4m3fn = 16,
+  float8_e5m2 = 17,
 };
 
 /// The name as it is spelled above, but "bool" for `boolean`; "unknown" for any other number.
@@ -49,7 +51,9 @@ constexpr std::size_t size_of(ElementType type) noexcept {
   switch (type) {
     case boolean:
     case int8:
-    case uint8: return 1;
+    case uint8:
+    case float8_e4m3fn:
+    case float8_e5m2: return 1;
     case int16:
     case uint16:
     case float16:
@@ -200,11 +204,18 @@ struct ForeignArray {
   void* data;
   std::uint64_t byte_offset;
   bool on_gpu = false;  ///< Then it must be dense, row-major and aligned.
+  bool may_be_pinned = false;
+  bool is_read_only = false;    ///< Then it is copied.
+  CudaStream stream = nullptr;  ///< For that copy, on a GPU.
 };
 
 /// Shares the array's memory if a tensor can, and otherwise packs it into a new buffer. On success
 /// only, `release(owner)` runs once, when that memory is no longer needed.
 Result<Tensor> import_array(const ForeignArray& array, void (*release)(void*), void* owner);
+
+/// Makes `stream` wait for the work that `memory` is behind. Without a stream it is the default
+/// one, and the memory is reused only after all the work of its context.
+void order_before(const Slice& memory, std::optional<CudaStream> stream);
 
 }  // namespace detail
 }  // namespace ferry

@@ -288,6 +288,8 @@ ReducerSet reducers_of(ElementType type) noexcept {
     case float64: return float_reducers<Loops, Float64Format>();
     case complex64: return complex_reducers<Loops, Float32Format>();
     case complex128: return complex_reducers<Loops, Float64Format>();
+    case float8_e4m3fn:
+    case float8_e5m2: break;
   }
   return {};
 }

@@ -114,7 +114,7 @@ bool are_rounded_sums(const std::string& sums, const std::vector<std::string>& i
 
 TEST_CASE("every reduction works on every element type") {
   const Ranks ranks(3, {}, Ranks::Workers::local);
-  for (std::uint8_t number = 1; size_of(ElementType{number}) != 0; ++number) {
+  for (std::uint8_t number = 1; ElementType{number} < ElementType::float8_e4m3fn; ++number) {
     const ElementType type{number};
     for (const Reduction reduction :
          {Reduction::sum, Reduction::product, Reduction::min, Reduction::max}) {

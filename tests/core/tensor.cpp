@@ -12,6 +12,7 @@
 
 #if __has_include(<dlpack/dlpack.h>)
 #include "ferry/dlpack.hpp"
+#include "tests/support/dlpack_1.hpp"
 #define FERRY_TEST_DLPACK
 #endif
 
@@ -181,8 +182,8 @@ std::vector<int> offsets_of(const Shape& shape, const Shape& strides) {
 
 TEST_CASE("every element type goes through DLPack and back without a copy") {
   const std::vector<std::pair<int, int>> codes_and_bits{
-      {6, 8},  {0, 8},  {0, 16}, {0, 32}, {0, 64}, {1, 8},  {1, 16}, {1, 32},
-      {1, 64}, {2, 16}, {4, 16}, {2, 32}, {2, 64}, {5, 64}, {5, 128}};
+      {6, 8},  {0, 8},  {0, 16}, {0, 32}, {0, 64}, {1, 8},   {1, 16}, {1, 32}, {1, 64},
+      {2, 16}, {4, 16}, {2, 32}, {2, 64}, {5, 64}, {5, 128}, {10, 8}, {12, 8}};
   std::uint8_t number = 0;
   for (const auto& expected : codes_and_bits) {
     const ElementType type{++number};
@@ -201,6 +202,22 @@ TEST_CASE("every element type goes through DLPack and back without a copy") {
     CHECK(ok(from_dlpack(to_dlpack(ok(Tensor::allocate(ElementType::int8, shape))))).shape() ==
           shape);
   }
+}
+
+TEST_CASE("a versioned tensor is shared unless it is read-only or of another version") {
+  DLManagedTensorVersioned* exported =
+      to_dlpack_versioned(ok(Tensor::wrap(ElementType::uint8, {64}, pattern(64))));
+  const void* const address = exported->dl_tensor.data;
+  CHECK((exported->version.major == 1 && exported->flags == 0));
+  exported->version.major = 2;
+  check_mentions(fails(from_dlpack(exported), Errc::unsupported), "version 2");
+  exported->version.major = 1;
+  Tensor shared = ok(from_dlpack(exported));
+  CHECK(shared.data() == address);
+  exported = to_dlpack_versioned(std::move(shared));
+  exported->flags = 1;
+  Tensor copy = ok(from_dlpack(exported));
+  CHECK((copy.data() != address && has_pattern(copy.bytes(), 64)));
 }
 
 TEST_CASE("the deleter of an exported tensor frees its memory") {

@@ -204,7 +204,8 @@ TEST_CASE("reducers exist for valid numbers, except for the order of complex num
     const auto type = static_cast<ElementType>(number);
     const bool complex = type == ElementType::complex64 || type == ElementType::complex128;
     for (std::uint8_t reduction = 0; reduction < 7; ++reduction) {
-      const bool exists = size_of(type) != 0 && reduction >= 1 && reduction <= (complex ? 2 : 4);
+      const bool exists = size_of(type) != 0 && type < ElementType::float8_e4m3fn &&
+                          reduction >= 1 && reduction <= (complex ? 2 : 4);
       CHECK((detail::reducer_for(type, static_cast<Reduction>(reduction)) != nullptr) == exists);
     }
   }
