@@ -111,6 +111,19 @@ TEST_CASE("atomics on GPU memory from several peers lose no update") {
   fails(region.wait_until(0, 101).timeout(5ms), Errc::timed_out);
 }
 
+TEST_CASE("kernels signal a GPU without native atomics only as its sole signaller") {
+  if (testing_verbs()) return skip("kernels need shared memory");
+  if (lacks_standin()) return;
+  standin("no_native_atomics", 1);
+  const GpuOwner owner(Options{{"transports", "shm"}});
+  const Device other = devices().at(2);
+  check_mentions(
+      fails(DeviceList::create(other, std::array{DeviceEntry{&owner.remote}}), Errc::unsupported),
+      "sole_signaller");
+  ok(DeviceList::create(other, std::array{DeviceEntry{&owner.remote, nullptr, true}}));
+  standin("no_native_atomics", 0);
+}
+
 TEST_CASE("a region that a dead peer had mapped comes back whole") {
   Pair pair({{"transports", "shm"}, {"log_level", "off"}}, [](Side& side) {
     const RemoteRegion remote = ok(side.peer().open(ok(side.peer().recv_value<RegionKey>("key"))));
