@@ -2,6 +2,7 @@
 
 #include <array>
 #include <memory>
+#include <optional>
 #include <span>
 #include <string>
 #include <vector>
@@ -71,6 +72,7 @@ struct Allocation {
   Kind kind;
   std::span<std::byte> bytes;
   std::uint64_t id;  ///< Never used for other memory in this process.
+  bool is_exportable = true;
 };
 
 using IpcHandle = std::array<std::byte, 64>;
@@ -135,7 +137,7 @@ class Driver : Immovable {
   /// Makes all that copies would make on first use, for every GPU that is in use. Synchronises.
   virtual void prepare_for_holds() = 0;
 
-  /// The allocation that `bytes` lie in. `unsupported`, with the reason, if it cannot be exported.
+  /// The allocation that `bytes` lie in, which are device memory.
   virtual Result<Allocation> allocation_of(const Place& place, std::span<std::byte> bytes) = 0;
   /// False once its owner has freed it.
   virtual bool exists(const Allocation& allocation) = 0;
@@ -157,6 +159,9 @@ class Driver : Immovable {
 
 /// Loads and initialises the driver, once. `unsupported` with the reason if there is no usable GPU.
 Result<Driver*> load_driver();
+
+/// The first GPU whose context Ferry has used, if any. It loads nothing.
+std::optional<int> first_gpu_in_use() noexcept;
 
 /// For code that already holds GPU memory, so that the driver is known to be loaded.
 inline Driver& driver() { return *load_driver().expect("use the GPU"); }

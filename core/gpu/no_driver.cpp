@@ -6,4 +6,6 @@
 ferry::Result<ferry::detail::gpu::Driver*> ferry::detail::gpu::load_driver() {
   return Error(Errc::unsupported, "CUDA is unusable: this build was made without its toolkit");
 }
+
+std::optional<int> ferry::detail::gpu::first_gpu_in_use() noexcept { return std::nullopt; }
 #endif

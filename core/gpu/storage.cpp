@@ -6,6 +6,7 @@
 #include "core/gpu/pool.hpp"
 #include "core/gpu/reclaimer.hpp"
 #include "core/memory/buffer.hpp"
+#include "core/memory/dependents.hpp"
 
 namespace ferry::detail {
 namespace gpu {
@@ -64,6 +65,7 @@ Block::Block(const Place& its_place, Keep its_keep)
     : serial(++last_block), place(its_place), keep(std::move(its_keep)) {}
 
 Block::~Block() {
+  drop_dependents_of(this);
   for (const auto& each : exporters_) {
     if (const auto exporter = each.lock()) exporter->on_block_released(serial);
   }

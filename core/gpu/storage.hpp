@@ -78,6 +78,7 @@ class GpuStorage final : public Storage, public Pooled {
   void lose_track_of_work() noexcept { has_unknown_work_ = true; }
 
   Storage* origin() noexcept override;
+  [[nodiscard]] Backing backing() const noexcept override { return {block_.get(), block_->pooled}; }
 
  private:
   GpuStorage(std::unique_ptr<Block> block, Storage* origin) noexcept

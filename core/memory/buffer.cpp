@@ -15,14 +15,16 @@ namespace detail {
 namespace {
 
 struct HeapStorage final : Storage, Pooled {
-  explicit HeapStorage(void* block) noexcept : memory(block) {}
-  ~HeapStorage() override { std::free(memory); }
-  void* memory;
+  explicit HeapStorage(std::span<std::byte> block) noexcept : memory(block) {}
+  ~HeapStorage() override { std::free(memory.data()); }
+  [[nodiscard]] Backing backing() const noexcept override { return {this, memory}; }
+  std::span<std::byte> memory;
 };
 
 struct LargeStorage final : Storage, Pooled {
   explicit LargeStorage(std::span<std::byte> taken) noexcept : block(taken) {}
   ~LargeStorage() override { free_large_block(block); }
+  [[nodiscard]] Backing backing() const noexcept override { return {block.data(), block}; }
   std::span<std::byte> block;
 };
 
@@ -40,7 +42,7 @@ Result<Buffer> allocate_zeroed(std::size_t size) {
   if (block == nullptr) return no_memory_for(size);
   const std::span memory(static_cast<std::byte*>(block), size);
   prefer_huge_pages(memory);
-  return Access::make<Buffer>(Slice(Ref<Storage>::adopt(new HeapStorage(block)), memory));
+  return Access::make<Buffer>(Slice(Ref<Storage>::adopt(new HeapStorage(memory)), memory));
 }
 
 bool can_map(std::uint64_t size) noexcept {

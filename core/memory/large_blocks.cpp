@@ -9,6 +9,7 @@
 #include <mutex>
 #include <vector>
 
+#include "core/memory/dependents.hpp"
 #include "core/memory/shared_file.hpp"
 #include "ferry/detail/ref.hpp"
 
@@ -21,11 +22,16 @@ constexpr std::size_t most_kept_bytes = 0;  // AddressSanitizer must see every b
 constexpr std::size_t most_kept_bytes = std::size_t{64} << 20;
 #endif
 constexpr std::size_t most_kept_blocks = 256;
-constexpr std::size_t smallest_kept = std::size_t{32} << 10;
+constexpr std::size_t smallest_kept = std::size_t{16} << 10;
 constexpr std::chrono::seconds sweep_interval{1};
 
 /// Memory of this size has a whole huge page in it, wherever it starts.
 constexpr std::size_t smallest_huge = std::size_t{4} << 20;
+
+void release(std::span<std::byte> block) noexcept {
+  drop_dependents_of(block.data());
+  std::free(block.data());
+}
 
 bool is_worth_keeping(std::size_t size) noexcept {
   return size >= smallest_kept && size <= most_kept_bytes;
@@ -50,10 +56,12 @@ struct KeptBlocks {
                      [] { instance().start_anew_in_child(); });
   }
 
-  // The sweepers' threads do not exist in the child.
+  // The sweepers' threads do not exist in the child. Nor may the pages of a block that an adapter
+  // has registered, so then the blocks are forgotten and not freed.
   void start_anew_in_child() noexcept {
     sweepers.clear();
     sweep_is_due = false;
+    while (may_have_dependents() && !blocks.empty()) remove(blocks.size() - 1);
     mutex.unlock();
     clear_large_blocks();
   }
@@ -70,7 +78,7 @@ struct KeptBlocks {
   void free_oldest(std::unique_lock<std::mutex>& lock) noexcept {
     const auto block = remove(0);
     lock.unlock();
-    std::free(block.data());
+    release(block);
     lock.lock();
   }
 
@@ -108,14 +116,14 @@ std::span<std::byte> take_large_block(std::size_t size) noexcept {
 }
 
 void free_large_block(std::span<std::byte> block) noexcept {
-  if (!is_worth_keeping(block.size())) return std::free(block.data());
+  if (!is_worth_keeping(block.size())) return release(block);
   KeptBlocks& kept = KeptBlocks::instance();
   std::unique_lock lock(kept.mutex);
   while (kept.blocks.size() == most_kept_blocks || kept.bytes + block.size() > most_kept_bytes)
     kept.free_oldest(lock);
   if (kept.sweepers.empty()) {
     lock.unlock();
-    return std::free(block.data());
+    return release(block);
   }
   kept.blocks.push_back(block);
   kept.bytes += block.size();

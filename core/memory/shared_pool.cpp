@@ -5,6 +5,7 @@
 
 #include <algorithm>
 
+#include "core/memory/dependents.hpp"
 #include "ferry/try.hpp"
 
 namespace ferry::detail {
@@ -55,6 +56,10 @@ class SharedPool::Place final : public Storage, public Pooled {
                                           run.count * slot_size);
   }
 
+  [[nodiscard]] Backing backing() const noexcept override {
+    return {pool.get(), pool->mapping_.bytes().subspan(table_size(pool->slots_))};
+  }
+
   std::shared_ptr<SharedPool> pool;
   Run run;
   std::uint32_t ticket = 0;
@@ -62,6 +67,8 @@ class SharedPool::Place final : public Storage, public Pooled {
 
 SharedPool::SharedPool(std::uint64_t capacity) noexcept
     : slots_(static_cast<std::uint32_t>(capacity / slot_size)), process_(::getpid()) {}
+
+SharedPool::~SharedPool() { drop_dependents_of(this); }
 
 Result<void> SharedPool::open() {
   FERRY_TRY(Fd file, create_shared_file(table_size(slots_) + slots_ * slot_size));

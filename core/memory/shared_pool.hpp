@@ -40,6 +40,9 @@ class SharedPool : public std::enable_shared_from_this<SharedPool> {
 
   /// It takes no descriptor and no memory until it is used.
   explicit SharedPool(std::uint64_t capacity) noexcept;
+  SharedPool(const SharedPool&) = delete;
+  SharedPool& operator=(const SharedPool&) = delete;
+  ~SharedPool();
 
   /// Nothing if there is no room, or the system has no shared memory to give.
   std::optional<Buffer> allocate(std::size_t size);

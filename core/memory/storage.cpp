@@ -1,13 +1,19 @@
 #include "ferry/detail/storage.hpp"
 
+#include <pthread.h>
+
 #include <map>
 #include <mutex>
 #include <unordered_map>
 
+#include "core/memory/dependents.hpp"
+
 namespace ferry::detail {
 namespace {
 
-/// Few storages have dependents, so they are kept in one table instead of a field in every storage.
+std::atomic<bool> has_any_dependents{false};
+
+/// Little memory has dependents, so they are kept in one table instead of a field in every storage.
 struct Dependents {
   // Never destroyed: buffers in static storage may need it.
   static Dependents& instance() {
@@ -15,27 +21,38 @@ struct Dependents {
     return *dependents;
   }
 
+  // A child made by `fork` shares the parent's devices, so it forgets what they hold, and
+  // releases none of it.
+  Dependents() {
+    ::pthread_atfork([] { instance().mutex.lock(); }, [] { instance().mutex.unlock(); },
+                     [] {
+                       std::construct_at(&instance().of);
+                       instance().mutex.unlock();
+                     });
+  }
+
   std::mutex mutex;
-  std::unordered_map<const Storage*, std::map<const void*, std::shared_ptr<void>>> of;
+  std::unordered_map<const void*, std::map<const void*, std::shared_ptr<void>>> of;
 };
 
 }  // namespace
 
-std::shared_ptr<void> Storage::dependent(const void* key) {
-  if ((flags() & has_dependents) == 0) return nullptr;
-  const std::lock_guard lock(Dependents::instance().mutex);
-  return Dependents::instance().of[this][key];
-}
-
 void Storage::set_dependent(const void* key, std::shared_ptr<void> dependent) {
-  flags_ |= has_dependents;
+  const void* anchor = backing().anchor;
+  if (anchor == this) flags_ |= has_dependents;
+  has_any_dependents = true;
   const std::lock_guard lock(Dependents::instance().mutex);
-  Dependents::instance().of[this][key].swap(dependent);
+  Dependents::instance().of[anchor][key].swap(dependent);
 }
 
-void Storage::drop_dependents() noexcept {
+bool may_have_dependents() noexcept { return has_any_dependents.load(std::memory_order_relaxed); }
+
+void Storage::drop_dependents() noexcept { drop_dependents_of(this); }
+
+void drop_dependents_of(const void* anchor) noexcept {
+  if (!may_have_dependents()) return;
   std::unique_lock lock(Dependents::instance().mutex);
-  const auto last = Dependents::instance().of.extract(this);
+  const auto last = Dependents::instance().of.extract(anchor);
   lock.unlock();
 }
 

@@ -13,6 +13,8 @@
 namespace ferry::detail::gpu {
 namespace {
 
+std::atomic<int> first_used_device{-1};
+
 // No lock is held across a call of the driver, since that could block a worker behind it.
 class CudaDriver final : public Driver {
  public:
@@ -57,6 +59,8 @@ class CudaDriver final : public Driver {
     FERRY_TRY(api_.check(api_.device_primary_ctx_retain(&context, gpu(device).handle),
                          "create a context"));
     FERRY_TRY(streams_of(context));
+    int none = -1;
+    first_used_device.compare_exchange_strong(none, device);
     return gpu(device).primary = context;
   }
 
@@ -334,6 +338,11 @@ Result<Driver*> start_cuda() {
 }
 
 }  // namespace
+
+std::optional<int> first_gpu_in_use() noexcept {
+  const int device = first_used_device;
+  return device >= 0 ? std::optional(device) : std::nullopt;
+}
 
 // Never destroyed: buffers in static storage may need it.
 Result<Driver*> load_driver() {

@@ -170,20 +170,21 @@ Result<Allocation> find_allocation(const CudaApi& api, const Place& place,
                   {CU_POINTER_ATTRIBUTE_IS_LEGACY_CUDA_IPC_CAPABLE, CU_POINTER_ATTRIBUTE_BUFFER_ID,
                    CU_POINTER_ATTRIBUTE_ALLOWED_HANDLE_TYPES, CU_POINTER_ATTRIBUTE_MEMPOOL_HANDLE},
                   has_handle, id, handle_types, pool));
-  if (has_handle == 0 && (handle_types & by_descriptor) == 0) {
-    return Error(Errc::unsupported,
-                 "the memory has no IPC handle: it is managed, or VMM or pool memory that was not "
-                 "made with CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR");
+  const bool is_exportable = has_handle != 0 || (handle_types & by_descriptor) != 0;
+  if (place.is_contextless && pool == nullptr) {
+    FERRY_TRY(Allocation mapped, find_mapped(api, bytes));
+    mapped.is_exportable = is_exportable;
+    return mapped;
   }
-  if (has_handle == 0 && pool == nullptr) return find_mapped(api, bytes);
   CUdeviceptr base = 0;
   std::size_t size = 0;
   FERRY_TRY(api.call_in(place.context, "find an allocation", [&] {
     return api.mem_get_address_range(&base, &size, address_of(bytes.data()));
   }));
-  return Allocation{has_handle != 0 ? Allocation::Kind::plain : Allocation::Kind::pooled,
+  return Allocation{pool == nullptr ? Allocation::Kind::plain : Allocation::Kind::pooled,
                     {std::bit_cast<std::byte*>(base), size},
-                    id};
+                    id,
+                    is_exportable};
 }
 
 bool still_exists(const CudaApi& api, const Allocation& allocation) {

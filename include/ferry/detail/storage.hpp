@@ -33,9 +33,15 @@ class Storage : Immovable {
   /// Whether Ferry must read and write it through the GPU driver, and not with `memcpy`.
   [[nodiscard]] bool via_gpu() const noexcept { return (flags() & needs_gpu) != 0; }
 
-  /// A dependent is an object that is released just before the memory is, such as its registration
-  /// with an RDMA device. Each key has at most one, and null means none. Any thread.
-  [[nodiscard]] std::shared_ptr<void> dependent(const void* key);
+  /// The memory that this storage is a use of, which may be a pool's and outlive it.
+  struct Backing {
+    const void* anchor;           ///< Names that memory until it is freed.
+    std::span<std::byte> extent;  ///< All of it, if Ferry has allocated it. Otherwise empty.
+  };
+  [[nodiscard]] virtual Backing backing() const noexcept { return {this, {}}; }
+
+  /// A dependent is an object that is released just before the backing is, such as its registration
+  /// with an RDMA device. Each key has at most one. Any thread.
   void set_dependent(const void* key, std::shared_ptr<void> dependent);
 
   /// The storage that holds the owner given to `Buffer::adopt`. Null while a peer may have the
