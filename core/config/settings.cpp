@@ -4,12 +4,10 @@
 #include <unistd.h>
 
 #include <algorithm>
-#include <bit>
-#include <functional>
 #include <utility>
 
 #include "core/config/addressing.hpp"
-#include "core/config/units.hpp"
+#include "core/config/option.hpp"
 #include "core/config/variables.hpp"
 #include "core/diagnostics/error.hpp"
 #include "core/diagnostics/text.hpp"
@@ -21,72 +19,7 @@ namespace ferry::detail {
 namespace {
 
 using namespace std::chrono_literals;
-
-constexpr std::string_view spellings_of_on = "on true yes y 1";
-constexpr std::string_view spellings_of_off = "off false no n 0";
-
-/// Parses a value into the settings, and returns its canonical spelling.
-using Reader = std::function<Result<std::string>(std::string_view, Settings&)>;
-
-struct Option {
-  std::string_view name;
-  std::string_view default_value;  ///< Empty for none.
-  Reader read;
-  std::string_view description;
-};
-
-template <class T, class Parse, class Format>
-Reader bounded(T Settings::* field, T least, T most, Parse parse, Format format) {
-  return [=](std::string_view text, Settings& settings) -> Result<std::string> {
-    FERRY_TRY(const T value, parse(text));
-    if (value < least || value > most) {
-      return make_error(Errc::invalid_argument, "{} is not between {} and {}", in_quotes(text),
-                        format(least), format(most));
-    }
-    settings.*field = value;
-    return format(value);
-  };
-}
-
-Reader duration(Nanoseconds Settings::* field, Nanoseconds least) {
-  return bounded<Nanoseconds>(field, least, 24h, parse_duration, format_duration);
-}
-
-Reader size(std::uint64_t Settings::* field, std::uint64_t least) {
-  return bounded(field, least, std::uint64_t{1} << 40, parse_size, format_size);
-}
-
-Reader count(std::uint64_t Settings::* field) {
-  return bounded<std::uint64_t>(field, 1, std::uint64_t{1} << 30, parse_size,
-                                [](std::uint64_t value) { return std::to_string(value); });
-}
-
-Reader ring_size() {
-  const auto parse = [](std::string_view text) -> Result<std::uint64_t> {
-    FERRY_TRY(const std::uint64_t bytes, parse_size(text));
-    if (std::has_single_bit(bytes)) return bytes;
-    return make_error(Errc::invalid_argument, "{} is not a power of two", in_quotes(text));
-  };
-  return bounded<std::uint64_t>(&Settings::shm_ring_size, 32 << 10, 16 << 20, parse, format_size);
-}
-
-/// An option with a fixed set of values. Each choice lists its spellings, the canonical one first.
-template <class T>
-Reader choice(T Settings::* field, const std::vector<std::pair<std::string_view, T>>& choices) {
-  return [=](std::string_view text, Settings& settings) -> Result<std::string> {
-    std::vector<std::string> usual;
-    for (const auto& [list, value] : choices) {
-      const auto spellings = words(list);
-      usual.push_back(spellings.front());
-      if (std::ranges::count(spellings, normalized(text)) > 0) {
-        settings.*field = value;
-        return usual.back();
-      }
-    }
-    return make_error(Errc::invalid_argument, "{} is not one of {}", in_quotes(text),
-                      joined(usual, ", "));
-  };
-}
+using namespace option;
 
 Result<std::string> read_transports(std::string_view text, Settings& settings) {
   settings.transports = words(normalized(text));
@@ -113,32 +46,6 @@ Result<std::string> read_top(std::string_view text, Settings& settings) {
   if (const auto address = parse_numeric(text); !address)
     return address.error().within("it is off, on or an address to listen on");
   return settings.top = trimmed(text);
-}
-
-Result<std::string> read_verbs_device(std::string_view text, Settings& settings) {
-  const std::string name = normalized(text);
-  if (words(name).size() != 1 || name.find(':') != std::string::npos)
-    return make_error(Errc::invalid_argument,
-                      "{} is not one device's name; verbs_port picks its port", in_quotes(text));
-  settings.verbs_device = name == "auto" ? "" : trimmed(text);
-  return settings.verbs_device.empty() ? "auto" : settings.verbs_device;
-}
-
-Reader index_or_auto(std::optional<std::uint8_t> Settings::* field) {
-  return [field](std::string_view text, Settings& settings) -> Result<std::string> {
-    settings.*field = std::nullopt;
-    if (normalized(text) == "auto") return "auto";
-    const auto number = parse_size(text);
-    if (!number || *number > 255)
-      return make_error(Errc::invalid_argument, "{} is neither auto nor between 0 and 255",
-                        in_quotes(text));
-    settings.*field = static_cast<std::uint8_t>(*number);
-    return std::to_string(*number);
-  };
-}
-
-Reader on_or_off(bool Settings::* field) {
-  return choice(field, {{spellings_of_on, true}, {spellings_of_off, false}});
 }
 
 constexpr std::size_t longest_secret = 4096;
@@ -184,42 +91,6 @@ std::vector<Option> access_options() {
        bounded<std::uint64_t>(&S::max_message_size, 64 << 10, std::uint64_t{1} << 50, parse_size,
                               format_size),
        "the largest message that a peer may send here"},
-  };
-}
-
-std::vector<Option> transport_options() {
-  using S = Settings;
-  return {
-      {"shm_ring_size", "512KiB", ring_size(),
-       "each direction of a shared-memory link that this side dials"},
-      {"shared_pool_size", "256MiB",
-       bounded<std::uint64_t>(&S::shared_pool_size, 0, std::uint64_t{1} << 40, parse_size,
-                              format_size),
-       "each worker's pool of buffers that peers on this host can take over"},
-      {"cross_memory_attach", "on", on_or_off(&S::cross_memory_attach),
-       "whether large payloads are read straight from the sender's memory"},
-      {"verbs_device", "auto", read_verbs_device,
-       "the RDMA device; auto is the nearest to the worker's core"},
-      {"verbs_port", "auto", index_or_auto(&S::verbs_port),
-       "its port; auto is the first active one"},
-      {"verbs_gid", "auto", index_or_auto(&S::verbs_gid),
-       "its GID index; auto is the LID on InfiniBand, and RoCE v2 on Ethernet"},
-      {"verbs_mtu", "auto",
-       choice(&S::verbs_mtu, {{"auto", 0},
-                              {"256", 256},
-                              {"512", 512},
-                              {"1024 1k 1kib", 1024},
-                              {"2048 2k 2kib", 2048},
-                              {"4096 4k 4kib", 4096}}),
-       "the largest MTU to use; auto is the port's"},
-      {"verbs_shared_receives", "on", on_or_off(&S::verbs_shared_receives),
-       "whether links share a receive queue where the device has one"},
-      {"cuda_ipc", "on", on_or_off(&S::cuda_ipc),
-       "whether GPU payloads are copied straight between processes of one host"},
-      {"cuda_ipc_handles", "64", count(&S::cuda_ipc_handles),
-       "the most GPU allocations of one peer that stay mapped"},
-      {"cuda_ipc_early_release", "off", on_or_off(&S::cuda_ipc_early_release),
-       "whether an adopted GPU buffer is released while a peer still has its allocation open"},
   };
 }
 

@@ -11,7 +11,8 @@
 
 namespace ferry::detail {
 
-/// A `Config` that has been read and checked. The defaults and limits are in settings.cpp.
+/// A `Config` that has been read and checked. The defaults and limits are in settings.cpp and
+/// transport_options.cpp.
 struct Settings {
   static Result<Settings> from(const Config& config);
 
@@ -44,6 +45,15 @@ struct Settings {
   std::optional<std::uint8_t> verbs_gid;
   std::uint64_t verbs_mtu{};  ///< 0 for "auto".
   bool verbs_shared_receives{};
+  std::uint64_t verbs_traffic_class{};
+  std::uint64_t verbs_service_level{};
+  std::optional<std::uint16_t> verbs_pkey;
+  std::uint64_t verbs_retries{};
+  std::optional<Nanoseconds> verbs_retry_timeout;
+  std::optional<bool> verbs_memory_windows;
+  bool uses_rails{};
+  std::vector<std::string> rails;  ///< Empty for "auto".
+  std::uint64_t tcp_flows{};
   bool cuda_ipc{};
   std::uint64_t cuda_ipc_handles{};
   bool cuda_ipc_early_release{};
