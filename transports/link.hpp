@@ -9,6 +9,7 @@
 #include "transports/frame_reader.hpp"
 #include "transports/heartbeat.hpp"
 #include "transports/mover.hpp"
+#include "transports/one_sided.hpp"
 
 namespace ferry::detail {
 
@@ -38,6 +39,9 @@ class Link : public FrameWriter, public FrameReader, Immovable {
 
   /// The movers that this kind of link adds to chunks, in any order. Called once, after the set-up.
   virtual MoverList movers() { return {}; }
+
+  /// Not null for a link with an RDMA adapter.
+  virtual OneSided* one_sided() noexcept { return nullptr; }
 
   /// Adds what only this kind of link knows.
   virtual void describe(EndpointInfo& /*info*/) const {}

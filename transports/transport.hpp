@@ -12,6 +12,10 @@
 
 namespace ferry::detail {
 
+namespace rails {
+class Connector;
+}
+
 using LinkResult = Result<std::unique_ptr<Link>>;
 
 /// The loss of something that all users of a transport share, such as its device or its pool.
@@ -59,6 +63,9 @@ class LinkTransport : public Transport {
   /// and the channel is ready for the next one.
   virtual Task<LinkResult> dial(SetupChannel& channel) = 0;
   virtual Task<LinkResult> accept(SetupChannel& channel) = 0;
+
+  /// What makes further rails beside `link`, which is one of its own. Null if it has none to add.
+  virtual std::shared_ptr<rails::Connector> rail_connector(Link& /*link*/) { return nullptr; }
 };
 
 /// A kind of link in this build.

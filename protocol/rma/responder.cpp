@@ -90,7 +90,8 @@ void Responder::grant_open(std::uint32_t slot, const std::shared_ptr<IssuedKey>&
   std::unique_ptr<MemoryExport> exported;
   if (!hides_list) {
     const Slice memory(region.device_memory(key->memory).storage, key->memory);
-    exported = movers_.export_region({slot, memory, request, region.permits, has_list}, terms);
+    exported = movers_.export_region(
+        {slot, memory, request, region.permits, has_list, region.with_storage()}, terms);
     if (has_list) answers_.add_range_list(key);
   }
   if (exported && exported->relies_on_nudges()) region.on_written_directly();

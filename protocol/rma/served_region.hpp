@@ -34,6 +34,7 @@ class ServedRegion : Immovable {
   [[nodiscard]] Slice device_memory(std::span<std::byte> range) const noexcept {
     return device_storage_ ? Slice(device_storage_, range) : Slice();
   }
+  [[nodiscard]] virtual Slice with_storage() const noexcept { return device_memory(memory); }
   [[nodiscard]] bool is_on_device() const noexcept { return static_cast<bool>(device_storage_); }
 
   const std::span<std::byte> memory;

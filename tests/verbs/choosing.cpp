@@ -3,6 +3,7 @@
 
 #include <iostream>
 
+#include "tests/commands/programs.hpp"
 #include "tests/support/topology.hpp"
 #include "tests/verbs/fabric.hpp"
 
@@ -106,6 +107,7 @@ TEST_CASE("the device and its port and GID and MTU can be chosen") {
   check_falls_back(with(verbs_or_tcp, "verbs_device", "mlx5_9"), server.address, "present: rxe");
   check_falls_back(with(verbs_or_tcp, "verbs_port", "2"), server.address, "port 2 of rxe0");
   check_falls_back(with(verbs_or_tcp, "verbs_gid", "99"), server.address, "no GID 99");
+  check_falls_back(with(verbs_or_tcp, "verbs_pkey", "0x8002"), server.address, "partition 0x8002");
 }
 
 TEST_CASE("the device that is nearest to the worker is the default") {
@@ -138,6 +140,25 @@ TEST_CASE("a fabric that does not reach the peer means TCP") {
   const EchoServer server;
   const Fault cut = Fault::netem("loss 100%");
   check_falls_back(verbs_or_tcp, server.address, "the fabric does not reach the peer");
+  const Node again(verbs_or_tcp);
+  ok(again.worker.connect(server.address));
+  check_mentions(why_not_verbs(ok(again.worker.connect(server.address))), "in the last 30 s");
+}
+
+TEST_CASE("a hop with a smaller MTU means TCP and is named") {
+  if (!in_guest()) return;
+  const EchoServer server;
+  // It drops each packet that is larger than its burst.
+  const Fault narrow("tc qdisc add dev roce0 root tbf rate 1gbit burst 2000 latency 50ms",
+                     "tc qdisc del dev roce0 root");
+  const Node node(verbs_or_tcp);
+  check_mentions(why_not_verbs(ok(node.worker.connect(server.address))), "none of 4096 bytes");
+  const Node lowered(with(verbs_or_tcp, "verbs_mtu", "1024"));
+  CHECK(ok(lowered.worker.connect(server.address)).transport() == "verbs");
+  const Outcome checked =
+      run(program("ferry", {"check", server.address}), {"FERRY_TRANSPORTS=verbs"});
+  CHECK(checked.status == 1);
+  check_mentions(checked.output, "FERRY_VERBS_MTU=1024");
 }
 
 TEST_CASE("a low limit on locked memory means TCP or else copies") {

@@ -8,7 +8,7 @@ namespace ferry::testing {
 namespace {
 
 void check_mixed_traffic(const char* effect) {
-  const Options options = each_link({{"progress", "blocking"}});
+  const Options options = each_link({{"progress", "blocking"}, {"verbs_retry_timeout", "250ms"}});
   const Pair pair(options, echo);
   const Owner owner(options, false);
   const RemoteRegion remote = owner.open();
@@ -40,7 +40,7 @@ TEST_CASE("nothing is lost on a fabric that drops one packet in twenty") {
 
 TEST_CASE("a queue pair's error ends its endpoint alone and gives the buffers back") {
   if (!in_guest()) return;
-  const Pair pair(each_link(), echo);
+  const Pair pair(each_link({{"verbs_retry_timeout", "100ms"}}), echo);
   // Traffic within one device does not cross the fabric.
   const Loopback within(pair.worker);
   {
@@ -55,16 +55,32 @@ TEST_CASE("a queue pair's error ends its endpoint alone and gives the buffers ba
   CHECK(has_pattern(ok(within.server.recv(1)), mib));
 }
 
-TEST_CASE("a link that goes down restarts the transport and works when it is back") {
+TEST_CASE("a flap that is shorter than the heartbeat timeout ends nothing") {
   if (!in_guest()) return;
-  Pair pair(each_link({{"log_level", "error"}}), echo);
+  const Pair pair(each_link({{"heartbeat_timeout", "8s"}}), echo);
+  {
+    const Fault cut = Fault::netem("loss 100%");
+    pair.peer().send(1, pattern(100 * kib)).detach();
+    fails(pair.peer().recv(1).timeout(3s), Errc::timed_out);
+  }
+  CHECK(has_pattern(ok(pair.peer().recv(1)), 100 * kib));
+  // The peer's device would lose its address with its own interface, so both ends are on this one.
+  const Loopback within(pair.worker);
+  static_cast<void>(Fault::link_down());
+  ok(within.client.send(1, pattern(100 * kib)));
+  CHECK(has_pattern(ok(within.server.recv(1)), 100 * kib));
+}
+
+TEST_CASE("a port that stays down ends its endpoints and works when it is back") {
+  if (!in_guest()) return;
+  Pair pair(each_link({{"log_level", "error"}, {"heartbeat_timeout", "2s"}}), echo);
   const Loopback within(pair.worker);
   {
     const Fault down = Fault::link_down();
     fails(pair.peer().recv(1), Errc::peer_lost);
     const Error lost = fails(within.client.recv(1), Errc::peer_lost);
     const Error other = fails(within.server.recv(1), Errc::peer_lost);
-    check_mentions(lost.message() + other.message(), "the verbs transport failed: rxe0 reports");
+    check_mentions(lost.message() + other.message(), "port 1 of rxe0 has been down for 2 s");
   }
   pair.add(echo);
   CHECK(pair.endpoints[1].transport() == "verbs");
@@ -86,7 +102,8 @@ TEST_CASE("a peer that is killed in a transfer fails it and leaves nothing on th
   fails(pair.take_peer().close(), Errc::peer_lost);
   pair.process().kill();
   CHECK(output_of("rdma resource show qp | grep 'type RC' || true").empty());
-  CHECK(output_of("rdma resource show mr").empty());
+  // The device stays open, with the page that peers' probes write to.
+  CHECK(output_of("rdma resource show mr | grep -v 'mrlen 4096 ' || true").empty());
 }
 
 TEST_CASE("a sender that was given up as frozen cannot write the buffer that came back") {

@@ -80,17 +80,59 @@ TEST_CASE("a registration stays with its buffer and ends with it") {
   CHECK_FALSE(is_registered(size));
 }
 
-TEST_CASE("a key exposes its own range and only until it is revoked") {
+TEST_CASE("reused and pooled buffers and new keys register nothing in the steady state") {
+  if (!has_adapters()) return;
+  const Node node(each_link());
+  const Loopback ends(node.worker);
+  const Bytes kept = pattern(mib).freeze();
+  const Region region = node.worker.expose(pattern(mib));
+  const auto registrations = [&ends] {
+    return work_of(ends.client).registrations + work_of(ends.server).registrations;
+  };
+  const auto traffic = [&](std::size_t round) {
+    for (const std::size_t size : {20 * kib, 32 * kib, 300 * kib}) {
+      ok(ends.client.send(1, ok(kept.slice(round * 1000, size))));
+      ok(ends.server.send(2, ok(ends.server.recv(1)).data));
+      const Message echo = ok(ends.client.recv(2));
+      CHECK(echo.data.text() == kept.text().substr(round * 1000, size));
+    }
+    ok(ends.client.send(1, pooled_pattern(node.worker, 100 * kib, round)));
+    CHECK(has_pattern(ok(ends.server.recv(1)), 100 * kib, round));
+    ok(ends.client.send_frames(1, std::vector{ok(kept.slice(0, 9)), ok(kept.slice(9, 50 * kib))}));
+    ok(ends.server.recv_frames(1));
+    const RegionKey key = ok(region.grant(Rights::write, round * 1000, 40 * kib));
+    ok(ok(ends.client.open(key)).put(0, ok(kept.slice(0, 40 * kib))));
+    ok(region.revoke(key));
+  };
+  for (std::size_t round = 0; round < 3; ++round) traffic(round);
+  // The cache of blocks forgets one that is unused for a second, as one can be in a slow guest.
+  std::size_t rounds_without = 0;
+  for (std::size_t round = 0; round < 10; ++round) {
+    const std::uint64_t before = registrations();
+    traffic(round);
+    rounds_without += registrations() == before ? 1U : 0U;
+  }
+  CHECK(rounds_without >= 8);
+  CHECK(work_of(ends.server).windows_bound > 60);
+}
+
+TEST_CASE("without windows a key is registered once for all its peers and until it is revoked") {
   if (!has_adapters()) return;
   constexpr std::size_t size = 4'321;
-  const Owner owner(each_link(), false);
-  const RegionKey key = owner.grant(Rights::write, 100, size);
-  const RemoteRegion remote = ok(owner.peer().open(key));
-  ok(remote.put_copy(0, "inside"));
+  const Node node(each_link({{"verbs_memory_windows", "off"}}));
+  const Region region = node.worker.expose(pattern(region_size));
+  const RegionKey key = ok(region.grant(Rights::write, 100, size));
+  const Loopback first(node.worker);
+  const Loopback second(node.worker);
+  const std::array remotes{ok(first.client.open(key)), ok(second.client.open(key))};
+  for (const RemoteRegion& remote : remotes) ok(remote.put_copy(0, "inside"));
+  CHECK(work_of(first.server).registrations + work_of(second.server).registrations == 1);
   CHECK(is_registered(size));
   CHECK_FALSE(is_registered(region_size));
-  ok(owner.peer().call("revoke", Buffer::copy_of(key.bytes())));
+  ok(region.revoke(key));
   CHECK_FALSE(is_registered(size));
+  ok(first.client.send(1, pattern(mib)));
+  CHECK(has_pattern(ok(first.server.recv(1)), mib));
 }
 
 TEST_CASE("puts and gets and 64-bit atomics need nothing of the owner's threads") {

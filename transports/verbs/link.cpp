@@ -11,25 +11,31 @@
 namespace ferry::detail::verbs {
 namespace {
 
-/// With few of these under way at a time, a frame waits behind 2 MiB at most.
-constexpr std::size_t largest_transfer = std::size_t{512} << 10;
+constexpr std::chrono::milliseconds probe_time{1200};
+/// A later packet shows the peer that one is missing, which is quicker than the retry timeout.
+constexpr std::chrono::milliseconds probe_interval{200};
 
 }  // namespace
 
-PairLink::PairLink(std::shared_ptr<CompletionChannel> channel,
-                   std::shared_ptr<ReceivePool> pool) noexcept
-    : channel_(std::move(channel)), pool_(std::move(pool)), loop_(channel_->loop) {
+PairLink::PairLink(std::shared_ptr<Adapter> adapter, std::shared_ptr<ReceivePool> pool) noexcept
+    : adapter_(std::move(adapter)), pool_(std::move(pool)), loop_(adapter_->loop) {
   arrived_.reserve(ReceivePool::widest_window);
   emptied_.reserve(ReceivePool::widest_window);
 }
 
-Result<std::unique_ptr<PairLink>> PairLink::create(std::shared_ptr<CompletionChannel> channel,
-                                                   std::shared_ptr<ReceivePool> pool,
+Result<std::unique_ptr<PairLink>> PairLink::create(const std::shared_ptr<Adapter>& adapter,
                                                    const Port& port) {
-  auto link = std::make_unique<PairLink>(std::move(channel), std::move(pool));
-  FERRY_TRY(OwnMemory ring, OwnMemory::allocate(*link->channel_->domain, SendQueue::ring_size));
-  FERRY_TRY(link->pair_, QueuePair::create(*link->channel_, *link->pool_, port, *link));
+  FERRY_TRY(auto pool, adapter->admit_link());
+  auto link = std::make_unique<PairLink>(adapter, std::move(pool));
+  FERRY_TRY(OwnMemory ring, OwnMemory::allocate(*adapter->domain, SendQueue::ring_size));
+  FERRY_TRY(link->pair_, QueuePair::create(*adapter->channel, *link->pool_, port, *link));
   link->sends_ = std::make_unique<SendQueue>(link->pair_, std::move(ring));
+  link->windows_ =
+      std::make_unique<Windows>(link->loop_, *adapter->domain, *link->sends_, [&self = *link] {
+        self.issue_window_requests();
+        self.flush_soon();
+      });
+  adapter->users.insert(link.get());
   return link;
 }
 
@@ -42,24 +48,47 @@ PairLink::~PairLink() {
   pool_->post(nullptr, emptied_);
 }
 
-Task<Result<void>> PairLink::try_fabric() {
-  ask_for_answer();
-  for (auto pause = std::chrono::microseconds(20);; pause += pause / 2) {
+Task<Result<void>> PairLink::try_fabric(RemoteKey peer_target) {
+  if (const auto reached = co_await probe(0, {}); !reached)
+    co_return reached.error().within("the fabric does not reach the peer");
+  const std::size_t mtu = terms().port.mtu;
+  if (!peer_target.exists()) co_return {};
+  const auto carried = co_await probe(mtu, peer_target);
+  if (carried) co_return {};
+  co_return make_error(Errc::unsupported,
+                       "the fabric carries small packets, but none of {} bytes: raise the MTU of "
+                       "its switches, or lower verbs_mtu",
+                       mtu);
+}
+
+Task<Result<void>> PairLink::probe(std::size_t size, RemoteKey peer_target) {
+  const std::uint64_t before = sends_->added();
+  const TimePoint start = Clock::now();
+  TimePoint next_write = start;
+  for (Nanoseconds pause = std::chrono::microseconds(20);; pause += pause / 2) {
     harvest();
-    if (const auto& failure = failure_)
-      co_return failure->within("the fabric does not reach the peer");
-    if (sends_->completed() > 0) co_return {};
-    FERRY_CO_TRY(co_await sleep_until(
-        loop_, Clock::now() + std::min<Nanoseconds>(pause, std::chrono::milliseconds(10))));
-    pause = std::min<std::chrono::microseconds>(pause, std::chrono::milliseconds(10));
+    if (const auto& failure = failure_) co_return *failure;
+    if (sends_->completed() > before) co_return {};
+    if (Clock::now() - start > probe_time) co_return Error(Errc::unsupported, "no answer came");
+    if (Clock::now() >= next_write) {
+      next_write += probe_interval;
+      sends_->add_from_ring(IBV_WR_RDMA_WRITE, size).wr.rdma = {peer_target.address,
+                                                                peer_target.key};
+      sends_->want_completion();
+      flush();
+      continue;
+    }
+    pause = std::min<Nanoseconds>(pause, std::chrono::milliseconds(10));
+    FERRY_CO_TRY(co_await sleep_until(loop_, Clock::now() + pause));
   }
 }
 
 Result<void> PairLink::start(Fd socket, FrameSink& sink) {
   socket_ = std::move(socket);
-  heartbeat_->start(socket_.get());
   sink_ = &sink;
   loop_.activate(*this);
+  if (!socket_) return {};
+  heartbeat_->start(socket_.get());
   return watch(loop_, socket_.get(), EPOLLIN);
 }
 
@@ -70,7 +99,7 @@ bool PairLink::refuse() noexcept {
 }
 
 bool PairLink::send_parts(FrameHead head, std::span<const Part> parts) noexcept {
-  if (!progress_.send || failure_) return refuse();
+  if (!progress_.send || failure_ || !issue_window_requests()) return refuse();
   if (gathered_ + sizeof head + head.size > slot_size) seal();
   if (gathered_ == 0 && (credits_ < 2 || !sends_->has_room())) return refuse();
   std::byte* place = sends_->room().data() + gathered_;
@@ -150,6 +179,7 @@ void PairLink::on_completion(const ibv_wc& completion) noexcept {
     if (failure_) return;
     sink_has_news_ |= sink_waits_ || sends_->completed() < issued_;
     sends_->on_completion(completion.wr_id);
+    windows_->retire();
   } else {
     heartbeat_->note_arrival();
     if (arrived_.size() + emptied_.size() + owed_ >= window_)
@@ -213,6 +243,10 @@ std::size_t PairLink::poll() noexcept {
     return 1;
   }
   std::size_t work = 0;
+  if (windows_->has_due()) {
+    issue_window_requests();
+    flush();
+  }
   if (std::exchange(sink_has_news_, false)) {
     sink_waits_ = false;
     sink_->on_writable();
@@ -225,8 +259,8 @@ std::size_t PairLink::poll() noexcept {
 
 bool PairLink::has_work() const noexcept {
   const bool owes = owed_ >= window_ / 2 && credits_ > 0 && sends_->has_room();
-  return failure_ || sink_has_news_ || owes || !emptied_.empty() ||
-         (progress_.receive && !arrived_.empty());
+  return failure_ || sink_has_news_ || owes || (windows_->has_due() && sends_->has_room()) ||
+         !emptied_.empty() || (progress_.receive && !arrived_.empty());
 }
 
 // Armed first and polled afterwards, so that no completion falls between the two.
@@ -282,100 +316,12 @@ void PairLink::close() noexcept {
     pair_.stop();
     harvest();
   }
+  if (windows_) windows_->close();
+  adapter_->users.erase(this);
   pair_.pair.reset();
   pair_.completions.reset();
   heartbeat_->stop();
   socket_ = {};
-}
-
-Result<std::unique_ptr<Registration>> PairLink::register_for_peer(std::span<std::byte> memory,
-                                                                  Rights rights) {
-  Domain& domain = *channel_->domain;
-  unsigned access = IBV_ACCESS_LOCAL_WRITE;  // Always, for the reason in `pin`.
-  if (rights != Rights::write) access |= IBV_ACCESS_REMOTE_READ;
-  if (rights != Rights::read) access |= IBV_ACCESS_REMOTE_WRITE;
-  // An atomic reads its word too.
-  if (rights == Rights::read_write && domain.limits.atomic_cap != IBV_ATOMIC_NONE)
-    access |= IBV_ACCESS_REMOTE_ATOMIC;
-  FERRY_TRY(std::unique_ptr<Registration> region, domain.enroll(memory, access));
-  ++work_.registrations;
-  return region;
-}
-
-Result<std::shared_ptr<Registration>> PairLink::pin(const Slice& memory, bool written) {
-  Domain& domain = *channel_->domain;
-  // Only for reading, Linux would pin the empty pages that reserve a GPU's addresses on the host.
-  const unsigned access = written || memory.via_gpu() ? unsigned{IBV_ACCESS_LOCAL_WRITE} : 0;
-  auto region = std::static_pointer_cast<MemoryRegion>(
-      memory.storage ? memory.storage->dependent(&domain) : nullptr);
-  if (!region || !region->covers(memory.bytes) || region->access() < access) {
-    FERRY_TRY(region, domain.enroll(memory.bytes, access));
-    ++work_.registrations;
-    if (memory.storage) memory.storage->set_dependent(&domain, region);
-  }
-  return std::shared_ptr<Registration>(std::move(region));
-}
-
-bool PairLink::can_issue() noexcept {
-  if (!progress_.send || failure_) return refuse();
-  seal();
-  return sends_->has_room() || refuse();
-}
-
-void PairLink::on_issued() noexcept {
-  issued_ = sends_->added();
-  sends_->want_completion();
-  flush_soon();
-}
-
-std::size_t PairLink::transfer(ibv_wr_opcode opcode, const Registration* pinned,
-                               std::span<std::byte> local, RemoteKey remote) noexcept {
-  const std::size_t most =
-      pinned != nullptr ? std::min<std::size_t>(largest_transfer, pair_.terms.largest_message)
-                        : largest_body;
-  const auto part = local.first(std::min(local.size(), most));
-  const bool large = part.size() >= largest_transfer / 2;
-  if (!can_issue() || (large && sends_->completed() < last_large_.front() && !refuse())) return 0;
-  const bool reads = opcode == IBV_WR_RDMA_READ;
-  if (pinned == nullptr && !reads) copy_bytes(sends_->room().data(), part);
-  ibv_send_wr& request =
-      pinned != nullptr
-          ? sends_->add(opcode, part, static_cast<const MemoryRegion*>(pinned)->local_key())
-          : sends_->add_from_ring(opcode, part.size(), reads ? part.data() : nullptr);
-  request.wr.rdma = {remote.address, remote.key};
-  (pinned != nullptr ? work_.bytes_direct : work_.bytes_copied) += part.size();
-  if (reads) last_read_ = sends_->added();
-  if (large) {
-    std::shift_left(last_large_.begin(), last_large_.end(), 1);
-    last_large_.back() = sends_->added();
-    sends_->signal_last();
-  }
-  on_issued();
-  return part.size();
-}
-
-std::size_t PairLink::write(const Registration* pinned, Part local, RemoteKey remote) noexcept {
-  return transfer(IBV_WR_RDMA_WRITE, pinned, {const_cast<std::byte*>(local.data()), local.size()},
-                  remote);
-}
-
-std::size_t PairLink::read(const Registration* pinned, std::span<std::byte> local,
-                           RemoteKey remote) noexcept {
-  return transfer(IBV_WR_RDMA_READ, pinned, local, remote);
-}
-
-// A signal must not overtake the reads before it. The adapter's fence would see to that, but
-// Soft-RoCE never sends a fenced request again once it is lost.
-bool PairLink::update(RemoteKey remote, std::uint64_t operand, const std::uint64_t* expected,
-                      std::uint64_t* before) noexcept {
-  if (!can_issue() || (sends_->completed() < last_read_ && !refuse())) return false;
-  ibv_send_wr& request = sends_->add_from_ring(
-      expected != nullptr ? IBV_WR_ATOMIC_CMP_AND_SWP : IBV_WR_ATOMIC_FETCH_AND_ADD, sizeof operand,
-      reinterpret_cast<std::byte*>(before));
-  request.wr.atomic = {remote.address, expected != nullptr ? *expected : operand,
-                       expected != nullptr ? operand : 0, remote.key};
-  on_issued();
-  return true;
 }
 
 }  // namespace ferry::detail::verbs

@@ -2,8 +2,9 @@
 
 #include "ferry/task.hpp"
 #include "transports/link.hpp"
+#include "transports/verbs/adapter.hpp"
 #include "transports/verbs/mover.hpp"
-#include "transports/verbs/send_queue.hpp"
+#include "transports/verbs/windows.hpp"
 
 namespace ferry::detail::verbs {
 
@@ -12,21 +13,24 @@ namespace ferry::detail::verbs {
 ///
 /// Each message takes a credit, and gives the peer's back in its immediate data. The last credit is
 /// kept for a message that does only that, which is sent when half the window is owed.
-class PairLink final : public Link, OneSided, Poller, FdWatch, Job {
+class PairLink final : public Link, OneSided, Adapter::User, Poller, FdWatch, Job {
  public:
-  static Result<std::unique_ptr<PairLink>> create(std::shared_ptr<CompletionChannel> channel,
-                                                  std::shared_ptr<ReceivePool> pool,
+  static Result<std::unique_ptr<PairLink>> create(const std::shared_ptr<Adapter>& adapter,
                                                   const Port& port);
 
-  PairLink(std::shared_ptr<CompletionChannel> channel, std::shared_ptr<ReceivePool> pool) noexcept;
+  PairLink(std::shared_ptr<Adapter> adapter, std::shared_ptr<ReceivePool> pool) noexcept;
   ~PairLink() override;
 
+  [[nodiscard]] const Port& port() const noexcept { return pair_.port(); }
   [[nodiscard]] const PairTerms& terms() const noexcept { return pair_.terms; }
-  Result<void> connect(const PairTerms& peer) { return pair_.connect(peer); }
-  /// Whether the peer's adapter answers.
-  Task<Result<void>> try_fabric();
+  [[nodiscard]] RemoteKey probe_target() const noexcept { return adapter_->probe_key(); }
+  Result<void> connect(const PairTerms& peer) { return pair_.connect(peer, adapter_->settings); }
+  /// Whether the peer's adapter answers, also to a full packet if `peer_target` exists.
+  Task<Result<void>> try_fabric(RemoteKey peer_target);
 
+  /// A rail has no `socket`.
   Result<void> start(Fd socket, FrameSink& sink) override;
+  OneSided* one_sided() noexcept override { return this; }
   bool send(FrameHead head, std::span<const std::byte> body) noexcept override {
     return send_parts(head, {&body, 1});
   }
@@ -52,18 +56,28 @@ class PairLink final : public Link, OneSided, Poller, FdWatch, Job {
     Part rest;
   };
 
-  Result<std::unique_ptr<Registration>> register_for_peer(std::span<std::byte> memory,
-                                                          Rights rights) override;
-  Result<std::shared_ptr<Registration>> pin(const Slice& memory, bool written) override;
-  std::size_t write(const Registration* pinned, Part local, RemoteKey remote) noexcept override;
-  std::size_t read(const Registration* pinned, std::span<std::byte> local,
+  [[nodiscard]] std::uint8_t port_number() const noexcept override { return port().number; }
+  void on_adapter_failure(const Error& cause) noexcept override { note_failure(cause); }
+  Task<Result<void>> probe(std::size_t size, RemoteKey peer_target);
+
+  // In link_memory.cpp.
+  Result<std::unique_ptr<PeerKey>> open_target(const Slice& memory) override;
+  Result<std::unique_ptr<PeerKey>> open_region(std::span<std::byte> memory, const Slice& region,
+                                               Rights rights, const Nonce& secret) override;
+  Result<std::unique_ptr<PeerKey>> open_to_peer(std::span<std::byte> memory, const Slice& whole,
+                                                unsigned remote_access, const Nonce* secret);
+  bool issue_window_requests() noexcept;
+  Result<std::shared_ptr<MemoryRegistration>> pin(const Slice& memory, bool written) override;
+  std::size_t write(const MemoryRegistration* pinned, Part local,
+                    RemoteKey remote) noexcept override;
+  std::size_t read(const MemoryRegistration* pinned, std::span<std::byte> local,
                    RemoteKey remote) noexcept override;
   bool update(RemoteKey remote, std::uint64_t operand, const std::uint64_t* expected,
               std::uint64_t* before) noexcept override;
   [[nodiscard]] std::uint64_t issued() const noexcept override { return issued_; }
   [[nodiscard]] std::uint64_t completed() const noexcept override { return sends_->completed(); }
-  std::size_t transfer(ibv_wr_opcode opcode, const Registration* pinned, std::span<std::byte> local,
-                       RemoteKey remote) noexcept;
+  std::size_t transfer(ibv_wr_opcode opcode, const MemoryRegistration* pinned,
+                       std::span<std::byte> local, RemoteKey remote) noexcept;
   bool can_issue() noexcept;
   void on_issued() noexcept;
 
@@ -85,10 +99,11 @@ class PairLink final : public Link, OneSided, Poller, FdWatch, Job {
   void note_failure(const Error& cause) noexcept;
   void fail(const Error& cause) noexcept;
 
-  std::shared_ptr<CompletionChannel> channel_;
+  std::shared_ptr<Adapter> adapter_;
   std::shared_ptr<ReceivePool> pool_;
   std::unique_ptr<SendQueue> sends_;
   QueuePair pair_;
+  std::unique_ptr<Windows> windows_;
   Loop& loop_;
   Fd socket_;
   std::shared_ptr<Heartbeat> heartbeat_ = std::make_shared<Heartbeat>();

@@ -7,27 +7,22 @@ namespace {
 
 using Verb = AccessOrder::Verb;
 
-/// Managed memory moves between the host and the GPU, so it is never registered.
-bool is_worth_registering(const Slice& memory, std::size_t size) noexcept {
-  return size >= OneSided::smallest_registered && memory.kind() != MemoryKind::managed;
-}
-
 bool adapter_can_apply(const Atomic& atomic, const ImportedRegion& region) noexcept {
   return atomic.width == sizeof(std::uint64_t) && region.terms.key.takes_atomics != 0;
 }
 
-struct RegisteredExport final : MemoryExport {
-  explicit RegisteredExport(std::unique_ptr<Registration> its_registration) noexcept
-      : registration(std::move(its_registration)) {}
+struct KeyExport final : MemoryExport {
+  explicit KeyExport(std::unique_ptr<PeerKey> its_key) noexcept : key(std::move(its_key)) {}
+  bool withdraw() noexcept override { return key->withdraw(); }
 
-  std::unique_ptr<Registration> registration;
+  std::unique_ptr<PeerKey> key;
 };
 
 /// Writes a piece of a payload, and follows it with a `placed` frame.
 class RdmaSend final : public PieceSend {
  public:
   RdmaSend(MoverHost& host, OneSided& adapter, const PieceOrder& order,
-           std::shared_ptr<Registration> pinned) noexcept
+           std::shared_ptr<MemoryRegistration> pinned) noexcept
       : host_(host),
         adapter_(adapter),
         message_(order.message),
@@ -62,7 +57,7 @@ class RdmaSend final : public PieceSend {
   std::uint64_t message_;
   Part source_;
   RemoteKey target_;
-  std::shared_ptr<Registration> pinned_;
+  std::shared_ptr<MemoryRegistration> pinned_;
   std::uint64_t written_ = 0;
   std::uint64_t last_request_ = 0;  ///< The adapter's count of requests, with the last write.
   bool told_ = false;
@@ -72,7 +67,7 @@ class RdmaAccess final : public DirectAccess {
  public:
   /// With no registration, the bytes are copied through the link's own memory.
   RdmaAccess(MoverHost& host, OneSided& adapter, const AccessOrder& order,
-             std::shared_ptr<Registration> pinned)
+             std::shared_ptr<MemoryRegistration> pinned)
       : host_(host), adapter_(adapter), order_(order), pinned_(std::move(pinned)) {
     if (order.verb == Verb::atomic) at_.range = order.ranges.size();
   }
@@ -111,8 +106,7 @@ class RdmaAccess final : public DirectAccess {
       at_.advance(order_.ranges, size);
       last_request_ = adapter_.issued();
     }
-    if (leaves_signal()) return can_stop() ? Step::done : Step::pending;
-    if (atomic && !update(*atomic)) return Step::pending;
+    if (atomic && !leaves_signal() && !update(*atomic)) return Step::pending;
     issued_ = true;
     // No completion is left to bring the turn in which this ends.
     if (can_stop()) host_.request_turn();
@@ -144,7 +138,7 @@ class RdmaAccess final : public DirectAccess {
   MoverHost& host_;
   OneSided& adapter_;
   AccessOrder order_;
-  std::shared_ptr<Registration> pinned_;
+  std::shared_ptr<MemoryRegistration> pinned_;
   RangeCursor at_;
   std::uint64_t last_request_ = 0;      ///< The adapter's count of requests, with this one's last.
   std::optional<std::uint64_t> guess_;  ///< What the compare-and-swap under way expects.
@@ -159,8 +153,8 @@ class RdmaMover final : public Mover {
 
   std::unique_ptr<MemoryExport> export_target(std::uint64_t /*message*/, const Slice& target,
                                               TargetDescriptor& descriptor) noexcept override {
-    if (!is_worth_registering(target, target.bytes.size())) return nullptr;
-    return register_for_peer(target, Rights::write, descriptor.key);
+    if (!OneSided::is_worth_registering(target, target.bytes.size())) return nullptr;
+    return export_of(adapter_.open_target(target), descriptor.key);
   }
 
   [[nodiscard]] bool can_write(std::uint64_t /*message*/,
@@ -170,18 +164,21 @@ class RdmaMover final : public Mover {
 
   std::unique_ptr<PieceSend> send_piece(PieceOrder& order) noexcept override {
     if (!order.target.key.exists() ||
-        !is_worth_registering(order.memory, order.memory.bytes.size()))
+        !OneSided::is_worth_registering(order.memory, order.memory.bytes.size()))
       return nullptr;
     auto pinned = adapter_.pin(order.memory, false);
     if (pinned) return std::make_unique<RdmaSend>(host(), adapter_, order, std::move(*pinned));
-    order.why_declined = "the adapter cannot register the memory";
+    order.why_declined = pinned.error().message();
     return nullptr;
   }
 
   std::unique_ptr<MemoryExport> export_region(const ExportOrder& order,
                                               Opened& terms) noexcept override {
     if (order.memory.bytes.empty() || order.memory.kind() == MemoryKind::managed) return nullptr;
-    auto exported = register_for_peer(order.memory, terms.rights, terms.key);
+    const Slice& region = order.region.storage ? order.region : order.memory;
+    auto exported = export_of(
+        adapter_.open_region(order.memory.bytes, region, terms.rights, order.request.secret),
+        terms.key);
     // An adapter's atomics on GPU memory are not relied on.
     if (is_device_memory(order.memory)) terms.key.takes_atomics = 0;
     return exported;
@@ -198,8 +195,8 @@ class RdmaMover final : public Mover {
     if (!order.region.terms.key.exists() ||
         (order.verb == Verb::atomic && atomic && !adapter_can_apply(*atomic, order.region)))
       return nullptr;
-    std::shared_ptr<Registration> pinned;
-    if (is_worth_registering(order.memory, size_of(order.ranges))) {
+    std::shared_ptr<MemoryRegistration> pinned;
+    if (OneSided::is_worth_registering(order.memory, size_of(order.ranges))) {
       if (auto registered = adapter_.pin(order.memory, order.verb == Verb::get))
         pinned = std::move(*registered);
     }
@@ -211,12 +208,11 @@ class RdmaMover final : public Mover {
   void describe(EndpointInfo& info) const override { info.mover = traits.name; }
 
  private:
-  std::unique_ptr<MemoryExport> register_for_peer(const Slice& memory, Rights rights,
-                                                  RemoteKey& key) noexcept {
-    auto registration = adapter_.register_for_peer(memory.bytes, rights);
-    if (!registration) return nullptr;
-    key = (*registration)->key;
-    return std::make_unique<RegisteredExport>(std::move(*registration));
+  static std::unique_ptr<MemoryExport> export_of(Result<std::unique_ptr<PeerKey>> opened,
+                                                 RemoteKey& key) noexcept {
+    if (!opened) return nullptr;
+    key = (*opened)->key;
+    return std::make_unique<KeyExport>(std::move(*opened));
   }
 
   OneSided& adapter_;

@@ -1,7 +1,7 @@
 #pragma once
 
 #include "transports/mover.hpp"
-#include "transports/verbs/one_sided.hpp"
+#include "transports/one_sided.hpp"
 
 namespace ferry::detail::verbs {
 

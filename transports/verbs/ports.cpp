@@ -1,14 +1,12 @@
 #include "transports/verbs/ports.hpp"
 
 #include <netinet/in.h>
-#include <sched.h>
 
 #include <algorithm>
 #include <bit>
 
 #include "core/diagnostics/error.hpp"
 #include "core/diagnostics/text.hpp"
-#include "ferry/topology.hpp"
 #include "ferry/try.hpp"
 
 namespace ferry::detail::verbs {
@@ -16,19 +14,32 @@ namespace {
 
 std::string name_of(const DeviceHandle& device) { return ::ibv_get_device_name(device->device); }
 
-Result<std::vector<DeviceHandle>> open_all() {
+/// Opens the devices in `names`, or all if that is empty.
+Result<std::vector<DeviceHandle>> open_all(const std::vector<std::string>& names = {}) {
+  // Before Linux 5.12, a `fork` would leave the adapter writing to the child's copy of a page.
+  if (::ibv_is_fork_initialized() == IBV_FORK_DISABLED) ::ibv_fork_init();
   int count = 0;
   const Owned<ibv_device*, ibv_free_device_list> list(::ibv_get_device_list(&count));
   if (!list || count == 0) return Error(Errc::unsupported, "there is no RDMA device");
   std::vector<DeviceHandle> opened;
+  std::vector<std::string> present;
+  std::vector<std::string> reasons;
   for (ibv_device* device : std::span(list.get(), static_cast<std::size_t>(count))) {
-    // Their connections need a manager of their own.
-    if (device->transport_type != IBV_TRANSPORT_IB) continue;
-    if (DeviceHandle handle{::ibv_open_device(device)}) opened.push_back(std::move(handle));
+    const std::string& name = present.emplace_back(::ibv_get_device_name(device));
+    if (!names.empty() && std::ranges::count(names, normalized(name), normalized) == 0) continue;
+    if (device->transport_type != IBV_TRANSPORT_IB) {
+      reasons.push_back(name + " is neither InfiniBand nor RoCE, as iWARP and EFA are not");
+    } else if (DeviceHandle handle{::ibv_open_device(device)}) {
+      opened.push_back(std::move(handle));
+    } else {
+      const int cause = errno;
+      reasons.push_back(os_error("cannot open " + name, cause).message());
+    }
   }
-  if (opened.empty())
-    return os_error("no InfiniBand or RoCE device can be opened", errno, Errc::unsupported);
-  return opened;
+  if (!opened.empty()) return opened;
+  if (!reasons.empty()) return Error(Errc::unsupported, joined(reasons, "; "));
+  return make_error(Errc::unsupported, "there is no RDMA device {} (present: {})",
+                    in_quotes(joined(names, ", ")), joined(present, ", "));
 }
 
 std::vector<std::uint8_t> active_ports_of(ibv_context& device) {
@@ -48,14 +59,25 @@ Error all_ports_are_down(const std::vector<std::string>& names) {
   return make_error(Errc::unsupported, "every port of {} is down", joined(names, ", "));
 }
 
-void put_nearest_first(std::vector<DeviceHandle>& devices) {
-  const auto nearest = Topology::discover().and_then(
-      [](const Topology& topology) { return topology.near_core(::sched_getcpu()); });
-  if (!nearest) return;
-  const auto distance = [&nearest](const DeviceHandle& device) {
-    return std::ranges::find(*nearest, name_of(device), &NearDevice::name) - nearest->begin();
-  };
-  std::swap(devices.front(), *std::ranges::min_element(devices, {}, distance));
+/// The fields have one bit for each width, and for each speed of a lane.
+std::uint32_t megabits_of(const ibv_port_attr& port) {
+  constexpr std::array<std::uint32_t, 9> lanes{1, 4, 8, 12, 2};
+  constexpr std::array<std::uint32_t, 9> speeds{2'500,  5'000,  10'000, 10'000,
+                                                14'000, 25'000, 50'000, 100'000};
+  return lanes.at(static_cast<std::size_t>(std::countr_zero(port.active_width))) *
+         speeds.at(static_cast<std::size_t>(std::countr_zero(port.active_speed)));
+}
+
+/// The top bit of a key only says whether the port is a full member.
+Result<std::uint16_t> pkey_index(ibv_context& device, std::uint8_t port,
+                                 std::optional<std::uint16_t> wanted) {
+  if (!wanted) return std::uint16_t{0};
+  constexpr unsigned full_member = 0x8000;
+  for (const unsigned key : {*wanted | full_member, *wanted & ~full_member}) {
+    const int index = ::ibv_get_pkey_index(&device, port, htons(static_cast<std::uint16_t>(key)));
+    if (index >= 0) return static_cast<std::uint16_t>(index);
+  }
+  return make_error(Errc::unsupported, "its port is not in the partition {:#06x}", *wanted);
 }
 
 /// An IPv4 address is the likeliest to be routed, and a link-local one the least.
@@ -98,41 +120,59 @@ Result<std::vector<std::string>> active_ports() {
   return ports;
 }
 
-Result<DeviceHandle> open_device(const Settings& settings) {
-  FERRY_TRY(auto devices, open_all());
-  std::vector<std::string> names(devices.size());
-  std::ranges::transform(devices, names.begin(), name_of);
-  std::erase_if(devices, [&settings](const DeviceHandle& device) {
-    return settings.verbs_device.empty()
-               ? active_ports_of(*device).empty()
-               : normalized(name_of(device)) != normalized(settings.verbs_device);
-  });
-  if (devices.empty() && settings.verbs_device.empty()) return all_ports_are_down(names);
-  if (devices.empty())
-    return make_error(Errc::unsupported, "there is no RDMA device {} (present: {})",
-                      in_quotes(settings.verbs_device), joined(names, ", "));
-  if (devices.size() > 1) put_nearest_first(devices);
+Result<DeviceHandle> open_device(const std::string& name) {
+  FERRY_TRY(auto devices, open_all({name}));
   return std::move(devices.front());
 }
 
-Result<Port> choose_port(ibv_context& device, const Settings& settings) {
+// Nothing tells the length of a peer's prefix, so the usual ones are assumed.
+bool PortAddress::shares_subnet_with(const PortAddress& other) const noexcept {
+  const auto address = std::bit_cast<in6_addr>(gid);
+  const std::ptrdiff_t prefix = IN6_IS_ADDR_V4MAPPED(&address) ? 15 : 8;
+  return is_ethernet == other.is_ethernet &&
+         std::equal(gid.begin(), gid.begin() + prefix, other.gid.begin());
+}
+
+Result<std::vector<Port>> usable_ports(const Settings& settings,
+                                       const std::vector<std::string>& names) {
+  FERRY_TRY(const auto devices, open_all(names));
+  std::vector<Port> ports;
+  std::vector<std::string> down;
+  std::vector<std::string> reasons;
+  for (const DeviceHandle& device : devices) {
+    auto numbers = active_ports_of(*device);
+    if (numbers.empty()) down.push_back(name_of(device));
+    if (!numbers.empty() && settings.verbs_port) numbers = {*settings.verbs_port};
+    for (const std::uint8_t number : numbers) {
+      auto port = query_port(*device, number, settings);
+      port ? ports.push_back(std::move(*port)) : reasons.push_back(port.error().message());
+    }
+  }
+  if (!ports.empty()) return ports;
+  if (!down.empty()) reasons.push_back(all_ports_are_down(down).message());
+  return Error(Errc::unsupported, joined(reasons, "; "));
+}
+
+Result<Port> query_port(ibv_context& device, std::uint8_t number, const Settings& settings) {
   const std::string name = ::ibv_get_device_name(device.device);
-  const auto active = active_ports_of(device);
-  if (active.empty()) return all_ports_are_down({name});
-  const std::uint8_t number = settings.verbs_port.value_or(active.front());
   ibv_port_attr attributes{};
-  if (std::ranges::count(active, number) == 0 || ibv_query_port(&device, number, &attributes) != 0)
+  if (ibv_query_port(&device, number, &attributes) != 0 || attributes.state != IBV_PORT_ACTIVE)
     return make_error(Errc::unsupported, "port {} of {} is down or not there", number, name);
   const auto gid = choose_gid(device, number, attributes, settings.verbs_gid);
   if (!gid) return gid.error().within(name);
+  const auto partition = pkey_index(device, number, settings.verbs_pkey);
+  if (!partition) return partition.error().within(name);
   const bool ethernet = attributes.link_layer == IBV_LINK_LAYER_ETHERNET;
   const bool by_gid =
       ethernet || settings.verbs_gid || (attributes.flags & IBV_QPF_GRH_REQUIRED) != 0;
   std::uint32_t mtu = 128U << static_cast<unsigned>(attributes.active_mtu);
   if (settings.verbs_mtu != 0) mtu = std::min(mtu, static_cast<std::uint32_t>(settings.verbs_mtu));
-  return Port{number,
+  return Port{name,
+              number,
               static_cast<std::uint8_t>(gid->gid_index),
+              *partition,
               attributes.max_msg_sz,
+              megabits_of(attributes),
               {std::bit_cast<std::array<std::uint8_t, 16>>(gid->gid), attributes.lid,
                static_cast<std::uint8_t>(ethernet), static_cast<std::uint8_t>(by_gid), mtu}};
 }

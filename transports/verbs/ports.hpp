@@ -8,7 +8,7 @@
 
 #include "core/config/settings.hpp"
 
-// Choosing a device, and the address of its port.
+// The machine's RDMA ports, and their addresses.
 
 namespace ferry::detail::verbs {
 
@@ -25,11 +25,15 @@ using DeviceHandle = Owned<ibv_context, ibv_close_device>;
 /// Each active port as "device:port", or why there is none.
 Result<std::vector<std::string>> active_ports();
 
-/// The one that the settings name, or else the nearest to this core that has an active port.
-Result<DeviceHandle> open_device(const Settings& settings);
+Result<DeviceHandle> open_device(const std::string& name);
 
 /// How a peer reaches a port. It goes on the wire.
 struct PortAddress {
+  friend auto operator<=>(const PortAddress&, const PortAddress&) = default;
+
+  /// Whether the two have one link layer, and addresses that suggest one network.
+  [[nodiscard]] bool shares_subnet_with(const PortAddress& other) const noexcept;
+
   std::array<std::uint8_t, 16> gid;
   std::uint16_t lid;
   std::uint8_t is_ethernet;
@@ -38,13 +42,23 @@ struct PortAddress {
 };
 
 struct Port {
+  [[nodiscard]] std::string name() const { return device + ':' + std::to_string(number); }
+
+  std::string device;
   std::uint8_t number;
   std::uint8_t gid_index;
+  std::uint16_t pkey_index;
   std::uint32_t largest_message;
+  std::uint32_t megabits;  ///< Per second.
   PortAddress address;
 };
 
+/// The ports that work with these settings, on the devices in `names`, or on any if that is empty.
+/// There is at least one.
+Result<std::vector<Port>> usable_ports(const Settings& settings,
+                                       const std::vector<std::string>& names);
+
 /// As the port is now.
-Result<Port> choose_port(ibv_context& device, const Settings& settings);
+Result<Port> query_port(ibv_context& device, std::uint8_t number, const Settings& settings);
 
 }  // namespace ferry::detail::verbs

@@ -8,10 +8,20 @@ namespace {
 constexpr int wanted_depth = 256;
 constexpr int most_reads = 16;
 
-/// Seven tries of 4.096 us times 2 to the 16, which is 1.9 s. A count of 7 never gives up on
-/// Soft-RoCE.
-constexpr std::uint8_t retry_timeout = 16;
-constexpr std::uint8_t retries = 6;
+/// One try lasts 4.096 us times 2 to this power. By default the tries together outlast
+/// `heartbeat_timeout`, within limits: a lost packet can cost one whole try.
+std::uint8_t timeout_exponent(const Settings& settings) {
+  constexpr std::uint8_t least_default = 14;
+  constexpr std::uint8_t most_default = 22;
+  const bool is_default = !settings.verbs_retry_timeout;
+  const Nanoseconds wanted = settings.verbs_retry_timeout.value_or(
+      settings.heartbeat_timeout / static_cast<int>(settings.verbs_retries + 1));
+  std::uint8_t exponent = is_default ? least_default : 1;
+  while (Nanoseconds(std::int64_t{4096} << exponent) < wanted &&
+         exponent < (is_default ? most_default : 31))
+    ++exponent;
+  return exponent;
+}
 
 }  // namespace
 
@@ -45,6 +55,7 @@ Result<QueuePair> QueuePair::create(const CompletionChannel& channel, ReceivePoo
   ibv_qp_attr attributes{};
   attributes.qp_state = IBV_QPS_INIT;
   attributes.port_num = port.number;
+  attributes.pkey_index = port.pkey_index;
   attributes.qp_access_flags =
       IBV_ACCESS_REMOTE_READ | IBV_ACCESS_REMOTE_WRITE |
       (domain.limits.atomic_cap != IBV_ATOMIC_NONE ? IBV_ACCESS_REMOTE_ATOMIC : 0);
@@ -64,7 +75,7 @@ Result<void> QueuePair::modify(ibv_qp_attr attributes, int mask, std::string_vie
   return {};
 }
 
-Result<void> QueuePair::connect(const PairTerms& peer) {
+Result<void> QueuePair::connect(const PairTerms& peer, const Settings& settings) {
   if (peer.port.is_ethernet != terms.port.is_ethernet)
     return Error(Errc::unsupported, "one side is on InfiniBand and the other on Ethernet");
   if (peer.port.mtu < 256 || peer.largest_message < slot_size || peer.reads_served == 0)
@@ -86,16 +97,18 @@ Result<void> QueuePair::connect(const PairTerms& peer) {
   attributes.ah_attr.grh.dgid = std::bit_cast<ibv_gid>(peer.port.gid);
   attributes.ah_attr.grh.sgid_index = port_.gid_index;
   attributes.ah_attr.grh.hop_limit = 64;
+  attributes.ah_attr.grh.traffic_class = static_cast<std::uint8_t>(settings.verbs_traffic_class);
+  attributes.ah_attr.sl = static_cast<std::uint8_t>(settings.verbs_service_level);
   FERRY_TRY(modify(attributes,
                    IBV_QP_AV | IBV_QP_PATH_MTU | IBV_QP_DEST_QPN | IBV_QP_RQ_PSN |
                        IBV_QP_MAX_DEST_RD_ATOMIC | IBV_QP_MIN_RNR_TIMER,
                    "the fabric does not reach the peer"));
 
-  // Credits see to it that a receive is posted, so a peer that is not ready is an error at once.
   attributes.qp_state = IBV_QPS_RTS;
-  attributes.timeout = retry_timeout;
-  attributes.retry_cnt = retries;
-  attributes.rnr_retry = 0;
+  attributes.timeout = timeout_exponent(settings);
+  attributes.retry_cnt = static_cast<std::uint8_t>(settings.verbs_retries);
+  // Credits see to it that a receive is posted, but an adapter may not have fetched it yet.
+  attributes.rnr_retry = 7;
   attributes.sq_psn = terms.first_sequence;
   attributes.max_rd_atomic = static_cast<std::uint8_t>(
       std::min({peer.reads_served, std::uint32_t{most_reads},
@@ -113,7 +126,7 @@ void QueuePair::stop() noexcept {
 }
 
 std::string QueuePair::describe() const {
-  return fmt::format("{}:{}, {}, MTU {}", domain_->name(), port_.number,
+  return fmt::format("{}, {}, MTU {}", port_.name(),
                      terms.port.by_gid != 0 ? fmt::format("GID {}", port_.gid_index)
                                             : fmt::format("LID {}", terms.port.lid),
                      terms.port.mtu);

@@ -22,10 +22,11 @@ class QueuePair {
   static Result<QueuePair> create(const CompletionChannel& channel, ReceivePool& pool,
                                   const Port& port, Poller& poller);
 
-  Result<void> connect(const PairTerms& peer);
+  Result<void> connect(const PairTerms& peer, const Settings& settings);
   /// Ends its work. Its completions can still be polled.
   void stop() noexcept;
 
+  [[nodiscard]] const Port& port() const noexcept { return port_; }
   [[nodiscard]] std::string describe() const;
 
   PairTerms terms{};

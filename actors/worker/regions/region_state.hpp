@@ -22,6 +22,7 @@ class RegionState final : public ServedRegion, public std::enable_shared_from_th
   /// Call it after this process has written `range`.
   void note_local_write(Part range);
   [[nodiscard]] const Slice& slice() const noexcept { return Access::state(buffer_); }
+  [[nodiscard]] Slice with_storage() const noexcept override { return slice(); }
   [[nodiscard]] Device device() const noexcept { return buffer_.device(); }
 
   Result<RegionKey> grant(Rights rights, KeyRanges ranges);
