@@ -49,6 +49,7 @@ void Session::end(const Error& ending) noexcept {
   const Error& stored = ending_.emplace(ending);
   refusal_ = stored;
   host_.disconnect();
+  movers_.disconnect();
   initiator_.end(stored);
   responder_.end(receiver_.peer_closed());
   sender_.end(stored);
@@ -239,12 +240,13 @@ std::byte* Session::landing_place(const FrameHead& head) noexcept {
     case FrameKind::chunk: return receiver_.landing_place(head);
     case FrameKind::put: return responder_.landing_place(head);
     case FrameKind::got: return initiator_.served().landing_place(head);
-    default: return nullptr;
+    default: return movers_.landing_place(head);
   }
 }
 
 void Session::on_broken(const Error& cause) noexcept {
   if (ending_) return;
+  receiver_.land_withdrawing();
   // What has arrived stays receivable, so the ending waits for its copy to device memory.
   if (receiver_.is_copying_to_device()) {
     if (!breakage_) breakage_ = cause;

@@ -103,18 +103,25 @@ struct TargetDescriptor {
   [[nodiscard]] bool is_on_device() const noexcept { return capabilities.has_value(); }
 
   void append_to(std::string& body) const {
-    if (key.exists() || capabilities) append_field(body, key);
+    if (key.exists() || capabilities || rails != 0) append_field(body, key);
     if (capabilities) append_field(body, *capabilities);
+    if (rails != 0) append_field(body, rails);
   }
 
   /// False if `body` is malformed.
   [[nodiscard]] bool read(Part body) noexcept {
-    return body.empty() ||
-           (take_fields(body, key) && (body.empty() || read_body(body, capabilities.emplace())));
+    if (body.empty()) return true;
+    if (!take_fields(body, key)) return false;
+    if (Capabilities stated{}; take_fields(body, stated)) capabilities = stated;
+    return body.empty() || read_body(body, rails);
   }
+
+  /// Only a piece of this size is spread over rails.
+  static constexpr std::size_t smallest_spread = std::size_t{256} << 10;
 
   RemoteKey key;
   std::optional<Capabilities> capabilities;
+  std::uint64_t rails = 0;  ///< One bit for each rail on which stripes are welcome.
 };
 
 /// The body of `offer_piece`: where the receiver can pull the next bytes of a payload from. If the

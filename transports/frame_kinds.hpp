@@ -61,6 +61,16 @@ enum class FrameKind : std::uint8_t {
 
   /// Kinds from here to `last_optional` are skipped by a side that does not know them.
   first_optional = 96,
+  // Rails; see transports/rails/. A rail's id is its index, plus 256 times the number of the
+  // attempt.
+  rail_offer = 112,   ///< Body: what its sender has for more rails.
+  rail_setup,         ///< word: a rail's id. Body: a message of its connector.
+  rail_down,          ///< word: that id. Body: why, as text.
+  rail_probe,         ///< word: a number. Body: 8 bits, 1 in the answer.
+  stripe,             ///< channel: the message's low half. word: the offset. Body: the bytes.
+  stripe_key,         ///< word: a message. Body: its target's `RemoteKey` on this rail.
+  stripes_written,    ///< word: how many stripes this rail has written by RDMA. Body: their bytes.
+  stripe_ack,         ///< word: how many stripes have arrived on this rail.
   cancel_call = 120,  ///< word: a call that its caller has given up. Body: why, as an `Errc`.
   stream_window,      ///< word: a call's stream. Body: the total cost that may be sent, as 64 bits.
   stop_stream,        ///< word: a stream of requests that the handler no longer reads.

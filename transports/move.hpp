@@ -108,11 +108,21 @@ class Offer : public Pooled, Immovable {
   [[nodiscard]] virtual bool allows_help() const noexcept { return false; }
 };
 
-/// Lets the peer use a receive's target or a region by itself, for as long as it lives. The
-/// functions are for regions.
+/// Lets the peer use a receive's target or a region by itself, for as long as it lives.
 class MemoryExport : Immovable {
  public:
   virtual ~MemoryExport() = default;
+
+  // For a target.
+
+  /// Ends the peer's access more cheaply than the destructor would. If it returns false, a turn
+  /// comes in which to call it again.
+  [[nodiscard]] virtual bool withdraw() noexcept { return true; }
+
+  /// Has the bytes that are yet to come go to `target` instead. False if it cannot.
+  [[nodiscard]] virtual bool redirect(std::span<std::byte> /*target*/) noexcept { return false; }
+
+  // For a region.
 
   /// Stops the peer from starting accesses, if that can be done ahead of its `forget`.
   virtual void revoke() noexcept {}

@@ -74,6 +74,7 @@ struct ExportOrder {
   const OpenRequest& request;
   PermitTable& permits;
   bool has_range_list = false;  ///< If so, `memory` is the extent of the key's ranges.
+  Slice region = {};            ///< All of it, with its storage if that is known.
 };
 
 /// One way to carry bulk data between the two sides of one connection, on that connection's thread.
@@ -135,6 +136,9 @@ class Mover : Immovable {
     return false;
   }
 
+  /// Whether a payload of that size should wait for its fetch, and not be pushed as chunks.
+  [[nodiscard]] virtual bool wants_fetch(std::uint64_t /*size*/) const noexcept { return false; }
+
   virtual std::unique_ptr<PieceSend> send_piece(PieceOrder& /*order*/) noexcept { return nullptr; }
 
   /// The receiver's half of a `PieceSend` that has sent `offer_piece`. The first piece belongs at
@@ -177,6 +181,13 @@ class Mover : Immovable {
   virtual Heard on_frame(const FrameHead& /*head*/, Part /*body*/) noexcept {
     return Heard::not_mine;
   }
+
+  /// Where the body of such a frame belongs; see `FrameSink`.
+  virtual std::byte* landing_place(const FrameHead& /*head*/) noexcept { return nullptr; }
+
+  /// The link has just been closed, and transfers are about to end. Afterwards nothing of this
+  /// mover's own touches their memory.
+  virtual void disconnect() noexcept {}
 
   /// The link is closed. Only `describe` is called afterwards.
   virtual void end() noexcept {}

@@ -65,6 +65,10 @@ bool Movers::can_write(std::uint64_t message, const TargetDescriptor& target) co
                              [&](const auto& mover) { return mover->can_write(message, target); });
 }
 
+bool Movers::wants_fetch(std::uint64_t size) const {
+  return std::ranges::any_of(movers_, [size](const auto& each) { return each->wants_fetch(size); });
+}
+
 std::unique_ptr<PieceSend> Movers::send_piece(PieceOrder& order, const Mover*& chosen) {
   const Mover* skip_through = chosen;
   return first_to_accept(is_device_memory(order.memory), [&](Mover& mover) {
@@ -133,6 +137,17 @@ Mover::Heard Movers::on_frame(const FrameHead& head, Part body) noexcept {
     if (heard != Mover::Heard::not_mine) return heard;
   }
   return Mover::Heard::not_mine;
+}
+
+std::byte* Movers::landing_place(const FrameHead& head) noexcept {
+  for (const auto& mover : movers_) {
+    if (std::byte* place = mover->landing_place(head)) return place;
+  }
+  return nullptr;
+}
+
+void Movers::disconnect() noexcept {
+  for (const auto& mover : movers_) mover->disconnect();
 }
 
 void Movers::end() noexcept {

@@ -20,6 +20,7 @@ class Movers : Immovable {
   std::unique_ptr<MemoryExport> export_target(std::uint64_t message, const Slice& target,
                                               TargetDescriptor& descriptor);
   [[nodiscard]] bool can_write(std::uint64_t message, const TargetDescriptor& target) const;
+  [[nodiscard]] bool wants_fetch(std::uint64_t size) const;
   /// Asks the movers behind `chosen`, or all if that is null, and sets it. Never null.
   std::unique_ptr<PieceSend> send_piece(PieceOrder& order, const Mover*& chosen);
   /// Sends host memory by the last mover, which needs nothing of the receiver and never fails. It
@@ -47,6 +48,8 @@ class Movers : Immovable {
 
   void advance() noexcept;
   Mover::Heard on_frame(const FrameHead& head, Part body) noexcept;
+  std::byte* landing_place(const FrameHead& head) noexcept;
+  void disconnect() noexcept;
   void end() noexcept;
   void describe(EndpointInfo& info) const;
 

@@ -31,6 +31,7 @@ struct Connection {
   bool own_share = true;   ///< Whether this side grants the peer initial credit.
   bool peer_share = true;  ///< Whether the peer grants this side initial credit.
   std::unique_ptr<Link> link;
+  MoverList movers;
   Fd socket;
   std::unique_ptr<Heartbeats::Subscription> heartbeat;
   OnOpening on_opening;
@@ -158,6 +159,8 @@ class EndpointState final : public std::enable_shared_from_this<EndpointState>,
 
   /// Made on first use, and only while the session has not ended.
   gpu::Peer& gpu_peer();
+  /// Any thread. Whether its link is RDMA.
+  [[nodiscard]] bool has_adapter() const noexcept { return has_adapter_; }
 
   /// Call it after a direct store to a peer's memory, to wake an owner that waits for a counter.
   void note_written(ImportedKey& imported) noexcept {
@@ -255,6 +258,7 @@ class EndpointState final : public std::enable_shared_from_this<EndpointState>,
   std::atomic<bool> open_{true};
 
   std::unique_ptr<Link> link_;
+  const bool has_adapter_;
   int socket_;  ///< The link owns it.
   Progress progress_;
   bool reading_paused_ = false;

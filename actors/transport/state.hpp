@@ -46,6 +46,10 @@ class TransportState : Immovable {
   /// loses its links in the meantime.
   Task<LinkResult> make_link(SetupChannel& channel, Role role);
 
+  std::shared_ptr<rails::Connector> rail_connector(Link& link) {
+    return links_->rail_connector(link);
+  }
+
   [[nodiscard]] TransportStatus describe() const;
 
  private:

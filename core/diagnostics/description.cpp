@@ -17,6 +17,18 @@ std::string wait_line(const WaitInfo& wait) {
                                        wait.what));
 }
 
+std::string rail_line(const RailInfo& rail) {
+  std::string line = fmt::format("  rail {} {}: {}, sent {} bytes, received {}", rail.transport,
+                                 detail::printable(rail.path), rail.up ? "up" : "down",
+                                 rail.bytes_sent, rail.bytes_received);
+  if (rail.bytes_per_second > 0)
+    line += fmt::format(", {:.1f} MiB/s", static_cast<double>(rail.bytes_per_second) / (1 << 20));
+  if (rail.failures > 0)
+    line += fmt::format(", {} failures, the last: {}", rail.failures,
+                        detail::printable(rail.last_failure));
+  return line + '\n';
+}
+
 }  // namespace
 
 std::string to_string(const EndpointInfo& info) {
@@ -27,6 +39,7 @@ std::string to_string(const EndpointInfo& info) {
   if (!info.rdma.device.empty()) text += fmt::format("  on {}\n", info.rdma.device);
   if (info.authenticated)
     text += info.encrypted ? "  authenticated, over TLS\n" : "  authenticated\n";
+  for (const RailInfo& rail : info.rails) text += rail_line(rail);
   for (const PassedOver& other : info.passed_over)
     text += fmt::format("  not {}: {}\n", other.name, detail::printable(other.reason));
   if (const GpuTraffic& gpu = info.gpu; gpu.direct + gpu.ipc + gpu.staged > 0) {

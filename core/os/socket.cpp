@@ -114,16 +114,35 @@ Result<Fd> ServerSocket::accept(SocketAddress& peer) const {
   return os_error("cannot accept a connection");
 }
 
-Result<Fd> start_connect(const SocketAddress& address) {
+void bind_to_interface(int socket, const std::string& name) noexcept {
+  if (!name.empty())
+    ::setsockopt(socket, SOL_SOCKET, SO_BINDTODEVICE, name.data(),
+                 static_cast<socklen_t>(name.size()));
+}
+
+namespace {
+
+Result<Fd> start_connect_from(const SocketAddress& address, const LocalEnd* from) {
   FERRY_TRY(Fd socket, open_socket(address));
+  if (from != nullptr) {
+    bind_to_interface(socket.get(), from->interface);
+    if (::bind(socket.get(), from->address.get(), from->address.length) != 0)
+      return connect_error(errno);
+  }
   if (::connect(socket.get(), address.get(), address.length) != 0 && errno != EINPROGRESS) {
     return connect_error(errno);
   }
   return socket;
 }
 
-Task<Result<Fd>> connect_socket(Loop& loop, SocketAddress address) {
-  auto started = start_connect(address);
+}  // namespace
+
+Result<Fd> start_connect(const SocketAddress& address) {
+  return start_connect_from(address, nullptr);
+}
+
+Task<Result<Fd>> connect_socket(Loop& loop, SocketAddress address, const LocalEnd* from) {
+  auto started = start_connect_from(address, from);
   // A Unix socket whose backlog is full says so at once, where TCP would try again by itself.
   while (!started && started.error().error_code() == std::errc::resource_unavailable_try_again) {
     FERRY_CO_TRY(co_await sleep_until(loop, Clock::now() + std::chrono::milliseconds(10)));

@@ -42,10 +42,20 @@ class ServerSocket {
   struct stat file_status_{};
 };
 
+/// Where a connection leaves from.
+struct LocalEnd {
+  SocketAddress address;
+  std::string interface;  ///< May be empty.
+};
+
 /// Begins connecting. A Unix socket is connected when this returns.
 Result<Fd> start_connect(const SocketAddress& address);
 
-Task<Result<Fd>> connect_socket(Loop& loop, SocketAddress address);
+Task<Result<Fd>> connect_socket(Loop& loop, SocketAddress address, const LocalEnd* from = nullptr);
+
+/// Has the socket use that interface even if another is in the same subnet. Before Linux 5.7 this
+/// needs privileges, and the routes decide without them.
+void bind_to_interface(int socket, const std::string& name) noexcept;
 
 bool is_unix_socket(int socket) noexcept;
 

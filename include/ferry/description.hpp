@@ -52,6 +52,20 @@ struct RdmaWork {
   std::uint64_t registrations = 0;  ///< Of the application's memory.
   std::uint64_t bytes_copied = 0;   ///< Through the link's own memory, in both directions.
   std::uint64_t bytes_direct = 0;   ///< Read or written by the adapter in the application's memory.
+  std::uint64_t windows_bound = 0;  ///< Each gives a peer a range of memory that is registered.
+};
+
+/// One of the paths that an endpoint spreads large payloads over.
+struct RailInfo {
+  std::string transport;
+  std::string path;  ///< For people: the addresses or the device.
+  bool up = false;
+  bool encrypted = false;
+  std::uint64_t bytes_sent = 0;  ///< Of payloads that were spread, as the peer has confirmed them.
+  std::uint64_t bytes_received = 0;
+  std::uint64_t bytes_per_second = 0;  ///< Its measured rate of sending, or 0 if it has none yet.
+  std::uint64_t failures = 0;
+  std::string last_failure = {};
 };
 
 /// Something that waits. The texts are for people.
@@ -76,6 +90,7 @@ struct EndpointInfo {
   Counters counters = {};
   std::vector<std::string> pending = {};  ///< What waits, and for what, as lines for people.
   std::string name = {};                  ///< From `Endpoint::set_name`.
+  std::vector<RailInfo> rails = {};       ///< Empty with only the link. Otherwise that comes first.
 };
 
 /// A worker's shared pool, in bytes.

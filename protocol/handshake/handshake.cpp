@@ -76,7 +76,7 @@ Result<Hello> decode_hello(std::string_view message, VersionRange announced) {
   if (!take(hello.purpose, hello.context, timeout, transports, hello.address_secret, hello.greeting,
             encrypt) ||
       (!message.empty() && !take(hello.versions, grants_share)) ||
-      (hello.purpose != Hello::Purpose::messages && hello.purpose != Hello::Purpose::heartbeats)) {
+      hello.purpose < Hello::Purpose::messages || hello.purpose > Hello::Purpose::rail) {
     return Error(Errc::protocol_error, "the other side sent a malformed hello");
   }
   if (hello.versions != announced) {

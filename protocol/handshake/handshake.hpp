@@ -46,7 +46,7 @@ Result<void> check_preamble(std::string_view arrived);
 VersionRange versions_in(std::string_view preamble) noexcept;
 
 struct Hello {
-  enum class Purpose : std::uint8_t { messages = 1, heartbeats = 2 };
+  enum class Purpose : std::uint8_t { messages = 1, heartbeats = 2, rail = 3 };
 
   Purpose purpose = Purpose::messages;
   ContextId context{};
@@ -56,7 +56,7 @@ struct Hello {
   std::vector<std::string> transports;
 
   // From a dialler alone.
-  /// The secret in the worker address that it dials; zeros for a listener.
+  /// The secret in the worker address that it dials; zeros for a listener. For a rail, its token.
   Nonce address_secret{};
   std::string greeting;
 

@@ -151,7 +151,7 @@ bool Mailbox::prefetch(Arrival& arrival) noexcept {
   auto memory = arrival.make_room();
   if (!memory) return false;
   arrival.data_ = std::move(*memory);
-  arrival.target_ = arrival.data_.bytes();
+  arrival.set_target_to_own_memory();
   arrival.stage_ = Stage::moving;
   return true;
 }

@@ -148,7 +148,9 @@ class Arrival : public UnclaimedMessages::Entry, public ListNode<Source>, public
 
   /// Where the payload goes, once it is moving. Empty if it is not wanted.
   [[nodiscard]] std::span<std::byte> target() const noexcept { return target_; }
-  /// The same with its storage, if that is device memory; otherwise empty.
+  /// Its storage, which is valid only as long as the target stays the same.
+  [[nodiscard]] Storage* target_storage() const noexcept { return target_storage_; }
+  /// The target with its storage, if that is device memory; otherwise empty.
   [[nodiscard]] const Slice& device_target() const noexcept { return device_target_; }
 
   /// Whether a handler can have it as it is.
@@ -172,6 +174,12 @@ class Arrival : public UnclaimedMessages::Entry, public ListNode<Source>, public
 
   /// Where it waits while it has no claimant.
   enum class Place : std::uint8_t { unclaimed, misread, reserved, for_handler, unwanted };
+
+  void set_target(const Slice& memory, std::size_t size) noexcept {
+    target_ = memory.bytes.first(size);
+    target_storage_ = memory.storage.get();
+  }
+  void set_target_to_own_memory() noexcept { set_target(Access::state(data_), data_.size()); }
 
   /// False if the payload is left out, because it is too large to keep for a receive that is too
   /// small for it.
@@ -202,6 +210,7 @@ class Arrival : public UnclaimedMessages::Entry, public ListNode<Source>, public
   Buffer data_;
   LabelPtr label_;
   std::span<std::byte> target_;
+  Storage* target_storage_ = nullptr;
   Slice device_target_;
   /// Copies a complete payload to the kind of memory that its claimant wants.
   std::unique_ptr<DeviceCopier::Copy> relocation_;

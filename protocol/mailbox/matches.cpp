@@ -29,12 +29,12 @@ Result<void> Matches::start_fetch(Receive& receive, Arrival& arrival) const noex
   if (receive.fits(size)) {
     arrival.in_place_ = true;
     const Slice& memory = Access::state(receive.buffer_);
-    arrival.target_ = memory.bytes.first(size);
+    arrival.set_target(memory, size);
     if (is_device_memory(memory) && size > 0) arrival.device_target_ = memory.part(0, size);
   } else if (receive.form_ == Receive::Form::allocate || receive.form_ == Receive::Form::parcel ||
              size <= largest_kept_) {
     FERRY_TRY(arrival.data_, arrival.make_room());
-    arrival.target_ = arrival.data_.bytes();
+    arrival.set_target_to_own_memory();
   }
   arrival.stage_ = Arrival::Stage::moving;
   arrival.fetch();
@@ -218,7 +218,7 @@ bool Matches::move_out_of(const Receive& claimant, Arrival& arrival) noexcept {
     return false;
   copy_bytes(memory->bytes().data(), arrival.target_);
   arrival.data_ = std::move(*memory);
-  arrival.target_ = arrival.data_.bytes();
+  arrival.set_target_to_own_memory();
   arrival.in_place_ = false;
   return true;
 }

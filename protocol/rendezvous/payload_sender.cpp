@@ -1,5 +1,7 @@
 #include "protocol/rendezvous/payload_sender.hpp"
 
+#include <algorithm>
+
 namespace ferry::detail {
 
 OfferDescriptor PayloadSender::offer(Outgoing& message) noexcept {
@@ -44,7 +46,8 @@ void PayloadSender::cancel(Outgoing& message, const Error& reason) noexcept {
 }
 
 void PayloadSender::give_up(Outgoing& message, const Error& reason, bool peer_commits) noexcept {
-  if (message.rendezvous_ || message.target_is_on_device_) return;
+  if (message.target_is_on_device_ || (message.rendezvous_ && !message.rendezvous_->can_stop()))
+    return;
   if (message.stage_ == Outgoing::Stage::streaming) return owner_.withdraw(message, reason);
   if (!message.offer_) return;
   // The peer has the buffer, and only its `taken` is missing.
@@ -67,7 +70,7 @@ Outgoing* PayloadSender::find_unanswered(std::uint64_t number) const noexcept {
 }
 
 bool PayloadSender::on_fetch(Outgoing& message, std::uint64_t length,
-                             const TargetDescriptor& target) noexcept {
+                             TargetDescriptor target) noexcept {
   Contents& contents = message.contents_;
   if ((length != contents.size && length != 0) || message.stage_ == Outgoing::Stage::helping ||
       (message.offer_ && !message.offer_->reclaim()))
@@ -79,6 +82,10 @@ bool PayloadSender::on_fetch(Outgoing& message, std::uint64_t length,
     contents.payload = {};
     contents.more = {};
   }
+  // Many small parts are best gathered into chunks.
+  const auto is_large = [](Part part) { return part.size() >= TargetDescriptor::smallest_spread; };
+  if (!is_large(contents.payload) && std::ranges::none_of(contents.more, is_large))
+    target.rails = 0;
   if (length == 0 || (contents.pieces.empty() && !movers_.can_write(message.number_, target))) {
     stream(message, Outgoing::Stage::streaming);
     return true;
@@ -149,6 +156,7 @@ void PayloadSender::advance_rendezvous() noexcept {
     Outgoing& message = *std::exchange(next, rendezvous_.after(*next));
     RendezvousSend& sending = *message.rendezvous_;
     const auto sent = sending.advance(allowance);
+    message.progress_ = sending.progress();
     if (sent && *sent) {
       owner_.finish(message, {});
     } else if (!sent) {

@@ -36,6 +36,8 @@ class PayloadSender : Immovable {
   /// Undoes that, for an announcement that the link did not take.
   static void take_offer_back(Outgoing& message) noexcept;
 
+  [[nodiscard]] bool wants_fetch(std::uint64_t size) const { return movers_.wants_fetch(size); }
+
   // Once a message is announced, it gets one of these two.
   void await_receiver(Outgoing& message) noexcept;
   void stream_unasked(Outgoing& message) noexcept;
@@ -68,7 +70,7 @@ class PayloadSender : Immovable {
 
   // The receiver's answers. False means that the frame breaks the protocol.
   [[nodiscard]] bool on_fetch(Outgoing& message, std::uint64_t length,
-                              const TargetDescriptor& target) noexcept;
+                              TargetDescriptor target) noexcept;
   [[nodiscard]] bool on_help(Outgoing& message) noexcept;
   [[nodiscard]] bool on_taken(Outgoing& message) noexcept;
   [[nodiscard]] bool on_copied(std::uint64_t number, bool success) noexcept;

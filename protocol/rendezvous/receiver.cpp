@@ -279,6 +279,13 @@ void Receiver::advance_payloads() noexcept {
   host_.request_turn();
 }
 
+void Receiver::land_withdrawing() noexcept {
+  List<RendezvousReceive> round;
+  round.append(advancing_);
+  while (RendezvousReceive* message = round.front())
+    message->is_withdrawing() ? land(*message) : advancing_.push_back(*message);
+}
+
 bool Receiver::is_copying_to_device() const noexcept {
   bool any = false;
   advancing_.for_each(

@@ -123,6 +123,9 @@ class Receiver final : Source::Keeper, RendezvousReceive::Owner, Immovable {
   }
   void end(const Error& ending) noexcept;
 
+  /// Lands the payloads that have all arrived, without waiting for their keys to be withdrawn.
+  void land_withdrawing() noexcept;
+
   /// Whether a payload has all arrived, and is on its way to device memory.
   [[nodiscard]] bool is_copying_to_device() const noexcept;
   [[nodiscard]] bool peer_closed() const noexcept { return peer_closed_; }

@@ -50,6 +50,14 @@ void RendezvousReceive::send_fetch() noexcept {
   wire_.send_control(FrameKind::fetch, number, std::as_bytes(std::span(body)));
 }
 
+void RendezvousReceive::complete_once_withdrawn() noexcept {
+  if (!export_ || export_->withdraw()) {
+    phase_ = Phase::complete;
+  } else if (phase_ != Phase::withdrawing) {
+    enter(Phase::withdrawing);
+  }
+}
+
 void RendezvousReceive::report_taken() noexcept {
   wire_.send_control(FrameKind::taken, number);
   phase_ = Phase::complete;
@@ -64,9 +72,10 @@ void RendezvousReceive::report_piece(bool copied) noexcept {
 void RendezvousReceive::advance(std::size_t& allowance) noexcept {
   if (phase_ == Phase::adopted) return report_taken();
   if (phase_ == Phase::copying_to_device) {
-    if (movers_.staging().landed() >= lands_at_) phase_ = Phase::complete;
+    if (movers_.staging().landed() >= lands_at_) complete_once_withdrawn();
     return;
   }
+  if (phase_ == Phase::withdrawing) return complete_once_withdrawn();
   const std::uint64_t before = progress();
   const auto step = pull_ ? pull_->advance(allowance) : readiness_->advance(allowance);
   if (!step) return wire_.fail(step.error());
@@ -116,7 +125,7 @@ bool RendezvousReceive::on_chunk(Part bytes) noexcept {
   }
   filled_ += bytes.size();
   if (filled_ < target().size()) return true;
-  is_for_device() ? enter(Phase::copying_to_device) : void(phase_ = Phase::complete);
+  is_for_device() ? enter(Phase::copying_to_device) : complete_once_withdrawn();
   return true;
 }
 
@@ -147,7 +156,7 @@ void RendezvousReceive::stop() noexcept {
 }
 
 bool RendezvousReceive::redirect(std::span<std::byte> memory) noexcept {
-  if (export_ || (pull_ && !pull_->redirect(memory))) return false;
+  if ((export_ && !export_->redirect(memory)) || (pull_ && !pull_->redirect(memory))) return false;
   wire_.link().move_landing_place(target(), memory.data());
   return true;
 }

@@ -72,6 +72,7 @@ class RendezvousReceive final : public ChargedArrival, public ListNode<Rendezvou
 
   /// Whether the payload is in its target, and the mailbox has yet to be told.
   [[nodiscard]] bool is_complete() const noexcept { return phase_ == Phase::complete; }
+  [[nodiscard]] bool is_withdrawing() const noexcept { return phase_ == Phase::withdrawing; }
   [[nodiscard]] bool is_pulling() const noexcept { return phase_ == Phase::pulling; }
   /// Whether all of the payload has arrived, and is on its way to device memory.
   [[nodiscard]] bool is_copying_to_device() const noexcept {
@@ -99,6 +100,7 @@ class RendezvousReceive final : public ChargedArrival, public ListNode<Rendezvou
     fetched,        ///< The sender's frames are expected.
     pulling_piece,  ///< `pull_` takes the next `piece_size_` bytes.
     copying_to_device,
+    withdrawing,  ///< All has arrived, and the peer is losing its access to the target.
     complete,
   };
 
@@ -114,6 +116,7 @@ class RendezvousReceive final : public ChargedArrival, public ListNode<Rendezvou
 
   void enter(Phase phase) noexcept;
   void send_fetch() noexcept;
+  void complete_once_withdrawn() noexcept;
   void report_taken() noexcept;
   void report_piece(bool copied) noexcept;
   void on_move_ended(bool done) noexcept;
@@ -124,7 +127,8 @@ class RendezvousReceive final : public ChargedArrival, public ListNode<Rendezvou
   }
   [[nodiscard]] bool is_for_device() const noexcept { return is_device_memory(device_target()); }
   [[nodiscard]] Slice target_memory() const noexcept {
-    return is_for_device() ? device_target() : Slice({}, target());
+    return {target_storage() != nullptr ? Ref<Storage>(*target_storage()) : Ref<Storage>(),
+            target()};
   }
 
   Owner& owner_;

@@ -29,7 +29,13 @@ class RendezvousSend : Immovable {
   [[nodiscard]] bool has_begun() const noexcept { return begun_ || (send_ && send_->has_begun()); }
 
   /// Whether it could be destroyed now, with no mover left using its memory.
-  [[nodiscard]] bool can_stop() const noexcept { return !send_ || send_->can_stop(); }
+  [[nodiscard]] bool can_stop() const noexcept {
+    return issued_.empty() && (!send_ || send_->can_stop());
+  }
+
+  [[nodiscard]] std::uint64_t progress() const noexcept {
+    return offset_ + (send_ ? send_->progress() : 0);
+  }
 
  private:
   Result<bool> advance_piece(const Slice& piece, std::size_t& allowance);

@@ -210,6 +210,7 @@ bool Sender::may_push(const Outgoing& message) const noexcept {
   const Contents& contents = message.contents_;
   return contents.size > 0 && contents.size <= lanes_.push_limit() &&
          message.kind_ == Outgoing::Kind::message && contents.pieces.empty() &&
+         !payloads_.wants_fetch(contents.size) &&
          (Spaces::of(contents.tag) != Space::active || !lanes_.peer_says(Credit::probes_first));
 }
 

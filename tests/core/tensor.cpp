@@ -70,7 +70,7 @@ TEST_CASE("a bad type or shape is refused") {
     return fails(Tensor::allocate(type, std::move(shape)), Errc::invalid_argument);
   };
   check_mentions(refused(ElementType{0}, {1}), "0 is not");
-  check_mentions(refused(ElementType{16}, {1}), "16 is not");
+  check_mentions(refused(ElementType{18}, {1}), "18 is not");
   check_mentions(refused(ElementType::int8, Shape(33, 1)), "not 33");
   check_mentions(refused(ElementType::int8, {0, -1}), "[0, -1] has a negative");
   check_mentions(refused(ElementType::int16, {huge}), "too large");

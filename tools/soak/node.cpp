@@ -34,6 +34,7 @@ Config config_for(std::uint32_t life) {
       .set("secret", "only on loopback, and only for a soak")
       .set("transports", life % 5 < 2 ? "tcp" : "shm, tcp")
       .set("encrypt", life % 5 == 0)
+      .set("tcp_flows", life % 4 == 3 ? 1 : 3)
       .set("cross_memory_attach", life % 5 != 2)
       .set("receive_budget", budgets_for(life).endpoint)
       .set("worker_receive_budget", budgets_for(life).worker)

@@ -40,7 +40,14 @@ Result<Allocation> exportable_allocation(const Slice& memory, const Capabilities
                  "the buffer shares its 2 MiB page with others, as it has less than 1 MiB and 128 "
                  "such buffers exist");
   }
+  if (memory.kind() == MemoryKind::managed)
+    return Error(Errc::unsupported, "managed memory has no IPC handle");
   FERRY_TRY(const Allocation allocation, driver().allocation_of(place_of(memory), memory.bytes));
+  if (!allocation.is_exportable) {
+    return Error(Errc::unsupported,
+                 "the memory has no IPC handle, as with VMM or pool memory that was not made with "
+                 "CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR");
+  }
   if (allocation.kind == Allocation::Kind::plain ||
       (importer.opens_handles & Capabilities::file_lists) != 0)
     return allocation;

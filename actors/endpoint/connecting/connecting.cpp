@@ -1,6 +1,7 @@
 #include "actors/endpoint/connecting/connecting.hpp"
 
 #include "actors/endpoint/connecting/greetings.hpp"
+#include "actors/endpoint/connecting/tcp_rails.hpp"
 #include "actors/endpoint/state.hpp"
 #include "core/config/units.hpp"
 #include "core/diagnostics/text.hpp"
@@ -8,6 +9,7 @@
 #include "core/os/socket.hpp"
 #include "ferry/try.hpp"
 #include "protocol/failure.hpp"
+#include "transports/rails/mover.hpp"
 
 namespace ferry::detail {
 namespace {
@@ -67,6 +69,21 @@ Error with_transports_down(const Error& error, const WorkerState& worker) {
   return {error.code(), text};
 }
 
+MoverList movers_for(WorkerState& worker, Connection& connection, Role role) {
+  MoverList movers = connection.link->movers();
+  if (connection.wire_version == 1) return movers;
+  // A TCP rail has a handshake of its own, which is beyond its transport.
+  auto connector =
+      connection.transport == "tcp"
+          ? make_tcp_rail_connector(worker, connection.socket.get())
+          : worker.find_link_transport(connection.transport)->rail_connector(*connection.link);
+  if (!connector) return movers;
+  movers.push_back(rails::make_mover(*connection.link,
+                                     {worker.loop(), std::move(connector), role == Role::dialler,
+                                      worker.context().settings().connect_timeout}));
+  return movers;
+}
+
 /// Tries each transport that both sides have, until one gives a link.
 Task<Result<Endpoint>> establish(WorkerState& worker, SetupChannel& channel, Role role,
                                  const Hello& own, const Hello& peer, Connection& connection) {
@@ -87,6 +104,7 @@ Task<Result<Endpoint>> establish(WorkerState& worker, SetupChannel& channel, Rol
       explain_others(worker, own, peer, connection);
       connection.link = std::move(*link);
       connection.socket = channel.take_socket();
+      connection.movers = movers_for(worker, connection, role);
       co_return EndpointState::open_on(worker, std::move(connection));
     }
     if (link.error().code() != Errc::unsupported) co_return link.error();
@@ -204,6 +222,8 @@ Task<Result<std::shared_ptr<IncomingConnection>>> greet_incoming(
     worker->context().heartbeats().accept_line(*peer, channel.take_socket());
     co_return nullptr;
   }
+  if (peer->purpose == Hello::Purpose::rail)
+    co_return Error(Errc::protocol_error, "it is a rail, and this port is a listener's");
   FERRY_CO_TRY(common_transports(*peer, own));
   if (agreed_version(own, *peer) == 1) {
     // The dialler sends this "ready" message after connecting its heartbeat line, so from here on

@@ -51,7 +51,9 @@ auto send_all(EndpointState& endpoint, Tag tag, std::vector<Frame> frames) {
     const bool on_gpu = gpu::is_on_gpu(Access::state(frame));
     table.push_back(frame.size() | (on_gpu ? gpu_bit : 0));
     contents.from_device |= on_gpu;
-    needs_pieces |= Access::state(frame).via_gpu();
+    // A registration is kept with the storage, which only a piece has.
+    needs_pieces |= Access::state(frame).via_gpu() ||
+                    (endpoint.has_adapter() && frame.size() >= OneSided::smallest_registered);
   }
   auto scatter = std::make_unique<Scatter>();
   scatter->table = Buffer::adopt(std::move(table));

@@ -7,8 +7,10 @@
 #include "protocol/session.hpp"
 #include "tests/support/engine_mover.hpp"
 #include "tests/support/running_loop.hpp"
+#include "tests/transports/movers/socket_pair_rails.hpp"
 #include "transports/cuda/mover.hpp"
 #include "transports/cuda/transport.hpp"
+#include "transports/rails/mover.hpp"
 
 // Two sessions on one loop, with a real link between them and only some of its movers.
 
@@ -18,6 +20,8 @@ struct MoverSetup {
   std::string_view link;
   std::vector<std::string_view> movers;  ///< Chunks and staging are always there.
   std::optional<EngineMover::Mode> engine = {};
+  SocketPairRails* rails = nullptr;
+  const char* memory_windows = nullptr;  ///< That option, in place of the environment's.
 };
 
 /// One session with what an endpoint would give it. It counts the payload bytes in its frames.
@@ -35,7 +39,12 @@ class SessionEnd final : detail::SessionHost, detail::FrameWriter, detail::Job {
     FERRY_CO_TRY(link_, co_await std::move(setting_up));
     detail::MoverList movers = only_wanted(link_->movers());
     if (setup_.engine) movers.push_back(std::make_shared<EngineMover>(engine, *setup_.engine));
-    const detail::Receiver::Setting setting{mailbox, source, budgets_, 1h, 64 * mib};
+    detail::Receiver::Setting setting{mailbox, source, budgets_, 1h, 64 * mib};
+    if (setup_.rails != nullptr) {
+      movers.push_back(detail::rails::make_mover(
+          *link_, {loop_, setup_.rails->make_connector(loop_), dials, std::chrono::minutes(1)}));
+      setting.agreement = {2, true, true};
+    }
     detail::FrameWriter& writer = *this;
     detail::SessionHost& host = *this;
     session_ = std::make_unique<detail::Session>("the peer", writer, std::move(movers), host,
@@ -45,6 +54,7 @@ class SessionEnd final : detail::SessionHost, detail::FrameWriter, detail::Job {
   }
 
   [[nodiscard]] detail::Session& session() const { return *session_; }
+  [[nodiscard]] detail::OneSided& adapter() const { return *link_->one_sided(); }
   [[nodiscard]] bool has_quarantine() const {
     TransportStatus status;
     cuda_.describe(status);
@@ -55,7 +65,9 @@ class SessionEnd final : detail::SessionHost, detail::FrameWriter, detail::Job {
  private:
   detail::Loop& loop_;
   MoverSetup setup_;
-  detail::Settings settings_ = ok(detail::Settings::from({}));
+  detail::Settings settings_ = ok(detail::Settings::from(
+      setup_.memory_windows != nullptr ? Config().set("verbs_memory_windows", setup_.memory_windows)
+                                       : Config()));
   detail::gpu::CudaTransport cuda_{loop_, settings_};
   detail::WorkerBudgets budgets_{64 * mib, 64 * mib};
 
@@ -87,6 +99,9 @@ class SessionEnd final : detail::SessionHost, detail::FrameWriter, detail::Job {
     return count(head, link_->send_parts(head, parts));
   }
   void gather() noexcept override { link_->gather(); }
+  void move_landing_place(detail::Part from, std::byte* to) noexcept override {
+    link_->move_landing_place(from, to);
+  }
   [[nodiscard]] std::size_t eager_limit() const noexcept override { return link_->eager_limit(); }
   [[nodiscard]] std::size_t chunk_size() const noexcept override { return link_->chunk_size(); }
   // Also for a socket, so that the round trip is not measured: a slow one would skip the fetch.
