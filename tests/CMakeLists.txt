@@ -48,7 +48,7 @@ set(not_under_tsan
   actors/many_endpoints
   conformance/access_timeouts conformance/counters conformance/handler_limits conformance/messages
   conformance/range_lists conformance/remote_memory conformance/structured_messages
-  faults/access faults/forks faults/kills faults/limits faults/restrictions)
+  faults/access faults/forks faults/kills faults/limits faults/rails faults/restrictions)
 list(TRANSFORM not_under_tsan REPLACE .+ ${CMAKE_CURRENT_SOURCE_DIR}/\\0.cpp)
 
 # Every file in `folder` becomes part of one program, whose cases get the folder as their label
@@ -106,7 +106,8 @@ add_suite(fault_tests faults test_peers)
 add_suite(reference_tests reference test_peers)
 
 if(FERRY_HAS_VERBS)
-  add_suite(verbs_tests verbs test_peers)
+  add_suite(verbs_tests verbs test_peers ${CMAKE_DL_LIBS})
+  set_target_properties(verbs_tests PROPERTIES ENABLE_EXPORTS ON)
 endif()
 
 if(FERRY_BUILD_TOOLS)

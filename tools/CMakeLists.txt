@@ -63,8 +63,9 @@ endif()
 if(FERRY_HAS_CUDA)
   add_executable(ferry-gpu-bench gpu_bench/main.cpp)
   target_link_libraries(ferry-gpu-bench PRIVATE
-    ferry_process CUDA::cuda_driver fmt::fmt nlohmann_json::nlohmann_json)
-  # A run path would lead to the toolkit's stub in place of the driver.
+    ferry ferry_process CUDA::cuda_driver fmt::fmt nlohmann_json::nlohmann_json)
+  # CMake's run path would lead to the toolkit's stub in place of the driver.
   set_target_properties(ferry-gpu-bench PROPERTIES SKIP_BUILD_RPATH ON)
+  target_link_options(ferry-gpu-bench PRIVATE LINKER:-rpath,$<TARGET_FILE_DIR:ferry>)
   add_dependencies(ferry-gpu-bench ferry_command)
 endif()

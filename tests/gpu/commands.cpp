@@ -24,6 +24,15 @@ TEST_CASE("ferry perf runs each test on GPU memory") {
   }
 }
 
+TEST_CASE("ferry check tries each GPU and each kind of its memory") {
+  const std::string output = output_of(program("ferry", {"check"}), {"FERRY_TRANSPORTS=shm"});
+  for (const char* row : {"ok       shm             messages by CUDA IPC             cuda:0",
+                          "ok       shm             puts and gets by CUDA IPC        cuda:0",
+                          "ok       shm             messages                         pinned",
+                          "ok       shm             messages, staged                 managed"})
+    check_mentions(output, row);
+}
+
 TEST_CASE("ferry info lists the GPUs") {
   check_mentions(output_of(program("ferry", {"info"})), "cuda:0  " + ok(gpu_names()).front());
 }

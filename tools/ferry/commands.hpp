@@ -20,6 +20,17 @@ struct PingArguments {
 
 Result<void> run_ping(const PingArguments& arguments);
 
+struct CheckArguments {
+  std::optional<std::string> address;
+  std::optional<std::string> listen;
+  unsigned timeout = 20;  ///< In seconds, for each check.
+  bool json = false;
+  std::optional<std::string> as_child;  ///< The one check that the command has started this for.
+};
+
+Result<void> run_check(const CheckArguments& arguments);
+Result<void> run_check_server(const std::string& address);
+
 struct TopArguments {
   std::string address;
   double interval = 1;  ///< These two are in seconds.

@@ -65,6 +65,26 @@ void describe_ping(CLI::App& ping, PingArguments& arguments) {
   ping.add_flag("--json", arguments.json, "Print JSON");
 }
 
+void describe_check(CLI::App& check, CheckArguments& arguments) {
+  auto* listen = check.add_option("--listen", arguments.listen, "Be the peer until interrupted")
+                     ->type_name("ADDRESS")
+                     ->take_last();
+  for (auto* for_client : {
+           check.add_option("ADDRESS", arguments.address,
+                            "That of ferry check --listen (default: a peer on this host)"),
+           check
+               .add_option("--timeout", arguments.timeout,
+                           "The deadline of each check (default 20)")
+               ->type_name("SECONDS")
+               ->check(CLI::Range(1, 3600))
+               ->take_last(),
+           check.add_flag("--json", arguments.json, "Print JSON"),
+           check.add_option("--as-child", arguments.as_child)->group(""),
+       }) {
+    listen->excludes(for_client);
+  }
+}
+
 void describe_nodes(CLI::App& nodes, NodesArguments& arguments) {
   nodes.add_option("ADDRESS", arguments.address, "The directory (default: FERRY_CLUSTER)");
   nodes.add_option("--prefix", arguments.prefix, "The cluster's prefix in etcd (default /ferry/)")
@@ -108,6 +128,9 @@ int run(int argc, char** argv) {
       ->type_name("FILE")
       ->take_last();
 
+  CheckArguments checked;
+  auto* check = app.add_subcommand("check", "Try every link, mover and kind of memory");
+  describe_check(*check, checked);
   PerfArguments arguments;
   auto* perf = app.add_subcommand("perf", "Measure latency or bandwidth between processes");
   describe_perf(*perf, arguments);
@@ -136,9 +159,10 @@ int run(int argc, char** argv) {
   }
   if (app.get_subcommands().empty())
     return fail(bad_usage,
-                "name a command: directory, info, nodes, perf, ping or top (see --help)");
+                "name a command: check, directory, info, nodes, perf, ping or top (see --help)");
 
   const auto outcome = *info              ? show_info(json, topology)
+                       : *check           ? run_check(checked)
                        : *ping            ? run_ping(target)
                        : *directory       ? run_directory(address)
                        : *nodes           ? show_nodes(cluster)
