@@ -1,37 +1,30 @@
-// Compares Ferry's two GPU paths at 64 MiB with the driver's own copies, and with the bare links.
+// Compares Ferry's GPU paths with the driver's own copies, and with the bare links. Each row runs
+// in a process of its own, under a deadline.
 
-#include <cuda.h>
-#include <fmt/format.h>
+#include <unistd.h>
 
 #include <algorithm>
-#include <array>
-#include <bit>
-#include <chrono>
+#include <csignal>
 #include <filesystem>
 #include <iostream>
 #include <nlohmann/json.hpp>
 
-#include "tools/process/process.hpp"
+#include "tools/gpu_bench/framework_peer.hpp"
 
 namespace {
 
-constexpr std::size_t payload_size = std::size_t{64} << 20;
+using namespace gpu_bench;
 
-void check(CUresult result) {
-  if (result != CUDA_SUCCESS)
-    throw std::runtime_error(fmt::format("CUDA failed with error {}", static_cast<int>(result)));
-}
+constexpr unsigned row_deadline = 25;
+/// No new round starts after this, so that a slow machine still gives figures.
+constexpr std::chrono::seconds time_for_rounds{12};
 
-/// MiB/s.
-double copy_rate(CUdeviceptr to, CUdeviceptr from, int copies) {
-  check(cuMemcpyAsync(to, from, payload_size, nullptr));
-  check(cuStreamSynchronize(nullptr));
-  const auto start = std::chrono::steady_clock::now();
-  for (int copy = 0; copy < copies; ++copy) check(cuMemcpyAsync(to, from, payload_size, nullptr));
-  check(cuStreamSynchronize(nullptr));
-  const std::chrono::duration<double> time = std::chrono::steady_clock::now() - start;
-  return copies * static_cast<double>(payload_size >> 20) / time.count();
-}
+constexpr std::array row_names{
+    "64 MiB by IPC, to a device-to-device copy",
+    "1 MiB views of one allocation, sent and dropped, to a copy that is waited for",
+    "1,000 scattered pages of 32 KiB in a batch, to one copy of their size",
+    "64 MiB staged over shm, to the slower of the pinned copy and the link",
+    "64 MiB staged over tcp, to the slower of the pinned copy and the link"};
 
 /// MiB/s. `path` is the one that GPU memory has to take, or empty for host memory.
 double ferry_rate(const std::string& link, const std::string& path, int messages) {
@@ -50,77 +43,96 @@ double ferry_rate(const std::string& link, const std::string& path, int messages
   return result.at("mib_per_s");
 }
 
-struct Row {
-  std::string name;
-  std::vector<double> own = {};
-  std::vector<double> floor = {};
-  std::vector<double> ratios = {};
+/// Ferry's rate and the floor's.
+using Rates = std::pair<double, double>;
 
-  void add(double ferry, double other) {
-    own.push_back(ferry);
-    floor.push_back(other);
-    ratios.push_back(ferry / other);
-  }
-
-  void print() {
-    for (auto* values : {&own, &floor, &ratios}) std::ranges::sort(*values);
-    const std::size_t middle = own.size() / 2;
-    std::cout << fmt::format("| {} | {:.3g} GiB/s | {:.3g} GiB/s | {:.2f} | {:.2f} to {:.2f} |\n",
-                             name, own[middle] / 1024, floor[middle] / 1024, ratios[middle],
-                             ratios.front(), ratios.back());
-  }
-};
-
-void compare(int rounds) {
-  CUdevice device = 0;
-  CUcontext context = nullptr;
-  std::array<char, 256> name{};
-  check(cuInit(0));
-  check(cuDeviceGet(&device, 0));
-  check(cuDeviceGetName(name.data(), name.size() - 1, device));
-  check(cuDevicePrimaryCtxRetain(&context, device));
-  check(cuCtxPushCurrent(context));
-  CUdeviceptr first = 0;
-  CUdeviceptr second = 0;
-  void* host = nullptr;
-  check(cuMemAlloc(&first, payload_size));
-  check(cuMemAlloc(&second, payload_size));
-  check(cuMemHostAlloc(&host, payload_size, 0));
-  const auto pinned = std::bit_cast<CUdeviceptr>(host);
-
-  // Each run lasts about as long, whatever the hardware.
-  const auto count_for = [](double rate) {
-    return std::clamp(static_cast<int>(rate / 256), 2, 10'000);
+void print_row(const char* name, const std::vector<Rates>& rounds) {
+  const auto sorted = [&rounds](auto figure) {
+    std::vector<double> values(rounds.size());
+    std::ranges::transform(rounds, values.begin(), figure);
+    std::ranges::sort(values);
+    return values;
   };
-  const int on_device = count_for(copy_rate(first, second, 2));
-  const int staged = std::min(on_device, 40);
-  std::array rows{Row{"IPC, to a device-to-device copy"},
-                  Row{"staged over shm, to the slower of the pinned copy and the link"},
-                  Row{"staged over tcp, to the slower of the pinned copy and the link"}};
-  for (int round = 0; round < rounds; ++round) {
-    rows[0].add(ferry_rate("shm", "ipc", on_device), copy_rate(first, second, on_device));
-    const double bus = std::min(copy_rate(pinned, first, staged), copy_rate(first, pinned, staged));
-    rows[1].add(ferry_rate("shm", "staged", staged), std::min(bus, ferry_rate("shm", "", staged)));
-    rows[2].add(ferry_rate("tcp", "staged", staged), std::min(bus, ferry_rate("tcp", "", staged)));
-  }
+  const std::size_t middle = rounds.size() / 2;
+  const auto ratios = sorted([](const Rates& each) { return each.first / each.second; });
   std::cout << fmt::format(
-      "{}, 64 MiB, medians of {} interleaved runs\n\n| Case | Ferry | Floor | Ratio | Spread "
-      "|\n|---|---|---|---|---|\n",
-      name.data(), rounds);
-  for (Row& row : rows) row.print();
+      "| {} | {:.3g} GiB/s | {:.3g} GiB/s | {:.2f} | {:.2f} to {:.2f} | {} |\n", name,
+      sorted(&Rates::first)[middle] / 1024, sorted(&Rates::second)[middle] / 1024, ratios[middle],
+      ratios.front(), ratios.back(), rounds.size());
+}
+
+void run_row(std::size_t row, std::size_t most_rounds) {
+  ::alarm(row_deadline);
+  const auto start = std::chrono::steady_clock::now();
+  const Gpu gpu;
+  // Each run lasts about as long, whatever the hardware.
+  const int count = std::clamp(
+      static_cast<int>(Gpu::copy_rate(gpu.first, gpu.second, payload_size, 2) / 512), 2, 2'000);
+  const int staged = std::min(count, 20);
+  std::optional<FrameworkPeer> peer;
+  if (row == 1 || row == 2) peer.emplace(gpu.first);
+  const auto measure = [&]() -> Rates {
+    const auto within_gpu = [&](std::size_t size, bool one_at_a_time) {
+      return Gpu::copy_rate(gpu.second, gpu.first, size, count, one_at_a_time);
+    };
+    if (row == 0) return {ferry_rate("shm", "ipc", count), within_gpu(payload_size, false)};
+    if (peer && row == 1) return {peer->view_rate(count), within_gpu(view_size, true)};
+    if (peer) return {peer->page_rate(staged), within_gpu(page_count * page_size, true)};
+    const char* link = row == 3 ? "shm" : "tcp";
+    return {ferry_rate(link, "staged", staged),
+            std::min({Gpu::copy_rate(gpu.pinned, gpu.first, payload_size, staged),
+                      Gpu::copy_rate(gpu.first, gpu.pinned, payload_size, staged),
+                      ferry_rate(link, "", staged)})};
+  };
+  std::vector<Rates> rounds{measure()};
+  while (rounds.size() < most_rounds && std::chrono::steady_clock::now() - start < time_for_rounds)
+    rounds.push_back(measure());
+  print_row(row_names.at(row), rounds);
+}
+
+int run_rows(const std::string& rounds) {
+  std::cout << or_throw(ferry::gpu_names()).front() << ", medians of interleaved rounds\n\n"
+            << "| Case | Ferry | Floor | Ratio | Spread | Rounds |\n|---|---|---|---|---|---|\n"
+            << std::flush;
+  int status = 0;
+  for (std::size_t row = 0; row < row_names.size(); ++row) {
+    ferry::tools::Process child(
+        {ferry::tools::own_program(), "--row", std::to_string(row), rounds});
+    const std::string line = child.read_line().value_or("");
+    const int ending = child.wait();
+    if (ending != 0) status = 1;
+    std::cout << (ending == 0 ? line
+                              : fmt::format("| {} | {} | | | | |", row_names.at(row),
+                                            ending == 128 + SIGALRM ? "timed out" : "failed"))
+              << '\n'
+              << std::flush;
+  }
+  return status;
+}
+
+int run(const std::vector<std::string>& arguments) {
+  if (arguments.size() == 2 && arguments[0] == "--peer") {
+    be_peer(arguments[1]);
+    return 0;
+  }
+  if (arguments.size() == 3 && arguments[0] == "--row") {
+    run_row(std::stoul(arguments[1]), std::stoul(arguments[2]));
+    return 0;
+  }
+  const std::string rounds = arguments.empty() ? "7" : arguments[0];
+  if (arguments.size() > 1 || rounds.size() > 3 ||
+      rounds.find_first_not_of("0123456789") != std::string::npos || std::stoi("0" + rounds) == 0) {
+    std::cerr << "usage: ferry-gpu-bench [ROUNDS], from 1 to 999\n";
+    return 2;
+  }
+  return run_rows(rounds);
 }
 
 }  // namespace
 
 int main(int argc, char** argv) {
-  const std::string rounds = argc == 2 ? argv[1] : "7";
-  if (argc > 2 || rounds.size() > 3 ||
-      rounds.find_first_not_of("0123456789") != std::string::npos || std::stoi("0" + rounds) == 0) {
-    std::cerr << "usage: ferry-gpu-bench [ROUNDS], from 1 to 999\n";
-    return 2;
-  }
   try {
-    compare(std::stoi(rounds));
+    return run({argv + 1, argv + argc});
   } catch (const std::exception& failure) {
     std::cerr << "ferry-gpu-bench: " << failure.what() << '\n';
     return 1;

@@ -7,8 +7,9 @@ namespace {
 
 bool lacks_a_gpu() {
   const auto names = gpu_names();
-  if (!names) skip("kernels need a real GPU. " + names.error().message());
-  return !names;
+  const char* obstacle = names ? why_runtime_is_unusable() : names.error().message().c_str();
+  if (obstacle != nullptr) skip(std::string("kernels need a real GPU: ") + obstacle);
+  return obstacle != nullptr;
 }
 
 }  // namespace

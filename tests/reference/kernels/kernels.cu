@@ -42,6 +42,12 @@ std::int64_t read_counter_in_kernel(const void* counter) {
   return await_answer();
 }
 
+const char* why_runtime_is_unusable() {
+  int count = 0;
+  const cudaError_t result = cudaGetDeviceCount(&count);
+  return result == cudaSuccess ? nullptr : cudaGetErrorString(result);
+}
+
 }  // namespace ferry::testing
 
 // The kernel in the docs.

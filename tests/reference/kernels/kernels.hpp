@@ -22,4 +22,7 @@ std::int64_t put_from_kernel(const DeviceView& list, const KernelPut& put);
 
 std::int64_t read_counter_in_kernel(const void* counter);
 
+/// Null if kernels can run. They cannot on a driver that is older than the toolkit.
+const char* why_runtime_is_unusable();
+
 }  // namespace ferry::testing
