@@ -7,8 +7,12 @@
 namespace ferry::testing {
 namespace {
 
-void check_mixed_traffic(const char* effect) {
-  const Options options = each_link({{"progress", "blocking"}, {"verbs_retry_timeout", "250ms"}});
+/// With a window's requests in its queue, Soft-RoCE fails or stalls when it sends a packet again.
+const Options::value_type without_windows{"verbs_memory_windows", "off"};
+
+void check_mixed_traffic(const char* effect, Options more = {}) {
+  more.emplace_back("progress", "blocking");
+  const Options options = each_link(more);
   const Pair pair(options, echo);
   const Owner owner(options, false);
   const RemoteRegion remote = owner.open();
@@ -35,7 +39,8 @@ TEST_CASE("a sleeping worker misses nothing on a fabric with delay") {
 }
 
 TEST_CASE("nothing is lost on a fabric that drops one packet in twenty") {
-  if (in_guest()) check_mixed_traffic("loss 5%");
+  if (in_guest())
+    check_mixed_traffic("loss 5%", {{"verbs_retry_timeout", "250ms"}, without_windows});
 }
 
 TEST_CASE("a queue pair's error ends its endpoint alone and gives the buffers back") {
@@ -57,7 +62,7 @@ TEST_CASE("a queue pair's error ends its endpoint alone and gives the buffers ba
 
 TEST_CASE("a flap that is shorter than the heartbeat timeout ends nothing") {
   if (!in_guest()) return;
-  const Pair pair(each_link({{"heartbeat_timeout", "8s"}}), echo);
+  const Pair pair(each_link({{"heartbeat_timeout", "8s"}, without_windows}), echo);
   {
     const Fault cut = Fault::netem("loss 100%");
     pair.peer().send(1, pattern(100 * kib)).detach();
