@@ -76,7 +76,7 @@ ferry_use_if_installed(ferry_base HWLOC hwloc)
 ferry_use_if_installed(ferry_actors PMIX pmix)
 ferry_use_if_installed(ferry_base VERBS libibverbs)
 if(FERRY_HAS_VERBS)
-  file(GLOB verbs_sources CONFIGURE_DEPENDS transports/verbs/*.cpp)
+  file(GLOB_RECURSE verbs_sources CONFIGURE_DEPENDS transports/verbs/*.cpp)
   target_sources(ferry_base PRIVATE ${verbs_sources})
 endif()
 

@@ -2,9 +2,9 @@
 
 #include "core/config/settings.hpp"
 #include "ferry/description.hpp"
-#include "transports/cuda/exports.hpp"
-#include "transports/cuda/import_cache.hpp"
-#include "transports/cuda/quarantine.hpp"
+#include "transports/cuda/ipc/exports.hpp"
+#include "transports/cuda/ipc/import_cache.hpp"
+#include "transports/cuda/ipc/quarantine.hpp"
 #include "transports/cuda/staged_copy.hpp"
 
 namespace ferry::detail::gpu {

@@ -1,7 +1,7 @@
 #pragma once
 
+#include "transports/verbs/device/port_choice.hpp"
 #include "transports/verbs/link.hpp"
-#include "transports/verbs/port_choice.hpp"
 
 namespace ferry::detail::verbs {
 

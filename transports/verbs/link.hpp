@@ -2,7 +2,7 @@
 
 #include "ferry/task.hpp"
 #include "transports/link.hpp"
-#include "transports/verbs/adapter.hpp"
+#include "transports/verbs/device/adapter.hpp"
 #include "transports/verbs/mover.hpp"
 #include "transports/verbs/windows.hpp"
 

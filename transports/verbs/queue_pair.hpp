@@ -1,7 +1,7 @@
 #pragma once
 
-#include "transports/verbs/completion_channel.hpp"
-#include "transports/verbs/receive_pool.hpp"
+#include "transports/verbs/device/completion_channel.hpp"
+#include "transports/verbs/device/receive_pool.hpp"
 
 namespace ferry::detail::verbs {
 

@@ -1,4 +1,4 @@
-#include "transports/verbs/receive_pool.hpp"
+#include "transports/verbs/device/receive_pool.hpp"
 
 #include <numeric>
 

@@ -1,4 +1,4 @@
-#include "transports/verbs/domain.hpp"
+#include "transports/verbs/device/domain.hpp"
 
 #include "core/config/units.hpp"
 #include "core/diagnostics/error.hpp"

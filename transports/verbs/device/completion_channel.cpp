@@ -1,4 +1,4 @@
-#include "transports/verbs/completion_channel.hpp"
+#include "transports/verbs/device/completion_channel.hpp"
 
 #include <fcntl.h>
 

@@ -3,9 +3,9 @@
 #include <set>
 
 #include "core/runtime/waits.hpp"
-#include "transports/verbs/completion_channel.hpp"
-#include "transports/verbs/receive_pool.hpp"
-#include "transports/verbs/registration_cache.hpp"
+#include "transports/verbs/device/completion_channel.hpp"
+#include "transports/verbs/device/receive_pool.hpp"
+#include "transports/verbs/device/registration_cache.hpp"
 
 namespace ferry::detail::verbs {
 

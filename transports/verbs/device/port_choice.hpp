@@ -4,7 +4,7 @@
 #include <optional>
 
 #include "ferry/topology.hpp"
-#include "transports/verbs/ports.hpp"
+#include "transports/verbs/device/ports.hpp"
 
 namespace ferry::detail::verbs {
 

@@ -1,4 +1,4 @@
-#include "transports/verbs/adapter.hpp"
+#include "transports/verbs/device/adapter.hpp"
 
 #include <fcntl.h>
 

@@ -2,7 +2,7 @@
 
 #include "ferry/buffer.hpp"
 #include "transports/one_sided.hpp"
-#include "transports/verbs/ports.hpp"
+#include "transports/verbs/device/ports.hpp"
 
 namespace ferry::detail::verbs {
 

@@ -1,4 +1,4 @@
-#include "transports/cuda/quarantine.hpp"
+#include "transports/cuda/ipc/quarantine.hpp"
 
 #include <poll.h>
 

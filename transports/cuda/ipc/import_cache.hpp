@@ -3,7 +3,7 @@
 #include <list>
 
 #include "ferry/duration.hpp"
-#include "transports/cuda/ipc_descriptor.hpp"
+#include "transports/cuda/ipc/ipc_descriptor.hpp"
 
 namespace ferry::detail::gpu {
 

@@ -1,4 +1,4 @@
-#include "transports/cuda/ipc_descriptor.hpp"
+#include "transports/cuda/ipc/ipc_descriptor.hpp"
 
 #include <cstring>
 #include <map>

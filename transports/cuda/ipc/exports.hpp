@@ -4,7 +4,7 @@
 
 #include "core/config/settings.hpp"
 #include "core/runtime/loop.hpp"
-#include "transports/cuda/ipc_descriptor.hpp"
+#include "transports/cuda/ipc/ipc_descriptor.hpp"
 
 namespace ferry::detail::gpu {
 

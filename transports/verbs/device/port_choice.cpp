@@ -1,4 +1,4 @@
-#include "transports/verbs/port_choice.hpp"
+#include "transports/verbs/device/port_choice.hpp"
 
 #include <sched.h>
 

@@ -1,4 +1,4 @@
-#include "transports/verbs/registration_cache.hpp"
+#include "transports/verbs/device/registration_cache.hpp"
 
 #include <algorithm>
 

@@ -1,4 +1,4 @@
-#include "transports/cuda/exports.hpp"
+#include "transports/cuda/ipc/exports.hpp"
 
 #include "core/gpu/reclaimer.hpp"
 

@@ -1,4 +1,4 @@
-#include "transports/cuda/import_cache.hpp"
+#include "transports/cuda/ipc/import_cache.hpp"
 
 #include <algorithm>
 

@@ -1,4 +1,4 @@
-#include "transports/verbs/ports.hpp"
+#include "transports/verbs/device/ports.hpp"
 
 #include <netinet/in.h>
 

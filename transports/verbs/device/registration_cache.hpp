@@ -6,7 +6,7 @@
 
 #include "core/gpu/driver.hpp"
 #include "core/runtime/loop.hpp"
-#include "transports/verbs/domain.hpp"
+#include "transports/verbs/device/domain.hpp"
 
 namespace ferry::detail::verbs {
 

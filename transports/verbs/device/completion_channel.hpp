@@ -1,7 +1,7 @@
 #pragma once
 
 #include "core/runtime/loop.hpp"
-#include "transports/verbs/domain.hpp"
+#include "transports/verbs/device/domain.hpp"
 
 namespace ferry::detail::verbs {
 
