@@ -128,6 +128,7 @@ class Planner {
 }  // namespace
 
 std::string Check::memory_name() const {
+  if (!why_skipped.empty()) return "any";
   constexpr std::array names{"host", "pool", "pinned", "managed", "cuda:"};
   return names.at(static_cast<std::size_t>(request.memory)) +
          (request.memory == Memory::device ? std::to_string(request.gpu) : "");

@@ -116,6 +116,7 @@ Result<void> hand_over(const Endpoint& peer, Buffer data) {
   return {};
 }
 
+/// Microseconds for each. No byte moves, so a rate would mean nothing.
 Result<double> time_hand_overs(const Endpoint& peer, const Request& request) {
   std::size_t rounds = 0;
   const auto start = Clock::now();
@@ -123,10 +124,10 @@ Result<double> time_hand_overs(const Endpoint& peer, const Request& request) {
     FERRY_TRY(Buffer data, allocate(peer.worker(), request));
     FERRY_TRY(hand_over(peer, std::move(data)));
   }
-  const double rate = static_cast<double>(rounds * payload_size) / seconds_since(start);
+  const double time = seconds_since(start) * 1e6 / static_cast<double>(rounds);
   FERRY_TRY(Buffer checked, filled(peer.worker(), request, 1));
   FERRY_TRY(hand_over(peer, std::move(checked)));
-  return rate;
+  return time;
 }
 
 /// Bytes per second. The data is checked before the timed rounds, and other data after them.
@@ -225,15 +226,16 @@ Result<Measurement> drive_transfers(const Endpoint& peer, const Request& request
     FERRY_TRY(const RegionKey key, peer.recv_value<RegionKey>(key_tag).wait());
     FERRY_TRY(region, peer.open(key).wait());
   }
-  FERRY_TRY(const double rate, request.path == Path::hand_over
-                                   ? time_hand_overs(peer, request)
-                                   : time_transfers(peer, request, region ? &*region : nullptr));
+  const bool hands_over = request.path == Path::hand_over;
+  FERRY_TRY(const double figure, hands_over
+                                     ? time_hand_overs(peer, request)
+                                     : time_transfers(peer, request, region ? &*region : nullptr));
   FERRY_TRY(peer.send_copy(data_tag, "").wait());
   FERRY_TRY(std::string obstacle, obstacle_at(peer, request, false));
   FERRY_TRY(const std::string at_peer, receive_report(peer));
   if (request.path == Path::direct && region) obstacle = region->why_served().value_or("");
   if (obstacle.empty() && !at_peer.empty()) obstacle = "at the peer: " + at_peer;
-  return Measurement{0, rate / (1 << 20), obstacle};
+  return Measurement{hands_over ? figure : 0, hands_over ? 0 : figure / (1 << 20), obstacle};
 }
 
 void serve_transfers(const Endpoint& client) {
