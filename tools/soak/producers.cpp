@@ -139,6 +139,16 @@ class Producer {
     });
   }
 
+  Task<Result<void>> put_in_two_entries(const RemoteRegion& remote, Bytes data) const {
+    const Region local = connection_.worker.expose(Buffer::copy_of(data.text()));
+    const std::size_t half = data.size() / 2;
+    const Transfer first{0, region_data_offset, half};
+    const Transfer second{half, region_data_offset + half, data.size() - half};
+    const std::array entries{BatchEntry{&remote, &local, std::span(&first, 1)},
+                             BatchEntry{&remote, &local, std::span(&second, 1)}};
+    co_return co_await put_batch(entries);
+  }
+
   /// Reads back what it has written, and counts each message with an atomic that nobody awaits.
   Task<Result<void>> access_memory() {
     FERRY_CO_TRY(RemoteRegion region, co_await peer_.open(connection_.entry.key));
@@ -147,7 +157,11 @@ class Producer {
         FERRY_CO_TRY(region, co_await peer_.open(connection_.entry.key));
       }
       const Bytes data = message(account_.sent);
-      FERRY_CO_TRY(co_await region.put(region_data_offset, data));
+      if (account_.sent % 3 == 0) {
+        FERRY_CO_TRY(co_await put_in_two_entries(region, data));
+      } else {
+        FERRY_CO_TRY(co_await region.put(region_data_offset, data));
+      }
       FERRY_CO_TRY(const Buffer stored, co_await region.get(region_data_offset, data.size()));
       expect(stored.text() == data.text());
       region.atomic<std::uint64_t>(std::size_t{8} * account_.sent++, AtomicOp::add, 1).detach();
