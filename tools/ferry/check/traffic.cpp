@@ -207,7 +207,7 @@ Result<Measurement> time_round_trips(const Endpoint& peer) {
   const auto run = [&peer]() -> Task<Result<Measurement>> {
     std::vector<double> trips;
     for (const auto first = Clock::now();
-         trips.size() < 1000 && Clock::now() - first < timed_for;) {
+         trips.size() < 100'000 && Clock::now() - first < timed_for;) {
       const auto start = Clock::now();
       FERRY_CO_TRY(co_await peer.flush());
       trips.push_back(seconds_since(start) * 1e6);
