@@ -65,7 +65,8 @@ TEST_CASE("a bad entry refuses the whole batch and one that fails holds back the
         owner.check_untouched();
 
         ok(owner.peer().call("revoke", Buffer::copy_of(layers.keys[0].bytes())));
-        fails(put_batch(layers.entries, layers.signal), Errc::unauthorized);
+        check_mentions(fails(put_batch(layers.entries, layers.signal), Errc::unauthorized),
+                       "entry 0");
         ok(owner.peer().flush());
         CHECK(ok(layers.remote[2].atomic<std::uint64_t>(layers.signal.offset, AtomicOp::add, 0)) ==
               0);

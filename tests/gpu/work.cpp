@@ -220,6 +220,22 @@ TEST_CASE("a KV cache with a tensor for each layer moves in one batch") {
   pair.hear();
 }
 
+TEST_CASE("a batch of 70000 entries moves within the deadline") {
+  constexpr std::size_t count = 70'000;
+  constexpr std::size_t size = 16;
+  const GpuOwner owner(by_ipc);
+  const Region local = owner.worker.expose(gpu_pattern(count * size, 1));
+  std::vector<Transfer> ranges(count);
+  std::vector<BatchEntry> entries(count);
+  for (std::size_t index = 0; index < count; ++index) {
+    ranges[index] = {index * size, index * size, size};
+    entries[index] = {&owner.remote, &local, {&ranges[index], 1}};
+  }
+  ok(put_batch(entries, Signal{counter_at}));
+  const Buffer there = owner.contents(1);
+  CHECK(has_pattern(there.bytes().first(count * size), count * size, 1));
+}
+
 TEST_CASE("with early release a whole allocation stays open after its buffer has gone") {
   const Pair pair({{"transports", "shm"}, {"cuda_ipc_early_release", "on"}}, [](Side& side) {
     standin("frees_open_memory", 1);

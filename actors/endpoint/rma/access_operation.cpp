@@ -45,7 +45,10 @@ void AccessBase::add_part(Future<void> future, AccessBase& part) {
 }
 
 Result<void> AccessBase::outcome_of_batch() const {
-  for (const BatchPart& part : parts_) FERRY_TRY(part.access->result_.value_or(Result<void>()));
+  for (const BatchPart& part : parts_) {
+    if (const auto& result = part.access->result_; result && !*result)
+      return result->error().within(fmt::format("entry {} of the batch", &part - parts_.data()));
+  }
   return {};
 }
 
@@ -104,7 +107,9 @@ Result<void> AccessBase::wind_up() noexcept {
   }
   // If the GPU is still writing the buffer, do not return it to the caller. The GPU copy holds a
   // reference, and frees the buffer when it ends.
-  if (endpoint_->worker().cuda().copier().writes_to(local_side_.memory)) local_side_.memory = {};
+  const bool may_be_written = is_get_ && !local_side_.region && !(result_ && *result_);
+  if (may_be_written && endpoint_->worker().cuda().copier().writes_to(local_side_.memory))
+    local_side_.memory = {};
   hold_.reset();
   local_memory_ = {};
   local_side_.region.reset();
