@@ -58,7 +58,8 @@ Result<std::string> read_verbs_pkey(std::string_view text, Settings& settings) {
   settings.verbs_pkey.reset();
   if (normalized(text) == "auto") return "auto";
   const auto key = parse_number(text);
-  if (!key || *key > 0xffff || *key % 0x8000 == 0) {
+  // People write these keys in hexadecimal, so "8001" must not pass as decimal.
+  if (!key || !normalized(text).starts_with("0x") || *key > 0xffff || *key % 0x8000 == 0) {
     return make_error(Errc::invalid_argument, "{} is neither auto nor a key such as 0x8001",
                       in_quotes(text));
   }
@@ -90,18 +91,28 @@ Result<std::string> read_verbs_memory_windows(std::string_view text, Settings& s
   return is_on ? "on" : "off";
 }
 
-// Names are checked when they are used, since one list can serve hosts that differ.
+Result<void> check_rail_name(const std::string& name) {
+  const auto refuse = [&name](std::string_view hint) {
+    return make_error(Errc::invalid_argument, "{} is no device, interface or address; {}",
+                      in_quotes(name), hint);
+  };
+  if (name.find_first_not_of("0123456789") == std::string::npos)
+    return refuse("tcp_flows takes a number");
+  if (is_among(name, "auto all none on off")) return refuse("that word must stand alone");
+  if (name.find_first_of("/*?^!;=") != std::string::npos)
+    return refuse("list whole names with commas, and no subnet or pattern");
+  if (std::ranges::count(name, ':') == 1) return refuse("leave the port out");
+  return {};
+}
+
+// Names are looked up when they are used, since one list can serve hosts that differ.
 Result<std::string> read_rails(std::string_view text, Settings& settings) {
   settings.rails.clear();
   settings.uses_rails = !is_among(text, spellings_of_off) && !is_among(text, "none");
   if (!settings.uses_rails) return "off";
   if (is_among(text, spellings_of_on) || is_among(text, "auto all")) return "auto";
   for (std::string& name : words(text)) {
-    if (std::ranges::all_of(name, [](char letter) { return letter >= '0' && letter <= '9'; })) {
-      return make_error(Errc::invalid_argument,
-                        "{} is no device, interface or address; tcp_flows takes a number",
-                        in_quotes(name));
-    }
+    FERRY_TRY(check_rail_name(name));
     if (std::ranges::count(settings.rails, name) == 0) settings.rails.push_back(std::move(name));
   }
   if (settings.rails.empty() || settings.rails.size() > 16)

@@ -55,9 +55,9 @@ bool resembles(std::string_view name, std::string_view option, std::size_t dista
       name.starts_with(option.substr(0, option.size() - 1)))
     return true;
   // Any program may have a setting that is called by one of these alone.
-  constexpr std::array<std::string_view, 12> common{"host",   "port",   "ports", "file",
-                                                    "level",  "size",   "time",  "timeout",
-                                                    "device", "length", "nodes", "handles"};
+  constexpr std::array<std::string_view, 16> common{
+      "host",   "port",   "ports", "file",    "level",   "size",  "time",    "timeout",
+      "device", "length", "nodes", "handles", "retries", "class", "windows", "release"};
   if (own.size() == 1) return own.back() == its.back() && std::ranges::count(common, own[0]) == 0;
   const auto is_in_option = [&its](const std::string& word) {
     return std::ranges::count(its, word) > 0;

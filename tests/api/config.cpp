@@ -55,6 +55,19 @@ TEST_CASE("an unknown option or a bad value is an error that names it") {
   check_mentions(complaint_about("transports", " , "), "empty");
 }
 
+TEST_CASE("the options for rails and RDMA read as people write them") {
+  CHECK(spelled("rails", " eth1,mlx5_0  10.0.0.1, ::1,eth1\r", "rails") ==
+        "eth1, mlx5_0, 10.0.0.1, ::1");
+  CHECK(spelled("rails", "None", "rails") == "off");
+  for (const char* list :
+       {"10.0.0.0/24", "eth*", "^eth0", "eth1;eth2", "mlx5_0:1", "OFF,eth1", "4"})
+    check_mentions(complaint_about("rails", list), "is no device, interface or address");
+  CHECK(spelled("verbs_pkey", "0X7FFF", "verbs_pkey") == "0x7fff");
+  check_mentions(complaint_about("verbs_pkey", "8001"), "0x8001");
+  check_mentions(complaint_about("verbs_service_level", "16"), "15");
+  check_mentions(complaint_about("verbs_memory_windows", "maybe"), "auto, on or off");
+}
+
 TEST_CASE("the options for addresses read as people write them") {
   CHECK(spelled("worker_ports", " 29502 - 29510\r", "worker_ports") == "29502-29510");
   CHECK(spelled("worker_ports", "29502:29502", "worker_ports") == "29502");
@@ -79,6 +92,7 @@ TEST_CASE("other software's variables are ignored, and a misspelt option is not"
                           "FERRY_VERBS_PORT=udp://192.0.2.7:80", "FERRY_NAME=/web/ferry",
                           "FERRY_ENV_LOG_LEVEL=loud", "FERRY_HOME=/opt/ferry", "FERRY_HOST=a",
                           "FERRY_VERSION=2", "FERRY_CLUSTER_NAME=a", "FERRY_WORKER_COUNT=4",
+                          "FERRY_RELEASE=2", "FERRY_RETRIES=3", "FERRY_RAILS_ENV=test",
                           "FERRY_=1"}) == "started");
   for (const auto& [variable, meant] :
        {std::pair("FERRY_RECIEVE_BUDGET", "receive_budget"), std::pair("FERRY_SECERT", "secret"),

@@ -32,11 +32,12 @@ class TcpRailConnector final : public rails::Connector {
         worker_(worker),
         settings_(worker.context().settings()),
         paths_{{{host_of(own), {}}, host_of(peer)}} {
-    for (const std::string& name : settings_.rails) {
+    for (const std::string& typed : settings_.rails) {
+      const std::string name = host_of_interface(typed) ? typed : normalized(typed);
       const auto address = numeric_host(name);
       const auto host = address ? std::optional(host_of(*address)) : host_of_interface(name);
       if (!host || !is_own_host(*host)) {
-        missing_.push_back(in_quotes(name));
+        missing_.push_back(in_quotes(typed));
       } else if (*host != paths_.front().own.host && others_.size() + 1 < rails::most_rails) {
         others_.push_back({*host, address ? "" : name});
       }
