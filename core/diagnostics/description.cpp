@@ -24,7 +24,7 @@ std::string rail_line(const RailInfo& rail) {
   if (rail.bytes_per_second > 0)
     line += fmt::format(", {:.1f} MiB/s", static_cast<double>(rail.bytes_per_second) / (1 << 20));
   if (rail.failures > 0)
-    line += fmt::format(", {} failures, the last: {}", rail.failures,
+    line += fmt::format(", failures {}, the last: {}", rail.failures,
                         detail::printable(rail.last_failure));
   return line + '\n';
 }

@@ -19,6 +19,11 @@ Options with_flows(const Options& more = {}) {
 
 void in_shell(const std::string& script) { output_of({"sh", "-ec", script}); }
 
+constexpr const char* drop_on_rail1 =
+    "nft 'add table ip cut; add chain ip cut in { type filter hook input priority 0; }; "
+    "add rule ip cut in iifname rail1 drop'";
+constexpr const char* stop_dropping = "nft delete table ip cut";
+
 /// Another host, joined to this one by links that are limited to those rates in Mbit/s. Link n is
 /// called `rail`n on both, and has the subnet 10.1.n.0. That host echoes.
 class LinkedHost {
@@ -29,9 +34,8 @@ class LinkedHost {
     const std::string id = std::to_string(holder_.id());
     for (std::size_t index = 0; index < rates.size(); ++index) {
       const std::string end =
-          "ip address add 10.1.$n.$end/24 dev rail$n; ip link set rail$n up; tc qdisc add dev "
-          "rail$n "
-          "root tbf rate ${rate}mbit burst 256k latency 100ms";
+          "ip address add 10.1.$n.$end/24 dev rail$n; ip link set rail$n up; "
+          "tc qdisc add dev rail$n root tbf rate ${rate}mbit burst 256k latency 100ms";
       in_shell("export n=" + std::to_string(index) + " rate=" + std::to_string(rates[index]) +
                "; ip link add name rail$n type veth peer name rail$n netns " + id + "; end=1; " +
                end + "; end=2 nsenter --net --target " + id + " sh -ec '" + end + "'");
@@ -44,8 +48,12 @@ class LinkedHost {
     using Side::Side;
   };
 
-  [[nodiscard]] std::unique_ptr<Connection> connect(const char* rails) const {
-    const Options options{{"transports", "tcp"}, {"secret", "two hosts"}, {"rails", rails}};
+  [[nodiscard]] std::unique_ptr<Connection> connect(const char* rails,
+                                                    const char* flows = "1") const {
+    const Options options{{"transports", "tcp"},
+                          {"secret", "known to both hosts"},
+                          {"rails", rails},
+                          {"tcp_flows", flows}};
     auto made = std::make_unique<Connection>(options);
     const Listener listener = ok(made->worker.listen("10.1.0.1:0"));
     const Routine dial = [](const std::vector<std::string>& arguments) {
@@ -183,10 +191,7 @@ TEST_CASE("a rail that is cut in a transfer loses nothing and is taken back") {
     const Endpoint& peer = connection->peer();
     echo_until_all_rails_carry(peer, 2, 2 * mib);
     const std::array<std::pair<const char*, const char*>, 2> cuts{
-        {{"nft 'add table ip cut; add chain ip cut in { type filter hook input priority 0; }; add "
-          "rule ip cut in iifname rail1 drop'",
-          "nft delete table ip cut"},
-         {"ip link set rail1 down", "ip link set rail1 up"}}};
+        {{drop_on_rail1, stop_dropping}, {"ip link set rail1 down", "ip link set rail1 up"}}};
     for (const auto& [cut, mend] : cuts) {
       const RailInfo before = rails_of(peer).at(1);
       for (std::uint64_t seed = 0; seed < 6; ++seed) peer.send(1, pattern(5 * mib, seed)).detach();
@@ -201,6 +206,35 @@ TEST_CASE("a rail that is cut in a transfer loses nothing and is taken back") {
     // Nothing has come twice.
     ok(peer.send_copy(1, "last"));
     CHECK(text_of(ok(peer.recv(1))) == "last");
+  });
+}
+
+TEST_CASE("many flows on one slow link carry payloads both ways") {
+  run_in_namespace([](const auto&) {
+    const LinkedHost host({20});
+    const auto connection = host.connect("auto", "16");
+    const Endpoint& peer = connection->peer();
+    for (std::uint64_t seed = 0; seed < 2; ++seed) peer.send(1, pattern(3 * mib, seed)).detach();
+    for (std::uint64_t seed = 0; seed < 2; ++seed)
+      CHECK(has_pattern(ok(peer.recv(1)), 3 * mib, seed));
+    CHECK(rails_of(peer).size() == 16);
+  });
+}
+
+TEST_CASE("a rail that was given up as silent gets more time since it may only be slow") {
+  run_in_namespace([](const auto&) {
+    const LinkedHost host({400, 400});
+    const auto connection = host.connect("RAIL1");
+    const Endpoint& peer = connection->peer();
+    for (const auto least : {900ms, 1900ms}) {
+      echo_until_all_rails_carry(peer, 2, 2 * mib);
+      const std::uint64_t failures = rails_of(peer).at(1).failures;
+      in_shell(drop_on_rail1);
+      const auto start = std::chrono::steady_clock::now();
+      while (rails_of(peer).at(1).failures == failures) ok(peer.send(2, pattern(2 * mib)));
+      CHECK(std::chrono::steady_clock::now() - start >= least);
+      in_shell(stop_dropping);
+    }
   });
 }
 

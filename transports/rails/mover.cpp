@@ -143,7 +143,9 @@ class RailMover final : public Mover, Rail::Owner {
 
   bool on_rail_frame(Rail& rail, const FrameHead& head, Part body) noexcept override {
     switch (static_cast<FrameKind>(head.kind)) {
-      case FrameKind::stripe: return agreed_->targets.on_stripe(rail, head, body);
+      case FrameKind::stripe:
+        agreed_->striper.on_sign_of_life(rail);
+        return agreed_->targets.on_stripe(rail, head, body);
       case FrameKind::stripes_written: return agreed_->targets.on_written(rail, head.word, body);
       case FrameKind::stripe_key: return agreed_->striper.on_key(rail, head.word, body);
       case FrameKind::stripe_ack: return agreed_->striper.on_ack(rail, head.word);

@@ -12,6 +12,9 @@ using namespace std::chrono_literals;
 /// A rail that has confirmed nothing for this long is suspected. It is given up if it stays silent
 /// for as long again after the peer has answered on the connection's own link.
 constexpr Nanoseconds least_silence = 500ms;
+constexpr unsigned most_doublings = 4;
+/// A rail that has confirmed this many stripes without a failure is not slow.
+constexpr std::uint64_t stripes_of_proof = 1024;
 /// After this long unused, a rail's rate is out of date, and it gets a stripe whatever that was.
 constexpr Nanoseconds rate_lifetime = 1s;
 /// How long a payload waits for the keys of nearer rails before it uses the connection's own link.
@@ -170,14 +173,28 @@ void Striper::on_rail_down(const Rail& rail) noexcept {
 void Striper::check_liveness(Rail& rail, TimePoint now) noexcept {
   Outbound& outbound = outbound_[rail.index];
   if (rail.index == 0 || outbound.unconfirmed.empty()) return;
-  const auto limit = least_silence + std::chrono::duration<double>(4 * outbound.meter.delay());
-  if (outbound.peer_answered_at && now - *outbound.peer_answered_at > limit)
+  unsigned& silences = silences_.at(rail.index);
+  if (outbound.confirmed >= stripes_of_proof) silences = 0;
+  const auto limit = least_silence * (1 << std::min(silences, most_doublings)) +
+                     std::chrono::duration<double>(4 * outbound.meter.delay());
+  if (outbound.peer_answered_at && now - *outbound.peer_answered_at > limit) {
+    ++silences;
     return rail.fail({Errc::timed_out, "it has stopped carrying data"});
+  }
   const TimePoint heard_at =
-      std::max(outbound.unconfirmed.front().sent_at, outbound.meter.last_confirmed());
+      std::max({outbound.unconfirmed.front().sent_at, outbound.meter.last_confirmed(),
+                outbound.last_sign_of_life});
   if (outbound.probe || now - heard_at < limit) return;
   outbound.probe = ++probes_;
   host_.send_control(FrameKind::rail_probe, probes_, bytes_of(std::uint8_t{0}));
+}
+
+void Striper::on_sign_of_life(const Rail& rail) noexcept {
+  Outbound& outbound = outbound_[rail.index];
+  if (outbound.unconfirmed.empty()) return;
+  outbound.last_sign_of_life = Clock::now();
+  outbound.probe.reset();
+  outbound.peer_answered_at.reset();
 }
 
 void Striper::on_probe_answer(std::uint64_t number) noexcept {

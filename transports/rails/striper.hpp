@@ -1,5 +1,6 @@
 #pragma once
 
+#include <array>
 #include <deque>
 #include <map>
 
@@ -24,6 +25,8 @@ class Striper : Immovable {
   [[nodiscard]] bool on_ack(Rail& rail, std::uint64_t count) noexcept;
   [[nodiscard]] bool on_key(const Rail& rail, std::uint64_t message, Part body);
   void on_probe_answer(std::uint64_t number) noexcept;
+  /// For a stripe of the peer's, behind which a confirmation may wait.
+  void on_sign_of_life(const Rail& rail) noexcept;
 
   void on_rail_down(const Rail& rail) noexcept;
 
@@ -55,6 +58,7 @@ class Striper : Immovable {
     std::map<std::uint64_t, RemoteKey> keys;  ///< By message.
     std::uint64_t bytes_written = 0;
     std::uint64_t reported = 0;  ///< The count in the last `stripes_written`.
+    TimePoint last_sign_of_life;
     // While it is silent.
     std::optional<std::uint64_t> probe;
     std::optional<TimePoint> peer_answered_at;
@@ -74,6 +78,9 @@ class Striper : Immovable {
   Rails& rails_;
   const Connector& connector_;
   std::vector<Outbound> outbound_;
+  /// By rail: how often it has been given up as silent. It may only be slow, so each time it is
+  /// given twice as long.
+  std::array<unsigned, most_rails> silences_{};
   List<Send> sends_;  ///< With bytes to send, in the order of their turns.
   List<Send> fully_sent_;
   std::size_t count_ = 0;
