@@ -30,18 +30,28 @@ struct CheckReport {
 }  // namespace
 
 TEST_CASE("ferry check tries each link and mover and says what to change for a slow one") {
-  const CheckReport report({}, {"FERRY_CROSS_MEMORY_ATTACH=off"});
+  const CheckReport report({}, {"FERRY_CROSS_MEMORY_ATTACH=off", "FERRY_RAILS=LO, eht1"});
   CHECK((report.status == 0 && report.json.at("ok") == true));
   CHECK(report.row("shm", "round trips").at("round_trip_us") > 0);
   for (const char* name : {"messages by pool hand-over", "puts and gets, direct"})
     CHECK(report.row("shm", name).at("status") == "ok");
-  for (const char* name : {"messages in chunks", "messages over TLS", "messages over rails"}) {
+  for (const char* name : {"messages in chunks", "messages over TLS", "messages over two flows"}) {
     CHECK(report.row("tcp", name).at("status") == "ok");
     CHECK(report.row("tcp", name).at("mib_per_s") > 0);
   }
+  CHECK(report.row("any", "the rail eht1").at("status") == "skipped");
+  CHECK(report.json.dump().find("the rail LO") == std::string::npos);
   const auto slow = report.row("shm", "messages by cross-memory attach");
   CHECK(slow.at("status") == "slow");
   check_mentions(slow.at("advice").get<std::string>(), "turn that option on");
+}
+
+TEST_CASE("ferry check gives advice for the cause of a failure and not for the row") {
+  const CheckReport report({}, {"FERRY_MAX_MESSAGE_SIZE=1M", "FERRY_TRANSPORTS=shm"});
+  CHECK(report.status == 1);
+  check_mentions(
+      report.row("shm", "messages by cross-memory attach").at("advice").get<std::string>(),
+      "max_message_size");
 }
 
 TEST_CASE("ferry check runs against a listener and ends by its deadline if that is frozen") {

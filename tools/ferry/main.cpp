@@ -66,6 +66,10 @@ void describe_ping(CLI::App& ping, PingArguments& arguments) {
 }
 
 void describe_check(CLI::App& check, CheckArguments& arguments) {
+  const auto whole_seconds = [](std::string text) {
+    return CLI::Range(1, 3600)(text).empty() ? ""
+                                             : "give whole seconds from 1 to 3600, with no unit";
+  };
   auto* listen = check.add_option("--listen", arguments.listen, "Be the peer until interrupted")
                      ->type_name("ADDRESS")
                      ->take_last();
@@ -76,7 +80,7 @@ void describe_check(CLI::App& check, CheckArguments& arguments) {
                .add_option("--timeout", arguments.timeout,
                            "The deadline of each check (default 20)")
                ->type_name("SECONDS")
-               ->check(CLI::Range(1, 3600))
+               ->check(whole_seconds)
                ->take_last(),
            check.add_flag("--json", arguments.json, "Print JSON"),
            check.add_option("--as-child", arguments.as_child)->group(""),

@@ -15,7 +15,7 @@ constexpr std::string_view for_gpudirect =
     "later, which have dmabuf";
 
 /// The first whose words are in the reason applies.
-constexpr std::array<std::pair<std::string_view, std::string_view>, 19> by_reason{{
+constexpr std::array<std::pair<std::string_view, std::string_view>, 20> by_reason{{
     {"came back wrong", "do not use this path: turn it off by its option, and report the fault"},
     {" is off", "turn that option on, on both sides"},
     {"ulimit -l", for_locked_memory},
@@ -27,6 +27,8 @@ constexpr std::array<std::pair<std::string_view, std::string_view>, 19> by_reaso
      "check the cabling and routes of this port, and that verbs_gid and verbs_pkey name the peer's "
      "network"},
     {"InfiniBand and the other on Ethernet", "name a device of the peer's kind in verbs_device"},
+    {"every port of worker_ports", "widen worker_ports on the side that listens"},
+    {"max_message_size", "raise max_message_size to 4 MiB or more, on both sides"},
     {"the rail ",
      "let the peer's worker_ports through the firewall, or leave that path out of the rails "
      "option"},
@@ -37,18 +39,17 @@ constexpr std::array<std::pair<std::string_view, std::string_view>, 19> by_reaso
     {"pool could not be mapped", "run both processes as one user, in one PID namespace"},
     {"no answer within", "check the address, and that no firewall drops its port"},
     {"refused", "start ferry check --listen ADDRESS on the other host"},
-    {"at the peer: CUDA is unusable", "install the GPU's driver on the peer, if it has a GPU"},
     {"out of memory", "free some of the GPU's memory"},
     {"the deadline", "run it again with a larger --timeout; if it still hangs, report the fault"},
 }};
 
 }  // namespace
 
-std::string advice_for(const Check& check, std::string_view reason) {
+std::string advice_for(const Check& check, std::string_view reason, bool is_only_slow) {
   for (const auto& [words, advice] : by_reason) {
     if (reason.find(words) != std::string_view::npos) return std::string(advice);
   }
-  switch (check.request.path) {
+  switch (is_only_slow ? check.request.path : Path::any) {
     case Path::cross_memory: return std::string(for_yama);
     case Path::direct: return "run both processes as one user, in one PID namespace";
     case Path::cuda_ipc:

@@ -1,7 +1,11 @@
 #include "tools/ferry/check/checks.hpp"
 
+#include <arpa/inet.h>
+#include <net/if.h>
+
 #include <algorithm>
 #include <random>
+#include <sstream>
 
 #include "ferry/device.hpp"
 
@@ -10,6 +14,25 @@ namespace {
 
 using Variables = std::vector<std::string>;
 
+std::string lower_case(std::string text) {
+  for (char& letter : text)
+    letter = static_cast<char>(std::tolower(static_cast<unsigned char>(letter)));
+  return text;
+}
+
+/// Whether a name of the rails option is an IP address, or an interface or a device of this host.
+bool is_known_rail(const std::string& name, const std::vector<TransportInfo>& transports) {
+  in_addr address{};
+  if (name.find(':') != std::string::npos || ::inet_pton(AF_INET, name.c_str(), &address) == 1 ||
+      ::if_nametoindex(name.c_str()) != 0 || ::if_nametoindex(lower_case(name).c_str()) != 0)
+    return true;
+  return std::ranges::any_of(transports, [&name](const TransportInfo& transport) {
+    return std::ranges::any_of(transport.devices, [&name](const std::string& port) {
+      return lower_case(port).starts_with(lower_case(name) + ':');
+    });
+  });
+}
+
 class Planner {
  public:
   Planner(const Context& context, bool has_own_peer)
@@ -17,6 +40,7 @@ class Planner {
     const auto names = gpu_names();
     gpus_ = names ? static_cast<std::uint8_t>(names->size()) : 0;
     for (const TransportInfo& transport : context.transports()) add_transport(transport);
+    add_unknown_rails(context);
     if (!names) checks.push_back({"any", "GPU memory", {}, {}, names.error().message()});
   }
 
@@ -25,6 +49,19 @@ class Planner {
  private:
   [[nodiscard]] std::string option(std::string_view name) const {
     return std::ranges::find(settings_, name, &Setting::name)->value;
+  }
+
+  void add_unknown_rails(const Context& context) {
+    if (option("rails") == "auto" || option("rails") == "off") return;
+    std::istringstream list(option("rails"));
+    for (std::string name; std::getline(list >> std::ws, name, ',');) {
+      if (is_known_rail(name, context.transports())) continue;
+      checks.push_back({"any",
+                        "the rail " + name,
+                        {},
+                        {},
+                        "this host has no interface or active RDMA device of that name"});
+    }
   }
 
   void add_transport(const TransportInfo& transport) {
@@ -110,7 +147,7 @@ class Planner {
     add_other_cuda_kinds();
     common_ = {"FERRY_TRANSPORTS=tcp"};
     if (has_own_peer_) {
-      add("messages over rails", Traffic::messages, Memory::host, Path::rails,
+      add("messages over two flows", Traffic::messages, Memory::host, Path::rails,
           {"FERRY_RAILS=auto", "FERRY_TCP_FLOWS=2"});
     } else if (option("rails") != "off" &&
                (option("rails") != "auto" || option("tcp_flows") != "1")) {

@@ -24,7 +24,8 @@ struct CheckRow {
   }
   [[nodiscard]] std::string advice() const {
     const bool needs_it = outcome.status == Status::slow || outcome.status == Status::failed;
-    return needs_it ? checking::advice_for(what, outcome.reason) : "";
+    return needs_it ? checking::advice_for(what, outcome.reason, outcome.status == Status::slow)
+                    : "";
   }
 
   Check what;

@@ -17,7 +17,7 @@ namespace {
 using namespace std::chrono_literals;
 using Json = nlohmann::json;
 
-constexpr auto welcome_wait = 2s;
+constexpr std::chrono::milliseconds longest_welcome_wait = 2s;
 
 Result<std::string> start_peer(std::optional<Process>& peer) {
   peer.emplace(std::vector<std::string>{own_program(), "check", "--listen", "127.0.0.1:0"});
@@ -35,7 +35,7 @@ bool is_out_of_reach(const Error& error, const Context& context) {
          (is_shm || error.message().find("no transport in common") != std::string::npos);
 }
 
-Result<Outcome> run_here(const Request& request, const std::string& given) {
+Result<Outcome> run_here(const Request& request, const std::string& given, unsigned seconds) {
   std::optional<Process> own_peer;
   FERRY_TRY(const std::string address, given.empty() ? start_peer(own_peer) : given);
   FERRY_TRY(const Context context, Context::create(config_for_checks()));
@@ -52,9 +52,14 @@ Result<Outcome> run_here(const Request& request, const std::string& given) {
     FERRY_TRY(const Measurement measured, time_round_trips(*peer));
     return Outcome{Status::ok, {}, measured};
   }
+  const auto welcome_wait =
+      std::min(longest_welcome_wait, std::chrono::milliseconds(seconds * 500));
   const auto welcome = peer->recv(welcome_tag).timeout(own_peer ? 1h : welcome_wait).wait();
   if (!welcome) return Outcome{Status::skipped, std::string(no_server)};
-  FERRY_TRY(const Measurement measured, drive_transfers(*peer, request));
+  const auto driven = drive_transfers(*peer, request);
+  if (!driven && driven.error().message().starts_with("at the peer: CUDA is unusable"))
+    return Outcome{Status::skipped, driven.error().message()};
+  FERRY_TRY(const Measurement measured, driven);
   return Outcome{measured.why_not_on_path.empty() ? Status::ok : Status::slow,
                  measured.why_not_on_path, measured};
 }
@@ -86,7 +91,8 @@ Outcome run_in_child(const Check& check, const std::string& address, unsigned se
 Result<void> run_as_child(const std::string& order, const std::string& address, unsigned seconds) {
   ::alarm(seconds);
   const Json fields = Json::parse(order);
-  const auto ran = run_here({fields.at(0), fields.at(1), fields.at(2), fields.at(3)}, address);
+  const auto ran =
+      run_here({fields.at(0), fields.at(1), fields.at(2), fields.at(3)}, address, seconds);
   const Outcome outcome = ran ? *ran : Outcome{Status::failed, ran.error().message()};
   const Json said{outcome.status, outcome.reason, outcome.measured.round_trip_us,
                   outcome.measured.mib_per_s, outcome.is_bad_usage};
