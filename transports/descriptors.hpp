@@ -60,7 +60,8 @@ struct IpcDescriptor {
   /// Why the memory cannot be opened, for a descriptor that does not exist.
   [[nodiscard]] std::string_view obstacle() const noexcept {
     switch (kind) {
-      case Kind::host_memory: return "one side's memory is not on a GPU";
+      case Kind::host_memory:
+        return "one side's memory is not on a GPU, or the receive came after fetch_grace";
       case Kind::other_link: return "the link is not shared memory";
       case Kind::switched_off: return "cuda_ipc is off on one side";
       default: return "the memory has no IPC handle that this side could open";

@@ -77,9 +77,10 @@ class CudaDriver final : public Driver {
                            {CU_POINTER_ATTRIBUTE_MEMORY_TYPE, CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL},
                            type[1], device[1]));
     if (type[0] == 0 || type[1] != type[0] || device[1] != device[0])
-      return make_error(Errc::invalid_argument,
-                        "the {} bytes at {} are not device, pinned or managed memory", bytes.size(),
-                        static_cast<void*>(bytes.data()));
+      return make_error(
+          Errc::invalid_argument, "the {} bytes at {} are not device, pinned or managed memory{}",
+          bytes.size(), static_cast<void*>(bytes.data()),
+          type[0] != 0 ? " throughout: they run past the end of their allocation" : "");
     const MemoryKind kind = is_managed != 0                 ? MemoryKind::managed
                             : type[0] == CU_MEMORYTYPE_HOST ? MemoryKind::pinned
                                                             : MemoryKind::device;
