@@ -1,6 +1,6 @@
 #pragma once
 
-#include "transports/rails/connector.hpp"
+#include "transports/rail_connector.hpp"
 #include "transports/verbs/adapters.hpp"
 
 namespace ferry::detail::verbs {

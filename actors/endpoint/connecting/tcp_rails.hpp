@@ -1,7 +1,7 @@
 #pragma once
 
 #include "actors/worker/state.hpp"
-#include "transports/rails/connector.hpp"
+#include "transports/rail_connector.hpp"
 
 namespace ferry::detail {
 

@@ -2,7 +2,7 @@
 
 #include <sys/socket.h>
 
-#include "transports/rails/connector.hpp"
+#include "transports/rail_connector.hpp"
 #include "transports/tcp/link.hpp"
 
 namespace ferry::testing {
