@@ -23,6 +23,6 @@ struct FileList {
 Result<void> check_room_for_files(std::size_t count);
 
 Result<Export> publish(FileList list);
-Result<FileList> take_files(const IpcHandle& handle);
+Result<FileList> take_files(const IpcHandle& opaque);
 
 }  // namespace ferry::detail::gpu

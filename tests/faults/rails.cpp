@@ -32,14 +32,15 @@ class LinkedHost {
       : holder_({"unshare", "--net", "sh", "-c", "echo ready; exec sleep infinity"}) {
     holder_.read_line();
     const std::string id = std::to_string(holder_.id());
-    for (std::size_t index = 0; index < rates.size(); ++index) {
-      const std::string end =
-          "ip address add 10.1.$n.$end/24 dev rail$n; ip link set rail$n up; "
-          "tc qdisc add dev rail$n root tbf rate ${rate}mbit burst 256k latency 100ms";
+    const std::string end =
+        "ip address add 10.1.$n.$end/24 dev rail$n; ip link set rail$n up; "
+        "tc qdisc add dev rail$n root tbf rate ${rate}mbit burst 256k latency 100ms";
+    const std::string add_link = "ip link add name rail$n type veth peer name rail$n netns " + id +
+                                 "; end=1; " + end + "; end=2 nsenter --net --target " + id +
+                                 " sh -ec '" + end + "'";
+    for (std::size_t index = 0; index < rates.size(); ++index)
       in_shell("export n=" + std::to_string(index) + " rate=" + std::to_string(rates[index]) +
-               "; ip link add name rail$n type veth peer name rail$n netns " + id + "; end=1; " +
-               end + "; end=2 nsenter --net --target " + id + " sh -ec '" + end + "'");
-    }
+               "; " + add_link);
   }
   ~LinkedHost() { holder_.kill(); }
 

@@ -147,7 +147,7 @@ TEST_CASE("older drivers move scattered pages without waiting in between") {
     const Region local = owner.worker.expose(gpu_pattern(page_count * page_size, 1));
     standin("copies_pause", 1);
     auto putting = owner.remote.put_batch(local, pages_with_stride(2 * page_size));
-    for (std::uint64_t copies = 0; copies < 500;) copies += *standin("copies");
+    for (std::uint64_t copies = 0; copies < 500;) copies += standin("copies").value_or(0);
     standin("copies_pause", 0);
     ok(putting.wait());
     check_pages(owner, local, 2 * page_size);
@@ -171,13 +171,15 @@ TEST_CASE("ranges of a batch that overlap are written in their order") {
 TEST_CASE("64 puts are in flight together and each signal follows its data") {
   const GpuOwner owner(by_ipc);
   std::vector<Buffer> data;
+  data.reserve(64);
   for (std::uint64_t seed = 0; seed < 64; ++seed) data.push_back(gpu_pattern(64 * kib, seed));
   standin("copies");
   const bool pauses = standin("copies_pause", 1).has_value();
   std::vector<Future<void, SendError<Buffer>>> puts;
+  puts.reserve(data.size());
   for (Buffer& each : data)
     puts.push_back(owner.remote.put(puts.size() * 128 * kib, std::move(each), Signal{counter_at}));
-  for (std::uint64_t copies = 0; pauses && copies < 64;) copies += *standin("copies");
+  for (std::uint64_t copies = 0; pauses && copies < 64;) copies += standin("copies").value_or(0);
   standin("copies_pause", 0);
   const Buffer there = owner.contents(64);
   for (std::uint64_t seed = 0; seed < 64; ++seed) {
@@ -259,6 +261,7 @@ TEST_CASE("the GPU frames of a message are copied together") {
   const Pair pair(by_ipc, [](Side& side) {
     side.hear();
     std::vector<Buffer> frames;
+    frames.reserve(40);
     for (std::uint64_t seed = 0; seed < 40; ++seed)
       frames.push_back(gpu_pattern(20 * kib + seed, seed));
     ok(side.peer().send_frames(1, std::move(frames)));

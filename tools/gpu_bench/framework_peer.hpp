@@ -53,6 +53,7 @@ class FrameworkPeer {
   /// Puts batches of pages that have a gap behind each.
   double page_rate(int count) {
     std::vector<ferry::Transfer> pages;
+    pages.reserve(page_count);
     for (std::size_t page = 0; page < page_count; ++page)
       pages.push_back({2 * page * page_size, 2 * (page_count - 1 - page) * page_size, page_size});
     const auto local = worker_.expose(view(0, payload_size));

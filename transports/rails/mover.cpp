@@ -122,7 +122,7 @@ class RailMover final : public Mover, Rail::Owner {
       rails_.push_back(index == 0 ? std::make_unique<Rail>(owner, host(), link_, std::move(info))
                                   : std::make_unique<Rail>(owner, host(), index, std::move(info)));
     }
-    agreed_.emplace(*this);
+    agreed_ = std::make_unique<Agreed>(*this);
     return true;
   }
 
@@ -170,7 +170,7 @@ class RailMover final : public Mover, Rail::Owner {
   Keeper::Setting setting_;
   Connector& connector_;
   Rails rails_;
-  std::optional<Agreed> agreed_;
+  std::unique_ptr<Agreed> agreed_;
   std::string why_not_ = "the peer offers none; both sides need several, by rails or tcp_flows";
   Alarm tick_;
   bool has_offered_ = false;

@@ -285,9 +285,10 @@ std::size_t Striper::send_next(Rail& rail, TimePoint now) noexcept {
   unsent_ -= range.size;
   outbound.unconfirmed.push_back({send, range, now});
   outbound.unconfirmed_bytes += range.size;
+  send->sent_in_slice += range.size;
   if (send->ledger.unsent() == 0) {
     fully_sent_.push_back(*send);
-  } else if ((send->sent_in_slice += range.size) >= slice) {
+  } else if (send->sent_in_slice >= slice) {
     send->sent_in_slice = 0;
     sends_.push_back(*send);
   }

@@ -54,6 +54,7 @@ class PairConnector final : public rails::Connector {
 
   Result<std::size_t> agree(std::string_view offer, bool is_dialler) override {
     std::vector<ListedPort> own;
+    own.reserve(offered_.size());
     for (const Port& port : offered_) own.push_back({port.name(), port.address});
     std::vector<ListedPort> peer;
     for (ListedPort port{}; peer.size() < rails::most_rails && take_field(offer, port.name) &&

@@ -89,6 +89,7 @@ CUresult launch_batch(const CUdeviceptr* to, const CUdeviceptr* from, const std:
     return CUDA_ERROR_INVALID_VALUE;
   load(batched);
   std::vector<Copy> copies;
+  copies.reserve(count);
   for (std::size_t index = 0; index < count; ++index)
     copies.emplace_back(to[index], from[index], sizes[index]);
   return launch(std::move(copies), stream);

@@ -159,7 +159,7 @@ Result<double> time_transfers(const Endpoint& peer, const Request& request,
 /// A failure starts with '!'.
 Result<std::string> receive_report(const Endpoint& peer) {
   FERRY_TRY(const Message report, peer.recv(report_tag).wait());
-  const std::string text(report.data.text().substr(0, 1000));
+  std::string text(report.data.text().substr(0, 1000));
   if (!text.starts_with('!')) return text;
   return Error(Errc::refused, "at the peer: " + text.substr(1));
 }
