@@ -15,13 +15,13 @@ namespace {
 using rails::NewRail;
 
 /// A side's end of a path between the two.
-struct Attachment {
+struct PathEnd {
   std::string host;
   std::string interface;  ///< Empty to leave that to the routes.
 };
 
 /// How many leading characters two addresses share. Those of one subnet share the most.
-std::ptrdiff_t likeness(const Attachment& first, const Attachment& second) {
+std::ptrdiff_t likeness(const PathEnd& first, const PathEnd& second) {
   return std::ranges::mismatch(first.host, second.host).in1 - first.host.begin();
 }
 
@@ -46,22 +46,22 @@ class TcpRailConnector final : public rails::Connector {
 
   [[nodiscard]] std::string offer() const override {
     std::string body = pack(static_cast<std::uint8_t>(settings_.tcp_flows));
-    for (const Attachment& each : others_) body += pack(each.host);
+    for (const PathEnd& each : others_) body += pack(each.host);
     return body;
   }
 
   Result<std::size_t> agree(std::string_view offer, bool is_dialler) override {
     std::uint8_t flows = 1;
     take_field(offer, flows);
-    std::vector<Attachment> peers;
+    std::vector<PathEnd> peers;
     for (std::string host; peers.size() < rails::most_rails && take_field(offer, host);)
       peers.push_back({host, {}});
     // Each of the dialler's ends takes the most alike of the acceptor's that is left.
-    std::vector<Attachment> left = is_dialler ? peers : others_;
-    for (const Attachment& dialler : is_dialler ? others_ : peers) {
+    std::vector<PathEnd> left = is_dialler ? peers : others_;
+    for (const PathEnd& dialler : is_dialler ? others_ : peers) {
       if (left.empty()) break;
       const auto best = std::ranges::max_element(
-          left, {}, [&dialler](const Attachment& each) { return likeness(dialler, each); });
+          left, {}, [&dialler](const PathEnd& each) { return likeness(dialler, each); });
       paths_.push_back(is_dialler ? Path{dialler, best->host} : Path{*best, dialler.host});
       left.erase(best);
     }
@@ -84,7 +84,7 @@ class TcpRailConnector final : public rails::Connector {
 
  private:
   struct Path {
-    Attachment own;
+    PathEnd own;
     std::string peer_host;
   };
 
@@ -153,7 +153,7 @@ class TcpRailConnector final : public rails::Connector {
 
   WorkerState& worker_;
   const Settings& settings_;
-  std::vector<Attachment> others_;
+  std::vector<PathEnd> others_;
   std::vector<std::string> missing_;  ///< Names in `rails` that are no interface or address here.
   std::vector<Path> paths_;           ///< The connection's own is first.
 };

@@ -27,8 +27,8 @@ Result<void> check(pmix_status_t status, std::string_view action) {
 }
 
 /// This process's PMIx client. PMIx counts its initializations, so MPI can use it at the same time.
-struct Client : Immovable {
-  ~Client() {
+struct PmixClient : Immovable {
+  ~PmixClient() {
     if (started) PMIx_Finalize(nullptr, 0);
   }
 
@@ -53,8 +53,8 @@ struct Client : Immovable {
   bool spans_hosts = false;
 };
 
-Result<std::shared_ptr<Client>> start_client() {
-  auto client = std::make_shared<Client>();
+Result<std::shared_ptr<PmixClient>> start_client() {
+  auto client = std::make_shared<PmixClient>();
   FERRY_TRY(check(PMIx_Init(&client->self, nullptr, 0), "reach the launcher"));
   client->started = true;
   FERRY_TRY(client->size, client->count(PMIX_JOB_SIZE));
@@ -67,7 +67,7 @@ Result<std::shared_ptr<Client>> start_client() {
 /// `PMIX_TIMEOUT`, as Slurm's does.
 class AddressQueries : Immovable {
  public:
-  AddressQueries(const Client& client, std::string key) : key_(std::move(key)) {
+  AddressQueries(const PmixClient& client, std::string key) : key_(std::move(key)) {
     for (pmix_rank_t rank = 0; rank < client.size; ++rank)
       queries_.push_back({this, client.process(rank), {}, false});
     // A server that does honour it ends a request within a second, which is then made again.
@@ -142,8 +142,8 @@ class AddressQueries : Immovable {
   std::deque<Query> queries_;
 };
 
-Result<Roster> swap_addresses(const Client& client, const WorkerAddress& own, Nanoseconds timeout,
-                              TimePoint deadline) {
+Result<Roster> swap_addresses(const PmixClient& client, const WorkerAddress& own,
+                              Nanoseconds timeout, TimePoint deadline) {
   // Published values stay for the life of the job, so each meeting has a key of its own.
   static std::atomic<int> meetings{0};
   const std::string key = fmt::format("ferry.address.{}", meetings++);
@@ -199,9 +199,9 @@ Task<Result<Roster>> meet_through_pmix(const Worker& worker, Nanoseconds timeout
   const TimePoint deadline = Clock::now() + timeout;
   // Only a launcher that hangs takes this long.
   const Nanoseconds limit = timeout + settings.connect_timeout;
-  auto starting =
-      BlockingCall<std::shared_ptr<Client>>::create(state->loop(), "starting PMIx", start_client)
-          .timeout(limit);
+  auto starting = BlockingCall<std::shared_ptr<PmixClient>>::create(state->loop(), "starting PMIx",
+                                                                    start_client)
+                      .timeout(limit);
   FERRY_CO_TRY(auto client, co_await starting);
   std::string hosts;
   if (client->spans_hosts && chooses_own_host(settings)) {
