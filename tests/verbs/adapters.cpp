@@ -23,21 +23,26 @@ Fault second_network() {
       "ip rule delete from 198.51.100.$n; done"};
 }
 
-Options on_adapters(const char* link, const char* rail) {
-  return {{"transports", "verbs"}, {"verbs_device", link}, {"rails", rail}, {"log_level", "error"}};
+Options on_adapters(const char* link, const char* rail, const std::string& windows) {
+  return {{"transports", "verbs"},
+          {"verbs_device", link},
+          {"rails", rail},
+          {"verbs_memory_windows", windows},
+          {"log_level", "error"}};
 }
 
 void echo_on_two_adapters(const std::vector<std::string>& arguments) {
-  Side side(on_adapters("rxe1", "rxe3"));
+  Side side(on_adapters("rxe1", "rxe3", arguments.at(1)));
   side.endpoints.push_back(ok(side.worker.connect(arguments.at(0))));
   echo(side);
 }
 
 struct TwoAdapters : PeerProcesses, Side {
-  TwoAdapters() : Side(on_adapters("rxe0", "RXE2")) {
+  explicit TwoAdapters(const std::string& windows = "on")
+      : Side(on_adapters("rxe0", "RXE2", windows)) {
     const Listener listener = ok(worker.listen("127.0.0.1:0"));
-    processes.push_back(
-        std::make_unique<Process>(command_for(echo_on_two_adapters, {listener.address()})));
+    processes.push_back(std::make_unique<Process>(
+        command_for(echo_on_two_adapters, {listener.address(), windows})));
     endpoints.push_back(ok(listener.accept()));
   }
 };
@@ -142,7 +147,7 @@ TEST_CASE("the next device is tried when the first does not reach the peer") {
 TEST_CASE("a payload is spread over two adapters and survives the loss of one") {
   if (!in_guest()) return;
   const Fault network = second_network();
-  const TwoAdapters pair;
+  const TwoAdapters pair(without_windows.second);
   const Endpoint& peer = pair.peer();
   echo_until_all_rails_carry(peer, 2, 2 * mib + 3);
   check_mentions(to_string(ok(peer.describe())), "rail verbs rxe2:1: up");

@@ -26,6 +26,11 @@ inline std::string output_of(const std::string& script) {
   return outcome.output;
 }
 
+/// For tests that lose packets. When Soft-RoCE sends a packet again, it also repeats the window
+/// requests behind it. A second bind fails the queue pair, and a second invalidation faults the
+/// kernel.
+inline const Options::value_type without_windows{"verbs_memory_windows", "off"};
+
 /// A change to the fabric that lasts as long as this object.
 class Fault {
  public:

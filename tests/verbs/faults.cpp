@@ -7,9 +7,6 @@
 namespace ferry::testing {
 namespace {
 
-/// With a window's requests in its queue, Soft-RoCE fails or stalls when it sends a packet again.
-const Options::value_type without_windows{"verbs_memory_windows", "off"};
-
 void check_mixed_traffic(const char* effect, Options more = {}) {
   more.emplace_back("progress", "blocking");
   const Options options = each_link(more);
