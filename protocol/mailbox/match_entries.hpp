@@ -197,6 +197,10 @@ class Arrival : public UnclaimedMessages::Entry, public ListNode<Source>, public
   /// How many bytes have moved.
   [[nodiscard]] virtual std::uint64_t progress() const noexcept { return 0; }
 
+  /// Whether all has arrived, and it waits only for the peer's access to its target to end. Its
+  /// sender has then seen the send succeed, so later frames may already have been handled.
+  [[nodiscard]] virtual bool is_withdrawing() const noexcept { return false; }
+
   /// Has what is yet to come go to `target`, instead of to `target()`. False if it cannot.
   virtual bool redirect(std::span<std::byte> /*target*/) noexcept { return false; }
 
@@ -247,6 +251,11 @@ class Receive : public PostedReceives::Entry {
   /// How many bytes of the message that it has matched have arrived.
   [[nodiscard]] std::uint64_t bytes_arrived() const noexcept {
     return claim_ != nullptr ? claim_->progress() : 0;
+  }
+
+  /// Whether the message that it has matched will be whole with nothing more from its sender.
+  [[nodiscard]] bool has_all_arrived() const noexcept {
+    return claim_ != nullptr && claim_->is_withdrawing();
   }
 
   /// The payload is in `buffer_` if it fits, and otherwise in `data`. `data` is empty for a probe,

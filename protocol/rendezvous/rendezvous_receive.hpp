@@ -72,7 +72,9 @@ class RendezvousReceive final : public ChargedArrival, public ListNode<Rendezvou
 
   /// Whether the payload is in its target, and the mailbox has yet to be told.
   [[nodiscard]] bool is_complete() const noexcept { return phase_ == Phase::complete; }
-  [[nodiscard]] bool is_withdrawing() const noexcept { return phase_ == Phase::withdrawing; }
+  [[nodiscard]] bool is_withdrawing() const noexcept override {
+    return phase_ == Phase::withdrawing;
+  }
   [[nodiscard]] bool is_pulling() const noexcept { return phase_ == Phase::pulling; }
   /// Whether all of the payload has arrived, and is on its way to device memory.
   [[nodiscard]] bool is_copying_to_device() const noexcept {

@@ -65,7 +65,9 @@ TEST_CASE("streams carry their items in order, in each direction and at every si
 
 TEST_CASE("a stream's failure comes after the items that were written before it") {
   const Service service(each_link());
-  for (const Errc code : {Errc::not_found, Errc::exception}) {
+  // Over RDMA the failure races the end of the last payloads, so it takes several rounds.
+  for (int round = 0; round < 12; ++round) {
+    const Errc code = round % 2 == 0 ? Errc::not_found : Errc::exception;
     auto items = service.peer().call(produce, {20, 100 * kib, code});
     CHECK(read_all(items, 100 * kib) == 20);
     check_mentions(fails(items.status(), code), "\"produce\"");

@@ -19,6 +19,8 @@ class ItemReceiver::Refill final : public Operation<void>, public Receive {
 
   [[nodiscard]] bool has_matched() const noexcept { return in_mailbox_ && !posted(); }
 
+  using Receive::has_all_arrived;
+
   /// A message that it had matched goes back to its place.
   void withdraw() noexcept {
     static const Error withdrawn(Errc::cancelled, "the wait for an item was given up");
@@ -146,7 +148,8 @@ void ItemReceiver::on_call_ended(const Result<std::uint64_t>& outcome) noexcept 
 // For a reader that waits, and has found no whole message.
 void ItemReceiver::conclude() noexcept {
   // A good status follows the messages, so one that is still to be read has matched already.
-  if (!outcome_ || (*outcome_ && waiting_->has_matched())) return;
+  // After a failure the sender may never finish one, so only one that has all arrived is awaited.
+  if (!outcome_ || (waiting_->has_matched() && (*outcome_ || waiting_->has_all_arrived()))) return;
   waiting_->withdraw();
   if (!*outcome_) return settle(outcome_->error());
   if (has_all()) return settle({});
