@@ -18,6 +18,7 @@ Buffer borrow(void* pointer, std::size_t size, OnRelease on_release) {
   struct BorrowedStorage final : detail::Storage, detail::Pooled {
     explicit BorrowedStorage(OnRelease&& callback) : notify(std::move(callback)) {}
     ~BorrowedStorage() override { notify(); }
+    [[nodiscard]] bool is_borrowed() const noexcept override { return true; }
     OnRelease notify;
   };
   return detail::Access::make<Buffer>(

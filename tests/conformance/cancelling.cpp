@@ -4,6 +4,21 @@
 
 #include "tests/support/pair.hpp"
 
+namespace {
+
+/// Memory whose `notice` calls its deleter when the memory is freed.
+struct NoticedOwner {
+  std::array<std::byte, 8> memory;
+  std::shared_ptr<void> notice;
+};
+
+}  // namespace
+
+template <>
+struct ferry::OwnerTraits<NoticedOwner> {
+  static std::span<std::byte> bytes(NoticedOwner& owner) noexcept { return owner.memory; }
+};
+
 namespace ferry::testing {
 
 TEST_CASE("a cancelled receive consumes nothing and gives its buffer back") {
@@ -109,14 +124,12 @@ TEST_CASE("a send that races its cancel is delivered exactly when it says so") {
 
 TEST_CASE("the buffer of a dropped receive is released outside the mailbox") {
   Pair pair(each_link(), echo);
-  std::array<char, 8> memory{};
   bool receiving = false;
   std::promise<bool> released_inside;
   const Buffer target = [&] {
-    auto dropped = pair.peer().recv_into(1, unsafe::borrow(memory.data(), memory.size(), [&] {
-                                           released_inside.set_value(receiving);
-                                         }));
-    ok(pair.peer().send_copy(1, "borrowed"));
+    const auto notice = [&](void* /*nothing*/) { released_inside.set_value(receiving); };
+    auto dropped = pair.peer().recv_into(1, Buffer::adopt(NoticedOwner{{}, {nullptr, notice}}));
+    ok(pair.peer().send_copy(1, "returned"));
     ok(when_all(std::move(dropped)));
     const auto receive = [&]() -> Task<Result<Filled>> {
       receiving = true;
@@ -126,8 +139,22 @@ TEST_CASE("the buffer of a dropped receive is released outside the mailbox") {
     };
     return ok(pair.worker.block_on(receive)).buffer;
   }();
-  CHECK(target.text() == "borrowed");
+  CHECK(target.text() == "returned");
   CHECK_FALSE(released_inside.get_future().get());
+}
+
+TEST_CASE("a dropped receive gives borrowed memory back, and its message stays receivable") {
+  Pair pair(each_link(), echo);
+  std::array<char, 16> memory{};
+  std::promise<void> released;
+  auto dropped = pair.peer().recv_into(
+      1, unsafe::borrow(memory.data(), memory.size(), [&] { released.set_value(); }));
+  ok(pair.peer().send_copy(1, "borrowed"));
+  ok(when_all(std::move(dropped)));
+  ok(pair.worker.sleep(0s));
+  REQUIRE(released.get_future().wait_for(5s) == std::future_status::ready);
+  memory.fill('x');
+  CHECK(text_of(ok(pair.peer().recv(1))) == "borrowed");
 }
 
 }  // namespace ferry::testing

@@ -157,12 +157,20 @@ class ReceiveOperation final
   Buffer take_payload() noexcept {
     auto& outcome = this->outcome();
     if constexpr (fills) {
-      if (outcome)
-        return released_later(this->executor(), shrink(std::move(outcome->buffer), outcome->size));
+      if (outcome) return payload_of(*outcome);
     } else if constexpr (!probes) {
       return std::move(outcome->data);
     }
     return std::move(buffer_);
+  }
+
+  // The message may stay in the mailbox for any time, so borrowed memory is left for a copy.
+  Buffer payload_of(Filled& filled) noexcept {
+    const Slice& memory = Access::state(filled.buffer);
+    if (memory.storage && memory.storage->is_borrowed()) {
+      if (auto copy = try_copy_of(memory.bytes.first(filled.size))) return std::move(*copy);
+    }
+    return released_later(this->executor(), shrink(std::move(filled.buffer), filled.size));
   }
 
   [[nodiscard]] Endpoint sender() const {

@@ -48,6 +48,9 @@ class Storage : Immovable {
   /// memory mapped.
   virtual Storage* origin() noexcept { return this; }
 
+  /// Whether it is host memory from `unsafe::borrow`, which its lender is waiting to get back.
+  [[nodiscard]] virtual bool is_borrowed() const noexcept { return false; }
+
  protected:
   Storage() = default;
   explicit Storage(MemoryKind kind) noexcept
