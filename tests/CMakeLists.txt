@@ -141,3 +141,12 @@ if(NOT FERRY_SANITIZE)
   target_link_libraries(doc_snippets PRIVATE ferry doctest::doctest)
   add_subdirectory(compile_fail)
 endif()
+
+# What `./dev test-python` needs besides the package.
+add_executable(python_peer EXCLUDE_FROM_ALL ${PROJECT_SOURCE_DIR}/python/tests/peer.cpp)
+target_link_libraries(python_peer PRIVATE ferry)
+add_custom_target(python_test_programs)
+add_dependencies(python_test_programs python_peer)
+if(TARGET cuda_standin)
+  add_dependencies(python_test_programs cuda_standin)
+endif()
