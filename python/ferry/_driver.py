@@ -53,6 +53,9 @@ class Driver:
             if operation is not None and callback is not None and operation.ready():
                 del self._watched[token]
                 callback()
+        if self.native.has_stopped():
+            self.detach()
+            del self._descriptors[1:]
 
     def watch(self, operation: _core.Operation, callback: Callable[[], object]) -> None:
         """Calls `callback` from `dispatch` when the operation has ended. It must not raise."""

@@ -130,6 +130,7 @@ class Operation(Coroutine[Any, Any, T_co]):
 
     def _endings(self, native: _core.Operation) -> Generator[_core.Operation, None, None]:
         """Cancels the operation, and yields what to wait for until Ferry has left its memory."""
+        self._convert = None  # A traceback keeps this object, and must not keep what that holds.
         try:
             self._cancel(native)
             if not self._goes_on and not native.ready():

@@ -49,7 +49,7 @@ class Region(Resource):
     def revoke(self, key: bytes) -> Operation[None]:
         """Once this has succeeded, no byte changes under the key. After a failure, try again."""
         keys = self._open_keys()
-        return Closing(self._worker, self._native.revoke([key]), lambda _: keys.discard(key))
+        return Closing(self._worker, self._native.revoke([key], False), lambda _: keys.discard(key))
 
     def wait_until(self, offset: int, value: int) -> Operation[int]:
         """Waits until the 64-bit counter at `offset` is at least `value`, and gives its value.
@@ -63,7 +63,7 @@ class Region(Resource):
         keys, self._keys = self._keys, None
         if keys is None:
             return already_closed(self._worker)
-        revoking = self._native.revoke(list(keys))
+        revoking = self._native.revoke(list(keys), True)
         self._native.drop()
         return Closing(self._worker, revoking)
 

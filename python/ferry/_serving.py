@@ -105,7 +105,7 @@ class Server(Resource):
 
         task = _tasks.spawn(self._loop, self._finish(work, replies, outcome))
         driver = self._worker.runtime.driver()
-        driver.watch(ended, task.cancel)
+        driver.watch(ended, lambda: self._loop.is_closed() or task.cancel())
 
         def clean_up(_: object) -> None:
             driver.forget(ended)

@@ -28,6 +28,9 @@ class Driver {
     return descriptor;
   }
 
+  /// A worker that has stopped no longer clears its descriptor.
+  [[nodiscard]] bool has_stopped() const noexcept { return has_stopped_; }
+
   void watch(Operation& operation, Completions::Token token) const {
     operation.watch(completions_, token);
   }
@@ -57,7 +60,7 @@ class Driver {
     completions_->pause_signals();
     const bool ended = without_gil([&] {
       while (!operation.ready() && completions_->empty() && Steady::now() - start < spin_time_)
-        std::ignore = turn();
+        turn();
       return operation.ready();
     });
     completions_->resume_signals();
@@ -87,9 +90,10 @@ class Driver {
   static constexpr int cost_per_yield = 256;
   static constexpr auto time_per_cost = 2us;
 
-  [[nodiscard]] bool turn() const noexcept {
+  bool turn() noexcept {
     if (!worker_) return false;
     const auto work = worker_->progress();
+    has_stopped_ = work == Errc::closed;
     return work && *work > 0;
   }
 
@@ -99,6 +103,7 @@ class Driver {
   int spins_to_skip_ = 0;
   int backoff_ = 0;
   int cost_ = 0;
+  bool has_stopped_ = false;
 };
 
 }  // namespace
@@ -108,6 +113,7 @@ void bind_driver(nb::module_& module) {
       .def(nb::init<>())
       .def("descriptor", &Driver::descriptor)
       .def("drive", &Driver::drive)
+      .def("has_stopped", &Driver::has_stopped)
       .def("watch", &Driver::watch)
       .def("progress", &Driver::progress)
       .def("spin", &Driver::spin)

@@ -43,14 +43,18 @@ Future<RegionKey> grant(RegionHandle& self, std::uint8_t rights, nb::handle offs
   return self.get()->grant(Rights{rights}, start, length);
 }
 
-Future<void> revoke_all(RegionHandle& self, const std::vector<nb::bytes>& keys) {
+Future<void> revoke_all(RegionHandle& self, const std::vector<nb::bytes>& keys,
+                        bool may_be_revoked) {
   std::vector<Future<void>> revoking;
   revoking.reserve(keys.size());
   for (const nb::bytes& key : keys) revoking.push_back(self.get()->revoke(key_of(key)));
   return when_all(std::move(revoking))
-      .then([](Result<std::vector<Future<void>>> all) -> Result<void> {
+      .then([may_be_revoked](Result<std::vector<Future<void>>> all) -> Result<void> {
         if (!all) return all.error();
-        for (Future<void>& each : *all) FERRY_TRY(each.wait());
+        for (Future<void>& each : *all) {
+          Result<void> revoked = each.wait();
+          if (!revoked && !(may_be_revoked && revoked == Errc::invalid_argument)) return revoked;
+        }
         return {};
       });
 }

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import asyncio
+import contextlib
 import resource
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -108,3 +109,32 @@ async def test_an_idle_event_loop_is_hardly_woken(peers: Peers) -> None:
     assert resource.getrusage(resource.RUSAGE_THREAD).ru_nvcsw - wakes < 20
     assert time.process_time() - spent < 0.1
     receiving.cancel()
+
+
+async def test_a_shutdown_from_another_thread_leaves_the_event_loop_idle() -> None:
+    ours, _theirs = await loopback()
+    await asyncio.to_thread(ferry.shutdown)
+    with pytest.raises(ConnectionError):
+        await asyncio.to_thread(ours.recv().wait)
+    spent = time.process_time()
+    await asyncio.sleep(0.5)
+    assert time.process_time() - spent < 0.1
+
+
+def test_a_handler_of_a_closed_event_loop_does_not_disturb_the_next() -> None:
+    async def leave_a_handler() -> tuple[
+        ferry.Endpoint, ferry.Endpoint, ferry.Operation[memoryview]
+    ]:
+        ours, theirs = await loopback()
+        started = asyncio.Event()
+        ferry.serve("hang", lambda _: started.set() or asyncio.Future())
+        calling = ours.call("hang")
+        await started.wait()
+        return ours, theirs, calling
+
+    with contextlib.closing(asyncio.new_event_loop()) as loop:
+        ours, theirs, calling = loop.run_until_complete(leave_a_handler())
+    calling.close()
+    ours.send(1, b"next").wait()
+    ours.flush().wait()
+    assert theirs.recv().wait() == (1, b"next")

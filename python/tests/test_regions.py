@@ -69,6 +69,8 @@ async def test_keys_confine_and_can_be_revoked() -> None:
     await region.revoke(key)
     with pytest.raises(ferry.UnauthorizedError):
         await remote.get(0, 1)
+    region.revoke(await region.grant("w"))
+    await ours.flush()
     await region.close()
     with pytest.raises(ferry.ClosedError):
         region.view()
