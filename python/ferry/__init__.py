@@ -9,7 +9,7 @@ from ferry._arrays import Data
 from ferry._calls import ItemStream, OpenCall
 from ferry._cluster import Cluster, Member, MemberEvent, Service, host_directory
 from ferry._core import Pattern, Tag, Tensor
-from ferry._endpoint import Endpoint, connect, recv_any, worker_address
+from ferry._endpoint import Endpoint, connect, discard_any, recv_any, worker_address
 from ferry._errors import (
     CancelledError,
     ClosedError,
@@ -94,6 +94,7 @@ __all__ = [
     "allocate_region",
     "configure",
     "connect",
+    "discard_any",
     "expose",
     "host_directory",
     "listen",

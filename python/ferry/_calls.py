@@ -5,8 +5,7 @@ from __future__ import annotations
 from ferry import _core
 from ferry._arrays import Data
 from ferry._errors import EndOfStreamError
-from ferry._operation import Items, Operation, Resource, already_closed
-from ferry._runtime import Worker
+from ferry._operation import Items, Operation, Owner, Resource, already_closed
 
 
 class ItemStream(Resource, Items[memoryview]):
@@ -17,37 +16,39 @@ class ItemStream(Resource, Items[memoryview]):
 
     _endings = (EndOfStreamError,)
 
-    def __init__(self, worker: Worker, native: _core.Reader) -> None:
-        self._worker = worker
+    def __init__(self, peer: Owner, native: _core.Reader) -> None:
+        self._peer = peer
+        self._worker = peer._worker
         self._native = native
 
     def next(self) -> Operation[memoryview]:
         """The next item, or `EndOfStreamError`. Cancelling loses none. Only one may be pending."""
-        return Operation(self._worker, self._native.next())
+        return Operation(self, self._native.next())
 
     def close(self) -> Operation[None]:
         """Stops reading."""
         self._native.drop()
-        return already_closed(self._worker)
+        return already_closed(self)
 
 
 class OpenCall(Resource):
     """A call whose requests are a stream. Closing or dropping it before it ends cancels it."""
 
     def __init__(
-        self, worker: Worker, requests: _core.Writer, replies: _core.Reader | _core.Operation
+        self, peer: Owner, requests: _core.Writer, replies: _core.Reader | _core.Operation
     ) -> None:
-        self._worker = worker
+        self._peer = peer
+        self._worker = peer._worker
         self._requests = requests
         self._replies: ItemStream | Operation[memoryview] = (
-            ItemStream(worker, replies)
+            ItemStream(peer, replies)
             if isinstance(replies, _core.Reader)
-            else Operation(worker, replies)
+            else Operation(peer, replies)
         )
 
     def write(self, data: Data) -> Operation[None]:
         """Sends one request. It waits while the handler is a window behind."""
-        return Operation(self._worker, self._requests.write(data))
+        return Operation(self, self._requests.write(data))
 
     def finish(self) -> None:
         """Says that no request follows."""
@@ -69,4 +70,4 @@ class OpenCall(Resource):
         """Cancels the call, unless it has ended."""
         self._requests.drop()
         self._replies.close()
-        return already_closed(self._worker)
+        return already_closed(self)

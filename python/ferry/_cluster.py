@@ -45,7 +45,7 @@ class Service:
 
         It is never sent again: after a `PeerLostError`, it may or may not have been handled.
         """
-        return Operation(self._worker, self._request(data))
+        return Operation(self, self._request(data))
 
 
 class Cluster(Resource):
@@ -99,14 +99,14 @@ class Cluster(Resource):
         def start(_: None) -> None:
             Server(worker, server, name, handler, loop)
 
-        return Operation(worker, publishing, start)
+        return Operation(self, publishing, start)
 
     def unpublish(self, name: str) -> Operation[None]:
         """Withdraws a name that this member has published."""
         withdrawing = self._native.unpublish(name)
         if server := self._worker.servers.pop(name, None):
             server.stop()
-        return Closing(self._worker, withdrawing)
+        return Closing(self, withdrawing)
 
     def lookup(self, name: str) -> Operation[Service]:
         """What has the name now, or `NotFoundError`."""
@@ -115,7 +115,7 @@ class Cluster(Resource):
         def convert(actor: _core.Actor) -> Service:
             return Service(worker, functools.partial(actor.request, worker.native))
 
-        return Operation(worker, self._native.lookup(name), convert)
+        return Operation(self, self._native.lookup(name), convert)
 
     def follow(self, name: str) -> Service:
         """Whatever has the name at the time of each request. A request waits for that."""
@@ -129,11 +129,11 @@ class Cluster(Resource):
         """Leaves the cluster, and withdraws this member's names."""
         was_open, self._is_open = self._is_open, False
         if not was_open:
-            return already_closed(self._worker)
+            return already_closed(self)
         leaving = self._handle.leave()
         while self._worker.servers:
             self._worker.servers.popitem()[1].stop()
-        return Closing(self._worker, leaving)
+        return Closing(self, leaving)
 
     @property
     def _native(self) -> _core.Cluster:
@@ -154,7 +154,7 @@ class _MemberEvents(Items[MemberEvent]):
         def convert(event: Any) -> MemberEvent:
             return MemberEvent(event[0], Member(*event[1]))
 
-        return Operation(self._worker, self._native.next(), convert)
+        return Operation(self, self._native.next(), convert)
 
 
 def host_directory(address: str) -> Opening[Listener]:

@@ -43,6 +43,10 @@ class Driver:
             for descriptor in self._descriptors:
                 loop.remove_reader(descriptor)
 
+    def has_running_loop(self) -> bool:
+        loop = self._loop()
+        return loop is not None and loop.is_running()
+
     def dispatch(self) -> None:
         """Runs the worker, and then the callbacks of the operations that have ended."""
         if self.inherited:

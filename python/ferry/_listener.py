@@ -8,7 +8,7 @@ from collections.abc import Callable
 from typing import TypeAlias
 
 from ferry import _core, _runtime, _tasks
-from ferry._endpoint import Endpoint
+from ferry._endpoint import Endpoint, own_endpoint
 from ferry._errors import ClosedError, PeerClosedError
 from ferry._operation import Closing, Items, Opening, Operation, Resource
 from ferry._runtime import Worker, logger
@@ -53,19 +53,20 @@ class Listener(Resource, Items[Endpoint]):
         if self._accepting is not None:
             return await asyncio.shield(self._accepting)
         async for peer in self:
+            peer._unreachable = ()
             peer._native.detach()
         return None
 
     def close(self) -> Operation[None]:
         """Done when the address is free again."""
-        return Closing(self._worker, self._native.close())
+        return Closing(self, self._native.close())
 
     def __repr__(self) -> str:
         return f"<ferry.Listener on {self.address}{'' if self.is_open else ', closed'}>"
 
     def _next_connection(self) -> Operation[Endpoint]:
         worker = self._worker
-        return Operation(worker, self._native.accept(), lambda peer: Endpoint(worker, peer))
+        return Operation(self, self._native.accept(), lambda peer: own_endpoint(worker, peer))
 
     def _start(self, loop: asyncio.AbstractEventLoop, handler: ConnectionHandler) -> None:
         async def accept_each() -> None:

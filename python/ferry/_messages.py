@@ -2,15 +2,14 @@
 
 from __future__ import annotations
 
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple, SupportsIndex, TypeAlias
 
 from ferry import _core
 from ferry._arrays import Data
 from ferry._core import Pattern, Tag
-from ferry._operation import Operation
-from ferry._runtime import Worker
+from ferry._operation import Operation, Owner
 
-TagLike: TypeAlias = int | str | Tag
+TagLike: TypeAlias = SupportsIndex | str | Tag
 
 #: `None` accepts any tag of the default channel.
 PatternLike: TypeAlias = TagLike | Pattern | None
@@ -37,19 +36,20 @@ def message_from(fields: Any) -> Message:
 class Probe:
     """A reserved message. Dropping the probe, or `release`, makes it receivable again."""
 
-    def __init__(self, worker: Worker, native: _core.Probe) -> None:
-        self._worker = worker
+    def __init__(self, peer: Owner, native: _core.Probe) -> None:
+        self._peer = peer
+        self._worker = peer._worker
         self._native = native
         self.tag: int | Tag = native.tag()
         self.size: int = native.size()
 
     def recv(self) -> Operation[Message]:
         """Receives the message into new memory."""
-        return Operation(self._worker, self._native.recv(), message_from)
+        return Operation(self, self._native.recv(), message_from)
 
     def recv_into(self, array: Data) -> Operation[Filled]:
         """Receives the message into the start of `array`."""
-        return Operation(self._worker, self._native.recv_into(array), Filled._make)
+        return Operation(self, self._native.recv_into(array), Filled._make)
 
     def release(self) -> None:
         """Gives the message back, unless it has been received."""

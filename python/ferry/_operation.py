@@ -5,8 +5,9 @@ from __future__ import annotations
 import abc
 import asyncio
 import contextlib
+import threading
 from collections.abc import Callable, Coroutine, Generator
-from typing import Any, ClassVar, Generic, NoReturn, Self, TypeVar
+from typing import Any, ClassVar, Generic, NoReturn, Protocol, Self, TypeVar
 
 from ferry import _core
 from ferry._driver import Driver
@@ -15,8 +16,12 @@ from ferry._runtime import Worker
 
 T_co = TypeVar("T_co", covariant=True)
 
-# Another thread's worker ends an operation only if that thread's event loop is running.
-_PATIENCE_WITH_OTHER_LOOPS = 5.0
+
+class Owner(Protocol):
+    """What has started an operation. That keeps it alive, since dropping it would close it."""
+
+    @property
+    def _worker(self) -> Worker: ...
 
 
 class Operation(Coroutine[Any, Any, T_co]):
@@ -26,16 +31,17 @@ class Operation(Coroutine[Any, Any, T_co]):
     awaits it cancels the operation, and a message that it had received becomes receivable again.
     """
 
-    __slots__ = ("_convert", "_native", "_steps", "_worker")
+    __slots__ = ("_convert", "_native", "_owner", "_steps", "_worker")
     __module__ = "ferry"
 
     #: Whether cancelling ends only the wait.
     _goes_on: ClassVar[bool] = False
 
     def __init__(
-        self, worker: Worker, native: _core.Operation, convert: Callable[[Any], T_co] | None = None
+        self, owner: Owner, native: _core.Operation, convert: Callable[[Any], T_co] | None = None
     ) -> None:
-        self._worker = worker
+        self._worker = owner._worker
+        self._owner: Owner | None = owner
         self._native: _core.Operation | None = native
         self._convert = convert
         self._steps: Generator[Any, None, T_co] | None = None
@@ -65,6 +71,8 @@ class Operation(Coroutine[Any, Any, T_co]):
         except BaseException:
             yield from self._give_up(native, driver, loop)
             raise
+        finally:
+            self._owner = None
         value: T_co = native.take()
         return value if self._convert is None else self._convert(value)
 
@@ -87,6 +95,10 @@ class Operation(Coroutine[Any, Any, T_co]):
                 for ending in endings:
                     driver.block(ending, patience)
             raise
+        finally:
+            self._owner = None
+        if self._worker.runtime.is_exiting and threading.current_thread().daemon:
+            raise SystemExit  # The thread ends quietly, and not with a `ClosedError`.
         if not native.ready():
             native.drop()
             raise TimedOutError(
@@ -107,10 +119,12 @@ class Operation(Coroutine[Any, Any, T_co]):
         return self._steps.throw(error if value is None else value)
 
     def close(self) -> None:
+        """Drops the operation now. So a receive is withdrawn, and a send goes on."""
         if self._steps is not None:
             self._steps.close()
         elif self._native is not None:
             self._claim().drop()
+            self._owner = None
 
     def _claim(self) -> _core.Operation:
         native, self._native = self._native, None
@@ -119,9 +133,11 @@ class Operation(Coroutine[Any, Any, T_co]):
         return native
 
     def _patience(self) -> float | None:
-        worker = self._worker
-        is_foreign = worker.is_local and worker.runtime.thread.worker is not worker
-        return _PATIENCE_WITH_OTHER_LOOPS if is_foreign else None
+        """How long a cancelled operation may take to end, if it needs another thread's loop."""
+        driver = self._worker.driver
+        if driver is None or driver is self._worker.runtime.thread.driver:
+            return None
+        return 5.0 if driver.has_running_loop() else 0.1
 
     def _cancel(self, native: _core.Operation) -> None:
         if not self._goes_on:
@@ -163,8 +179,8 @@ class Closing(Operation[None]):
     _goes_on = True
 
 
-def already_closed(worker: Worker) -> Closing:
-    return Closing(worker, _core.finished())
+def already_closed(owner: Owner) -> Closing:
+    return Closing(owner, _core.finished())
 
 
 class Resource(abc.ABC):

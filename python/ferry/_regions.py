@@ -10,7 +10,7 @@ from ferry import _core, _runtime
 from ferry._arrays import Data
 from ferry._choices import choose
 from ferry._errors import ClosedError
-from ferry._operation import Closing, Operation, Resource, already_closed
+from ferry._operation import Closing, Operation, Owner, Resource, already_closed
 from ferry._runtime import Worker
 
 #: A local offset, a remote offset and a size.
@@ -44,28 +44,26 @@ class Region(Resource):
             self._open_keys().add(key)
             return key
 
-        return Operation(self._worker, granting, keep)
+        return Operation(self, granting, keep)
 
     def revoke(self, key: bytes) -> Operation[None]:
         """Once this has succeeded, no byte changes under the key. After a failure, try again."""
         keys = self._open_keys()
-        return Closing(self._worker, self._native.revoke([key], False), lambda _: keys.discard(key))
+        return Closing(self, self._native.revoke(key), lambda _: keys.discard(bytes(key)))
 
     def wait_until(self, offset: int, value: int) -> Operation[int]:
         """Waits until the 64-bit counter at `offset` is at least `value`, and gives its value.
 
         It does not fail when a peer is lost, so give it a timeout.
         """
-        return Operation(self._worker, self._native.wait_until(offset, value))
+        return Operation(self, self._native.wait_until(offset, value))
 
     def close(self) -> Operation[None]:
         """Revokes every key. The memory is freed when the last `view` has gone too."""
         keys, self._keys = self._keys, None
         if keys is None:
-            return already_closed(self._worker)
-        revoking = self._native.revoke(list(keys), True)
-        self._native.drop()
-        return Closing(self._worker, revoking)
+            return already_closed(self)
+        return Closing(self, self._native.close(list(keys)))
 
     def _open_keys(self) -> set[bytes]:
         if self._keys is None:
@@ -79,22 +77,23 @@ class RemoteRegion:
     `signal` is the offset of a 64-bit counter, to which 1 is added when the data has been moved.
     """
 
-    def __init__(self, worker: Worker, native: _core.RemoteRegion) -> None:
-        self._worker = worker
+    def __init__(self, peer: Owner, native: _core.RemoteRegion) -> None:
+        self._peer = peer
+        self._worker = peer._worker
         self._native = native
         self.size: int = native.size()
 
     def put(self, offset: int, data: Data, *, signal: int | None = None) -> Operation[None]:
         """Writes `data`. Done when that has taken effect."""
-        return Operation(self._worker, self._native.put(offset, data, signal))
+        return Operation(self, self._native.put(offset, data, signal))
 
     def get(self, offset: int, size: int) -> Operation[memoryview]:
         """Reads `size` bytes into new memory."""
-        return Operation(self._worker, self._native.get(offset, size))
+        return Operation(self, self._native.get(offset, size))
 
     def get_into(self, offset: int, array: Data) -> Operation[None]:
         """Reads as many bytes as fill `array`."""
-        return Operation(self._worker, self._native.get_into(offset, array))
+        return Operation(self, self._native.get_into(offset, array))
 
     def put_batch(
         self, source: Region, ranges: Iterable[Transfer], *, signal: int | None = None
@@ -113,12 +112,12 @@ class RemoteRegion:
     ) -> Operation[int]:
         """Changes an unsigned 64-bit word, and gives its old value. Numbers wrap around."""
         changing = self._native.atomic(offset, choose(_ATOMICS, op, "an atomic"), _word(operand))
-        return Operation(self._worker, changing)
+        return Operation(self, changing)
 
     def compare_swap(self, offset: int, expected: int, desired: int) -> Operation[int]:
         """Sets such a word to `desired` if it is `expected`, and gives its old value."""
         changing = self._native.compare_swap(offset, _word(expected), _word(desired))
-        return Operation(self._worker, changing)
+        return Operation(self, changing)
 
     def _batch(
         self, region: Region, ranges: Iterable[Transfer], signal: int | None, *, puts: bool
@@ -126,7 +125,7 @@ class RemoteRegion:
         if not isinstance(region, Region):
             raise TypeError(f"a batch needs a Region, not {type(region).__name__}: use expose")
         numbers = [number for here, there, size in ranges for number in (here, there, size)]
-        return Operation(self._worker, self._native.batch(puts, region._native, numbers, signal))
+        return Operation(self, self._native.batch(puts, region._native, numbers, signal))
 
 
 def _word(number: int) -> int:

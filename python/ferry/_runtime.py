@@ -11,25 +11,38 @@ import threading
 import weakref
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import TypeAlias
+from typing import TYPE_CHECKING, TypeAlias
 
 from ferry import _core
 from ferry._driver import Driver
 from ferry._errors import ClosedError, Error, RefusedError
 
+if TYPE_CHECKING:
+    from ferry._endpoint import Endpoint
+
 logger = logging.getLogger("ferry")
 
-OptionValue: TypeAlias = str | int | bool | datetime.timedelta | os.PathLike[str]
+OptionValue: TypeAlias = str | float | datetime.timedelta | os.PathLike[str]
 
 
 @dataclass(eq=False, slots=True)
 class Worker:
     native: _core.Worker
     runtime: Runtime
-    #: False for the background worker, which has a thread of its own.
-    is_local: bool
+    #: None for the background worker, which has a thread of its own.
+    driver: Driver | None
     #: The handlers in service, by name. Those of the background worker are a cluster's.
     servers: dict[str, _core.Server] = field(default_factory=dict)
+    #: The one `Endpoint` of each connection, by its id.
+    endpoints: weakref.WeakValueDictionary[int, Endpoint] = field(
+        default_factory=weakref.WeakValueDictionary
+    )
+    receives_from_any: bool = False
+
+    @property
+    def _worker(self) -> Worker:
+        """Lets the worker itself own an operation."""
+        return self
 
 
 class _ThreadState(threading.local):
@@ -41,10 +54,13 @@ class Runtime:
     """One context. Each thread that runs an event loop gets a local worker of it."""
 
     def __init__(self, options: Mapping[str, OptionValue]) -> None:
-        self.context = _core.Context({name: _text_of(value) for name, value in options.items()})
+        self.context = _core.Context(
+            {name: _text_of(name, value) for name, value in options.items()}
+        )
         self.settings = self.context.settings()
         self.thread = _ThreadState()
         self.inherited = False
+        self.is_exiting = False
         self._is_open = True
         self._background: Worker | None = None
         self._drivers: weakref.WeakSet[Driver] = weakref.WeakSet()
@@ -77,7 +93,7 @@ class Runtime:
             native = self.context.local_worker()
             spins = self.settings["progress"] != "blocking"
             driver.drive(native, _core.parse_seconds(self.settings["spin_time"]) if spins else 0)
-            self.thread.worker = Worker(native, self, is_local=True)
+            self.thread.worker = Worker(native, self, driver)
         if loop is not None:
             driver.attach(loop)
         return self.thread.worker
@@ -85,7 +101,7 @@ class Runtime:
     def background_worker(self) -> Worker:
         with self._lock:
             if self._background is None:
-                self._background = Worker(self.context.spawn_worker(), self, is_local=False)
+                self._background = Worker(self.context.spawn_worker(), self, None)
             return self._background
 
     def shutdown(self) -> None:
@@ -124,12 +140,15 @@ class _ExitHook:
     def __del__(self) -> None:
         try:
             if self._is_exiting:
+                self._runtime.is_exiting = True
                 self._runtime.shutdown()
         except Error as error:
             logger.warning("shutting down at exit failed: %s", error)
 
 
-def _text_of(value: OptionValue) -> str:
+def _text_of(name: str, value: OptionValue) -> str:
+    if name.endswith(("_timeout", "_time", "_grace")) and isinstance(value, int | float):
+        return f"{value:.9f} s"
     if isinstance(value, datetime.timedelta):
         return f"{value // datetime.timedelta(microseconds=1)} us"
     return os.fspath(value) if isinstance(value, os.PathLike) else str(value)
@@ -155,7 +174,7 @@ def default() -> Runtime:
 
 
 def configure(**options: OptionValue) -> None:
-    """Starts Ferry with these options, as in `configure(secret_file=path, call_timeout="5 s")`.
+    """Starts Ferry with these options, as in `configure(secret_file=path, call_timeout=5)`.
 
     Call it before anything else, or after `shutdown`. Without it, Ferry starts on first use with
     the `FERRY_*` environment variables. A child made by `fork` has the same options.

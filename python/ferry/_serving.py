@@ -5,14 +5,15 @@ from __future__ import annotations
 import asyncio
 import contextlib
 import inspect
-from collections.abc import AsyncGenerator, Awaitable, Callable, Generator
+import traceback
+from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable, Iterator
 from dataclasses import dataclass
 from typing import Any, TypeAlias
 
 from ferry import _core, _runtime, _tasks
 from ferry._arrays import Data
 from ferry._calls import ItemStream
-from ferry._endpoint import Endpoint
+from ferry._endpoint import Endpoint, endpoint_of
 from ferry._errors import CancelledError, ClosedError, Error, HandlerError
 from ferry._operation import Operation, Resource, already_closed
 from ferry._runtime import Worker, logger
@@ -45,7 +46,7 @@ class Request:
 
 Reply: TypeAlias = Data | None
 Handler: TypeAlias = Callable[
-    [Request], Reply | Awaitable[Reply] | AsyncGenerator[Data, None] | Generator[Data, None, None]
+    [Request], Reply | Awaitable[Reply] | AsyncIterator[Data] | Iterator[Data]
 ]
 
 
@@ -92,14 +93,18 @@ class Server(Resource):
     ) -> None:
         if outcome.is_abandoned():
             return
-        peer = None if sender is None else Endpoint(self._worker, sender)
+        peer = None if sender is None else endpoint_of(self._worker, sender)
         items = None if requests is None else ItemStream(self._worker, requests)
         try:
             work: Any = self._handler(Request(data, header, peer, items))
             if replies is None and not inspect.isawaitable(work):
                 self._reply(outcome, work)
                 return
-        except Exception as error:
+        except (KeyboardInterrupt, SystemExit):
+            raise
+        except (
+            BaseException
+        ) as error:  # Even a `CancelledError` is the handler's, and not this task's.
             self._fail(outcome, error)
             return
 
@@ -113,33 +118,32 @@ class Server(Resource):
                 self._fail(outcome, CancelledError("the handler was cancelled"))
                 if inspect.iscoroutine(work):
                     work.close()  # It may never have started.
+            elif error := task.exception():
+                self._fail(outcome, error)
 
         task.add_done_callback(clean_up)
 
     async def _finish(
         self, work: Any, replies: _core.Writer | None, outcome: _core.Outcome
     ) -> None:
-        try:
-            if replies is None:
-                self._reply(outcome, await work)
-                return
-            async with contextlib.aclosing(_as_async(work)) as items:
-                async for item in items:
-                    await Operation(self._worker, replies.write(item))
-            self._reply(outcome, None)
-        except Exception as error:
-            self._fail(outcome, error)
+        if replies is None:
+            self._reply(outcome, await work)
+            return
+        async with contextlib.aclosing(_as_async(work)) as items:
+            async for item in items:
+                await Operation(self._worker, replies.write(item))
+        self._reply(outcome, None)
 
     def _reply(self, outcome: _core.Outcome, data: Reply) -> None:
         # A cluster's names are served by the background worker, and may be asked from this process.
-        outcome.reply(b"" if data is None else data, not self._worker.is_local)
+        outcome.reply(b"" if data is None else data, self._worker.driver is None)
 
-    def _fail(self, outcome: _core.Outcome, error: Exception) -> None:
+    def _fail(self, outcome: _core.Outcome, error: BaseException) -> None:
         if isinstance(error, Error):
             code, message = error._code, str(error)
         else:
             logger.error("the handler of %r failed", self._name, exc_info=error)
-            code, message = HandlerError._code, f"{type(error).__name__}: {error}"
+            code, message = HandlerError._code, traceback.format_exception_only(error)[0].strip()
         outcome.fail(code, message.encode(errors="backslashreplace"))
 
 

@@ -23,7 +23,7 @@ class Subscription(Resource, Items[memoryview]):
 
     def next(self) -> Operation[memoryview]:
         """The next event. Cancelling loses none."""
-        return Operation(self._worker, self._native.next())
+        return Operation(self, self._native.next())
 
     @property
     def dropped(self) -> int:
@@ -38,7 +38,7 @@ class Subscription(Resource, Items[memoryview]):
     def close(self) -> Operation[None]:
         """Unsubscribes, and discards the events that have not been taken."""
         self._native.unsubscribe()
-        return already_closed(self._worker)
+        return already_closed(self)
 
 
 class Topic:
@@ -50,7 +50,7 @@ class Topic:
 
     def publish(self, data: Data) -> Operation[None]:
         """Done when every holding subscriber has had room. Cancelling ends only the wait."""
-        return Operation(self._worker, self._native.publish(data))
+        return Operation(self, self._native.publish(data))
 
     def subscribe(
         self,

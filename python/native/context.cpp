@@ -52,7 +52,7 @@ void bind_worker(nb::module_& module) {
   nb::class_<Worker>(module, "Worker")
       .def("id", &Worker::id)
       .def("address", &Worker::address)
-      .def("connect", connect_to)
+      .def("connect", connect_to, nb::arg().none())
       .def("listen", [](const Worker& self,
                         nb::handle address) { return self.listen(text_of(address, "an address")); })
       .def(
@@ -63,6 +63,10 @@ void bind_worker(nb::module_& module) {
            [](const Worker& self, nb::handle pattern, nb::handle target) {
              return self.recv_into(pattern_of(pattern), borrow_buffer(target, Use::write));
            })
+      .def(
+          "discard",
+          [](const Worker& self, nb::handle pattern) { return self.discard(pattern_of(pattern)); },
+          nb::arg().none())
       .def("flush", &Worker::flush)
       .def("fence", &Worker::fence)
       .def("next_turn", [](const Worker& self) { return self.sleep(std::chrono::seconds(0)); })

@@ -72,6 +72,9 @@ void bind_endpoint(nb::module_& module) {
       .def(
           "probe", [](Self self, nb::handle pattern) { return self.probe(pattern_of(pattern)); },
           any)
+      .def(
+          "discard",
+          [](Self self, nb::handle pattern) { return self.discard(pattern_of(pattern)); }, any)
       .def("flush", &Endpoint::flush)
       .def("fence", &Endpoint::fence)
       .def("writable", [](Self self) { return self.writable(); })

@@ -43,17 +43,23 @@ Future<RegionKey> grant(RegionHandle& self, std::uint8_t rights, nb::handle offs
   return self.get()->grant(Rights{rights}, start, length);
 }
 
-Future<void> revoke_all(RegionHandle& self, const std::vector<nb::bytes>& keys,
-                        bool may_be_revoked) {
+/// Ferry's close would give the memory up, so a region that has views only revokes its keys.
+Future<void> close_region(RegionHandle& self, const std::vector<nb::bytes>& keys) {
+  const std::shared_ptr<Region> region = self.take();
+  if (region.use_count() == 1) {
+    return std::move(*region).close().then(
+        [](Result<Buffer> memory) { return std::move(memory).map([](const Buffer&) {}); });
+  }
   std::vector<Future<void>> revoking;
   revoking.reserve(keys.size());
-  for (const nb::bytes& key : keys) revoking.push_back(self.get()->revoke(key_of(key)));
+  for (const nb::bytes& key : keys) revoking.push_back(region->revoke(key_of(key)));
   return when_all(std::move(revoking))
-      .then([may_be_revoked](Result<std::vector<Future<void>>> all) -> Result<void> {
+      .then([](Result<std::vector<Future<void>>> all) -> Result<void> {
         if (!all) return all.error();
         for (Future<void>& each : *all) {
-          Result<void> revoked = each.wait();
-          if (!revoked && !(may_be_revoked && revoked == Errc::invalid_argument)) return revoked;
+          // That code is for a key that has been revoked already.
+          if (auto revoked = each.wait(); !revoked && revoked != Errc::invalid_argument)
+            return revoked;
         }
         return {};
       });
@@ -122,14 +128,18 @@ void bind_regions(nb::module_& module) {
       .def("size", [](RegionHandle& self) { return self.get()->size(); })
       .def("view", region_view)
       .def("grant", grant)
-      .def("revoke", revoke_all)
+      .def("revoke",
+           [](RegionHandle& self, nb::handle bytes) {
+             const RegionKey key = key_of(bytes);
+             return self.get()->revoke(key);
+           })
       .def("wait_until",
            [](RegionHandle& self, nb::handle offset, nb::handle value) {
              const std::size_t counter = number_of(offset, "an offset");
              const std::uint64_t least = number_of(value, "a counter's value");
              return self.get()->wait_until(counter, least);
            })
-      .def("drop", &RegionHandle::drop);
+      .def("close", close_region);
   bind_remote(module);
 }
 

@@ -148,6 +148,12 @@ void bind_tensor(nb::module_& module) {
           "The size of the elements together.")
       .def("__dlpack__", export_dlpack, nb::kw_only(), "stream"_a = nb::none(),
            "max_version"_a = nb::none(), "dl_device"_a = nb::none(), "copy"_a = nb::none())
+      // NumPy tries this when the buffer protocol has failed, before it makes an array of one
+      // object.
+      .def("__array__",
+           [](nb::pointer_and_handle<SharedTensor> self, const nb::args&, const nb::kwargs&) {
+             return call_helper("ferry._arrays", "as_numpy", nb::make_tuple(self.h));
+           })
       .def("__dlpack_device__", &SharedTensor::dlpack_device)
       .def("__repr__", [](nb::pointer_and_handle<SharedTensor> self) {
         return nb::str("<ferry.Tensor {0.dtype} {0.shape} on {0.device}>").format(self.h);

@@ -86,6 +86,11 @@ async def test_pytorch_tensors_go_both_ways() -> None:
         assert torch.equal(target, source)
     await ours.send(3, torch.ones(4))
     assert torch.frombuffer((await theirs.recv(3)).data, dtype=torch.float32).sum() == 4
+    await ours.send_tensor(4, torch.ones(2, dtype=torch.bfloat16))
+    with pytest.raises(BufferError, match="use DLPack"):
+        np.asarray(await theirs.recv_tensor(4))
+    with pytest.raises(BufferError, match="resolve_neg"):
+        ours.send(3, torch.tensor([2j]).conj().imag)
     with pytest.raises(BufferError, match="detach"):
         ours.send(3, torch.ones(4, requires_grad=True))
 

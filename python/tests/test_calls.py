@@ -214,6 +214,29 @@ async def test_a_later_handler_replaces_an_earlier_one() -> None:
     await serving
 
 
+class UnprintableError(Exception):
+    def __str__(self) -> str:
+        raise RuntimeError
+
+
+@pytest.mark.parametrize("kind", [asyncio.CancelledError, GeneratorExit, UnprintableError])
+async def test_any_exception_fails_only_its_own_call(kind: type[BaseException]) -> None:
+    def plain(request: ferry.Request) -> bytes:
+        if request.data:
+            raise kind
+        return b"fine"
+
+    async def awaiting(request: ferry.Request) -> bytes:
+        return plain(request)
+
+    ours, _theirs = await loopback()
+    for handler in (plain, awaiting):
+        ferry.serve("odd", handler)
+        with pytest.raises((ferry.HandlerError, ferry.RefusedError)):
+            await ours.call("odd", b"raise")
+        assert await ours.call("odd") == b"fine"
+
+
 def test_a_handler_needs_an_event_loop() -> None:
     with pytest.raises(RuntimeError, match="event loop"):
         ferry.serve("echo", lambda request: request.data)

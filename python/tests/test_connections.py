@@ -137,9 +137,10 @@ async def test_a_port_in_use_has_its_errno() -> None:
 def test_options_are_checked_and_set_once() -> None:
     with pytest.raises(ValueError, match="receive_budget"):
         ferry.configure(recieve_budget="1M")
-    ferry.configure(receive_budget=2 * MIB, cross_memory_attach=False, call_timeout=" 5 S")
+    ferry.configure(receive_budget=2 * MIB, cross_memory_attach=False, call_timeout=2.5)
     settings = ferry.settings()
     assert (settings["receive_budget"], settings["cross_memory_attach"]) == ("2 MiB", "off")
+    assert settings["call_timeout"] in ("2.5 s", "2500 ms")
     with pytest.raises(ferry.RefusedError, match="started already"):
         ferry.configure()
 

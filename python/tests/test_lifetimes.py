@@ -26,6 +26,36 @@ async def test_dropped_objects_end_in_order() -> None:
     assert alive() is None
 
 
+async def test_unread_messages_go_with_their_endpoint() -> None:
+    ferry.configure(worker_receive_budget="1 MiB")
+    for _ in range(100):
+        ours, _theirs = await loopback()
+        await ours.send(1, bytes(60_000))
+        await ours.close()
+    assert not ours.is_open
+
+
+async def test_unread_messages_stay_for_recv_any_until_they_are_discarded() -> None:
+    ferry.recv_any(0).close()
+    ours, theirs = await loopback()
+    for tag in (1, 2, 2):
+        await ours.send(tag, b"unread")
+    await ours.close()
+    del theirs
+    assert (await ferry.recv_any(1))[1] == (1, b"unread")
+    assert ferry.discard_any().wait(0) == 2
+
+
+async def test_an_operation_keeps_its_endpoint_open() -> None:
+    ours, theirs = await loopback()
+    receiving = theirs.recv()
+    del theirs
+    await ours.flush()
+    await ours.send(1, b"late")
+    assert await receiving == (1, b"late")
+    await ours.wait_closed()
+
+
 async def test_a_coroutine_that_is_destroyed_while_it_waits_takes_no_message() -> None:
     ours, theirs = await loopback()
     receiving = theirs.recv()
@@ -128,6 +158,15 @@ def test_the_interpreter_exits_with_operations_pending(ending: str) -> None:
     done = run_program(PENDING + ending)
     assert done.returncode == 0, done.stderr
     assert "shutting down" not in done.stderr
+
+
+def test_a_daemon_thread_that_waits_ends_quietly() -> None:
+    program = """
+        import threading, ferry
+        accepting = ferry.listen("127.0.0.1:0").wait().accept()
+        threading.Thread(target=accepting.wait, daemon=True).start()
+        """
+    assert output_of(program) == ""
 
 
 def test_exit_delivers_what_was_sent_even_by_an_earlier_exit_function() -> None:

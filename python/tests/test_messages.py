@@ -85,12 +85,12 @@ async def test_frames_and_pickles(link: str, peers: Peers) -> None:
     frames = [b"head", b"", pattern(2 * MIB), np.arange(5.0)]
     await peer.send_frames(1, iter(frames))
     assert [bytes(each) for each in await peer.recv_frames(1)] == [bytes(each) for each in frames]
-    columns = np.asfortranarray(np.arange(6.0).reshape(2, 3))
-    await peer.send_pickled(2, {"array": columns, "text": "é"})
+    columns = np.asfortranarray(np.arange(6000.0).reshape(2, 3000))
+    await peer.send_pickled(2, {"array": columns, "text": "é", "many": list(np.ones((70_000, 1)))})
     value = await peer.recv_pickled(2)
     assert np.array_equal(value["array"], columns)
     assert value["array"].flags.writeable
-    assert value["text"] == "é"
+    assert (value["text"], len(value["many"])) == ("é", 70_000)
 
 
 class Explosive:

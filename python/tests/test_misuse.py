@@ -60,7 +60,7 @@ async def one_of_each() -> list[Any]:
 
 def methods_of(target: object) -> Iterator[Any]:
     for name in dir(target):
-        if not name.startswith("_") and name not in ("wait", "serve_forever"):
+        if not name.startswith("_") and name not in ("join", "serve_forever", "wait"):
             yield lambda *arguments, name=name: getattr(target, name)(*arguments)
 
 
@@ -86,7 +86,8 @@ async def call_at_random(seed: int) -> None:
         "\udc80",
     ]
     values += ["rw", "sum", "add", b"", b"x" * 24, bytearray(8), np.zeros(9000), np.zeros((0, 2))]
-    values += [np.array([None]), [], [b"a"], [(0, 0, 8)], [(2**63, 1, 2**63)], print, *objects]
+    values += [np.array([None]), [], [b"a"], [(0, 0, 8)], [(2**63, 1, 2**63)], print]
+    values += [each for each in objects if not isinstance(each, ferry.Items)]  # Those would block.
     if seed % 3 == 0:
         values.append(Treacherous(objects[:-1]))
     methods = [method for each in objects[:-1] for method in methods_of(each)]

@@ -27,7 +27,8 @@ async def access(owner: ferry.Endpoint) -> None:
     async with ferry.expose(pages := bytearray(b"aabb----")) as local:
         await remote.put_batch(local, [(0, MIB + 2, 2), (2, MIB, 2)])
         await remote.get_batch(local, [(4, MIB, 4)], signal=COUNTER)
-    assert pages == b"aabbbbaa"
+    pages += b"!"
+    assert pages == b"aabbbbaa!"
 
     await owner.recv("revoked")
     with pytest.raises(ferry.UnauthorizedError):
@@ -69,6 +70,7 @@ async def test_keys_confine_and_can_be_revoked() -> None:
     await region.revoke(key)
     with pytest.raises(ferry.UnauthorizedError):
         await remote.get(0, 1)
+    _view = region.view()
     region.revoke(await region.grant("w"))
     await ours.flush()
     await region.close()
