@@ -118,6 +118,7 @@ class FerryComm(Comm):
         was_closed, self._is_closed = self._is_closed, True
         if was_closed:
             return
+        self._peer.discard()
         try:
             await self._peer.close()
         except ferry.Error as error:
@@ -126,6 +127,7 @@ class FerryComm(Comm):
     def abort(self) -> None:
         self._is_closed = True
         self._peer.abort()
+        self._peer.discard()
 
     def closed(self) -> bool:
         return self._is_closed or not self._peer.is_open

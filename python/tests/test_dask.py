@@ -62,6 +62,20 @@ async def test_a_comm_delivers_its_last_message_and_then_is_closed(link: str) ->
         assert theirs.closed()
 
 
+async def test_the_unread_messages_of_aborted_comms_are_freed(
+    monkeypatch: pytest.MonkeyPatch,
+) -> None:
+    monkeypatch.setenv("FERRY_WORKER_RECEIVE_BUDGET", "1 MiB")
+    aborted = []
+    for _ in range(100):
+        ours, theirs = await comm_pair()
+        await ours.write(bytes(60_000))
+        await ours.close()
+        theirs.abort()
+        aborted.append(theirs)
+    assert all(each.closed() for each in aborted)
+
+
 async def test_refusals_are_the_errors_that_dask_expects() -> None:
     async with listen("ferry://127.0.0.1", print) as listener:
         with pytest.raises(OSError, match="in use"):

@@ -77,20 +77,27 @@ async def test_sizes_must_match() -> None:
     ours.abort(), theirs.abort()
 
 
-async def test_a_cancelled_recv_obj_goes_on_where_it_was() -> None:
+async def test_cancels_and_failed_allocators_leave_objects_whole() -> None:
     ours, theirs = await pair()
-
-    def cancel_now(size: int) -> bytearray:
-        receiving.cancel()
-        return bytearray(size)
-
-    receiving = asyncio.create_task(theirs.recv_obj(allocator=cancel_now))
-    await ours.send(np.array([5], np.uint64))
-    await asyncio.wait([receiving])
-    assert receiving.cancelled()
-    await ours.send(b"whole")
-    assert await theirs.recv_obj() == b"whole"
+    with pytest.raises(TimeoutError):
+        await asyncio.wait_for(ours.send_obj(bytes(100 * MIB)), 0.01)
+    await ours.send_obj(b"whole", tag=("a", 1))
+    await ours.send_obj(b"next")
+    with pytest.raises(ZeroDivisionError):
+        await theirs.recv_obj(("a", 1), allocator=lambda size: size / 0)
+    assert await theirs.recv_obj((np.str_("a"), np.int64(1))) == b"whole"
+    assert await theirs.recv_obj() == b"next"
     ours.abort(), theirs.abort()
+
+
+async def test_unread_messages_go_with_their_endpoint() -> None:
+    ucp.init({"worker_receive_budget": "1 MiB"})
+    for _ in range(100):
+        ours, theirs = await pair()
+        for send in (ours.send, ours.am_send, functools.partial(ours.send, tag=1)):
+            await send(bytes(30_000))
+        await ours.close()
+    assert theirs.closed()
 
 
 async def test_close_after_n_recv() -> None:

@@ -12,11 +12,19 @@ from collections.abc import Callable
 import ferry
 from ferry import _tasks
 
+# Forced tags are in the default channel, where `ucp.recv` looks for them.
+UNTAGGED, TAGGED, ACTIVE = CHANNELS = ("ucp.untagged", "ucp.tagged", "ucp.am")
+
+
+def _adopt(peer: ferry.Endpoint) -> ferry.Endpoint:
+    peer._unreachable = tuple(ferry.Pattern(channel=each) for each in CHANNELS)
+    return peer
+
 
 class Connection:
     def __init__(self, peer: ferry.Endpoint | None = None) -> None:
         #: None until the handshake has succeeded.
-        self.peer = peer
+        self.peer = None if peer is None else _adopt(peer)
         self.failure: ferry.Error | None = None
         self._on_end: Callable[[], None] | None = None
         self._dialling: asyncio.Task[None] | None = None
@@ -32,7 +40,7 @@ class Connection:
 
         async def connect() -> None:
             try:
-                self.peer = await connecting
+                self.peer = _adopt(await connecting)
             except ferry.Error as error:
                 self.failure = error
 

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import array
-import asyncio
 import contextlib
 import numbers
 from collections.abc import Callable, Hashable
@@ -11,8 +9,8 @@ from typing import TYPE_CHECKING, Any
 
 import ferry
 from ferry import _core
-from ferry.ucp._connection import Connection
-from ferry.ucp._memory import fill, filled_from_any, memory_of, size_of
+from ferry.ucp._connection import ACTIVE, TAGGED, UNTAGGED, Connection
+from ferry.ucp._memory import fill, filled_from_any, memory_of
 from ferry.ucp.exceptions import (
     UCXCanceled,
     UCXCloseError,
@@ -24,10 +22,9 @@ from ferry.ucp.utils import get_ucxpy_logger
 if TYPE_CHECKING:
     from ferry.ucp.core import ApplicationContext
 
-# Forced tags are in the default channel, where `ucp.recv` looks for them.
-_UNTAGGED = ferry.Tag(0, "ucp.untagged")
-_FROM_HOST, _FROM_GPU = ferry.Tag(0, "ucp.am"), ferry.Tag(1, "ucp.am")
-_ANY_ACTIVE = ferry.Pattern(channel="ucp.am")
+_UNTAGGED = ferry.Tag(0, UNTAGGED)
+_FROM_HOST, _FROM_GPU = ferry.Tag(0, ACTIVE), ferry.Tag(1, ACTIVE)
+_ANY_ACTIVE = ferry.Pattern(channel=ACTIVE)
 
 # A peer that closes may have sent its last message on another of its connections.
 _GRACE_AFTER_CLOSE = 0.1
@@ -37,9 +34,17 @@ def _tag_of(tag: Hashable, force_tag: bool) -> ferry.Tag:
     if tag is None:
         return _UNTAGGED
     if isinstance(tag, numbers.Integral):
-        return ferry.Tag(int(tag) % 2**64, 0 if force_tag else "ucp.tagged")
-    # The hash of a text differs from one process to the next, and its `repr` does not.
-    return ferry.Tag(repr(tag), 0 if force_tag else "ucp.tagged")
+        return ferry.Tag(int(tag) % 2**64, 0 if force_tag else TAGGED)
+    return ferry.Tag(_text_of(tag), 0 if force_tag else TAGGED)
+
+
+def _text_of(tag: object) -> str:
+    """The `hash` of a text differs from one process to the next, so a tag is known by its value."""
+    if isinstance(tag, tuple):
+        return f"({','.join(map(_text_of, tag))})"
+    if isinstance(tag, numbers.Integral):
+        return str(int(tag))
+    return repr(str(tag) if isinstance(tag, str) else tag)
 
 
 class Endpoint:
@@ -52,7 +57,6 @@ class Endpoint:
         self._received = 0
         self._close_at: int | None = None
         self._close_callbacks: list[Callable[[], object]] = []
-        self._announced_sizes: dict[Hashable, int] = {}
 
     @property
     def uid(self) -> int:
@@ -97,23 +101,17 @@ class Endpoint:
         self._count_received()
 
     async def send_obj(self, obj: Any, tag: Hashable = None) -> None:
-        """Sends the size of `obj` and then its memory, for `recv_obj`. Nothing is pickled."""
-        memory = memory_of(obj)
-        await self._send(_tag_of(tag, False), array.array("Q", [size_of(memory)]), memory)
+        """Sends the memory of `obj`, for `recv_obj`. Nothing is pickled."""
+        await self.send(obj, tag)
 
     async def recv_obj(
         self, tag: Hashable = None, allocator: Callable[[int], Any] = bytearray
     ) -> Any:
         """Receives what `send_obj` sent, into `allocator(size)`."""
-        size = array.array("Q", [self._announced_sizes.get(tag, 0)])
-        if self._announced_sizes.pop(tag, None) is None:
-            await self.recv(size, tag)
-        try:
-            obj = allocator(size[0])
-            await self.recv(obj, tag)
-        except (asyncio.CancelledError, MemoryError):
-            self._announced_sizes[tag] = size[0]  # The next call goes on with the second message.
-            raise
+        obj = await self._recv_new(
+            _tag_of(tag, False), lambda probe: allocator(probe.size), "recv_obj"
+        )
+        self._count_received(2)  # In UCX-Py, the size is a message too.
         return obj
 
     async def am_send(self, buffer: Any) -> None:
@@ -123,16 +121,11 @@ class Endpoint:
 
     async def am_recv(self) -> Any:
         """Receives what `am_send` sent, into memory from the registered allocator."""
-        was_open = self._connection.is_open()
-        try:
-            probe = await (await self._peer()).probe(_ANY_ACTIVE)
-            try:
-                obj = self._context.allocate(probe.size, on_gpu=probe.tag == _FROM_GPU)
-                await probe.recv_into(memory_of(obj))
-            finally:
-                probe.release()
-        except ferry.Error as error:
-            raise _receive_failure(f"am_recv on {self.uid:#x}", error, was_open) from error
+
+        def allocate(probe: ferry.Probe) -> Any:
+            return self._context.allocate(probe.size, on_gpu=probe.tag == _FROM_GPU)
+
+        obj = await self._recv_new(_ANY_ACTIVE, allocate, "am_recv")
         self._count_received()
         return obj
 
@@ -180,14 +173,27 @@ class Endpoint:
             else peer.describe().wait()
         )
 
-    async def _send(self, tag: ferry.Tag, *messages: Any) -> None:
+    async def _recv_new(
+        self, pattern: ferry.Tag | ferry.Pattern, allocate: Callable[[ferry.Probe], Any], what: str
+    ) -> Any:
+        was_open = self._connection.is_open()
+        try:
+            probe = await (await self._peer()).probe(pattern)
+            try:
+                obj = allocate(probe)
+                await probe.recv_into(memory_of(obj))
+            finally:
+                probe.release()
+        except ferry.Error as error:
+            raise _receive_failure(f"{what} on {self.uid:#x}", error, was_open) from error
+        return obj
+
+    async def _send(self, tag: ferry.Tag, memory: Any) -> None:
         try:
             peer = await self._peer()
             # Programs for UCX-Py block their loops, and expect a send to notice a peer's end.
             self._context.runtime.driver().dispatch()
-            sends = [peer.send(tag, message) for message in messages]
-            for send in sends:
-                await send
+            await peer.send(tag, memory)
         except ferry.Error as error:
             raise send_failure(error) from error
 
@@ -196,12 +202,12 @@ class Endpoint:
             raise UCXCloseError("Endpoint closed")
         return await self._connection.established()
 
-    def _count_received(self) -> None:
-        self._received += 1
+    def _count_received(self, count: int = 1) -> None:
+        self._received += count
         self._close_if_due()
 
     def _close_if_due(self) -> None:
-        if self._received == self._close_at:
+        if self._close_at is not None and self._received >= self._close_at:
             if self._connection.peer is None:
                 self._connection.abort()
             else:
