@@ -168,7 +168,10 @@ class Operation(Coroutine[Any, Any, T_co]):
         driver = self._worker.runtime.driver()
         loop = asyncio.get_running_loop()
         driver.attach(loop)
-        yield from self._give_up(self._claim(), driver, loop)
+        try:
+            yield from self._give_up(self._claim(), driver, loop)
+        finally:
+            self._owner = None
         raise error
 
 
