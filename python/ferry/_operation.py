@@ -66,15 +66,12 @@ class Operation(Coroutine[Any, Any, T_co]):
                 yield from driver.suspend(native, loop, None)
         except GeneratorExit:
             self._cancel(native)
-            native.drop()
+            self._drop(native)
             raise
         except BaseException:
             yield from self._give_up(native, driver, loop)
             raise
-        finally:
-            self._owner = None
-        value: T_co = native.take()
-        return value if self._convert is None else self._convert(value)
+        return self._take(native)
 
     def wait(self, timeout: float | None = None) -> T_co:
         """Blocks until the operation ends, and gives its result.
@@ -95,17 +92,14 @@ class Operation(Coroutine[Any, Any, T_co]):
                 for ending in endings:
                     driver.block(ending, patience)
             raise
-        finally:
-            self._owner = None
         if self._worker.runtime.is_exiting and threading.current_thread().daemon:
             raise SystemExit  # The thread ends quietly, and not with a `ClosedError`.
         if not native.ready():
-            native.drop()
+            self._drop(native)
             raise TimedOutError(
                 "timed out: the object belongs to an event loop that is not running"
             )
-        value: T_co = native.take()
-        return value if self._convert is None else self._convert(value)
+        return self._take(native)
 
     def send(self, value: None, /) -> Any:
         if self._steps is None:
@@ -123,14 +117,25 @@ class Operation(Coroutine[Any, Any, T_co]):
         if self._steps is not None:
             self._steps.close()
         elif self._native is not None:
-            self._claim().drop()
-            self._owner = None
+            self._drop(self._claim())
 
     def _claim(self) -> _core.Operation:
         native, self._native = self._native, None
         if native is None:
             raise RuntimeError("an operation can be awaited or waited for only once")
         return native
+
+    def _take(self, native: _core.Operation) -> T_co:
+        try:
+            value: T_co = native.take()
+            return value if self._convert is None else self._convert(value)
+        finally:
+            self._owner = self._convert = None
+
+    def _drop(self, native: _core.Operation) -> None:
+        native.drop()
+        # A task or a traceback keeps this object, and must not keep what that would close.
+        self._owner = self._convert = None
 
     def _patience(self) -> float | None:
         """How long a cancelled operation may take to end, if it needs another thread's loop."""
@@ -146,13 +151,12 @@ class Operation(Coroutine[Any, Any, T_co]):
 
     def _endings(self, native: _core.Operation) -> Generator[_core.Operation, None, None]:
         """Cancels the operation, and yields what to wait for until Ferry has left its memory."""
-        self._convert = None  # A traceback keeps this object, and must not keep what that holds.
         try:
             self._cancel(native)
             if not self._goes_on and not native.ready():
                 yield native
         finally:
-            native.drop()
+            self._drop(native)
         if self._worker.runtime.thread.worker is not self._worker:
             # A message that was received after all is taken back by the worker's own thread.
             yield self._worker.native.next_turn()
@@ -168,10 +172,7 @@ class Operation(Coroutine[Any, Any, T_co]):
         driver = self._worker.runtime.driver()
         loop = asyncio.get_running_loop()
         driver.attach(loop)
-        try:
-            yield from self._give_up(self._claim(), driver, loop)
-        finally:
-            self._owner = None
+        yield from self._give_up(self._claim(), driver, loop)
         raise error
 
 

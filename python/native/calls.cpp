@@ -83,7 +83,10 @@ Future<void> write_item(ItemWriter& self, nb::handle data) {
   return when_all(std::move(written), std::move(released))
       .then([](Result<std::tuple<Future<void>, Future<void>>> both) -> Result<void> {
         if (!both) return both.error();
-        return std::get<0>(*both).wait();
+        FERRY_TRY(std::get<0>(*both).wait());
+        if (std::get<1>(*both).wait() != Errc::timed_out) return {};
+        return Error(Errc::timed_out,
+                     "the item is in the stream, but its array is still being read");
       });
 }
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import asyncio
+import signal
 import subprocess
 from collections.abc import AsyncGenerator, Generator
 
@@ -186,6 +187,21 @@ async def test_streams_of_requests(server: ferry.Endpoint) -> None:
             assert await call.replies().next() == word.upper()
         call.finish()
         assert [item async for item in call.replies()] == []
+
+
+async def test_a_write_succeeds_only_when_its_array_is_free(link: str, peers: Peers) -> None:
+    server = await peers.connect(serve_all)
+    await server.recv("ready")
+    async with server.open_call("shout", streams_replies=True) as call:
+        await call.write(b"started")
+        await call.replies().next()
+        peers.last.signal(signal.SIGSTOP)
+        try:
+            with pytest.raises(ferry.TimedOutError, match="still being read"):
+                call.write(np.zeros(MIB, np.uint8)).wait(0.05)
+        finally:
+            peers.last.signal(signal.SIGCONT)
+        assert len(await call.replies().next()) == MIB
 
 
 async def test_confirmed_one_way_messages_are_handled_in_order_after_a_close() -> None:
