@@ -205,6 +205,10 @@ inline bool uses_ipc(const Options& options) {
          std::ranges::count(options, "cuda_ipc", &Options::value_type::first) == 0;
 }
 
+/// For tests that count what goes by IPC. A message whose receive comes after the grace is staged
+/// instead, and on a busy machine a thread can be later than the default allows.
+inline const Options::value_type long_fetch_grace{"fetch_grace", "1s"};
+
 /// Sends every message back under its tag, by way of GPU memory.
 inline void echo_through_gpu(Side& side) {
   while (auto message = side.peer().recv(any_tag, default_allocator, gpu()).wait())

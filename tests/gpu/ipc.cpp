@@ -6,7 +6,7 @@
 namespace ferry::testing {
 namespace {
 
-const Options over_shm{{"transports", "shm"}, {"log_level", "off"}};
+const Options over_shm{{"transports", "shm"}, {"log_level", "off"}, long_fetch_grace};
 
 /// Receives into GPU memory, and answers each message with the number of handles that it has open.
 void count_handles(Side& side) {

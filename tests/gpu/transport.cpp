@@ -8,7 +8,7 @@
 namespace ferry::testing {
 namespace {
 
-const Options with_ipc{{"transports", "shm"}, {"log_level", "error"}};
+const Options with_ipc{{"transports", "shm"}, {"log_level", "error"}, long_fetch_grace};
 
 std::uint64_t cuda_counter(const Worker& worker, const std::string& name) {
   return status_of(worker, "cuda").counters.at(name);

@@ -8,7 +8,7 @@
 namespace ferry::testing {
 namespace {
 
-const Options by_ipc{{"transports", "shm"}};
+const Options by_ipc{{"transports", "shm"}, long_fetch_grace};
 constexpr std::size_t page_size = 4 * kib;
 constexpr std::size_t page_count = 1000;
 
